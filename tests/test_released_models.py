@@ -3,6 +3,8 @@
 `python tests/test_released_models.py` adds the files that the present format lacks.
 """
 
+import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pandas as pd
 import pytest
 from anndata import AnnData
 from mudata import MuData
+from safetensors import safe_open
 
 from mcr_core import BlendImputer, MCRImputer, create, load
 from mcr_core.saving import FORMAT_VERSION
@@ -34,6 +37,13 @@ def array():
     return values
 
 
+def spikes():
+    values = waves(200, 4)
+    values[[3, 17, 40, 170], :] *= np.array([[40], [25], [60], [30]])
+    values[150:, 3] = np.nan
+    return values
+
+
 def table():
     frame = pd.DataFrame(array(), columns=["a_x", "a_y", "b_x", "b_y"]).assign(time=range(90))
     return frame.assign(kind=pd.cut(frame["b_x"], 2, labels=["low", "high"]))
@@ -49,6 +59,13 @@ def cells():
     rna, protein = (AnnData((20 * waves(n, k)).round()) for n, k in ((60, 12), (40, 3)))
     protein.var_names = ["CD3", "CD4", "CD8"]
     return MuData({"rna": rna, "protein": protein})
+
+
+def batches():
+    data = cells()
+    data["rna"].obs["batch"] = ["a", "b"] * 30
+    data["rna"].X[::2, :4] += 9
+    return data
 
 
 def network(predictor):
@@ -67,6 +84,24 @@ CASES = {
     "images": (images, Inpainter(create("predictor", "unet", width=2), max_steps=20)),
     "cells": (cells, CellImputer(predictor=create("predictor", "mlp", hidden=(8,)))),
     "multivi": (cells, CellImputer(method="multivi", max_epochs=2)),
+    "extremes": (spikes, BlendImputer(["regression"], network=None)),
+    "image-network": (
+        images,
+        Inpainter(create("predictor", "unet", width=2), candidates=(), max_steps=20),
+    ),
+    "image-mean": (images, Inpainter(None, candidates=["mean"])),
+    "image-interpolation": (images, Inpainter(None, candidates=["interpolation"])),
+    "sensor-any-pattern": (
+        table,
+        SensorFusion(
+            candidates=["constant", "mixture"],
+            predictor=create("predictor", "sensor-vae", hidden=8, latent=2),
+        ),
+    ),
+    "cell-shifts": (
+        batches,
+        CellImputer(batch_key="batch", predictor=create("predictor", "mlp", hidden=(8,))),
+    ),
 }
 
 
@@ -87,6 +122,20 @@ def test_a_released_model_fills_as_it_did(version, name):
     np.testing.assert_allclose(outputs(model, data), np.load(file.with_suffix(".npy")), atol=2e-3)
     if hasattr(model, "sample"):
         assert len(model.sample(data, n_draws=2)) == 2
+
+
+def stored_names(file):
+    with safe_open(file, "np") as tensors:
+        return set(
+            re.findall(r'"stored": \["([\w-]+)"', tensors.get_tensor("json").tobytes().decode())
+        )
+
+
+def test_every_class_that_the_release_stored_is_in_some_file():
+    released = json.loads(FOLDER.with_name("released_api.json").read_text())["stored"]
+    assert set(released) <= {
+        name for f in FOLDER.glob("format-1/*.mcr") for name in stored_names(f)
+    }
 
 
 if __name__ == "__main__":
