@@ -1,5 +1,7 @@
 """What MCR raises and warns of. Each message names the cause and the remedy."""
 
+from collections.abc import Iterable
+
 
 class MCRError(ValueError):
     """A fault that the user can mend. The command line prints it without a traceback."""
@@ -13,3 +15,13 @@ def require(holds: bool, name: str, value: object, valid: str) -> None:
     """Refuse a setting, with the bad value and the valid ones."""
     if not holds:
         raise MCRError(f"{name} must be {valid}, not {value!r}.")
+
+
+def listed(names: Iterable[object], most: int = 6) -> str:
+    """Names for a message.
+
+    >>> listed("abc", 2)
+    'a, b and 1 more'
+    """
+    texts = list(map(str, names))
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator
 
-from mcr_core.discovery import Record, hookimpl
+from mcr_core.registry.discovery import Record, hookimpl
 
 MCR_API_VERSION = 1
+MCR_DEFAULT_CANDIDATES = {
+    "table": ["regression", "constant", "kernel-ridge", "mixture"],
+    "cells": ["regression", "constant", "kernel-ridge", "mixture"],
+    "series": ["kernel-ridge", "mixture"],
+}
 
 COMPONENTS = {
     "predictor": [
@@ -30,12 +35,12 @@ COMPONENTS = {
         ("mixture", "imputers.mixture:MixtureImputer", "Local linear models; for scattered gaps"),
         ("kernel-ridge", "imputers.kernel_ridge:KernelRidgeImputer", "Self-tuning; for blocks"),
         ("mcr", "imputers.network:MCRImputer", "A network with the MCR penalty"),
-        ("blend", "imputers.blend:BlendImputer", "Candidates weighted by held-out error"),
+        ("blend", "matrix.blend:BlendImputer", "Candidates weighted by held-out error"),
     ],
     "command": [
-        ("plugins", "commands.plugins:plugins", "List installed, broken and available plugins."),
-        ("check", "commands.check:check", "Try a plugin's components against their contracts."),
-        ("new-plugin", "commands.new_plugin:new_plugin", "Start a plugin from a working template."),
+        ("plugins", "cli.plugins:plugins", "List installed, broken and available plugins."),
+        ("check", "cli.check:check", "Try a plugin's components against their contracts."),
+        ("new-plugin", "cli.new_plugin:new_plugin", "Start a plugin from a working template."),
     ],
 }
 

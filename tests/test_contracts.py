@@ -5,7 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from mcr_core import ArrayImputer, Critic, Discrepancy, Predictor, Stopper, discovery, testing
+from mcr_core import ArrayImputer, Critic, Discrepancy, Predictor, Stopper, testing
+from mcr_core.registry import discovery
 from mcr_core.testing import ContractError, check_component
 
 

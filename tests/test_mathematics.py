@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 from sklearn.kernel_approximation import Nystroem
@@ -10,10 +9,10 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from mcr_core import create
-from mcr_core.blending.simplex import simplex_weights
 from mcr_core.data import linear
 from mcr_core.data.gaussian import Gaussian
 from mcr_core.imputers.kernel_ridge import Kernel, leave_one_out, solve
+from mcr_core.stacking.simplex import simplex_weights
 
 seeds = st.integers(0, 10_000).map(np.random.default_rng)
 

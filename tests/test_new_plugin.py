@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mcr_core import discovery, load
-from mcr_core.commands.new_plugin import new_plugin
+from mcr_core import load
+from mcr_core.cli.new_plugin import new_plugin
+from mcr_core.registry import discovery
 
 ROOT = Path(__file__).parents[1]
 NAMES = {kind: f"My-{kind}" if kind == "critic" else f"my_{kind}" for kind in discovery.KINDS}

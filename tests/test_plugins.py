@@ -5,7 +5,8 @@ import sys
 import pytest
 
 import mcr_core
-from mcr_core import MCRError, create, discovery
+from mcr_core import MCRError, create
+from mcr_core.registry import discovery
 
 OFFER = """
 from mcr_core import Record, hookimpl

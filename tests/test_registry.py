@@ -4,7 +4,8 @@ import tomllib
 
 import pytest
 
-from mcr_core import MCRError, catalogue, discovery, lookup
+from mcr_core import MCRError
+from mcr_core.registry import catalogue, discovery, lookup
 
 ROOT = catalogue.REGISTRY.parent
 ENTRY = {

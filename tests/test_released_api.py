@@ -12,11 +12,16 @@ from pathlib import Path
 import pytest
 import typer
 
-from mcr_core import state
+from mcr_core.storage import state
 
 FILE = Path(__file__).with_name("released_api.json")
 PACKAGES = ["core", "tabular", "image", "sensor", "singlecell", "certify"]
-MODULES = [*(f"mcr_{name}" for name in PACKAGES), "mcr_core.testing", "mcr_sensor.plots"]
+MODULES = [
+    *(f"mcr_{name}" for name in PACKAGES),
+    "mcr_core.testing",
+    "mcr_sensor.plots",
+    "mcr_tabular.plots",
+]
 KINDS = ["predictor", "critic", "discrepancy", "stopper", "imputer"]
 
 

@@ -15,7 +15,7 @@ from mudata import MuData
 from safetensors import safe_open
 
 from mcr_core import BlendImputer, MCRImputer, create, load
-from mcr_core.saving import FORMAT_VERSION
+from mcr_core.storage.saving import FORMAT_VERSION
 from mcr_image import Inpainter
 from mcr_sensor import SensorFusion
 from mcr_singlecell import CellImputer

@@ -8,7 +8,8 @@ import torch
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import KNNImputer
 
-from mcr_core import BlendImputer, MCRError, MCRImputer, atomic_path, create, load, saving
+from mcr_core import BlendImputer, MCRError, MCRImputer, atomic_path, create, load
+from mcr_core.storage import saving
 
 
 @pytest.fixture

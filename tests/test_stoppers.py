@@ -7,7 +7,7 @@ from torch import nn
 
 from mcr_core import ArraySource, Layout, MCRWarning, Trainer, TrainingState, create
 from mcr_core.components.duality_gap import benefit, calibrated_shift
-from mcr_core.training.game import Game
+from mcr_core.interfaces.game import Game
 
 
 def replay(stopper, losses, key="validation"):

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from mcr_core import ArraySource, Batch, Discrepancy, Layout, MCRError, Predictor, Trainer, create
-from mcr_core.saving import load, save
+from mcr_core.storage.saving import load, save
 
 SMALL = create("predictor", "mlp", hidden=(16,), batch_norm=True)
 

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
 
 from mcr_core import (
     ArraySource,
     BlendImputer,
+    HeldOut,
+    Intervals,
     MCRError,
     MCRImputer,
     MCRWarning,
@@ -16,8 +17,7 @@ from mcr_core import (
     pool,
 )
 from mcr_core.data.gaussian import Gaussian
-from mcr_core.uncertainty.samplers import Neighbours
-from mcr_core.uncertainty.spread import conformal_quantile
+from mcr_core.matrix.samplers import HotDeck
 
 
 def fitted(holed, **options):
@@ -77,19 +77,19 @@ def test_draws_repeat_after_loading_unless_others_are_asked_for(block, tmp_path)
     imputer.save(tmp_path / "model.mcr")
     np.testing.assert_allclose(load(tmp_path / "model.mcr").sample(block[1], 2), draws)
     assert not np.allclose(imputer.sample(block[1], 2, random_state=1), draws)
-    assert set(imputer.calibration_.drawer.scores) >= {"neighbours", "normal", "network"}
+    assert set(imputer.calibration_.sampler.scores) >= {"neighbours", "normal", "network"}
 
 
 def test_balancing_uses_the_donors_evenly(block):
     calibration = fitted(block[1]).calibration_
-    takers = calibration.spread.assess(calibration.incomplete)
+    recipients = calibration.spread.spreads(calibration.incomplete)
 
     def unevenness(sampler):
-        odds = sampler._nearness(0, takers) * sampler.appeal[0]
+        odds = sampler._nearness(0, recipients) * sampler.scaling[0]
         use = (odds / odds.sum(axis=1, keepdims=True)).sum(axis=0)
         return use.std() / use.mean()
 
-    plain, balanced = (Neighbours(calibration.spread, 0.25, rows) for rows in (None, takers))
+    plain, balanced = (HotDeck(calibration.spread, 0.25, rows) for rows in (None, recipients))
     assert unevenness(balanced) < 0.2 * unevenness(plain)
 
 
@@ -138,16 +138,15 @@ def test_intervals_are_wider_where_rows_are_harder_and_right_for_each_block():
     easy, hard = (
         (upper - lower)[np.isnan(holed[:, 1]) & side, 1].mean() for side in (x < 0, x > 0)
     )
-    assert (
-        hard > 2 * easy
-    )  # the noise differs fourfold, and the widths are shrunk towards each other
+    assert hard / easy == pytest.approx(4, rel=0.2)
     inside = np.where(np.isnan(holed), (lower <= truth) & (truth <= upper), np.nan)
     np.testing.assert_allclose(np.nanmean(inside[:, 1:], axis=0), 0.9, atol=0.04)
 
 
 def test_the_conformal_quantile_counts_the_new_row():
-    sizes = np.arange(1.0, 20)[:, None]
-    assert [conformal_quantile(sizes, level) for level in (0.9, 0.95, 0.96)] == [18, 19, np.inf]
+    sizes = np.arange(1.0, 20)
+    intervals = Intervals.fit(HeldOut(sizes, 0, np.arange(19)), sizes, np.zeros((19, 1)))
+    assert [intervals.quantiles(level) for level in (0.9, 0.95, 0.96)] == [18, 19, np.inf]
 
 
 def test_intervals_warn_of_a_shift(block):

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from mcr_core.interfaces import Critic, Discrepancy, Layout
-from mcr_core.lookup import create
-from mcr_core.state import State
+from mcr_core.interfaces.batches import Layout
+from mcr_core.interfaces.networks import Critic, Discrepancy
+from mcr_core.registry.lookup import create
+from mcr_core.storage.state import State
 
 
 class CriticDiscrepancy(Discrepancy):

@@ -12,8 +12,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-_through_relu = torch.ops.aten.threshold_backward  # (gradient, activations, 0), in one pass
-
 
 @torch.no_grad()
 def penalised_gradients(
@@ -34,7 +32,7 @@ def penalised_gradients(
     ascent = _product(derivatives[0][penalised], weights[0]).to(batches[0].dtype)
     inputs[0][penalised] = (ascent - nn.functional.normalize(ascent)) * (2 * penalty / between)
     for before, after, weight in zip(inputs, inputs[1:], weights, strict=False):
-        after[penalised] = _through_relu(before[penalised] @ weight.T, after[penalised], 0)
+        after[penalised] = (before[penalised] @ weight.T).mul_(after[penalised].sign())
 
     gradients = []
     for signal, derivative in zip(inputs, derivatives, strict=True):
@@ -73,7 +71,7 @@ def _backward(weights: list[Tensor], inputs: list[Tensor], seeds: Tensor) -> lis
     """The derivative, in each layer's output, of the scores weighted by `seeds`."""
     derivatives = [seeds]
     for weight, signal in zip(weights[:0:-1], inputs[:0:-1], strict=True):
-        derivatives.insert(0, _through_relu(_product(derivatives[0], weight), signal, 0))
+        derivatives.insert(0, _product(derivatives[0], weight).mul_(signal.sign()))
     return derivatives
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from mcr_core.components.metric import squared_distances
 from mcr_core.data.shift import comparable
 from mcr_core.errors import MCRWarning, require
-from mcr_core.interfaces import Stopper, TrainingState
-from mcr_core.randomness import torch_seed
-from mcr_core.training.game import Game
+from mcr_core.interfaces.game import Game
+from mcr_core.interfaces.stopper import Stopper, TrainingState
+from mcr_core.runtime.randomness import torch_seed
 
 SUBSETS, SUBSET_ROWS = 8, 200
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mcr_core.interfaces import Discrepancy
+from mcr_core.interfaces.networks import Discrepancy
 
 # Table I: W1 <= E|z - f(x)|, which is at most the L1 loss and the root of the squared loss.
 EXPONENTS = {"absolute": 1.0, "squared": 0.5}

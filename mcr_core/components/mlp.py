@@ -7,8 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from mcr_core.interfaces import Critic, Layout, Predictor
-from mcr_core.training.batches import Batch
+from mcr_core.interfaces.batches import Batch, Layout
+from mcr_core.interfaces.networks import Critic, Predictor
 
 
 def perceptron(

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from mcr_core.components.metric import root
 from mcr_core.components.mlp import perceptron
-from mcr_core.interfaces import Layout, Predictor
-from mcr_core.training.batches import Batch
+from mcr_core.interfaces.batches import Batch, Layout
+from mcr_core.interfaces.networks import Predictor
 
 AVERAGED_DRAWS = 32
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from copy import deepcopy
 
-from mcr_core.interfaces import Stopper, TrainingState
-from mcr_core.lookup import create
+from mcr_core.interfaces.stopper import Stopper, TrainingState
+from mcr_core.registry.lookup import create
 
 
 class Budget(Stopper):

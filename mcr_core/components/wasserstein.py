@@ -7,7 +7,8 @@ from mcr_core.components.adversarial import CriticDiscrepancy
 from mcr_core.components.backpropagation import penalised_gradients, score_difference
 from mcr_core.components.metric import LipschitzDiscrepancy
 from mcr_core.components.mlp import MLPCritic
-from mcr_core.interfaces import Critic, Layout
+from mcr_core.interfaces.batches import Layout
+from mcr_core.interfaces.networks import Critic
 
 LARGE_CRITIC = 100_000  # weights; in a small one, converting costs more than bfloat16 saves
 

@@ -11,7 +11,7 @@ from mcr_core.data.linear import LinearModel, fit_gaussian
 from mcr_core.data.scaling import Scaler
 
 MAX_ROWS, MAX_CELLS = 50_000, 10_000_000
-MAX_WILD_SHARE = 0.05
+MAX_OUTLIER_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Dataset:
     #: What one fit may cost, in seconds on two cores. Imputers size themselves to it by formula,
     #: never by the clock, so that the same seed gives the same result on any machine.
     effort: float
-    untrimmed: np.ndarray  #: the whole sample, wild rows included; no candidate learns from it
+    untrimmed: np.ndarray  #: the whole sample, outliers included; no candidate learns from it
+    kept: np.ndarray | None = None  #: each row's place in `untrimmed`
 
     @classmethod
     def prepare(
@@ -35,21 +36,23 @@ class Dataset:
         groups: np.ndarray | None,
         rng: np.random.Generator,
     ) -> "Dataset":
-        """Sample a huge table, and set aside the rows that hold a wild reading."""
+        """Sample a huge table, and set aside the rows that hold an outlier."""
         levels = tuple(tuple(map(int, group)) for group in one_hot)
         rows = _sample(values, rng)
         untrimmed = values[rows]
         gaps, scaler = Gaps.find(np.isnan(untrimmed), levels), Scaler.fit(untrimmed, levels)
-        wild = scaler.beyond(untrimmed).any(axis=1)
-        rows = rows[~wild] if wild.mean() <= MAX_WILD_SHARE else rows
-        labels = None if groups is None else groups[rows]
-        effort = float(np.clip(len(rows) / 1000, 2, 15))
-        return cls(values[rows].clip(*scaler.fences()), levels, labels, gaps, effort, untrimmed)
+        outliers = scaler.beyond(untrimmed).any(axis=1)
+        kept = np.flatnonzero(~outliers | (outliers.mean() > MAX_OUTLIER_SHARE))
+        labels = None if groups is None else groups[rows[kept]]
+        effort = float(np.clip(len(kept) / 1000, 2, 15))
+        return cls(
+            untrimmed[kept].clip(*scaler.fences()), levels, labels, gaps, effort, untrimmed, kept
+        )
 
     def take(self, rows: np.ndarray) -> "Dataset":
         """Some of the rows, still expecting the whole table's gaps."""
-        groups = None if self.groups is None else self.groups[rows]
-        return replace(self, values=self.values[rows], groups=groups)
+        groups, kept = (None if each is None else each[rows] for each in (self.groups, self.kept))
+        return replace(self, values=self.values[rows], groups=groups, kept=kept)
 
     @cached_property
     def scaler(self) -> Scaler:

@@ -54,20 +54,20 @@ class Gaps:
         return gaps / gaps.sum()
 
     @cached_property
-    def companies(self) -> list[np.ndarray]:
+    def co_missing(self) -> list[np.ndarray]:
         """Each block with the columns that are mostly missing when it is, and mostly known when it
-        is not. A gap in a row that knows the rest of this company is a stray one.
+        is not. A gap in a row that knows the rest of these is an isolated one.
         """
         rates = (self._rates_beside(block) for block in self.blocks)
         near = (np.flatnonzero((wanted > 0.5) & (usual < 0.3)) for usual, wanted in rates)
         return [np.union1d(block, more) for block, more in zip(self.blocks, near, strict=True)]
 
     @cached_property
-    def stray_rates(self) -> np.ndarray:
+    def isolated_rates(self) -> np.ndarray:
         rates = np.zeros(len(self.rates))
-        for block, company in zip(self.blocks, self.companies, strict=True):
-            strays = self.missing[~self._lacking(company)][:, block]
-            rates[block] = strays.sum(axis=0) / len(self.missing)
+        for block, together in zip(self.blocks, self.co_missing, strict=True):
+            isolated = self.missing[~self._lacking(together)][:, block]
+            rates[block] = isolated.sum(axis=0) / len(self.missing)
         return rates
 
     def borrow(self, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcr_core.state import stored
+from mcr_core.storage.state import stored
 
 CHUNK_CELLS = 2**21
 

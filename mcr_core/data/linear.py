@@ -7,7 +7,7 @@ import numpy as np
 from mcr_core.data.gaps import Gaps, knows
 from mcr_core.data.gaussian import Gaussian, conditioning_seconds, moments
 from mcr_core.data.scaling import Scaler
-from mcr_core.state import stored
+from mcr_core.storage.state import stored
 
 PENALTIES = np.logspace(-8, 3, 23)  # per row, on standardised columns
 JITTER = 1e-7
@@ -23,15 +23,15 @@ class LinearModel:
     gaussian: Gaussian
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
-        """Scale rows, and replace each wild reading that the rest of its row can stand in for.
+        """Scale rows, and replace each outlier that the rest of its row can stand in for.
 
-        A wild reading that nothing else speaks of is believed, so exact laws extrapolate.
+        An outlier that nothing else speaks of is believed, so exact laws extrapolate.
         """
-        scaled, wild = self.scaler.standardise(values), self.scaler.beyond(values)
-        for row in np.flatnonzero(wild.any(axis=1)):
-            doubted = np.where(wild[row], np.nan, scaled[row])
-            guess = self.gaussian.condition(doubted[None], np.ones(1))
-            replaced = wild[row] & (guess.spread.diagonal() < 0.9)
+        scaled, outliers = self.scaler.standardise(values), self.scaler.beyond(values)
+        for row in np.flatnonzero(outliers.any(axis=1)):
+            masked = np.where(outliers[row], np.nan, scaled[row])
+            guess = self.gaussian.condition(masked[None], np.ones(1))
+            replaced = outliers[row] & (guess.spread.diagonal() < 0.9)
             scaled[row, replaced] = guess.filled[0, replaced]
         return scaled
 

@@ -1,14 +1,14 @@
-"""Put columns on one scale, and find the readings too wild to learn from."""
+"""Put columns on one scale, and find the outliers, which no model should learn from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from mcr_core.state import stored
+from mcr_core.storage.state import stored
 
 # In widths of a column's central 98%: about 12 standard deviations, for normal data.
-WILD = 2.0
+FENCE = 2.0
 
 
 @stored("scaler")
@@ -38,17 +38,20 @@ class Scaler:
             trimmed = max(len(known) // 100, 2)
             if len(known) >= 20 and known[trimmed] < known[-1 - trimmed]:
                 low[index], high[index] = known[trimmed], known[-1 - trimmed]
-            margin = WILD * (high[index] - low[index])
-            tame = known[(low[index] - margin <= known) & (known <= high[index] + margin)]
-            size = np.abs(tame).max()  # so that squares neither overflow nor vanish
-            centre[index], scale[index] = (tame / size).mean() * size, (tame / size).std() * size
+            margin = FENCE * (high[index] - low[index])
+            inliers = known[(low[index] - margin <= known) & (known <= high[index] + margin)]
+            size = np.abs(inliers).max()  # so that squares neither overflow nor vanish
+            centre[index], scale[index] = (
+                (inliers / size).mean() * size,
+                (inliers / size).std() * size,
+            )
         return cls(centre, scale, low, high, is_level)
 
-    def fences(self, widths: float = WILD) -> tuple[np.ndarray, np.ndarray]:
+    def fences(self, widths: float = FENCE) -> tuple[np.ndarray, np.ndarray]:
         margin = widths * (self.high - self.low)
         return self.low - margin, self.high + margin
 
-    def beyond(self, values: np.ndarray, widths: float = WILD) -> np.ndarray:
+    def beyond(self, values: np.ndarray, widths: float = FENCE) -> np.ndarray:
         low, high = self.fences(widths)
         return (values < low) | (values > high)
 

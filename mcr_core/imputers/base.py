@@ -3,7 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
@@ -11,21 +11,31 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.shift import shifted_blocks
-from mcr_core.errors import MCRError, MCRWarning
-from mcr_core.interfaces import Imputer
-from mcr_core.progress import progress_bar
-from mcr_core.randomness import generator
-from mcr_core.threads import threads_for
+from mcr_core.errors import MCRError, MCRWarning, listed
+from mcr_core.interfaces.imputer import Imputer
+from mcr_core.registry.lookup import create
+from mcr_core.runtime.progress import progress_bar
+from mcr_core.runtime.randomness import generator
+from mcr_core.runtime.threads import threads_for
 
 MAX_COLUMNS = 5000
 CHUNK_ROWS, CHUNK_CELLS = 10_000, 4_000_000
 
 
 class ArrayImputer(Imputer):
-    """An imputer for a matrix in which NaN marks a gap."""
+    """An imputer for a matrix in which NaN marks a gap. Write `learn` and `fill`.
 
-    #: The blend tries a costly candidate on one holdout, not on every fold, unless it comes first.
-    costly: ClassVar[bool] = False
+    Examples
+    --------
+    >>> class Median(ArrayImputer):
+    ...     def learn(self, data, rng):
+    ...         self.medians_ = np.nanmedian(data.values, axis=0)
+    ...
+    ...     def fill(self, values):
+    ...         return np.broadcast_to(self.medians_, values.shape)
+    >>> Median().fit_transform([[1.0], [2.0], [6.0], [np.nan]])[-1].tolist()
+    [2.0]
+    """
 
     @abstractmethod
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
@@ -50,9 +60,16 @@ class ArrayImputer(Imputer):
     ) -> Self:
         """Learn from the known values of X.
 
-        Rows with the same label in `groups` are held out together. Each entry of `one_hot` lists
-        the 0/1 columns of one category, which is then filled with probabilities. `names` are what
-        warnings call the columns.
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+        y : ignored
+        groups : array-like of shape (rows,), optional
+            Rows with the same label are held out together.
+        one_hot : list of lists of int
+            The 0/1 columns of each category, which is then filled with probabilities.
+        names : list of str, optional
+            What warnings call the columns.
         """
         values = self._checked(X, reset=True)
         if groups is not None and len(groups) != len(values):
@@ -69,7 +86,7 @@ class ArrayImputer(Imputer):
         labels = None if groups is None else np.asarray(groups)
         with threads_for(values.size):
             data = Dataset.prepare(values, one_hot, labels, rng)
-            self.learn(data, rng)
+            self._learn_named(data, rng, self._names(range(values.shape[1]), names))
             shifted = shifted_blocks(data.scaled, data.gaps, rng)
         self.shifted_ = self._named(np.concatenate(shifted), names) if shifted else ""
         if shifted:
@@ -79,6 +96,9 @@ class ArrayImputer(Imputer):
     def transform(self, X: Any) -> np.ndarray:
         """A copy of X with its gaps filled."""
         return self._complete(self._fitted_input(X), lambda chunk: self.fill(chunk)[None], 1)[0]
+
+    def _learn_named(self, data: Dataset, rng: np.random.Generator, names: list[str]) -> None:
+        self.learn(data, rng)
 
     def _complete(
         self, values: np.ndarray, guess: Callable[[np.ndarray], np.ndarray], count: int
@@ -132,11 +152,33 @@ class ArrayImputer(Imputer):
         return values
 
     def _named(self, columns: Iterable[int], names: Sequence[str] | None = None) -> str:
+        return listed(dict.fromkeys(self._names(columns, names)))
+
+    def _names(self, columns: Iterable[int], names: Sequence[str] | None) -> list[str]:
         names = getattr(self, "feature_names_in_", None) if names is None else names
-        texts = list(dict.fromkeys(f"column {c}" if names is None else names[c] for c in columns))
-        return ", ".join(texts[:6]) + (f" and {len(texts) - 6} more" if len(texts) > 6 else "")
+        return [f"column {column}" if names is None else names[column] for column in columns]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def fit_matrix(candidate: Any, data: Dataset, seed: int, progress: bool = False) -> Any:
+    """A copy of any imputer, ours or scikit-learn's, fitted to a dataset. For a `Task`."""
+    shared, settings = {"progress": progress, "random_state": seed}, candidate.get_params()
+    imputer = create("imputer", candidate, **{k: v for k, v in shared.items() if k in settings})
+    with threads_for(data.untrimmed.size):
+        if isinstance(imputer, ArrayImputer):
+            imputer.learn(data, np.random.default_rng(seed))
+        else:
+            # scikit-learn's imputers would drop an empty column.
+            imputer.fit(np.where(np.isnan(data.scaler.centre), 0, data.values))
+    return imputer
+
+
+def fill_matrix(imputer: Any, values: np.ndarray) -> np.ndarray:
+    """The guesses of an imputer from `fit_matrix`. Cells that are no gaps may hold anything."""
+    fill = imputer.fill if isinstance(imputer, ArrayImputer) else imputer.transform
+    with threads_for(values.size):
+        return np.asarray(fill(values.copy()))

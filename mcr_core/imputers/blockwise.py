@@ -9,7 +9,7 @@ import numpy as np
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import knows
 from mcr_core.imputers.base import ArrayImputer
-from mcr_core.randomness import Seed
+from mcr_core.runtime.randomness import Seed
 
 MIN_ROWS = 8
 

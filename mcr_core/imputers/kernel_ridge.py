@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial.distance import cdist
 
-from mcr_core.blending.simplex import column_grams, shrunk_weights, simplex_weights
 from mcr_core.imputers.blockwise import BlockImputer, BlockTask
-from mcr_core.state import stored
+from mcr_core.stacking.simplex import column_grams, shrunk_weights, simplex_weights
+from mcr_core.storage.state import stored
 
 PENALTIES = np.logspace(-5, 1.5, 12)
 INTERCEPT = 10.0  # added to every kernel, so that the mean is hardly penalised

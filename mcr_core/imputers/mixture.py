@@ -9,8 +9,8 @@ from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import knows
 from mcr_core.data.gaussian import Gaussian, conditioning_seconds, moments
 from mcr_core.imputers.base import ArrayImputer
-from mcr_core.randomness import Seed
-from mcr_core.state import stored
+from mcr_core.runtime.randomness import Seed
+from mcr_core.storage.state import stored
 
 SIZES = (16, 8, 24, 12)  # components, for 2,000 rows
 NEAREST, EM_STEPS, PRIOR_ROWS = 3, 2, 8

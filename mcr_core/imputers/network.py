@@ -1,21 +1,23 @@
-"""A network trained with measure consistency regularization."""
+"""A network trained with measure consistency regularization. torch loads only when it is used."""
+
+from __future__ import annotations
 
 from copy import deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
-from mcr_core.components.duality_gap import DualityGap
-from mcr_core.components.stoppers import AnyOf, Validation
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import knows
 from mcr_core.data.splitters import folds
 from mcr_core.imputers.base import ArrayImputer
-from mcr_core.interfaces import Discrepancy, Predictor, Stopper
-from mcr_core.randomness import Seed, draw_seed, torch_seed
-from mcr_core.training.batches import ArraySource
-from mcr_core.training.trainer import Trainer
+from mcr_core.registry.lookup import create
+from mcr_core.runtime.randomness import Seed, draw_seed, torch_seed
+from mcr_core.runtime.threads import threads_for
+
+if TYPE_CHECKING:
+    from mcr_core.interfaces.networks import Discrepancy, Predictor
+    from mcr_core.interfaces.stopper import Stopper
 
 MIN_VALIDATED_ROWS = 20
 AVERAGING, WEIGHT_DECAY, PENALTY_EVERY = 0.98, 0.1, 4
@@ -26,17 +28,30 @@ class MCRImputer(ArrayImputer):
 
     Parameters
     ----------
-    predictor, discrepancy, stopper : registered names or instances
-    weight : lambda_d, on standardised data; 0 is plain supervised training
-    max_steps : by default, from 240 to 1,800 as the table grows
-    cv : a number of folds or a scikit-learn splitter. One fold is held out, and the weights that
-        do best on it are kept, whatever the stopper. None trains on every row to the end.
-    device : "auto" trains on a CUDA GPU if there is one
+    predictor, discrepancy, stopper : str or instance
+    weight : float
+        lambda_d, on standardised data. At 0 the training is purely supervised.
+    max_steps : int, optional
+        By default from 240 to 1,800, as the table grows.
+    batch_size, learning_rate, device, progress, random_state
+        As for `Trainer`.
+    cv : int, scikit-learn splitter or None
+        One fold is held out, and the weights that do best on it are kept, whatever the stopper.
+        None trains on every row to the end.
 
     Attributes
     ----------
-    history_ : the losses, and what the stopper measured, at each check
-    stop_reason_ : why training ended
+    history_ : list of dict
+        The losses, and what the stopper measured, at each check.
+    stop_reason_ : str
+
+    Examples
+    --------
+    >>> values = np.random.default_rng(0).normal(size=(100, 3))
+    >>> values[60:, 2] = np.nan
+    >>> imputer = MCRImputer(discrepancy="mmd", weight=0.01, max_steps=20, random_state=0)
+    >>> bool(np.isnan(imputer.fit_transform(values)).any())
+    False
     """
 
     costly = True
@@ -74,17 +89,20 @@ class MCRImputer(ArrayImputer):
         )
 
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
+        from mcr_core.training.sources import ArraySource
+        from mcr_core.training.trainer import Trainer
+
         self.linear_ = data.linear
         training, held_out = data.scaled, None
-        stoppers = [self.stopper, DualityGap(watch_only=True)]
+        stoppers = [self.stopper, create("stopper", "core:duality-gap", watch_only=True)]
         if self.cv is not None and self.suits(data):
             training, held_out = (data.scaled[rows] for rows in next(folds(data, self.cv, rng)))
-            stoppers.append(Validation(patience=None))
+            stoppers.append(create("stopper", "core:validation", patience=None))
         source = ArraySource(training, held_out, data.one_hot)
         trainer = Trainer(
             self.predictor,
             self.discrepancy,
-            AnyOf(stoppers),
+            create("stopper", "core:any", stoppers=stoppers),
             weight=self.weight,
             penalty_every=PENALTY_EVERY,
             max_steps=max(int(120 * data.effort), 1) if self.max_steps is None else self.max_steps,
@@ -95,7 +113,9 @@ class MCRImputer(ArrayImputer):
             device=self.device,
             progress=self.progress,
             random_state=draw_seed(rng),
-        ).fit(source)
+        )
+        with threads_for(data.untrimmed.size):  # again, now that torch is loaded
+            trainer.fit(source)
         self.predictor_ = trainer.predictor_.cpu()
         self.history_, self.stop_reason_ = trainer.history_, trainer.stop_reason_
         self.learned_, self.unmet_ = source.targets, _unmet(data)
@@ -103,9 +123,9 @@ class MCRImputer(ArrayImputer):
     def fill(self, values: np.ndarray) -> np.ndarray:
         scaled = self.linear_.standardise(values)
         # The network has never seen a gap in the other columns.
-        strangers = np.isnan(scaled) & ~self.learned_
-        rows = strangers.any(axis=1)
-        scaled[strangers] = self.linear_.gaussian.fill(scaled[rows])[strangers[rows]]
+        unlearned = np.isnan(scaled) & ~self.learned_
+        rows = unlearned.any(axis=1)
+        scaled[unlearned] = self.linear_.gaussian.fill(scaled[rows])[unlearned[rows]]
         # In single precision a row's fills would depend on the size of its batch.
         predictor = deepcopy(self.predictor_).double()
         filled, gaps = _predict(predictor, scaled), np.isnan(scaled)
@@ -117,6 +137,8 @@ class MCRImputer(ArrayImputer):
 
 
 def _predict(predictor: Predictor, scaled: np.ndarray) -> np.ndarray:
+    import torch
+
     inputs, given = torch.from_numpy(np.nan_to_num(scaled)), torch.from_numpy(~np.isnan(scaled))
     with torch.no_grad(), torch_seed(0):
         return (

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mcr_core.discovery import KINDS
 from mcr_core.errors import MCRWarning, require
-from mcr_core.lookup import create, find
-from mcr_core.randomness import torch_seed
+from mcr_core.registry.discovery import KINDS
+from mcr_core.registry.lookup import create, find
+from mcr_core.runtime.randomness import torch_seed
 from mcr_core.testing import critics, discrepancies, imputers, predictors, stoppers
 from mcr_core.testing.common import ContractError, expect, settings_are_only_stored
 

@@ -9,8 +9,8 @@ import torch
 from sklearn.base import clone
 from torch import Tensor
 
-from mcr_core.interfaces import Layout
-from mcr_core.state import pack, unpack
+from mcr_core.interfaces.batches import Layout
+from mcr_core.storage.state import pack, unpack
 
 
 class ContractError(AssertionError):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcr_core.interfaces import Critic
+from mcr_core.interfaces.networks import Critic
 from mcr_core.testing.common import built, expect, restored, rows, same
 
 

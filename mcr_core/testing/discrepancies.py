@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mcr_core.randomness import torch_seed
-from mcr_core.state import Component
+from mcr_core.runtime.randomness import torch_seed
+from mcr_core.storage.state import Component
 from mcr_core.testing.common import built, expect, restored, rows, same
 
 UPDATES = 60

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mcr_core.lookup import registered_name
-from mcr_core.saving import load
+from mcr_core.registry.lookup import registered_name
+from mcr_core.storage.saving import load
 from mcr_core.testing.common import ContractError, block, expect, restored, rows, same
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from mcr_core.randomness import torch_seed
+from mcr_core.interfaces.batches import Batch
+from mcr_core.runtime.randomness import torch_seed
 from mcr_core.testing.common import block, built, expect, restored, rows, same
-from mcr_core.training.batches import Batch
 
 
 def _batch(predictor: Any) -> Batch:

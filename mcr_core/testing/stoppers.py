@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import nn
 
-from mcr_core.interfaces import TrainingState
-from mcr_core.lookup import create
+from mcr_core.interfaces.stopper import TrainingState
+from mcr_core.registry.lookup import create
 from mcr_core.testing.common import block, expect, restored, rows
-from mcr_core.training.batches import ArraySource
+from mcr_core.training.sources import ArraySource
 from mcr_core.training.trainer import Trainer
 
 # A loss that falls, settles and rises again.

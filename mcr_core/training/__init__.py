@@ -1,1 +1,1 @@
-"""The training loop, what feeds it and what it measures."""
+"""The one training loop, its batches and its checkpoints."""

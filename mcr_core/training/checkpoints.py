@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from mcr_core.errors import MCRError, require
-from mcr_core.saving import digest, load, save
-from mcr_core.state import State, pack
+from mcr_core.storage.saving import digest, load, save
+from mcr_core.storage.state import State, pack
 
 
 @dataclass

@@ -13,15 +13,16 @@ from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from mcr_core.errors import MCRError, require
-from mcr_core.interfaces import Discrepancy, Predictor, Stopper, TrainingState
-from mcr_core.lookup import create
-from mcr_core.progress import progress_bar
-from mcr_core.randomness import Seed, draw_seed, generator, torch_seed
-from mcr_core.state import State
-from mcr_core.training.batches import BatchSource
+from mcr_core.interfaces.batches import BatchSource
+from mcr_core.interfaces.game import LARGE_BATCH, Game, compared_rows
+from mcr_core.interfaces.networks import Discrepancy, Predictor
+from mcr_core.interfaces.stopper import Stopper, TrainingState
+from mcr_core.registry.lookup import create
+from mcr_core.runtime.distributed import ProcessGroup
+from mcr_core.runtime.progress import progress_bar
+from mcr_core.runtime.randomness import Seed, draw_seed, generator, torch_seed
+from mcr_core.storage.state import State
 from mcr_core.training.checkpoints import ACTIVE
-from mcr_core.training.game import LARGE_BATCH, Game, compared_rows
-from mcr_core.training.team import Team
 
 # Each use of randomness has its own stream, so the penalty changes nothing but the gradient.
 WEIGHTS, CRITIC, SUPERVISED, PENALTY, VALIDATION = range(5)
@@ -99,12 +100,12 @@ class Trainer(BaseEstimator):
         `weights`, a predictor's `state_dict`, replaces the random start of a new run.
         """
         self._check_settings()
-        self._team = Team.join() if self.distributed else Team()
+        self._processes = ProcessGroup.join() if self.distributed else ProcessGroup()
         self._seed, folder = state["seed"] if state else self._common_seed(), ACTIVE.get()
         saved: State = {}
         if folder:
             file = folder.file_for(self._identity(source, weights, state))
-            saved = self._team.agreed({} if self._team.rank else folder.read(file))
+            saved = self._processes.broadcast({} if self._processes.rank else folder.read(file))
         self._assemble(source, weights)
         if state := saved.get("state", state):
             self._restore(deepcopy(state))
@@ -112,7 +113,7 @@ class Trainer(BaseEstimator):
             self._stopper.start(self._state)
         self.history_, self._reason = self._state.history, saved.get("reason")
         for ended in self._checks(source):
-            if folder and self._team.rank == 0 and (ended or folder.is_due):
+            if folder and self._processes.rank == 0 and (ended or folder.is_due):
                 folder.write(file, {"state": self.export_state(), "reason": self._reason})
         self.stop_reason_ = self._reason or f"Reached the limit of {self.max_steps} steps."
         # Stoppers may roll the result back; the live weights stay as they are, for resuming.
@@ -121,7 +122,7 @@ class Trainer(BaseEstimator):
         return self
 
     def _common_seed(self) -> int:
-        seeds = self._team.gathered(draw_seed(generator(self.random_state)))
+        seeds = self._processes.all_gather(draw_seed(generator(self.random_state)))
         if self.random_state is not None and len(set(seeds)) > 1:
             raise MCRError(
                 "The processes have different seeds, so each would train on rows that another "
@@ -132,14 +133,17 @@ class Trainer(BaseEstimator):
     def _checks(self, source: BatchSource) -> Iterator[bool]:
         """Train from one check to the next, and yield whether it was the last."""
         step = int(self.history_[-1]["step"]) if self.history_ else 0
-        started, team = time.monotonic() - self._state.seconds, self._team
-        with progress_bar(self.max_steps, self.progress and team.rank == 0) as show:
+        started, processes = time.monotonic() - self._state.seconds, self._processes
+        with progress_bar(self.max_steps, self.progress and processes.rank == 0) as show:
             while not self._reason and step < self.max_steps:
                 steps = range(step, min(step + self.check_every, self.max_steps))
-                with torch.enable_grad(), team.sharing_gradients():
+                with torch.enable_grad(), processes.sharing_gradients():
                     self.history_.append(self._run(source, steps))
-                    step, self._state.seconds = steps.stop, team.agreed(time.monotonic() - started)
-                    self._reason = team.agreed(self._stopper.check(self._state))
+                    step, self._state.seconds = (
+                        steps.stop,
+                        processes.broadcast(time.monotonic() - started),
+                    )
+                    self._reason = processes.broadcast(self._stopper.check(self._state))
                 show(step, f"step {step}, loss {self.history_[-1]['loss']:.4g}")
                 yield bool(self._reason) or step == self.max_steps
 
@@ -150,7 +154,7 @@ class Trainer(BaseEstimator):
         batches += [source.incomplete(LARGE_BATCH, rng)] if source.n_incomplete else []
         settings = self.get_params() | {"random_state": self._seed, "progress": None}
         texts = [type(x).__name__ if hasattr(x, "kind") else repr(x) for x in settings.values()]
-        counts = source.n_complete, source.n_incomplete, self._team.size
+        counts = source.n_complete, source.n_incomplete, self._processes.size
         data = getattr(source, "contents", None), [list(batch or ()) for batch in batches]
         return [texts, starts, counts, data]
 
@@ -176,7 +180,7 @@ class Trainer(BaseEstimator):
 
     def _assemble(self, source: BatchSource, weights: Mapping[str, Tensor] | None) -> None:
         self._device = _device(self.device)
-        share = math.ceil(self.batch_size / self._team.size)
+        share = math.ceil(self.batch_size / self._processes.size)
         self._rows = min(max(share, MIN_SHARE), self.batch_size)
         with torch_seed(draw_seed(self._stream(WEIGHTS))):
             self._predictor = create("predictor", self.predictor).setup(source.layout)
@@ -191,7 +195,7 @@ class Trainer(BaseEstimator):
             "stopper": self._stopper,
         }
         discrepancy = create("discrepancy", self.discrepancy)
-        if self.weight and all(self._team.gathered(source.n_incomplete)):
+        if self.weight and all(self._processes.all_gather(source.n_incomplete)):
             with torch_seed(draw_seed(self._stream(CRITIC))):
                 self._parts["discrepancy"] = discrepancy.setup(source.layout)
             settings = self._rows, self.learning_rate, self._device
@@ -214,17 +218,17 @@ class Trainer(BaseEstimator):
         )
 
     def _stream(self, use: int, step: int = 0) -> np.random.Generator:
-        rank = self._team.rank if use in (SUPERVISED, PENALTY) else 0
+        rank = self._processes.rank if use in (SUPERVISED, PENALTY) else 0
         return np.random.default_rng([self._seed, use, step, rank])
 
     def _run(self, source: BatchSource, steps: range) -> dict[str, float]:
         """Take some steps, and return their entry in the history."""
         entry = _means([self._step(source, step) for step in steps])
-        self._team.average([*self._predictor.buffers(), *self._average.buffers()])
+        self._processes.average([*self._predictor.buffers(), *self._average.buffers()])
         if batch := source.held_out():
             with torch.no_grad(), torch_seed(draw_seed(self._stream(VALIDATION)), self._device):
                 entry["validation"] = self._average.loss(batch.to(self._device)).item()
-        entry = _means(self._team.gathered(entry))
+        entry = _means(self._processes.all_gather(entry))
         for name, value in entry.items():
             if not math.isfinite(value):
                 raise MCRError(

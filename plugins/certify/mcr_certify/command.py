@@ -16,11 +16,15 @@ from mcr_certify.filling import features_of
 from mcr_certify.guide import measured_guide
 from mcr_certify.noise import certify_noise
 from mcr_certify.stability import measure_stability
-from mcr_core import MCRError, atomic_path, closing_warnings
-from mcr_core import checkpoints as resumable
+from mcr_core import (
+    MCRError,
+    atomic_path,
+    checkpoints as resumable,
+    closing_warnings,
+    options as shared,
+)
 from mcr_tabular import options
-from mcr_tabular.commands import read_whole
-from mcr_tabular.evaluation import simulating
+from mcr_tabular.files import read_whole
 
 PICTURES = (".png", ".svg", ".pdf")
 
@@ -56,8 +60,8 @@ def certify(
     positive: Annotated[str | None, _model(help="The class to tell from all the others.")] = None,
     use: Annotated[list[str] | None, _model(help="A feature; by default all. Repeatable.")] = None,
     leave: options.Leave = None,
-    seed: options.Seed = 0,
-    checkpoints: options.Checkpoints = None,
+    seed: shared.Seed = 0,
+    checkpoints: shared.Checkpoints = None,
     delta: Annotated[float, _bound(help="The chance that the bound is wrong.")] = 0.05,
     noise: Annotated[
         str,
@@ -78,13 +82,13 @@ def certify(
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
-    simulate: simulating.Simulate = None,
-    rate: simulating.Rate = None,
-    by: simulating.By = None,
-    hide: simulating.Hide = None,
+    simulate: options.Simulate = None,
+    rate: options.Rate = None,
+    by: options.By = None,
+    hide: options.Hide = None,
 ) -> None:
     """How far can a model trained on imputed data be trusted? Bound its risk on clean data."""
-    gaps = simulating.simulator(simulate, rate, by, hide)
+    gaps = options.simulator(simulate, rate, by, hide)
     _check_plot(plot)
     if target is None and (model or loss or positive or gap != "held-out" or stability):
         raise MCRError("--model, --loss, --positive, --gap and --stability need a --target.")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mcr_certify.space import Space, encode
 from mcr_core import ArrayImputer, MCRError, MCRWarning, create
-from mcr_tabular.imputer import TableImputer
+from mcr_tabular import TableImputer
 from mcr_tabular.schema import as_frame
 
 

@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 from scipy.special import expit, logit
 
 from mcr_certify.space import value_range
 from mcr_certify.study import Study
-from mcr_core import MCRError, require
-from mcr_tabular.columns import level_key
-from mcr_tabular.inference import NUMBERS
-from mcr_tabular.schema import listed
+from mcr_core import MCRError, listed, require
+from mcr_tabular.schema import is_numeric, level_key
 
 SUREST = 0.99  # probabilities are clipped here, or the log loss would have no ceiling
 MARGINS = tuple(2.0**power for power in range(-5, 4))
@@ -147,7 +144,7 @@ def choose_loss(study: Study, name: str | None, positive: Any) -> tuple[Loss, np
     """The loss and every row's answer. Whatever shapes the loss is read off the fitting rows."""
     target = study.target
     assert target is not None
-    if positive is None and infer_dtype(target) in NUMBERS and target.nunique() > 2:
+    if positive is None and is_numeric(target) and target.nunique() > 2:
         require(name in (None, "squared", "absolute"), "loss", name, "squared or absolute")
         return _regression(study, target, name or "squared")
     require(name in (None, "error", "log"), "loss", name, "error or log, for two classes")

@@ -16,8 +16,7 @@ from mcr_certify.filling import Filler, features_of
 from mcr_certify.regression import LinearFiller
 from mcr_certify.study import Study
 from mcr_core import MCRError, require
-from mcr_tabular.columns import CategoryColumn
-from mcr_tabular.schema import Bounds
+from mcr_tabular.schema import Bounds, CategoryColumn
 
 METHODS = ("held-out", "constant", "worst-case", "regression-l2", "regression-l1")
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mcr_certify.certificate import Certificate, limit, percent
-from mcr_tabular.plots import BLUE, GREY, ORANGE, PLAIN
+from mcr_tabular.style import BLUE, GREY, ORANGE, PLAIN
 
 COLOURS = {
     "measured": BLUE,

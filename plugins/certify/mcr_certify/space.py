@@ -9,8 +9,7 @@ import pandas as pd
 
 from mcr_certify.assumptions import Refusal
 from mcr_core import MCRError
-from mcr_tabular.columns import CategoryColumn
-from mcr_tabular.schema import Bounds, Schema, check_finite
+from mcr_tabular.schema import Bounds, CategoryColumn, Schema, check_finite
 
 MAX_WIDTH = 2000
 

@@ -11,8 +11,8 @@ from mcr_certify.filling import Filler
 from mcr_certify.losses import choose_loss
 from mcr_certify.study import MIN_ROWS, Study
 from mcr_core import MCRError, progress_bar, require
+from mcr_tabular import GapSimulator
 from mcr_tabular.schema import Bounds
-from mcr_tabular.simulation import GapSimulator
 
 
 def measure_stability(

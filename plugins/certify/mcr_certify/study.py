@@ -11,8 +11,8 @@ import pandas as pd
 from mcr_certify import assumptions
 from mcr_certify.assumptions import Assumption
 from mcr_certify.space import Space, check_bounds, encode
-from mcr_core import MCRError, require
-from mcr_tabular.schema import Bounds, Schema, as_frame, as_names, check_finite, check_named, listed
+from mcr_core import MCRError, listed, require
+from mcr_tabular.schema import Bounds, Schema, as_frame, as_names, check_finite, check_named
 
 MIN_ROWS = 10
 

@@ -7,7 +7,7 @@ from sklearn.impute import SimpleImputer
 
 from mcr_certify import Guide, published
 from mcr_core import MCRError, MCRImputer
-from mcr_core.lookup import offered
+from mcr_core.registry.lookup import offered
 
 
 def test_planned_terms_are_eqs_8_and_9():

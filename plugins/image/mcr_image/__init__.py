@@ -1,21 +1,5 @@
-"""MCR for images. Names load on first use, so that finding the plugin does not import torch."""
+"""MCR for images. The names in `__init__.pyi` load on first use."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+import lazy_loader
 
-if TYPE_CHECKING:
-    from mcr_image.inpainter import Inpainter as Inpainter
-    from mcr_image.sheet import contact_sheet as contact_sheet
-
-_MODULES = {"Inpainter": "inpainter", "contact_sheet": "sheet"}
-__all__ = sorted(_MODULES)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

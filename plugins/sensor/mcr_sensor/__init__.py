@@ -1,19 +1,5 @@
-"""MCR for sensors. Names load on first use, so that finding the plugin does not import torch."""
+"""MCR for sensors. The names in `__init__.pyi` load on first use."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+import lazy_loader
 
-if TYPE_CHECKING:
-    from mcr_sensor.fusion import SensorFusion as SensorFusion
-
-__all__ = ["SensorFusion"]
-
-
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.fusion"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

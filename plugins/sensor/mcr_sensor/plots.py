@@ -9,11 +9,11 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure, FigureBase
 from sklearn.utils.validation import check_is_fitted
 
-from mcr_core import MCRError
+from mcr_core import MCRError, listed
 from mcr_sensor.data.recording import Recording
 from mcr_sensor.fusion import SensorFusion
-from mcr_tabular.plots import BLUE, ORANGE, PLAIN, SHADES
-from mcr_tabular.schema import as_frame, as_names, listed
+from mcr_tabular.schema import as_frame, as_names
+from mcr_tabular.style import BLUE, ORANGE, PLAIN, SHADES
 
 __all__ = ["overview", "stand_ins", "traces"]
 

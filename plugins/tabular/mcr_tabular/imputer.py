@@ -1,31 +1,27 @@
 """The imputer for DataFrames."""
 
-from collections.abc import Collection
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from mcr_core import (
-    BlendImputer,
-    Critic,
-    Discrepancy,
-    Imputer,
-    MCRError,
-    Predictor,
-    Stopper,
-    create,
-    require,
-)
-from mcr_tabular.columns import CategoryColumn, Column, NumberColumn
-from mcr_tabular.inference import within_observed_limits
-from mcr_tabular.schema import Bounds, Schema, as_frame, as_names, check_finite, check_named, listed
+from mcr_core import BlendImputer, Imputer, MCRError, Report, create, listed, require, with_critic
+from mcr_tabular.schema import Bounds, Schema, as_frame, as_names, check_finite, check_named
+from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn
+from mcr_tabular.schema.inference import within_observed_limits
 from mcr_tabular.summary import column_errors, summarise
 from mcr_tabular.support import Support, warn_of_extrapolation
 
-TREES = ("tabular:extra-trees", "tabular:boosting")
+if TYPE_CHECKING:
+    from mcr_core import Critic, Discrepancy, Predictor, Stopper
+
+DEFAULT = ("default",)
+FAST = ("core:regression", "core:constant", "core:kernel-ridge", "core:mixture")
 PRESETS = ("default", "fast")
 NETWORK_OPTIONS = ("predictor", "discrepancy", "stopper", "weight", "device")
 EXACT = 0.05  # an error this small, against the mean's, shows a law that holds beyond the data
@@ -39,26 +35,42 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     Parameters
     ----------
-    imputer : a registered name or an instance. The default blends linear models, kernel ridge,
-        trees, and a network with and without MCR.
-    predictor, discrepancy, stopper, weight, device : settings of the network, as in `MCRImputer`
-    critic : the discrepancy's critic. Given alone, it chooses the Wasserstein discrepancy.
-    bounds : {column: (low, high)}, with None for an open end, in place of the inferred range
-    leave : columns to neither fill nor learn from
-    cv : a number of folds or a scikit-learn splitter, for holding rows out
-    preset : "fast" leaves the trees and the networks, and so MCR, out of the default blend
-    time_budget : seconds that fitting should take
+    imputer : str or instance
+        By default the blend of `candidates` and a network. Any other is used alone.
+    candidates, time_budget, n_jobs, progress, random_state
+        As for `mcr_core.StackingImputer`. The defaults are linear models, kernel ridge and trees.
+    predictor, discrepancy, stopper, weight, device : optional
+        Settings of the network, as in `mcr_core.MCRImputer`. The network and its penalty are tried
+        only where they may pay, unless a part or a weight above 0 is given.
+    critic : str or Critic, optional
+        The discrepancy's critic. Given alone, it chooses the Wasserstein discrepancy.
+    bounds : dict, optional
+        {column: (low, high)}, with None for an open end, in place of the inferred range.
+    leave : list
+        Columns to neither fill nor learn from.
+    cv : int or scikit-learn splitter, optional
+        How rows are held out.
+    preset : {"default", "fast"}
+        "fast" leaves the trees and the networks, and so MCR, out of the blend.
 
     Attributes
     ----------
-    errors_ : for each column with gaps, the error on held-out values beside the column mean's
-    report_ : the blend's weights, and what MCR added
+    errors_ : DataFrame
+        For each column with gaps: the error to expect, its standard error, and the mean's error.
+    report_ : mcr_core.Report
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [2, 4, None, 8, 10]})
+    >>> TableImputer(random_state=0).fit_transform(frame)["y"].round(1).tolist()
+    [2.0, 4.0, 6.0, 8.0, 10.0]
     """
 
     def __init__(
         self,
         imputer: str | Any = "core:blend",
         *,
+        candidates: Sequence[str | Any] = DEFAULT,
         predictor: str | Predictor | None = None,
         discrepancy: str | Discrepancy | None = None,
         critic: str | Critic | None = None,
@@ -70,10 +82,12 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         cv: Any = None,
         preset: str = "default",
         time_budget: float | None = None,
+        n_jobs: int | None = None,
         progress: bool = True,
         random_state: int | None = None,
     ) -> None:
         self.imputer = imputer
+        self.candidates = candidates
         self.predictor = predictor
         self.discrepancy = discrepancy
         self.critic = critic
@@ -85,12 +99,19 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         self.cv = cv
         self.preset = preset
         self.time_budget = time_budget
+        self.n_jobs = n_jobs
         self.progress = progress
         self.random_state = random_state
 
     def fit(self, X: pd.DataFrame, y: Any = None, *, groups: Any = None) -> Self:
-        """Learn from a table. Rows that share a label in `groups`, which is a column's name or one
-        label a row, are held out together.
+        """Learn from a table.
+
+        Parameters
+        ----------
+        X : DataFrame
+        y : ignored
+        groups : column name or array-like, optional
+            Rows that share a label are held out together.
         """
         frame, blend = as_frame(X), self._blend()
         leave = as_names(self.leave)
@@ -126,8 +147,14 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
     ) -> list[pd.DataFrame]:
         """Independently completed copies of the table, for analyses that need its true spread.
 
-        The same model gives the same draws, unless `random_state` asks for others. To draw a
-        large table in parts, number them with `part`.
+        Parameters
+        ----------
+        X : DataFrame
+        n_draws : int
+        random_state : int, optional
+            The same model gives the same draws, unless this asks for others.
+        part : int
+            To draw a large table in parts, number them.
         """
         frame, values = self._to_fill(X)
         draws = self.blend_.sample(values, n_draws, random_state=random_state, part=part)
@@ -173,7 +200,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         return column_errors(self.schema_, self.report_, self.gaps_)
 
     @property
-    def report_(self) -> Any:
+    def report_(self) -> Report:
         check_is_fitted(self)
         return self.blend_.report_
 
@@ -216,20 +243,27 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             name: value for name in NETWORK_OPTIONS if (value := getattr(self, name)) is not None
         }
         if self.critic is not None:
-            options["discrepancy"] = _with_critic(
-                self.discrepancy or "core:wasserstein", self.critic
-            )
+            options["discrepancy"] = with_critic(self.discrepancy, self.critic)
         blend = chosen if isinstance(chosen, BlendImputer) else BlendImputer([chosen], network=None)
+        named = (
+            {} if self.candidates in (DEFAULT, list(DEFAULT)) else {"candidates": self.candidates}
+        )
+        if named and blend is not chosen:
+            raise MCRError(
+                f"The imputer {self.imputer!r} is used alone. Leave out it or the candidates."
+            )
         require(self.preset in PRESETS, "preset", self.preset, " or ".join(map(repr, PRESETS)))
         if self.preset == "fast":
-            if options or not (blend is chosen and isinstance(self.imputer, str)):
+            if options or named or not (blend is chosen and isinstance(self.imputer, str)):
                 raise MCRError(
                     "The fast preset is a fixed blend with no network. Leave out either it, or "
-                    f"the {listed(options) or 'imputer'}."
+                    f"the {listed(options | named) or 'imputer'}."
                 )
-            blend.set_params(network=None)
-        elif blend is chosen and isinstance(self.imputer, str):
-            blend.set_params(candidates=(*blend.candidates, *TREES))
+            blend.set_params(candidates=FAST, network=None)
+        if self.weight or options.keys() - {"weight", "device"}:
+            blend.screen_network = False
+        elif blend.screen_network is None:
+            blend.screen_network = isinstance(blend.network, str)
         if blend.network is not None:
             chosen = blend.network = create("imputer", blend.network)
         for name, value in options.items():
@@ -241,15 +275,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             if name in ("predictor", "discrepancy", "stopper"):
                 create(name, value)  # a misspelt name should fail now, not minutes into the fit
             chosen.set_params(**{name: value})
-        shared = {name: getattr(self, name) for name in ("cv", "time_budget", "random_state")}
+        shared = {
+            name: getattr(self, name) for name in ("cv", "time_budget", "n_jobs", "random_state")
+        }
         given = {name: value for name, value in shared.items() if value is not None}
-        return blend.set_params(progress=self.progress, **given)
-
-
-def _with_critic(discrepancy: str | Discrepancy, critic: str | Critic) -> Discrepancy:
-    if "critic" not in create("discrepancy", discrepancy).get_params():
-        raise MCRError(
-            f"The discrepancy {discrepancy!r} has no critic. Leave the critic out, or choose a "
-            "discrepancy that has one, such as 'wasserstein'."
-        )
-    return create("discrepancy", discrepancy, critic=create("critic", critic))
+        return blend.set_params(progress=self.progress, **named, **given)

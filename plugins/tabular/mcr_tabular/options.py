@@ -1,11 +1,34 @@
-"""The command-line options that the table commands share."""
+"""The command-line options of the commands that read a table, as annotations for typer."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from mcr_core import MCRError
+
+if TYPE_CHECKING:
+    from mcr_tabular.simulation import GapSimulator
+
+__all__ = [
+    "By",
+    "Data",
+    "Decimal",
+    "Hide",
+    "Leave",
+    "Na",
+    "Output",
+    "Rate",
+    "Separator",
+    "Sheet",
+    "Simulate",
+    "parse_bounds",
+    "simulator",
+]
+
+
+def _simulated(**settings: Any) -> Any:
+    return Option(rich_help_panel="Simulated gaps", **settings)
 
 
 def _reading(*names: str, **settings: Any) -> Any:
@@ -28,10 +51,6 @@ Intervals = Annotated[
         help="Add columns of limits for numbers, and of probabilities for categories.",
     ),
 ]
-Coverage = Annotated[float, Option(help="The share of true values that intervals should hold.")]
-Draws = Annotated[
-    int, Option(min=0, max=1000, help="Also write this many independently completed tables.")
-]
 Report = Annotated[Path | None, Option(help="Also write a report, as one HTML page.")]
 
 Na = Annotated[list[str] | None, _reading(help="A value that marks a gap. Repeat for several.")]
@@ -47,18 +66,19 @@ Bounds = Annotated[
 Group = Annotated[str | None, _model(help="A column whose groups of rows are held out together.")]
 Time = Annotated[str | None, _model(help="A column of times; whole stretches are held out.")]
 Imputer = Annotated[str | None, _model(help="A name from `mcr plugins`; by default the blend.")]
-Part = Annotated[str | None, _model(help="For the network: a name from `mcr plugins`.")]
-Weight = Annotated[float | None, _model(min=0, help="The weight of the MCR penalty; 0 for none.")]
-Device = Annotated[str | None, _model(help="Where the network trains: auto, cpu or cuda.")]
 Preset = Annotated[str, _model(help="'fast' leaves out the trees and the networks.")]
-Checkpoints = Annotated[
-    Path | None, _model(help="A folder; run the command again to resume training from it.")
+
+Simulate = Annotated[
+    str | None,
+    _simulated(metavar="mcar|mar|mnar", help="Hide values this way, not in the table's patterns."),
 ]
-TimeBudget = Annotated[float | None, _model(help="Seconds that fitting should take.")]
-Seed = Annotated[int, _model(min=0, help="The same seed gives the same result.")]
+Rate = Annotated[float | None, _simulated(help="The share to hide; 0.2 by default.")]
+By = Annotated[str | None, _simulated(metavar="cell|block", help="By default, cell.")]
+Hide = Annotated[list[str] | None, _simulated(help="A column to hide values in. Repeatable.")]
 
 
 def parse_bounds(texts: list[str]) -> dict[str, tuple[float | None, float | None]]:
+    """From the texts of `--bounds`."""
     bounds = {}
     for text in texts:
         name, _, limits = text.rpartition("=")
@@ -70,3 +90,16 @@ def parse_bounds(texts: list[str]) -> dict[str, tuple[float | None, float | None
             ) from None
         bounds[name] = low, high
     return bounds
+
+
+def simulator(
+    mechanism: str | None, rate: float | None, by: str | None, columns: list[str] | None
+) -> "GapSimulator | None":
+    """From `--simulate`, `--rate`, `--by` and `--hide`."""
+    from mcr_tabular.simulation import GapSimulator
+
+    settings: dict[str, Any] = {"rate": rate, "by": by, "columns": columns}
+    given = {name: value for name, value in settings.items() if value is not None}
+    if given and mechanism is None:
+        raise MCRError("--rate, --by and --hide describe simulated gaps. Add --simulate mcar.")
+    return None if mechanism is None else GapSimulator(mechanism.lower(), **given)

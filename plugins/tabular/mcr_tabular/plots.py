@@ -9,27 +9,23 @@ from unicodedata import east_asian_width
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import MCRError, MCRWarning
-from mcr_tabular.columns import CategoryColumn, Column
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.schema import as_frame, as_names, check_named
+from mcr_tabular.schema.columns import CategoryColumn, Column
+from mcr_tabular.style import BLUE, GREY, ORANGE, PLAIN, SHADES
 
 __all__ = ["distributions", "gaps", "held_out", "training"]
 
 WIDTH, ACROSS = 10, 4  # inches, and the panels that share them
 PANELS, LABELS, LEVELS, ROW_BINS, BINS = 12, 40, 6, 500, 20
 POINTS, DRAWS = 1000, 5
-BLUE, ORANGE, GREY, PALE = "#1f6fb2", "#d9640d", "#c5cbd3", "#f1f3f5"
-SHADES = LinearSegmentedColormap.from_list("shades", ["#c6dcef", BLUE]).with_extremes(under=PALE)
 #: Any share above zero gets a tint, so that one gap in a million rows still shows.
 SHARES: dict[str, Any] = {"cmap": SHADES, "vmin": 1e-9, "vmax": 1, "aspect": "auto"}
-#: For users' text, in which a dollar sign must not start a formula.
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def gaps(frame: pd.DataFrame) -> Figure:

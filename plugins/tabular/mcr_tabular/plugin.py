@@ -5,18 +5,23 @@ from collections.abc import Iterator
 from mcr_core import Record, hookimpl
 
 MCR_API_VERSION = 1
+MCR_DEFAULT_CANDIDATES = {"table": ["extra-trees", "boosting"]}
 
 COMPONENTS = {
     "imputer": [
         ("table", "imputer:TableImputer", "DataFrames of numbers, booleans and categories"),
-        ("extra-trees", "extra_trees:ExtraTreesImputer", "A forest for each block"),
-        ("boosting", "boosting:BoostingImputer", "LightGBM for each column; for many rows"),
+        ("extra-trees", "learners.extra_trees:ExtraTreesImputer", "A forest for each block"),
+        (
+            "boosting",
+            "learners.boosting:BoostingImputer",
+            "LightGBM for each column; for many rows",
+        ),
     ],
     "command": [
-        ("impute", "commands:impute", "Fill the gaps of a CSV, TSV, Parquet or Excel file."),
-        ("apply", "commands:apply", "Fill a file with a saved model."),
-        ("evaluate", "commands:evaluate", "Hide known values and score the fills."),
-        ("demo", "demo:demo", "Hide a block of a real data set, fill it and compare."),
+        ("impute", "cli.commands:impute", "Fill the gaps of a CSV, TSV, Parquet or Excel file."),
+        ("apply", "cli.commands:apply", "Fill a file with a saved model."),
+        ("evaluate", "cli.commands:evaluate", "Hide known values and score the fills."),
+        ("demo", "cli.commands:demo", "Hide a block of a real data set, fill it and compare."),
     ],
 }
 

@@ -10,9 +10,9 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from mcr_core import MCRError, require
-from mcr_tabular.columns import CategoryColumn, Column
-from mcr_tabular.inference import infer
 from mcr_tabular.schema import as_frame, as_names, check_named
+from mcr_tabular.schema.columns import CategoryColumn, Column
+from mcr_tabular.schema.inference import infer
 
 MECHANISMS = {
     "mcar": "completely at random",

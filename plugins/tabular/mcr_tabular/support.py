@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mcr_core import stored
-from mcr_tabular.schema import listed, warn
+from mcr_core import listed, stored
+from mcr_tabular.schema.schema import warn
 
 MAX_BLOCKS = 200
 EXTRAPOLATING = "Some fills"

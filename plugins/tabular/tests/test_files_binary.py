@@ -9,7 +9,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from mcr_core import MCRError
-from mcr_tabular.files import check_output, excel, read_table, write_table
+from mcr_tabular.files import check_output, excel, write_table
+from mcr_tabular.files.reading import read_table
 
 DAY = dt.datetime(2024, 3, 1)
 SUFFIXES = [".csv", ".tsv.gz", ".txt", ".parquet", ".XLSX"]

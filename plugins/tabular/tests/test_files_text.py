@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from pandas.testing import assert_frame_equal
 
 from mcr_core import MCRError
-from mcr_tabular.files import check_output, formats, read_table, write_table
+from mcr_tabular.files import check_output, formats, write_table
+from mcr_tabular.files.reading import read_table
 
 CLEAN = "n,x,kind\n1,2.5,a\n,3.25,b\n3,,\n"
 

@@ -6,7 +6,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 from mcr_core import create, load
-from mcr_tabular.extra_trees import Forest
+from mcr_tabular.learners.extra_trees import Forest
 
 RNG = np.random.default_rng(0)
 X, Z = RNG.normal(size=(200, 4)), RNG.normal(size=(100, 2))

@@ -6,16 +6,23 @@ from typing import Annotated, Any
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, closing_warnings, generator, load
-from mcr_core import checkpoints as resumable
+from mcr_core import (
+    MCRError,
+    checkpoints as resumable,
+    closing_warnings,
+    generator,
+    listed,
+    load,
+    options as shared,
+)
 from mcr_sensor.cli import hdf5
 from mcr_sensor.cli.outputs import Request
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.fusion import SensorFusion
 from mcr_tabular import options
-from mcr_tabular.columns import NumberColumn
-from mcr_tabular.commands import FROM_THE_FIT, read_whole
-from mcr_tabular.schema import as_names, listed
+from mcr_tabular.cli.filling import FROM_THE_FIT
+from mcr_tabular.files import read_whole
+from mcr_tabular.schema import NumberColumn, as_names
 
 
 def _recording(text: str, *names: str, **settings: Any) -> Any:
@@ -52,8 +59,8 @@ def sensor(
     model: Annotated[Path | None, typer.Option(help="Fill with a saved model; fit none.")] = None,
     mark: Annotated[bool, _flag("--mark", "Add columns that mark the fills.")] = False,
     intervals: Annotated[bool, _flag("--intervals", "Add lower and upper limits.")] = False,
-    coverage: options.Coverage = 0.9,
-    draws: options.Draws = 0,
+    coverage: shared.Coverage = 0.9,
+    draws: shared.Draws = 0,
     embedding: Annotated[bool, _flag("--embedding", "Add each row's fused embedding.")] = False,
     plot: Annotated[
         Path | None, typer.Option(help="Draw fills and stand-ins: PNG, PDF or SVG.")
@@ -63,14 +70,14 @@ def sensor(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     leave: options.Leave = None,
-    predictor: options.Part = None,
-    discrepancy: options.Part = None,
-    stopper: options.Part = None,
-    weight: options.Weight = None,
-    device: options.Device = None,
-    time_budget: options.TimeBudget = None,
-    checkpoints: options.Checkpoints = None,
-    seed: options.Seed = 0,
+    predictor: shared.Part = None,
+    discrepancy: shared.Part = None,
+    stopper: shared.Part = None,
+    weight: shared.Weight = None,
+    device: shared.Device = None,
+    time_budget: shared.TimeBudget = None,
+    checkpoints: shared.Checkpoints = None,
+    seed: shared.Seed = 0,
 ) -> None:
     """Restore dead sensors from the others and from time, and say what error to expect."""
     request = Request(output, mark, intervals, coverage, draws, embedding, plot)

@@ -11,10 +11,9 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from mcr_core import MCRError
+from mcr_core import MCRError, listed
 from mcr_sensor.data.recording import WINDOWS, choose_windows, windows
 from mcr_sensor.data.sensors import MAX_CHANNELS
-from mcr_tabular.schema import listed
 
 SUFFIXES = (".h5", ".hdf5", ".hdf")
 CHUNK_CELLS, MAX_CHUNK_ROWS = 4_000_000, 100_000

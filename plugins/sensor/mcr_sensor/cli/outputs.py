@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, atomic_path, progress_bar
+from mcr_core import MCRError, atomic_path, listed, progress_bar
 from mcr_sensor.cli.hdf5 import SUFFIXES, Archive, is_hdf5
 from mcr_sensor.fusion import SensorFusion
+from mcr_tabular.cli.outputs import Outputs
 from mcr_tabular.files import Table, check_output, write_table
-from mcr_tabular.outputs import Outputs
-from mcr_tabular.schema import listed
 
 PICTURES = (".png", ".pdf", ".svg")
 ADDED = "mcr"  # the group that an HDF5 file's extra datasets go in

@@ -7,10 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from mcr_core import MCRError, require
-from mcr_tabular.columns import NumberColumn
-from mcr_tabular.inference import infer
-from mcr_tabular.schema import Schema, check_finite, check_named, listed
+from mcr_core import MCRError, listed, require
+from mcr_tabular.schema import NumberColumn, Schema, check_finite, check_named, infer
 
 Sensors = Mapping[str, Any]
 MAX_CHANNELS = 2000

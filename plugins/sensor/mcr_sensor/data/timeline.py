@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_datetime64_any_dtype
 
-from mcr_core import MCRError, stored
+from mcr_core import MCRError, listed, stored
 from mcr_sensor.data.recording import Recording
 from mcr_sensor.data.times import as_numbers, read_times
-from mcr_tabular.schema import as_names, check_named, listed
+from mcr_tabular.schema import as_names, check_named
 
 DAY, WEEK = 86_400.0, 604_800.0
 CYCLES = ((DAY, 3), (WEEK, 2))  # each with its number of harmonics

@@ -14,8 +14,7 @@ from pandas.api.types import (
 )
 from pandas.tseries.api import guess_datetime_format
 
-from mcr_core import MCRError
-from mcr_tabular.schema import listed
+from mcr_core import MCRError, listed
 
 DOTTED_TIME = r"(?<=[ T])(\d\d?)\.(\d\d)\.(\d\d)$"
 

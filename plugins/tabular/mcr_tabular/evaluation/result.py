@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from mcr_tabular.schema import listed
+from mcr_core import listed
 
 OURS, WITHOUT = "MCR on", "MCR off"
 USEFUL = 0.95  # a column counts as predicted if its error is this far below the mean's

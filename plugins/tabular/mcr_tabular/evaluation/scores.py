@@ -7,9 +7,9 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from mcr_core import Dataset
-from mcr_tabular.columns import CategoryColumn
 from mcr_tabular.evaluation.result import OURS, WITHOUT, Evaluation
 from mcr_tabular.schema import Schema
+from mcr_tabular.schema.columns import CategoryColumn
 
 RESAMPLES, DISTANCE_ROWS, MIN_UNITS = 200, 1500, 3
 

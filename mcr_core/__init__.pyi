@@ -1,0 +1,46 @@
+from . import options as options
+from .cli.terminal import check_outputs as check_outputs, closing_warnings as closing_warnings
+from .components.adversarial import CriticDiscrepancy as CriticDiscrepancy
+from .components.metric import LipschitzDiscrepancy as LipschitzDiscrepancy
+from .data.dataset import Dataset as Dataset
+from .errors import (
+    MCRError as MCRError,
+    MCRWarning as MCRWarning,
+    listed as listed,
+    require as require,
+)
+from .imputers.base import (
+    ArrayImputer as ArrayImputer,
+    fill_matrix as fill_matrix,
+    fit_matrix as fit_matrix,
+)
+from .imputers.blockwise import BlockImputer as BlockImputer, BlockTask as BlockTask
+from .imputers.network import MCRImputer as MCRImputer
+from .interfaces.batches import Batch as Batch, BatchSource as BatchSource, Layout as Layout
+from .interfaces.game import Game as Game
+from .interfaces.imputer import Imputer as Imputer
+from .interfaces.networks import (
+    Critic as Critic,
+    Discrepancy as Discrepancy,
+    Predictor as Predictor,
+)
+from .interfaces.stopper import Stopper as Stopper, TrainingState as TrainingState
+from .matrix.blend import BlendImputer as BlendImputer
+from .matrix.pooling import pool as pool
+from .registry.discovery import Record as Record, hookimpl as hookimpl
+from .registry.lookup import create as create, with_critic as with_critic
+from .runtime.progress import progress_bar as progress_bar
+from .runtime.randomness import generator as generator, torch_seed as torch_seed
+from .stacking.candidates import Candidate as Candidate
+from .stacking.estimator import StackingImputer as StackingImputer
+from .stacking.intervals import Intervals as Intervals
+from .stacking.reference import ReferenceRange as ReferenceRange
+from .stacking.report import Gain as Gain, Report as Report
+from .stacking.simplex import shrunk_weights as shrunk_weights, simplex_weights as simplex_weights
+from .stacking.task import HeldOut as HeldOut, Task as Task
+from .storage.atomic import atomic_path as atomic_path
+from .storage.saving import load as load
+from .storage.state import stored as stored
+from .training.checkpoints import checkpoints as checkpoints
+from .training.sources import ArraySource as ArraySource
+from .training.trainer import Trainer as Trainer

@@ -1,1 +1,0 @@
-"""Try candidates on known values, weight them by how they did, and report it."""

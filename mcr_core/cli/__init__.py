@@ -1,0 +1,3 @@
+"""The `mcr` command, and the core's own subcommands."""
+
+from mcr_core.cli.app import main as main

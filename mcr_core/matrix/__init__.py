@@ -1,0 +1,1 @@
+"""The engine's task for plain matrices, on which tables and single cells build."""

@@ -1,0 +1,218 @@
+"""The default imputer for a matrix: a stack of candidates, with draws and intervals."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mcr_core.data.dataset import Dataset
+from mcr_core.data.gaps import knows
+from mcr_core.errors import require
+from mcr_core.imputers.base import ArrayImputer, fill_matrix
+from mcr_core.interfaces.imputer import Imputer
+from mcr_core.matrix.calibration import Calibration
+from mcr_core.matrix.extremes import Extremes
+from mcr_core.matrix.residuals import FilledRows, Residuals
+from mcr_core.matrix.task import MatrixTask
+from mcr_core.registry.lookup import create
+from mcr_core.runtime.randomness import Seed, draw_seed, generator
+from mcr_core.stacking.candidates import DEFAULT, Candidate
+from mcr_core.stacking.estimator import StackingImputer
+from mcr_core.stacking.reference import ReferenceRange
+from mcr_core.storage.state import State
+
+FITS = 12  # a whole blend takes about this many times the effort of one fit
+MIN_NETWORK_ROWS, KEPT_INCOMPLETE_ROWS, COMPARED_ROWS = 200, 1000, 5000
+
+
+class BlendImputer(ArrayImputer, StackingImputer):
+    """Fit several imputers to a matrix, and average them by their errors on held-out rows.
+
+    Parameters
+    ----------
+    candidates, time_budget, n_jobs, progress, random_state
+        As for `StackingImputer`. scikit-learn's imputers are candidates too. The first is always
+        fitted, and fills whatever too few rows were known to test.
+    network : str, Imputer or None
+        An imputer with a `weight`, which is tried at 0 and with that weight. None for no network.
+    screen_network : bool, optional
+        Try the network only from 200 rows up, and its penalty only if the blend leans on it and it
+        overfits. By default a network given by name is screened, and an instance is not.
+    cv : int or scikit-learn splitter, optional
+        By default 5 folds, or 10 for a large table.
+    domain : str
+        The one that candidates must declare, and whose defaults are used.
+
+    Attributes
+    ----------
+    report_ : Report
+        For a category, `errors` holds the share of wrong guesses.
+    imputers_ : dict
+        The fitted candidates that earned a weight, by name.
+
+    Examples
+    --------
+    >>> values = np.arange(40.0)[:, None] * [1, 2]
+    >>> values[::4, 1] = np.nan
+    >>> blend = BlendImputer(["regression", "constant"], random_state=0).fit(values)
+    >>> blend.transform([[7.5, np.nan]]).round(1).tolist()
+    [[7.5, 15.0]]
+    """
+
+    def __init__(
+        self,
+        candidates: Sequence[str | Any] = (DEFAULT,),
+        network: str | Imputer | None = "core:mcr",
+        *,
+        screen_network: bool | None = None,
+        cv: Any = None,
+        domain: str = "table",
+        time_budget: float | None = None,
+        n_jobs: int | None = None,
+        progress: bool = True,
+        random_state: Seed = None,
+    ) -> None:
+        self.candidates = candidates
+        self.network = network
+        self.screen_network = screen_network
+        self.cv = cv
+        self.domain = domain
+        self.time_budget = time_budget
+        self.n_jobs = n_jobs
+        self.progress = progress
+        self.random_state = random_state
+
+    def learn(self, data: Dataset, rng: np.random.Generator) -> None:
+        self._learn_named(data, rng, self._names(range(data.values.shape[1]), None))
+
+    def _learn_named(self, data: Dataset, rng: np.random.Generator, names: list[str]) -> None:
+        data = replace(data, effort=min(data.effort, self.seconds / FITS))
+        candidates, networks = self.named_candidates(), self._networks()
+        require(bool(candidates), "candidates", self.candidates, "a list of at least one imputer")
+        small = self._is_screened and len(data.values) < MIN_NETWORK_ROWS
+        task = MatrixTask(data, self.cv, self.progress, rng)
+        stack = self.stack(task, candidates if small else candidates | networks)
+        self.imputers_, self.weights_ = stack.models, task.column_weights(stack.model_weights)
+        self.extremes_ = Extremes.collect(data)
+        self.blocks_, self.co_missing_ = data.gaps.blocks, data.gaps.co_missing
+        errors, levels = stack.report.errors, data.scaler.is_level
+        # The engine took the root of a category's share of wrong guesses.
+        self.report_ = replace(
+            stack.report,
+            errors=errors ** (1 + levels),
+            standard_errors=stack.report.standard_errors * np.where(levels, 2 * errors, 1),
+            baseline_errors=stack.report.baseline_errors ** (1 + levels),
+            skipped=stack.report.skipped | dict.fromkeys(networks if small else (), "too few rows"),
+        )
+        residuals = Residuals.gather(task, stack.fills, draw_seed(rng))
+        incomplete = rng.permutation(np.flatnonzero(np.isnan(data.values).any(axis=1)))
+        rows = self._filled_rows(data.values[incomplete[:KEPT_INCOMPLETE_ROWS]], residuals)
+        weight = networks[Candidate.MCR].estimator.weight if Candidate.MCR in networks else 0
+        self.calibration_ = Calibration(residuals, rows, weight, bool(networks) and not small)
+        gaps = data.gaps.missing[: data.gaps.n_incomplete] | np.isnan(data.scaler.centre)
+        labels = [*names, *(f"the gaps of {name}" for name in names), "the number of gaps in a row"]
+        self.reference_ = ReferenceRange.fit(_statistics(data.untrimmed, gaps), labels)
+
+    def restore_state(self, state: State) -> None:
+        renamed = {"companies_": "co_missing_"}  # in format 1
+        super().restore_state({renamed.get(name, name): value for name, value in state.items()})
+
+    def fill(self, values: np.ndarray) -> np.ndarray:
+        whole, filled = self._whole(values), np.zeros(values.shape)
+        for index, imputer in enumerate(self.imputers_.values()):
+            isolated, block = self.weights_[:, index]
+            weights = np.where(whole, block, isolated) * np.isnan(values)
+            if (rows := weights.any(axis=1)).any():
+                filled[rows] += weights[rows] * fill_matrix(imputer, values[rows])
+        if self.extremes_:
+            self.extremes_.adjust(values, filled)
+        return filled
+
+    def sample(
+        self, X: Any, n_draws: int = 10, *, random_state: Seed = None, part: int = 0
+    ) -> list[np.ndarray]:
+        """Independently completed copies of X, which keep the joint distribution.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+        n_draws : int
+        random_state : int, optional
+            The same model gives the same draws, unless this asks for others.
+        part : int
+            To draw a large table in parts, number them. They then share each draw's uncertainty
+            about the model, and nothing else.
+        """
+        self.check_request(n_draws)
+        values, calibration = self._fitted_input(X), self.calibration_
+        rng = generator(calibration.residuals.seed if random_state is None else random_state)
+        seeds = [draw_seed(rng) for _ in range(n_draws)]
+        rng = np.random.default_rng([draw_seed(rng), part]) if part else rng
+
+        def draw(chunk: np.ndarray) -> np.ndarray:
+            return calibration.draws(self._filled_rows(chunk, calibration.residuals), seeds, rng)
+
+        return self._complete(values, draw, n_draws)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper conformal limits; a known value is its own limits.
+
+        Each block's intervals hold `coverage` of its true values, if the rows that lack it are
+        exchangeable with those that have it. Categories get their probabilities as both limits.
+        """
+        self.check_request(coverage=coverage)
+        values, calibration = self._fitted_input(X), self.calibration_
+
+        def limits(chunk: np.ndarray) -> np.ndarray:
+            return calibration.limits(self._filled_rows(chunk, calibration.residuals), coverage)
+
+        lower, upper = self._complete(values, limits, 2)
+        if self.shifted_:
+            self._warn_of_shift(f"these intervals may cover less than {coverage:.0%}")
+        return lower, upper
+
+    def held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Known values that were hidden in fitting, and the fills they got; NaN elsewhere."""
+        return self.calibration_.held_out()
+
+    def _whole(self, values: np.ndarray) -> np.ndarray:
+        """The cells whose row lacks most of their block. Others are isolated."""
+        whole = np.zeros(values.shape, bool)
+        for block, together in zip(self.blocks_, self.co_missing_, strict=True):
+            whole[:, block] = ~knows(values, together)[:, None]
+        return whole
+
+    def _filled_rows(self, values: np.ndarray, residuals: Residuals) -> FilledRows:
+        return residuals.rows(values, self.fill(values), self._whole(values))
+
+    def _fitted_input(self, X: Any) -> np.ndarray:
+        values = super()._fitted_input(X)
+        if hasattr(self, "reference_"):  # format 1 has none
+            some = values[:: 1 + len(values) // COMPARED_ROWS]
+            gaps = np.isnan(some)
+            gaps = gaps[(gaps & ~np.isnan(self.calibration_.residuals.linear.scaler.centre)).any(1)]
+            self.reference_.check(_statistics(some, gaps))
+        return values
+
+    @property
+    def _is_screened(self) -> bool:
+        return isinstance(self.network, str) if self.screen_network is None else self.screen_network
+
+    def _networks(self) -> dict[str, Candidate]:
+        if self.network is None:
+            return {}
+        plain, penalised = (create("imputer", self.network, **off) for off in ({"weight": 0}, {}))
+        costly = getattr(plain, "costly", False)
+        networks = {Candidate.NETWORK: Candidate(plain, costly)}
+        if penalised.weight:
+            networks[Candidate.MCR] = Candidate(penalised, costly, screened=self._is_screened)
+        return networks
+
+
+def _statistics(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Each row's values, beside each incomplete row's gaps and their number."""
+    statistics = np.full((max(len(values), len(gaps)), 2 * values.shape[1] + 1), np.nan, np.float32)
+    statistics[: len(values), : values.shape[1]] = values.clip(-1e38, 1e38)
+    statistics[: len(gaps), values.shape[1] :] = np.column_stack([gaps, gaps.sum(axis=1)])
+    return statistics

@@ -1,0 +1,45 @@
+"""A fitted blend's intervals and draws. Their models are built from its residuals on first use."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mcr_core.matrix.draws import ErrorSampler
+from mcr_core.matrix.residuals import FilledRows, Residuals
+from mcr_core.matrix.spread import SpreadModel
+from mcr_core.storage.state import stored
+
+
+@stored("calibration", renamed={"evidence": "residuals"})
+@dataclass(frozen=True)
+class Calibration:
+    residuals: Residuals
+    incomplete: FilledRows  #: some of the training rows that have gaps
+    weight: float  #: MCR's; at 0 the draws go without it
+    networks: bool  #: whether a network may be among the samplers
+
+    @cached_property
+    def spread(self) -> SpreadModel:
+        return SpreadModel(self.residuals)
+
+    @cached_property
+    def sampler(self) -> ErrorSampler:
+        return ErrorSampler(self.spread, self.incomplete, self.weight, self.networks)
+
+    def limits(self, rows: FilledRows, coverage: float) -> np.ndarray:
+        half = self.spread.half_widths(rows, coverage)
+        half = np.where(self.residuals.is_number, half, 0)
+        return self.residuals.linear.scaler.restore(
+            np.array([rows.filled - half, rows.filled + half])
+        )
+
+    def draws(self, rows: FilledRows, seeds: list[int], rng: np.random.Generator) -> np.ndarray:
+        return self.residuals.linear.scaler.restore(self.sampler.complete(rows, seeds, rng))
+
+    def held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        held_out, restore = self.residuals, self.residuals.linear.scaler.restore
+        tried = (held_out.tested.pattern == held_out.pattern_of[1]) & ~np.isnan(held_out.residuals)
+        rows = tried.any(axis=1)
+        fills = np.where(tried, held_out.tested.filled, np.nan)[rows]
+        return restore(fills + held_out.residuals[rows]), restore(fills)

@@ -1,0 +1,56 @@
+"""The command-line options that mean the same in every command, as annotations for typer."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+
+def _model(*names: str, **settings: Any) -> Any:
+    return Option(*names, rich_help_panel="The model", **settings)
+
+
+Save = Annotated[Path | None, Option(help="Also save the model, to fill other files with.")]
+Model = Annotated[Path | None, Option(help="Fill with this saved model, and fit none.")]
+Draws = Annotated[
+    int, Option(min=0, max=1000, help="Also write this many independently completed copies.")
+]
+Coverage = Annotated[float, Option(help="The share of true values that intervals should hold.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+
+Candidates = Annotated[
+    list[str] | None,
+    _model(
+        "--candidate",
+        help="An imputer to blend, from `mcr plugins`; 'default' is the usual ones. Repeatable.",
+    ),
+]
+Part = Annotated[str | None, _model(help="For the network: a name from `mcr plugins`.")]
+Weight = Annotated[
+    float | None, _model(min=0, help="Of the MCR penalty; by default it runs only if it may pay.")
+]
+Device = Annotated[str | None, _model(help="Where networks train: auto, cpu or cuda.")]
+TimeBudget = Annotated[float | None, _model(help="Seconds that fitting should take.")]
+Jobs = Annotated[
+    int | None, _model("--jobs", help="Threads that fit candidates; -1 for all cores.")
+]
+Checkpoints = Annotated[
+    Path | None, _model(help="A folder; run the command again to resume training from it.")
+]
+Seed = Annotated[int, _model(min=0, help="The same seed gives the same result.")]
+
+__all__ = [
+    "Candidates",
+    "Checkpoints",
+    "Coverage",
+    "Device",
+    "Draws",
+    "Jobs",
+    "Json",
+    "Model",
+    "Part",
+    "Save",
+    "Seed",
+    "TimeBudget",
+    "Weight",
+]

@@ -1,0 +1,1 @@
+"""Installed plugins, their components by name, and the index of those that exist."""

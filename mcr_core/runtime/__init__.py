@@ -1,0 +1,1 @@
+"""Seeds, threads, processes and progress: what any long fit needs."""

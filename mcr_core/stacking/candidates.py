@@ -1,0 +1,87 @@
+"""The imputers that compete in a stack, from names, instances and what plugins offer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from mcr_core.errors import MCRError, listed, require
+from mcr_core.interfaces.imputer import Imputer
+from mcr_core.registry.discovery import plugins
+from mcr_core.registry.lookup import create, registered_name
+
+DEFAULT = "default"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One entry of a stack.
+
+    Parameters
+    ----------
+    estimator : object
+        Whatever the task's `fit` takes: usually an unfitted Imputer.
+    costly : bool
+        Validate it on one fold only, and refit it only if it earns much weight.
+    required : bool
+        Validate it on every fold, whatever the time. The first candidate always is.
+    screened : bool
+        Try it only if the network without MCR earned weight and overfitted.
+    """
+
+    NETWORK: ClassVar[str] = "network"
+    MCR: ClassVar[str] = "network with MCR"
+
+    estimator: Any
+    costly: bool = False
+    required: bool = False
+    screened: bool = False
+
+
+def resolve(given: Sequence[Any], domain: str, builtin: Mapping[str, Any]) -> dict[str, Candidate]:
+    """Candidates by the names that reports call them. `builtin` holds the domain's own."""
+    valid = not isinstance(given, str) and hasattr(given, "__iter__")
+    require(valid, "candidates", given, "a list of names or imputers")
+    named: dict[str, Candidate] = {}
+    seen = set()
+    for entry in given:
+        for each in [*builtin, *_offered(domain)] if _is(entry, [DEFAULT]) else [entry]:
+            if _is(each, builtin):
+                named[each] = Candidate(builtin[each])
+                continue
+            imputer = _suited(each, domain, builtin)
+            full = registered_name(imputer) or type(imputer).__name__
+            if isinstance(each, str):
+                if full in seen:
+                    continue
+                seen.add(full)
+            name = full.rpartition(":")[2]
+            name = f"{name} {len(named) + 1}" if name in named else name
+            named[name] = Candidate(imputer, getattr(imputer, "costly", False))
+    return named
+
+
+def _is(entry: Any, names: Any) -> bool:
+    return isinstance(entry, str) and entry in names
+
+
+def _offered(domain: str) -> list[str]:
+    """The core's come first, since a stack falls back on its first candidate."""
+    return [
+        f"{plugin.name}:{name}"
+        for plugin in sorted(plugins(), key=lambda plugin: plugin.name != "core")
+        for name in plugin.default_candidates.get(domain, ())
+    ]
+
+
+def _suited(entry: Any, domain: str, builtin: Mapping[str, Any]) -> Any:
+    own = f" The {domain} domain also has {listed(builtin)}." * bool(builtin)
+    try:
+        imputer = create("imputer", entry)
+    except MCRError as error:
+        raise MCRError(f"{error}{own}") from error
+    if domain not in (domains := getattr(imputer, "domains", Imputer.domains)):
+        raise MCRError(
+            f"The candidate {entry!r} declares the domains {domains}, and not {domain!r}. "
+            f"Leave it out, or add that to its `domains`.{own}"
+        )
+    return imputer

@@ -1,0 +1,165 @@
+"""Cross-validate the candidates, weight them, and refit those that earned a weight."""
+
+import math
+import time
+from collections.abc import Callable
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from mcr_core.errors import MCRError
+from mcr_core.runtime.distributed import ProcessGroup
+from mcr_core.runtime.progress import progress_bar
+from mcr_core.stacking.candidates import Candidate
+from mcr_core.stacking.report import OUT_OF_TIME, Report, measure
+from mcr_core.stacking.task import Task
+from mcr_core.stacking.weights import Stacker
+
+LAST_START, LAST_REFIT = 0.6, 0.9  # shares of the time budget
+REFIT_SHARE = 0.15  # of the weight, for a costly candidate
+# MCR helps a network that overfits, and that matters only if the blend uses the network.
+SCREEN_SHARE, OVERFITTING = 0.25, 1.5
+SCREENED_OUT = "it helps only where the blend leans on a network that overfits; a weight forces it"
+
+
+@dataclass(frozen=True)
+class Stack:
+    validated: dict[str, Any]  #: each candidate that was tried, as fitted on a fold
+    models: dict[str, Any]  #: those that earned a weight, to keep
+    weights: np.ndarray  #: (groups, validated candidates)
+    fills: np.ndarray  #: the blend's, in the held-out cells, with cross-fitted weights
+    report: Report
+
+    @property
+    def model_weights(self) -> np.ndarray:
+        """(groups, models)"""
+        return self.weights[:, [name in self.models for name in self.validated]]
+
+
+class Engine:
+    def __init__(
+        self, task: Task, candidates: dict[str, Candidate], budget: float, n_jobs: int | None
+    ) -> None:
+        self.task, self.budget, self.started = task, budget, time.monotonic()
+        self.candidates = {
+            name: each if index else replace(each, required=True)
+            for index, (name, each) in enumerate(candidates.items())
+        }
+        # Processes that train networks together must make the same choices, in the same order.
+        networks = any(hasattr(each.estimator, "weight") for each in candidates.values())
+        self.processes = ProcessGroup.join() if networks else ProcessGroup()
+        self.n_jobs = n_jobs if self.processes.size == 1 else 1
+        self.validated: dict[str, Any] = {}
+        self.fills: dict[str, np.ndarray] = {}
+        self.skipped: dict[str, str] = {}
+
+    def run(self, progress: bool) -> Stack:
+        with progress_bar(len(self.candidates) + 1, progress) as self._show:
+            screened = [name for name, each in self.candidates.items() if each.screened]
+            self._validate([name for name in self.candidates if name not in screened])
+            if not self.validated:
+                raise MCRError("None of the candidates suits these data. Choose others.")
+            if screened and self.processes.broadcast(self._penalty_may_pay()):
+                self._validate(screened)
+            elif screened:
+                reason = self.skipped.get(Candidate.NETWORK, SCREENED_OUT)
+                self.skipped |= dict.fromkeys(screened, reason)
+            names, stacker = self._stacker()
+            weights = self.processes.broadcast(stacker.pruned_weights())
+            shares = dict(zip(names, stacker.shares(weights).tolist(), strict=True))
+            earned = {n: own for n, own in zip(names, weights.T, strict=True) if own.any()}
+            models = self._refit(earned, shares)
+        validated = {name: self.validated[name] for name in names}
+        fills = stacker.cross_fitted(np.ones(len(names), bool))
+        report = Report(
+            **measure(stacker, names, fills),
+            weights=shares,
+            skipped=self.skipped,
+            histories={n: m.history_ for n, m in validated.items() if hasattr(m, "history_")},
+        )
+        return Stack(validated, models, weights, fills, report)
+
+    def _validate(self, names: list[str]) -> None:
+        """Fit candidates on the folds, and record their fills of the held-out cells."""
+        fitted: dict[str, list[Any]] = {}
+        # With a budget, the clock is read before each candidate.
+        for batch in [names] if math.isinf(self.budget) else [[name] for name in names]:
+            if not self.candidates[batch[0]].required and self._spent() > LAST_START:
+                self.skipped[batch[0]] = OUT_OF_TIME
+                continue
+            fitted |= {name: [] for name in batch}
+            jobs = [(name, fold) for name in batch for fold in range(self._n_folds(name))]
+            models = self._map([partial(self._fit, *job) for job in jobs])
+            for (name, _), model in zip(jobs, models, strict=True):
+                fitted[name].append(model)
+        for name in [name for name, own in fitted.items() if any(model is None for model in own)]:
+            self.skipped[name] = "does not suit these data"
+            del fitted[name]
+        self.validated |= {name: own[-1] if own else None for name, own in fitted.items()}
+        self._predict(fitted)
+
+    def _predict(self, fitted: dict[str, list[Any]]) -> None:
+        cells = self.task.held_out
+        self.fills |= {
+            name: np.full(len(cells.truth), np.nan, cells.truth.dtype) for name in fitted
+        }
+        folds = {
+            fold: models
+            for fold in np.unique(cells.fold).tolist()
+            if (models := {name: own[fold] for name, own in fitted.items() if fold < len(own)})
+        }
+        jobs = [partial(self.task.predict, [*own.values()], fold) for fold, own in folds.items()]
+        for (fold, models), fills in zip(folds.items(), self._map(jobs), strict=True):
+            for name, own in zip(models, fills.T, strict=True):
+                self.fills[name][cells.fold == fold] = own
+
+    def _refit(self, earned: dict[str, np.ndarray], shares: dict[str, float]) -> dict[str, Any]:
+        """On all the data where that is worth its time; otherwise a fold's model is kept."""
+        self._show(len(self.candidates), "Fitting on all the data")
+        models, jobs, in_time = {}, {}, self._spent() < LAST_REFIT
+        for name, weights in earned.items():
+            candidate, models[name] = self.candidates[name], self.validated[name]
+            pays = not candidate.costly or shares[name] >= REFIT_SHARE
+            if models[name] is None or (pays and (in_time or candidate.required)):
+                jobs[name] = partial(self.task.refit, candidate, models[name], weights)
+        return models | dict(zip(jobs, self._map(list(jobs.values())), strict=True))
+
+    def _fit(self, name: str, fold: int) -> Any:
+        self._show(list(self.candidates).index(name), f"Validating {name}")
+        try:
+            return self.task.fit(self.candidates[name], fold)
+        except (MCRError, OSError):
+            raise
+        except Exception as error:
+            raise MCRError(
+                f"The candidate {name} failed ({type(error).__name__}: {error}). Name the "
+                "candidates to use (candidates=, or --candidate), and leave it out."
+            ) from error
+
+    def _penalty_may_pay(self) -> bool:
+        history = getattr(self.validated.get(Candidate.NETWORK), "history_", None)
+        if not history or history[-1].get("validation", 0) < OVERFITTING * history[-1]["loss"]:
+            return False
+        names, stacker = self._stacker()
+        shares = stacker.shares(stacker.weights(np.ones(len(names), bool)))
+        return bool(shares[names.index(Candidate.NETWORK)] >= SCREEN_SHARE)
+
+    def _stacker(self) -> tuple[list[str], Stacker]:
+        names = [name for name in self.candidates if name in self.fills]
+        return names, Stacker(self.task, np.column_stack([self.fills[name] for name in names]))
+
+    def _n_folds(self, name: str) -> int:
+        once = self.candidates[name].costly and not self.candidates[name].required
+        return min(self.task.n_folds, 1) if once else self.task.n_folds
+
+    def _spent(self) -> float:
+        return self.processes.broadcast((time.monotonic() - self.started) / self.budget)
+
+    def _map(self, jobs: list[Callable[[], Any]]) -> list[Any]:
+        """In threads, each of which sees the caller's context, such as its checkpoints."""
+        calls = [delayed(copy_context().run)(job) for job in jobs]
+        return Parallel(self.n_jobs, require="sharedmem")(calls)

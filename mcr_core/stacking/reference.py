@@ -1,0 +1,59 @@
+"""Warn when a fitted model meets gaps or inputs unlike those that it was validated on."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtrc
+
+from mcr_core.errors import MCRWarning, listed
+from mcr_core.storage.state import stored
+
+TAIL, MIN_SHARE, LEVEL = 0.005, 0.25, 0.01
+
+
+@stored("core-reference-range")
+@dataclass(frozen=True)
+class ReferenceRange:
+    """The central 99% of some statistics of each sample, such as the size of an image's gap.
+
+    Examples
+    --------
+    >>> sizes = np.random.default_rng(0).uniform(10, 20, (500, 1))
+    >>> reference = ReferenceRange.fit(sizes, ["the size of gaps"])
+    >>> reference.exceeded(sizes[:50]), reference.exceeded(sizes[:50] + 5)
+    ([], ['the size of gaps'])
+    """
+
+    names: list[str]
+    low: np.ndarray
+    high: np.ndarray
+    chance: np.ndarray  #: that a new sample like the fitted ones lies outside
+
+    @classmethod
+    def fit(cls, statistics: np.ndarray, names: Sequence[str]) -> "ReferenceRange":
+        """From (samples, statistics), with NaN where a sample has none."""
+        ranked, counts = np.sort(statistics, axis=0), (~np.isnan(statistics)).sum(axis=0)
+        tail, columns = (TAIL * counts).astype(int), np.arange(len(counts))
+        low, high = ranked[tail, columns], ranked[counts - 1 - tail, columns]
+        outside = ((statistics < low) | (statistics > high)).sum(axis=0)
+        return cls(list(names), low, high, ((outside + 2) / (counts + 1)).clip(max=1))
+
+    def exceeded(self, statistics: np.ndarray) -> list[str]:
+        """The statistics in which a quarter of these samples lie outside, beyond chance."""
+        counts = (~np.isnan(statistics)).sum(axis=0)
+        outside = ((statistics < self.low) | (statistics > self.high)).sum(axis=0)
+        unlikely = bdtrc(outside - 1, counts, self.chance) < LEVEL / len(counts)
+        flagged = np.flatnonzero(unlikely & (outside > MIN_SHARE * counts))
+        return list(dict.fromkeys(self.names[index] for index in flagged))
+
+    def check(self, statistics: np.ndarray) -> None:
+        """Warn of those that are `exceeded`."""
+        if names := self.exceeded(statistics):
+            warnings.warn(
+                f"These data are unlike those that the model was validated on, in {listed(names)}. "
+                "Its stated errors and intervals may not hold: fit it on data like these.",
+                MCRWarning,
+                stacklevel=4,
+            )

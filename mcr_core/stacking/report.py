@@ -1,0 +1,173 @@
+"""An account of a stack, in which every figure comes from values that were hidden from it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mcr_core.errors import listed
+from mcr_core.stacking.candidates import Candidate
+from mcr_core.stacking.task import HeldOut, Task
+from mcr_core.stacking.weights import Stacker
+from mcr_core.storage.state import stored
+
+OUT_OF_TIME = "out of time"
+
+
+@stored("gain")
+@dataclass(frozen=True)
+class Gain:
+    """The share by which an error fell (below 0: rose), and the standard error of that share."""
+
+    share: float
+    standard_error: float
+
+    def verdict(self, blend: "Gain") -> str:
+        """A sentence on what MCR did, from this gain of a network and that of its blend."""
+        # A blend can gain from any second network, so the network itself must have gained too.
+        clear = self.share > 0 and blend.share > max(2 * blend.standard_error, 0.001)
+        return (
+            f"MCR {self._change('network')} and {blend._change('blend')}: "
+            f"{'it helps' if clear else 'no clear gain'} here."
+        )
+
+    def _change(self, owner: str) -> str:
+        if abs(self.share) < 0.0005:
+            return f"left the {owner}'s error as it was"
+        verb = "lowered" if self.share > 0 else "raised"
+        spread = "" if np.isnan(self.standard_error) else f" (+/- {self.standard_error:.1%})"
+        return f"{verb} the {owner}'s error by {abs(self.share):.1%}{spread}"
+
+
+@stored("report")
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """The errors to expect of a stack, its weights, and what MCR added.
+
+    Attributes
+    ----------
+    errors, standard_errors, baseline_errors : array of shape (columns,)
+        Each column's RMSE in its own units, the standard error of that, and the baseline's RMSE.
+    relative_error, relative_standard_error : float
+        The standardised RMSE over all gaps as a multiple of the baseline's, and its standard error.
+    weights, candidate_errors : dict
+        Each candidate's mean weight over the gaps, and its standardised RMSE alone.
+    skipped : dict
+        The candidates that were not tried, with the reason.
+    network_gain, blend_gain : Gain or None
+        What the MCR penalty did for the network, and what that network did for the blend.
+    histories : dict
+        The training history of each candidate that has one.
+    """
+
+    errors: np.ndarray
+    weights: dict[str, float]
+    network_gain: Gain | None
+    blend_gain: Gain | None
+    standard_errors: Any = None
+    baseline_errors: Any = None
+    relative_error: float = math.nan
+    relative_standard_error: float = math.nan
+    candidate_errors: dict[str, float] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.standard_errors is None:  # format 1 has none
+            object.__setattr__(self, "standard_errors", np.full(len(self.errors), np.nan))
+
+    def summary(
+        self,
+        baseline: str = "the mean",
+        source: str = "known values that were hidden",
+        details: Sequence[str] = (),
+    ) -> str:
+        """The report in words, with a domain's `details` below the error to expect."""
+        weights = sorted(self.weights.items(), key=lambda item: -item[1])
+        blend = ", ".join(f"{name} {share:.0%}" for name, share in weights if share >= 0.005)
+        lines = [self._headline(baseline, source), *details, f"Blend: {blend}."]
+        if late := [name for name, reason in self.skipped.items() if reason == OUT_OF_TIME]:
+            lines.append(f"Not tried, for lack of time: {listed(late)}.")
+        if self.network_gain and self.blend_gain:
+            lines.append(self.network_gain.verdict(self.blend_gain))
+        elif reason := self.skipped.get(Candidate.MCR):
+            lines.append(f"MCR: not measured ({reason}).")
+        else:
+            lines.append("MCR: not measured, as no network was trained both with and without it.")
+        return "\n".join(lines)
+
+    def _headline(self, baseline: str, source: str) -> str:
+        if math.isnan(self.relative_error):
+            return "Error to expect: unknown, as too few held-out values vary."
+        spread = self.relative_standard_error
+        doubt = f" (+/- {spread:.2f})" if spread >= 0.005 else ""
+        verdict = "; the other values say little about the gaps" * (self.relative_error > 0.95)
+        return (
+            f"Error to expect: {self.relative_error:.2f} times {baseline}'s{doubt}, "
+            f"on {source}{verdict}."
+        )
+
+
+def measure(stacker: Stacker, names: list[str], fills: np.ndarray) -> dict:
+    """The fields of a report that follow from the blend's cross-fitted `fills`."""
+    task, cells = stacker.task, stacker.task.held_out
+    losses = task.loss(fills), task.loss(cells.baseline)
+    (errors, standard_errors), (baseline, _) = (_column_errors(task, loss) for loss in losses)
+    relative, relative_standard_error = root_ratio(cells, *losses)
+    own = dict(zip(names, (stacker.fills.T - cells.truth) ** 2, strict=True))
+    network_gain = blend_gain = None
+    if Candidate.NETWORK in own and Candidate.MCR in own:
+        without = stacker.cross_fitted(np.not_equal(names, Candidate.MCR))
+        pair = np.where(np.isfinite(own[Candidate.MCR]), [fills, without], np.nan)
+        network_gain = _gain(cells, own[Candidate.MCR], own[Candidate.NETWORK])
+        blend_gain = _gain(cells, *(pair - cells.truth) ** 2)
+    return {
+        "errors": errors,
+        "standard_errors": standard_errors,
+        "baseline_errors": baseline,
+        "relative_error": relative,
+        "relative_standard_error": relative_standard_error,
+        "candidate_errors": {name: root_ratio(cells, loss, 1.0)[0] for name, loss in own.items()},
+        "network_gain": network_gain,
+        "blend_gain": blend_gain,
+    }
+
+
+def root_ratio(cells: HeldOut, above: np.ndarray, below: np.ndarray | float) -> tuple[float, float]:
+    """The root of the ratio of two mean losses, over the cells that have both, and its error."""
+    weights = cells.importance * np.isfinite(above + below)
+    parts = (weights * np.where(weights > 0, loss, 0) for loss in (above, below))
+    root, error = _root_ratios(*parts, cells.unit, np.zeros(len(weights), int), 1)
+    return float(root[0]), float(error[0])
+
+
+def _gain(cells: HeldOut, after: np.ndarray, before: np.ndarray) -> Gain | None:
+    ratio, standard_error = root_ratio(cells, after, before)
+    return None if math.isnan(ratio) else Gain(1 - ratio, standard_error)
+
+
+def _column_errors(task: Task, loss: np.ndarray) -> np.ndarray:
+    cells = task.held_out
+    parts = cells.importance * loss, cells.importance, cells.unit, cells.column, len(task.scale)
+    return np.round(_root_ratios(*parts), 12) * task.scale  # rounded so that exact reads 0
+
+
+def _root_ratios(
+    above: np.ndarray, below: np.ndarray, unit: np.ndarray, column: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the root of a ratio of two sums, and its standard error over the units by
+    the delta method.
+    """
+    totals = np.bincount(column, below, width)
+    totals = np.where(totals > 0, totals, np.nan)
+    ratios, shape = np.bincount(column, above, width) / totals, (unit.max(initial=0) + 1, width)
+    excess, tested = (
+        csr_array((terms, (unit, column)), shape)
+        for terms in (above - ratios[column] * below, 1.0 * (below > 0))
+    )
+    count = (tested > 0).sum(axis=0)
+    variance = excess.power(2).sum(axis=0) * count / np.where(count > 1, count - 1, np.nan)
+    return np.sqrt(ratios), np.sqrt(variance) / totals / np.maximum(2 * np.sqrt(ratios), 1e-12)

@@ -1,0 +1,1 @@
+"""State as arrays plus JSON, the model file, and atomic writes."""

@@ -1,0 +1,82 @@
+"""The model file: one safetensors file, with the state's JSON as one more tensor."""
+
+import hashlib
+import json
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from mcr_core.errors import MCRError
+from mcr_core.storage.atomic import atomic_path
+from mcr_core.storage.state import is_tensor, pack, unpack
+
+FORMAT_VERSION = 2
+
+
+def save(value: Any, path: str | os.PathLike[str]) -> None:
+    arrays: dict[str, Any] = {}
+    text = json.dumps(pack(value, arrays))
+    arrays["json"] = np.frombuffer(text.encode(), np.uint8)
+    arrays = {key: _own_copy(array) for key, array in arrays.items()}
+    # A model with no network is written, and later read, without importing torch.
+    framework = "torch" if any(map(is_tensor, arrays.values())) else "numpy"
+    if framework == "torch":
+        arrays = {key: import_module("torch").as_tensor(array) for key, array in arrays.items()}
+    # One entry, since safetensors writes several in no fixed order.
+    header = {"format": FORMAT_VERSION, "framework": framework, "sha256": digest(arrays)}
+    content = import_module(f"safetensors.{framework}").save(arrays, {"mcr": json.dumps(header)})
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model that this or any earlier release saved. No code from the file is run.
+
+    Parameters
+    ----------
+    path : path-like
+        A file from an imputer's `save`.
+    """
+    if not Path(path).is_file():
+        raise MCRError(f"There is no model file at {path}. Check the path.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})["mcr"])
+        if header["format"] > FORMAT_VERSION:
+            raise MCRError(
+                f"{path} has format {header['format']}, and this MCR reads up to format "
+                f"{FORMAT_VERSION}. Upgrade MCR."
+            )
+        with safetensors.safe_open(path, header.get("framework", "torch")) as file:
+            arrays = {key: _own_copy(file.get_tensor(key)) for key in file.keys()}  # noqa: SIM118
+        if digest(arrays, with_dtypes=header["format"] > 1) != header["sha256"]:
+            raise ValueError("its checksum is wrong")
+        return unpack(json.loads(np.asarray(arrays["json"]).tobytes()), arrays)
+    except MCRError:
+        raise
+    except (safetensors.SafetensorError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise MCRError(
+            f"{path} is not an MCR model, or is damaged ({error}). Copy or save it again."
+        ) from error
+
+
+def digest(arrays: dict[str, Any], with_dtypes: bool = True) -> str:
+    checksum = hashlib.sha256()
+    for key in sorted(arrays):
+        array = _own_copy(arrays[key])
+        dtype = str(array.dtype).removeprefix("torch.") * with_dtypes
+        checksum.update(f"{key}{list(array.shape)}{dtype}".encode())
+        if len(flat := array.reshape(-1)):
+            byte = import_module("torch").uint8 if is_tensor(array) else np.uint8
+            checksum.update(np.asarray(flat.view(byte)).data)
+    return checksum.hexdigest()
+
+
+def _own_copy(array: Any) -> Any:
+    if is_tensor(array):
+        return array.detach().to("cpu", copy=True).contiguous()
+    return np.array(array, order="C")

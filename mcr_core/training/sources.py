@@ -1,0 +1,70 @@
+"""Batches for the trainer from a matrix."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from mcr_core.data.gaps import Gaps
+from mcr_core.errors import MCRError
+from mcr_core.interfaces.batches import Batch, Layout
+
+VALIDATION_ROWS = 512
+
+
+class ArraySource:
+    """Batches from a matrix in which NaN marks a gap.
+
+    A row learns to restore the cells that another row lacks. With one block this is the paper's
+    setting, and with scattered gaps it needs no complete row.
+    """
+
+    def __init__(
+        self,
+        values: np.ndarray,
+        held_out: np.ndarray | None = None,
+        one_hot: Sequence[Sequence[int]] = (),
+    ) -> None:
+        self.layout = Layout(values.shape[1:], tuple(tuple(map(int, group)) for group in one_hot))
+        self._known = ~np.isnan(values)
+        self._values = np.nan_to_num(values).astype(np.float32)
+        self.contents = self._values, self._known  #: what tells its checkpoints from others
+        self._gaps = Gaps.find(~self._known, self.layout.one_hot)
+        self.targets = self._gaps.rates > 0  #: the columns that batches ask for
+        self._incomplete = np.flatnonzero((~self._known & self._known.any(axis=0)).any(axis=1))
+        relevance = self._known @ self._gaps.rates
+        if not relevance.any():
+            raise MCRError("No row has a known value to learn from. Give some complete rows.")
+        self._labelled = np.flatnonzero(relevance)
+        self._odds = np.cumsum(relevance[self._labelled]) / relevance.sum()
+        self.n_complete, self.n_incomplete = len(self._labelled), len(self._incomplete)
+        self._held_out = None if held_out is None else self._validation(held_out)
+
+    def complete(self, size: int, rng: np.random.Generator) -> Batch:
+        rows = self._labelled
+        if len(rows) > size:
+            # Systematic sampling follows the odds, and repeats a row only if they demand it.
+            order = rng.random(size) + np.arange(size)
+            rows = rows[np.searchsorted(self._odds[:-1], order / size)]
+        return self._batch(self._values[rows], self._known[rows], rng)
+
+    def incomplete(self, size: int, rng: np.random.Generator) -> Batch:
+        rows = rng.choice(self._incomplete, min(size, self.n_incomplete), replace=False)
+        return self._batch(self._values[rows], self._known[rows], rng)
+
+    def held_out(self) -> Batch | None:
+        return self._held_out
+
+    def _batch(self, values: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> Batch:
+        hidden = self._gaps.borrow(len(values), rng)
+        return Batch(*map(torch.from_numpy, (values, known & ~hidden, known & hidden)))
+
+    def _validation(self, rows: np.ndarray) -> Batch | None:
+        rng = np.random.default_rng(0)
+        rows = rows[~np.isnan(rows) @ self._gaps.rates > 0]
+        if len(self._gaps.blocks) > 1 and len(rows):
+            # Each repeat gets other gaps, which steadies the score.
+            rows = rows[np.resize(rng.permutation(len(rows)), VALIDATION_ROWS)]
+        rows = rows[:VALIDATION_ROWS]
+        batch = self._batch(np.nan_to_num(rows).astype(np.float32), ~np.isnan(rows), rng)
+        return batch if batch.target.any() else None

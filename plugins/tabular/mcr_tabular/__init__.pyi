@@ -1,0 +1,4 @@
+from .evaluation.experiment import evaluate as evaluate
+from .imputer import TableImputer as TableImputer
+from .report import write_report as write_report
+from .simulation import GapSimulator as GapSimulator

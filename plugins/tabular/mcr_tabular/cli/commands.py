@@ -1,0 +1,146 @@
+"""The flags of `mcr impute`, `apply`, `evaluate` and `demo`. `--help` must stay quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mcr_core import closing_warnings, options as shared
+from mcr_tabular import options
+
+
+def impute(
+    data: options.Data,
+    output: options.Output,
+    save: shared.Save = None,
+    mark: options.Mark = False,
+    intervals: options.Intervals = False,
+    coverage: shared.Coverage = 0.9,
+    draws: shared.Draws = 0,
+    report: options.Report = None,
+    na: options.Na = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    leave: options.Leave = None,
+    bounds: options.Bounds = None,
+    group: options.Group = None,
+    imputer: options.Imputer = None,
+    candidates: shared.Candidates = None,
+    predictor: shared.Part = None,
+    discrepancy: shared.Part = None,
+    critic: shared.Part = None,
+    stopper: shared.Part = None,
+    weight: shared.Weight = None,
+    device: shared.Device = None,
+    preset: options.Preset = "default",
+    time_budget: shared.TimeBudget = None,
+    jobs: shared.Jobs = None,
+    checkpoints: shared.Checkpoints = None,
+    seed: shared.Seed = 0,
+) -> None:
+    """Fill the gaps of a table, and say what error to expect."""
+    from mcr_tabular.cli import filling
+    from mcr_tabular.imputer import TableImputer
+
+    outputs = filling.Outputs(output, mark, intervals, coverage, draws, report)
+    outputs.check(data, save)
+    left = [*(leave or []), *([group] if group else [])]
+    model = TableImputer(
+        imputer or "core:blend",
+        candidates=candidates or ("default",),
+        predictor=predictor,
+        discrepancy=discrepancy,
+        critic=critic,
+        stopper=stopper,
+        weight=weight,
+        device=device,
+        bounds=options.parse_bounds(bounds or []),
+        leave=left,
+        preset=preset,
+        time_budget=time_budget,
+        n_jobs=jobs,
+        random_state=seed,
+    )
+    reading = filling.Reading(data, na or (), separator, decimal, sheet)
+    filling.fit_and_fill(model, reading, outputs, group, save, checkpoints)
+
+
+def apply(
+    model: Annotated[Path, typer.Argument(help="A model from `mcr impute --save`.")],
+    data: options.Data,
+    output: options.Output,
+    mark: options.Mark = False,
+    intervals: options.Intervals = False,
+    coverage: shared.Coverage = 0.9,
+    draws: shared.Draws = 0,
+    report: options.Report = None,
+    na: options.Na = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+) -> None:
+    """Fill the gaps of a table with a saved model. Columns are matched by name."""
+    from mcr_tabular.cli import filling
+
+    outputs = filling.Outputs(output, mark, intervals, coverage, draws, report)
+    outputs.check(data, model)
+    filling.apply_model(model, filling.Reading(data, na or (), separator, decimal, sheet), outputs)
+
+
+def evaluate(
+    data: options.Data,
+    as_json: shared.Json = False,
+    coverage: shared.Coverage = 0.9,
+    na: options.Na = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    leave: options.Leave = None,
+    group: options.Group = None,
+    time: options.Time = None,
+    simulate: options.Simulate = None,
+    rate: options.Rate = None,
+    by: options.By = None,
+    hide: options.Hide = None,
+    imputer: options.Imputer = None,
+    candidates: shared.Candidates = None,
+    time_budget: shared.TimeBudget = None,
+    jobs: shared.Jobs = None,
+    seed: shared.Seed = 0,
+) -> None:
+    """Can the fills be trusted? Hide known values, and score MCR beside simple methods."""
+    from mcr_tabular.evaluation import experiment
+    from mcr_tabular.files import read_whole
+    from mcr_tabular.imputer import TableImputer
+
+    gaps = options.simulator(simulate, rate, by, hide)
+    model = TableImputer(
+        imputer or "core:blend",
+        candidates=candidates or ("default",),
+        leave=leave or [],
+        time_budget=time_budget,
+        n_jobs=jobs,
+        random_state=seed,
+    )
+    left = [name for name in (*(leave or []), group, time) if name]
+    with closing_warnings():
+        table = read_whole(data, na, separator, decimal, sheet, left)
+        typer.echo(f"Testing on {len(table.frame):,} rows; this takes several fits...", err=True)
+        result = experiment.evaluate(
+            table.frame,
+            model,
+            groups=group,
+            time=time,
+            gaps=gaps,
+            coverage=coverage,
+            random_state=seed,
+        )
+        typer.echo(result.to_json() if as_json else result)
+
+
+def demo(seed: shared.Seed = 0) -> None:
+    """Hide the lower half of most of scikit-learn's handwritten digits, and fill it in."""
+    from mcr_tabular.cli.demo import compare_on_digits
+
+    compare_on_digits(seed)

@@ -1,0 +1,77 @@
+"""Fill a file of any size, with a new model or a saved one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import typer
+
+from mcr_core import MCRError, checkpoints, closing_warnings, load
+from mcr_tabular.cli.outputs import Outputs
+from mcr_tabular.cli.survey import Survey
+from mcr_tabular.files.reading import TableFile
+from mcr_tabular.files.writing import TableWriter
+from mcr_tabular.imputer import TableImputer
+from mcr_tabular.schema import CategoryColumn, NumberColumn, Schema
+
+FROM_THE_FIT = "The errors below are from the model's fit, and hold for data and gaps like those."
+
+
+class Reading(NamedTuple):
+    path: Path
+    na: Sequence[str]
+    separator: str | None
+    decimal: str | None
+    sheet: str | None
+
+
+def fit_and_fill(
+    model: TableImputer,
+    reading: Reading,
+    outputs: Outputs,
+    group: str | None,
+    save: Path | None,
+    resume: Path | None,
+) -> None:
+    data, left = reading.path, list(model.leave)
+    with closing_warnings() as so_far:
+        survey = Survey(TableFile(*reading, (), left), model.random_state or 0)
+        outputs.check_table(survey)
+        if not (save or outputs.draws or outputs.report or survey.gaps.any()):
+            Schema.infer(survey.sample, left)  # warns of codes such as -200
+            with TableWriter(outputs.path) as writer:
+                for part in survey.parts("Copying"):
+                    writer.write(part, part.frame)
+            typer.echo(f"{data} has no gaps, so {outputs.path} has the same values.")
+            return
+        of_all = f" of {survey.n_rows:,}" * (len(survey.sample) < survey.n_rows)
+        typer.echo(f"Learning from {len(survey.sample):,}{of_all} rows...", err=True)
+        with checkpoints(resume):
+            model.fit(survey.sample, groups=group)
+        model.gaps_ = [int(survey.gaps[column.name]) for column in model.schema_.columns]
+        model.gap_codes_ = list(reading.na)
+        if save:
+            model.save(save)
+        outputs.write(model, survey, so_far)
+
+
+def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
+    imputer = load(model)
+    if not isinstance(imputer, TableImputer):
+        raise MCRError(f"{model} is no model of a table. Make one with `mcr impute --save`.")
+    schema, left = imputer.schema_, list(imputer.schema_.passed)
+    # In a few rows, a category can look like a number and a float like an integer.
+    texts = [c.name for c in schema.columns if isinstance(c, CategoryColumn) and c.is_text]
+    codes = [*getattr(imputer, "gap_codes_", ()), *reading.na]
+    with closing_warnings() as so_far:
+        survey = Survey(TableFile(*reading._replace(na=codes), texts, left), 0)
+        outputs.check_table(survey)
+        survey.types |= {
+            name: float
+            for column, name in zip(schema.columns, schema.match(survey.sample), strict=True)
+            if isinstance(column, NumberColumn) and not column.whole and survey.gaps[name]
+            if pd.api.types.is_integer_dtype(survey.sample[name])
+        }
+        typer.echo(FROM_THE_FIT)
+        outputs.write(imputer, survey, so_far)

@@ -1,0 +1,1 @@
+"""The candidates that only tables use by default."""
