@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from paper_problem import CRITIC_WIDTHS, INPUTS, OUTPUTS, perceptron
+from problem import CRITIC_WIDTHS, INPUTS, OUTPUTS, perceptron
 
 BATCH_SIZE, WEIGHT, PENALTY = 100, 0.01, 10
 PREDICTOR_RATE = CRITIC_RATE = 0.0015

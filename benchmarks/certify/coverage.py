@@ -1,6 +1,6 @@
 """How often each certified bound holds, in simulations whose truth is known.
 
-python benchmarks/certify_coverage.py [--runs 500] [--cases NAME,NAME]
+python benchmarks/certify/coverage.py [--runs 500] [--cases NAME,NAME]
 
 Nothing is standardised, so the scale of the data reaches every formula. The truth is measured on
 fresh rows, from the certificate's own fills or predictions.

@@ -1,6 +1,6 @@
 """How often pooled 95% intervals cover a regression coefficient, with a block missing at random.
 
-python benchmarks/rubin_coverage.py [--runs 200]
+python benchmarks/tables/rubin_coverage.py [--runs 200]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """What an epoch of MultiVI costs with MCR, as a multiple of a stock epoch in the same run.
 
-python benchmarks/singlecell_epochs.py DATA
+python benchmarks/singlecell/epochs.py DATA
 """
 
 import sys
@@ -12,8 +12,8 @@ import numpy as np
 from lightning import Callback
 from scvi.model import MULTIVI
 
+from accuracy import split
 from mcr_singlecell import MCRMultiVI
-from singlecell_accuracy import split
 
 ROUNDS, EPOCHS = 2, 3
 

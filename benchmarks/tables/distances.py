@@ -1,6 +1,6 @@
 """The default network with each distance, against the same network with none.
 
-python benchmarks/distances.py DATA [--seeds 1]
+python benchmarks/tables/distances.py DATA [--seeds 1]
 """
 
 import argparse
@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 
 from mcr_core import Layout, MCRImputer, MCRWarning, create
-from table_tasks import TASKS, hide
+from tasks import TASKS, hide
 
 NAMES = ["sinkhorn", "wasserstein", "mmd", "energy", "sliced-wasserstein", "multiscale-mmd"]
 NAMES += ["random-feature-mmd", "total-variation", "spectral-wasserstein"]

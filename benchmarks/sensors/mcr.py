@@ -1,6 +1,6 @@
 """MCR on against off, in the paper's setting: a few complete rows, and many that lack one block.
 
-python benchmarks/sensor_mcr.py DATA [--tasks sports crop gas] [--models ...] [--seeds 0 1 2]
+python benchmarks/sensors/mcr.py DATA [--tasks sports crop gas] [--models ...] [--seeds 0 1 2]
 """
 
 import argparse
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-import sensor_data as data
+import data
 from mcr_core import ArraySource, MCRWarning, Trainer, create
 from mcr_sensor import SensorFusion
 from mcr_sensor.blending.cases import Cases

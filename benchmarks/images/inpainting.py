@@ -1,6 +1,6 @@
 """Inpainting with MCR and without, for the default blend and for the paper's networks.
 
-python benchmarks/image_inpainting.py DATA [--seeds 0 1 2] [--steps 300]
+python benchmarks/images/inpainting.py DATA [--seeds 0 1 2] [--steps 300]
 
 DATA holds mnist_10k.npz and cifar10_8k.npz, each with an array `images`, or the folders that
 torchvision downloads. Of 6,000 images drawn at random, 800 are whole, 4,000 have a gap, and the

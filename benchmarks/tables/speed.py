@@ -1,6 +1,6 @@
 """The default, its fast preset, IterativeImputer and HyperImpute, timed on the seven table tasks.
 
-python benchmarks/speed.py DATA [--methods default fast iterative hyperimpute]
+python benchmarks/tables/speed.py DATA [--methods default fast iterative hyperimpute]
 
 HyperImpute is not a dependency of MCR: docs/scale.md says how to install it.
 """
@@ -17,7 +17,7 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 from mcr_tabular import TableImputer
-from table_tasks import TASKS, hide
+from tasks import TASKS, hide
 
 Method = Callable[[pd.DataFrame], np.ndarray]
 

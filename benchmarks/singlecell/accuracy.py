@@ -1,6 +1,6 @@
 """Hide one modality of real paired cells, and score the imputations. Prints a line of JSON a run.
 
-    python benchmarks/singlecell_accuracy.py DATA --methods auto,kernel-ridge --seeds 0
+    python benchmarks/singlecell/accuracy.py DATA --methods auto,kernel-ridge --seeds 0
 
 DATA holds the files named in docs/benchmarks.md. "multivi-off" has a weight of 0, and
 "stock" is scvi-tools' MULTIVI with its defaults, rescaled to each peak's rate (RNA to ATAC only).

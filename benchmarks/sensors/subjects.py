@@ -1,7 +1,7 @@
 """New subjects of Daily and Sports Activities: one SensorFusion for every set of lost sensors,
 beside a kernel ridge that is tuned and fitted for each set alone.
 
-python benchmarks/sensor_subjects.py DATA [--subjects 3,4 5,6 7,8]
+python benchmarks/sensors/subjects.py DATA [--subjects 3,4 5,6 7,8]
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-import sensor_data as data
+import data
 from mcr_sensor import SensorFusion
 
 TUNING_ROWS, FOLDS = 3000, 3

@@ -1,6 +1,6 @@
 """Our training beside Algorithm 1 as a plain loop: the time of a step, and the time to its best.
 
-python benchmarks/paper_speed.py [--seeds 3]
+python benchmarks/paper/speed.py [--seeds 3]
 """
 
 import argparse
@@ -13,7 +13,7 @@ import torch
 
 from algorithm1 import BATCH_SIZE, PREDICTOR_RATE, WEIGHT, algorithm1
 from mcr_core import ArraySource, MCRImputer, Trainer, create, torch_seed
-from paper_problem import CRITIC_WIDTHS, INPUTS, SCALES, PaperPredictor, Problem, rmse, with_gaps
+from problem import CRITIC_WIDTHS, INPUTS, SCALES, PaperPredictor, Problem, rmse, with_gaps
 
 ROUNDS, TIMED_STEPS, EPOCHS, SCORE_EVERY = 7, 300, 4000, 10
 

@@ -1,6 +1,6 @@
 """Outages in a recording: SensorFusion beside interpolation in time and TableImputer.
 
-python benchmarks/sensor_outages.py DATA [--task air] [--seeds 0 1 2]
+python benchmarks/sensors/outages.py DATA [--task air] [--seeds 0 1 2]
 """
 
 import argparse
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-import sensor_data as data
+import data
 from mcr_core import MCRWarning
 from mcr_sensor import SensorFusion
 from mcr_tabular import TableImputer

@@ -1,6 +1,6 @@
 """The held-out noise bound against the true noise, on real sensor data with a block hidden.
 
-python benchmarks/certify_tightness.py DATA [--seeds 3] [--imputers table,regression]
+python benchmarks/certify/tightness.py DATA [--seeds 3] [--imputers table,regression]
 
 Each table has 1,000 complete rows and 2,000 that lack the block. The true noise is the mean
 distance between its rows and their imputed copies, unclipped, in the certificate's units.

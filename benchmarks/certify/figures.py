@@ -1,6 +1,6 @@
 """Redraw the two figures of Campagner's paper, with certified bounds beside the published ones.
 
-python benchmarks/certify_figures.py [--repeats 10] [--output figures.png]
+python benchmarks/certify/figures.py [--repeats 10] [--output figures.png]
 
 The paper leaves some settings open. Here columns are standardised, w is a random unit vector, and
 gradient descent takes 1,000 steps. In Figure 2 the noise is a distance a row.

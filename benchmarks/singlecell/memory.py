@@ -1,6 +1,6 @@
 """Peak memory of imputing many peaks for many made-up cells, from a backed file to disk.
 
-    python benchmarks/singlecell_memory.py FOLDER [--cells 100000] [--peaks 20000]
+    python benchmarks/singlecell/memory.py FOLDER [--cells 100000] [--peaks 20000]
 
 FOLDER needs room for the result: 4 bytes a value. Linux and macOS only.
 """

@@ -1,6 +1,6 @@
 """The time and peak memory of `mcr impute` as rows, complete rows and columns grow tenfold.
 
-python benchmarks/scale.py [parquet] [csv] [complete] [columns]
+python benchmarks/tables/scale.py [parquet] [csv] [complete] [columns]
 """
 
 import argparse

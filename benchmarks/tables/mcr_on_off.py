@@ -1,6 +1,6 @@
 """The default TableImputer with MCR and without, all else equal, on seven tasks of real data.
 
-python benchmarks/mcr_on_off.py DATA [--seeds 5] [--tasks sports air]
+python benchmarks/tables/mcr_on_off.py DATA [--seeds 5] [--tasks sports air]
 """
 
 import argparse
@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 
 from mcr_core import MCRWarning
 from mcr_tabular import TableImputer
-from table_tasks import TASKS, Task, hide
+from tasks import TASKS, Task, hide
 
 DRAWS = 4
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from mcr_core import MCRWarning, Stopper, Trainer, TrainingState, create
-from paper_problem import CRITIC_WIDTHS, INPUTS, PaperPredictor, Problem, rmse, with_gaps
+from problem import CRITIC_WIDTHS, INPUTS, PaperPredictor, Problem, rmse, with_gaps
 
 BATCH_SIZE, SETTLED, SETTLED_EPOCHS, CURVE_EVERY = 100, 5e-5, 5, 10
 

@@ -1,6 +1,6 @@
 """Hide a fifth of the known values of every category, and compare with a random forest for each.
 
-python benchmarks/categories.py DATA [adult] [nhanes]
+python benchmarks/tables/categories.py DATA [adult] [nhanes]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Wang and Shahrampour's synthetic experiments, as Markdown tables and one picture.
 
-python benchmarks/paper.py [--full] [--only sizes stopping] [--picture paper.png]
+python benchmarks/paper/experiments.py [--full] [--only sizes stopping] [--picture paper.png]
 
 By default there are 5 seeds and an eighth of the paper's epochs, except for the stopping point.
 --full has the paper's 20 seeds and all its epochs.
@@ -18,8 +18,8 @@ from matplotlib.figure import Figure
 from scipy.stats import sem
 
 from mcr_core import progress_bar
-from paper_problem import SCALES
-from paper_runs import Run, reference_error, train
+from problem import SCALES
+from runs import Run, reference_error, train
 
 RATIOS = (2, 10, 20)
 # Table V's learning rates, without MCR and with it.
