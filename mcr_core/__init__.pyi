@@ -3,6 +3,7 @@ from .cli.terminal import check_outputs as check_outputs, closing_warnings as cl
 from .components.adversarial import CriticDiscrepancy as CriticDiscrepancy
 from .components.metric import LipschitzDiscrepancy as LipschitzDiscrepancy
 from .data.dataset import Dataset as Dataset
+from .data.linear import leave_one_out as leave_one_out
 from .errors import (
     MCRError as MCRError,
     MCRWarning as MCRWarning,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcr_core.data.gaps import Gaps, knows
 from mcr_core.data.gaussian import Gaussian, conditioning_seconds, moments
@@ -87,6 +88,29 @@ def ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarr
     best = min(inverses, key=lambda inverse: (residuals(inverse) ** 2).sum())
     slopes = axes @ (best[:, None] * projected)
     return slopes, mean - centre @ slopes, residuals(best)
+
+
+def leave_one_out(
+    gram: np.ndarray, targets: np.ndarray, penalties: ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
+    """Kernel ridge's dual coefficients and leave-one-out residuals, in closed form.
+
+    With A = inv(K + penalty I), the residual of row i is (A z)_i / A_ii.
+
+    Parameters
+    ----------
+    gram : array of shape (rows, rows)
+    targets : array of shape (rows, outputs)
+    penalties : array-like
+
+    Returns
+    -------
+    duals, residuals : arrays of shape (penalties, rows, outputs)
+    """
+    spectrum, axes = np.linalg.eigh(gram)
+    inverses = 1 / (spectrum.clip(0) + np.asarray(penalties, gram.dtype)[:, None])
+    duals = axes @ (inverses[:, :, None] * (axes.T @ targets))
+    return duals, duals / (inverses @ (axes**2).T)[:, :, None]
 
 
 def _mean_filled(values: np.ndarray) -> np.ndarray:

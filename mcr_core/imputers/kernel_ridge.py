@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial.distance import cdist
 
+from mcr_core.data.linear import leave_one_out
 from mcr_core.imputers.blockwise import BlockImputer, BlockTask
 from mcr_core.stacking.simplex import column_grams, shrunk_weights, simplex_weights
 from mcr_core.storage.state import stored
@@ -82,9 +83,7 @@ class KernelRidgeImputer(BlockImputer):
             *_kernels(x, _half_whitening(task), WHITENED),
             *_kernels(x, _relevance(x, z), RELEVANT),
         ]
-        duals, residuals, penalties = zip(
-            *(leave_one_out(k(x, x), z) for k in kernels), strict=True
-        )
+        duals, residuals, penalties = zip(*(tuned(k(x, x), z) for k in kernels), strict=True)
         weights = _weights(np.array(residuals))
         ranked = np.argsort(-weights.mean(axis=1), kind="stable")
         used = ranked[(weights.mean(axis=1) > 0.02)[ranked] | (weights.max(axis=1) > 0.5)[ranked]]
@@ -124,17 +123,9 @@ def solve(
     return cho_solve(cho_factor(matrix.T, overwrite_a=True), targets)
 
 
-def leave_one_out(
-    gram: np.ndarray, targets: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Dual coefficients, leave-one-out residuals and the penalty of each output.
-
-    With A = inv(K + penalty I), the residual of row i is (A z)_i / A_ii.
-    """
-    spectrum, axes = np.linalg.eigh(gram)
-    inverses = 1 / (spectrum.clip(0) + PENALTIES[:, None])
-    duals = axes @ (inverses[:, :, None] * (axes.T @ targets))
-    residuals = duals / (inverses @ (axes**2).T)[:, :, None]
+def tuned(gram: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Dual coefficients, leave-one-out residuals and the best penalty of each output."""
+    duals, residuals = leave_one_out(gram, targets, PENALTIES)
     errors = np.log((residuals**2).mean(axis=1) + 1e-300)
     errors = (errors + errors.mean(axis=1, keepdims=True)) / 2
     best, outputs = errors.argmin(axis=0), np.arange(targets.shape[1])
@@ -180,7 +171,7 @@ def _relevance(x: np.ndarray, z: np.ndarray) -> np.ndarray:
     """The root mean square gradient, in each input, of a first fit with a Laplace kernel."""
     [kernel] = _kernels(x, np.ones(x.shape[1]), [("l2", 0.5)])
     distances, gram = kernel.distances(x, x), kernel(x, x)
-    dual = leave_one_out(gram, z)[0]
+    dual = tuned(gram, z)[0]
     dual = dual @ np.linalg.svd(gram @ dual, full_matrices=False)[2][:12].T
     pull = np.where(distances > 1e-3, (gram - INTERCEPT) / distances, 0)
     squares = sum(

@@ -57,6 +57,7 @@ class MixtureImputer(ArrayImputer):
     """The average of a few mixtures of different sizes, each fitted by a few steps of EM."""
 
     costly = True
+    reach_ = np.inf  # in format 1
 
     def __init__(self, random_state: Seed = None) -> None:
         self.random_state = random_state
@@ -68,14 +69,18 @@ class MixtureImputer(ArrayImputer):
         return known >= max(min(rows / 3, 1000), 50) and width <= MAX_COLUMNS and _seconds(data) < 8
 
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
-        self.linear_ = data.linear
+        self.linear_, self.reach_ = data.linear, np.fmax.reduce(np.abs(data.scaled), initial=1)
         count = int(np.clip(data.effort / _seconds(data), 1, len(SIZES)))
         scale = np.sqrt(len(data.values) / 2000)
         self.mixtures_ = [_fit(data, max(round(size * scale), 1), rng) for size in SIZES[:count]]
 
     def fill(self, values: np.ndarray) -> np.ndarray:
         scaled = self.linear_.standardise(values)
-        filled = np.mean([mixture.fill(scaled) for mixture in self.mixtures_], axis=0)
+        near = scaled.clip(-self.reach_, self.reach_)
+        filled = np.mean([mixture.fill(near) for mixture in self.mixtures_], axis=0)
+        # A neighbourhood's slopes are too noisy to follow beyond the data; the table's are not.
+        far, linear = (np.abs(scaled) > self.reach_).any(axis=1), self.linear_.gaussian
+        filled[far] += linear.fill(scaled[far]) - linear.fill(near[far])
         return self.linear_.scaler.restore(filled)
 
 

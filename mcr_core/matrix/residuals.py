@@ -7,6 +7,7 @@ import numpy as np
 
 from mcr_core.data.linear import LinearModel
 from mcr_core.matrix.task import MatrixTask
+from mcr_core.stacking.intervals import Intervals
 from mcr_core.storage.state import stored
 
 AXES, INPUTS = 24, 8
@@ -43,7 +44,9 @@ class Residuals:
     residuals: np.ndarray  #: their true values less their fills; NaN outside that pattern
     origins: np.ndarray  #: the training row that each came from
     seed: int
-    n_inputs: int = 0  #: how many columns' own values the spread of an error may depend on
+    # Settings of the spread model. Format 1 has neither, and so keeps its intervals.
+    n_inputs: int = 0  #: how many columns' own values an error's size may depend on
+    freedom: float = 0.0
 
     @classmethod
     def gather(cls, task: MatrixTask, fills: np.ndarray, seed: int) -> "Residuals":
@@ -72,6 +75,7 @@ class Residuals:
             origins=masked.origin,
             seed=seed,
             n_inputs=INPUTS,
+            freedom=Intervals.freedom,
         )
 
     def rows(self, values: np.ndarray, filled: np.ndarray, whole: np.ndarray) -> FilledRows:

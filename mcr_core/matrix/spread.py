@@ -46,7 +46,9 @@ class SpreadModel:
         row, column = cells
         labels = held_out.origins[row], row, column, tested.pattern[cells]
         features = self._features(tested, linear_sd, cells)
-        self.intervals = Intervals(features, relative[cells], *labels, held_out.seed)
+        self.intervals = Intervals(
+            features, relative[cells], *labels, held_out.seed, held_out.freedom
+        )
         spread[cells] *= self.intervals.held_out_spreads
         self.tested = Spreads(tested, linear_sd, spread)
         #: Each held-out error, in units of the spread expected for it.
@@ -56,7 +58,8 @@ class SpreadModel:
     def spreads(self, rows: FilledRows) -> Spreads:
         linear_sd = self.held_out.linear.gaussian.deviations(rows.holed)
         spread, cells = self._base(rows, linear_sd), np.nonzero(rows.gaps & self.held_out.is_number)
-        spread[cells] *= self.intervals.spreads(self._features(rows, linear_sd, cells))
+        features = self._features(rows, linear_sd, cells)
+        spread[cells] *= self.intervals.spreads(features, rows.pattern[cells])
         return Spreads(rows, linear_sd, spread)
 
     def half_widths(self, rows: FilledRows, coverage: float) -> np.ndarray:

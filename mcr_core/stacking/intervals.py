@@ -46,6 +46,7 @@ class Intervals:
     column: np.ndarray
     stratum: np.ndarray
     seed: int = 0
+    freedom: float = 0.5  #: the prior standard deviation of a stratum's own trust in the trees
 
     @classmethod
     def fit(
@@ -65,16 +66,16 @@ class Intervals:
 
     @cached_property
     def held_out_spreads(self) -> np.ndarray:
-        return self._spread(self._trees.roots)
+        return self._spread(self._trees.roots, self.stratum)
 
-    def spreads(self, features: np.ndarray) -> np.ndarray:
+    def spreads(self, features: np.ndarray, stratum: Any = 0) -> np.ndarray:
         """The size of the residual to expect in each gap, where a typical one has 1."""
         roots = np.ones(len(features))
         for start in range(0, len(features) if self._trees.forests else 0, CHUNK_CELLS):
             chunk = features[start : start + CHUNK_CELLS].astype(np.float32)
             guesses = [forest.predict(chunk) for forest in self._trees.forests]
             roots[start : start + CHUNK_CELLS] = np.mean(guesses, axis=0)
-        return self._spread(roots)
+        return self._spread(roots, stratum)
 
     def quantiles(self, coverage: float, stratum: Any = 0) -> np.ndarray:
         """Each stratum's conformal quantile of the scores. One with too few rows takes that of all
@@ -87,7 +88,7 @@ class Intervals:
 
     def half_widths(self, features: np.ndarray, coverage: float, stratum: Any = 0) -> np.ndarray:
         """How far each gap's limits lie from its fill, in the units of the residuals."""
-        return self.quantiles(coverage, stratum) * self.spreads(features)
+        return self.quantiles(coverage, stratum) * self.spreads(features, stratum)
 
     def _quantile(self, cells: np.ndarray, coverage: float) -> float:
         """A row's cells err together, so rows are what is counted."""
@@ -100,9 +101,27 @@ class Intervals:
             return np.inf
         return float(np.quantile(sizes, rank / count - 1e-9, method="inverted_cdf"))
 
-    def _spread(self, roots: np.ndarray) -> np.ndarray:
+    def _spread(self, roots: np.ndarray, stratum: Any) -> np.ndarray:
         level = self._trees.roots.mean() if self._trees.forests else 1.0
-        return (1 + self._trees.trust * (roots / max(level, 1e-9) - 1)).clip(0.15) ** 2
+        # The last entry is for a stratum that was never held out.
+        centres, slopes = self._slopes[:, np.minimum(stratum, self._slopes.shape[1] - 1)]
+        departure = self._trees.trust * (roots - level) + slopes * (roots - centres)
+        return (1 + departure / max(level, 1e-9)).clip(0.15) ** 2
+
+    @cached_property
+    def _slopes(self) -> np.ndarray:
+        """Each stratum's mean root, and how much more than usual the trees proved right there.
+
+        Where noise differs for real they smooth it too much, and elsewhere they follow chance.
+        """
+        table = np.zeros((2, self.stratum.max(initial=0) + 2))
+        for label in np.unique(self.stratum):
+            own = self.stratum == label
+            roots, targets = self._trees.roots[own], np.sqrt(np.abs(self.residuals[own]))
+            x, y = roots - roots.mean(), targets - self._trees.trust * roots
+            precision = len(np.unique(self.row[own])) * self.freedom**2 / (y.var() + 1e-12)
+            table[:, label] = roots.mean(), precision * np.mean(x * y) / (precision * x.var() + 1)
+        return table
 
     @cached_property
     def _trees(self) -> _Trees:

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mcr_tabular import survey
+from mcr_tabular.cli import survey
 from mcr_tabular.files import formats, text
 
 QUICK = ("--imputer", "regression")
