@@ -10,6 +10,10 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 from mcr_core import Critic, CriticDiscrepancy, Layout, LipschitzDiscrepancy, require
 
+# Training keeps a layer's singular values close together, where power iteration is slow. With
+# torch's single iteration the estimate lags, so the critic overshoots its bound and swings.
+POWER_ITERATIONS = 10
+
 
 class SpectralCritic(Critic):
     """Each layer is divided by its largest singular value, and its units are sorted in pairs.
@@ -27,7 +31,7 @@ class SpectralCritic(Critic):
         for widths in pairwise([math.prod(layout.shape), *self.hidden, 1]):
             layer = nn.Linear(*widths)
             nn.init.orthogonal_(layer.weight)
-            self.layers.append(spectral_norm(layer))
+            self.layers.append(spectral_norm(layer, n_power_iterations=POWER_ITERATIONS))
 
     def forward(self, rows: Tensor) -> Tensor:
         signal = self.layers[0](rows.flatten(1))

@@ -5,8 +5,7 @@ import ot
 import pytest
 import torch
 from geomloss import SamplesLoss
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import rbf_kernel
@@ -87,9 +86,15 @@ def test_total_variation_of_two_normals(shift):
 def test_the_spectral_critic_nears_exact_transport_from_below():
     a, b = (x.astype("f") for x in samples(40, 27, 2))
     exact = ot.emd2([], [], cdist(a, b))
-    untrained, trained = (distance("spectral-wasserstein", a, b, updates=n) for n in (0, 300))
-    # From step to step it swings between 0.75 and 0.93 of the exact cost.
-    assert untrained < 0.7 * exact < trained < 1.02 * exact
+    a, b, shares = torch.from_numpy(a), torch.from_numpy(b), []
+    with torch_seed(0):
+        discrepancy = create("discrepancy", "spectral-wasserstein").setup(Layout((2,)))
+        for _ in range(300):
+            shares.append(discrepancy(a, b).item() / exact)
+            discrepancy.update(a, b)
+    # One step's value depends on rounding, so the last fifty are judged together.
+    last = shares[-50:]
+    assert shares[0] < 0.7 < min(last) and np.mean(last) > 0.85 and max(last) < 1.02
 
 
 def test_spectral_wasserstein_refuses_a_critic_with_no_bound():
