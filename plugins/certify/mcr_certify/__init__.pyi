@@ -1,7 +1,7 @@
 from . import published as published
-from .assumptions import Refusal as Refusal
 from .comparison import compare as compare
-from .guide import Guide as Guide
-from .noise import certify_noise as certify_noise
-from .risk import certify as certify
-from .stability import measure_stability as measure_stability
+from .data.assumptions import Refusal as Refusal
+from .diagnostics.guide import Guide as Guide
+from .diagnostics.stability import measure_stability as measure_stability
+from .noise.certification import certify_noise as certify_noise
+from .risk.certification import certify as certify

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mcr_certify.certificate import Certificate, figure, limit, percent, wrapped
-from mcr_certify.noise import certify_noise
-from mcr_certify.proof import RiskCertificate
-from mcr_certify.risk import certify
+from mcr_certify.noise.certification import certify_noise
+from mcr_certify.reporting.certificate import Certificate
+from mcr_certify.reporting.formatting import figure, limit, percent, wrapped
+from mcr_certify.risk.bound import RiskCertificate
+from mcr_certify.risk.certification import certify
 from mcr_core import create, require
 
 if TYPE_CHECKING:
@@ -48,9 +49,9 @@ class Comparison:
 
     def plot(self) -> "Figure":
         """One stacked bar for each imputer."""
-        from mcr_certify.plots import stacked  # matplotlib is slow to import
+        from mcr_certify.reporting.plots import stacked  # matplotlib is slow to import
 
-        return stacked({name: self.certificates[name] for name in self.table.index})
+        return stacked({name: self.certificates[name].to_dict() for name in self.table.index})
 
     def __repr__(self) -> str:
         table = self.table.map(figure).assign(bound=self.table["bound"].map(limit))
@@ -71,7 +72,36 @@ def compare(
     random_state: int | None = None,
     **options: Any,
 ) -> Comparison:
-    """`certify` with each imputer, or `certify_noise` if there is no target. They share delta."""
+    """`certify` with each imputer, or `certify_noise` if there is no target, on one split.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        The table, with NaN for its gaps.
+    imputers : list or dict
+        Registered names or unfitted imputers. A dict's keys name them in the result.
+    target : column name, optional
+        The column to predict.
+    delta : float, default=0.05
+        The chance that any of the bounds is wrong.
+    random_state : int, optional
+        Fixes the split and the fits.
+    **options
+        For `certify` or `certify_noise`.
+
+    Returns
+    -------
+    Comparison
+        It has `best`, `table` and each imputer's entry in `certificates`.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> table = pd.DataFrame(rng.random((1000, 1)) + 0.1 * rng.random((1000, 2)))
+    >>> table.loc[rng.random(1000) < 0.2, 1] = np.nan
+    >>> compare(table, ["constant", "regression"], random_state=0).best
+    'regression'
+    """
     valid = not isinstance(imputers, str) and len(imputers) > 0
     require(valid, "imputers", imputers, "a list of at least one imputer")
     require(0 < delta < 1, "delta", delta, "between 0 and 1, such as 0.05")

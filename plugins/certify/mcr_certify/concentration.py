@@ -26,14 +26,14 @@ def upper_mean(samples: np.ndarray, ceiling: float, delta: float) -> float:
         return ceiling
     room = (1 - samples / ceiling).clip(0, 1)
 
-    def evidence(mean: float) -> float:
-        """Above 0 where the samples rule this mean out."""
+    def log_wealth(mean: float) -> float:
+        """Less log(1 / delta), so above 0 where the samples rule this mean out."""
         with np.errstate(divide="ignore"):
             wealth = np.log1p(BETS[:, None] * (room / (1 - mean) - 1)).sum(axis=1)
         return np.logaddexp.reduce(wealth + np.log(STAKES)) + math.log(delta)
 
     top = 1 - 1e-9
-    return ceiling * (brentq(evidence, 0, top, xtol=1e-13) if evidence(top) > 0 else 1)
+    return ceiling * (brentq(log_wealth, 0, top, xtol=1e-13) if log_wealth(top) > 0 else 1)
 
 
 def upper_rate(count: int, trials: int, delta: float) -> float:
@@ -42,20 +42,20 @@ def upper_rate(count: int, trials: int, delta: float) -> float:
 
 
 def deviation(ceiling: float, rows: int, delta: float) -> float:
-    """Hoeffding: how far a mean of samples from [0, ceiling] strays to one side."""
+    """Hoeffding: how far a mean of samples from [0, ceiling] deviates to one side."""
     return ceiling * math.sqrt(math.log(1 / delta) / (2 * rows))
 
 
 def uniform_gap(
-    steepness: float, spread: float, radius: float, ceiling: float, rows: int, delta: float
+    lipschitz: float, spread: float, radius: float, ceiling: float, rows: int, delta: float
 ) -> tuple[float, float]:
     """Lemma 3: the complexity and confidence terms of a linear or kernel model's gap.
 
-    `steepness` is L H, and may be chosen after seeing the rows. `spread` is their root mean square
+    `lipschitz` is L H, and may be chosen after seeing the rows. `spread` is their root mean square
     norm, and `radius` a limit on it that was fixed beforehand.
     """
     unit = ceiling / (2 * radius)
-    step = math.ceil(STEPS_PER_DOUBLING * math.log2(max(steepness / unit, 1)))
+    step = math.ceil(STEPS_PER_DOUBLING * math.log2(max(lipschitz / unit, 1)))
     covered = unit * 2 ** (step / STEPS_PER_DOUBLING)
     share = delta * (1 - DECAY) * DECAY**step
     return 2 * covered * spread / math.sqrt(rows), 3 * deviation(ceiling, rows, share / 2)

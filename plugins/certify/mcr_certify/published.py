@@ -13,6 +13,13 @@ __all__ = ["corollary_3_rate", "corollary_4", "equation_7", "theorem_3"]
 def theorem_3(variances: np.ndarray, offsets: np.ndarray | float = 0.0) -> float:
     """Tr Sigma + |v - mu|, for constant fills. False: it compares a distance with a variance.
 
+    Parameters
+    ----------
+    variances, offsets : ndarray
+        Each column's variance, and its fill less its mean.
+
+    Examples
+    --------
     >>> theorem_3(np.array([0.01]))  # x = +-0.1 with half missing has a noise of 0.05
     0.01
     """
@@ -33,7 +40,17 @@ def equation_7(
     mu: float,
     delta: float = 0.05,
 ) -> float:
-    """The noise term of gradient descent. It rests on an assumption that cannot be tested."""
+    """The noise term of gradient descent. It rests on an assumption that cannot be tested.
+
+    Parameters
+    ----------
+    m, steps : int
+        The numbers of rows and of gradient steps.
+    epsilon, delta : float
+        The imputation noise, and the chance of failure.
+    b, B, H, L, M_g, M_r, mu : float
+        The paper's constants, under its own symbols.
+    """
     psi = H * L * (epsilon + 2 * B * math.sqrt(math.log(2 / delta) / (2 * m)) + delta * B)
     return b * (1 - 1 / (2 * (B**2 * M_g + 2 * M_r))) ** steps + psi**2 / mu
 
@@ -54,7 +71,14 @@ def corollary_4(
 ) -> float:
     """The whole gap of gradient descent on constant fills. Unlike Eq. 7, it does not square psi.
 
-    `known` is the fewest known values in a column, `epsilon` is `theorem_3`, and `penalty` lambda.
+    Parameters
+    ----------
+    m, known, steps : int
+        The numbers of rows, of known values in the emptiest column, and of gradient steps.
+    epsilon, delta : float
+        The result of `theorem_3`, and the chance of failure.
+    b, B, H, L, M, penalty : float
+        The paper's constants, under its own symbols; `penalty` is lambda.
     """
     ceiling = b + penalty * H**2 / 2
     psi = H * L * (epsilon + 2 * B * math.sqrt(math.log(4 / delta) / (2 * m)) + delta * B / 2)
@@ -72,6 +96,15 @@ def corollary_3_rate(
     """How one column's complexity term shrinks for tree ensembles, up to an unstated constant.
 
     Only ratios of its values mean anything. The logarithm of B r is kept from falling below 1.
+
+    Parameters
+    ----------
+    known, columns : int
+        The numbers of known values in the column, and of columns.
+    trees, depth : int
+        The size of the ensemble, r, and the depth of each tree.
+    B, b : float
+        The paper's constants, under its own symbols.
     """
     nodes = 2 ** (depth + 1)
     logs = math.log(columns * nodes) * max(math.log(B * trees), 1)

@@ -60,7 +60,9 @@ def test_a_refusal_has_a_reason_and_no_number(mcr, path):
 @pytest.mark.parametrize(
     "options, message",
     [
-        (["--model", "ridge"], "need a --target"),
+        (["--learner", "ridge"], "need a --target"),
+        (["--generalisation", "uniform"], "need a --target"),
+        (["--plot", "absent/terms.png"], "a folder that exists"),
         (["--plot", "terms.csv"], "--plot writes"),
         (["--simulate", "mar"], "Add --stability"),
         (["--imputer", "regresion", "--imputer", "mcr"], "Did you mean regression"),
@@ -71,9 +73,35 @@ def test_bad_options_are_named(mcr, path, options, message):
     assert status == 1 and message in printed
 
 
-def test_finding_the_plugin_imports_nothing_heavy():
-    code = "import sys, mcr_certify.plugin; assert not {'torch', 'pandas'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_the_older_spellings_work_but_are_not_shown(mcr, path):
+    command = "certify", path, "--na", "-200", "--target", "$y^$", *QUICK
+    status, printed = mcr(*command, "--learner", "kernel", "--generalisation", "uniform")
+    assert status == 0 and "KernelRidge" in printed and "for overfitting" in printed
+    assert mcr(*command, "--model", "kernel", "--gap", "uniform") == (status, printed)
+    shown = set(mcr("certify", "--help")[1].split())
+    assert {"--learner", "--generalisation"} <= shown and not {"--model", "--gap"} & shown
+
+
+def imported_by(*arguments):
+    code = (
+        "import atexit, sys; from mcr_core.cli import main; "
+        "atexit.register(lambda: print(*sys.modules)); main(sys.argv[1:])"
+    )
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, check=True, capture_output=True, text=True)
+    return set(done.stdout.splitlines()[-1].split())
+
+
+def test_help_imports_nothing_heavy():
+    modules = imported_by("certify", "--help")
+    assert "mcr_certify.cli.command" in modules
+    assert not {"matplotlib", "numpy", "pandas", "sklearn", "torch"} & modules
+
+
+def test_a_certificate_with_no_plot_does_not_import_matplotlib(path):
+    command = "certify", path, "--na", "-200", "--target", "$y^$", *QUICK, "--stability"
+    modules = imported_by(*command)
+    assert "sklearn" in modules and "matplotlib" not in modules
 
 
 def test_the_census_table_is_refused_until_nothing_is_assumed(mcr, real_data):

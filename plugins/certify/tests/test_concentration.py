@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, strategies as st
 from scipy import stats
 
-from mcr_certify.assumptions import link
 from mcr_certify.concentration import deviation, uniform_gap, upper_mean, upper_rate
+from mcr_certify.data.assumptions import association_p_values
 
 
 @pytest.mark.parametrize("rows", [10, 150])
@@ -56,7 +56,7 @@ def test_the_p_value_is_never_below_the_exact_one(ones):
     counts = np.arange(min(ones, 40) + 1)
     rows = np.arange(400)[:, None]
     gaps = (rows < counts) | (rows >= 400 - (40 - counts))
-    p_values = link(gaps, (rows < ones).astype(float))[:, 0]
+    p_values = association_p_values(gaps, (rows < ones).astype(float))[:, 0]
     distances, chances = abs(counts - ones / 10), stats.hypergeom.pmf(counts, 400, ones, 40)
     assert (p_values >= [chances[distances >= d].sum() for d in distances]).all()
     assert p_values.min() < 1e-3

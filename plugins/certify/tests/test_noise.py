@@ -74,7 +74,7 @@ def test_the_regression_bound_is_corollary_2(norm):
     )
     rms, rows = np.sqrt(0.58 / 3), 6000
     spread = 2 * rms if norm == 2 else rms * np.sqrt(2 * np.log(8))
-    complexity = 2 * 4 * np.linalg.norm(found.filler.weights[:, 3], norm) * spread / np.sqrt(rows)
+    complexity = 2 * 4 * np.linalg.norm(found.imputer.weights[:, 3], norm) * spread / np.sqrt(rows)
     confidence = 3 * 4 * np.sqrt(np.log(2 * 16 / 0.025) / (2 * rows))
     least = found.measured**2 + 0.4 * (complexity + confidence)
     assert least < found.bound**2 < 1.2 * least

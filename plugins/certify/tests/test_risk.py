@@ -9,8 +9,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 
 from mcr_certify import Refusal, certify, measure_stability
-from mcr_certify.certificate import limit
-from mcr_certify.losses import Mistake, Residual, Surprise
+from mcr_certify.reporting.formatting import limit
+from mcr_certify.risk.losses import LogLoss, RegressionLoss, ZeroOneLoss
 from mcr_core import MCRError
 from mcr_tabular import GapSimulator
 
@@ -121,16 +121,16 @@ def test_no_step_in_an_imputed_column_is_steeper_than_k(model):
 @pytest.mark.parametrize(
     "loss",
     [
-        Residual("", 2, -1, 5, 1, 2),
-        Residual("", 1, -1, 5, 1, 2),
-        Mistake("", (0, 1), 0.5),
-        Surprise(""),
+        RegressionLoss("", 2, -1, 5, 1, 2),
+        RegressionLoss("", 1, -1, 5, 1, 2),
+        ZeroOneLoss("", (0, 1), 0.5),
+        LogLoss(""),
     ],
 )
 def test_a_loss_reaches_its_ceiling_and_slope_and_no_more(loss):
     scores, steepest, highest = np.linspace(-9, 9, 3601), 0, 0
     for answer in (-1.0, 1.0):
-        values = loss.envelope(scores, np.full(3601, answer))
+        values = loss.surrogate(scores, np.full(3601, answer))
         assert (values >= loss(scores, np.full(3601, answer))).all() and values.min() >= 0
         steepest, highest = max(steepest, abs(np.diff(values)).max() / 0.005), max(highest, *values)
     assert 0.98 < steepest / loss.slope < 1 + 1e-9 and highest == pytest.approx(loss.ceiling)

@@ -9,8 +9,8 @@ import pandas as pd
 from mcr_core import MCRError
 
 LEVEL = 0.01  # the most that a test refuses a table which meets its assumption
-ALIKE = 0.3  # the median correlation between neighbouring rows that earns a caution
-COPIES, MIN_FINE_VALUES = 0.1, 30
+MAX_AUTOCORRELATION = 0.3  # the median correlation between neighbouring rows that earns a caution
+MAX_DUPLICATES, MIN_FINE_VALUES = 0.1, 30
 REMEDY = "The noise bound 'worst-case' (--noise worst-case) assumes nothing about the gaps."
 
 
@@ -34,16 +34,16 @@ def independent_rows(points: np.ndarray) -> Assumption:
     text = "The rows are independent draws from one population, and so are future rows."
     centred = np.nan_to_num(points - np.nanmean(points, axis=0))
     squares = (centred**2).sum(axis=0)
-    echoes = (centred[1:] * centred[:-1]).sum(axis=0)[squares > 0] / squares[squares > 0]
-    if len(echoes) and len(points) >= 100 and (echo := np.median(echoes)) > ALIKE:
+    lagged = (centred[1:] * centred[:-1]).sum(axis=0)[squares > 0] / squares[squares > 0]
+    if len(lagged) and len(points) >= 100 and (median := np.median(lagged)) > MAX_AUTOCORRELATION:
         text += (
-            f" Caution: neighbouring rows are alike (correlation {echo:.2f}). Sorting does no "
+            f" Caution: neighbouring rows are alike (correlation {median:.2f}). Sorting does no "
             "harm, but for a time series or repeated subjects this certificate is void."
         )
     distinct = pd.DataFrame(points).drop_duplicates()
     # Rows of categories repeat by chance; rows with a finely measured column do not.
     fine = (distinct.nunique() > max(len(distinct) / 2, MIN_FINE_VALUES)).any()
-    if fine and (copies := 1 - len(distinct) / len(points)) > COPIES:
+    if fine and (copies := 1 - len(distinct) / len(points)) > MAX_DUPLICATES:
         text += (
             f" Caution: {copies:.0%} of the rows repeat another. If they are copies of one record, "
             "this certificate is void: remove them."
@@ -52,15 +52,17 @@ def independent_rows(points: np.ndarray) -> Assumption:
 
 
 def random_gaps(
-    gaps: np.ndarray, owners: list[str], values: np.ndarray, names: list[Any]
+    gaps: np.ndarray, blocks: list[str], values: np.ndarray, names: list[Any]
 ) -> Assumption:
     """Compare the rows that lack each block with the others, in the level and spread of ranks."""
     ranks = pd.DataFrame(values).rank(pct=True).to_numpy()
-    p_values = 2 * np.minimum(link(gaps, ranks), link(gaps, np.abs(ranks - 0.5)))
+    p_values = 2 * np.minimum(
+        association_p_values(gaps, ranks), association_p_values(gaps, np.abs(ranks - 0.5))
+    )
     block, column = np.unravel_index(p_values.argmin(), p_values.shape)
     if p_values.min() * p_values.size <= LEVEL:
         raise Refusal(
-            f"the gaps are not completely at random. The rows that lack {owners[block]} differ "
+            f"the gaps are not completely at random. The rows that lack {blocks[block]} differ "
             f"from the others in {names[column]} ({_p(p_values)}), so errors on known values do "
             f"not speak for the missing ones. {REMEDY}"
         )
@@ -72,13 +74,13 @@ def random_gaps(
     )
 
 
-def independent_blocks(gaps: np.ndarray, owners: list[str]) -> Assumption:
-    p_values = link(gaps, gaps.astype(float))
+def independent_blocks(gaps: np.ndarray, blocks: list[str]) -> Assumption:
+    p_values = association_p_values(gaps, gaps.astype(float))
     np.fill_diagonal(p_values, 1)
     first, second = np.unravel_index(p_values.argmin(), p_values.shape)
     if p_values.min() * p_values.size <= LEVEL:
         raise Refusal(
-            f"the gaps of {owners[first]} and of {owners[second]} are related ({_p(p_values)}), "
+            f"the gaps of {blocks[first]} and of {blocks[second]} are related ({_p(p_values)}), "
             "so rows that know one are unlike the rows that lack it. With 'held-out' noise, more "
             f"complete rows would lift this. {REMEDY}"
         )
@@ -87,7 +89,7 @@ def independent_blocks(gaps: np.ndarray, owners: list[str]) -> Assumption:
     )
 
 
-def link(gaps: np.ndarray, values: np.ndarray) -> np.ndarray:
+def association_p_values(gaps: np.ndarray, values: np.ndarray) -> np.ndarray:
     """A p-value for each block and column, against the block's gaps falling on rows at random.
 
     It is Bernstein's inequality, which also holds for sampling without replacement. A normal

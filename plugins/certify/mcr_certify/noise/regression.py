@@ -10,47 +10,46 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, Ridge
 
 from mcr_certify.concentration import uniform_gap
-from mcr_certify.space import Space, encode
-from mcr_certify.study import Study
+from mcr_certify.data.space import FeatureSpace, encode
+from mcr_certify.data.split import Split
 
 PENALTY = 0.01  # a row; on standardised columns it costs little accuracy and keeps the norm small
 
 
 @dataclass(frozen=True)
-class LinearFiller:
+class LinearImputer:
     """Each column is regressed on the columns outside its block, whose own gaps hold `start`."""
 
-    space: Space
+    space: FeatureSpace
     start: np.ndarray
-    unit: float
-    weights: np.ndarray  #: from each column and the constant `unit`, to each column
+    intercept_scaling: float
+    weights: np.ndarray  #: from each column and a constant `intercept_scaling`, to each column
     norm: int  #: 1 or 2
 
     @classmethod
-    def fit(cls, study: Study, norm: int) -> "LinearFiller":
+    def fit(cls, split: Split, norm: int) -> "LinearImputer":
         """On the held-out rows: the bound is uniform, so they may also be its training rows."""
-        space, width = study.space, study.values.shape[1]
-        start = np.nanmean(study.points[study.fitting], axis=0)
-        filler = cls(space, start, study.unit, np.zeros((width + 1, width)), norm)
-        size = max(np.nanvar(study.points[study.fitting], axis=0).mean(), 1e-300)
-        for block, lacking in zip(study.blocks, study.block_gaps[study.held_out].T, strict=True):
-            known, own = study.points[study.held_out[~lacking]], space.by_cell(block)
-            filler.weights[-1, own] = start[own] / study.unit
+        space, width = split.space, split.values.shape[1]
+        start = np.nanmean(split.points[split.fitting], axis=0)
+        imputer = cls(space, start, split.intercept_scaling, np.zeros((width + 1, width)), norm)
+        size = max(np.nanvar(split.points[split.fitting], axis=0).mean(), 1e-300)
+        for block, rows in split.observed:
+            known, own = split.points[rows], space.by_cell(block)
+            imputer.weights[-1, own] = start[own] / split.intercept_scaling
             if len(known) and not own.all():
                 alpha = PENALTY * size
                 model = Lasso(alpha) if norm == 1 else Ridge(alpha * len(known))
-                with warnings.catch_warnings():
-                    # The bound holds for whatever weights come out.
-                    warnings.simplefilter("ignore", ConvergenceWarning)
-                    model.fit(filler._inputs(known)[:, :-1][:, ~own], known[:, own])
+                # The bound holds for whatever weights come out.
+                with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                    model.fit(imputer._inputs(known)[:, :-1][:, ~own], known[:, own])
                 slopes = model.coef_.reshape(own.sum(), -1).T
-                filler.weights[np.ix_(np.flatnonzero(~own), own)] = slopes
-                filler.weights[-1, own] = model.intercept_ / study.unit
-        return filler
+                imputer.weights[np.ix_(np.flatnonzero(~own), own)] = slopes
+                imputer.weights[-1, own] = model.intercept_ / split.intercept_scaling
+        return imputer
 
     def fill(self, frame: pd.DataFrame) -> np.ndarray:
-        points = self.space.place(encode(self.space.schema, frame))
-        return np.where(np.isnan(points), self._guesses(points), points)
+        points = self.space.transform(encode(self.space.schema, frame))
+        return np.where(np.isnan(points), self._predict(points), points)
 
     def squared_error(
         self, known: np.ndarray, own: np.ndarray, delta: float
@@ -59,17 +58,17 @@ class LinearFiller:
         widths = np.ptp(self.space.ends, axis=0)
         if not len(known):
             return 0.0, float(widths[own] @ widths[own])
-        trained = float(((self._guesses(known) - known)[:, own] ** 2).sum(axis=1).mean())
+        trained = float(((self._predict(known) - known)[:, own] ** 2).sum(axis=1).mean())
         used = np.append(~own, True)
         spread = self._spread(np.mean(self._inputs(known)[:, used] ** 2, axis=0))
-        radius = self._spread(np.append(np.max(self.space.ends**2, axis=0), self.unit**2)[used])
+        radius = self._spread(np.max(self._inputs(self.space.ends)[:, used] ** 2, axis=0))
         bound = trained
         for column in np.flatnonzero(own & (widths > 0)):
-            # The loss is (clipped guess - value)^2: its slope is 2 widths, and its ceiling width^2.
-            steepness = 2 * widths[column] * np.linalg.norm(self.weights[:, column], self.norm)
+            # The loss is (clipped fill - value)^2: its slope is 2 widths, and its ceiling width^2.
+            lipschitz = 2 * widths[column] * np.linalg.norm(self.weights[:, column], self.norm)
             ceiling = widths[column] ** 2
             bound += sum(
-                uniform_gap(steepness, spread, radius, ceiling, len(known), delta / own.sum())
+                uniform_gap(lipschitz, spread, radius, ceiling, len(known), delta / own.sum())
             )
         return trained, bound
 
@@ -81,7 +80,7 @@ class LinearFiller:
 
     def _inputs(self, points: np.ndarray) -> np.ndarray:
         started = np.where(np.isnan(points), self.start, points)
-        return np.column_stack([started, np.full(len(points), self.unit)])
+        return np.column_stack([started, np.full(len(points), self.intercept_scaling)])
 
-    def _guesses(self, points: np.ndarray) -> np.ndarray:
+    def _predict(self, points: np.ndarray) -> np.ndarray:
         return (self._inputs(points) @ self.weights).clip(*self.space.ends)

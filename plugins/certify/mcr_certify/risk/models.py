@@ -14,10 +14,10 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 
-from mcr_certify.assumptions import Refusal
-from mcr_certify.filling import seeded
-from mcr_certify.losses import Loss, Residual
-from mcr_certify.study import Study
+from mcr_certify.data.assumptions import Refusal
+from mcr_certify.data.imputation import seeded
+from mcr_certify.data.split import Split
+from mcr_certify.risk.losses import Loss, RegressionLoss
 from mcr_core import MCRError, require
 
 NAMES = ("ridge", "logistic", "kernel")
@@ -27,19 +27,16 @@ Lipschitz = float | Callable[[Any], float] | None
 
 
 @dataclass(frozen=True)
-class Model:
+class FittedModel:
     estimator: Any
     kind: str  #: "linear", "kernel", or "other" with a Lipschitz constant that was given
     norm: float  #: H
     lipschitz: float  #: of the score, as the columns with gaps move
 
-    def scores(self, points: np.ndarray) -> np.ndarray:
-        return scores(self.estimator, points)
 
-
-def candidates(model: str | Any, loss: Loss, study: Study) -> list[Any]:
+def candidates(model: str | Any, loss: Loss, split: Split) -> list[Any]:
     """Unfitted estimators: the user's own, or a named one at each penalty."""
-    numbers = isinstance(loss, Residual)
+    numbers = isinstance(loss, RegressionLoss)
     model = ("ridge" if numbers else "logistic") if model is None else model
     if isinstance(model, str):
         require(model in NAMES, "model", model, "ridge, logistic, kernel or an estimator")
@@ -50,45 +47,44 @@ def candidates(model: str | Any, loss: Loss, study: Study) -> list[Any]:
             "That model predicts classes, but the target is a number. Choose ridge or kernel."
         )
     if not isinstance(model, str):
-        return [seeded(clone(model), study.seed)]
-    variances = np.nanvar(study.points[study.fitting], axis=0)
+        return [seeded(clone(model), split.seed)]
+    variances = np.nanvar(split.points[split.fitting], axis=0)
     if model == "kernel":
-        rows, gamma = min(len(study.frame), KERNEL_ROWS), _short(0.5 / (variances.sum() or 1))
+        rows, gamma = min(len(split.frame), KERNEL_ROWS), _short(0.5 / (variances.sum() or 1))
         return [KernelRidge(_short(rows * p / 10), kernel="rbf", gamma=gamma) for p in PENALTIES]
-    alphas = [penalty * len(study.frame) * (variances.mean() or 1) for penalty in PENALTIES]
+    alphas = [penalty * len(split.frame) * (variances.mean() or 1) for penalty in PENALTIES]
     if model == "ridge":
         return [Ridge(_short(alpha)) for alpha in alphas]
     return [LogisticRegression(C=_short(1 / alpha)) for alpha in alphas]
 
 
-def train(estimator: Any, points: np.ndarray, answers: np.ndarray) -> Any:
+def train(estimator: Any, points: np.ndarray, y: np.ndarray) -> Any:
     rows = KERNEL_ROWS if isinstance(estimator, KernelRidge) else len(points)
-    with warnings.catch_warnings():
-        # The bound holds for whatever weights come out.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return clone(estimator).fit(points[:rows], answers[:rows])
+    # The bound holds for whatever weights come out.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return clone(estimator).fit(points[:rows], y[:rows])
 
 
-def describe(estimator: Any, points: np.ndarray, study: Study, lipschitz: Lipschitz) -> Model:
+def describe(estimator: Any, points: np.ndarray, split: Split, lipschitz: Lipschitz) -> FittedModel:
     """The constants of a fitted estimator."""
     if lipschitz is not None:
         given = lipschitz(estimator) if callable(lipschitz) else lipschitz
         require(0 <= given < math.inf, "lipschitz", given, "a number from 0 up")
         _check_slopes(estimator, points[: CHECKED_PAIRS + 1], given)
-        return Model(estimator, "other", math.nan, float(given))
+        return FittedModel(estimator, "other", math.nan, float(given))
     if type(estimator) is KernelRidge and estimator.kernel == "rbf":
         gamma = 1 / points.shape[1] if estimator.gamma is None else estimator.gamma
         duals = estimator.dual_coef_
         norm = math.sqrt(max(duals @ rbf_kernel(estimator.X_fit_, gamma=gamma) @ duals, 0))
         # |phi(a) - phi(b)|^2 = 2 - 2 exp(-gamma |a - b|^2) <= 2 gamma |a - b|^2
-        return Model(estimator, "kernel", norm, norm * math.sqrt(2 * gamma))
+        return FittedModel(estimator, "kernel", norm, norm * math.sqrt(2 * gamma))
     if hasattr(estimator, "coef_") and np.size(estimator.coef_) == points.shape[1]:
         weights, intercept = np.ravel(estimator.coef_), np.ravel(estimator.intercept_)[0]
         linear = points @ weights + intercept
         if np.allclose(linear, scores(estimator, points), atol=1e-9 * np.abs(linear).max()):
-            norm = math.hypot(*weights, intercept / study.unit)
-            moving = weights[study.space.by_cell(study.gapped)]
-            return Model(estimator, "linear", norm, math.hypot(*moving))
+            norm = math.hypot(*weights, intercept / split.intercept_scaling)
+            moving = weights[split.space.by_cell(split.gapped)]
+            return FittedModel(estimator, "linear", norm, math.hypot(*moving))
     raise MCRError(
         f"{type(estimator).__name__} is neither linear nor KernelRidge with an RBF kernel, so its "
         "constants are unknown. Give its Lipschitz constant as `lipschitz`."

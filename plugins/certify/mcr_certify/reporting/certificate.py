@@ -2,17 +2,14 @@
 
 import json
 import math
-import textwrap
 from dataclasses import asdict, dataclass
-from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING, Any
 
-from mcr_certify.assumptions import Assumption
+from mcr_certify.data.assumptions import Assumption
+from mcr_certify.reporting.formatting import figure, limit, percent, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -69,9 +66,9 @@ class Certificate:
 
     def plot(self) -> "Figure":
         """The terms as one stacked bar, beside the trivial bound."""
-        from mcr_certify.plots import stacked  # matplotlib is slow to import
+        from mcr_certify.reporting.plots import stacked  # matplotlib is slow to import
 
-        return stacked({"": self})
+        return stacked({"": self.to_dict()})
 
     def __repr__(self) -> str:
         claim = f"With {percent(self.confidence)} confidence, {self.subject} is at most"
@@ -85,22 +82,3 @@ class Certificate:
         lines.append("\nAssumptions")
         lines += [wrapped(item.text, f"  {item.status:<9}") for item in self.assumptions]
         return "\n".join([*lines, *[""] * bool(self.notes), *map(wrapped, self.notes)])
-
-
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 or isinstance(value, int) else f"{value:.3g}"
-
-
-def limit(value: float) -> str:
-    """Rounded up, so that the printed bound holds too."""
-    return figure(float(Context(3, ROUND_CEILING).create_decimal(repr(float(value)))))
-
-
-def percent(share: float) -> str:
-    """Rounded down, for the same reason."""
-    return f"{math.floor(share * 1e6 + 1e-6) / 1e4:g}%"
-
-
-def wrapped(text: str, lead: str = "") -> str:
-    indents = {"initial_indent": lead, "subsequent_indent": " " * len(lead)}
-    return textwrap.TextWrapper(WIDTH, break_on_hyphens=False, **indents).fill(text)  # type: ignore[arg-type]

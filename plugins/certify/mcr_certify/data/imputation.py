@@ -7,30 +7,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcr_certify.space import Space, encode
+from mcr_certify.data.space import FeatureSpace, encode
 from mcr_core import ArrayImputer, MCRError, MCRWarning, create
 from mcr_tabular import TableImputer
-from mcr_tabular.schema import as_frame
+from mcr_tabular.schema import CategoryColumn
 
 
 @dataclass(frozen=True)
-class Filler:
+class FittedImputer:
     """A fitted imputer, whose fills become points of a space."""
 
-    imputer: Any
-    space: Space
+    estimator: Any
+    space: FeatureSpace
 
     @classmethod
-    def fit(cls, imputer: Any, frame: pd.DataFrame, space: Space, seed: int) -> "Filler":
-        filler = cls(seeded(create("imputer", imputer), seed), space)
-        levels = (
-            {"one_hot": space.schema.one_hot} if isinstance(filler.imputer, ArrayImputer) else {}
-        )
-        with warnings.catch_warnings():
-            # The certificate tests for a shift itself, on all the rows.
-            warnings.simplefilter("ignore", MCRWarning)
-            filler.imputer.fit(filler._input(frame, encode(space.schema, frame)), **levels)
-        return filler
+    def fit(
+        cls, imputer: Any, frame: pd.DataFrame, space: FeatureSpace, seed: int
+    ) -> "FittedImputer":
+        estimator = seeded(create("imputer", imputer), seed)
+        fitted = cls(estimator, space)
+        levels = {"one_hot": space.schema.one_hot} if isinstance(estimator, ArrayImputer) else {}
+        # The certificate tests for a shift itself, on all the rows.
+        with warnings.catch_warnings(action="ignore", category=MCRWarning):
+            estimator.fit(fitted._input(frame, encode(space.schema, frame)), **levels)
+        return fitted
 
     def fill(self, frame: pd.DataFrame, hidden: np.ndarray | None = None) -> np.ndarray:
         """The rows as points, with fills in their gaps and in the `hidden` variables."""
@@ -38,15 +38,14 @@ class Filler:
         values = encode(schema, frame)
         if hidden is not None:
             values[self.space.by_cell(hidden)] = np.nan
-            frame = frame.mask(hidden) if isinstance(self.imputer, TableImputer) else frame
+            frame = frame.mask(hidden) if isinstance(self.estimator, TableImputer) else frame
         gaps = np.isnan(values)
         if not gaps.any():
-            return self.space.place(values)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", MCRWarning)
-            filled = self.imputer.transform(self._input(frame, values))
-        filled = encode(schema, filled) if isinstance(self.imputer, TableImputer) else filled
-        filled, name = np.asarray(filled, float), type(self.imputer).__name__
+            return self.space.transform(values)
+        with warnings.catch_warnings(action="ignore", category=MCRWarning):
+            filled = self.estimator.transform(self._input(frame, values))
+        filled = encode(schema, filled) if isinstance(self.estimator, TableImputer) else filled
+        filled, name = np.asarray(filled, float), type(self.estimator).__name__
         if filled.shape != values.shape or not np.allclose(filled[~gaps], values[~gaps]):
             raise MCRError(
                 f"{name} changes the columns or their known values. Give an imputer that only "
@@ -57,27 +56,19 @@ class Filler:
                 f"{name} left gaps in {schema.labels[column]!r}. Leave that column out, or choose "
                 "another imputer."
             )
-        return self.space.place(np.where(gaps, filled, values))
+        return self.space.transform(np.where(gaps, filled, values))
 
     def _input(self, frame: pd.DataFrame, values: np.ndarray) -> Any:
-        if isinstance(self.imputer, TableImputer):
+        if isinstance(self.estimator, TableImputer):
             return frame
-        if isinstance(self.imputer, ArrayImputer):
+        if isinstance(self.estimator, ArrayImputer):
             return values
         names = [
-            f"{column.name}={level}" if is_category else str(column.name)
-            for column, is_category in zip(
-                self.space.schema.columns, self.space.is_category, strict=True
-            )
+            f"{column.name}={level}" if isinstance(column, CategoryColumn) else str(column.name)
+            for column in self.space.schema.columns
             for level in range(column.width)
         ]
         return pd.DataFrame(values, columns=names)
-
-
-def features_of(frame: Any, space: Space) -> pd.DataFrame:
-    """The columns of a new table that the space is made of, under the names that it knows."""
-    frame = as_frame(frame)
-    return frame[space.schema.match(frame)].set_axis(space.names, axis=1)
 
 
 def seeded(estimator: Any, seed: int) -> Any:

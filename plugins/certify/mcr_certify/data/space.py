@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcr_certify.assumptions import Refusal
+from mcr_certify.data.assumptions import Refusal
 from mcr_core import MCRError
-from mcr_tabular.schema import Bounds, CategoryColumn, Schema, check_finite
+from mcr_tabular.schema import Bounds, CategoryColumn, Schema, as_frame, check_finite
 
 MAX_WIDTH = 2000
 
 
 @dataclass(frozen=True)
-class Space:
+class FeatureSpace:
     """Numbers are clipped to a range and standardised. A category is one-hot.
 
     An array by "variable" has one entry for each of the table's columns, however many levels it
@@ -29,7 +29,9 @@ class Space:
     high: np.ndarray
 
     @classmethod
-    def fit(cls, schema: Schema, values: np.ndarray, bounds: Bounds, standardise: bool) -> "Space":
+    def fit(
+        cls, schema: Schema, values: np.ndarray, bounds: Bounds, standardise: bool
+    ) -> "FeatureSpace":
         if values.shape[1] > MAX_WIDTH:
             raise MCRError(
                 f"The columns and their levels make {values.shape[1]:,} features, more than the "
@@ -70,14 +72,19 @@ class Space:
         """By variable: the most that two points can differ."""
         return np.where(self.is_category, 2, self.by_variable(np.ptp(self.ends, axis=0) ** 2))
 
-    def place(self, values: np.ndarray) -> np.ndarray:
+    def select(self, frame: Any) -> pd.DataFrame:
+        """The columns of a new table that the space is made of, under the names that it knows."""
+        frame = as_frame(frame)
+        return frame[self.schema.match(frame)].set_axis(self.names, axis=1)
+
+    def transform(self, values: np.ndarray) -> np.ndarray:
         """Encoded rows as points of the space. A category's levels add up to at most 1."""
         points = (values.clip(self.low, self.high) - self.centre) / self.scale
         for levels in self.schema.one_hot:
             points[:, levels] /= np.maximum(points[:, levels].sum(axis=1, keepdims=True), 1)
         return points
 
-    def restore(self, points: np.ndarray) -> np.ndarray:
+    def inverse_transform(self, points: np.ndarray) -> np.ndarray:
         return points * self.scale + self.centre
 
     def by_variable(self, cells: np.ndarray) -> np.ndarray:
@@ -86,7 +93,7 @@ class Space:
     def by_cell(self, variables: np.ndarray) -> np.ndarray:
         return np.repeat(variables, [column.width for column in self.schema.columns], axis=-1)
 
-    def squared_reach(self, points: np.ndarray) -> np.ndarray:
+    def squared_farthest(self, points: np.ndarray) -> np.ndarray:
         """By variable: a limit on the squared distance from these points to any true value."""
         farthest = np.maximum(points - self.ends[0], self.ends[1] - points)
         levels = 1 + self.by_variable(points**2)
@@ -94,7 +101,7 @@ class Space:
 
     def squared_norms(self, points: np.ndarray) -> np.ndarray:
         """For each row, with each of its gaps at the worst value that it could hide."""
-        worst = self.squared_reach(np.zeros(len(self.centre)))
+        worst = self.squared_farthest(np.zeros(len(self.centre)))
         squares = self.by_variable(points**2)
         return np.where(np.isnan(squares), worst, squares).sum(axis=1)
 

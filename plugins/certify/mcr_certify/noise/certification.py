@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcr_certify import epsilon
-from mcr_certify.assumptions import Assumption
-from mcr_certify.certificate import Certificate, Constant, Term, figure
 from mcr_certify.concentration import upper_mean
-from mcr_certify.epsilon import Finding
-from mcr_certify.filling import Filler, features_of
-from mcr_certify.regression import LinearFiller
-from mcr_certify.study import Study
+from mcr_certify.data.assumptions import Assumption
+from mcr_certify.data.imputation import FittedImputer
+from mcr_certify.data.split import Split
+from mcr_certify.noise import estimates
+from mcr_certify.noise.estimates import Estimate
+from mcr_certify.noise.regression import LinearImputer
+from mcr_certify.reporting.certificate import Certificate, Constant, Term
+from mcr_certify.reporting.formatting import figure
 from mcr_core import MCRError, require
 from mcr_tabular.schema import Bounds, CategoryColumn
 
@@ -23,7 +24,7 @@ METHODS = ("held-out", "constant", "worst-case", "regression-l2", "regression-l1
 
 @dataclass(frozen=True, repr=False)
 class NoiseCertificate(Certificate):
-    filler: Filler | LinearFiller
+    imputer: FittedImputer | LinearImputer
 
     @property
     def measured(self) -> float:
@@ -33,15 +34,15 @@ class NoiseCertificate(Certificate):
     @property
     def ranges(self) -> pd.DataFrame:
         """For each number: the "low" and "high" that it is clipped to, and its unit, "scale"."""
-        space = self.filler.space
+        space = self.imputer.space
         table = pd.DataFrame({"low": space.low, "high": space.high, "scale": space.scale})
         return table.iloc[space.starts].set_axis(space.names)[~space.is_category]
 
     def fill(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A table's features with the certified fills; a category gets its likeliest level."""
-        space = self.filler.space
-        features = features_of(frame, space)
-        values = space.restore(self.filler.fill(features))
+        space = self.imputer.space
+        features = space.select(frame)
+        values = space.inverse_transform(self.imputer.fill(features))
         filled = space.schema.decode(features, values)
         for column, span in space.schema.placed:
             if not isinstance(column, CategoryColumn) and features[column.name].hasnans:
@@ -69,30 +70,51 @@ def certify_noise(
 
     Parameters
     ----------
-    imputer : a registered name, or an unfitted imputer of ours or of scikit-learn's. The default
-        is `TableImputer()`, or the column mean where `noise` is "constant".
-    noise : the kind of bound: "held-out", "constant", "worst-case", or "regression-l2" and
-        "regression-l1", which bring their own imputer
-    reference : for "constant": other, complete rows of the same population. With them the bound
-        holds whatever the cause of the gaps.
-    features, leave : the columns to use, and those not to
-    bounds : {column: (low, high)}, in place of the range of the fitting rows
-    standardise : False measures distances in the columns' own units
-    holdout : the share of rows that the imputer is not fitted on
+    frame : DataFrame
+        The table, with NaN for its gaps.
+    imputer : str or imputer, optional
+        A registered name, or an unfitted imputer of ours or of scikit-learn's. The default is
+        `TableImputer()`, or the column mean where `noise` is "constant".
+    noise : {"held-out", "constant", "worst-case", "regression-l2", "regression-l1"}
+        The kind of bound. The last two bring their own imputer.
+    reference : DataFrame, optional
+        For "constant": other, complete rows of the same population. With them the bound holds
+        whatever the cause of the gaps.
+    delta : float, default=0.05
+        The chance that the bound is wrong.
+    features, leave : list of column names, optional
+        The columns to use, by default all, and those not to.
+    bounds : dict, optional
+        {column: (low, high)}, in place of the range of the fitting rows.
+    standardise : bool, default=True
+        False measures distances in the columns' own units.
+    holdout : float, default=0.5
+        The share of rows that the imputer is not fitted on.
+    random_state : int, optional
+        Fixes the split and the fits.
 
-    Raises `Refusal` if the table contradicts an assumption.
+    Returns
+    -------
+    NoiseCertificate
+        It prints in words, and has `bound`, `measured`, `ranges` and `fill`.
+
+    Raises
+    ------
+    Refusal
+        If the table contradicts an assumption.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> table = pd.DataFrame(rng.random((1000, 1)) + 0.1 * rng.random((1000, 2)))
+    >>> table.loc[rng.random(1000) < 0.2, 1] = np.nan
+    >>> found = certify_noise(table, "regression", random_state=0)
+    >>> found.measured < found.bound < found.trivial
+    True
     """
     check_settings(noise, delta, METHODS)
-    study = Study.of(
-        frame,
-        features=features,
-        leave=leave,
-        bounds=bounds,
-        standardise=standardise,
-        holdout=holdout,
-        random_state=random_state,
-    )
-    return bound_noise(study, imputer, noise, delta, reference)
+    split = Split.of(frame, None, features, leave, bounds, standardise, random_state, holdout)
+    return bound_noise(split, imputer, noise, delta, reference)
 
 
 def check_settings(noise: str, delta: float, methods: tuple[str, ...]) -> None:
@@ -101,7 +123,7 @@ def check_settings(noise: str, delta: float, methods: tuple[str, ...]) -> None:
 
 
 def bound_noise(
-    study: Study, imputer: Any, method: str, delta: float, reference: Any = None
+    split: Split, imputer: Any, method: str, delta: float, reference: Any = None
 ) -> NoiseCertificate:
     if reference is not None and method != "constant":
         raise MCRError("Reference rows serve only the noise bound 'constant'. Leave them out.")
@@ -109,37 +131,39 @@ def bound_noise(
         raise MCRError(f"The noise bound {method!r} brings its own imputer. Leave yours out.")
     # Refuse before the imputer is fitted, which can take minutes.
     tested = []
-    if study.gapped.any() and method != "worst-case" and reference is None:
-        tested.append(study.random_gaps)
-        if method.startswith("regression") or (method == "held-out" and not epsilon.by_rows(study)):
-            tested += study.independent_blocks
-    filler: Filler | LinearFiller
+    if split.gapped.any() and method != "worst-case" and reference is None:
+        tested.append(split.random_gaps)
+        if method.startswith("regression") or (
+            method == "held-out" and not estimates.by_rows(split)
+        ):
+            tested += split.independent_blocks
+    fitted: FittedImputer | LinearImputer
     if method.startswith("regression"):
-        filler = LinearFiller.fit(study, int(method[-1]))
+        fitted = LinearImputer.fit(split, int(method[-1]))
     else:
         default = "core:constant" if method == "constant" else "tabular:table"
         chosen = default if imputer is None else imputer
-        filler = Filler.fit(chosen, study.frame.iloc[study.fitting], study.space, study.seed)
-        tested.append(_imputer_assumption(filler.imputer))
-    rows = study.held_out
-    filled = filler.fill(study.frame.iloc[rows])
-    reach = np.sqrt((study.space.squared_reach(filled) * study.gaps[rows]).sum(axis=1))
-    if not study.gapped.any():
-        finding = Finding(0, 0, "the table has no gaps")
-    elif isinstance(filler, LinearFiller):
-        finding = epsilon.regression(study, filler, delta)
+        fitted = FittedImputer.fit(chosen, split.frame.iloc[split.fitting], split.space, split.seed)
+        tested.append(_imputer_assumption(fitted.estimator))
+    rows = split.held_out
+    filled = fitted.fill(split.frame.iloc[rows])
+    reach = np.sqrt((split.space.squared_farthest(filled) * split.gaps[rows]).sum(axis=1))
+    if not split.gapped.any():
+        estimate = Estimate(0, 0, "the table has no gaps")
+    elif isinstance(fitted, LinearImputer):
+        estimate = estimates.regression(split, fitted, delta)
     elif method == "worst-case":
-        bound = upper_mean(reach, study.diameter, delta)
-        finding = Finding(reach.mean(), bound, "each gap at the far end of its range")
+        bound = upper_mean(reach, split.diameter, delta)
+        estimate = Estimate(reach.mean(), bound, "each gap at the far end of its range")
     elif method == "constant":
-        finding = epsilon.constant(study, filler, filled, reference, delta)
+        estimate = estimates.constant(split, fitted, filled, reference, delta)
     else:
-        route = epsilon.whole_rows if epsilon.by_rows(study) else epsilon.block_by_block
-        finding = route(study, filler, delta)
+        route = estimates.whole_rows if estimates.by_rows(split) else estimates.block_by_block
+        estimate = route(split, fitted, delta)
     if reference is not None:
         text = "The reference rows are from the same population, and none is in the table."
         tested.append(Assumption("assumed", text))
-    return _certificate(study, filler, finding, method, float(reach.mean()), delta, tested)
+    return _certificate(split, fitted, estimate, method, float(reach.mean()), delta, tested)
 
 
 def _imputer_assumption(imputer: Any) -> Assumption:
@@ -149,28 +173,28 @@ def _imputer_assumption(imputer: Any) -> Assumption:
 
 
 def _certificate(
-    study: Study,
-    filler: Filler | LinearFiller,
-    finding: Finding,
+    split: Split,
+    imputer: FittedImputer | LinearImputer,
+    estimate: Estimate,
     method: str,
     trivial: float,
     delta: float,
     assumptions: list[Assumption],
 ) -> NoiseCertificate:
-    measured = float(min(finding.measured, finding.bound))
-    margin = float(finding.bound) - measured
-    units = "standard deviations" if study.standardised else "the columns' own units"
-    if not study.gapped.any():
+    measured = float(min(estimate.measured, estimate.bound))
+    margin = float(estimate.bound) - measured
+    units = "standard deviations" if split.standardised else "the columns' own units"
+    if not split.gapped.any():
         verdict = ["There is nothing to impute."]
     elif method == "worst-case":
         verdict = ["This is the trivial bound, which any fills meet. Only fewer gaps lower it."]
-        if study.range_source != "given" and not study.space.is_category[study.gapped].all():
+        if split.range_source != "given" and not split.space.is_category[split.gapped].all():
             verdict.append(
                 "The ranges are those of the known values. Hidden ones may lie beyond them, as "
                 "with a detection limit: give the true ranges (--bounds) to have that counted."
             )
     else:
-        beats = "better" if finding.bound < trivial else "no better"
+        beats = "better" if estimate.bound < trivial else "no better"
         lever = "More rows" if margin > measured else "A better imputer"
         verdict = [
             f"The bound is {beats} than the trivial one, {figure(trivial)}, which puts each "
@@ -178,23 +202,22 @@ def _certificate(
             f"{lever} would help most: more rows can remove {figure(margin)}, and a better "
             f"imputer up to {figure(measured)}.",
         ]
-    lacking = study.gaps[study.held_out].any(axis=1)
     return NoiseCertificate(
         subject=f"the expected distance between a row and its imputed copy, in {units} and with "
         "both clipped to each column's range,",
         confidence=1 - delta,
         trivial=trivial,
         terms={
-            "measured": Term(measured, finding.source),
+            "measured": Term(measured, estimate.source),
             "margin": Term(margin, "for chance" + " and complexity" * ("regression" in method)),
         },
         constants={
-            "m": Constant(len(lacking), "counted", "held-out rows"),
-            "c": Constant(float(lacking.mean()), "estimated", "share of rows with gaps"),
-            "R": Constant(study.diameter, study.range_source, "diameter of the columns with gaps"),
+            "m": Constant(len(split.held_out), "counted", "held-out rows"),
+            "c": Constant(float(split.incomplete.mean()), "estimated", "share of rows with gaps"),
+            "R": Constant(split.diameter, split.range_source, "diameter of the columns with gaps"),
         },
-        assumptions=[*study.groundwork, *assumptions],
+        assumptions=[*split.basic_assumptions, *assumptions],
         verdict=verdict,
-        notes=study.notes,
-        filler=filler,
+        notes=split.notes,
+        imputer=imputer,
     )

@@ -2,11 +2,12 @@
 
 import textwrap
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from mcr_certify.certificate import Certificate, limit, percent
+from mcr_certify.reporting.formatting import limit, percent
 from mcr_tabular.style import BLUE, GREY, ORANGE, PLAIN
 
 COLOURS = {
@@ -18,24 +19,25 @@ COLOURS = {
     "margin": GREY,
     "imputation": ORANGE,
 }
-FAR = 4  # a mark this many times the largest bound would squeeze the bars, so it is only named
+FAR = 4  # a line this many times the largest bound would squeeze the bars, so it is only named
 
 
-def stacked(certificates: Mapping[str, Certificate]) -> Figure:
+def stacked(certificates: Mapping[str, dict[str, Any]]) -> Figure:
+    """One bar for each certificate, which is given as its `to_dict()`."""
     found = list(certificates.values())
     first, places, ends = found[0], np.arange(len(found)), np.zeros(len(found))
     figure = Figure((8, 1.7 + 0.4 * len(found)), layout="constrained")
     axes = figure.add_subplot()
-    for name in first.terms:
-        widths = [certificate.terms[name].value for certificate in found]
+    for name in first["terms"]:
+        widths = [certificate["terms"][name]["value"] for certificate in found]
         bars = axes.barh(places, widths, 0.6, ends, color=COLOURS[name], label=name)
         ends = ends + widths
-    axes.bar_label(bars, [limit(certificate.bound) for certificate in found], padding=3, fontsize=8)
+    axes.bar_label(bars, [limit(each["bound"]) for each in found], padding=3, fontsize=8)
     right = ends.max() or 1
-    marks = [("trivial bound", first.trivial, "--")]
-    if hasattr(first, "baseline"):
-        marks.append(("constant prediction", first.baseline, ":"))
-    for name, value, style in marks:
+    thresholds = [("trivial bound", first["trivial"], "--")]
+    if "baseline" in first:
+        thresholds.append(("constant prediction", first["baseline"], ":"))
+    for name, value, style in thresholds:
         axes.axvline(value, color="black", ls=style, lw=1, label=f"{name} ({value:.3g})")
         right = max(right, value) if value < FAR * ends.max() else right
     axes.set_xlim(0, right * 1.1)
@@ -43,7 +45,7 @@ def stacked(certificates: Mapping[str, Certificate]) -> Figure:
     axes.set_yticks(places, list(certificates), **PLAIN)
     axes.tick_params(labelsize=8, left=False)
     axes.spines[["top", "right"]].set_visible(False)
-    title = f"Bound on {first.subject.rstrip(',')} ({percent(first.confidence)} confidence)"
+    title = f"Bound on {first['subject']} ({percent(first['confidence'])} confidence)"
     figure.suptitle(textwrap.fill(title, 110), fontsize=9, **PLAIN)
     figure.legend(loc="outside lower center", ncols=4, fontsize=8, frameon=False)
     return figure

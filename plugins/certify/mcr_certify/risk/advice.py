@@ -5,38 +5,40 @@ from collections.abc import Callable
 
 from scipy.optimize import brentq
 
-from mcr_certify.certificate import figure
+from mcr_certify.reporting.formatting import figure
 
 MOST_ROWS = 1e9
 #: The bound, with so many times the rows and so many times the imputer's errors.
 Projection = Callable[[float, float], float]
 
 
-def rows_to_reach(projected: Projection, mark: float, rows: int) -> int | None:
-    """About how many rows would bring the bound below a mark, if the models stayed as they are."""
-    if projected(1, 1) < mark:
+def rows_to_reach(projected: Projection, threshold: float, rows: int) -> int | None:
+    """About how many rows would bring the bound below a threshold, with the models as they are."""
+    if projected(1, 1) < threshold:
         return rows
-    if projected(MOST_ROWS / rows, 1) >= mark:
+    if projected(MOST_ROWS / rows, 1) >= threshold:
         return None
-    power = brentq(lambda power: projected(10**power, 1) - mark, 0, math.log10(MOST_ROWS / rows))
+    power = brentq(
+        lambda power: projected(10**power, 1) - threshold, 0, math.log10(MOST_ROWS / rows)
+    )
     return max(int(float(f"{rows * 10**power:.2g}")), rows + 1)
 
 
 def advise(
     projected: Projection,
-    marks: dict[str, float],
+    thresholds: dict[str, float],
     needed: dict[str, int | None],
     noise: str | None,
     imputation: float,
     uniform: bool,
 ) -> list[str]:
     bound = projected(1, 1)
-    trivial, baseline = figure(marks["trivial"]), figure(marks["baseline"])
+    trivial, baseline = figure(thresholds["trivial"]), figure(thresholds["baseline"])
     constant = f"a constant prediction, which scores {baseline}"
-    if bound >= marks["trivial"]:
+    if bound >= thresholds["trivial"]:
         worth = f"The bound is no better than the trivial one, {trivial}, so it says nothing. "
         worth += _outlook(needed["trivial"])
-    elif bound >= marks["baseline"]:
+    elif bound >= thresholds["baseline"]:
         worth = (
             f"The bound is better than the trivial one, {trivial}, but does not show that the "
             f"model beats {constant}. {_outlook(needed['baseline'])}"
@@ -55,8 +57,8 @@ def advise(
             f"{most.capitalize()} would help most: more rows can remove {figure(by_rows)}, and "
             f"{other} up to {figure(by_imputer)}."
         )
-    if uniform and bound >= marks["baseline"]:
-        lever += " Keeping the held-out rows from the model (--gap held-out) is usually tighter."
+    if uniform and bound >= thresholds["baseline"]:
+        lever += " Keeping rows from the model (--generalisation held-out) is usually tighter."
     return [worth, lever]
 
 

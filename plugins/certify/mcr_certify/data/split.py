@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcr_certify import assumptions
-from mcr_certify.assumptions import Assumption
-from mcr_certify.space import Space, check_bounds, encode
+from mcr_certify.data import assumptions
+from mcr_certify.data.assumptions import Assumption
+from mcr_certify.data.space import FeatureSpace, check_bounds, encode
 from mcr_core import MCRError, listed, require
 from mcr_tabular.schema import Bounds, Schema, as_frame, as_names, check_finite, check_named
 
@@ -18,7 +18,7 @@ MIN_ROWS = 10
 
 
 @dataclass(frozen=True)
-class Study:
+class Split:
     """The `fitting` rows set the columns' types, ranges and scales, and train the imputer. All of
     that is fixed before the `held_out` rows are looked at, which is what the proofs need.
     """
@@ -26,7 +26,7 @@ class Study:
     frame: pd.DataFrame  #: the modelled features, and never the target
     target: pd.Series | None
     values: np.ndarray  #: encoded, in the table's own units
-    space: Space
+    space: FeatureSpace
     bounds: Bounds
     standardised: bool
     fitting: np.ndarray
@@ -38,15 +38,14 @@ class Study:
     def of(
         cls,
         frame: Any,
-        target: Any = None,
-        *,
-        features: Collection[Any] | None = None,
-        leave: Collection[Any] = (),
-        bounds: Bounds | None = None,
-        standardise: bool = True,
+        target: Any,
+        features: Collection[Any] | None,
+        leave: Collection[Any],
+        bounds: Bounds | None,
+        standardise: bool,
+        random_state: Any,
         holdout: float = 0.5,
-        random_state: Any = None,
-    ) -> "Study":
+    ) -> "Split":
         require(0 < holdout < 1, "holdout", holdout, "between 0 and 1, such as 0.5")
         frame, bounds, notes = as_frame(frame), bounds or {}, []
         # A stream of its own, or a table drawn with the same seed would share its luck.
@@ -74,14 +73,14 @@ class Study:
             )
         used = frame[[column.name for column in schema.columns]]
         values = encode(schema, used)
-        space = Space.fit(schema, values[fitting], bounds, standardise)
+        space = FeatureSpace.fit(schema, values[fitting], bounds, standardise)
         labels = None if target is None else frame[target]
         seed = int(rng.integers(2**31 - 1))
         return cls(used, labels, values, space, bounds, standardise, fitting, held_out, seed, notes)
 
     @cached_property
     def points(self) -> np.ndarray:
-        return self.space.place(self.values)
+        return self.space.transform(self.values)
 
     @cached_property
     def gaps(self) -> np.ndarray:
@@ -90,7 +89,12 @@ class Study:
 
     @cached_property
     def gapped(self) -> np.ndarray:
-        return self.gaps.sum(axis=0) > 0
+        return self.gaps.any(axis=0)
+
+    @cached_property
+    def incomplete(self) -> np.ndarray:
+        """By held-out row: whether it has a gap."""
+        return self.gaps[self.held_out].any(axis=1)
 
     @cached_property
     def blocks(self) -> np.ndarray:
@@ -104,13 +108,19 @@ class Study:
         """By row and block."""
         return self.gaps[:, self.blocks.argmax(axis=1)]
 
+    @cached_property
+    def observed(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each block, with the held-out rows that know it."""
+        pairs = zip(self.blocks, self.block_gaps[self.held_out].T, strict=True)
+        return [(block, self.held_out[~lacking]) for block, lacking in pairs]
+
     @property
     def diameter(self) -> float:
         """The farthest that a row can be from its imputed copy."""
         return float(np.sqrt(self.space.squared_widths[self.gapped].sum()))
 
     @cached_property
-    def unit(self) -> float:
+    def intercept_scaling(self) -> float:
         """The constant feature that carries an intercept. It is as large as the largest other."""
         return float(np.sqrt(np.nanmean(self.points[self.fitting] ** 2, axis=0).max())) or 1.0
 
@@ -122,7 +132,7 @@ class Study:
         return "given" if ends and None not in ends else "estimated"
 
     @cached_property
-    def groundwork(self) -> list[Assumption]:
+    def basic_assumptions(self) -> list[Assumption]:
         """What every bound assumes."""
         beyond = (self.values < self.space.low) | (self.values > self.space.high)
         clipping = (
@@ -131,7 +141,7 @@ class Study:
         )
         structure = "No column has gaps."
         if len(self.blocks):
-            blocks = listed(f"({owner})" if "," in owner else owner for owner in self._owners)
+            blocks = listed(f"({name})" if "," in name else name for name in self._block_names)
             structure = f"Gaps fall only in these columns or blocks: {blocks}."
         return [
             assumptions.independent_rows(self.points),
@@ -147,15 +157,17 @@ class Study:
             labels = self.target if self.target.dtype.kind in "iuf" else self.target.astype(str)
             values = np.column_stack([values, pd.factorize(labels, sort=True)[0]])
             names = [*names, str(self.target.name)]
-        return assumptions.random_gaps(self.block_gaps, self._owners, values, names)
+        return assumptions.random_gaps(self.block_gaps, self._block_names, values, names)
 
     @cached_property
     def independent_blocks(self) -> list[Assumption]:
         several = len(self.blocks) > 1
-        return [assumptions.independent_blocks(self.block_gaps, self._owners)] if several else []
+        return (
+            [assumptions.independent_blocks(self.block_gaps, self._block_names)] if several else []
+        )
 
     @property
-    def _owners(self) -> list[str]:
+    def _block_names(self) -> list[str]:
         names = self.space.names
         return [listed((names[i] for i in np.flatnonzero(block)), 3) for block in self.blocks]
 

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from mcr_certify.space import value_range
-from mcr_certify.study import Study
+from mcr_certify.data.space import value_range
+from mcr_certify.data.split import Split
 from mcr_core import MCRError, listed, require
 from mcr_tabular.schema import is_numeric, level_key
 
-SUREST = 0.99  # probabilities are clipped here, or the log loss would have no ceiling
+MAX_PROBABILITY = 0.99  # probabilities are clipped here, or the log loss would have no ceiling
 MARGINS = tuple(2.0**power for power in range(-5, 4))
 
 
 class Loss(ABC):
-    """`answers` are what the model is trained on: standardised numbers, or -1 and +1."""
+    """`y` is what the model is trained on: standardised numbers, or -1 and +1."""
 
     subject: str
 
@@ -32,30 +32,30 @@ class Loss(ABC):
     def slope(self) -> float: ...
 
     @abstractmethod
-    def __call__(self, scores: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    def __call__(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The loss that the user asked about."""
 
     @abstractmethod
     def predict(self, scores: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def constant(self, answers: np.ndarray) -> float:
+    def constant(self, y: np.ndarray) -> float:
         """The best score that ignores the features."""
 
-    def envelope(self, scores: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    def surrogate(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         """At least the loss, and no steeper than `slope`."""
-        return self(scores, answers)
+        return self(scores, y)
 
     def variants(self) -> list["Loss"]:
-        """The same loss, with each envelope that is worth trying."""
+        """The same loss, with each surrogate that is worth trying."""
         return [self]
 
-    def baseline(self, answers: np.ndarray) -> float:
-        return float(self(np.full(len(answers), self.constant(answers)), answers).mean())
+    def baseline(self, y: np.ndarray) -> float:
+        return float(self(np.full(len(y), self.constant(y)), y).mean())
 
 
 @dataclass(frozen=True)
-class Residual(Loss):
+class RegressionLoss(Loss):
     """|prediction - target|^power in the target's units, with both clipped to one range."""
 
     subject: str
@@ -74,18 +74,18 @@ class Residual(Loss):
         # Unclipped, squared loss would need 2 (B H + max |y|). Clipping puts max |y| for B H.
         return self.power * (self.high - self.low) ** (self.power - 1) * self.scale
 
-    def __call__(self, scores: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return np.abs(self.predict(scores) - self.predict(answers)) ** self.power
+    def __call__(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.abs(self.predict(scores) - self.predict(y)) ** self.power
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
         return (self.centre + self.scale * scores).clip(self.low, self.high)
 
-    def constant(self, answers: np.ndarray) -> float:
-        return float(np.mean(answers) if self.power == 2 else np.median(answers))
+    def constant(self, y: np.ndarray) -> float:
+        return float(np.mean(y) if self.power == 2 else np.median(y))
 
 
 @dataclass(frozen=True)
-class Mistake(Loss):
+class ZeroOneLoss(Loss):
     """The error rate, under a ramp that falls from 1 to 0 as the score clears a margin."""
 
     subject: str
@@ -100,11 +100,11 @@ class Mistake(Loss):
     def slope(self) -> float:
         return 1 / self.margin
 
-    def __call__(self, scores: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return ((scores > 0) != (answers > 0)).astype(float)
+    def __call__(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return ((scores > 0) != (y > 0)).astype(float)
 
-    def envelope(self, scores: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return (1 - scores * answers / self.margin).clip(0, 1)
+    def surrogate(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return (1 - scores * y / self.margin).clip(0, 1)
 
     def variants(self) -> list[Loss]:
         return [replace(self, margin=margin) for margin in MARGINS]
@@ -112,41 +112,41 @@ class Mistake(Loss):
     def predict(self, scores: np.ndarray) -> np.ndarray:
         return np.array(self.classes)[(scores > 0).astype(int)]
 
-    def constant(self, answers: np.ndarray) -> float:
-        return float(answers.mean())
+    def constant(self, y: np.ndarray) -> float:
+        return float(y.mean())
 
 
 @dataclass(frozen=True)
-class Surprise(Loss):
+class LogLoss(Loss):
     """The log loss of a probability."""
 
     subject: str
 
     @property
     def ceiling(self) -> float:
-        return -math.log(1 - SUREST)
+        return -math.log(1 - MAX_PROBABILITY)
 
     @property
     def slope(self) -> float:
         return 1.0
 
-    def __call__(self, scores: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return -np.log(self.predict(scores * answers))
+    def __call__(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return -np.log(self.predict(scores * y))
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return expit(scores).clip(1 - SUREST, SUREST)
+        return expit(scores).clip(1 - MAX_PROBABILITY, MAX_PROBABILITY)
 
-    def constant(self, answers: np.ndarray) -> float:
-        return float(logit(np.mean(answers > 0)))
+    def constant(self, y: np.ndarray) -> float:
+        return float(logit(np.mean(y > 0)))
 
 
-def choose_loss(study: Study, name: str | None, positive: Any) -> tuple[Loss, np.ndarray]:
-    """The loss and every row's answer. Whatever shapes the loss is read off the fitting rows."""
-    target = study.target
+def choose_loss(split: Split, name: str | None, positive: Any) -> tuple[Loss, np.ndarray]:
+    """The loss and every row's y. Whatever shapes the loss is read off the fitting rows."""
+    target = split.target
     assert target is not None
     if positive is None and is_numeric(target) and target.nunique() > 2:
         require(name in (None, "squared", "absolute"), "loss", name, "squared or absolute")
-        return _regression(study, target, name or "squared")
+        return _regression(split, target, name or "squared")
     require(name in (None, "error", "log"), "loss", name, "error or log, for two classes")
     codes, labels = pd.factorize(target)
     keys = np.array([level_key(label) for label in labels])
@@ -158,31 +158,33 @@ def choose_loss(study: Study, name: str | None, positive: Any) -> tuple[Loss, np
         )
     chosen = max(classes) if positive is None else level_key(positive)
     require(chosen in classes, "positive", positive, f"one of {listed(classes.values())}")
-    answers = np.where(keys[codes] == chosen, 1.0, -1.0)
-    _require_variety(answers[study.fitting], 2, target.name)
+    y = np.where(keys[codes] == chosen, 1.0, -1.0)
+    _require_distinct(y[split.fitting], 2, target.name)
     label = classes.pop(chosen)
     what = f"on clean data in predicting whether {target.name} is {label}"
     if name == "log":
-        return Surprise(f"the log loss {what}"), answers
+        return LogLoss(f"the log loss {what}"), y
     pair = (*classes.values(), label) if positive is None else (False, True)
-    return Mistake(f"the error rate {what}", pair), answers
+    return ZeroOneLoss(f"the error rate {what}", pair), y
 
 
-def _regression(study: Study, target: pd.Series, name: str) -> tuple[Loss, np.ndarray]:
+def _regression(split: Split, target: pd.Series, name: str) -> tuple[Loss, np.ndarray]:
     values = target.to_numpy(float)
-    fitting = values[study.fitting]
-    _require_variety(fitting, 3, target.name)
-    low, high = value_range(fitting, study.bounds.get(target.name))
-    centre, scale = (fitting.mean(), fitting.std()) if study.standardised else (0, 1)
+    fitting = values[split.fitting]
+    _require_distinct(fitting, 3, target.name)
+    low, high = value_range(fitting, split.bounds.get(target.name))
+    centre, scale = (fitting.mean(), fitting.std()) if split.standardised else (0, 1)
     subject = (
         f"the mean {name} error on clean data in predicting {target.name}, clipped to the range "
         f"{low:g} to {high:g},"
     )
-    loss = Residual(subject, 2 if name == "squared" else 1, low, high, float(centre), float(scale))
+    loss = RegressionLoss(
+        subject, 2 if name == "squared" else 1, low, high, float(centre), float(scale)
+    )
     return loss, (values - centre) / scale
 
 
-def _require_variety(values: np.ndarray, least: int, name: Any) -> None:
+def _require_distinct(values: np.ndarray, least: int, name: Any) -> None:
     if len(np.unique(values)) < least:
         raise MCRError(
             f"The target {name!r} hardly varies among the fitting rows, so there is nothing to "

@@ -1,0 +1,112 @@
+"""The flags of `mcr certify`. `--help` must stay quick."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mcr_core import MCRError, check_outputs, listed, options as shared
+from mcr_tabular import options
+
+PICTURES = (".png", ".svg", ".pdf")
+
+
+def _model(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="The model", **settings)
+
+
+def _bound(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="The bound", **settings)
+
+
+def certify(
+    data: options.Data,
+    target: Annotated[
+        str | None, typer.Option(help="The column to predict. Without it, bound the noise alone.")
+    ] = None,
+    as_json: shared.Json = False,
+    plot: Annotated[Path | None, typer.Option(help="Also draw the terms: PNG, SVG or PDF.")] = None,
+    stability: Annotated[
+        bool, typer.Option("--stability", help="Also measure the noise term, by hiding values.")
+    ] = False,
+    guide: Annotated[
+        bool, typer.Option("--guide", help="Also show the terms of MCR's own bounds.")
+    ] = False,
+    imputer: Annotated[
+        list[str] | None, _model(help="A name from `mcr plugins`. Repeat it to compare several.")
+    ] = None,
+    learner: Annotated[str | None, _model(help="ridge, logistic or kernel.")] = None,
+    loss: Annotated[
+        str | None, _model(help="squared or absolute for a number; error or log for classes.")
+    ] = None,
+    positive: Annotated[str | None, _model(help="The class to tell from all the others.")] = None,
+    use: Annotated[list[str] | None, _model(help="A feature; by default all. Repeatable.")] = None,
+    leave: options.Leave = None,
+    seed: shared.Seed = 0,
+    checkpoints: shared.Checkpoints = None,
+    delta: Annotated[float, _bound(help="The chance that the bound is wrong.")] = 0.05,
+    noise: Annotated[
+        str,
+        _bound(
+            help="held-out, constant or worst-case; with no target, also regression-l2 or "
+            "regression-l1."
+        ),
+    ] = "held-out",
+    generalisation: Annotated[
+        str, _bound(help="held-out, or uniform to train the model on all rows.")
+    ] = "held-out",
+    holdout: Annotated[float, _bound(help="The share of rows to prove the bound on.")] = 0.5,
+    bounds: Annotated[
+        list[str] | None, _bound(metavar="COLUMN=LOW:HIGH", help="A known range. Repeatable.")
+    ] = None,
+    standardise: Annotated[bool, _bound(help="Measure distances in standard deviations.")] = True,
+    na: options.Na = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    simulate: options.Simulate = None,
+    rate: options.Rate = None,
+    by: options.By = None,
+    hide: options.Hide = None,
+    # The older spellings of --learner and --generalisation.
+    model: Annotated[str | None, typer.Option(hidden=True)] = None,
+    gap: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """How far can a model trained on imputed data be trusted? Bound its risk on clean data."""
+    learner, generalisation = model or learner, gap or generalisation
+    gaps = options.simulator(simulate, rate, by, hide)
+    if plot and plot.suffix.lower() not in PICTURES:
+        raise MCRError(f"--plot writes {listed(PICTURES)} files, not {plot.name}. Rename it.")
+    check_outputs([plot], [data])
+    if target is None and (
+        learner or loss or positive or generalisation != "held-out" or stability
+    ):
+        raise MCRError(
+            "--learner, --loss, --positive, --generalisation and --stability need a --target."
+        )
+    if guide and noise.startswith("regression"):
+        raise MCRError(f"--guide needs an imputer of your choice, which --noise {noise} rules out.")
+    if gaps and not stability:
+        raise MCRError("Simulated gaps serve to measure stability. Add --stability.")
+
+    from mcr_certify.cli.job import Job
+    from mcr_core import checkpoints as resumable, closing_warnings
+    from mcr_tabular.files import read_whole
+
+    job = Job(
+        target,
+        list(dict.fromkeys(imputer or [])),
+        table={
+            "features": use,
+            "leave": leave or [],
+            "bounds": options.parse_bounds(bounds or []),
+            "standardise": standardise,
+            "random_state": seed,
+        },
+        learning={"model": learner, "loss": loss, "positive": positive},
+        bound={"noise": noise, "delta": delta, "holdout": holdout},
+        gap=generalisation,
+    )
+    with closing_warnings(), resumable(checkpoints):
+        frame = read_whole(data, na, separator, decimal, sheet, leave or []).frame
+        job.run(frame, as_json, plot, stability, gaps, guide)

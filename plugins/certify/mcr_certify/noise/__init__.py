@@ -1,0 +1,1 @@
+"""Bounds on the distance between a row and its imputed copy."""

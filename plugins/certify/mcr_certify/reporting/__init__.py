@@ -1,0 +1,1 @@
+"""Certificates as words, JSON and pictures."""

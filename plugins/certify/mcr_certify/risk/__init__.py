@@ -1,0 +1,1 @@
+"""Bounds on the risk of a model that was trained on imputed rows."""
