@@ -33,6 +33,7 @@ from .registry.lookup import create as create, with_critic as with_critic
 from .runtime.progress import progress_bar as progress_bar
 from .runtime.randomness import generator as generator, torch_seed as torch_seed
 from .stacking.candidates import Candidate as Candidate
+from .stacking.engine import Stack as Stack
 from .stacking.estimator import StackingImputer as StackingImputer
 from .stacking.intervals import Intervals as Intervals
 from .stacking.reference import ReferenceRange as ReferenceRange

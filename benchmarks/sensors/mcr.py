@@ -16,10 +16,11 @@ import torch
 import data
 from mcr_core import ArraySource, MCRWarning, Trainer, create
 from mcr_sensor import SensorFusion
-from mcr_sensor.blending.cases import Cases
-from mcr_sensor.blending.learners import Lessons
 from mcr_sensor.data.recording import Recording
-from mcr_sensor.network.training import Recipe
+from mcr_sensor.fusion import WEIGHT
+from mcr_sensor.model.cases import Cases
+from mcr_sensor.model.learners import TrainingSet
+from mcr_sensor.network.training import NetworkSettings
 
 PAPER_STEPS = 600
 
@@ -82,17 +83,18 @@ def sensor_vae(problem: Problem, on: bool) -> np.ndarray:
     """The default network alone, trained as SensorFusion trains it."""
     default, same = SensorFusion(), np.zeros(len(problem.training), int)
     recording = Recording(problem.training, same, same)
-    lessons = Lessons.of(
+    training = TrainingSet.of(
         recording, Cases.plan(recording.missing, problem.owners), math.inf, problem.seed
     )
-    recipe = Recipe(default.predictor, default.discrepancy, default.stopper, None, "cpu", True)
-    return recipe.train(lessons, default.weight * on).call("forward", problem.test)
+    parts = default.predictor, default.discrepancy, default.stopper
+    settings = NetworkSettings(*parts, WEIGHT * on, None, "cpu", True)
+    return settings.train(training).call("forward", problem.test)
 
 
 def fusion(problem: Problem, on: bool) -> np.ndarray:
     names = problem.task.sensors
     sensors = {name: np.flatnonzero(problem.owners == i).tolist() for i, name in enumerate(names)}
-    model = SensorFusion(sensors, random_state=problem.seed, **{} if on else {"weight": 0})
+    model = SensorFusion(sensors, random_state=problem.seed, weight=WEIGHT * on)
     return model.fit(problem.training).transform(problem.test).to_numpy()
 
 

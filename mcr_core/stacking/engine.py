@@ -31,6 +31,7 @@ class Stack:
     validated: dict[str, Any]  #: each candidate that was tried, as fitted on a fold
     models: dict[str, Any]  #: those that earned a weight, to keep
     weights: np.ndarray  #: (groups, validated candidates)
+    candidate_fills: np.ndarray  #: (held-out cells, validated candidates); NaN where not tried
     fills: np.ndarray  #: the blend's, in the held-out cells, with cross-fitted weights
     report: Report
 
@@ -81,7 +82,7 @@ class Engine:
             skipped=self.skipped,
             histories={n: m.history_ for n, m in validated.items() if hasattr(m, "history_")},
         )
-        return Stack(validated, models, weights, fills, report)
+        return Stack(validated, models, weights, stacker.fills, fills, report)
 
     def _validate(self, names: list[str]) -> None:
         """Fit candidates on the folds, and record their fills of the held-out cells."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,59 +10,84 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import (
+    Candidate,
     Dataset,
     Discrepancy,
-    Imputer,
     MCRError,
     Predictor,
+    ReferenceRange,
+    StackingImputer,
     Stopper,
     create,
     generator,
     progress_bar,
     require,
 )
-from mcr_sensor.blending.blend import Fills, chunks
-from mcr_sensor.blending.contest import LINEAR, Contest
-from mcr_sensor.blending.summary import summarise
+from mcr_sensor.data.neighbours import bands
 from mcr_sensor.data.recording import WINDOWS, Recording, choose_windows, windows
 from mcr_sensor.data.sensors import Sensors, find_sensors
 from mcr_sensor.data.timeline import Timeline
-from mcr_sensor.network.training import Recipe
+from mcr_sensor.model import format1  # noqa: F401  (registers what old files hold)
+from mcr_sensor.model.blend import Fills, chunks
+from mcr_sensor.model.uncertainty import draw_scores
+from mcr_sensor.network.training import NetworkSettings
+from mcr_sensor.stacking.report import SensorReport, build_report
+from mcr_sensor.stacking.task import INTERPOLATION, LINEAR, SeriesTask
 from mcr_tabular.schema import as_frame, as_names, check_finite, check_named
 
-CANDIDATES = ("core:kernel-ridge", "core:mixture")
-MIN_ROWS, MAX_DRAWS = 8, 1000
+DISCREPANCY, WEIGHT = "core:sinkhorn", 0.03
+MIN_ROWS, COMPARED_ROWS = 8, 2000
 FITS = 10  # a whole model takes about this many times the effort of one fit
 
 
-class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """One model that restores any sensors from whichever others are present.
 
     Parameters
     ----------
-    sensors : {name: columns}, where columns are a name, a pattern such as "acc_*", or a list of
-        those. By default, columns of numbers are grouped by how their names start. Other columns
-        are passed through.
-    time : the column of times, several that spell it together, or True for the frame's index.
-        With it, the readings before and after a gap are used too.
-    groups : a column, such as the subject, whose groups are held out whole. Further columns tell
-        one group's recordings apart.
-    leave : columns that belong to no sensor, whatever `sensors` says
-    time_format : how times are written, such as "%d/%m/%Y %H:%M", if that is in doubt
-    candidates : imputers to blend with the network and the linear model; names or instances
-    predictor, discrepancy, stopper : the network's parts; registered names or instances
-    weight : lambda_d of the MCR penalty. The network is tried both with it and at 0.
-    max_steps : of the network; by default up to 2,400, as the recording grows
-    cv : one of this many folds is held out; or a scikit-learn splitter, whose last split is
-    time_budget : seconds that fitting should take. Models shrink to fit.
+    sensors : dict, optional
+        Each sensor's columns: a name, a pattern such as "acc_*", or a list of those. By default,
+        columns of numbers are grouped by how their names start. Other columns are passed through.
+    time : column, list of columns or True, optional
+        The times, or True for the frame's index. With it, the readings around a gap are used too.
+    groups : column or list of columns, optional
+        Its groups, such as subjects, are held out whole. More columns tell their recordings apart.
+    leave : list of columns
+        They belong to no sensor, whatever `sensors` says.
+    time_format : str, optional
+        How times are written, such as "%d/%m/%Y %H:%M", if that is in doubt.
+    candidates, time_budget, n_jobs, progress, random_state
+        As for `StackingImputer`. The linear model, interpolation and the network always take part.
+    predictor, discrepancy, stopper : str or instance
+        The network's parts.
+    weight : float, optional
+        Of the MCR penalty. With a weight or a discrepancy, the network is tried with it and
+        without. By default the penalty, at 0.03, is tried only where it may pay.
+    max_steps : int, optional
+        Of the network; by default up to 2,400, as the recording grows.
+    cv : int or scikit-learn splitter
+        One of this many folds is held out, or the splitter's last.
+    device : str
+        Where the network trains.
 
     Attributes
     ----------
-    sensors_ : each sensor's columns
-    errors_ : each channel's error on held-out readings, beside its mean's
-    stand_ins_ : how well each sensor is restored from each other one alone
-    report_ : the blend's weights, what MCR added, and the networks' histories
+    sensors_ : dict
+        Each sensor's columns.
+    report_ : Report
+
+    Examples
+    --------
+    >>> wave = np.sin(np.arange(200) / 5)
+    >>> frame = pd.DataFrame({"probe": wave, "reference": 2 * wave})
+    >>> frame.loc[50:70, "reference"] = np.nan
+    >>> filled = SensorFusion(time=True, max_steps=20, random_state=0).fit_transform(frame)
+    >>> bool(np.allclose(filled["reference"], 2 * wave, atol=0.05))
+    True
     """
+
+    domain = "series"
+    report_: SensorReport
 
     def __init__(
         self,
@@ -71,14 +97,15 @@ class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         groups: Any = None,
         leave: Collection[Any] = (),
         time_format: str | None = None,
-        candidates: Sequence[str | Any] = CANDIDATES,
+        candidates: Sequence[str | Any] = ("default",),
         predictor: str | Predictor = "sensor:sensor-vae",
-        discrepancy: str | Discrepancy = "core:sinkhorn",
+        discrepancy: str | Discrepancy = DISCREPANCY,
         stopper: str | Stopper = "core:validation",
-        weight: float = 0.03,
+        weight: float | None = None,
         max_steps: int | None = None,
         cv: Any = 4,
         time_budget: float | None = None,
+        n_jobs: int | None = None,
         device: str = "auto",
         progress: bool = True,
         random_state: int | None = None,
@@ -96,13 +123,15 @@ class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         self.max_steps = max_steps
         self.cv = cv
         self.time_budget = time_budget
+        self.n_jobs = n_jobs
         self.device = device
         self.progress = progress
         self.random_state = random_state
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
         """Learn from a recording, with gaps or without."""
-        frame, contest, rng = as_frame(X), self._contest(), generator(self.random_state)
+        frame, rng = as_frame(X), generator(self.random_state)
+        candidates, effort = self._candidates(), self.seconds / FITS
         if len(frame) < MIN_ROWS:
             raise MCRError(f"There are {len(frame)} rows, too few to learn from. Give {MIN_ROWS}.")
         timeline = Timeline.of(self.time, self.groups, self.time_format)
@@ -115,9 +144,10 @@ class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         scaler = Dataset.prepare(values, (), None, rng).scaler
         recording, _ = timeline.record(frame, (values - scaler.centre) / scaler.scale)
         owners = np.repeat(np.arange(len(sensors)), list(map(len, sensors.values())))
-        self.blend_, self.uncertainty_, self.report_, self.network_ = contest.run(
-            _excerpt(recording, rng), owners, rng
-        )
+        self._learn(SeriesTask(_excerpt(recording, rng), owners, self.cv, effort, rng), candidates)
+        names = [str(column.name) for column in schema.columns]
+        names += ["the number of gaps in a row", "the length of gaps"]
+        self.reference_ = ReferenceRange.fit(_statistics(recording), names)
         self.schema_, self.sensors_, self.timeline_ = schema, sensors, timeline
         self.centre_, self.scale_ = scaler.centre, scaler.scale
         self.gaps_, self.seed_ = np.isnan(values).sum(axis=0), int(rng.integers(2**31))
@@ -139,7 +169,7 @@ class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
         They hold `coverage` of the true values, if the gaps are like the held-out rows.
         """
-        require(0 < coverage < 1, "coverage", coverage, "between 0 and 1, such as 0.9")
+        self.check_request(coverage=coverage)
         frame, recording, order = self._recorded(X)
         fills = self._fills(recording)
         half = self.uncertainty_.half_widths(fills, coverage)
@@ -154,12 +184,13 @@ class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
         The same model gives the same draws, unless `random_state` asks for others.
         """
-        valid = isinstance(n_draws, int | np.integer) and 1 <= n_draws <= MAX_DRAWS
-        require(valid, "n_draws", n_draws, f"a whole number from 1 to {MAX_DRAWS:,}")
+        self.check_request(n_draws)
         frame, recording, order = self._recorded(X)
         fills = self._fills(recording)
         rng = generator(self.seed_ if random_state is None else random_state)
-        draws = (self.uncertainty_.draw(fills, recording, rng) for _ in range(n_draws))
+        pools, spreads = self.uncertainty_.pools, self.uncertainty_.spreads(fills)
+        scores = (draw_scores(pools, fills, recording, rng) for _ in range(n_draws))
+        draws = (fills.values + each * spreads for each in scores)
         return self._decoded(frame, order, fills, draws)
 
     def embed(self, X: pd.DataFrame) -> pd.DataFrame:
@@ -169,17 +200,19 @@ class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             raise MCRError(
                 "The predictor has no latent space. Fit with 'sensor-vae' or 'plain-vae'."
             )
-        tamed = self.blend_.guesser.panel.tamed
+        cleaned = self.blend_.kriging.base.without_outliers
         rows = chunks(np.argsort(order), recording.width) or [order]
         latent = np.vstack(
-            [self.network_.call("embed", tamed(recording.features(r))) for r in rows]
+            [self.network_.call("embed", cleaned(recording.features(r))) for r in rows]
         )
         return pd.DataFrame(latent, frame.index).add_prefix("embedding_")
 
     def summary(self) -> str:
         """The error to expect, the stand-ins, the blend's weights and what MCR added."""
         check_is_fitted(self)
-        return summarise(self.report_, self.sensors_, self.gaps_, self.stand_ins_, self.weight)
+        report, supposed = self.report_, "There were no gaps, so errors are for losing one sensor."
+        details = [supposed] * (not self.gaps_.any()) + report.table(self.sensors_, self.gaps_)
+        return report.summary(source=f"{report.held_out} that were held out", details=details)
 
     @property
     def errors_(self) -> pd.DataFrame:
@@ -190,6 +223,7 @@ class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             "gaps": self.gaps_,
             "error": self.report_.errors * self.scale_,
             "baseline": self.report_.baseline_errors * self.scale_,
+            "standard_error": self.report_.standard_errors * self.scale_,
         }
         return pd.DataFrame(columns, [column.name for column in self.schema_.columns])
 
@@ -202,25 +236,38 @@ class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             self.report_.stand_ins, names, pd.Index([*names, "all others"], name="from")
         )
 
-    def _contest(self) -> Contest:
-        budget = math.inf if self.time_budget is None else self.time_budget
-        require(budget > 0, "time_budget", budget, "a number of seconds above 0")
-        require(0 <= self.weight < math.inf, "weight", self.weight, "a number from 0 up")
+    def _candidates(self) -> dict[str, Candidate]:
+        weight = WEIGHT if self.weight is None else self.weight
+        require(0 <= weight < math.inf, "weight", weight, "a number from 0 up")
         require(
             self.max_steps is None or self.max_steps > 0, "max_steps", self.max_steps, "above 0"
         )
-        require(not isinstance(self.candidates, str), "candidates", self.candidates, "a list")
         parts = self.predictor, self.discrepancy, self.stopper
         for kind, part in zip(("predictor", "discrepancy", "stopper"), parts, strict=True):
             create(kind, part)  # a misspelt name should fail now, not minutes into the fit
-        named: dict[str, Any] = {}
-        for given in self.candidates:
-            name = given.rpartition(":")[2] if isinstance(given, str) else type(given).__name__
-            if name != LINEAR:  # which is always there
-                name = f"{name} {len(named) + 1}" if name in named else name
-                named[name] = create("imputer", given)
-        recipe = Recipe(*parts, self.max_steps, self.device, self.progress)
-        return Contest(named, recipe, self.weight, self.cv, budget / FITS)
+        plain = NetworkSettings(*parts, 0, self.max_steps, self.device, self.progress)
+        own = {LINEAR: LINEAR, INTERPOLATION: INTERPOLATION}
+        candidates = {LINEAR: Candidate(LINEAR)}
+        candidates |= {n: each for n, each in self.named_candidates(own).items() if n not in own}
+        # `embed` needs the network, whatever weight it earns.
+        candidates[Candidate.NETWORK] = Candidate(plain, costly=True, required=True)
+        if weight:
+            screened = self.weight is None and self.discrepancy == DISCREPANCY
+            penalised = replace(plain, weight=weight)
+            candidates[Candidate.MCR] = Candidate(penalised, costly=True, screened=screened)
+        return candidates | {INTERPOLATION: Candidate(INTERPOLATION, required=True)}
+
+    def _learn(self, task: SeriesTask, candidates: dict[str, Candidate]) -> None:
+        gaps, skipped = task.training.recording.missing, {}
+        partial = (gaps.any(axis=1) & ~gaps.all(axis=1)).any()
+        if not partial and candidates.pop(Candidate.MCR, None):
+            skipped[Candidate.MCR] = "it learns from rows with gaps, and none could be used"
+        stack = self.stack(task, candidates)
+        self.blend_ = task.blend(stack.models, stack.model_weights, task.everything)
+        self.uncertainty_ = task.uncertainty(stack)
+        self.report_ = build_report(task, stack, skipped)
+        best = max(self.report_.stop_reasons, key=self.report_.weights.__getitem__)
+        self.network_ = (stack.validated | stack.models)[best]
 
     def _recorded(self, X: Any) -> tuple[pd.DataFrame, Recording, np.ndarray]:
         check_is_fitted(self)
@@ -230,6 +277,8 @@ class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         return frame, *self.timeline_.record(frame, scaled)
 
     def _fills(self, recording: Recording) -> Fills:
+        if hasattr(self, "reference_"):  # format 1 has none
+            self.reference_.check(_statistics(recording))
         rows, parts = np.flatnonzero(recording.missing.any(axis=1)), []
         with progress_bar(len(recording), self.progress) as show:
             for part in self.blend_.fills(recording, rows):
@@ -246,6 +295,14 @@ class SensorFusion(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             values[order[fills.rows], fills.channels] = centre + version * scale
             frames.append(self.schema_.decode(frame, values))
         return frames
+
+
+def _statistics(recording: Recording) -> np.ndarray:
+    """For some rows: the readings, the number of gaps, and the band of the first gap."""
+    rows = np.arange(0, len(recording), 1 + len(recording) // COMPARED_ROWS)
+    gaps = recording.missing[rows]
+    kinds = np.column_stack([gaps.sum(axis=1), bands(recording, rows, gaps.argmax(axis=1))])
+    return np.hstack([recording.values[rows], np.where(kinds[:, :1], kinds, np.nan)])
 
 
 def _excerpt(recording: Recording, rng: np.random.Generator) -> Recording:

@@ -51,4 +51,4 @@ def holed(truth):
 
 @pytest.fixture(scope="session")
 def model(holed):
-    return SensorFusion(time="time", time_budget=5, max_steps=60, random_state=0).fit(holed)
+    return SensorFusion(time="time", weight=0.03, max_steps=60, random_state=0).fit(holed)

@@ -8,13 +8,11 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.model_selection import TimeSeriesSplit
 
 from mcr_core import Layout, MCRError, Trainer
-from mcr_sensor.blending.cases import FEW, GENERAL, MOST, STRAY, Cases
-from mcr_sensor.blending.guesses import ALONE, bands
-from mcr_sensor.blending.kriging import Covariances
-from mcr_sensor.blending.report import gain
-from mcr_sensor.blending.uncertainty import Pool
 from mcr_sensor.data.holdout import hold_out
+from mcr_sensor.data.neighbours import ALONE, bands, local_noise
 from mcr_sensor.data.recording import Recording
+from mcr_sensor.model.cases import FEW, GENERAL, MOST, PARTIAL, Cases
+from mcr_sensor.model.kriging import Covariances
 from mcr_sensor.network.source import SensorSource
 from mcr_sensor.network.vae import PlainVAE, SensorVAE, divergence, product_of_experts
 
@@ -66,7 +64,7 @@ def test_one_network_learns_every_sensor_from_every_other(network):
 
 
 @given(SEEDS)
-def test_a_lesson_hides_its_targets_at_every_lag(seed):
+def test_a_batch_hides_its_targets_at_every_lag(seed):
     rng = np.random.default_rng(seed)
     values = np.where(rng.random((40, 3)) < 0.2, np.nan, rng.normal(size=(40, 3)))
     features = timed(values, lags=(-1, 1)).features(np.arange(40))
@@ -147,18 +145,13 @@ def test_gaps_are_sorted_into_cases():
     sets, kinds = cases.classify(masks)
     assert sets.tolist() == [1, -1, -1, -1, 0]
     assert [set(k[m]) for k, m in zip(kinds, masks, strict=True)] == [
-        {case} for case in (GENERAL + 1, FEW, MOST, STRAY, GENERAL)
+        {case} for case in (GENERAL + 1, FEW, MOST, PARTIAL, GENERAL)
     ]
-    for case in (STRAY, FEW, MOST):
+    for case in (PARTIAL, FEW, MOST):
         assert sorted(np.concatenate(cases.turns(case))) == list(range(30))
 
 
-def test_the_conformal_quantile_is_an_order_statistic():
-    pool = Pool(np.array([0]), -np.arange(1.0, 20)[:, None], np.ones(19, int))
-    assert [pool.quantile(coverage) for coverage in (0.5, 0.9, 0.99)] == [10, 18, np.inf]
-
-
-def test_a_gain_is_the_fall_in_rmse():
-    before, parts = np.random.default_rng(0).normal(size=100), np.arange(100) // 10
-    found = gain(0.8 * before, before, np.ones(100), parts)
-    assert (found.share, found.standard_error) == pytest.approx((0.2, 0))
+def test_the_local_noise_is_the_mean_step_beside_a_gap_and_not_across_it():
+    values = np.r_[np.arange(20) % 2, np.nan, 100 + 3 * (np.arange(20) % 2), np.nan][:, None]
+    recording, rows = timed(values, np.arange(42) // 41), np.array([20, 41])
+    assert local_noise(recording, rows, 0 * rows).tolist() == [2, -1]

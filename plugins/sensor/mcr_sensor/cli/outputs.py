@@ -1,6 +1,5 @@
 """Write what `mcr sensor` was asked for, into a table or an HDF5 file."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,11 +11,10 @@ import numpy as np
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, atomic_path, listed, progress_bar
+from mcr_core import MCRError, atomic_path, check_outputs, listed, progress_bar
 from mcr_sensor.cli.hdf5 import SUFFIXES, Archive, is_hdf5
 from mcr_sensor.fusion import SensorFusion
-from mcr_tabular.cli.outputs import Outputs
-from mcr_tabular.files import Table, check_output, write_table
+from mcr_tabular.files import Table, check_output, draw_paths, write_table
 
 PICTURES = (".png", ".pdf", ".svg")
 ADDED = "mcr"  # the group that an HDF5 file's extra datasets go in
@@ -34,7 +32,7 @@ class Request:
 
     @property
     def draw_paths(self) -> list[Path]:
-        return Outputs(self.path, False, False, self.coverage, self.draws, None).draw_paths
+        return draw_paths(self.path, self.draws)
 
     def check(self, data: Path, model: Path | None) -> None:
         """Refuse now what would fail, or overwrite something, after minutes of fitting."""
@@ -48,14 +46,8 @@ class Request:
             raise MCRError(f"--plot takes a name that ends in {listed(PICTURES)}, not {self.plot}.")
         if not 0 < self.coverage < 1:
             raise MCRError(f"--coverage must be between 0 and 1, such as 0.9, not {self.coverage}.")
-        paths = [path for path in (self.path, model, self.plot, *self.draw_paths) if path]
-        for index, path in enumerate(paths):
-            if path.is_dir() or not path.parent.is_dir():
-                raise MCRError(f"{path} is not a file in a folder that exists. Check the path.")
-            # Only the output may replace the input. Draws' names differ from each other.
-            others = map(os.path.realpath, (data, *paths[: min(index, 3)]))
-            if index and os.path.realpath(path) in others:
-                raise MCRError(f"{path} is named twice, and would be overwritten. Rename one.")
+        check_outputs([self.path])  # which alone may replace the input
+        check_outputs([model, self.plot, *self.draw_paths], [data, self.path])
 
     def check_table(self, table: Table) -> None:
         check_output(self.path, table)

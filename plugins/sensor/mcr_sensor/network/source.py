@@ -13,7 +13,7 @@ BORROWED, SCATTERED = 0.4, 0.15
 
 
 class SensorSource:
-    """Every row with a reading teaches: some of what it has is hidden, and asked for.
+    """Every row with a reading is an example: some of what it has is hidden, and asked for.
 
     `values` has `copies` columns for each channel (its reading, then its neighbours in time), and
     last any columns that are always known. `sensors` lists each sensor's channels.
@@ -33,20 +33,20 @@ class SensorSource:
             self._owners[channels] = index
         self._values = values.astype(np.float32)
         missing = np.isnan(values[:, : len(self._owners)])
-        self._teachers = np.flatnonzero(~missing.all(axis=1))
+        self._observed = np.flatnonzero(~missing.all(axis=1))
         self._incomplete = np.flatnonzero(missing.any(axis=1) & ~missing.all(axis=1))
         self._patterns = missing[self._incomplete]
         # A row that has what the others lack is drawn more often, or scarce sensors would starve.
-        lessons = ~missing[self._teachers] @ missing.mean(axis=0)
-        odds = 1 + 2 * lessons / max(lessons.mean(), 1e-12)
+        scarcity = ~missing[self._observed] @ missing.mean(axis=0)
+        odds = 1 + 2 * scarcity / max(scarcity.mean(), 1e-12)
         self._odds = np.cumsum(odds) / odds.sum()
         whole = int((~missing.any(axis=1)).sum())
-        self.n_complete, self.n_incomplete = whole or len(self._teachers), len(self._incomplete)
+        self.n_complete, self.n_incomplete = whole or len(self._observed), len(self._incomplete)
         self._held_out = self._validation(held_out.astype(np.float32))
 
     def complete(self, size: int, rng: np.random.Generator) -> Batch:
-        rows = self._teachers[np.searchsorted(self._odds[:-1], rng.random(size))]
-        return self._lesson(self._values[rows], rng)
+        rows = self._observed[np.searchsorted(self._odds[:-1], rng.random(size))]
+        return self._masked(self._values[rows], rng)
 
     def incomplete(self, size: int, rng: np.random.Generator) -> Batch:
         rows = self._values[rng.choice(self._incomplete, size)]
@@ -55,7 +55,7 @@ class SensorSource:
     def held_out(self) -> Batch | None:
         return self._held_out
 
-    def _lesson(self, rows: np.ndarray, rng: np.random.Generator) -> Batch:
+    def _masked(self, rows: np.ndarray, rng: np.random.Generator) -> Batch:
         hidden, known, width = self._hidden(len(rows), rng), ~np.isnan(rows), len(self._owners)
         given, target = known.copy(), np.zeros(rows.shape, bool)
         given[:, : self._copies * width] &= ~np.tile(hidden, self._copies)
@@ -78,7 +78,7 @@ class SensorSource:
         rng = np.random.default_rng(0)
         if not len(rows):
             return None
-        batch = self._lesson(rows[np.resize(rng.permutation(len(rows)), VALIDATION_ROWS)], rng)
+        batch = self._masked(rows[np.resize(rng.permutation(len(rows)), VALIDATION_ROWS)], rng)
         return batch if batch.target.any() else None
 
 

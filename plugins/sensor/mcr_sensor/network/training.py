@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcr_core import Discrepancy, Predictor, Stopper, Trainer, create
-from mcr_sensor.blending.learners import Lessons, Network
 from mcr_sensor.data.holdout import hold_out
+from mcr_sensor.model.learners import Network, TrainingSet
 from mcr_sensor.network.source import SensorSource
 from mcr_sensor.network.vae import SensorVAE
 
@@ -16,23 +16,26 @@ AVERAGING, WEIGHT_DECAY = 0.99, 0.1
 
 
 @dataclass(frozen=True)
-class Recipe:
+class NetworkSettings:
     predictor: str | Predictor
     discrepancy: str | Discrepancy
     stopper: str | Stopper
+    weight: float
     max_steps: int | None
     device: str
     progress: bool
 
-    def train(self, lessons: Lessons, weight: float, steps: int | None = None) -> Network:
+    def train(self, training: TrainingSet, steps: int | None = None) -> Network:
         """For `steps` steps on all rows, or else until the stopper says, with some held out."""
-        recording, panel = lessons.recording, lessons.panel
+        recording, base = training.recording, training.base
         held = np.zeros(len(recording), bool)
         if steps is None and len(recording) >= MIN_VALIDATED_ROWS:
-            held = hold_out(recording, INNER_FOLDS, np.random.default_rng(lessons.seed))
+            held = hold_out(recording, INNER_FOLDS, np.random.default_rng(training.seed))
         parts = (recording.take(np.flatnonzero(rows)) for rows in (~held, held))
-        training, validation = (panel.tamed(part.features(np.arange(len(part)))) for part in parts)
-        sensors, copies = lessons.cases.sensors, 1 + len(recording.lags)
+        learned, validation = (
+            base.without_outliers(part.features(np.arange(len(part)))) for part in parts
+        )
+        sensors, copies = training.cases.sensors, 1 + len(recording.lags)
         predictor = create("predictor", self.predictor)
         if isinstance(predictor, SensorVAE) and isinstance(self.predictor, str):
             # The fewer readings there are for each channel, the more a network needs restraint.
@@ -41,25 +44,25 @@ class Recipe:
             )
             predictor.noise = MAX_NOISE * min(float(scarcity), 1) ** 0.5
         if isinstance(predictor, SensorVAE) and predictor.sensors is None:
-            predictor.sensors = _encoded(sensors, copies, training.shape[1])
+            predictor.sensors = _encoded(sensors, copies, learned.shape[1])
         limit = (
-            self.max_steps or int(STEPS_PER_EFFORT * min(lessons.data.effort, len(held) / 300)) + 1
+            self.max_steps or int(STEPS_PER_EFFORT * min(training.data.effort, len(held) / 300)) + 1
         )
         trainer = Trainer(
             predictor,
             self.discrepancy,
             self.stopper if steps is None else "core:budget",
-            weight=weight,
+            weight=self.weight,
             max_steps=steps or limit,
             check_every=max(limit // CHECKS, 20),
             device=self.device,
             progress=self.progress,
-            random_state=lessons.seed,
+            random_state=training.seed,
             # The sensor VAE's linear paths let it take longer steps.
             learning_rate=1e-2 if isinstance(predictor, SensorVAE) else 2e-3,
             weight_decay=WEIGHT_DECAY,
             averaging=AVERAGING,
-        ).fit(SensorSource(training, validation, sensors, copies))
+        ).fit(SensorSource(learned, validation, sensors, copies))
         return Network(trainer.predictor_.cpu(), trainer.history_, trainer.stop_reason_)
 
 

@@ -10,12 +10,11 @@ import typer
 from mcr_core import MCRError, checkpoints, closing_warnings, load
 from mcr_tabular.cli.outputs import Outputs
 from mcr_tabular.cli.survey import Survey
+from mcr_tabular.files import FROM_THE_FIT
 from mcr_tabular.files.reading import TableFile
 from mcr_tabular.files.writing import TableWriter
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.schema import CategoryColumn, NumberColumn, Schema
-
-FROM_THE_FIT = "The errors below are from the model's fit, and hold for data and gaps like those."
 
 
 class Reading(NamedTuple):

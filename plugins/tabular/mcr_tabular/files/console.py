@@ -7,6 +7,8 @@ import typer
 from mcr_tabular.files.reading import Table, read_table
 from mcr_tabular.schema import check_finite
 
+FROM_THE_FIT = "The errors below are from the model's fit, and hold for data and gaps like those."
+
 
 def read_whole(
     data: Path,

@@ -8,23 +8,23 @@ import numpy as np
 import torch
 
 from mcr_core import (
-    ArrayImputer,
     BlockImputer,
     Dataset,
     Predictor,
-    create,
+    fill_matrix,
+    fit_matrix,
     stored,
     torch_seed,
 )
-from mcr_sensor.blending.cases import GENERAL, Cases
 from mcr_sensor.data.recording import Recording
+from mcr_sensor.model.cases import GENERAL, Cases
 
 MIN_ROWS, CONSTANT = 10, 1e-5
 SET_EFFORT = 1.0  # what one candidate's models for all sets may cost, in fits of the whole table
 
 
 @dataclass(frozen=True)
-class Lessons:
+class TrainingSet:
     """The features of the rows to learn from."""
 
     data: Dataset
@@ -33,24 +33,15 @@ class Lessons:
     seed: int
 
     @classmethod
-    def of(cls, recording: Recording, cases: Cases, effort: float, seed: int) -> "Lessons":
+    def of(cls, recording: Recording, cases: Cases, effort: float, seed: int) -> "TrainingSet":
         rows = np.flatnonzero(~recording.missing.all(axis=1))
         rng = np.random.default_rng(seed)
         data = Dataset.prepare(recording.features(rows), (), recording.units[rows], rng)
         return cls(replace(data, effort=min(data.effort, effort)), recording, cases, seed)
 
     @property
-    def panel(self) -> "Panel":
-        return Panel(self.data.linear, [])
-
-    def fitted(self, candidate: Any, data: Dataset) -> Any:
-        seed = {"random_state": self.seed} if "random_state" in candidate.get_params() else {}
-        imputer = create("imputer", candidate, **seed)
-        if isinstance(imputer, ArrayImputer):
-            imputer.learn(data, np.random.default_rng(self.seed))
-            return imputer
-        # scikit-learn's imputers would drop an empty column.
-        return imputer.fit(np.where(np.isnan(data.values).all(axis=0), 0, data.values))
+    def base(self) -> "BaseLearners":
+        return BaseLearners(self.data.linear, [])
 
 
 @stored("sensor-any-pattern")
@@ -64,10 +55,7 @@ class AnyPattern:
         return True
 
     def guess(self, features: np.ndarray, linear: np.ndarray, sets: np.ndarray) -> np.ndarray:
-        fill = (
-            self.imputer.fill if isinstance(self.imputer, ArrayImputer) else self.imputer.transform
-        )
-        return np.asarray(fill(features.copy()))
+        return fill_matrix(self.imputer, features)
 
 
 @stored("sensor-each-set")
@@ -78,10 +66,10 @@ class EachSet:
     models: dict[int, tuple[np.ndarray, np.ndarray, Any]]  #: inputs, outputs and the imputer
 
     @classmethod
-    def fit(cls, candidate: BlockImputer, lessons: Lessons, wanted: np.ndarray) -> "EachSet":
-        data, sets, models = lessons.data, lessons.cases.sets, {}
-        copies = 1 + len(lessons.recording.lags)
-        lacking, _ = lessons.cases.classify(lessons.recording.missing)
+    def fit(cls, candidate: BlockImputer, training: TrainingSet, wanted: np.ndarray) -> "EachSet":
+        data, sets, models = training.data, training.cases.sets, {}
+        copies = 1 + len(training.recording.lags)
+        lacking, _ = training.cases.classify(training.recording.missing)
         # Half of the effort follows the gaps, and half is spread evenly.
         gaps = np.bincount(lacking[lacking > 0], minlength=len(sets)) * sets.sum(axis=1) + 1e-9
         efforts = SET_EFFORT * data.effort * (gaps / gaps.sum() + 1 / len(sets)) / 2
@@ -105,8 +93,8 @@ class EachSet:
             )
             # One row without the outputs tells the candidate which block to learn.
             table = np.vstack([table, [*table[0, : len(inputs)], *[np.nan] * len(outputs)]])
-            own = Dataset.prepare(table, (), None, np.random.default_rng(lessons.seed))
-            imputer = lessons.fitted(candidate, replace(own, effort=efforts[index]))
+            own = Dataset.prepare(table, (), None, np.random.default_rng(training.seed))
+            imputer = fit_matrix(candidate, replace(own, effort=efforts[index]), training.seed)
             models[index] = inputs, outputs, imputer
         return cls(models)
 
@@ -119,7 +107,7 @@ class EachSet:
             if len(rows := np.flatnonzero(sets == index)):
                 blank = np.full((len(rows), len(outputs)), np.nan)
                 table = np.hstack([linear[np.ix_(rows, inputs)], blank])
-                filled[np.ix_(rows, outputs)] = imputer.fill(table)[:, len(inputs) :]
+                filled[np.ix_(rows, outputs)] = fill_matrix(imputer, table)[:, len(inputs) :]
         return filled
 
 
@@ -129,6 +117,11 @@ class Network:
     predictor: Predictor
     history: list[dict[str, float]]
     stop_reason: str
+
+    @property
+    def history_(self) -> list[dict[str, float]]:
+        """Where the engine looks for it."""
+        return self.history
 
     def serves(self, case: int) -> bool:
         return True
@@ -151,20 +144,20 @@ Learner = AnyPattern | EachSet | Network
 
 @stored("sensor-panel")
 @dataclass(frozen=True)
-class Panel:
-    """The core's linear model, and the other learners. None marks one that earned no weight."""
+class BaseLearners:
+    """The core's linear model, and the other learners. Format 1 has None for an unused one."""
 
     linear: Any
     learners: list[Learner | None]
 
-    def tamed(self, features: np.ndarray) -> np.ndarray:
-        """Without the wild readings that the rest of their row can stand in for."""
-        tame = self.linear.scaler.restore(self.linear.standardise(features))
-        return np.where(np.isnan(features), np.nan, tame)
+    def without_outliers(self, features: np.ndarray) -> np.ndarray:
+        """Without the outlying readings that the rest of their row can stand in for."""
+        kept = self.linear.scaler.restore(self.linear.standardise(features))
+        return np.where(np.isnan(features), np.nan, kept)
 
     def guesses(self, features: np.ndarray, sets: np.ndarray, width: int) -> np.ndarray:
         """(rows, channels, 1 + learners)"""
-        features = self.tamed(features)
+        features = self.without_outliers(features)
         linear = linear_fill(self.linear, features)
         others = (each.guess(features, linear, sets) if each else linear for each in self.learners)
         guesses = np.stack([guess[:, :width] for guess in (linear, *others)], axis=2)

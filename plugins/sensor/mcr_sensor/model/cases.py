@@ -1,4 +1,4 @@
-"""The kinds of gap. Each gets its own trial on held-out rows, weights and errors."""
+"""The kinds of gap. Each is validated on its own, and has its own weights and errors."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +10,8 @@ from mcr_core import stored
 from mcr_sensor.data.recording import distinct_rows
 
 #: The general cases come first: a channel of a sensor that works, a few sensors, most of them.
-STRAY, FEW, MOST, GENERAL = range(4)
-MAX_SETS, MAX_TURNS, STRAY_TURNS = 8, 16, 4
+PARTIAL, FEW, MOST, GENERAL = range(4)
+MAX_SETS, MAX_TURNS, PARTIAL_TURNS = 8, 16, 4
 ALIKE = 0.8  # the overlap, over the union, at which a row's gaps count as a set's
 MIN_ROWS, MIN_SHARE = 10, 0.02
 
@@ -62,13 +62,13 @@ class Cases:
         return [np.flatnonzero(member) for member in self.members]
 
     def turns(self, case: int) -> list[np.ndarray]:
-        """The channels that a case's trial hides, turn by turn. None is hidden twice."""
+        """The channels that a case's validation hides, turn by turn. None is hidden twice."""
         if case >= GENERAL:
             return [np.flatnonzero(self.sets[case - GENERAL])]
         turn = self.owners % (MAX_TURNS if case == FEW else 2)
-        if case == STRAY:
+        if case == PARTIAL:
             sizes = np.bincount(self.owners)[self.owners]
-            turn = np.where(sizes > 1, np.arange(len(sizes)) % STRAY_TURNS, -1)
+            turn = np.where(sizes > 1, np.arange(len(sizes)) % PARTIAL_TURNS, -1)
         return [np.flatnonzero(turn == index) for index in np.unique(turn[turn >= 0])]
 
     def classify(self, missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +79,7 @@ class Cases:
         nearest = overlap.argmax(axis=1)
         matched = overlap.max(axis=1) > ALIKE
         most = absent.sum(axis=1, keepdims=True) > max(1, absent.shape[1] / 4)
-        general = np.where(absent[:, self.owners], np.where(most, MOST, FEW), STRAY)
+        general = np.where(absent[:, self.owners], np.where(most, MOST, FEW), PARTIAL)
         inside = matched[:, None] & self.sets[nearest]
         return np.where(matched, nearest, -1), np.where(inside, GENERAL + nearest[:, None], general)
 

@@ -71,13 +71,13 @@ class Covariances:
             total[used] += self.weights[used, term, None] * shape
         return total.reshape(lags.shape)
 
-    def duals(self, times: np.ndarray, readings: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+    def duals(self, times: np.ndarray, readings: np.ndarray, extra_noise: np.ndarray) -> np.ndarray:
         """inv(K + noise) readings, for `times` (signals, k) and `readings` (signals, k, versions).
 
-        `doubt` is each reading's further noise. The estimate at t is `at(t - times)` times this.
+        `extra_noise` is each reading's own. The estimate at t is `at(t - times)` times this.
         """
         gram = self.at(times[:, :, None] - times[:, None, :])
-        noise = (1 - self.weights.sum(axis=1, keepdims=True)).clip(0) + JITTER + doubt
+        noise = (1 - self.weights.sum(axis=1, keepdims=True)).clip(0) + JITTER + extra_noise
         diagonal = np.arange(times.shape[1])
         gram[:, diagonal, diagonal] += noise
         return np.linalg.solve(gram, readings)

@@ -1,0 +1,98 @@
+"""Fill a table or an HDF5 file, with a new model or a saved one."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import typer
+
+from mcr_core import MCRError, checkpoints, closing_warnings, generator, listed, load
+from mcr_sensor.cli import hdf5
+from mcr_sensor.cli.outputs import Request
+from mcr_sensor.data.timeline import Timeline
+from mcr_sensor.fusion import SensorFusion
+from mcr_tabular.files import FROM_THE_FIT, read_whole
+from mcr_tabular.schema import NumberColumn, as_names
+
+
+class Reading(NamedTuple):
+    path: Path
+    na: list[str]
+    separator: str | None
+    decimal: str | None
+    sheet: str | None
+    leave: list[str]
+
+
+def fill(
+    fusion: SensorFusion, reading: Reading, request: Request, save: Path | None, resume: Path | None
+) -> None:
+    data, na, separator, decimal, sheet, leave = reading
+    fitted = hasattr(fusion, "sensors_")
+    fusion.gap_codes_ = codes = [*getattr(fusion, "gap_codes_", ()), *na]
+    labels = Timeline.of(fusion.time, fusion.groups, None).columns
+    left = [*labels, *as_names(fusion.leave), *leave]
+    with closing_warnings(), checkpoints(resume):
+        if hdf5.is_hdf5(data):
+            _fill_archive(fusion, data, labels, left, codes, request, save)
+        else:
+            table = read_whole(data, codes, separator, decimal, sheet, left)
+            request.check_table(table)
+            if not fitted:
+                _fit(fusion, table.frame, save)
+            request.write_table(fusion, table, _with_floats(fusion, table.frame))
+        if fitted:
+            typer.echo(FROM_THE_FIT)
+        typer.echo(fusion.summary())
+
+
+def _fill_archive(
+    fusion: SensorFusion,
+    data: Path,
+    labels: list[str],
+    left: list[str],
+    na: list[str],
+    request: Request,
+    save: Path | None,
+) -> None:
+    with hdf5.open_file(data) as file:
+        request.check_archive(file)
+        found = hdf5.datasets(file)
+        channels = {name: hdf5.channel_names(name, dataset) for name, dataset in found.items()}
+        if hasattr(fusion, "sensors_"):
+            known = set(fusion.errors_.index)
+            if not (readings := [name for name in found if known & set(channels[name])]):
+                raise MCRError(
+                    f"The model reads the channels {listed(fusion.errors_.index)}, and the file "
+                    f"has the datasets {listed(found)}. Give each channel a dataset of its name."
+                )
+            archive = hdf5.Archive.of(found, readings, labels, na)
+        else:
+            sensors = hdf5.choose_sensors(found, fusion.sensors or {}, left)
+            readings = [name for names in sensors.values() for name in names]
+            archive = hdf5.Archive.of(found, readings, labels, na)
+            columns = {s: [c for n in names for c in channels[n]] for s, names in sensors.items()}
+            fusion.set_params(sensors=columns, leave=())
+            _fit(fusion, archive.excerpt(generator(fusion.random_state)), save)
+        request.write_archive(fusion, archive, data)
+
+
+def _fit(fusion: SensorFusion, frame: pd.DataFrame, save: Path | None) -> None:
+    typer.echo(f"Learning from {len(frame):,} rows...", err=True)
+    fusion.fit(frame)
+    if save:
+        fusion.save(save)
+
+
+def load_model(path: Path) -> SensorFusion:
+    if not isinstance(fusion := load(path), SensorFusion):
+        raise MCRError(f"{path} is no model of sensors. Make one with `mcr sensor --save`.")
+    return fusion
+
+
+def _with_floats(fusion: SensorFusion, frame: pd.DataFrame) -> pd.DataFrame:
+    """In a few rows, a channel of floats can look like one of integers."""
+    pairs = zip(fusion.schema_.columns, fusion.schema_.match(frame), strict=True)
+    floats = [n for column, n in pairs if isinstance(column, NumberColumn) and not column.whole]
+    integers = [n for n in floats if pd.api.types.is_integer_dtype(frame[n]) and frame[n].hasnans]
+    return frame.astype(dict.fromkeys(integers, float))

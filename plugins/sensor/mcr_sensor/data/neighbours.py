@@ -1,0 +1,64 @@
+"""The readings before and after a gap, and how far away they are."""
+
+import numpy as np
+
+from mcr_sensor.data.recording import Recording
+
+#: A gap's reach is before * after / (before + after), from its distances to the nearest readings.
+#: These edges sort it into bands, and one more band is for gaps with no reading at all.
+EDGES = (0.6, 2, 6, 20, 80, 400)
+ALONE = len(EDGES) + 1
+SPAN, NOISE_READINGS = 2, 8
+
+
+def bands(recording: Recording, rows: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    """The band of each of these gaps."""
+    if recording.steps is None:
+        return np.full(len(rows), ALONE)
+    around = neighbours(recording, rows, channels, np.zeros(len(rows)), 1)
+    distances = np.abs(recording.steps[rows, None] - recording.steps[around])
+    return band_of(np.where(around < 0, np.inf, distances))
+
+
+def band_of(distances: np.ndarray) -> np.ndarray:
+    """From the distances to the neighbours before, then to those after."""
+    sides = (side.min(axis=1).clip(1e-9) for side in np.split(distances, 2, axis=1))
+    nearness = sum(1 / side for side in sides)
+    return np.where(nearness > 0, np.digitize(1 / np.maximum(nearness, 1e-300), EDGES), ALONE)
+
+
+def outage_lengths_at(recording: Recording, rows: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    before, after = neighbours(recording, rows, channels, np.zeros(len(rows)), 1).T
+    series = recording.series[rows]
+    start, stop = (np.searchsorted(recording.series, series, side) for side in ("left", "right"))
+    return np.where(after < 0, stop, after) - np.where(before < 0, start, before + 1)
+
+
+def neighbours(
+    recording: Recording, rows: np.ndarray, channels: np.ndarray, lengths: np.ndarray, count: int
+) -> np.ndarray:
+    """For each gap, the rows of `count` readings before it and `count` after; -1 for none.
+
+    The nearest are consecutive, and the others thin out to `SPAN` times the outage's length.
+    """
+    known, size, rank = recording.known_cells, len(recording), np.arange(count)
+    if not len(known):
+        return np.full((len(rows), 2 * count), -1)
+    spare = (SPAN * lengths[:, None] - count).clip(0)
+    offsets = rank + (spare * (rank / count) ** 3).astype(int)
+    after = np.searchsorted(known, channels * size + rows)[:, None]
+    places = np.hstack([after - 1 - offsets, after + offsets])
+    channel, row = np.divmod(known[places.clip(0, len(known) - 1)], size)
+    found = (places >= 0) & (places < len(known)) & (channel == channels[:, None])
+    return np.where(found & (recording.series[row] == recording.series[rows, None]), row, -1)
+
+
+def local_noise(recording: Recording, rows: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    """The mean step between consecutive readings on both sides of each gap; -1 if there is none."""
+    if recording.steps is None:
+        return np.full(len(rows), -1.0)
+    around = neighbours(recording, rows, channels, np.zeros(len(rows)), NOISE_READINGS)
+    readings = np.where(around < 0, np.nan, recording.values[around, channels[:, None]])
+    steps = np.abs(np.diff(readings.reshape(len(rows), 2, NOISE_READINGS)))
+    count = np.isfinite(steps).sum(axis=(1, 2))
+    return np.where(count, np.nansum(steps, axis=(1, 2)) / count.clip(1), -1.0)
