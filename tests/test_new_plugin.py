@@ -65,7 +65,7 @@ def table(installed):
 def test_the_new_plugins_pass_their_own_tests_and_ruff(outside):
     folder, python, _ = outside
     projects = [*NAMES.values(), "spectra"]
-    assert "8 passed" in run(python, "-m", "pytest", "-q", *projects, cwd=folder)
+    assert "9 passed" in run(python, "-m", "pytest", "-q", *projects, cwd=folder)
     run(
         sys.executable,
         "-m",
@@ -130,8 +130,8 @@ def test_the_tutorials_domain_plugin_fills_spectra(installed, mcr):
     rng = np.random.default_rng(0)
     truth = np.sin(np.linspace(0, 6, 30) + rng.normal(size=(60, 1)))
     np.save("data.npy", np.where(rng.random(truth.shape) < 0.1, np.nan, truth))
-    status, printed = mcr("spectra", "data.npy", "filled.npy", "--discrepancy", "my_discrepancy")
-    assert status == 0 and "interpolation: " in printed
+    status, printed = mcr("spectra", "data.npy", "filled.npy")
+    assert status == 0 and "Error to expect: 0.0" in printed
     assert np.abs(np.load("filled.npy") - truth).max() < 0.2
 
 

@@ -28,7 +28,7 @@ def test_impute_fills_marks_and_sums_up(mcr, frame):
         "Filled 22 cells",
         "times the column mean's",
         "Blend: regression",
-        "the network's error",
+        "MCR: not measured (too few rows)",
     ):
         assert part in printed
 
