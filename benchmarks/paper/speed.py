@@ -1,6 +1,8 @@
 """Our training beside Algorithm 1 as a plain loop: the time of a step, and the time to its best.
 
 python benchmarks/paper/speed.py [--seeds 3]
+
+Times are CPU seconds on one thread, so other work on the machine hardly moves their ratios.
 """
 
 import argparse
@@ -20,7 +22,7 @@ ROUNDS, TIMED_STEPS, EPOCHS, SCORE_EVERY = 7, 300, 4000, 10
 
 def step_seconds(problem: Problem, bfloat16: bool | None) -> float:
     """The plain loop's if `bfloat16` is None. Both include their set-up."""
-    started = time.perf_counter()
+    started = time.process_time()
     if bfloat16 is None:
         deque(islice(algorithm1(problem.complete, problem.incomplete), TIMED_STEPS), maxlen=0)
     else:
@@ -36,16 +38,16 @@ def step_seconds(problem: Problem, bfloat16: bool | None) -> float:
             device="cpu",
             progress=False,
         ).fit(ArraySource(problem.table))
-    return (time.perf_counter() - started) / TIMED_STEPS
+    return (time.process_time() - started) / TIMED_STEPS
 
 
 def plain_best(problem: Problem) -> tuple[float, float]:
     """The loop's lowest test RMSE, and the seconds of training until then."""
     steps, seconds, scores = algorithm1(problem.complete, problem.incomplete), 0.0, []
     for _ in range(EPOCHS // SCORE_EVERY):
-        started = time.perf_counter()
+        started = time.process_time()
         *_, predictor = islice(steps, SCORE_EVERY)
-        seconds += time.perf_counter() - started
+        seconds += time.process_time() - started
         with torch.no_grad():
             scores.append((rmse(predictor.eval()(problem.test[:, :INPUTS]), problem.test), seconds))
     return min(scores)
@@ -54,9 +56,9 @@ def plain_best(problem: Problem) -> tuple[float, float]:
 def seconds_to(error: float, problem: Problem, seed: int) -> float:
     """The whole fit of the shortest default MCRImputer that is as good on the test rows."""
     for steps in (5, 10, 15, 20, 30, 40, 60, 80, 120, 160, 240, 480):
-        started = time.perf_counter()
+        started = time.process_time()
         imputer = MCRImputer(max_steps=steps, progress=False, random_state=seed).fit(problem.table)
-        seconds = time.perf_counter() - started
+        seconds = time.process_time() - started
         filled = torch.from_numpy(imputer.transform(with_gaps(problem.test).numpy()))
         if rmse(filled[:, INPUTS:], problem.test) <= error:
             return seconds
@@ -66,6 +68,7 @@ def seconds_to(error: float, problem: Problem, seed: int) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
+    torch.set_num_threads(1)
     seeds, problem = range(parser.parse_args().seeds), Problem.generate(0, "unscaled")
     kinds = {"plain loop": None, "ours in float32": False, "ours": True}
     rounds = [[step_seconds(problem, kind) for kind in kinds.values()] for _ in range(ROUNDS)]

@@ -79,7 +79,7 @@ def compare(
     frame : DataFrame
         The table, with NaN for its gaps.
     imputers : list or dict
-        Registered names or unfitted imputers. A dict's keys name them in the result.
+        Registered names, unfitted imputers, or None for the default. A dict's keys name them.
     target : column name, optional
         The column to predict.
     delta : float, default=0.05
@@ -106,7 +106,7 @@ def compare(
     require(valid, "imputers", imputers, "a list of at least one imputer")
     require(0 < delta < 1, "delta", delta, "between 0 and 1, such as 0.05")
     named = dict(imputers) if isinstance(imputers, Mapping) else _named(imputers)
-    for imputer in named.values():
+    for imputer in filter(None, named.values()):
         create("imputer", imputer)  # a misspelt name should fail now, not minutes into the fits
     if not isinstance(random_state, int):
         random_state = int(np.random.default_rng(random_state).integers(2**31 - 1))
@@ -123,6 +123,7 @@ def compare(
 def _named(imputers: Sequence[str | Any]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for imputer in imputers:
-        name = imputer if isinstance(imputer, str) else type(imputer).__name__
+        given = "default" if imputer is None else imputer
+        name = given if isinstance(given, str) else type(given).__name__
         named[f"{name} {len(named) + 1}" if name in named else name] = imputer
     return named

@@ -50,6 +50,11 @@ def equation_7(
         The imputation noise, and the chance of failure.
     b, B, H, L, M_g, M_r, mu : float
         The paper's constants, under its own symbols.
+
+    Examples
+    --------
+    >>> round(equation_7(m=800, epsilon=0.5, steps=1000, b=1, B=1, H=1, L=1, M_g=2, M_r=2, mu=2), 2)
+    0.21
     """
     psi = H * L * (epsilon + 2 * B * math.sqrt(math.log(2 / delta) / (2 * m)) + delta * B)
     return b * (1 - 1 / (2 * (B**2 * M_g + 2 * M_r))) ** steps + psi**2 / mu
@@ -79,6 +84,12 @@ def corollary_4(
         The result of `theorem_3`, and the chance of failure.
     b, B, H, L, M, penalty : float
         The paper's constants, under its own symbols; `penalty` is lambda.
+
+    Examples
+    --------
+    >>> constants = {"b": 1, "B": 1, "H": 1, "L": 1, "M": 2, "penalty": 2}
+    >>> round(corollary_4(m=800, known=640, epsilon=0.5, steps=1000, **constants), 2)
+    1.48
     """
     ceiling = b + penalty * H**2 / 2
     psi = H * L * (epsilon + 2 * B * math.sqrt(math.log(4 / delta) / (2 * m)) + delta * B / 2)
@@ -105,6 +116,12 @@ def corollary_3_rate(
         The size of the ensemble, r, and the depth of each tree.
     B, b : float
         The paper's constants, under its own symbols.
+
+    Examples
+    --------
+    >>> forest = {"columns": 10, "trees": 100, "depth": 3, "B": 1, "b": 1}
+    >>> corollary_3_rate(known=400, **forest) / corollary_3_rate(known=100, **forest)
+    0.5
     """
     nodes = 2 ** (depth + 1)
     logs = math.log(columns * nodes) * max(math.log(B * trees), 1)

@@ -62,6 +62,8 @@ def test_a_refusal_has_a_reason_and_no_number(mcr, path):
     [
         (["--learner", "ridge"], "need a --target"),
         (["--generalisation", "uniform"], "need a --target"),
+        (["--target", "a", "--learner", "forest"], "(--learner) must be"),
+        (["--target", "a", "--generalisation", "none"], "(--generalisation) must be"),
         (["--plot", "absent/terms.png"], "a folder that exists"),
         (["--plot", "terms.csv"], "--plot writes"),
         (["--simulate", "mar"], "Add --stability"),

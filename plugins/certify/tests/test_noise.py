@@ -160,6 +160,12 @@ def test_a_comparison_shares_delta_and_the_split():
     assert json.loads(found.to_json())["confidence"] == 0.95
 
 
+def test_a_comparison_takes_none_for_the_default_imputer():
+    holed, settings = BLOCK.hide(table(200, 0), 1), {"noise": "constant", "random_state": 0}
+    found = compare(holed, [None], **settings)
+    assert found.certificates["default"].bound == certify_noise(holed, **settings).bound
+
+
 @pytest.mark.parametrize(
     "settings, message",
     [

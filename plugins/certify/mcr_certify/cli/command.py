@@ -1,7 +1,8 @@
 """The flags of `mcr certify`. `--help` must stay quick."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -9,14 +10,8 @@ from mcr_core import MCRError, check_outputs, listed, options as shared
 from mcr_tabular import options
 
 PICTURES = (".png", ".svg", ".pdf")
-
-
-def _model(*names: str, **settings: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="The model", **settings)
-
-
-def _bound(*names: str, **settings: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="The bound", **settings)
+_model = partial(typer.Option, rich_help_panel="The model")
+_bound = partial(typer.Option, rich_help_panel="The bound")
 
 
 def certify(
@@ -93,20 +88,21 @@ def certify(
     from mcr_core import checkpoints as resumable, closing_warnings
     from mcr_tabular.files import read_whole
 
-    job = Job(
-        target,
-        list(dict.fromkeys(imputer or [])),
-        table={
-            "features": use,
-            "leave": leave or [],
-            "bounds": options.parse_bounds(bounds or []),
-            "standardise": standardise,
-            "random_state": seed,
-        },
-        learning={"model": learner, "loss": loss, "positive": positive},
-        bound={"noise": noise, "delta": delta, "holdout": holdout},
-        gap=generalisation,
-    )
+    table = {
+        "features": use,
+        "leave": leave or [],
+        "bounds": options.parse_bounds(bounds or []),
+        "standardise": standardise,
+        "random_state": seed,
+    }
+    learning = {"model": learner, "loss": loss, "positive": positive}
+    bound = {"noise": noise, "delta": delta, "holdout": holdout}
+    settings = table | bound | ({} if target is None else learning | {"gap": generalisation})
     with closing_warnings(), resumable(checkpoints):
         frame = read_whole(data, na, separator, decimal, sheet, leave or []).frame
-        job.run(frame, as_json, plot, stability, gaps, guide)
+        job = Job(frame, target, list(dict.fromkeys(imputer or [])), settings, as_json)
+        if stability:
+            job.add_stability(gaps, table | learning)
+        if guide:
+            job.add_guide(delta, seed)
+        job.write(plot)

@@ -24,7 +24,7 @@ class FittedImputer:
     def fit(
         cls, imputer: Any, frame: pd.DataFrame, space: FeatureSpace, seed: int
     ) -> "FittedImputer":
-        estimator = seeded(create("imputer", imputer), seed)
+        estimator = seeded(create("imputer", "tabular:table" if imputer is None else imputer), seed)
         fitted = cls(estimator, space)
         levels = {"one_hot": space.schema.one_hot} if isinstance(estimator, ArrayImputer) else {}
         # The certificate tests for a shift itself, on all the rows.

@@ -55,10 +55,6 @@ class FeatureSpace:
         return [column.name for column in self.schema.columns]
 
     @cached_property
-    def starts(self) -> np.ndarray:
-        return np.array(self.schema.starts)
-
-    @cached_property
     def is_category(self) -> np.ndarray:
         return np.array([isinstance(column, CategoryColumn) for column in self.schema.columns])
 
@@ -88,7 +84,7 @@ class FeatureSpace:
         return points * self.scale + self.centre
 
     def by_variable(self, cells: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(cells, self.starts, axis=-1)
+        return np.add.reduceat(cells, self.schema.starts, axis=-1)
 
     def by_cell(self, variables: np.ndarray) -> np.ndarray:
         return np.repeat(variables, [column.width for column in self.schema.columns], axis=-1)
@@ -108,16 +104,11 @@ class FeatureSpace:
 
 def encode(schema: Schema, frame: pd.DataFrame) -> np.ndarray:
     """As the schema does, except that a level unheard of is all zeros: it is no gap."""
-    values = np.empty((len(frame), schema.spans[-1].stop))
+    values = schema.encode(frame)
     for column, span in schema.placed:
-        series = frame[column.name]
         if isinstance(column, CategoryColumn):
-            values[:, span] = np.nan_to_num(column.encode(series))
-            values[series.isna().to_numpy(), span] = np.nan
-        else:
-            values[:, span] = (
-                series.to_numpy()[:, None] if series.dtype == float else column.encode(series)
-            )
+            unknown = np.isnan(values[:, span.start]) & frame[column.name].notna().to_numpy()
+            values[unknown, span] = 0
     if np.isinf(values).any():
         check_finite(frame)
     return values

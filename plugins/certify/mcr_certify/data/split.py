@@ -85,11 +85,11 @@ class Split:
     @cached_property
     def gaps(self) -> np.ndarray:
         """By row and variable."""
-        return np.isnan(self.values[:, self.space.starts])
+        return np.isnan(self.values[:, self.space.schema.starts])
 
     @cached_property
     def gapped(self) -> np.ndarray:
-        return self.gaps.any(axis=0)
+        return np.any(self.gaps, axis=0)
 
     @cached_property
     def incomplete(self) -> np.ndarray:

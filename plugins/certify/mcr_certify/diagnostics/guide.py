@@ -3,20 +3,21 @@
 import math
 import warnings
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
+from scipy.spatial.distance import pdist
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_certify.data.imputation import FittedImputer
 from mcr_certify.data.space import FeatureSpace, encode
 from mcr_certify.reporting.formatting import figure, wrapped
-from mcr_core import require
+from mcr_core import Discrepancy, Layout, MCRError, create, require, torch_seed
 from mcr_tabular.schema import Schema, as_frame
 
-if TYPE_CHECKING:
-    from mcr_core import Discrepancy
-
+SAMPLE_ROWS, SUBSETS, SUBSET_ROWS, MIN_COMPLETE = 2000, 8, 200, 4
 CAVEAT = (
     "A guide, not a certificate: the theorem's Rademacher terms cannot be computed and are left "
     "out, and it assumes a predictor that could fit the complete rows exactly."
@@ -72,7 +73,7 @@ class Guide:
         imputer: Any,
         frame: pd.DataFrame,
         *,
-        discrepancy: "str | Discrepancy" = "core:wasserstein",
+        discrepancy: str | Discrepancy = "core:wasserstein",
         delta: float = 0.05,
         random_state: int | None = 0,
     ) -> "Guide":
@@ -90,9 +91,13 @@ class Guide:
             The theorem holds with probability 1 - 2 delta.
         random_state : int, default=0
             Fixes which rows are sampled.
-        """
-        from mcr_certify.diagnostics.quantities import estimate  # torch is slow to import
 
+        Examples
+        --------
+        >>> table = pd.DataFrame(np.random.default_rng(0).random((50, 2))).mask(np.eye(50, 2) > 0)
+        >>> Guide.measure(create("imputer", "constant").fit(table), table).m
+        2
+        """
         check_is_fitted(imputer)
         frame = as_frame(frame)
         schema = getattr(imputer, "schema_", None) or Schema.infer(frame, ())
@@ -101,7 +106,7 @@ class Guide:
         with warnings.catch_warnings():
             # The imputer may have been fitted on a frame or on its array.
             warnings.filterwarnings("ignore", "X .* feature names")
-            return cls(*estimate(fitted, frame, discrepancy, random_state), delta=delta)
+            return estimate_guide(fitted, frame, delta, random_state, discrepancy)
 
     def at(self, *, n: int | None = None, m: int | None = None) -> "Guide":
         """The same quantities, with other numbers of rows."""
@@ -137,3 +142,54 @@ class Guide:
         verdict += f"{'lower' if self.benefit >= 0 else 'higher'} with MCR."
         verdict += " `mcr evaluate` measures what it really adds."
         return f"{wrapped(lead)}\n{self.terms.map(figure).to_string()}\n{verdict}"
+
+
+def estimate_guide(
+    imputer: FittedImputer,
+    frame: pd.DataFrame,
+    delta: float,
+    seed: int | None,
+    discrepancy: str | Discrepancy = "core:wasserstein",
+) -> Guide:
+    rng = np.random.default_rng(seed)
+    gaps = frame.isna().to_numpy()
+    lacking = gaps.any(axis=1)
+    n, m = int((~lacking).sum()), int(lacking.sum())
+    if n < MIN_COMPLETE or m == 0:
+        raise MCRError(
+            f"MCR's bounds compare complete rows with incomplete ones, but there are {n:,} and "
+            f"{m:,}. Give a table with both."
+        )
+    complete, incomplete = (
+        rng.permutation(np.flatnonzero(rows))[:SAMPLE_ROWS] for rows in (~lacking, lacking)
+    )
+    real, imputed = imputer.fill(frame.iloc[complete]), imputer.fill(frame.iloc[incomplete])
+    restored = imputer.fill(frame.iloc[complete], gaps[rng.choice(incomplete, len(complete))])
+    rows = torch.from_numpy(real).float()
+    with torch.no_grad(), torch_seed(0):
+        distance = create("discrepancy", discrepancy).setup(Layout(real.shape[1:]))
+        # An untrained critic says nothing, so `measure` puts the best 1-Lipschitz one for it.
+        lipschitz, dominance = 1.0, (1.0, 0.5)
+        if not distance.has_critic:
+            lipschitz, dominance = distance.lipschitz(rows), distance.dominance("squared", rows)
+        if dominance is None:
+            raise MCRError("No (C, alpha) is known for that discrepancy. Choose another.")
+        shared = imputer.space.by_cell(~gaps.any(axis=0))
+        shift = _excess(distance, real[:, shared], imputed[:, shared], rng) if shared.any() else 0.0
+        whole = _excess(distance, real, imputed, rng)
+    loss = float(np.mean(np.sum((restored - real) ** 2, axis=1)))
+    # By Eq. 7, the distance between real and imputed rows is epsilon_d + xi.
+    gap = max(whole - shift, 0.0)
+    return Guide(n, m, float(pdist(real).max()), lipschitz, loss, dominance, gap, shift, delta)
+
+
+def _excess(
+    distance: Discrepancy, real: np.ndarray, other: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Eq. 12: how much farther the other rows are from real ones than more real ones are."""
+    size, total = min(len(real) // 2, len(other), SUBSET_ROWS), 0.0
+    for _ in range(SUBSETS):
+        drawn = np.vstack([rng.permutation(real)[: 2 * size], rng.permutation(other)[:size]])
+        anchor, alike, unlike = torch.from_numpy(drawn).float().split(size)
+        total += distance.measure(anchor, unlike) - distance.measure(anchor, alike)
+    return max(total / SUBSETS, 0.0)

@@ -86,8 +86,7 @@ def measure_stability(
                 masked = clean.mask(split.gaps[rng.integers(len(split.gaps), size=len(rows))])
             for name in masked.columns[masked.isna().all()][:1]:
                 raise MCRError(f"Hiding values left none in {name!r}. Leave that column out.")
-            chosen = "tabular:table" if imputer is None else imputer
-            points = FittedImputer.fit(chosen, masked, split.space, split.seed).fill(masked)
+            points = FittedImputer.fit(imputer, masked, split.space, split.seed).fill(masked)
             fitted = models.train(estimators[len(estimators) // 2], points, y)
             risks = [criterion(models.scores(fitted, x), y).mean() for x in (points, truth)]
             noise = np.linalg.norm(points - truth, axis=1).mean()

@@ -15,7 +15,7 @@ from mcr_certify.noise import estimates
 from mcr_certify.noise.estimates import Estimate
 from mcr_certify.noise.regression import LinearImputer
 from mcr_certify.reporting.certificate import Certificate, Constant, Term
-from mcr_certify.reporting.formatting import figure
+from mcr_certify.reporting.formatting import figure, what_would_help
 from mcr_core import MCRError, require
 from mcr_tabular.schema import Bounds, CategoryColumn
 
@@ -36,7 +36,7 @@ class NoiseCertificate(Certificate):
         """For each number: the "low" and "high" that it is clipped to, and its unit, "scale"."""
         space = self.imputer.space
         table = pd.DataFrame({"low": space.low, "high": space.high, "scale": space.scale})
-        return table.iloc[space.starts].set_axis(space.names)[~space.is_category]
+        return table.iloc[space.schema.starts].set_axis(space.names)[~space.is_category]
 
     def fill(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A table's features with the certified fills; a category gets its likeliest level."""
@@ -141,8 +141,7 @@ def bound_noise(
     if method.startswith("regression"):
         fitted = LinearImputer.fit(split, int(method[-1]))
     else:
-        default = "core:constant" if method == "constant" else "tabular:table"
-        chosen = default if imputer is None else imputer
+        chosen = "core:constant" if imputer is None and method == "constant" else imputer
         fitted = FittedImputer.fit(chosen, split.frame.iloc[split.fitting], split.space, split.seed)
         tested.append(_imputer_assumption(fitted.estimator))
     rows = split.held_out
@@ -195,12 +194,10 @@ def _certificate(
             )
     else:
         beats = "better" if estimate.bound < trivial else "no better"
-        lever = "More rows" if margin > measured else "A better imputer"
         verdict = [
             f"The bound is {beats} than the trivial one, {figure(trivial)}, which puts each "
             "missing value at the far end of its range.",
-            f"{lever} would help most: more rows can remove {figure(margin)}, and a better "
-            f"imputer up to {figure(measured)}.",
+            what_would_help(margin, measured),
         ]
     return NoiseCertificate(
         subject=f"the expected distance between a row and its imputed copy, in {units} and with "

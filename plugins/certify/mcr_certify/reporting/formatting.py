@@ -21,6 +21,14 @@ def percent(share: float) -> str:
     return f"{math.floor(share * 1e6 + 1e-6) / 1e4:g}%"
 
 
+def what_would_help(by_rows: float, by_other: float, other: str = "a better imputer") -> str:
+    """Given how much of a bound each remedy can remove."""
+    return (
+        f"{'More rows' if by_rows >= by_other else other.capitalize()} would help most: more rows "
+        f"can remove {figure(by_rows)}, and {other} up to {figure(by_other)}."
+    )
+
+
 def wrapped(text: str, lead: str = "") -> str:
     return textwrap.fill(
         text, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False

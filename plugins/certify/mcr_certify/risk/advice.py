@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from scipy.optimize import brentq
 
-from mcr_certify.reporting.formatting import figure
+from mcr_certify.reporting.formatting import figure, what_would_help
 
 MOST_ROWS = 1e9
 #: The bound, with so many times the rows and so many times the imputer's errors.
@@ -47,19 +47,14 @@ def advise(
         worth = f"The bound is better than the trivial one, {trivial}, and than {constant}."
     by_rows, by_imputer = bound - projected(math.inf, 1), bound - projected(1, 0)
     if noise is None:
-        lever = f"The features have no gaps. More rows can remove {figure(by_rows)}."
+        advice = f"The features have no gaps. More rows can remove {figure(by_rows)}."
+    elif noise == "worst-case" or by_imputer < imputation / 100:  # the fills do not count
+        advice = what_would_help(by_rows, imputation, "fewer gaps")
     else:
-        other = "a better imputer"
-        if noise == "worst-case" or by_imputer < imputation / 100:  # the fills do not count
-            other, by_imputer = "fewer gaps", imputation
-        most = "more rows" if by_rows >= by_imputer else other
-        lever = (
-            f"{most.capitalize()} would help most: more rows can remove {figure(by_rows)}, and "
-            f"{other} up to {figure(by_imputer)}."
-        )
+        advice = what_would_help(by_rows, by_imputer)
     if uniform and bound >= thresholds["baseline"]:
-        lever += " Keeping rows from the model (--generalisation held-out) is usually tighter."
-    return [worth, lever]
+        advice += " Keeping rows from the model (--generalisation held-out) is usually tighter."
+    return [worth, advice]
 
 
 def _outlook(rows: int | None) -> str:

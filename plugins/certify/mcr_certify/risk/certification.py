@@ -85,7 +85,7 @@ def certify(
     """
     check_settings(noise, delta, METHODS[:3])
     require(target is not None, "target", target, "the name of a column")
-    require(gap in ("uniform", "held-out"), "gap", gap, "uniform or held-out")
+    require(gap in ("uniform", "held-out"), "gap (--generalisation)", gap, "uniform or held-out")
     if gap == "uniform" and lipschitz is not None:
         raise MCRError("A Lipschitz constant does not limit overfitting. Use gap='held-out'.")
     split = Split.of(frame, target, features, leave, bounds, standardise, random_state, holdout)

@@ -18,6 +18,7 @@ MAX_PROBABILITY = 0.99  # probabilities are clipped here, or the log loss would 
 MARGINS = tuple(2.0**power for power in range(-5, 4))
 
 
+@dataclass(frozen=True)
 class Loss(ABC):
     """`y` is what the model is trained on: standardised numbers, or -1 and +1."""
 
@@ -58,7 +59,6 @@ class Loss(ABC):
 class RegressionLoss(Loss):
     """|prediction - target|^power in the target's units, with both clipped to one range."""
 
-    subject: str
     power: int
     low: float
     high: float
@@ -88,13 +88,9 @@ class RegressionLoss(Loss):
 class ZeroOneLoss(Loss):
     """The error rate, under a ramp that falls from 1 to 0 as the score clears a margin."""
 
-    subject: str
     classes: tuple[Any, Any]
     margin: float = 1.0
-
-    @property
-    def ceiling(self) -> float:
-        return 1.0
+    ceiling = 1.0
 
     @property
     def slope(self) -> float:
@@ -116,19 +112,11 @@ class ZeroOneLoss(Loss):
         return float(y.mean())
 
 
-@dataclass(frozen=True)
 class LogLoss(Loss):
     """The log loss of a probability."""
 
-    subject: str
-
-    @property
-    def ceiling(self) -> float:
-        return -math.log(1 - MAX_PROBABILITY)
-
-    @property
-    def slope(self) -> float:
-        return 1.0
+    ceiling = -math.log(1 - MAX_PROBABILITY)
+    slope = 1.0
 
     def __call__(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         return -np.log(self.predict(scores * y))

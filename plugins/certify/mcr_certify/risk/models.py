@@ -39,7 +39,9 @@ def candidates(model: str | Any, loss: Loss, split: Split) -> list[Any]:
     numbers = isinstance(loss, RegressionLoss)
     model = ("ridge" if numbers else "logistic") if model is None else model
     if isinstance(model, str):
-        require(model in NAMES, "model", model, "ridge, logistic, kernel or an estimator")
+        require(
+            model in NAMES, "model (--learner)", model, "ridge, logistic, kernel or an estimator"
+        )
     else:
         require(hasattr(model, "fit"), "model", model, "a name or a scikit-learn estimator")
     if numbers and (model == "logistic" if isinstance(model, str) else is_classifier(model)):
