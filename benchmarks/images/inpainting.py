@@ -17,13 +17,12 @@ from pathlib import Path
 import numpy as np
 from torchvision.datasets import CIFAR10, MNIST
 
-from mcr_core import checkpoints, create
+from mcr_core import Candidate, checkpoints, create
 from mcr_image import Inpainter
-from mcr_image.fillers.network import Network
-from mcr_image.report import MCR, NETWORK
 
 SETS = {"mnist": ("mnist_10k.npz", MNIST), "cifar": ("cifar10_8k.npz", CIFAR10)}
 WHOLE, FITTED, USED = 800, 4800, 6000
+NETWORKS = Candidate.NETWORK, Candidate.MCR
 
 
 def load(folder, name, rng):
@@ -35,28 +34,27 @@ def load(folder, name, rng):
     return rng.permutation(images[:USED])
 
 
-def gaps(kind, count, side, rng):
+def gaps(kind, count, side, rng, whole=WHOLE):
     """The upper half, or a disc of radius 7 at another place in each image."""
     rows, columns = np.mgrid[:side, :side]
     y, x = rng.integers(5, side - 5, (2, count, 1, 1))
     masks = (rows - y) ** 2 + (columns - x) ** 2 <= 7**2
     if kind == "half":
         masks[:] = rows < side // 2
-    masks[:WHOLE] = False
+    masks[:whole] = False
     return masks
 
 
 class Keeper(Inpainter):
     """Keeps both networks, whatever weight the blend gives them."""
 
-    def _networks(self, *arguments):
-        self.runs_ = super()._networks(*arguments)
-        return self.runs_
+    def stack(self, task, candidates):
+        self.stack_ = super().stack(task, candidates)
+        return self.stack_
 
     def alone(self, name):
         model = copy(self)
-        network = Network(self.runs_[name].predictor_)
-        model.blend_ = replace(self.blend_, fillers=[network], weights=[1])
+        model.blend_ = replace(self.blend_, fillers=[self.stack_.validated[name]], weights=[1])
         return model
 
 
@@ -78,7 +76,11 @@ def measure(folder, name, kind, seed, steps):
     with tempfile.TemporaryDirectory() as scratch, checkpoints(scratch):
         on, off, papers = (
             model.fit(holed[:FITTED], masks[:FITTED])
-            for model in (Keeper(**settings), Inpainter(weight=0, **settings), paper(**settings))
+            for model in (
+                Keeper(weight=0.003, **settings),
+                Inpainter(weight=0, **settings),
+                paper(**settings),
+            )
         )
 
     def error(model):
@@ -87,8 +89,8 @@ def measure(folder, name, kind, seed, steps):
 
     pairs = {
         "default blend": (off, on),
-        "U-Net": map(on.alone, (NETWORK, MCR)),
-        "paper's autoencoder": map(papers.alone, (NETWORK, MCR)),
+        "U-Net": map(on.alone, NETWORKS),
+        "paper's autoencoder": map(papers.alone, NETWORKS),
     }
     return {label: list(map(error, pair)) for label, pair in pairs.items()}
 

@@ -13,7 +13,7 @@ COMPONENTS = {
     ],
     "critic": [("conv", "networks.paper:ConvCritic", "The paper's critic for images")],
     "imputer": [("inpainter", "inpainter:Inpainter", "Images of any size, grey or colour")],
-    "command": [("inpaint", "command:inpaint", "Fill the gaps of PNG and JPEG files.")],
+    "command": [("inpaint", "cli.command:inpaint", "Fill the gaps of PNG and JPEG files.")],
 }
 
 

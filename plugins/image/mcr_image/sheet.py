@@ -18,7 +18,19 @@ def contact_sheet(
 ) -> Image.Image:
     """A column for each of the first `count` images with gaps, and a row for each version.
 
-    `versions` maps labels to completed copies of the images. Each is drawn within `side` pixels.
+    Parameters
+    ----------
+    images, masks : as for `Inpainter.fit`
+    versions : dict
+        Completed copies of the images, by label.
+    count, side : int
+        How many images to show, each within this many pixels.
+
+    Examples
+    --------
+    >>> images = np.zeros((3, 8, 8), np.uint8)
+    >>> contact_sheet(images, "centre", {"filled": images}, side=32).height
+    76
     """
     require(count > 0 and side > 0, "count and side", (count, side), "above 0")
     given = Collection.of(images, masks)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from contextvars import copy_context
 from pathlib import Path
 from unittest.mock import Mock
@@ -8,7 +10,7 @@ from PIL import Image
 
 from mcr_image.inputs import files
 from mcr_image.networks.unet import UNet
-from mcr_image.report import Report
+from mcr_image.stacking.report import ImageReport
 
 QUICK = ("inpaint", "in", "-o", "out", "--no-network")
 
@@ -84,7 +86,7 @@ def test_partly_transparent_pixels_stay_so(mcr):
     assert (files.read(Path("out/a.png")).alpha[:, :, 0] == np.where(alpha, 100, 255)).all()
 
 
-def test_whole_images_teach_and_are_not_written(mcr, waves):
+def test_whole_images_are_learned_from_and_are_not_written(mcr, waves):
     for index, image in enumerate(waves(20, 20, 24, channels=3, seed=1)):
         save(image, f"in/whole/{index}.png")
     status, printed = mcr(*QUICK, "--gap", "lower-half", "--whole", "in/whole")
@@ -118,8 +120,12 @@ def test_bad_files_are_named_before_anything_is_written(mcr):
         (["--gap", "centre", "--masks", "masks"], "Give one of them"),
         (["--gap", "centre", "-o", "in"], "would overwrite"),
         (["--gap", "centre", "-o", "filled.png"], "must be a folder"),
-        (["--gap", "centre", "--save", "in/a.png"], "would overwrite"),
+        (["--gap", "centre", "--save", "in/a.png"], "would be overwritten"),
         (["--gap", "centre", "--save", "no/model.mcr"], "folder that exists"),
+        (["--gap", "centre", "--save", "out/a.png"], "would be overwritten"),
+        (["--gap", "centre", "--candidate", "regression"], "not 'image'"),
+        (["--gap", "centre", "--time-budget", "0"], "time_budget must be"),
+        (["--gap", "centre", "--jobs", "0"], "n_jobs must be"),
         (["--gap", "centre", "--model", "model.mcr"], "learns nothing"),
         (["--gap", "centre", "--critic", "conv", "--discrepancy", "mmd"], "has no critic"),
     ],
@@ -129,11 +135,24 @@ def test_bad_options_are_named(mcr, options, message):
     assert status == 1 and message in printed
 
 
+def test_candidates_are_chosen_by_name(mcr):
+    printed = mcr(*QUICK, "--masks", "masks", "--candidate", "interpolation", "--jobs", 2)[1]
+    assert "Blend: interpolation 100%." in printed
+
+
+def test_help_imports_nothing_heavy():
+    program = "from mcr_core.cli import main; main(['inpaint', '--help'])"
+    done = subprocess.run([sys.executable, "-Ximporttime", "-c", program], capture_output=True)
+    imported = {line.split()[-1] for line in done.stderr.decode().splitlines()}
+    assert b"--time-budget" in done.stdout and "typer" in imported
+    assert not imported & {"numpy", "torch", "torchvision", "pandas", "sklearn", "scipy"}
+
+
 def test_an_interrupted_run_resumes_to_the_same_fills(mcr, monkeypatch):
     command = "inpaint", "in", "--masks", "masks", "--steps", 4, "--checkpoints", "kept"
     assert mcr(*command, "-o", "unbroken")[0] == 0 and not list(Path("kept").iterdir())
     with monkeypatch.context() as patch:
-        patch.setattr(Report, "of", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(ImageReport, "of", Mock(side_effect=KeyboardInterrupt))
         assert mcr(*command, "-o", "resumed")[0] != 0
     monkeypatch.setattr(UNet, "loss", Mock(side_effect=AssertionError("trained again")))
     assert mcr(*command, "-o", "resumed")[0] == 0

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.model_selection import TimeSeriesSplit
@@ -51,25 +50,51 @@ def test_draws_have_the_spread_that_the_best_guess_lacks(digits):
     assert (model.sample(images, masks, 1, random_state=5)[0] != first).any()
 
 
+@pytest.mark.parametrize("coverage", [0.5, 0.9])
+def test_intervals_cover_what_was_asked(waves, boxes, coverage):
+    images = waves(1500) + np.random.default_rng(0).normal(0, 10, (1500, 12, 12))
+    masks = boxes(images, whole=800)
+    model = Inpainter(None, random_state=0).fit(images[:1000], masks[:1000])
+    images, masks = images[1000:], masks[1000:]
+    lower, upper = model.predict_interval(images, masks, coverage)
+    inside = (lower <= images) & (images <= upper)
+    assert inside[masks].mean() == pytest.approx(coverage, abs=0.03)
+
+
+def test_the_limits_of_whole_numbers_are_whole_and_cover(digits):
+    (model, images, masks), coverage = digits, 0.9
+    lower, upper = model.predict_interval(images[:300], masks[:300], coverage)
+    guess, inside = model.transform(images[:300], masks[:300]), lower <= images[:300]
+    inside &= images[:300] <= upper
+    assert inside[masks[:300]].mean() == pytest.approx(coverage, abs=0.03)
+    assert lower.dtype == np.uint8 and (lower <= guess).all() and (guess <= upper).all()
+    assert inside[~masks[:300]].all() and (lower == upper)[~masks[:300]].all()
+
+
 def test_a_saved_model_gives_the_same_fills_and_draws(digits, tmp_path):
     model, images, masks = digits
+    images, masks = images[:100], masks[:100]
     model.save(tmp_path / "model.mcr")
     again = load(tmp_path / "model.mcr")
     assert (again.transform(images, masks) == model.transform(images, masks)).all()
     assert (again.sample(images, masks, 1)[0] == model.sample(images, masks, 1)[0]).all()
+    limits = [each.predict_interval(images[:9], masks[:9]) for each in (again, model)]
+    assert np.array_equal(*limits)
     assert again.summary() == model.summary()
 
 
 @pytest.mark.parametrize("shape", [(30, 12, 12), (2, 100, 110)])
-def test_hidden_values_and_global_state_play_no_part(waves, boxes, shape):
+def test_hidden_values_threads_and_global_state_play_no_part(waves, boxes, shape):
     images = waves(*shape).astype(np.float32)
     masks = boxes(images, whole=len(images) // 2)
     spoiled, state = np.where(masks, np.float32(np.inf), images), torch.get_rng_state()
     model = Inpainter(max_steps=4, random_state=0)
-    first = clone(model).fit_transform(spoiled, masks)
+    numpy_state = np.random.get_state()[1:3]  # noqa: NPY002
+    first = clone(model).set_params(n_jobs=3).fit_transform(spoiled, masks)
     assert (first == model.fit_transform(np.where(masks, np.nan, images))).all()
     assert np.isinf(spoiled[masks]).all()
     assert torch.equal(state, torch.get_rng_state())
+    np.testing.assert_equal(np.random.get_state()[1:3], numpy_state)  # noqa: NPY002
 
 
 def test_the_network_learns_with_no_whole_image(waves, boxes):
@@ -164,7 +189,8 @@ def test_copies_in_one_group_cannot_flatter_the_estimate():
     [
         ({"predictor": "unett"}, "Did you mean unet"),
         ({"candidates": ["ridge"]}, "kernel-ridge"),
-        ({"predictor": None, "candidates": ["kernel-ridge"]}, "suit these images"),
+        ({"predictor": None, "candidates": ["kernel-ridge"]}, "suits these data"),
+        ({"candidates": ["inpainter"]}, "not 'image'"),
         ({"warm_up": 1}, "warm_up"),
         ({"cv": 1}, "at least 2"),
         ({"practice": "middle"}, "describes no gap"),

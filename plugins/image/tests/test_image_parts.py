@@ -1,35 +1,33 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.fft import idctn
 from sklearn.datasets import load_digits, load_sample_image
 from sklearn.kernel_ridge import KernelRidge as Reference
 
 from mcr_core import Layout, MCRError, create
-from mcr_image.cutting import cut
 from mcr_image.fillers import field, kernel
 from mcr_image.inputs.collection import Collection
-from mcr_image.lessons import TileSource
-from mcr_image.pyramid import interpolate
-from mcr_image.report import MCR, NETWORK, Report
-from mcr_image.restoring import restore
-from mcr_image.survey import Survey
-from mcr_image.tiles import Tiles
-from mcr_image.trials import Trial, Trials
+from mcr_image.inputs.dataset import ImageDataset
+from mcr_image.stacking.holdout import Holdout
+from mcr_image.tiling.batches import TileSource
+from mcr_image.tiling.cutting import cut
+from mcr_image.tiling.inference import fill_tiled
+from mcr_image.tiling.pyramid import interpolate
+from mcr_image.tiling.tiles import Tiles
 
 
 def prepared(images, masks=None, practice=None, augment=False):
     rng = np.random.default_rng(0)
-    survey = Survey.of(Collection(images, masks), practice, progress=False)
-    trials = Trials.plan(survey, 8, None, rng)
-    return cut(survey, trials, augment, False, rng), trials
+    data = ImageDataset(Collection(images, masks), practice, progress=False)
+    holdout = Holdout(data, 8, None, rng)
+    return cut(data, holdout.without_scored, augment, np.inf, False, rng)
 
 
 def test_the_field_gives_the_gaussian_conditional_mean(waves):
     noise = np.random.default_rng(0).normal(0, 20, (40, 5, 4, 2))
-    tiles, _ = prepared(waves(40, 5, 4, channels=2) + noise)
+    tiles = prepared(waves(40, 5, 4, channels=2) + noise)
     model = field.GaussianField.of(tiles.values)
     cosines = idctn(np.eye(40).reshape(40, 2, 5, 4), axes=(2, 3), norm="ortho")
     basis = np.einsum("kphw,pc->kchw", cosines, model.colours.numpy()).reshape(40, 40)
@@ -44,7 +42,7 @@ def test_the_field_gives_the_gaussian_conditional_mean(waves):
 
 def test_kernel_ridge_matches_scikit_learn(monkeypatch):
     monkeypatch.setattr(kernel, "PENALTIES", (0.1,))
-    tiles, _ = prepared(load_digits().images[:60], practice="lower-half")
+    tiles = prepared(load_digits().images[:60], practice="lower-half")
     model = kernel.KernelRidge.fit(tiles.take(np.arange(50)), np.random.default_rng(0))
     gap, values = model.gap, tiles.values
     x, z = (values[:, ~gap] * model.stretch).numpy(), values[:, gap].numpy()
@@ -59,7 +57,7 @@ def test_tiles_and_scales_fit_together_at_any_size(height, width, share):
     """A flat image must stay flat, whatever the seams, the padding and the depth of the gap."""
     known = torch.ones(1, 2, height, width, dtype=torch.bool)
     known[:, :, int(height * share) + 1 :] = known[:, :, :, int(width * share) + 1 :] = False
-    guess = restore(interpolate, 0.3 * known, known, (8, 6))
+    guess = fill_tiled(interpolate, 0.3 * known, known, (8, 6))
     assert guess.shape == known.shape
     assert torch.allclose(guess[~known], torch.tensor(0.3))
 
@@ -67,19 +65,19 @@ def test_tiles_and_scales_fit_together_at_any_size(height, width, share):
 def test_tiles_are_put_back_where_they_came_from():
     values = torch.rand(1, 1, 31, 45, generator=torch.Generator().manual_seed(0))
     known = values < 0.8
-    guess = restore(lambda tiles, given: tiles, values, known, (8, 8))
+    guess = fill_tiled(lambda tiles, given: tiles, values, known, (8, 8))
     assert torch.allclose(guess[~known], values[~known])
 
 
 def test_scenes_are_mirrored_and_digits_are_not():
     photo = load_sample_image("china.jpg")[:416].reshape(26, 16, 40, 16, 3).swapaxes(1, 2)
-    assert prepared(photo[::2, ::2].reshape(-1, 16, 16, 3))[0].mirrors
-    assert not prepared(load_digits().images[:300])[0].mirrors
+    assert prepared(photo[::2, ::2].reshape(-1, 16, 16, 3)).mirrors
+    assert not prepared(load_digits().images[:300]).mirrors
 
 
 @pytest.mark.parametrize("gap", ["lower-half", "box:2,3,4,4"])
-def test_incomplete_images_teach_through_their_visible_pixels(gap):
-    tiles, _ = prepared(np.full((20, 12, 12), 255, np.uint8), gap, augment=True)
+def test_incomplete_images_are_learned_from_through_their_visible_pixels(gap):
+    tiles = prepared(np.full((20, 12, 12), 255, np.uint8), gap, augment=True)
     batch = TileSource(tiles).complete(64, np.random.default_rng(0))
     assert torch.allclose(batch.values[batch.given | batch.target], torch.tensor(1.0), atol=0.01)
     assert not (batch.given & batch.target).any()
@@ -90,30 +88,18 @@ def test_incomplete_images_teach_through_their_visible_pixels(gap):
 def test_scored_pixels_of_a_lone_image_never_reach_training(size):
     image = np.zeros(size, np.uint8)
     rng = np.random.default_rng(0)
-    survey = Survey.of(Collection([image], "box:5,5,8,8"), None, progress=False)
-    trials = Trials.plan(survey, 8, None, rng)
-    for trial in trials.trials:
-        image[trial.window[1:]][trial.scored[0].numpy()] = 255
+    data = ImageDataset(Collection([image], "box:5,5,8,8"), None, progress=False)
+    holdout = Holdout(data, 8, None, rng)
+    for gap in holdout.gaps:
+        image[gap.window[1:]][gap.scored[0].numpy()] = 255
     assert image.any()
-    assert not cut(survey, trials, False, False, rng).values.any()
+    assert not cut(data, holdout.without_scored, False, np.inf, False, rng).values.any()
 
 
 def test_the_rarer_kind_of_image_is_not_crowded_out(waves, monkeypatch):
-    monkeypatch.setattr("mcr_image.cutting.MAX_CELLS", 144 * 20)
-    tiles, _ = prepared(waves(200), ["centre"] * 195 + [None] * 5)
+    monkeypatch.setattr("mcr_image.tiling.cutting.MAX_CELLS", 144 * 20)
+    tiles = prepared(waves(200), ["centre"] * 195 + [None] * 5)
     assert isinstance(tiles, Tiles) and (len(tiles.values), tiles.whole.sum()) == (20, 5)
-
-
-def test_the_report_of_independent_errors_has_its_closed_form():
-    noise = torch.randn(2, 400, 50, generator=torch.Generator().manual_seed(0))
-    trials = Trials(np.arange(400), [Trial(i, (), None, None, None, False) for i in range(400)])
-    report = Report.of({NETWORK: list(0.2 * noise[0]), MCR: list(0.1 * noise[1])}, trials)
-    assert report.weights[MCR] == pytest.approx(0.8, abs=0.01)
-    assert report.error == pytest.approx(0.008**0.5, rel=0.02)
-    assert report.standard_error == pytest.approx(report.error / (2 * 20_000) ** 0.5, rel=0.15)
-    assert report.network_gain.share == pytest.approx(0.5, abs=0.01)
-    assert report.blend_gain.share == pytest.approx(1 - 0.008**0.5 / 0.2, abs=0.01)
-    assert "it helps here" in str(report)
 
 
 @pytest.mark.parametrize("name", ["unet", "conv-autoencoder"])

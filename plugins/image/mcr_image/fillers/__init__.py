@@ -1,1 +1,1 @@
-"""The blend's candidates. Each takes tiles and the mask of what is given, and guesses the rest."""
+"""The built-in candidates. Each takes tiles and a mask of what is given, and guesses the rest."""

@@ -9,8 +9,8 @@ from scipy.fft import dct
 from torch import Tensor
 
 from mcr_core import stored
-from mcr_image.pyramid import interpolate
-from mcr_image.tiles import Tiles
+from mcr_image.tiling.pyramid import interpolate
+from mcr_image.tiling.tiles import Tiles
 
 ITERATIONS = 20
 ENOUGH_WHOLE, FITTED_CELLS, REFITTED_CELLS = 50, 6_000_000, 1_000_000
@@ -33,9 +33,7 @@ class GaussianField:
         if tiles.whole.sum() >= ENOUGH_WHOLE:
             chosen = rng.permutation(np.flatnonzero(tiles.whole))[: FITTED_CELLS // cells]
             return cls.of(tiles.values[chosen])
-        order = rng.permutation(len(tiles.values))
-        chosen = order[np.argsort(~tiles.whole[order], kind="stable")][: REFITTED_CELLS // cells]
-        values, known = tiles.values[chosen], tiles.known[chosen]
+        values, known = tiles.sample(REFITTED_CELLS // cells, rng)
         return cls.of(cls.of(interpolate(values, known))(values, known))
 
     @classmethod

@@ -9,9 +9,9 @@ import torch
 from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 
-from mcr_core import stored
-from mcr_image.pyramid import interpolate
-from mcr_image.tiles import Tiles
+from mcr_core import leave_one_out, stored
+from mcr_image.tiling.pyramid import interpolate
+from mcr_image.tiling.tiles import Tiles
 
 MIN_EXAMPLES, TUNING_EXAMPLES, MAX_EXAMPLES, MAX_CELLS, COPIES = 8, 600, 5000, 12_000_000, 6
 COMMON = 0.5
@@ -36,7 +36,7 @@ class KernelRidge:
         gap, whole = _common_gap(tiles), rng.permutation(np.flatnonzero(tiles.whole))
         if gap is None or gap.all() or len(whole) < MIN_EXAMPLES:
             return None
-        limit = min(MAX_EXAMPLES, MAX_CELLS // gap.numel())
+        limit = int(min(MAX_EXAMPLES, MAX_CELLS // gap.numel(), 100 + 2000 * tiles.effort**0.5))
         whole = whole[:limit]
         stretch, penalty = _tune(tiles.values[whole[:TUNING_EXAMPLES]], gap)
 
@@ -85,7 +85,7 @@ def _kernel(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _tune(examples: Tensor, gap: Tensor) -> tuple[Tensor, float]:
-    """With A = inv(K + penalty I), the leave-one-out residual of row i is (A z)_i / A_ii."""
+    """The stretch and the penalty with the least leave-one-out error."""
     inputs, targets = examples[:, ~gap], examples[:, gap] - examples[:, gap].mean(dim=0)
     away = distance_transform_edt(~gap.any(dim=0).numpy()) / max(gap.shape[1:])
     distances = torch.from_numpy(away).float().expand(gap.shape)[~gap]
@@ -94,10 +94,7 @@ def _tune(examples: Tensor, gap: Tensor) -> tuple[Tensor, float]:
         fading = (-distances / reach).exp()
         spread = 2 * (inputs * fading).var(dim=0).sum().clamp(min=1e-6)
         stretch = fading * (rate / spread).sqrt()
-        spectrum, axes = torch.linalg.eigh(_kernel(inputs * stretch, inputs * stretch))
-        rotated = axes.T @ targets
-        for penalty in PENALTIES:
-            inverse = 1 / (spectrum.clamp(min=0) + penalty)
-            residuals = (axes * inverse) @ rotated / (axes.square() @ inverse)[:, None]
-            results.append((residuals.square().mean().item(), stretch, penalty))
+        gram = _kernel(inputs * stretch, inputs * stretch).numpy()
+        errors = np.square(leave_one_out(gram, targets.numpy(), PENALTIES)[1]).mean(axis=(1, 2))
+        results.append((errors.min(), stretch, PENALTIES[errors.argmin()]))
     return min(results, key=lambda result: result[0])[1:]

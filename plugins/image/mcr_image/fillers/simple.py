@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from mcr_core import stored
-from mcr_image.pyramid import interpolate
-from mcr_image.tiles import Tiles
+from mcr_image.tiling.pyramid import interpolate
+from mcr_image.tiling.tiles import Tiles
 
 
 @stored("image-mean")

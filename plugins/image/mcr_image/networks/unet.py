@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from mcr_core import Layout, Predictor
 from mcr_image.networks.shapes import EXAMPLE_SHAPE, image_shape
-from mcr_image.pyramid import interpolate
+from mcr_image.tiling.pyramid import interpolate
 
 BOTTOM_SIDE = 4
 MARGIN = 0.05  # the sigmoid overshoots 0 and 1 by this much, so that it can reach them

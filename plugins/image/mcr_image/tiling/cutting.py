@@ -1,17 +1,16 @@
 """Cut a collection into a bounded number of tiles, holding one image in memory at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mcr_core import progress_bar
-from mcr_image.pyramid import halve
-from mcr_image.restoring import depths, padded
-from mcr_image.survey import Survey
-from mcr_image.tiles import Tiles
-from mcr_image.trials import Trials
+from mcr_image.inputs.dataset import ImageDataset
+from mcr_image.tiling.inference import depths, padded
+from mcr_image.tiling.pyramid import halve
+from mcr_image.tiling.tiles import Tiles
 
 MAX_CELLS, MAX_CROPPED_IMAGES = 40_000_000, 1000
 OVERLAP = 8  # how many crops hold a pixel, at most
@@ -19,21 +18,27 @@ MIN_GAPS = 500
 
 
 def cut(
-    survey: Survey, trials: Trials, augment: bool, progress: bool, rng: np.random.Generator
+    data: ImageDataset,
+    usable: Callable[[int, Tensor], Tensor],
+    augment: bool,
+    effort: float,
+    progress: bool,
+    rng: np.random.Generator,
 ) -> Tiles:
-    tile, aligned = survey.tile, survey.aligned
-    cells = survey.scale.channels * tile[0] * tile[1]
+    """`usable` says which of an image's known cells may be learned from."""
+    tile, aligned = data.tile, data.aligned
+    cells = data.scale.channels * tile[0] * tile[1]
     room = MAX_CELLS // cells
-    chosen = _balanced(survey.shares, room if aligned else min(room, MAX_CROPPED_IMAGES), rng)
+    chosen = _balanced(data.shares, room if aligned else min(room, MAX_CROPPED_IMAGES), rng)
     pieces: list[tuple[Tensor, Tensor, int]] = []
     gaps: list[Tensor] = []
     with progress_bar(len(chosen), progress) as show:
         for done, index in enumerate(chosen):
             show(done, "Preparing")
-            values, known = survey.scale.encode(survey.collection[index])
-            own = survey.has_own_gaps
-            gap = ~known if own else torch.from_numpy(survey.some_gap(known.shape[1:], rng))
-            known = trials.without_scored(index, known)
+            values, known = data.scale.encode(data.collection[index])
+            own = data.has_own_gaps
+            gap = ~known if own else torch.from_numpy(data.sample_gap(known.shape[1:], rng))
+            known = usable(index, known)
             if aligned:
                 pieces.append((values * known, known, index))
                 gaps.append(gap)
@@ -43,12 +48,12 @@ def cut(
                 crops, patterns = _crops(*level, tile, rng)
                 pieces += [(*crop, index) for crop in crops if crop[1].any()]
                 gaps += patterns
-    if aligned and not survey.has_own_gaps:
-        gaps += [torch.from_numpy(survey.some_gap(tile, rng)) for _ in range(MIN_GAPS - len(gaps))]
+    if aligned and not data.has_own_gaps:
+        gaps += [torch.from_numpy(data.sample_gap(tile, rng)) for _ in range(MIN_GAPS - len(gaps))]
     all_values, all_known, owners = zip(*pieces, strict=True)
     masks = torch.stack([gap for gap in gaps if gap.any()])
     stacks = torch.stack(all_values), torch.stack(all_known)
-    return Tiles(*stacks, np.array(owners), masks, aligned, augment)
+    return Tiles(*stacks, np.array(owners), masks, aligned, augment, effort)
 
 
 def _balanced(shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -61,7 +66,7 @@ def _balanced(shares: np.ndarray, count: int, rng: np.random.Generator) -> np.nd
 def _levels(
     values: Tensor, known: Tensor, gap: Tensor, count: int, tile: tuple[int, int]
 ) -> Iterator[tuple[Tensor, Tensor, Tensor, int]]:
-    """The image at each scale at which `restore` would fill its gap, and how many crops it gets."""
+    """The image at each scale at which `fill_tiled` fills its gap, and how many crops it gets."""
     while True:
         count = max(count // 2, 1)
         yield values, known, gap, count

@@ -9,13 +9,13 @@ from scipy.ndimage import distance_transform_cdt
 from torch import Tensor
 from torch.nn import functional
 
-from mcr_image.pyramid import double, halve
+from mcr_image.tiling.pyramid import double, halve
 
 Filler = Callable[[Tensor, Tensor], Tensor]
 CHUNK_CELLS = 200_000
 
 
-def restore(filler: Filler, values: Tensor, given: Tensor, tile: tuple[int, int]) -> Tensor:
+def fill_tiled(filler: Filler, values: Tensor, given: Tensor, tile: tuple[int, int]) -> Tensor:
     """A guess at the gaps of (images, channels, height, width); other cells hold anything."""
     height, width = values.shape[2:]
     if height <= tile[0] and width <= tile[1]:
@@ -52,14 +52,14 @@ def _surroundings(missing: Tensor, margin: int) -> tuple[slice, ...]:
 def _coarse_to_fine(filler: Filler, values: Tensor, given: Tensor, tile: tuple[int, int]) -> Tensor:
     """A tile sees too little to fill deep inside a gap. There the image at half size is used."""
     if (np.array(values.shape[1:]) <= tile).all():
-        return restore(filler, values[None], given[None], tile)[0]
+        return fill_tiled(filler, values[None], given[None], tile)[0]
     reach = max(max(tile) // 4, 2)
     deep = torch.from_numpy(depths(given)).mul(2 / reach).sub(1).clamp(0, 1)
     fine = _tiled(filler, values, given, (~given).any(dim=0) & (deep < 1), tile)
     if not deep.any():
         return fine
     small, shares = halve(values[None], given[None])
-    coarse = restore(filler, small, shares > 0, tile)
+    coarse = fill_tiled(filler, small, shares > 0, tile)
     return torch.lerp(fine, double(coarse, values.shape[1:])[0], deep)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mcr_image.pyramid import interpolate
+from mcr_image.tiling.pyramid import interpolate
 
 TURN, STRETCH, SHIFT = 0.15, 0.1, 0.04  # radians, and shares of the side
 COMPARED_TILES, MIRROR_TOLERANCE = 600, 1.03
@@ -24,10 +24,17 @@ class Tiles:
     gaps: Tensor  #: the masks to learn to fill, which belong to no tile
     aligned: bool  #: each tile is a whole image, so a place means the same in all
     augment: bool
+    effort: float  #: the seconds that one fit may take; it sizes itself by formula, not by a clock
 
     def take(self, chosen: np.ndarray) -> "Tiles":
         parts = {name: getattr(self, name)[chosen] for name in ("values", "known", "owners")}
         return replace(self, **parts)
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """The values and known cells of random tiles, whole ones first."""
+        order = rng.permutation(len(self.values))
+        chosen = order[np.argsort(~self.whole[order], kind="stable")][:count]
+        return self.values[chosen], self.known[chosen]
 
     @cached_property
     def whole(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from mcr_core import Batch, Layout
-from mcr_image.tiles import Tiles
+from mcr_image.tiling.tiles import Tiles
 
 MOVES, VALIDATION_CELLS = 16, 200_000
 WARPED = 0.6
@@ -33,7 +33,7 @@ def move(gap: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 class TileSource:
-    """The trainer's `BatchSource`. Incomplete tiles teach too, through their visible pixels."""
+    """The trainer's `BatchSource`. It also uses the visible pixels of incomplete tiles."""
 
     def __init__(self, tiles: Tiles, held_out: Tiles | None = None) -> None:
         self.layout = Layout(tuple(tiles.values.shape[1:]))
@@ -48,12 +48,12 @@ class TileSource:
             rng = np.random.default_rng(0)
             size = np.clip(VALIDATION_CELLS // tiles.values[0, 0].numel(), 16, 256)
             chosen = np.resize(rng.permutation(len(held_out.values)), size)
-            self._held_out = self._lesson(held_out.values[chosen], held_out.known[chosen], rng)
+            self._held_out = self._masked(held_out.values[chosen], held_out.known[chosen], rng)
 
     def complete(self, size: int, rng: np.random.Generator) -> Batch:
         whole = rng.binomial(size, self._whole_share)
         chosen = np.r_[rng.choice(self._whole, whole), rng.choice(self._gapped, size - whole)]
-        return self._lesson(*self._tiles.varied(chosen, WARPED, rng), rng)
+        return self._masked(*self._tiles.varied(chosen, WARPED, rng), rng)
 
     def incomplete(self, size: int, rng: np.random.Generator) -> Batch:
         chosen = rng.choice(self._gapped, size, replace=size > len(self._gapped))
@@ -63,7 +63,7 @@ class TileSource:
     def held_out(self) -> Batch | None:
         return self._held_out
 
-    def _lesson(self, values: torch.Tensor, known: torch.Tensor, rng: np.random.Generator) -> Batch:
+    def _masked(self, values: torch.Tensor, known: torch.Tensor, rng: np.random.Generator) -> Batch:
         gaps = self._tiles.gaps[rng.integers(len(self._tiles.gaps), size=len(values))]
         pairs = zip(gaps.numpy(), known.numpy(), strict=True)
         hidden = torch.from_numpy(np.stack([place(*pair, rng) for pair in pairs]))

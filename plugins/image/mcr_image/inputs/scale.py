@@ -22,6 +22,22 @@ class Scale:
     channels: int
     ranges: dict[str, tuple[float, float]]  #: for each type of pixel, the values of 0 and 1
 
+    @classmethod
+    def fit(cls, channels: int, extremes: dict[str, list[float]]) -> "Scale":
+        """Floats and deep integers seldom span their type, so their own values set the range."""
+        ranges = {}
+        for kind, values in extremes.items():
+            low, high = float(min(values)), float(max(values))
+            if kind in ("bool", "uint8") or (kind == "uint16" and len(extremes) > 1):
+                low, high = USUAL[kind]
+            ranges[kind] = (low, high) if high > low else (min(low, 0), max(low, 0) if low else 1.0)
+        return cls(channels, ranges)
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        """Values from 0 to 1, moved to the nearest level if the images hold whole numbers."""
+        levels = max(high - low for low, high in self.ranges.values())
+        return values if "float" in self.ranges else (values * levels).round() / levels
+
     def encode(self, picture: Picture) -> tuple[Tensor, Tensor]:
         """Values and known cells, as (channels, height, width). Grey is repeated for colour."""
         low, high = self._range(picture)
@@ -37,15 +53,15 @@ class Scale:
         first, second = (part.expand(self.channels, -1, -1).contiguous() for part in planes)
         return first, second
 
-    def decode(self, picture: Picture, guess: Tensor) -> np.ndarray:
-        """A copy of the picture's pixels, with the guess in their gaps."""
+    def decode(self, picture: Picture, guess: Tensor, offset: Tensor | None = None) -> np.ndarray:
+        """A copy of the picture's pixels, with the guess, or a limit beside it, in their gaps."""
         low, high = self._range(picture)
-        planes = guess.numpy().transpose(1, 2, 0)
-        if picture.pixels.shape[2] == 1:
-            planes = planes.mean(axis=2, keepdims=True)
-        fills = (planes[picture.missing].astype(float) * (high - low) + low).clip(low, high)
+        fills = _in_gaps(picture, guess) * (high - low) + low
+        shifts = 0 if offset is None else _in_gaps(picture, offset) * (high - low)
+        if picture.pixels.dtype.kind != "f":  # a limit rounded outwards would cover too much
+            fills, shifts = fills.round(), np.trunc(shifts * (1 + 1e-6))
         pixels = picture.pixels.copy()
-        pixels[picture.missing] = fills if pixels.dtype.kind == "f" else fills.round()
+        pixels[picture.missing] = (fills.clip(low, high) + shifts).clip(low, high)
         return pixels
 
     def _range(self, picture: Picture) -> tuple[float, float]:
@@ -61,3 +77,8 @@ class Scale:
                 f"{' and '.join(self.ranges)}. Convert it."
             )
         return (USUAL | self.ranges)[kind]
+
+
+def _in_gaps(picture: Picture, planes: Tensor) -> np.ndarray:
+    planes = planes.mean(dim=0, keepdim=True) if picture.pixels.shape[2] == 1 else planes
+    return planes.numpy().transpose(1, 2, 0)[picture.missing].astype(float)

@@ -1,9 +1,9 @@
-"""Draws: a best guess, plus what a similar real tile has beyond its own best guess."""
+"""Hot-deck draws: a best guess, plus the residual of a similar real tile, its donor."""
 
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,26 +11,34 @@ from torch import Tensor
 from torch.nn import functional
 
 from mcr_core import MCRWarning, stored
-from mcr_image.pyramid import interpolate
-from mcr_image.tiles import Tiles
+from mcr_image.fillers.adapter import ImputerAdapter
+from mcr_image.fillers.field import GaussianField
+from mcr_image.fillers.kernel import KernelRidge
+from mcr_image.tiling.pyramid import interpolate
+from mcr_image.tiling.tiles import Tiles
 
-MAX_CELLS, NEIGHBOURS = 4_000_000, 10
+MAX_CELLS, NEIGHBOURS, MIN_WEIGHT = 4_000_000, 10, 0.03
 FAR_WEIGHT = 0.05  # of a visible pixel far from the gap, in finding similar tiles
 
 
 @stored("image-donors")
 @dataclass(frozen=True)
-class Donors:
+class HotDeck:
     values: Tensor  #: in half precision, with gaps interpolated
     known: Tensor
     filler: Any
 
     @classmethod
-    def of(cls, tiles: Tiles, filler: Any, rng: np.random.Generator) -> "Donors":
-        order = rng.permutation(len(tiles.values))
-        order = order[np.argsort(~tiles.whole[order], kind="stable")]
+    def fit(cls, tiles: Tiles, fillers: list, weights: list, rng: np.random.Generator) -> Self:
+        # A filler that may memorise its examples would leave the donors no residual.
+        shares = np.where(
+            [isinstance(f, KernelRidge | ImputerAdapter) for f in fillers], 0, weights
+        )
+        filler = fillers[shares.argmax()]
+        if shares.max() < MIN_WEIGHT:
+            filler = GaussianField.fit(tiles, rng)
         count = min(MAX_CELLS // tiles.values[0].numel(), max(tiles.whole.sum(), 1000))
-        values, known = tiles.values[order[:count]], tiles.known[order[:count]]
+        values, known = tiles.sample(count, rng)
         return cls(interpolate(values, known).half().contiguous(), known, filler)
 
     def residuals(self, values: Tensor, given: Tensor, rng: np.random.Generator) -> Tensor:

@@ -1,0 +1,1 @@
+"""`mcr inpaint`: its flags, and the files that it reads and writes."""

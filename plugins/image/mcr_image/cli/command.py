@@ -1,0 +1,79 @@
+"""The flags of `mcr inpaint`. `--help` must stay quick."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from mcr_core import MCRError, closing_warnings, options as shared, with_critic
+
+GAP_HELP = (
+    "The same gap in every image: upper-half, lower-half, left-half, right-half, centre, "
+    "box:LEFT,TOP,WIDTH,HEIGHT or channel:red."
+)
+
+
+def _gaps(*names: str, **settings: Any) -> Any:
+    return Option(*names, rich_help_panel="The gaps (by default, transparent pixels)", **settings)
+
+
+def _model(**settings: Any) -> Any:
+    return Option(rich_help_panel="The model", **settings)
+
+
+def inpaint(
+    images: Annotated[Path, Argument(help="A folder of PNG or JPEG files, or one file.")],
+    output: Annotated[Path, Option("--output", "-o", help="The folder for the filled images.")],
+    masks: Annotated[
+        Path | None,
+        _gaps(help="A folder of masks named like the images, or one for all. White is missing."),
+    ] = None,
+    invert: Annotated[bool, _gaps("--invert", help="In the masks, black is missing.")] = False,
+    gap: Annotated[str | None, _gaps(help=GAP_HELP)] = None,
+    draws: shared.Draws = 0,
+    save: shared.Save = None,
+    model: shared.Model = None,
+    whole: Annotated[Path | None, _model(help="A folder of whole images to learn from.")] = None,
+    candidates: shared.Candidates = None,
+    network: Annotated[bool, _model(help="Without a network, it takes seconds.")] = True,
+    steps: Annotated[int | None, _model(min=1, help="The network's training steps.")] = None,
+    predictor: shared.Part = None,
+    discrepancy: shared.Part = None,
+    critic: shared.Part = None,
+    stopper: shared.Part = None,
+    weight: shared.Weight = None,
+    device: shared.Device = None,
+    time_budget: shared.TimeBudget = None,
+    jobs: shared.Jobs = None,
+    checkpoints: shared.Checkpoints = None,
+    seed: shared.Seed = 0,
+) -> None:
+    """Fill the gaps of PNG and JPEG files, and say what error to expect."""
+    from mcr_image.cli.job import Job
+
+    if masks and gap:
+        raise MCRError("--masks and --gap both say where the gaps are. Give one of them.")
+    if invert and not masks:
+        raise MCRError("--invert applies to mask files. Give --masks too.")
+    settings = _given(
+        predictor=predictor,
+        discrepancy=with_critic(discrepancy, critic) if critic else discrepancy,
+        stopper=stopper,
+        weight=weight,
+        max_steps=steps,
+        device=device,
+    )
+    if not network:
+        if settings:
+            raise MCRError("With --no-network, leave out the options that set the network.")
+        settings["predictor"] = None
+    settings |= _given(candidates=candidates or None, time_budget=time_budget, n_jobs=jobs)
+    if model and (settings or whole or save or checkpoints):
+        raise MCRError("--model learns nothing, so leave out --save and the options for learning.")
+    with closing_warnings():
+        job = Job(images, output, masks or gap, invert, whole, draws, save)
+        job.write(job.load(model) if model else job.fit(settings, checkpoints, seed), seed)
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}

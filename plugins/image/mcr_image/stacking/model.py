@@ -1,0 +1,106 @@
+"""The fillers that earned a weight, and how they go through a collection."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mcr_core import Intervals, MCRError, MCRWarning, ReferenceRange, progress_bar, stored
+from mcr_image.inputs.collection import Collection, Picture
+from mcr_image.inputs.scale import Scale
+from mcr_image.tiling.inference import CHUNK_CELLS, fill_tiled
+from mcr_image.uncertainty.features import cell_features, with_fills
+from mcr_image.uncertainty.hot_deck import HotDeck
+from mcr_image.uncertainty.reference import image_statistics
+
+
+@stored("image-blend", renamed={"donors": "hot_deck"})
+@dataclass(frozen=True)
+class StackedModel:
+    scale: Scale
+    tile: tuple[int, int]
+    aligned: bool
+    fillers: list[Any]
+    weights: list[float]
+    hot_deck: HotDeck
+    intervals: Intervals | None = None  #: format 1 has neither
+    reference: ReferenceRange | None = None
+
+    def complete(
+        self,
+        collection: Collection,
+        progress: bool,
+        draws: Sequence[np.random.Generator] = (),
+        coverage: float | None = None,
+    ) -> Iterator[tuple[Picture, Sequence[np.ndarray]]]:
+        """Each picture with its best guess, a draw from each generator, and any two limits."""
+        done, statistics, count = 0, [], 1 + len(draws) + 2 * bool(coverage)
+        with progress_bar(len(collection), progress) as show:
+            for chunk in _chunks(collection):
+                show(done := done + len(chunk), "Filling")
+                if gapped := [picture for picture in chunk if picture.missing.any()]:
+                    self._warn(gapped)
+                    encoded = zip(*map(self.scale.encode, gapped), strict=True)
+                    values, given = map(torch.stack, encoded)
+                    statistics.append(image_statistics(values, given, self.aligned))
+                    filled = self._versions(gapped, values, given, draws, coverage)
+                for each in chunk:
+                    yield each, next(filled) if each.missing.any() else [each.pixels] * count
+        if self.reference and statistics:
+            self.reference.check(np.concatenate(statistics))
+
+    def _versions(
+        self,
+        pictures: list[Picture],
+        values: Tensor,
+        given: Tensor,
+        draws: Sequence[np.random.Generator],
+        coverage: float | None,
+    ) -> Iterator[Sequence[np.ndarray]]:
+        guess, decode = fill_tiled(self._guess, values, given, self.tile), self.scale.decode
+        versions = [list(map(decode, pictures, guess))]
+        for rng in draws:
+            extra = fill_tiled(partial(self.hot_deck.residuals, rng=rng), values, given, self.tile)
+            versions.append(list(map(decode, pictures, guess + extra)))
+        if coverage:
+            widths = self._half_widths(values, given, guess, coverage)
+            versions += [list(map(decode, pictures, guess, side * widths)) for side in (-1, 1)]
+        return zip(*versions, strict=True)
+
+    def _guess(self, values: Tensor, given: Tensor) -> Tensor:
+        total = torch.zeros_like(values)
+        for filler, weight in zip(self.fillers, self.weights, strict=True):
+            total += weight * filler(values, given).clamp(0, 1)
+        return total
+
+    def _half_widths(self, values: Tensor, given: Tensor, guess: Tensor, coverage: float) -> Tensor:
+        if not self.intervals:
+            raise MCRError("This model was saved before images had intervals. Refit it.")
+        features = cell_features(values, given, ~given, aligned=self.aligned)
+        widths = self.intervals.half_widths(with_fills(features, guess[~given].numpy()), coverage)
+        return torch.zeros_like(guess).masked_scatter(~given, torch.from_numpy(widths).float())
+
+    def _warn(self, pictures: list[Picture]) -> None:
+        if self.aligned and pictures[0].pixels.shape[:2] != self.tile:
+            warnings.warn(
+                f"The model learned from images of {self.tile[1]} x {self.tile[0]} pixels. Other "
+                "sizes are filled in pieces, and its error estimate does not hold for them.",
+                MCRWarning,
+                stacklevel=5,
+            )
+        for picture in [picture for picture in pictures if picture.missing.all()][:1]:
+            message = f"All of {picture.name} is missing, so its fill is a blind guess."
+            warnings.warn(message, MCRWarning, stacklevel=5)
+
+
+def _chunks(collection: Collection) -> Iterator[list[Picture]]:
+    """Runs of pictures of one size: many small ones, or a single large one."""
+    for _, run in groupby(collection, lambda picture: picture.pixels.shape):
+        for first in run:
+            yield [first, *islice(run, max(CHUNK_CELLS // first.pixels.size - 1, 0))]  # noqa: B031

@@ -1,0 +1,1 @@
+"""Between images of any size and the equally sized tiles that the candidates work on."""

@@ -1,0 +1,1 @@
+"""Draws, and the features that intervals and warnings rest on."""
