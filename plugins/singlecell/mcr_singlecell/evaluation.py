@@ -14,8 +14,8 @@ from mcr_core import MCRError, MCRWarning, generator, progress_bar, require
 from mcr_singlecell.auto.embedding import Embedding
 from mcr_singlecell.data.cells import MIN_PAIRED, Cells, annotations, labels
 from mcr_singlecell.data.modality import scored
-from mcr_singlecell.fitted import columns_of
 from mcr_singlecell.imputer import CellImputer
+from mcr_singlecell.model import columns_of
 
 METHODS = ("mcr", "mean", "depth", "knn", "ridge")
 SCORED_CELLS, TRAINING_CELLS, CHUNK_FEATURES = 2000, 5000, 2000
@@ -30,10 +30,10 @@ def evaluate(
     features: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """One row a feature. `tl.evaluate` describes the columns."""
-    target, rng = cells.teacher(), generator(imputer.random_state)
+    target, rng = cells.checked_target(), generator(imputer.random_state)
     columns = columns_of(features, target.var.index, target.name)
     hidden = _hidden(cells, holdout, group_key, rng)
-    shown, hidden = cells.hiding(hidden), np.sort(rng.permutation(hidden)[:SCORED_CELLS])
+    shown, hidden = cells.without_target(hidden), np.sort(rng.permutation(hidden)[:SCORED_CELLS])
     with warnings.catch_warnings():
         # Hidden groups differ from the rest on purpose.
         warnings.filterwarnings("ignore", "The rows that lack", MCRWarning)
@@ -110,10 +110,10 @@ def _baselines(
     cells: Cells, hidden: np.ndarray, rng: np.random.Generator
 ) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
     """What an analyst might do by hand, from the source's principal components."""
-    source, target = cells.source, cells.teacher()
+    source, target = cells.source, cells.checked_target()
     chunks = (chunk for _, chunk in source.chunks())
-    scores, depths = Embedding.fit(source, rng).apply(chunks, np.ones(len(source.var), bool))
-    rows = rng.permutation(cells.paired)[: target.affordable(TRAINING_CELLS)]
+    scores, depths = Embedding.fit(source, rng).transform(chunks)
+    rows = rng.permutation(cells.paired)[: target.max_cells(TRAINING_CELLS)]
     values = sparse.csc_array(scored(target.take(cells.partners[rows]), target.kind))
     inputs = np.c_[scores[:, :30], depths / (depths.std(axis=0) + 1e-9) * scores[:, :5].std()]
     near = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(rows) // 2)).fit(inputs[rows])
@@ -146,9 +146,7 @@ def _scores(truth: np.ndarray, guesses: dict[str, np.ndarray], peaks: bool) -> p
             table[f"{method}_auprc"] = average_precision(truth, guess)
     # A paired t-test against each guess that knows nothing of biology; both must be beaten.
     gains = np.array([errors[method] - errors["mcr"] for method in ("mean", "depth")])
-    t = (gains.mean(axis=1) / (gains.std(axis=1, ddof=1) + 1e-300)).min(axis=0) * np.sqrt(
-        len(truth)
-    )
+    t = (gains.mean(axis=1) / (stats.sem(gains, axis=1) + 1e-300)).min(axis=0)
     # A lower guess wins on a feature that happens to be absent, so it must also track the truth.
     r = table["mcr_r"].clip(-0.999999, 0.999999)
     t = np.minimum(t, r * np.sqrt((len(truth) - 2) / (1 - r**2)))

@@ -14,7 +14,7 @@ from mcr_core import MCRError, require
 from mcr_singlecell.data.finding import Data, Finder, has, is_result, pick
 from mcr_singlecell.data.modality import scored
 from mcr_singlecell.evaluation import METHODS, summary
-from mcr_singlecell.fitted import EMBEDDING, columns_of
+from mcr_singlecell.model import EMBEDDING, columns_of
 
 __all__ = ["evaluation", "umap"]
 
@@ -24,7 +24,17 @@ NAMED_FEATURES, MAX_FEATURES = 40, 20
 
 
 def evaluation(scores: pd.DataFrame) -> Figure:
-    """The result of `tl.evaluate`: the methods overall, and then each feature."""
+    """Plot the methods' overall scores, and then each feature's.
+
+    Parameters
+    ----------
+    scores : DataFrame
+        The result of `tl.evaluate`.
+
+    Examples
+    --------
+    >>> evaluation(tl.evaluate(mdata)).savefig("scores.png")  # doctest: +SKIP
+    """
     valid = isinstance(scores, pd.DataFrame) and {"mcr_r", "reliable"} <= set(scores)
     require(valid, "scores", type(scores).__name__, "the table that tl.evaluate returns")
     height = max(3.6, 1.3 + 0.2 * len(scores)) if len(scores) <= NAMED_FEATURES else 3.6
@@ -57,8 +67,22 @@ def umap(
 ) -> Figure:
     """After `tl.impute`: each feature in the cells where it was measured, and where it was imputed.
 
-    It uses the source's `obsm[basis]`; with no UMAP there, it computes one from the embedding.
-    `key` is the `key_added` of the imputation, if there are several.
+    Parameters
+    ----------
+    data, other : MuData or AnnData
+        What `tl.impute` was given.
+    features : str or list of str
+        At most 20 of the target's.
+    key : str, optional
+        The `key_added` of the imputation, if there are several.
+    basis : str
+        The key of the source's `obsm` to plot. With no UMAP there, one is computed.
+    random_state : int
+        Seeds that UMAP.
+
+    Examples
+    --------
+    >>> umap(mdata, ["CD4", "CD8"]).savefig("umap.png")  # doctest: +SKIP
     """
     result = _result(data, key)
     settings = result.uns["mcr"]

@@ -11,7 +11,7 @@ COMPONENTS = {
     "predictor": [
         ("small-multivi", "multivi.small:SmallMultiVI", "The paper's MultiVI, for normalised data")
     ],
-    "command": [("singlecell", "commands:singlecell", "Impute RNA, ATAC or protein in cells.")],
+    "command": [("singlecell", "cli.commands:singlecell", "Impute RNA, ATAC or protein in cells.")],
 }
 
 

@@ -13,8 +13,8 @@ from mcr_singlecell import evaluation
 from mcr_singlecell.data.cells import Cells
 from mcr_singlecell.data.finding import Data, Layer, is_result
 from mcr_singlecell.data.writing import Output, check_room, quiet_mudata
-from mcr_singlecell.fitted import EMBEDDING, columns_of
-from mcr_singlecell.imputer import CellImputer, load_imputer
+from mcr_singlecell.imputer import CellImputer
+from mcr_singlecell.model import EMBEDDING
 
 __all__ = ["evaluate", "impute"]
 
@@ -42,35 +42,46 @@ def impute(
 
     Parameters
     ----------
-    data, other : a MuData; two AnnData objects; or one with feature types, or proteins in `obsm`
-    source, target, method, layer, batch_key, random_state, settings : as for `CellImputer`
-    features : the target's features to impute; by default all
-    output : an h5ad file to stream the values to, for a result too large for memory
-    model : a fitted `CellImputer` or its file, to apply in place of fitting
-    key_added : by default the target's name with "_imputed"
-    copy : return a changed copy, and leave the data alone
+    data, other : MuData or AnnData
+        A MuData; two AnnData objects; or one with feature types, or with proteins in `obsm`.
+    source, target, method, layer, batch_key, random_state, **settings
+        As for `CellImputer`.
+    features : list of str, optional
+        The target's features to impute; by default all.
+    output : path-like, optional
+        An h5ad file to stream the values to, for a result too large for memory.
+    model : CellImputer or path-like, optional
+        A fitted imputer or its file, to apply in place of fitting.
+    key_added : str, optional
+        By default the target's name with "_imputed".
+    copy : bool
+        Return a changed copy, and leave the data alone.
 
     Returns
     -------
-    None, or the copy. A MuData gains the modality `key_added`; otherwise the source's AnnData
-    gains `obsm[key_added]`, and `obs[key_added]`, which is True where the target was not measured.
-    The settings go to `uns[key_added]`, and the cells' embedding to `obsm["X_mcr"]`.
+    None, MuData or AnnData
+        None, or the copy. A MuData gains the modality `key_added`; otherwise the source's AnnData
+        gains `obsm[key_added]`, and `obs[key_added]`, True where the target was not measured.
+        The settings go to `uns[key_added]`, and the cells' embedding to `obsm["X_mcr"]`.
+
+    Examples
+    --------
+    >>> from mcr_singlecell import simulate
+    >>> mdata = simulate(n_cells=100, n_paired=60)
+    >>> impute(mdata, source="rna", target="protein")
+    >>> mdata["protein_imputed"].shape
+    (100, 12)
     """
-    imputer = _imputer(source, target, method, layer, batch_key, random_state, settings)
-    if model is None:
-        cells = imputer._find(data, other)
-        name, known = cells.teacher().name, cells.teacher().var.index
-    else:
-        fitted = _fitted(model, imputer).fitted_
-        cells = fitted.find(data, other, layer)
-        name, known = (cells.target or fitted.target).name, pd.Index(fitted.target.features)
+    imputer = CellImputer(source, target, method, layer=layer, batch_key=batch_key, **settings)
+    imputer.set_params(random_state=random_state)
+    used, cells, name, columns = imputer._prepare(data, other, model, features)
     holder = data if isinstance(data, MuData) else cells.source.owner
-    key, columns = key_added or f"{name}_imputed", columns_of(features, known, name)
+    key = key_added or f"{name}_imputed"
     check_holder(holder, key, copy)
     check_room((len(cells.source.cells), len(columns)), output, cells.files)
     if model is None:
-        fitted = imputer._learn(cells).fitted_
-    result = fitted.impute(cells, columns, imputer.progress).result(output)
+        used._learn(cells)
+    result = used.fitted_.impute(cells, columns, imputer.progress).result(output)
     with quiet_mudata():
         holder = holder.copy() if copy else holder
         _store(holder, cells, key, result)
@@ -96,57 +107,32 @@ def evaluate(
 
     Parameters
     ----------
-    holdout : the share of the paired cells to hide, or of the groups
-    group_key : a column of `obs`, such as the donor, whose groups are hidden whole
-
-    The others are as for `impute`. The data are not changed.
+    data, other, source, target, method, layer, batch_key, features, random_state, **settings
+        As for `impute`. The data are not changed.
+    holdout : float
+        The share of the paired cells to hide, or of the groups.
+    group_key : str, optional
+        A column of `obs`, such as the donor, whose groups are hidden whole.
 
     Returns
     -------
-    A row for each feature, with `rmse`, `r` and (for peaks) `auprc` for each of `mcr`, the `mean`,
-    the mean scaled by sequencing `depth`, `knn` and `ridge`, in columns such as `mcr_r`. Peaks
-    are scored as open or closed, and counts as log1p. A feature is `reliable` if its error is below
-    those of `mean` and `depth`, at a false discovery rate of 5% (`q_value`).
+    DataFrame
+        A row for each feature, with `rmse`, `r` and (for peaks) `auprc` for each of `mcr`, the
+        `mean`, the mean scaled by sequencing `depth`, `knn` and `ridge`, in columns such as
+        `mcr_r`. Peaks are scored as open or closed, and counts as log1p. A feature is `reliable`
+        if its error is below those of `mean` and `depth`, at a false discovery rate of 5%
+        (`q_value`).
+
+    Examples
+    --------
+    >>> from mcr_singlecell import simulate
+    >>> scores = evaluate(simulate(n_cells=150, n_paired=120), source="rna", target="protein")
+    >>> bool(scores.loc["protein_1", "mcr_rmse"] < scores.loc["protein_1", "mean_rmse"])
+    True
     """
-    imputer = _imputer(source, target, method, layer, batch_key, random_state, settings)
+    imputer = CellImputer(source, target, method, layer=layer, batch_key=batch_key, **settings)
+    imputer.set_params(random_state=random_state)
     return evaluation.evaluate(imputer, imputer._find(data, other), holdout, group_key, features)
-
-
-def _imputer(
-    source: str | None,
-    target: str | None,
-    method: str,
-    layer: Layer,
-    batch_key: str | None,
-    random_state: int | None,
-    settings: dict[str, Any],
-) -> CellImputer:
-    return CellImputer(
-        source,
-        target,
-        method,
-        layer=layer,
-        batch_key=batch_key,
-        random_state=random_state,
-        **settings,
-    )
-
-
-def _fitted(model: CellImputer | str | os.PathLike[str], asked: CellImputer) -> CellImputer:
-    model = load_imputer(model) if isinstance(model, str | os.PathLike) else model
-    require(hasattr(model, "fitted_"), "model", model, "a fitted CellImputer, or the path of one")
-    check_unused(asked, model)
-    return model
-
-
-def check_unused(asked: CellImputer, model: CellImputer) -> None:
-    """A fitted model has its own settings, so others must not be dropped in silence."""
-    usual, own = CellImputer().get_params(), model.fitted_.settings
-    for name, value in asked.get_params(deep=False).items():
-        if name not in ("layer", "progress") and value not in (usual[name], own.get(name)):
-            raise MCRError(
-                f"The model is already fitted, so {name}={value!r} cannot apply. Drop it."
-            )
 
 
 def check_holder(holder: Data, key: str, copy: bool) -> None:

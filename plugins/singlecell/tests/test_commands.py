@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.io import mmwrite
 
+from mcr_core import load
 from mcr_singlecell import read
 
 pytestmark = pytest.mark.filterwarnings("ignore:::(mudata|anndata)")
@@ -85,7 +86,7 @@ def test_a_10x_folder_keeps_its_antibodies(truth, tmp_path):
         ([".", "-o", "o.h5ad"], "0 matrix.mtx files"),
         (["rna.h5ad", "-o", "o.h5ad"], "only rna"),
         (["cells.h5mu", "-o", "o.csv"], ".h5ad or .h5mu"),
-        (["cells.h5mu", "-o", "cells.h5mu"], "in use"),
+        (["cells.h5mu", "-o", "cells.h5mu"], "named twice"),
         (["cells.h5mu", "-o", "nowhere/o.h5ad"], "folder that exists"),
         (["rna.h5ad", "--model", "cells.rds", "-o", "o.h5ad"], "not an MCR model"),
     ],
@@ -98,9 +99,31 @@ def test_faults_are_explained(mcr, folder, arguments, message):
     assert not (folder / "o.h5ad").exists()
 
 
-def test_finding_the_plugin_imports_nothing_heavy():
-    code = "import sys, mcr_singlecell.plugin; assert not {'torch', 'anndata'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_the_shared_flags_reach_the_model(mcr, folder):
+    flags = "--candidate regression --time-budget 90 --jobs 2 --seed 3 --save m.mcr"
+    for spelling in ("--modality", "--kind"):
+        status, text = mcr(
+            "singlecell", "cells.h5mu", *PAIR, *flags.split(), spelling, "protein=rna"
+        )
+        assert status == 0 and "RMSE of protein, as log1p counts" in text
+        model = load("m.mcr")
+        assert model.candidates == ["regression"] and model.fitted_.target.kind == "rna"
+        assert (model.time_budget, model.n_jobs, model.random_state) == (90, 2, 3)
+
+
+HELP = """
+import atexit, os, sys
+from mcr_core.cli import main
+
+heavy = {"torch", "pandas", "sklearn", "anndata", "scvi"}
+atexit.register(lambda: heavy & set(sys.modules) and os._exit(9))
+main(["singlecell", "--help"])
+"""
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run([sys.executable, "-c", HELP], check=True, capture_output=True, text=True)
+    assert "batch" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -56,12 +56,8 @@ def test_scverse_habits(cells, tmp_path):
     assert_array_equal(again["protein_imputed"].obs["imputed"], np.arange(300) >= 120)
     assert again.obsm["X_mcr"].shape == again["rna"].obsm["X_mcr"].shape == (300, 30)
     settings = again.uns["protein_imputed"]
-    assert (settings["method"], settings["batch_key"], settings["n_paired"]) == (
-        "auto",
-        "lane",
-        120,
-    )
-    assert "network with MCR" in settings["blend_weights"]
+    assert [settings[name] for name in ("method", "batch_key", "n_paired")] == ["auto", "lane", 120]
+    assert sum(settings["blend_weights"].values()) == pytest.approx(1)
 
 
 def test_copy_and_key_added(cells, fitted):
@@ -118,11 +114,11 @@ def test_every_layout_gives_the_same_result(cells, fitted, arrange, tmp_path):
 def test_backed_counts_stream_to_disk(cells, fitted, form, tmp_path, monkeypatch):
     expected = fitted.transform(cells).X
     monkeypatch.setattr("mcr_singlecell.data.modality.CHUNK_CELLS", 70)
-    monkeypatch.setattr("mcr_singlecell.fitted.CHUNK_VALUES", 12 * 70)
+    monkeypatch.setattr("mcr_singlecell.imputation.CHUNK_VALUES", 12 * 70)
     cells["rna"].X = cells["rna"].X.toarray() if form == "dense" else cells["rna"].X.asformat(form)
     cells.write(tmp_path / "in.h5mu")
     backed = mudata.read_h5mu(tmp_path / "in.h5mu", backed=True)
-    with pytest.raises(MCRError, match="in use"):
+    with pytest.raises(MCRError, match="named twice"):
         tl.impute(backed, model=fitted, output=tmp_path / "in.h5mu")
     tl.impute(backed, model=fitted, output=tmp_path / "out.h5ad")
     assert backed["protein_imputed"].isbacked

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import scanpy
 from anndata import AnnData
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from sklearn.metrics import average_precision_score
@@ -68,7 +67,7 @@ def test_shrunk_rates_are_nearer_the_truth_and_never_zero():
 def test_noise_gets_no_code_but_the_depth():
     rng = np.random.default_rng(0)
     opened = rng.random((400, 600)) < np.outer(rng.uniform(0.3, 1, 400), rng.uniform(0, 0.3, 600))
-    codes, _ = reduce(sparse.csr_array(opened, dtype="f4"), "atac", rng)
+    codes = reduce(sparse.csr_array(opened, dtype="f4"), rng)
     assert_allclose(codes, opened.sum(axis=1, keepdims=True) / opened.sum(axis=1).mean())
 
 
@@ -95,8 +94,8 @@ def test_calibration_trusts_a_profile_only_if_it_is_informative(informed):
         sparse.csr_array(rng.poisson(rates), dtype="f4"),
         rates if informed else other,
     )
-    calibration = Calibration.fit(counts, "atac", profiles, np.ones(400), np.arange(400) < 100)
-    assert calibration.trust == (1 if informed else 0)
+    calibration, _ = Calibration.fit(counts, "atac", profiles, np.ones(400), np.arange(400) < 100)
+    assert calibration.exponent == (1 if informed else 0)
     assert calibration(profiles, np.ones(400)).mean() == pytest.approx(
         counts.sign().mean(), rel=0.01
     )

@@ -1,15 +1,18 @@
 """These run the real scvi-tools."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scvi
 import torch
 from mudata import MuData
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 from mcr_core import MCRError, MCRWarning, create, load, torch_seed
 from mcr_singlecell import CellImputer, MCRMultiVI, simulate, tl
-from mcr_singlecell.multivi.translation import Annotations
+from mcr_singlecell.multivi.covariates import Covariates
 
 pytestmark = pytest.mark.filterwarnings("ignore:::(mudata|scvi|lightning|torch)")
 PAIR = {"source": "rna", "target": "atac"}
@@ -68,13 +71,13 @@ def test_the_cores_stoppers_end_training():
 
 
 def test_the_short_path_is_the_whole_module_for_rna_only_cells(model):
-    rows, design = np.arange(120, 300), model._imputer.fitted_.design
-    path, obs = model.module.path("rna", "atac"), model.adata.obs.iloc[rows]
+    rows, design = np.arange(120, 300), model._fitted.design
+    path, obs = model.module.encoder_decoder("rna", "atac"), model.adata.obs.iloc[rows]
     with torch.no_grad():
         latent = path.latent(
-            torch.tensor(model.adata["rna"].X[rows].toarray()), Annotations.of(obs, design)
+            torch.tensor(model.adata["rna"].X[rows].toarray()), Covariates.of(obs, design)
         )
-        profile = path.profile(latent, Annotations.of(obs, design))
+        profile = path.profile(latent, Covariates.of(obs, design))
     assert_allclose(latent, model.get_latent_representation(indices=rows), atol=1e-4)
     theirs = model.get_normalized_accessibility(
         indices=rows, normalize_regions=True, return_numpy=True
@@ -125,13 +128,18 @@ def test_peaks_are_calibrated_even_in_a_batch_without_them(cells, truth, agreeme
     assert guess.mean() == pytest.approx(opened.mean(), rel=0.1)
     assert np.square(guess - opened).mean() < opened.var(axis=0).mean()
     assert agreement(cells["atac_imputed"], "atac") > 0.08
+    assert cells.uns["atac_imputed"]["rmse"] == pytest.approx(np.std(guess - opened), rel=0.1)
 
 
 @pytest.mark.parametrize(("source", "target"), [("protein", "rna"), ("atac", "protein")])
 def test_other_directions_on_twenty_cells_repeat_with_the_seed(truth, source, target):
     mdata = MuData({source: truth[source][:20].copy(), target: truth[target][10:25].copy()})
     imputer = CellImputer(source, target, "multivi", max_epochs=2)
-    first, second = (imputer.fit_transform(mdata).X for _ in range(2))
+    before = np.random.get_state()[1:3], torch.get_rng_state()  # noqa: NPY002
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: clone(imputer).fit_transform(mdata).X, range(2))
+    np.testing.assert_equal(before[0], np.random.get_state()[1:3])  # noqa: NPY002
+    assert torch.equal(before[1], torch.get_rng_state())
     assert first.shape == (20, truth[target].n_vars) and np.isfinite(first).all()
     assert_array_equal(first, second)
 
@@ -161,9 +169,12 @@ def test_two_processes_train_one_multivi(torchrun, tmp_path, cells, agreement):
     imputers = [load(tmp_path / f"model{rank}.mcr") for rank in (0, 1)]
     first, second = (imputer.fitted_.model for imputer in imputers)
     torch.testing.assert_close(first.weights, second.weights, rtol=0, atol=0)
-    assert first.model["mcr_history"] == second.model["mcr_history"]
+    assert first.scvi_state["mcr_history"] == second.scvi_state["mcr_history"]
     # Each takes 135 of the 270 training cells, in two batches an epoch.
-    assert len(first.model["mcr_history"]) == 12 and "24 steps" in second.model["stop_reason"]
+    assert (
+        len(first.scvi_state["mcr_history"]) == 12
+        and "24 steps" in second.scvi_state["stop_reason"]
+    )
     alone = CellImputer("rna", "protein", "multivi", max_epochs=12).fit_transform(cells)
     assert agreement(imputers[0].transform(cells), "protein") > agreement(alone, "protein") - 0.1
     assert {path.suffix for path in tmp_path.iterdir()} == {".mcr", ".py"}

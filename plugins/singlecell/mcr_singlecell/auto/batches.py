@@ -54,9 +54,8 @@ class BatchShifts:
         fits = []
         for shift in (np.zeros(scores.shape[1]), scores.mean(axis=0)):
             for _ in range(ROUNDS):
-                away = (
-                    scores - self.centres[pairwise_distances_argmin(scores - shift, self.centres)]
-                )
+                nearest = pairwise_distances_argmin(scores - shift, self.centres)
+                away = scores - self.centres[nearest]
                 shift = away.sum(axis=0) / (len(scores) + PRIOR_CELLS)
             fits.append((np.square(away - shift).sum(), shift))
         return min(fits, key=lambda fit: fit[0])[1]

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from anndata import AnnData
 from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.utils import gen_batches
 
 from mcr_core import MCRError, stored
 from mcr_singlecell.data.modality import Modality
 
-COMPONENTS, SAMPLED_CELLS = 50, 20_000
+COMPONENTS, SAMPLED_CELLS, CHUNK_CELLS = 50, 20_000, 2000
 MAX_FEATURES = {"rna": 4000, "atac": 50_000, "protein": 4000}
 THETA, CLIP = 100, 10  # of the Pearson residuals
 
@@ -29,36 +31,34 @@ class Embedding:
 
     @classmethod
     def fit(cls, modality: Modality, rng: np.random.Generator) -> "Embedding":
-        import scanpy
-
         rows = rng.permutation(np.flatnonzero(modality.measured))
-        counts = modality.take(rows[: modality.affordable(SAMPLED_CELLS)])
-        _, sums, detections = modality.survey
+        counts = modality.take(rows[: modality.max_cells(SAMPLED_CELLS)])
+        _, sums, detections = modality.qc
         shares = np.array([sums / sums.sum(), detections / detections.sum()], np.float32)
         unfitted = cls(modality.kind, shares, _select(counts, modality.kind), *np.zeros((2, 0)))
         depths = unfitted._depths(counts, np.ones(len(sums), bool))
-        parts = [unfitted._normalise(counts[at], depths[at]) for at in _slices(counts.shape[0])]
+        slices = gen_batches(len(depths), CHUNK_CELLS)
+        parts = [unfitted._normalise(counts[at], depths[at]) for at in slices]
         values = sparse.vstack(parts, "csr") if modality.kind == "atac" else np.vstack(parts)
         del parts
         centre = values.mean(axis=0)
         if values.shape[1] <= 2:
             return replace(unfitted, centre=centre, axes=np.eye(values.shape[1], dtype=np.float32))
-        adata = AnnData(sparse.csr_matrix(values) if sparse.issparse(values) else values)
-        scanpy.pp.pca(
-            adata,
+        pca = PCA(
             min(COMPONENTS, min(values.shape) - 1),
             svd_solver="arpack" if sparse.issparse(values) else "randomized",
             random_state=int(rng.integers(2**31)),
-        )
-        return replace(unfitted, centre=centre, axes=np.asarray(adata.varm["PCs"], np.float32))
+        ).fit(values)
+        return replace(unfitted, centre=centre, axes=pca.components_.T.astype(np.float32))
 
-    def apply(
-        self, chunks: Iterable[sparse.csr_array], present: np.ndarray
+    def transform(
+        self, chunks: Iterable[sparse.csr_array], present: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The components, and the logs of each cell's counts and of its detected features.
 
         With features absent, the components are fitted to the others by least squares.
         """
+        present = np.ones(self.shares.shape[1], bool) if present is None else present
         axes = self.axes * present[self.selected, None]
         if not present[self.selected].all():
             if not axes.any():
@@ -94,12 +94,12 @@ def pearson_residuals(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 def _select(counts: sparse.csr_array, kind: str) -> np.ndarray:
     """The most variable genes, or the peaks that are open most often."""
-    import scanpy
-
     detections = np.bincount(counts.indices, minlength=counts.shape[1])
     limit, seen = MAX_FEATURES[kind], np.flatnonzero(detections)
     if len(seen) <= limit or kind != "rna":
         return np.sort(np.argsort(-detections, kind="stable")[: min(limit, len(seen))])
+    import scanpy
+
     # A gene seen in a cell or two looks variable by chance.
     seen = np.flatnonzero(
         detections >= min(counts.shape[0] // 200 + 3, np.sort(detections)[-limit])
@@ -108,7 +108,3 @@ def _select(counts: sparse.csr_array, kind: str) -> np.ndarray:
     scanpy.pp.log1p(adata)
     scanpy.pp.highly_variable_genes(adata, n_top_genes=limit)
     return seen[adata.var["highly_variable"].to_numpy()]
-
-
-def _slices(count: int) -> list[slice]:
-    return [slice(start, start + 2000) for start in range(0, count, 2000)]

@@ -1,7 +1,7 @@
 """Fit and apply the default method."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,23 @@ import pandas as pd
 from scipy.spatial.distance import pdist, squareform
 from sklearn.linear_model import Ridge
 
-from mcr_core import BlendImputer, stored
+from mcr_core import BlendImputer, Report, leave_one_out, stored
 from mcr_singlecell.auto.batches import BatchShifts
 from mcr_singlecell.auto.embedding import Embedding
-from mcr_singlecell.auto.target import MAX_CODES, reduce, remainder
-from mcr_singlecell.data.cells import Aligned, Cells, Design, labels
+from mcr_singlecell.auto.target import MAX_CODES, fit_loadings, reduce, residual_slopes
+from mcr_singlecell.data.cells import AlignedCounts, Cells, Design, labels
 from mcr_singlecell.data.modality import scored
+from mcr_singlecell.uncertainty import scored_cells
 
 TARGET_CELLS, UNPAIRED_CELLS, TUNING_CELLS = 10_000, 5000, 1000
 WIDTHS = (4, 7, 10, 15, 20, 30, 50)
-SHOWN_COMPONENTS = 30
+SHOWN_COMPONENTS, FOLDS = 30, 5
 FLOOR = 0.05  # a peak's lowest probability, as a share of what the cell's depth suggests
 
 
 @stored("singlecell-source")
 @dataclass(frozen=True)
-class Source:
+class SourceEncoder:
     """Describes cells by components with the batch effect removed, and by their depth."""
 
     embedding: Embedding
@@ -34,19 +35,19 @@ class Source:
     @classmethod
     def fit(
         cls, cells: Cells, batch_key: str | None, rng: np.random.Generator
-    ) -> tuple["Source", np.ndarray, np.ndarray]:
-        """Also returns what `describe` would give for these cells."""
+    ) -> tuple["SourceEncoder", np.ndarray, np.ndarray]:
+        """Also returns what `transform` would give for these cells."""
         embedding, usable = Embedding.fit(cells.source, rng), cells.source.measured
         chunks = (chunk for _, chunk in cells.source.chunks())
-        scores, depths = embedding.apply(chunks, np.ones(len(cells.source.var), bool))
+        scores, depths = embedding.transform(chunks)
         if batch_key is None:
             return cls(embedding, None, None), scores, depths
         batches = labels(cells.obs[batch_key])
         shifts = BatchShifts.fit(scores[usable], batches[usable], rng)
         return cls(embedding, shifts, batch_key), shifts.remove(scores, batches, usable), depths
 
-    def describe(self, counts: Aligned, obs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        scores, depths = self.embedding.apply((c for _, c in counts.chunks()), counts.present)
+    def transform(self, counts: AlignedCounts, obs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        scores, depths = self.embedding.transform((c for _, c in counts.chunks()), counts.present)
         if self.shifts is not None:
             batches = labels(obs[self.batch_key])
             scores = self.shifts.remove(scores, batches, counts.modality.measured)
@@ -55,7 +56,7 @@ class Source:
 
 @stored("singlecell-effects")
 @dataclass(frozen=True)
-class Effects:
+class CovariateEncoder:
     """Batches and covariates as columns that are 0 for the average paired cell.
 
     A level that no paired cell has is 0 too, so its cells are imputed as in the average batch.
@@ -66,7 +67,7 @@ class Effects:
     scale: np.ndarray
 
     @classmethod
-    def fit(cls, obs: pd.DataFrame, batch_key: str | None) -> "Effects":
+    def fit(cls, obs: pd.DataFrame, batch_key: str | None) -> "CovariateEncoder":
         design = Design.of(obs, batch_key)
         raw = cls(design, np.zeros(1), np.ones(1)).columns(obs)
         is_number = np.arange(raw.shape[1]) < len(design.continuous)
@@ -83,14 +84,14 @@ class Effects:
 @stored("singlecell-auto")
 @dataclass(frozen=True)
 class AutoModel:
-    source: Source
+    source: SourceEncoder
     width: int  #: the components that the blend is given
     blend: BlendImputer
-    effects: Effects
+    effects: CovariateEncoder
     code_effects: np.ndarray  #: (effects, codes)
-    #: The origin of the remainder's inputs; None for a small panel, which has no remainder.
+    #: The origin of the slopes' inputs; None for a small panel, which has no slopes.
     origin: np.ndarray | None
-    loadings: np.ndarray  #: those of the codes, and then the remainder's slopes
+    loadings: np.ndarray  #: those of the codes, and then the residual slopes
     peaks: bool
 
     @classmethod
@@ -101,49 +102,69 @@ class AutoModel:
         blend: BlendImputer,
         rng: np.random.Generator,
         show: Callable[[int, str], None],
-    ) -> "AutoModel":
-        target = cells.teacher()
+    ) -> tuple["AutoModel", tuple[np.ndarray, np.ndarray]]:
+        """Also returns the values of the cells that the blend held out, and their fills."""
+        target = cells.checked_target()
         show(0, f"Reducing {cells.source.name}")
-        source, scores, depths = Source.fit(cells, design.batch_key, rng)
+        source, scores, depths = SourceEncoder.fit(cells, design.batch_key, rng)
 
         show(1, f"Reducing {target.name}")
-        limit = target.affordable(TARGET_CELLS)
+        limit = target.max_cells(TARGET_CELLS)
         paired = rng.permutation(cells.paired)[:limit]
         rows = np.r_[cells.partners[paired], rng.permutation(cells.target_only)][:limit]
         values = scored(target.take(rows), target.kind)
-        codes, loadings = reduce(values, target.kind, rng)
-        values, codes = values[: len(paired)], codes[: len(paired)]
-        effects = Effects.fit(cells.obs.iloc[paired], design.batch_key)
-        columns = effects.columns(cells.obs.iloc[paired])
-        inputs, origin = np.c_[scores[paired], depths[paired], columns], None
-        if len(target.var) > MAX_CODES:
-            origin = np.average(inputs, axis=0, weights=codes[:, 0])
-            loadings = np.vstack([loadings, remainder(values, codes, loadings, inputs - origin)])
-        slopes = Ridge(5).fit(inputs, codes).coef_.reshape(codes.shape[1], -1).T
+        codes, peaks = reduce(values, rng), target.kind == "atac"
+        effects = CovariateEncoder.fit(cells.obs.iloc[paired], design.batch_key)
+        columns, known = effects.columns(cells.obs.iloc[paired]), codes[: len(paired)]
+        inputs = np.c_[scores[paired], depths[paired], columns]
+        wide = len(target.var) > MAX_CODES
+        origin = np.average(inputs, axis=0, weights=known[:, 0]) if wide else None
+
+        def loadings_from(used: np.ndarray) -> np.ndarray:
+            loadings, own = fit_loadings(values[used], codes[used], peaks), used[used < len(paired)]
+            if wide:
+                slopes = residual_slopes(values[own], codes[own], loadings, inputs[own] - origin)
+                loadings = np.vstack([loadings, slopes])
+            return loadings.astype(np.float32)
+
+        loadings = loadings_from(everyone := np.arange(len(rows)))
+        slopes = Ridge(5).fit(inputs, known).coef_.reshape(codes.shape[1], -1).T
         code_effects = slopes[inputs.shape[1] - columns.shape[1] :]
-        codes = codes - columns @ code_effects
+        known = known - columns @ code_effects
 
         show(2, "Fitting the blend")
         importance = np.linalg.norm(loadings[: codes.shape[1]], axis=1)
-        width = _best_width(scores[paired], depths[paired], codes * importance)
+        width = _best_width(scores[paired], depths[paired], known * importance)
         # The blend must be shown the gap to fill, even where no cell has one.
         unpaired = rng.permutation(cells.unpaired if len(cells.unpaired) else paired)
         rows = np.r_[paired, unpaired[:UNPAIRED_CELLS]]
         table = _table(scores[rows, :width], depths[rows], codes.shape[1])
-        table[: len(paired), -codes.shape[1] :] = codes
-        blend.fit(table, names=[cells.source.name] * (width + 2) + [target.name] * codes.shape[1])
-        loadings, peaks = loadings.astype(np.float32), target.kind == "atac"
-        return cls(source, width, blend, effects, code_effects, origin, loadings, peaks)
+        table[: len(paired), -codes.shape[1] :] = known
+        names = [f"the principal components of {cells.source.name}"] * width
+        names += [f"the sequencing depth of {cells.source.name}"] * 2
+        blend.fit(table, names=names + [target.name] * codes.shape[1])
+        model = cls(source, width, blend, effects, code_effects, origin, loadings, peaks)
 
-    def encode(self, counts: Aligned, obs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        scores, depths = self.source.describe(counts, obs)
-        columns, count = self.effects.columns(obs), self.code_effects.shape[1]
-        table = _table(scores[:, : self.width], depths, count)
-        codes = np.asarray(self.blend.transform(table))[:, -count:] + columns @ self.code_effects
-        if self.origin is not None:
-            depth = codes[:, :1] = codes[:, :1].clip(FLOOR)
-            codes = np.c_[codes, depth * (np.c_[scores, depths, columns] - self.origin)]
-        return scores[:, :SHOWN_COMPONENTS], codes.astype(np.float32)
+        # The loadings have seen the blend's held-out cells, so they are fitted again without them.
+        tested, guesses = (a[: scored_cells(len(target.var))] for a in _out_of_fold(blend))
+        guesses = model._codes(guesses[:, -codes.shape[1] :], inputs[tested])
+        fills = np.empty((len(tested), len(target.var)), np.float32)
+        size = len(paired) // FOLDS + 1
+        for fold in (slice(start, start + size) for start in range(0, len(tested), size)):
+            refitted = replace(model, loadings=loadings_from(np.delete(everyone, tested[fold])))
+            fills[fold] = refitted.decode(guesses[fold], np.arange(len(target.var)))
+        return model, (values[tested].toarray(), fills)
+
+    @property
+    def report(self) -> Report:
+        return self.blend.report_
+
+    def encode(self, counts: AlignedCounts, obs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        scores, depths = self.source.transform(counts, obs)
+        count = self.code_effects.shape[1]
+        filled = np.asarray(self.blend.transform(_table(scores[:, : self.width], depths, count)))
+        inputs = np.c_[scores, depths, self.effects.columns(obs)]
+        return scores[:, :SHOWN_COMPONENTS], self._codes(filled[:, -count:], inputs)
 
     def decode(self, codes: np.ndarray, features: np.ndarray) -> np.ndarray:
         loadings = self.loadings[:, features]
@@ -152,12 +173,27 @@ class AutoModel:
             np.maximum(values, FLOOR * codes[:, :1] * loadings[0], out=values)
         return values
 
-    def account(self) -> dict[str, Any]:
-        report = self.blend.report_
-        account = {"n_components": self.width, "blend_weights": report.weights}
-        if gain := report.network_gain:
-            account["mcr_gain"] = {"share": gain.share, "standard_error": gain.standard_error}
-        return account
+    def metadata(self) -> dict[str, Any]:
+        metadata = {"n_components": self.width, "blend_weights": self.report.weights}
+        if gain := self.report.network_gain:
+            metadata["mcr_gain"] = {"share": gain.share, "standard_error": gain.standard_error}
+        return metadata
+
+    def _codes(self, guesses: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """The blend's guesses with the covariates' effects, and then what the slopes multiply."""
+        codes = guesses + inputs[:, inputs.shape[1] - len(self.code_effects) :] @ self.code_effects
+        if self.origin is not None:
+            depth = codes[:, :1] = codes[:, :1].clip(FLOOR)
+            codes = np.c_[codes, depth * (inputs - self.origin)]
+        return codes.astype(np.float32)
+
+
+def _out_of_fold(blend: BlendImputer) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose codes the blend hid, in order, and those rows as it filled them."""
+    residuals = blend.calibration_.residuals
+    tested = np.flatnonzero(~np.isnan(residuals.residuals[:, -1]))
+    rows, first = np.unique(residuals.origins[tested], return_index=True)
+    return rows, residuals.linear.scaler.restore(residuals.tested.filled[tested[first]])
 
 
 def _table(scores: np.ndarray, depths: np.ndarray, codes: int) -> np.ndarray:
@@ -177,11 +213,7 @@ def _best_width(scores: np.ndarray, depths: np.ndarray, targets: np.ndarray) -> 
     def error(width: int) -> float:
         distances = pdist(np.c_[scores[:, :width], depths])
         gram = np.exp(-0.7 * squareform(distances) / (distances.mean() + 1e-9))
-        errors = []
-        for penalty in (0.1, 1):
-            inverse = np.linalg.inv(gram + penalty * np.eye(len(gram)))
-            residuals = inverse @ (targets - targets.mean(axis=0)) / np.diag(inverse)[:, None]
-            errors.append(np.square(residuals).sum())
-        return min(errors)
+        _, residuals = leave_one_out(gram, targets - targets.mean(axis=0), (0.1, 1))
+        return np.square(residuals).sum(axis=(1, 2)).min()
 
     return min(sorted({min(width, scores.shape[1]) for width in WIDTHS}), key=error)

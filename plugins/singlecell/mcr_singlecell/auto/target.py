@@ -1,4 +1,4 @@
-"""The target as a few codes, which the blend predicts, and a faint remainder, which it does not.
+"""The target as a few codes, which the blend predicts, and faint slopes, which are linear.
 
     values = codes @ loadings + depth * inputs @ slopes + noise
 
@@ -15,13 +15,11 @@ SPECTRUM, CLEAR = 64, 2.0  # a code has CLEAR times the variance of component nu
 GROUP = 2000  # features of like abundance that are shrunk together
 
 
-def reduce(
-    values: sparse.csr_array, kind: str, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Codes (cells, k) and loadings (k, features). A small panel is its own code."""
+def reduce(values: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
+    """The codes, as (cells, k). A small panel is its own code."""
     cells, features = values.shape
     if features <= MAX_CODES:
-        return values.toarray().astype(float), np.eye(features)
+        return values.toarray().astype(float)
     totals = values.sum(axis=1, dtype=float)
     depth, mean = totals / totals.mean(), values.sum(axis=0, dtype=float) / cells
     variance = values.power(2).sum(axis=0, dtype=float) / cells - mean**2
@@ -34,9 +32,18 @@ def reduce(
         rest, min(SPECTRUM, min(rest.shape) // 2), random_state=int(rng.integers(2**31))
     )
     left = left[:, strengths**2 > CLEAR * strengths[-1] ** 2 + 1e-6][:, : MAX_CODES - 1]
-    loadings = (left / root).T @ values - np.outer(left.T @ root, mean)
-    mean = shrunk_rates(mean, cells) if kind == "atac" else mean
-    return np.c_[depth, left * root], np.vstack([mean, loadings])
+    return np.c_[depth, left * root]
+
+
+def fit_loadings(values: sparse.csr_array, codes: np.ndarray, peaks: bool) -> np.ndarray:
+    """(k, features), by least squares in which a cell's noise grows with its depth."""
+    if values.shape[1] <= MAX_CODES:
+        return np.eye(values.shape[1])
+    depth, root = codes[:, 0], np.sqrt(codes[:, :1])
+    mean = values.sum(axis=0, dtype=float) / depth.sum()
+    solver = np.linalg.pinv(codes[:, 1:] / root) / root.T
+    loadings = solver @ values - np.outer(solver @ depth, mean)
+    return np.vstack([shrunk_rates(mean, len(codes)) if peaks else mean, loadings])
 
 
 def shrunk_rates(rates: np.ndarray, cells: int) -> np.ndarray:
@@ -48,7 +55,7 @@ def shrunk_rates(rates: np.ndarray, cells: int) -> np.ndarray:
     return rates + min(chance / max(rates.var(), 1e-300), 1) * (rates.mean() - rates)
 
 
-def remainder(
+def residual_slopes(
     values: sparse.csr_array, codes: np.ndarray, loadings: np.ndarray, inputs: np.ndarray
 ) -> np.ndarray:
     """Slopes (inputs, features) for what the codes leave, by least squares and then `denoise`."""

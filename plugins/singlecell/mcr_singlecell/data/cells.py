@@ -88,13 +88,25 @@ class Cells:
             return 0
         return int(self.target.cells[~self.target.measured].isin(self.source.cells).sum())
 
-    def hiding(self, rows: np.ndarray) -> "Cells":
+    def usable_weight(self, weight: float) -> float:
+        """That of the MCR penalty, which needs cells without the target."""
+        if not weight or len(self.unpaired):
+            return weight
+        warnings.warn(
+            "Every cell is paired, so the MCR penalty has no cell to learn from, and training goes "
+            "on without it. The model can still be evaluated, or applied to new cells.",
+            MCRWarning,
+            stacklevel=4,
+        )
+        return 0
+
+    def without_target(self, rows: np.ndarray) -> "Cells":
         """As if the target had never been measured in these paired cells."""
         known = self.known.copy()
         known[self.partners[rows]] = False
         return replace(self, known=known)
 
-    def teacher(self) -> Modality:
+    def checked_target(self) -> Modality:
         """The target, once it is sure that there is enough to learn from."""
         assert self.target is not None
         if len(self.paired) < MIN_PAIRED:
@@ -177,14 +189,14 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Aligned:
+class AlignedCounts:
     """A modality's counts in the order of a model's features; absent ones are 0."""
 
     modality: Modality
     columns: np.ndarray  #: -1 for an absent feature
 
     @classmethod
-    def to(cls, features: np.ndarray, modality: Modality) -> "Aligned":
+    def to(cls, features: np.ndarray, modality: Modality) -> "AlignedCounts":
         columns = modality.var.index.get_indexer(features)
         if absent := features[columns < 0].tolist():
             text = (

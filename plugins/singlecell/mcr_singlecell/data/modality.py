@@ -18,7 +18,7 @@ CHUNK_CELLS, CHUNK_VALUES = 4096, 20_000_000
 SAMPLED_COUNTS = 40_000_000  # the non-zero counts that a fit holds in memory, for each modality
 
 
-class Survey(NamedTuple):
+class QCMetrics(NamedTuple):
     totals: np.ndarray  #: for each cell
     sums: np.ndarray  #: for each feature
     detections: np.ndarray  #: the cells in which each feature was seen
@@ -43,7 +43,7 @@ class Modality:
     @property
     def measured(self) -> np.ndarray:
         """A cell with no count at all is taken as not measured, as scvi-tools takes it."""
-        return self.survey.totals > 0
+        return self.qc.totals > 0
 
     def check(self) -> None:
         """Refuse repeated names, and anything but counts."""
@@ -51,7 +51,7 @@ class Modality:
             raise MCRError(f"{self.place} holds no count at all. {self._advice()}")
 
     @cached_property
-    def survey(self) -> Survey:
+    def qc(self) -> QCMetrics:
         self._check_names()
         totals, (sums, detections) = [], np.zeros((2, len(self.var)))
         for start, chunk in self.chunks():
@@ -60,7 +60,7 @@ class Modality:
             totals.append(chunk.sum(axis=1, dtype=float))
             sums += np.bincount(chunk.indices, chunk.data, len(self.var))
             detections += np.bincount(chunk.indices, minlength=len(self.var))
-        return Survey(np.concatenate([np.zeros(0), *totals]), sums, detections)
+        return QCMetrics(np.concatenate([np.zeros(0), *totals]), sums, detections)
 
     def chunks(self) -> Iterator[tuple[int, sparse.csr_array]]:
         size = int(np.clip(CHUNK_VALUES // max(self._by_cell.shape[1], 1), 1, CHUNK_CELLS))
@@ -82,9 +82,9 @@ class Modality:
         counts = sparse.csr_matrix(self.take(np.arange(len(self.cells))))
         return AnnData(counts, self.owner.obs.copy(), self.var.copy())
 
-    def affordable(self, limit: int) -> int:
+    def max_cells(self, limit: int) -> int:
         """How many cells a fit may load, up to `limit`."""
-        per_cell = self.survey.detections.sum() / self.measured.sum()
+        per_cell = self.qc.detections.sum() / self.measured.sum()
         return int(min(limit, SAMPLED_COUNTS / per_cell))
 
     @cached_property

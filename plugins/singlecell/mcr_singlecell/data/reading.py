@@ -21,7 +21,23 @@ FORMATS = "an h5mu or h5ad file, a 10x .h5 file, or a 10x folder with matrix.mtx
 
 
 def read(path: str | os.PathLike[str], *, backed: bool = False) -> Data:
-    """Read a file by its content, with all its feature types. `backed` leaves X on disk."""
+    """Read a file by its content, with all its feature types.
+
+    Parameters
+    ----------
+    path : path-like
+        An h5mu or h5ad file, a 10x .h5 file, or a 10x folder with matrix.mtx(.gz).
+    backed : bool
+        Leave X on disk, for h5mu and h5ad.
+
+    Returns
+    -------
+    MuData or AnnData
+
+    Examples
+    --------
+    >>> mdata = read("cells.h5mu", backed=True)  # doctest: +SKIP
+    """
     path = Path(path)
     if not path.exists():
         raise MCRError(f"There is no file or folder at {path}. Check the path.")

@@ -19,6 +19,16 @@ def simulate(n_cells: int = 600, n_paired: int = 200, *, random_state: int = 0) 
     """Counts of `rna` for all cells, and of `atac` and `protein` for the first `n_paired`.
 
     Cells are of four types, in two batches. The last two proteins are noise, like isotype controls.
+
+    Parameters
+    ----------
+    n_cells, n_paired, random_state : int
+
+    Examples
+    --------
+    >>> mdata = simulate(n_cells=50, n_paired=20)
+    >>> mdata["rna"].shape, mdata["protein"].shape
+    ((50, 200), (20, 12))
     """
     require(0 < n_paired <= n_cells, "n_paired", n_paired, f"from 1 to n_cells ({n_cells})")
     rng = np.random.default_rng(random_state)

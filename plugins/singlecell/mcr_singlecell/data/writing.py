@@ -12,7 +12,7 @@ import mudata
 import numpy as np
 from anndata import AnnData
 
-from mcr_core import MCRError, atomic_path
+from mcr_core import MCRError, atomic_path, check_outputs
 
 MAX_BYTES_IN_MEMORY = 2 * 10**9
 Output = str | os.PathLike[str]
@@ -28,32 +28,29 @@ def quiet_mudata() -> Iterator[None]:
 
 
 def check_room(
-    shape: tuple[int, int], output: Output | None, inputs: Iterable[Output | None] = ()
+    shape: tuple[int, int],
+    output: Output | None,
+    inputs: Iterable[Output | None] = (),
+    copies: int | None = None,
 ) -> None:
-    size = 4 * shape[0] * shape[1]
+    """Refuse a result that would not fit. `copies` counts draws or limits, which stay in memory."""
+    size = 4 * shape[0] * shape[1] * (copies or 1)
     text = f"{shape[0]:,} cells by {shape[1]:,} features take {size / 1e9:.1f} GB"
     if output is None:
         if size > MAX_BYTES_IN_MEMORY:
+            text += f" in {copies:,} copies" if copies else ""
+            remedy = "Give fewer cells" if copies else "Stream them to disk with output='out.h5ad'"
             raise MCRError(
-                f"{text}, and the limit in memory is {MAX_BYTES_IN_MEMORY / 1e9:g} GB. Stream "
-                "them to disk with output='imputed.h5ad', or choose some with features=[...]."
+                f"{text}, and the limit in memory is {MAX_BYTES_IN_MEMORY / 1e9:g} GB. "
+                f"{remedy}, or choose some features with features=[...]."
             )
         return
-    check_path(output, inputs)
+    check_outputs([Path(output)], [Path(name) for name in inputs if name])
     if size > (free := shutil.disk_usage(Path(output).resolve().parent).free):
         raise MCRError(
             f"{text}, and only {free / 1e9:.1f} GB are free for {output}. Write elsewhere, or "
             "choose some with features (--features)."
         )
-
-
-def check_path(output: Output, inputs: Iterable[Output | None] = ()) -> None:
-    """Refuse, before any work, a path that cannot be written or that is being read."""
-    path = Path(output).resolve()
-    if not path.parent.is_dir() or path.is_dir():
-        raise MCRError(f"Cannot write {output}: give a file name in a folder that exists.")
-    if any(name and Path(name).resolve() == path for name in inputs):
-        raise MCRError(f"{output} is in use as another file of this run. Choose another name.")
 
 
 def write(

@@ -1,10 +1,10 @@
 """From MultiVI's profiles to the probability of a peak, or the log1p of a count.
 
 MultiVI's own output leaves out the cell's depth, which it can infer only from the missing
-modality. Here the depth is predicted from the source, and the profile is trusted as far as
+modality. Here the depth is predicted from the source, and the profile counts as far as
 held-out cells allow:
 
-    rate = depth * scale * (profile / mean profile) ** trust
+    rate = depth * scale * (profile / mean profile) ** exponent
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from mcr_core import stored
 from mcr_singlecell.auto.target import shrunk_rates
 from mcr_singlecell.data.modality import scored
 
-TRUSTS = (0, 0.125, 0.25, 0.5, 0.75, 1, 1.25, 1.5)
+EXPONENTS = (0, 0.125, 0.25, 0.5, 0.75, 1, 1.25, 1.5)
 MIN_HELD_OUT, ROUNDS = 10, 6
 
 
@@ -40,13 +40,13 @@ class Depth:
         return np.exp((inputs @ self.slopes + self.intercept).clip(*self.limits))
 
 
-@stored("singlecell-calibration")
+@stored("singlecell-calibration", renamed={"trust": "exponent"})
 @dataclass(frozen=True)
 class Calibration:
     peaks: bool
     mean_profile: np.ndarray
     scale: np.ndarray
-    trust: float
+    exponent: float
 
     @classmethod
     def fit(
@@ -56,17 +56,20 @@ class Calibration:
         profiles: np.ndarray,
         depths: np.ndarray,
         held_out: np.ndarray,
-    ) -> "Calibration":
-        """From all paired cells' `counts`. The other arguments cover the first of those cells."""
+    ) -> tuple["Calibration", np.ndarray]:
+        """From all paired cells' `counts`. The other arguments cover the first of those cells.
+
+        Also returns the held-out cells' fills, with scales from the other cells alone.
+        """
         peaks, values = kind == "atac", scored(counts, kind)
         judged = np.flatnonzero(held_out if held_out.sum() >= MIN_HELD_OUT else held_out | True)
         truth, mean_profile = values[judged].toarray(), profiles.mean(axis=0).clip(1e-30)
 
-        def matched(trust: float, rows: np.ndarray) -> Calibration:
+        def matched(exponent: float, rows: np.ndarray) -> Calibration:
             """Scale each feature until its mean prediction is its mean in these cells."""
             wanted = values[rows].sum(axis=0) / len(rows)
             wanted = (shrunk_rates(wanted, len(rows)) if peaks else wanted).astype(np.float32)
-            fit = cls(peaks, mean_profile, np.ones_like(wanted), trust)
+            fit = cls(peaks, mean_profile, np.ones_like(wanted), exponent)
             rates, scale = fit._rates(profiles, depths, slice(None)), fit._unlink(wanted)
             for _ in range(ROUNDS):
                 reached = fit._unlink(fit._link(rates * scale).mean(axis=0))
@@ -75,13 +78,10 @@ class Calibration:
 
         everyone = np.arange(counts.shape[0])
         others = np.setdiff1d(everyone, judged) if len(judged) < len(profiles) else everyone
-        errors = [
-            np.square(matched(trust, others)(profiles[judged], depths[judged]) - truth).sum(
-                dtype=float
-            )
-            for trust in TRUSTS
-        ]
-        return matched(TRUSTS[np.argmin(errors)], everyone)
+        fits = [matched(exponent, others) for exponent in EXPONENTS]
+        guesses = (fit(profiles[judged], depths[judged]) for fit in fits)
+        best = fits[np.argmin([np.square(guess - truth).sum(dtype=float) for guess in guesses])]
+        return matched(best.exponent, everyone), best(profiles[held_out], depths[held_out])
 
     def __call__(
         self, profiles: np.ndarray, depths: np.ndarray, features: np.ndarray | slice = slice(None)
@@ -91,7 +91,8 @@ class Calibration:
     def _rates(
         self, profiles: np.ndarray, depths: np.ndarray, features: np.ndarray | slice
     ) -> np.ndarray:
-        relative = (profiles[:, features] / self.mean_profile[features]) ** np.float32(self.trust)
+        relative = profiles[:, features] / self.mean_profile[features]
+        relative **= np.float32(self.exponent)
         return relative * self.scale[features] * depths[:, None].astype(np.float32)
 
     def _link(self, rates: np.ndarray) -> np.ndarray:

@@ -27,14 +27,14 @@ from mcr_core import (
 from mcr_singlecell.data.cells import Cells, Design
 from mcr_singlecell.data.finding import Data, Finder, Layer, pick
 from mcr_singlecell.data.writing import quiet_mudata
-from mcr_singlecell.fitted import Fitted
-from mcr_singlecell.imputer import WEIGHTS, CellImputer, load_imputer, warn_all_paired
+from mcr_singlecell.model import CrossModalModel, load_imputer
 from mcr_singlecell.multivi import registry
+from mcr_singlecell.multivi.covariates import Covariates
 from mcr_singlecell.multivi.module import Module
 from mcr_singlecell.multivi.padding import padded, setup_arguments
 from mcr_singlecell.multivi.penalty import Penalty
-from mcr_singlecell.multivi.plan import Plan, Supervisor
-from mcr_singlecell.multivi.translation import Annotations, Translation
+from mcr_singlecell.multivi.plan import PenaltyCallback, TrainingPlan
+from mcr_singlecell.multivi.trained import WEIGHT, TrainedMultiVI
 
 
 class MCRMultiVI(MULTIVI):
@@ -42,15 +42,34 @@ class MCRMultiVI(MULTIVI):
 
     It is made and used like the stock model. With `weight=0` it trains to the same weights.
 
+    Parameters
+    ----------
+    adata : MuData
+        From `prepare`, or set up by `setup_mudata`.
+    **arguments
+        As for `scvi.model.MULTIVI`.
+
     Attributes
     ----------
-    mcr_history : for each epoch, the loss, the distance, and what the stopper measured
-    stop_reason : why training ended
+    mcr_history : list of dict
+        For each epoch, the loss, the distance, and what the stopper measured.
+    stop_reason : str
+        Why training ended.
+
+    Examples
+    --------
+    >>> from mcr_singlecell import simulate
+    >>> mdata = MCRMultiVI.prepare(simulate(100, 60), source="rna", target="atac")
+    >>> model = MCRMultiVI(mdata)  # doctest: +SKIP
+    >>> model.train(max_epochs=50)  # doctest: +SKIP
+    >>> mdata["atac"].shape  # padded with zeros
+    (100, 300)
     """
 
     _module_cls = Module
-    _training_plan_cls = Plan
-    _imputer: CellImputer | None = None
+    _training_plan_cls = TrainingPlan
+    _fitted: CrossModalModel | None = None
+    _progress = False
 
     @classmethod
     def prepare(
@@ -65,7 +84,14 @@ class MCRMultiVI(MULTIVI):
         covariate_keys: Sequence[str] = (),
         kinds: Mapping[str, str] | None = None,
     ) -> MuData:
-        """A copy of any input of `tl.impute`, matched by name, padded with zeros, and set up."""
+        """A copy of any input of `tl.impute`, matched by name, padded with zeros, and set up.
+
+        Parameters
+        ----------
+        data, other : MuData or AnnData
+        source, target, layer, batch_key, covariate_keys, kinds
+            As for `CellImputer`.
+        """
         finder = Finder(source, target, layer, kinds)
         cells = Cells.find(finder, data, other, batch_key, covariate_keys)
         return cls._prepared(cells, Design.of(cells.obs, batch_key))
@@ -84,7 +110,7 @@ class MCRMultiVI(MULTIVI):
         source: str | None = None,
         target: str | None = None,
         discrepancy: str | Discrepancy = "core:sinkhorn",
-        weight: float = WEIGHTS["multivi"],
+        weight: float = WEIGHT,
         stopper: str | Stopper | None = None,
         progress: bool = False,
         random_state: int | None = 0,
@@ -94,12 +120,18 @@ class MCRMultiVI(MULTIVI):
 
         Parameters
         ----------
-        source, target : by default, the modalities that most and fewest cells have
-        discrepancy, stopper : registered names or instances. The stopper is asked after each
-            epoch, besides scvi-tools' own early stopping.
-        weight : lambda_d, against an ELBO that is summed over features
-        progress : show MCR's progress bar, which suits `enable_progress_bar=False`
-        random_state : seeds the penalty alone; `scvi.settings.seed` seeds the rest
+        max_epochs, *args, **settings
+            As for `scvi.model.MULTIVI.train`.
+        source, target : str, optional
+            By default, the modalities that most and fewest cells have.
+        discrepancy, stopper : str or instance
+            The stopper is asked after each epoch, besides scvi-tools' own early stopping.
+        weight : float
+            lambda_d, against an ELBO that is summed over features.
+        progress : bool
+            Show MCR's progress bar, which suits `enable_progress_bar=False`.
+        random_state : int, optional
+            Seeds the penalty and the draws; `scvi.settings.seed` seeds the rest.
         """
         require(0 <= weight < math.inf, "weight", weight, "a number from 0 up")
         require(max_epochs >= 1, "max_epochs", max_epochs, "at least 1")
@@ -107,42 +139,47 @@ class MCRMultiVI(MULTIVI):
             raise MCRError("Checkpoints are pickles. stopper='validation' keeps the best weights.")
         discrepancy = create("discrepancy", discrepancy)
         cells, design = self._cells(source, target)
-        kinds, annotations = (
-            (cells.source.kind, cells.teacher().kind),
-            Annotations.of(cells.obs, design),
-        )
-        if weight and not len(cells.unpaired):
-            warn_all_paired()
+        network = self.module.encoder_decoder(cells.source.kind, cells.checked_target().kind)
+        weight, rng = cells.usable_weight(weight), generator(random_state)
 
         def penalty(training: np.ndarray) -> Penalty | None:
-            parts = self.module.path(*kinds), cells, annotations, training, discrepancy
-            return Penalty.build(*parts, weight, generator(random_state)) if weight else None
+            parts = network, cells, Covariates.of(cells.obs, design), training, discrepancy
+            return Penalty.build(*parts, weight, rng) if weight else None
 
         with progress_bar(max_epochs, progress) as show:
-            supervisor = Supervisor(penalty, create("stopper", stopper) if stopper else None, show)
-            settings["plan_kwargs"] = {
-                **(settings.get("plan_kwargs") or {}),
-                "supervisor": supervisor,
-            }
-            settings["callbacks"] = [*settings.get("callbacks", ()), supervisor]
+            callback = PenaltyCallback(
+                penalty, create("stopper", stopper) if stopper else None, show
+            )
+            settings["plan_kwargs"] = {**(settings.get("plan_kwargs") or {}), "callback": callback}
+            settings["callbacks"] = [*settings.get("callbacks", ()), callback]
             super().train(max_epochs, *args, **settings)
-        self.mcr_history = supervisor.progress.history
-        self.stop_reason = supervisor.reason or (
+        self.mcr_history = callback.progress.history
+        self.stop_reason = callback.reason or (
             "scvi-tools stopped early."
             if len(self.mcr_history) < max_epochs
             else f"Reached the limit of {max_epochs} epochs."
         )
-        model = Translation.calibrate(
-            self.module, cells, design, self.validation_indices, self._rest()
+        model, self._held_out = TrainedMultiVI.calibrate(
+            self.module, cells, design, self.validation_indices, self._scvi_state()
         )
-        self._imputer = CellImputer(method="multivi", weight=weight, progress=progress)
-        recorded = {"method": "multivi", "discrepancy": discrepancy, "stopper": stopper}
-        self._imputer.fitted_ = Fitted.of(model, cells, design, {**recorded, "weight": weight})
+        used = {
+            "method": "multivi",
+            "discrepancy": discrepancy,
+            "stopper": stopper,
+            "weight": weight,
+        }
+        self._fitted = CrossModalModel.of(model, self._held_out, cells, design, used, rng)
+        self._progress = progress
 
     def impute(self, data: Data | None = None, **options: Any) -> AnnData:
-        """The target from the source alone, as `CellImputer.transform` gives it.
+        """The target from the source alone. Peaks are calibrated probabilities of being seen open.
 
-        Peaks are calibrated probabilities of being seen open. Features are matched by name.
+        Parameters
+        ----------
+        data : MuData or AnnData, optional
+            By default the training data. Features are matched by name.
+        **options
+            As for `CellImputer.transform`.
         """
         if data is None:
             setup = self.registry_["setup_args"]
@@ -150,36 +187,61 @@ class MCRMultiVI(MULTIVI):
                 m.name: setup[f"{m.kind}_layer"] for m in registry.modalities(self.adata, setup)
             }
             data, options = self.adata, {"layer": layers, **options}
-        return self._trained().transform(data, **options)
+        imputation = self._trained().predict(data, progress=self._progress, **options)
+        return imputation.result(options.get("output"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file with no pickle, for `load`, `tl.impute` and `mcr singlecell`."""
-        self._trained().save(path)
+        """Write one file with no pickle, for `load`, `tl.impute` and `mcr singlecell`.
+
+        Parameters
+        ----------
+        path : path-like
+            `mcr_core.load` opens it as a `CellImputer`.
+        """
+        fitted = self._trained()
+        settings = {"weight": fitted.settings["weight"], "progress": self._progress}
+        imputer = create("imputer", "singlecell:cells", method="multivi", **settings)
+        imputer.fitted_ = fitted
+        imputer.save(path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], mdata: MuData) -> Self:
-        """Open a saved model on the CPU, with data laid out as for training. No code is run."""
-        imputer = load_imputer(path)
-        if not isinstance(translation := imputer.fitted_.model, Translation):
+        """Open a saved model on the CPU. No code is run.
+
+        Parameters
+        ----------
+        path : path-like
+        mdata : MuData
+            Laid out as for training.
+        """
+        fitted = load_imputer(path).fitted_
+        if not isinstance(fitted.model, TrainedMultiVI):
             raise MCRError(f"{path} holds no MultiVI. Apply it with tl.impute(data, model=...).")
-        rest = translation.model
-        registry.check_features(mdata, rest["features"])
-        cls.setup_mudata(mdata, source_registry=rest["registry"], **rest["registry"]["setup_args"])
+        state = fitted.model.scvi_state
+        registry.check_features(mdata, state["features"])
+        cls.setup_mudata(
+            mdata, source_registry=state["registry"], **state["registry"]["setup_args"]
+        )
         with torch_seed(0):
-            model = cls(mdata, **rest["arguments"])
-        model.module.load_state_dict(translation.weights)
+            model = cls(mdata, **state["arguments"])
+        model.module.load_state_dict(fitted.model.weights)
         model.module.eval()
-        model.is_trained_, model._imputer = True, imputer
-        model.train_indices, model.validation_indices, model.test_indices = rest["split"]
+        model.is_trained_, model._fitted = True, fitted
+        model.train_indices, model.validation_indices, model.test_indices = state["split"]
         model.history_ = {
             name: pd.DataFrame({name: values}).rename_axis("epoch")
-            for name, values in rest["history"].items()
+            for name, values in state["history"].items()
         }
-        model.mcr_history, model.stop_reason = rest["mcr_history"], rest["stop_reason"]
+        model.mcr_history, model.stop_reason = state["mcr_history"], state["stop_reason"]
         return model
 
     def export(self, folder: str | os.PathLike[str]) -> None:
-        """Write `folder/model.pt`, a pickle for `scvi.model.MULTIVI.load`, which needs no MCR."""
+        """Write `folder/model.pt`, a pickle for `scvi.model.MULTIVI.load`, which needs no MCR.
+
+        Parameters
+        ----------
+        folder : path-like
+        """
         stock = copy.copy(self)
         stock.registry_ = {**self.registry_, "model_name": MULTIVI.__name__}
         Path(folder).mkdir(exist_ok=True)
@@ -212,7 +274,7 @@ class MCRMultiVI(MULTIVI):
         design, obs = registry.design(self.adata_manager)
         return Cells(*pair, obs, pair[1].measured, []), design
 
-    def _rest(self) -> dict[str, Any]:
+    def _scvi_state(self) -> dict[str, Any]:
         arguments = self.init_params_
         return {
             "arguments": {**arguments["non_kwargs"], **arguments["kwargs"]["model_kwargs"]},
@@ -224,7 +286,7 @@ class MCRMultiVI(MULTIVI):
             "stop_reason": self.stop_reason,
         }
 
-    def _trained(self) -> CellImputer:
-        if self._imputer is None:
+    def _trained(self) -> CrossModalModel:
+        if self._fitted is None:
             raise MCRError("This model is not trained yet. Call train() first.")
-        return self._imputer
+        return self._fitted

@@ -1,15 +1,17 @@
 """scvi-tools' module, with a short path from one modality to another."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from scvi.module import MULTIVAE
 from torch import Tensor, nn
 
-from mcr_singlecell.multivi.translation import Annotations
+from mcr_core import torch_seed
+from mcr_singlecell.multivi.covariates import Covariates
 
 
 class Module(MULTIVAE):
@@ -22,11 +24,11 @@ class Module(MULTIVAE):
             super().__init__(**arguments)
         self.arguments = arguments
 
-    def path(self, source: str, target: str) -> "Path":
-        return Path(self, source, target)
+    def encoder_decoder(self, source: str, target: str) -> "EncoderDecoder":
+        return EncoderDecoder(self, source, target)
 
 
-class Path(nn.Module):
+class EncoderDecoder(nn.Module):
     """One encoder and one decoder, sharing the module's weights.
 
     It gives what the whole module would for a cell with the source alone, far more cheaply.
@@ -62,17 +64,17 @@ class Path(nn.Module):
         finally:
             self.train(mode)
 
-    def latent(self, counts: Tensor, annotations: Annotations) -> Tensor:
-        levels, numbers = annotations.tensors(self.device)
+    def latent(self, counts: Tensor, covariates: Covariates) -> Tensor:
+        levels, numbers = self._tensors(covariates)
         counts = counts.to(self.device)
         if self.encode_covariates:
             counts = torch.cat([counts, numbers], dim=1)
         mean, _, _ = self.encoder(counts, *(levels if self.encode_covariates else levels[:1]))
         return self.encoder.z_transformation(mean)
 
-    def profile(self, latent: Tensor, annotations: Annotations) -> Tensor:
+    def profile(self, latent: Tensor, covariates: Covariates) -> Tensor:
         """Each feature's expected share of the cell's counts."""
-        levels, numbers = annotations.tensors(self.device)
+        levels, numbers = self._tensors(covariates)
         inputs = torch.cat([latent.to(self.device), numbers], dim=1)
         if self.target == "atac":
             rates = self.decoder(inputs, *levels)
@@ -88,3 +90,18 @@ class Path(nn.Module):
             level = background + (1 - background) * mixture["fore_scale"]
             rates = mixture["back_alpha"].softmax(dim=1) * level
         return rates / rates.sum(dim=1, keepdim=True).clamp(min=1e-30)
+
+    def encode(self, counts: np.ndarray, covariates: Covariates) -> np.ndarray:
+        return self._inferred(self.latent, counts, covariates)
+
+    def decode(self, latent: np.ndarray, covariates: Covariates) -> np.ndarray:
+        return self._inferred(self.profile, latent, covariates)
+
+    def _inferred(self, step: Callable, inputs: np.ndarray, covariates: Covariates) -> np.ndarray:
+        # The encoder draws a sample even when only its mean is used.
+        with torch_seed(0, self.device), torch.no_grad(), self.evaluating():
+            return step(torch.tensor(inputs), covariates).cpu().numpy()
+
+    def _tensors(self, covariates: Covariates) -> tuple[tuple[Tensor, ...], Tensor]:
+        levels = torch.tensor(covariates.levels, dtype=torch.long, device=self.device)
+        return levels.split(1, dim=1), torch.tensor(covariates.numbers, device=self.device)

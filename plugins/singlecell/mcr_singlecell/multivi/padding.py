@@ -19,7 +19,7 @@ def padded(cells: Cells, design: Design) -> MuData:
 
     The modalities are named by their kinds, and the batch and covariates are in `obs`.
     """
-    source, target = cells.source, cells.teacher()
+    source, target = cells.source, cells.checked_target()
     if source.kind == target.kind:
         raise MCRError(
             f"MultiVI needs two kinds of modality, but {source.name} and {target.name} are both "

@@ -8,7 +8,6 @@ cell: real counts are noisy, and a discrepancy could otherwise win on that alone
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -19,27 +18,25 @@ from torch import Tensor
 from mcr_core import ArraySource, Discrepancy, Game, Predictor, create, torch_seed
 from mcr_singlecell.auto.embedding import Embedding
 from mcr_singlecell.data.cells import Cells
-from mcr_singlecell.multivi.translation import Annotations
-
-if TYPE_CHECKING:
-    from mcr_singlecell.multivi.module import Path
+from mcr_singlecell.multivi.covariates import Covariates
+from mcr_singlecell.multivi.module import EncoderDecoder
 
 SOURCE_COMPONENTS, TARGET_COMPONENTS = 12, 8
 PAIRED_CELLS, UNPAIRED_CELLS, RESIDUAL_CELLS, BATCH_SIZE = 5000, 20_000, 512, 128
 
 
 class Projected(Predictor):
-    """MultiVI's path between the projections. It finds a cell's counts by its source components."""
+    """MultiVI between the projections. It finds a cell's counts by its source components."""
 
     def __init__(
         self,
-        path: "Path",
-        look_up: Callable[[Tensor], tuple[Tensor, Annotations, Annotations]],
+        network: EncoderDecoder,
+        look_up: Callable[[Tensor], tuple[Tensor, Covariates, Covariates]],
         axes: Tensor,
         origin: Tensor,
     ) -> None:
         super().__init__()
-        self.path, self.look_up, self.axes, self.origin = path, look_up, axes, origin
+        self.network, self.look_up, self.axes, self.origin = network, look_up, axes, origin
         self.residuals = torch.zeros_like(origin)[None]
 
     @property
@@ -49,8 +46,8 @@ class Projected(Predictor):
     def forward(self, values: Tensor, given: Tensor) -> Tensor:
         source = values[:, : -len(self.origin)]
         counts, encoded, decoded = self.look_up(source)
-        with self.path.evaluating():
-            profile = self.path.profile(self.path.latent(counts, encoded), decoded)
+        with self.network.evaluating():
+            profile = self.network.profile(self.network.latent(counts, encoded), decoded)
         return torch.cat([source, profile @ self.axes - self.origin], dim=1)
 
     def draw(self, values: Tensor, given: Tensor) -> Tensor:
@@ -71,9 +68,9 @@ class Penalty:
     @classmethod
     def build(
         cls,
-        path: "Path",
+        network: EncoderDecoder,
         cells: Cells,
-        annotations: Annotations,
+        covariates: Covariates,
         training: np.ndarray,
         discrepancy: str | Discrepancy,
         weight: float,
@@ -86,17 +83,16 @@ class Penalty:
         )
         if len(paired) < 2 or len(unpaired) < 2:
             return None
-        rows, target = np.r_[paired, unpaired], cells.teacher()
-        counts, encoded = cells.source.take(rows), annotations[rows]
-        decoded = encoded.within(annotations[cells.paired].seen())
+        rows, target = np.r_[paired, unpaired], cells.checked_target()
+        counts, encoded = cells.source.take(rows), covariates[rows]
+        decoded = encoded.within(covariates[cells.paired].seen())
         chunks = (counts[start : start + 2000] for start in range(0, len(rows), 2000))
-        present = np.ones(counts.shape[1], bool)
-        source = Embedding.fit(cells.source, rng).apply(chunks, present)[0][:, :SOURCE_COMPONENTS]
+        source = Embedding.fit(cells.source, rng).transform(chunks)[0][:, :SOURCE_COMPONENTS]
         source = (source / np.sqrt(source.var(axis=0).mean() + 1e-12)).astype(np.float32)
         # Adding 0 turns -0 into 0, whose bytes differ.
         index = {(row + 0).tobytes(): at for at, row in enumerate(source)}
 
-        def look_up(components: Tensor) -> tuple[Tensor, Annotations, Annotations]:
+        def look_up(components: Tensor) -> tuple[Tensor, Covariates, Covariates]:
             at = np.array([index[(row + 0).tobytes()] for row in components.cpu().numpy()])
             return torch.from_numpy(counts[at].toarray()), encoded[at], decoded[at]
 
@@ -105,12 +101,12 @@ class Penalty:
         table = np.c_[source, np.r_[codes, np.full((len(unpaired), codes.shape[1]), np.nan)]]
         batches = ArraySource(table)
         axes, origin = (
-            torch.tensor(p, dtype=torch.float32, device=path.device) for p in projection
+            torch.tensor(p, dtype=torch.float32, device=network.device) for p in projection
         )
-        predictor = Projected(path, look_up, axes, origin)
+        predictor = Projected(network, look_up, axes, origin)
         with torch_seed(int(rng.integers(2**31))):
-            distance = create("discrepancy", discrepancy).setup(batches.layout).to(path.device)
-        game = Game(predictor, distance, batches, BATCH_SIZE, 1e-3, path.device)
+            distance = create("discrepancy", discrepancy).setup(batches.layout).to(network.device)
+        game = Game(predictor, distance, batches, BATCH_SIZE, 1e-3, network.device)
         return cls(game, predictor, weight, rng)
 
     @torch.no_grad()

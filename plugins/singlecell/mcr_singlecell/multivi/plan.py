@@ -14,7 +14,7 @@ from mcr_core import Stopper, TrainingState
 from mcr_singlecell.multivi.penalty import Penalty
 
 
-class Supervisor(Callback):
+class PenaltyCallback(Callback):
     """Holds the penalty, out of reach of the plan's optimisers, and asks the stopper each epoch."""
 
     def __init__(
@@ -72,13 +72,13 @@ class Supervisor(Callback):
         self.penalty = self.progress.game = None  # the model keeps its trainer, and so this
 
 
-class Plan(AdversarialTrainingPlan):
-    def __init__(self, module: Any, *, supervisor: Supervisor, **settings: Any) -> None:
+class TrainingPlan(AdversarialTrainingPlan):
+    def __init__(self, module: Any, *, callback: PenaltyCallback, **settings: Any) -> None:
         super().__init__(module, **settings)
-        self.supervisor = supervisor
+        self.callback = callback
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         inferred, generated, losses = super().forward(*args, **kwargs)
         if self.training:
-            losses.loss = self.supervisor.penalised(losses.loss)
+            losses.loss = self.callback.penalised(losses.loss)
         return inferred, generated, losses

@@ -19,8 +19,14 @@ class SmallMultiVI(Predictor):
 
     Parameters
     ----------
-    kl_weight : of the symmetric KL divergence between the two posteriors
-    prior_weight : of the KL divergence of their average from the standard normal prior
+    hidden : list of int
+        The widths of each encoder's layers, which the decoders mirror.
+    latent : int
+    kl_weight : float
+        Of the symmetric KL divergence between the two posteriors.
+    prior_weight : float
+        Of the KL divergence of their average from the standard normal prior.
+    dropout : float
     """
 
     def __init__(

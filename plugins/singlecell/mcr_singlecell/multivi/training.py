@@ -5,56 +5,82 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
+import torch
 from torch import distributed
 
-from mcr_core import torch_seed
+from mcr_core import create, torch_seed
 from mcr_singlecell.data.cells import Cells, Design
+from mcr_singlecell.model import CrossModalModel
 from mcr_singlecell.multivi.model import MCRMultiVI
-from mcr_singlecell.multivi.translation import Translation
 
-HELD_OUT = 0.1
-LEARNING_RATE = 1e-3
+HELD_OUT, LEARNING_RATE = 0.1, 1e-3
+EPOCHS, EPOCH_CELLS = 50, 10_000
 
 
-def fit_translation(
-    cells: Cells, design: Design, rng: np.random.Generator, device: str, **settings: Any
-) -> Translation:
-    """A whole run that leaves the caller's data and random state alone."""
-    mdata, target = MCRMultiVI._prepared(cells, design), cells.teacher()
-    # Both sorts of cell are held out in proportion: calibration needs some of the paired ones.
-    order = rng.permutation(mdata.n_obs)
-    order = order[np.argsort(mdata[target.kind].X.getnnz(axis=1)[order] > 0, kind="stable")]
-    held_out = order[:: round(1 / HELD_OUT)]
-    split = [np.setdiff1d(order, held_out), held_out, np.zeros(0, int)]
+def fit_multivi(
+    cells: Cells, design: Design, settings: dict[str, Any], rng: np.random.Generator
+) -> CrossModalModel:
+    """A run with a `CellImputer`'s settings. It leaves the caller's data and random state alone."""
+    usual = int(np.clip(EPOCHS * EPOCH_CELLS / len(cells.source.cells), 10, EPOCHS))
+    epochs, stopper = settings["max_epochs"] or usual, settings["stopper"]
+    if settings["time_budget"] is not None:
+        budget = create("stopper", "core:budget", seconds=settings["time_budget"])
+        stopper = create("stopper", "core:any", stoppers=[stopper, budget])
+    device = settings["device"]
+    on_gpu = device != "cpu" and torch.cuda.is_available()
+    gpu = torch.device(device.replace("auto", "cuda")) if on_gpu else None
+    target = cells.checked_target()
     with (
-        torch_seed(int(rng.integers(2**31))),
+        torch_seed(int(rng.integers(2**31)), gpu),
+        _numpy_state_kept(),
         warnings.catch_warnings(),
         _placement(device) as placement,
     ):
         warnings.filterwarnings("ignore", module="(scvi|lightning)")
         warnings.filterwarnings("ignore", "(Disabling adversarial|Last batch will|Some proteins)")
         warnings.filterwarnings("ignore", "early_stopping was automatically disabled")
-        model = MCRMultiVI(mdata)
+        model = MCRMultiVI(mdata := MCRMultiVI._prepared(cells, design))
+        split = _split(mdata[target.kind].X.getnnz(axis=1) > 0, rng)
         try:
             model.train(
+                epochs,
                 source=cells.source.kind,
                 target=target.kind,
                 lr=LEARNING_RATE,
-                n_epochs_kl_warmup=max(settings["max_epochs"] // 2, 1),
+                n_epochs_kl_warmup=max(epochs // 2, 1),
                 datasplitter_kwargs={"external_indexing": split},
                 enable_progress_bar=False,
                 random_state=int(rng.integers(2**31)),
+                stopper=stopper,
+                **{name: settings[name] for name in ("weight", "discrepancy", "progress")},
                 **placement,
-                **settings,
             )
         finally:
             # scvi-tools would keep the padded copy for as long as the process lives.
             MCRMultiVI._setup_adata_manager_store.pop(model.adata_manager.adata_uuid)
             MCRMultiVI._per_instance_manager_store.pop(model.id)
-    return cast(Translation, model._trained().fitted_.model)
+    return CrossModalModel.of(model._trained().model, model._held_out, cells, design, settings, rng)
+
+
+def _split(paired: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Both sorts of cell are held out in proportion: calibration needs some of the paired ones."""
+    order = rng.permutation(len(paired))
+    order = order[np.argsort(paired[order], kind="stable")]
+    held_out = order[:: round(1 / HELD_OUT)]
+    return [np.setdiff1d(order, held_out), held_out, np.zeros(0, int)]
+
+
+@contextmanager
+def _numpy_state_kept() -> Iterator[None]:
+    """scvi-tools draws from NumPy's global stream when it checks for counts."""
+    state = np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        np.random.set_state(state)  # noqa: NPY002
 
 
 @contextmanager

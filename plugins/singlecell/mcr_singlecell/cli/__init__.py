@@ -1,0 +1,1 @@
+"""`mcr singlecell`: its flags, which load quickly, and its work."""

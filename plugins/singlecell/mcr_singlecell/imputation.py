@@ -1,0 +1,111 @@
+"""The target of some cells: its best guess, limits and draws, a chunk of cells at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from anndata import AnnData, read_h5ad
+
+from mcr_core import progress_bar
+from mcr_singlecell.data.cells import Cells
+from mcr_singlecell.data.modality import CHUNK_VALUES
+from mcr_singlecell.data.writing import Output, write
+from mcr_singlecell.uncertainty import Uncertainty
+
+WORKING_COPIES = 10  # of a chunk, while its limits or draws are worked out
+
+
+@dataclass(frozen=True)
+class Imputation:
+    """A result whose values are not worked out until they have somewhere to go."""
+
+    cells: Cells
+    frame: AnnData  #: everything but X
+    codes: np.ndarray
+    decode: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    columns: np.ndarray
+    average: np.ndarray
+    peaks: bool
+    progress: bool
+
+    def scored(self, rows: slice | np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Probabilities, or log1p of counts."""
+        values = self.decode(self.codes[rows], columns)
+        values[self._empty[rows]] = self.average[columns]
+        return values.clip(0, 1 if self.peaks else None, out=values)
+
+    def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        for rows in self._slices(CHUNK_VALUES):
+            yield rows, self._unscored(self.scored(rows, self.columns))
+
+    def result(self, output: Output | None) -> AnnData:
+        if output is not None:
+            write(output, self.frame, self.chunks())
+            return read_h5ad(output, backed="r")
+        [result] = self._blanks(1)
+        for rows, chunk in self.chunks():
+            result.X[rows] = chunk
+        return result
+
+    def limits(self, uncertainty: Uncertainty, coverage: float) -> list[AnnData]:
+        def limits(fills: np.ndarray, near: np.ndarray, empty: np.ndarray) -> list[np.ndarray]:
+            lower, upper = uncertainty.limits(fills, near, self.columns, coverage)
+            # Nothing is known of a cell with no source.
+            lower[empty], upper[empty] = 0, 1 if self.peaks else np.inf
+            return [lower, upper]
+
+        return self._versions(uncertainty, limits, 2)
+
+    def draws(
+        self, uncertainty: Uncertainty, count: int, rng: np.random.Generator
+    ) -> list[AnnData]:
+        def draws(fills: np.ndarray, near: np.ndarray, empty: np.ndarray) -> Iterator[np.ndarray]:
+            for _ in range(count):
+                donors = near[np.arange(len(near)), rng.integers(near.shape[1], size=len(near))]
+                # A cell with no source could be any cell.
+                donors[empty] = rng.integers(len(uncertainty.fills), size=empty.sum())
+                if not self.peaks:
+                    fills[empty] = uncertainty.fills[np.ix_(donors[empty], self.columns)]
+                yield uncertainty.draw(fills, donors, self.columns, rng)
+
+        results = self._versions(uncertainty, draws, count)
+        for result in results:
+            np.rint(result.X, out=result.X)  # undoes the rounding error of expm1
+        return results
+
+    def _versions(
+        self, uncertainty: Uncertainty, make: Callable[..., Iterable[np.ndarray]], count: int
+    ) -> list[AnnData]:
+        results = self._blanks(count)
+        for rows in self._slices(CHUNK_VALUES // WORKING_COPIES):
+            near = uncertainty.neighbours(self.scored(rows, uncertainty.markers))
+            versions = make(self.scored(rows, self.columns), near, self._empty[rows])
+            for result, values in zip(results, versions, strict=True):
+                result.X[rows] = self._unscored(values)
+        if (target := self.cells.target) is not None:  # what was measured is certain
+            known = np.flatnonzero(self.cells.partners >= 0)
+            at = target.var.index.get_indexer(self.frame.var_names)
+            counts = target.take(self.cells.partners[known])[:, at[at >= 0]].toarray()
+            for result in results:
+                result.X[np.ix_(known, at >= 0)] = np.sign(counts) if self.peaks else counts
+        return results
+
+    @property
+    def _empty(self) -> np.ndarray:
+        return self.frame.obs["empty_source"].to_numpy()
+
+    def _unscored(self, values: np.ndarray) -> np.ndarray:
+        return values if self.peaks else np.expm1(values)
+
+    def _blanks(self, count: int) -> list[AnnData]:
+        blanks = [self.frame.copy() for _ in range(count)]
+        for blank in blanks:
+            blank.X = np.empty(blank.shape, np.float32)
+        return blanks
+
+    def _slices(self, values: int) -> Iterator[slice]:
+        size = max(values // len(self.average), 1)
+        with progress_bar(self.frame.n_obs, self.progress) as show:
+            for start in range(0, self.frame.n_obs, size):
+                show(start, f"Imputing {self.frame.uns['mcr']['target']}")
+                yield slice(start, start + size)
