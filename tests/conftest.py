@@ -1,5 +1,9 @@
+import sys
+
 import numpy as np
 import pytest
+
+from mcr_core.registry import discovery
 
 
 def curved(rows, seed=0):
@@ -48,3 +52,20 @@ def relative_error():
         return np.linalg.norm((filled - truth)[gaps]) / np.linalg.norm(baseline)
 
     return measure
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Lay out a distribution as pip would."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def add(name, source, entry="extra"):
+        (tmp_path / f"{name}.py").write_text(source)
+        (info := tmp_path / f"{name}-1.0.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[mcr]\n{entry} = {name}\n")
+        discovery.plugins.cache_clear()
+
+    yield add
+    sys.modules.pop("outside", None)
+    discovery.plugins.cache_clear()

@@ -19,23 +19,6 @@ def mcr_components():
 BUDGET = '"stopper", "{}", "mcr_core.components.stoppers:Budget", "A test"'
 
 
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Lay out a distribution as pip would."""
-    monkeypatch.syspath_prepend(tmp_path)
-
-    def add(name, source, entry="extra"):
-        (tmp_path / f"{name}.py").write_text(source)
-        (info := tmp_path / f"{name}-1.0.dist-info").mkdir()
-        (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text(f"[mcr]\n{entry} = {name}\n")
-        discovery.plugins.cache_clear()
-
-    yield add
-    sys.modules.pop("outside", None)
-    discovery.plugins.cache_clear()
-
-
 def test_a_third_party_component_works_by_name(install, mcr):
     install("outside", OFFER.format(version=1, record=BUDGET.format("sundial")))
     assert create("stopper", "sundial", steps=3).steps == 3
@@ -101,11 +84,20 @@ def test_every_export_loads():
     assert all(getattr(mcr_core, name) for name in mcr_core.__all__)
 
 
-@pytest.mark.parametrize("argument", ["--help", "plugins"])
-def test_listing_imports_nothing_heavy(argument):
+COMMANDS = [
+    record.name
+    for plugin in discovery.plugins()
+    for record in plugin.records
+    if record.kind == "command"
+]
+
+
+@pytest.mark.parametrize("arguments", ["--help", "plugins", *(f"{c} --help" for c in COMMANDS)])
+def test_help_and_listing_import_nothing_heavy(arguments):
     program = (
         "import atexit, sys; from mcr_core.cli import main;"
         "atexit.register(lambda: print({'torch', 'numpy', 'pandas'} & set(sys.modules))); main()"
     )
-    printed = subprocess.check_output([sys.executable, "-c", program, argument], text=True)
-    assert "impute" in printed and printed.endswith("set()\n")
+    command = [sys.executable, "-c", program, *arguments.split()]
+    printed = subprocess.check_output(command, text=True)
+    assert ("Usage" in printed or "impute" in printed) and printed.endswith("set()\n")

@@ -14,7 +14,7 @@ from anndata import AnnData
 from mudata import MuData
 from safetensors import safe_open
 
-from mcr_core import BlendImputer, MCRImputer, create, load
+from mcr_core import BlendImputer, MCRError, MCRImputer, create, load
 from mcr_core.storage.saving import FORMAT_VERSION
 from mcr_image import Inpainter
 from mcr_sensor import SensorFusion
@@ -105,9 +105,10 @@ CASES = {
 }
 
 
-def outputs(model, data):
+def outputs(model, data, version=FORMAT_VERSION):
     results = [model.transform(data)]
-    if hasattr(model, "predict_interval"):
+    newer = version == 1 and isinstance(model, Inpainter | CellImputer)
+    if hasattr(model, "predict_interval") and not newer:
         results += model.predict_interval(data)
     if isinstance(data, pd.DataFrame):
         return np.array([frame.select_dtypes("number") for frame in results])
@@ -119,9 +120,18 @@ def outputs(model, data):
 def test_a_released_model_fills_as_it_did(version, name):
     file = FOLDER / f"format-{version}" / f"{name}.mcr"
     model, data = load(file), CASES[name][0]()
-    np.testing.assert_allclose(outputs(model, data), np.load(file.with_suffix(".npy")), atol=2e-3)
-    if hasattr(model, "sample"):
+    expected = np.load(file.with_suffix(".npy"))
+    np.testing.assert_allclose(outputs(model, data, version), expected, atol=2e-3)
+    if hasattr(model, "sample") and not (version == 1 and isinstance(model, CellImputer)):
         assert len(model.sample(data, n_draws=2)) == 2
+    if hasattr(model, "summary"):
+        assert "Blend" in model.summary()
+
+
+@pytest.mark.parametrize("name", ["images", "cells", "multivi"])
+def test_a_model_from_before_its_domain_had_intervals_says_what_to_do(name):
+    with pytest.raises(MCRError, match=r"(?i)refit it"):
+        load(FOLDER / "format-1" / f"{name}.mcr").predict_interval(CASES[name][0]())
 
 
 def stored_names(file):

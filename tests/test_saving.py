@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import KNNImputer
 
-from mcr_core import BlendImputer, MCRError, MCRImputer, atomic_path, create, load
+from mcr_core import BlendImputer, MCRError, MCRImputer, atomic_path, create, load, stored
 from mcr_core.storage import saving
 
 
@@ -99,3 +100,15 @@ def test_a_failed_write_leaves_the_old_file(model):
         raise KeyboardInterrupt
     assert model.read_bytes() == before
     assert list(model.parent.iterdir()) == [model]
+
+
+def test_the_checksum_covers_dtypes(model):
+    """Both types have 8 bytes, so the file stays well formed."""
+    model.write_bytes(model.read_bytes().replace(b'"F64"', b'"I64"', 1))
+    with pytest.raises(MCRError, match="checksum is wrong"):
+        load(model)
+
+
+def test_two_classes_cannot_share_a_stored_name():
+    with pytest.raises(MCRError, match=r"Both \S+Report and \S+Rival are stored as 'report'"):
+        stored("report")(make_dataclass("Rival", []))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
@@ -64,7 +64,7 @@ class Engine:
             self._validate([name for name in self.candidates if name not in screened])
             if not self.validated:
                 raise MCRError("None of the candidates suits these data. Choose others.")
-            if screened and self.processes.broadcast(self._penalty_may_pay()):
+            if screened and self._penalty_may_pay():
                 self._validate(screened)
             elif screened:
                 reason = self.skipped.get(Candidate.NETWORK, SCREENED_OUT)
@@ -142,12 +142,12 @@ class Engine:
             ) from error
 
     def _penalty_may_pay(self) -> bool:
-        history = getattr(self.validated.get(Candidate.NETWORK), "history_", None)
-        if not history or history[-1].get("validation", 0) < OVERFITTING * history[-1]["loss"]:
-            return False
-        names, stacker = self._stacker()
-        shares = stacker.shares(stacker.weights(np.ones(len(names), bool)))
-        return bool(shares[names.index(Candidate.NETWORK)] >= SCREEN_SHARE)
+        share, history = 0.0, getattr(self.validated.get(Candidate.NETWORK), "history_", None)
+        if history and history[-1].get("validation", 0) >= OVERFITTING * history[-1]["loss"]:
+            names, stacker = self._stacker()
+            shares = stacker.shares(stacker.weights(np.ones(len(names), bool)))
+            share = shares[names.index(Candidate.NETWORK)]
+        return self.processes.broadcast(share) >= SCREEN_SHARE
 
     def _stacker(self) -> tuple[list[str], Stacker]:
         names = [name for name in self.candidates if name in self.fills]
@@ -160,7 +160,7 @@ class Engine:
     def _spent(self) -> float:
         return self.processes.broadcast((time.monotonic() - self.started) / self.budget)
 
-    def _map(self, jobs: list[Callable[[], Any]]) -> list[Any]:
+    def _map(self, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
         """In threads, each of which sees the caller's context, such as its checkpoints."""
         calls = [delayed(copy_context().run)(job) for job in jobs]
         return Parallel(self.n_jobs, require="sharedmem")(calls)

@@ -139,8 +139,8 @@ def measure(stacker: Stacker, names: list[str], fills: np.ndarray) -> dict:
 def root_ratio(cells: HeldOut, above: np.ndarray, below: np.ndarray | float) -> tuple[float, float]:
     """The root of the ratio of two mean losses, over the cells that have both, and its error."""
     weights = cells.importance * np.isfinite(above + below)
-    parts = (weights * np.where(weights > 0, loss, 0) for loss in (above, below))
-    root, error = _root_ratios(*parts, cells.unit, np.zeros(len(weights), int), 1)
+    top, bottom = (weights * np.where(weights > 0, loss, 0) for loss in (above, below))
+    root, error = _root_ratios(top, bottom, cells.unit, np.zeros(len(weights), int), 1)
     return float(root[0]), float(error[0])
 
 

@@ -260,7 +260,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
     def _learn(self, task: SeriesTask, candidates: dict[str, Candidate]) -> None:
         gaps, skipped = task.training.recording.missing, {}
         partial = (gaps.any(axis=1) & ~gaps.all(axis=1)).any()
-        if not partial and candidates.pop(Candidate.MCR, None):
+        if not partial and Candidate.MCR in candidates:
+            del candidates[Candidate.MCR]
             skipped[Candidate.MCR] = "it learns from rows with gaps, and none could be used"
         stack = self.stack(task, candidates)
         self.blend_ = task.blend(stack.models, stack.model_weights, task.everything)

@@ -36,9 +36,11 @@ def test_sensors_and_time_together_beat_either_alone(model, quick, truth, holed)
 def test_it_restores_sensors_that_had_no_gaps_in_fitting(model, recorder):
     new = recorder(seed=1)
     lost = without(new, new.index % 60 < 8, [*ACC, "mic"])
-    assert rmse(model.transform(lost), new, lost, ACC) < 0.3 * new["acc_x"].std()
+    with pytest.warns(MCRWarning, match="validated on, in the number of gaps in a row"):
+        assert rmse(model.transform(lost), new, lost, ACC) < 0.3 * new["acc_x"].std()
     blackout = without(new, new.index % 20 == 5, [*ACC, *GYRO, "mic"])
-    filled = model.transform(blackout)
+    with pytest.warns(MCRWarning, match="the length of gaps"):
+        filled = model.transform(blackout)
     assert rmse(filled, new, blackout, ACC) < rmse(blackout[ACC].interpolate(), new, blackout, ACC)
 
 
@@ -49,7 +51,8 @@ def test_intervals_cover_and_widen_away_from_readings(model, recorder):
     inside = ((lower <= new[GYRO]) & (new[GYRO] <= upper)).to_numpy()
     assert inside[lost[GYRO].isna()].mean() == pytest.approx(0.8, abs=0.1)
     assert inside[lost[GYRO].notna()].all()
-    lower, upper = model.predict_interval(lost.assign(gyro_x=np.nan, gyro_y=np.nan), 0.8)
+    with pytest.warns(MCRWarning, match="the length of gaps"):
+        lower, upper = model.predict_interval(lost.assign(gyro_x=np.nan, gyro_y=np.nan), 0.8)
     dead = (upper["gyro_x"] - lower["gyro_x"]).mean()
     lower, upper = model.predict_interval(lost, 0.8)
     assert dead > 2 * (upper["gyro_x"] - lower["gyro_x"])[lost["gyro_x"].isna()].mean()
@@ -129,6 +132,8 @@ def test_subjects_are_held_out_whole_and_lend_each_other_no_neighbours(quick, re
     lost = frame.assign(mic=frame["mic"].mask((frame.index > 110) | (frame["subject"] == "s3")))
     filled, own = model.transform(lost), (frame["subject"] == "s3").to_numpy()
     errors = (filled["mic"] - frame["mic"])[~own & (frame.index > 110)]
+    # A neighbour from the next subject would be off by 1 or 3 in every row, which the RMSE shows.
+    # The largest error would not do: it rests on one noisy reading, and moves with the seed.
     assert np.sqrt(np.mean(errors**2)) < 0.4 * frame["mic"].std()
     assert_frame_equal(filled[own], model.transform(lost[own]))
 

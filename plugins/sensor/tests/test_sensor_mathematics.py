@@ -101,6 +101,7 @@ def test_the_fitted_covariance_is_that_of_the_process():
     lags = np.array([1, 5, 10, 20])
     fitted = Covariances.fit(signals, steps, np.zeros(8000)).at(np.tile(lags, (3, 1)))
     assert fitted[:2] == pytest.approx(np.array([0.9**lags, 0 * lags]), abs=0.08)
+    # Every shape is damped, so that a fill cannot ring for ever. A pure tone keeps only its form.
     assert np.corrcoef(fitted[2], np.cos(lags * 2 * np.pi / 20))[0, 1] > 0.99
 
 

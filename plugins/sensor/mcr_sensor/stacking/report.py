@@ -51,7 +51,7 @@ def build_report(task: SeriesTask, stack: Stack, skipped: dict[str, str]) -> Sen
     # With no readings to go on, interpolation is the mean.
     own = stack.weights[cells.group, -1] * (task.cells.bands == ALONE)
     mean, weights = float(np.average(own, weights=cells.importance)), stack.report.weights
-    changes = {
+    changes: dict[str, Any] = {
         "weights": weights | {INTERPOLATION: max(weights[INTERPOLATION] - mean, 0), "mean": mean},
         "skipped": stack.report.skipped | skipped,
     }

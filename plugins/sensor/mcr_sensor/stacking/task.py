@@ -100,7 +100,7 @@ class SeriesTask(Task):
     def refit(self, candidate: Candidate, model: Any, weights: np.ndarray) -> Any:
         if isinstance(candidate.estimator, NetworkSettings):
             return candidate.estimator.train(self.everything, best_step(model))
-        used = weights.reshape(len(self.cases), -1).any(axis=1)
+        used = weights.reshape(len(self.cases), -1).sum(axis=1) > 0
         return _fit(candidate.estimator, self.everything, used)
 
     def predict(self, models: list[Any], fold: int) -> np.ndarray:
