@@ -4,9 +4,14 @@ import inspect
 import re
 from collections.abc import Iterator
 from importlib import import_module
-from typing import Any
+from textwrap import indent
+from typing import Any, get_origin
 
-PACKAGES = ["core", "core.testing", "tabular", "image", "sensor", "singlecell", "certify"]
+PACKAGES = [
+    *("core", "core.testing", "tabular", "tabular.plots", "image", "sensor", "sensor.plots"),
+    *("singlecell", "certify", "tabular.files", "tabular.schema", "tabular.options"),
+    "tabular.style",
+]
 
 
 def signature(name: str, item: Any) -> str:
@@ -33,28 +38,32 @@ def methods(cls: type) -> Iterator[str]:
         for name, member in vars(owner).items():
             getter = getattr(member, "fget", None) or getattr(member, "func", None)
             item = getter or getattr(cls, name, None)
-            if inspect.isroutine(item) and not name.startswith("_") and name not in listed:
+            # scikit-learn adds methods such as set_fit_request to each class.
+            ours = inspect.isroutine(item) and item.__module__.startswith("mcr_")
+            if ours and not name.startswith("_") and name not in listed:
                 listed.add(name)
                 title = name if getter else signature(name, item)
                 if item.__doc__:
-                    yield f"- `{title}`: {' '.join(item.__doc__.split('>>>')[0].split())}"
+                    yield "- " + indent(f"`{title}`: {prose(item.__doc__)}", "  ").lstrip()
 
 
 def entries(prefix: str, module: Any) -> Iterator[str]:
+    constants = []
     for name in module.__all__:
         item = getattr(module, name)
         if inspect.ismodule(item):
             yield from entries(f"{prefix}{name}.", item)
             continue
-        yield f"### {prefix}{name}"
-        if inspect.isclass(item) or inspect.isroutine(item):
-            yield from (f"`{signature(name, item)}`", prose(item.__doc__))
-        else:
-            yield "Marks a plugin's `mcr_components` function."
+        if get_origin(item) or not (inspect.isclass(item) or inspect.isfunction(item)):
+            constants.append(f"`{prefix}{name}`")
+            continue
+        yield from (f"### {prefix}{name}", f"`{signature(name, item)}`", prose(item.__doc__))
         if inspect.isclass(item):
             bases = [f"`{base.__name__}`" for base in item.__mro__[1:] if base in EXPORTED]
             yield f"It extends {', '.join(bases)}." * bool(bases)
             yield "\n".join(methods(item))
+    if constants:
+        yield from (f"### Other names in {module.__name__}", ", ".join(constants))
 
 
 MODULES = [import_module(f"mcr_{name}") for name in PACKAGES]
@@ -63,5 +72,5 @@ EXPORTED = [getattr(module, name) for module in MODULES for name in module.__all
 if __name__ == "__main__":
     parts = ["# API reference", "Built from the docstrings by `make docs`."]
     for module in MODULES:
-        parts += [f"## {module.__name__}", *entries("", module)]
+        parts += [f"## {module.__name__}", prose(module.__doc__), *entries("", module)]
     print("\n\n".join(filter(None, parts)))

@@ -16,7 +16,7 @@ from mcr_core import MCRWarning
 from mcr_tabular import TableImputer
 from tasks import TASKS, Task, hide
 
-DRAWS = 4
+DRAWS, WEIGHT = 4, 0.03  # the default weight; naming it makes sure that the penalty is tried
 
 
 def measure(truth: pd.DataFrame, hidden: np.ndarray, **settings: float | None) -> dict[str, float]:
@@ -43,7 +43,7 @@ def compare(folder: Path, task: Task, seeds: int) -> str:
     problems = [hide(folder, task, seed) for seed in range(seeds)]
     on, off = (
         pd.DataFrame(measure(*p, weight=weight, random_state=s) for s, p in enumerate(problems))
-        for weight in (None, 0)
+        for weight in (WEIGHT, 0)
     )
     changes = (on / off - 1).assign(network=on["network"])
     texts = [

@@ -13,6 +13,13 @@ class CriticDiscrepancy(Discrepancy):
     """E g(real) - E g(imputed), for a critic g that takes `steps` AdamW steps at each update.
 
     What keeps the value finite is the critic's architecture, or a term added in `critic_loss`.
+
+    Parameters
+    ----------
+    critic : str or Critic
+    steps : int
+    learning_rate : float
+        The critic's own.
     """
 
     def __init__(self, critic: str | Critic, steps: int, learning_rate: float) -> None:

@@ -165,7 +165,23 @@ class ArrayImputer(Imputer):
 
 
 def fit_matrix(candidate: Any, data: Dataset, seed: int, progress: bool = False) -> Any:
-    """A copy of any imputer, ours or scikit-learn's, fitted to a dataset. For a `Task`."""
+    """A copy of any imputer, ours or scikit-learn's, fitted to a dataset. For a `Task`.
+
+    Parameters
+    ----------
+    candidate : imputer
+    data : Dataset
+    seed : int
+        Replaces the imputer's own `random_state`.
+    progress : bool
+
+    Examples
+    --------
+    >>> data = Dataset.prepare(np.array([[1.0], [3.0]]), (), None, np.random.default_rng(0))
+    >>> model = fit_matrix(create("imputer", "constant"), data, seed=0)
+    >>> fill_matrix(model, np.array([[np.nan]])).tolist()
+    [[2.0]]
+    """
     shared, settings = {"progress": progress, "random_state": seed}, candidate.get_params()
     imputer = create("imputer", candidate, **{k: v for k, v in shared.items() if k in settings})
     with threads_for(data.untrimmed.size):

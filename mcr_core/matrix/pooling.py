@@ -25,11 +25,20 @@ def pool(
     coverage: float = 0.95,
     degrees_of_freedom: float | None = None,
 ) -> Pooled:
-    """Combine each draw's estimate, a number or a vector, and its squared standard error.
+    """Combine the analyses of several draws by Rubin's rules.
 
-    For a small table, give the `degrees_of_freedom` that the analysis would have with no gaps,
-    to get Barnard and Rubin's correction.
+    Parameters
+    ----------
+    estimates, variances : array-like of shape (draws,) or (draws, terms)
+        Each draw's estimate, and its squared standard error.
+    coverage : float
+        Of the pooled interval.
+    degrees_of_freedom : float, optional
+        Those that the analysis would have with no gaps. For a small table, give them to get
+        Barnard and Rubin's correction.
 
+    Examples
+    --------
     >>> float(pool([1.0, 3.0], [1.0, 1.0]).standard_error)
     2.0
     """

@@ -43,6 +43,16 @@ def find(kind: str, name: str) -> Any:
 def create(kind: str, component: Any, /, **options: Any) -> Any:
     """A new, unfitted component, from a registered name or as a copy of an instance.
 
+    Parameters
+    ----------
+    kind : {"predictor", "critic", "discrepancy", "stopper", "imputer"}
+    component : str or instance
+        A name from `mcr plugins`, with or without its plugin, as in "core:mlp".
+    **options
+        Its constructor's arguments.
+
+    Examples
+    --------
     >>> create("predictor", "mlp", hidden=(64, 64)).hidden
     (64, 64)
     """

@@ -28,6 +28,8 @@ SCREENED_OUT = "it helps only where the blend leans on a network that overfits; 
 
 @dataclass(frozen=True)
 class Stack:
+    """What `StackingImputer.stack` returns."""
+
     validated: dict[str, Any]  #: each candidate that was tried, as fitted on a fold
     models: dict[str, Any]  #: those that earned a weight, to keep
     weights: np.ndarray  #: (groups, validated candidates)

@@ -31,7 +31,7 @@ class Stacker:
             for level in range(task.groups.shape[1])
         ]
         self.half = np.unique(cells.unit, return_inverse=True)[1] % 2
-        self.demand = np.bincount(cells.group, cells.importance, len(task.groups))
+        self.importance = np.bincount(cells.group, cells.importance, len(task.groups))
         top, roots = self.nodes[0][cells.group], self.nodes[0].max() + 1
         shares = np.array([np.bincount(top, each, roots) for each in self.filled.T]).T
         self.somewhere = shares > 0
@@ -76,18 +76,22 @@ class Stacker:
         """Without the candidates that hardly count: overall, or in one of the coarsest groups."""
         weights = self.weights(np.ones(self.count, bool))
 
-        def counts(demand: np.ndarray) -> np.ndarray:
-            strong = weights[demand > 0].max(axis=0, initial=0) > STRONG_WEIGHT
-            return strong | (demand @ weights >= MIN_SHARE * demand.sum())
+        def counts(importance: np.ndarray) -> np.ndarray:
+            strong = weights[importance > 0].max(axis=0, initial=0) > STRONG_WEIGHT
+            return strong | (importance @ weights >= MIN_SHARE * importance.sum())
 
         roots = np.arange(len(self.somewhere))[:, None] == self.nodes[0]
-        active = counts(self.demand) & np.array([counts(self.demand * root) for root in roots])
+        active = counts(self.importance) & np.array(
+            [counts(self.importance * root) for root in roots]
+        )
         active[:, 0] = True
         return self.weights(active)
 
     def shares(self, weights: np.ndarray) -> np.ndarray:
         """Each candidate's mean weight over the real gaps."""
-        return np.average(weights, axis=0, weights=self.demand if self.demand.any() else None)
+        return np.average(
+            weights, axis=0, weights=self.importance if self.importance.any() else None
+        )
 
     def cross_fitted(self, active: np.ndarray) -> np.ndarray:
         """The blend's fills in each half of the units, with weights chosen on the other half."""

@@ -14,7 +14,19 @@ DISCARDING = ContextVar("discarding", default=False)
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path of the same name, which replaces `path` if the block succeeds."""
+    """Yield a scratch path of the same name, which replaces `path` if the block succeeds.
+
+    Parameters
+    ----------
+    path : path-like
+
+    Examples
+    --------
+    >>> with atomic_path("note.txt") as scratch:
+    ...     _ = scratch.write_text("whole, or not at all")
+    >>> Path("note.txt").read_text()
+    'whole, or not at all'
+    """
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")

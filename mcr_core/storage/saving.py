@@ -40,6 +40,13 @@ def load(path: str | os.PathLike[str]) -> Any:
     ----------
     path : path-like
         A file from an imputer's `save`.
+
+    Examples
+    --------
+    >>> from mcr_core import create
+    >>> create("imputer", "constant").fit([[1.0], [3.0]]).save("model.mcr")
+    >>> load("model.mcr").transform([[np.nan]]).tolist()
+    [[2.0]]
     """
     if not Path(path).is_file():
         raise MCRError(f"There is no model file at {path}. Check the path.")

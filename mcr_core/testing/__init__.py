@@ -26,10 +26,20 @@ _RULES = {
 
 
 def check_component(kind: str, component: Any) -> None:
-    """Try a registered name or an instance on small random data, with rows of its `example_shape`.
+    """Try a component on small random data, with rows of its `example_shape`.
 
-    Raises `ContractError` with the first rule that it breaks.
+    Parameters
+    ----------
+    kind : {"predictor", "critic", "discrepancy", "stopper", "imputer"}
+    component : str or instance
 
+    Raises
+    ------
+    ContractError
+        With the first rule that it breaks.
+
+    Examples
+    --------
     >>> check_component("discrepancy", "mmd")
     """
     require(kind in _RULES, "kind", kind, f"one of {', '.join(KINDS[:-1])}")

@@ -50,10 +50,24 @@ ACTIVE: ContextVar[Folder | None] = ContextVar("checkpoints", default=None)
 
 @contextmanager
 def checkpoints(folder: str | os.PathLike[str] | None, seconds: float = 20) -> Iterator[None]:
-    """Inside the block, every Trainer saves its state in `folder`, this often and at its end.
+    """Inside the block, every Trainer saves its state, from time to time and at its end.
 
     Run the same code again, with the same seed, and training goes on from there to the result of
-    an unbroken run. The files are removed once the block succeeds. A folder of None does nothing.
+    an unbroken run. The files are removed once the block succeeds.
+
+    Parameters
+    ----------
+    folder : path-like or None
+        None does nothing.
+    seconds : float
+        Between saves.
+
+    Examples
+    --------
+    >>> from mcr_core import MCRImputer
+    >>> rows = [[0, 1], [1, 2], [0, None], [1, None]] * 9
+    >>> with checkpoints("progress"):
+    ...     model = MCRImputer(max_steps=5, random_state=0).fit(rows)
     """
     if folder is None:
         yield

@@ -17,6 +17,20 @@ class ArraySource:
 
     A row learns to restore the cells that another row lacks. With one block this is the paper's
     setting, and with scattered gaps it needs no complete row.
+
+    Parameters
+    ----------
+    values : array of shape (rows, columns)
+        Standardised rows to learn from.
+    held_out : array of shape (rows, columns), optional
+        Other rows, on which the trainer measures its validation loss.
+    one_hot : list of lists of int
+        The 0/1 columns of each category.
+
+    Examples
+    --------
+    >>> ArraySource(np.array([[0.0, 1.0], [1.0, 2.0], [2.0, np.nan]])).n_incomplete
+    1
     """
 
     def __init__(

@@ -34,23 +34,41 @@ class Trainer(BaseEstimator):
 
     Parameters
     ----------
-    predictor, discrepancy, stopper : registered names or instances
-    weight : lambda_d. At 0 the discrepancy is never built, and training is purely supervised.
-    penalty_every : to save time, a discrepancy with no critic is applied once in this many steps,
-        with that many times the weight. A critic needs every step to keep up.
-    max_steps : a limit that holds whatever the stopper says
-    check_every : steps between entries of the history, each of which the stopper reads
-    averaging : decay of a moving average of the weights, which is what gets validated and
-        returned; 0 for none
-    device : "auto" takes a CUDA GPU if there is one
-    distributed : under torchrun, split each batch among the processes, all of which must call
-        `fit`. Each may be given its own share of the data as its source.
+    predictor, discrepancy, stopper : str or instance
+    weight : float
+        lambda_d. At 0 the discrepancy is never built, and training is purely supervised.
+    penalty_every : int
+        To save time, a discrepancy with no critic is applied once in this many steps, with that
+        many times the weight. A critic needs every step to keep up.
+    max_steps : int
+        A limit that holds whatever the stopper says.
+    check_every : int
+        Steps between entries of the history, each of which the stopper reads.
+    averaging : float
+        Decay of a moving average of the weights, which is what gets validated and returned; 0 for
+        none.
+    device : str
+        "auto" takes a CUDA GPU if there is one.
+    distributed : bool
+        Under torchrun, split each batch among the processes, all of which must call `fit`. Each
+        may be given its own share of the data as its source.
 
     Attributes
     ----------
-    predictor_ : the trained predictor, in evaluation mode
-    history_ : one dict a check
-    stop_reason_ : why training ended
+    predictor_ : Predictor
+        Trained, and in evaluation mode.
+    history_ : list of dict
+        One entry a check.
+    stop_reason_ : str
+
+    Examples
+    --------
+    >>> from mcr_core import ArraySource
+    >>> values = np.linspace(-1, 1, 40)[:, None] * [1, -1]
+    >>> values[::2, 1] = np.nan
+    >>> trainer = Trainer(stopper="budget", max_steps=10, random_state=0)
+    >>> trainer.fit(ArraySource(values)).history_[-1]["step"]
+    10
     """
 
     def __init__(

@@ -33,8 +33,19 @@ def traces(
 ) -> Figure:
     """Readings over time, with the fills and their bands.
 
-    `rows` counts in time order, and by default surrounds the largest outage. `columns` default to
-    four with gaps there. `truth` is the frame before you hid some of it.
+    Parameters
+    ----------
+    model : SensorFusion
+    frame : DataFrame
+        With its gaps.
+    columns : list, optional
+        By default four with gaps in these rows.
+    rows : slice, optional
+        In time order. By default they surround the largest outage.
+    coverage : float
+        Of the bands.
+    truth : DataFrame, optional
+        The frame before you hid some of it.
     """
     figure = Figure(layout="constrained")
     panels = _draw_traces(figure, model, frame, columns, rows, coverage, truth)

@@ -59,7 +59,11 @@ def gaps(frame: pd.DataFrame) -> Figure:
 def held_out(imputer: TableImputer, columns: Iterable[Any] | None = None) -> Figure:
     """Known values that were hidden in fitting, against the fills they got.
 
-    `columns` names the panels; by default they are the 12 columns with the most gaps.
+    Parameters
+    ----------
+    imputer : TableImputer
+    columns : list, optional
+        By default the 12 with the most gaps.
     """
     check_is_fitted(imputer)
     placed = _chosen(imputer, columns, imputer.gaps_)
@@ -88,7 +92,13 @@ def distributions(
 ) -> Figure:
     """The observed values of each column, beside the best guesses and the draws for its gaps.
 
-    `columns` names the panels; by default they are the 12 columns with the most gaps.
+    Parameters
+    ----------
+    imputer : TableImputer
+    frame : DataFrame
+        With its gaps.
+    columns : list, optional
+        By default the 12 with the most gaps.
     """
     check_is_fitted(imputer)
     frame, schema = as_frame(frame), imputer.schema_

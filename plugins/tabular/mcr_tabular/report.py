@@ -30,7 +30,24 @@ def write_report(
     title: str = "Table",
     warnings: Sequence[str] = (),
 ) -> None:
-    """Write the page for `frame`, the table with its gaps still in it."""
+    """Write the report, as one HTML page.
+
+    Parameters
+    ----------
+    path : path-like
+    imputer : TableImputer
+        Fitted.
+    frame : DataFrame
+        The table with its gaps still in it.
+    title : str
+    warnings : list of str
+        To show on the page.
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [2, 4, None, 8, 10]})
+    >>> write_report("report.html", TableImputer(random_state=0).fit(frame), frame)
+    """
     with style.context(["default", SVG]), catch_warnings():
         filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         figures = {

@@ -27,13 +27,24 @@ class GapSimulator:
 
     Parameters
     ----------
-    mechanism : "mcar" ignores the values, "mar" looks at the columns that are never hidden, and
-        "mnar" at the hidden values themselves
-    rate : the expected share of cells, or of rows for a block, that is hidden in `columns`
-    by : "cell" hides each column on its own; "block" hides them all together
-    columns : those to hide. By default they are the last half for a block, the last two thirds
-        for "mar" cells, and otherwise all. Identifiers, dates and free text do not count.
-    strength : the change in the log odds of a gap for one standard deviation of its cause
+    mechanism : {"mcar", "mar", "mnar"}
+        "mcar" ignores the values, "mar" looks at the columns that are never hidden, and "mnar" at
+        the hidden values themselves.
+    rate : float
+        The expected share of cells, or of rows for a block, that is hidden in `columns`.
+    by : {"cell", "block"}
+        "cell" hides each column on its own; "block" hides them all together.
+    columns : list, optional
+        Those to hide. By default they are the last half for a block, the last two thirds for "mar"
+        cells, and otherwise all. Identifiers, dates and free text do not count.
+    strength : float
+        The change in the log odds of a gap for one standard deviation of its cause.
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"x": np.arange(100.0), "y": np.arange(100.0) ** 2})
+    >>> GapSimulator("mar", columns=["y"]).hide(frame, 0).isna().any().tolist()
+    [False, True]
     """
 
     mechanism: str = "mcar"

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mcr_tabular.cli import survey
+from mcr_tabular.cli import scan
 from mcr_tabular.files import formats, text
 
 QUICK = ("--imputer", "regression")
@@ -53,7 +53,7 @@ def read(name):
 @pytest.mark.parametrize("source", ["in.csv", "in.parquet"])
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
 def test_parts_give_what_the_whole_gives(mcr, cut, monkeypatch, source, suffix):
-    monkeypatch.setattr(survey, "SAMPLE_ROWS", 80)
+    monkeypatch.setattr(scan, "SAMPLE_ROWS", 80)
     whole = mcr("impute", source, "-o", f"whole.{suffix}", "--intervals", *QUICK)
     cut()
     parts = mcr("impute", source, "-o", f"parts.{suffix}", "--intervals", *QUICK)
@@ -104,9 +104,9 @@ def test_marks_and_draws_in_parts_over_the_input(mcr, cut, frame, tmp_path):
 
 
 def test_the_sample_keeps_the_rows_that_know_a_scarce_column(monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_ROWS", 400)
+    monkeypatch.setattr(scan, "SAMPLE_ROWS", 400)
     rows = np.arange(20_000.0)
-    sample = survey.Sample(np.random.default_rng(0), {})
+    sample = scan.Sample(np.random.default_rng(0), {})
     sample.add(pd.DataFrame({"row": rows, "assay": np.where(rows % 200, np.nan, rows)}))
     kept = sample.rows()
     assert (len(kept), kept["assay"].count()) == (400, 100)

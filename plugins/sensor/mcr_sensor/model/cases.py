@@ -21,6 +21,7 @@ MIN_ROWS, MIN_SHARE = 10, 0.02
 class Cases:
     owners: np.ndarray  #: each channel's sensor
     sets: np.ndarray  #: masks of channels that are lost together; the first is all of them
+    most_turns: int = 2  #: the shares of the sensors that validation hides in turn, for `MOST`
 
     @classmethod
     def plan(cls, missing: np.ndarray, owners: np.ndarray) -> "Cases":
@@ -47,7 +48,10 @@ class Cases:
                 and not (same & (plan._overlap(mask[None]) > ALIKE)).any()
             ):
                 plan = cls(owners, np.vstack([plan.sets, mask]))
-        return plan
+        # Validation hides sensors on top of a row's own gaps, so it adds only what is lacking.
+        absent, most = plan._absent(missing).sum(axis=1), (plan.classify(missing)[1] == MOST).any(1)
+        lacking = absent[most].mean() - absent.mean() if most.any() else count
+        return cls(owners, plan.sets, int(np.clip(round(count / max(lacking, 1)), 2, MAX_TURNS)))
 
     def __len__(self) -> int:
         return GENERAL + len(self.sets)
@@ -65,7 +69,7 @@ class Cases:
         """The channels that a case's validation hides, turn by turn. None is hidden twice."""
         if case >= GENERAL:
             return [np.flatnonzero(self.sets[case - GENERAL])]
-        turn = self.owners % (MAX_TURNS if case == FEW else 2)
+        turn = self.owners % (MAX_TURNS if case == FEW else self.most_turns)
         if case == PARTIAL:
             sizes = np.bincount(self.owners)[self.owners]
             turn = np.where(sizes > 1, np.arange(len(sizes)) % PARTIAL_TURNS, -1)

@@ -126,5 +126,7 @@ def _features(fills: Fills, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What the size of an error may depend on, and the strata in which coverage should hold."""
     noise = np.where(fills.noise < 0, -1, np.log1p(fills.noise.clip(0) / base))
     level, disagreement = np.arcsinh(fills.values), np.log1p(fills.disagreement / base)
-    features = np.column_stack([noise, level, disagreement, fills.bands, fills.channels])
+    features = np.column_stack(
+        [noise, level, disagreement, fills.deviations, fills.bands, fills.channels]
+    )
     return features, fills.cases * (ALONE + 1) + fills.bands

@@ -14,7 +14,7 @@ from mcr_sensor.model.learners import BaseLearners
 from mcr_sensor.model.residual_kriging import ResidualKriging
 
 CASE_CELLS, MIN_ROWS, MAX_ROWS = 100_000, 200, 2500
-CLEAN_ROWS, EXTRA_ROWS = 30, 150
+CLEAN_ROWS, EXTRA_ROWS = 30, 300
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import typer
 
 from mcr_core import MCRError, checkpoints, closing_warnings, load
 from mcr_tabular.cli.outputs import Outputs
-from mcr_tabular.cli.survey import Survey
+from mcr_tabular.cli.scan import TableScan
 from mcr_tabular.files import FROM_THE_FIT
 from mcr_tabular.files.reading import TableFile
 from mcr_tabular.files.writing import TableWriter
@@ -35,24 +35,24 @@ def fit_and_fill(
 ) -> None:
     data, left = reading.path, list(model.leave)
     with closing_warnings() as so_far:
-        survey = Survey(TableFile(*reading, (), left), model.random_state or 0)
-        outputs.check_table(survey)
-        if not (save or outputs.draws or outputs.report or survey.gaps.any()):
-            Schema.infer(survey.sample, left)  # warns of codes such as -200
+        scan = TableScan(TableFile(*reading, (), left), model.random_state or 0)
+        outputs.check_table(scan)
+        if not (save or outputs.draws or outputs.report or scan.gaps.any()):
+            Schema.infer(scan.sample, left)  # warns of codes such as -200
             with TableWriter(outputs.path) as writer:
-                for part in survey.parts("Copying"):
+                for part in scan.parts("Copying"):
                     writer.write(part, part.frame)
             typer.echo(f"{data} has no gaps, so {outputs.path} has the same values.")
             return
-        of_all = f" of {survey.n_rows:,}" * (len(survey.sample) < survey.n_rows)
-        typer.echo(f"Learning from {len(survey.sample):,}{of_all} rows...", err=True)
+        of_all = f" of {scan.n_rows:,}" * (len(scan.sample) < scan.n_rows)
+        typer.echo(f"Learning from {len(scan.sample):,}{of_all} rows...", err=True)
         with checkpoints(resume):
-            model.fit(survey.sample, groups=group)
-        model.gaps_ = [int(survey.gaps[column.name]) for column in model.schema_.columns]
+            model.fit(scan.sample, groups=group)
+        model.gaps_ = [int(scan.gaps[column.name]) for column in model.schema_.columns]
         model.gap_codes_ = list(reading.na)
         if save:
             model.save(save)
-        outputs.write(model, survey, so_far)
+        outputs.write(model, scan, so_far)
 
 
 def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
@@ -64,13 +64,13 @@ def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
     texts = [c.name for c in schema.columns if isinstance(c, CategoryColumn) and c.is_text]
     codes = [*getattr(imputer, "gap_codes_", ()), *reading.na]
     with closing_warnings() as so_far:
-        survey = Survey(TableFile(*reading._replace(na=codes), texts, left), 0)
-        outputs.check_table(survey)
-        survey.types |= {
+        scan = TableScan(TableFile(*reading._replace(na=codes), texts, left), 0)
+        outputs.check_table(scan)
+        scan.types |= {
             name: float
-            for column, name in zip(schema.columns, schema.match(survey.sample), strict=True)
-            if isinstance(column, NumberColumn) and not column.whole and survey.gaps[name]
-            if pd.api.types.is_integer_dtype(survey.sample[name])
+            for column, name in zip(schema.columns, schema.match(scan.sample), strict=True)
+            if isinstance(column, NumberColumn) and not column.whole and scan.gaps[name]
+            if pd.api.types.is_integer_dtype(scan.sample[name])
         }
         typer.echo(FROM_THE_FIT)
-        outputs.write(imputer, survey, so_far)
+        outputs.write(imputer, scan, so_far)

@@ -32,9 +32,26 @@ def evaluate(
 ) -> Evaluation:
     """Score an imputer, with MCR and without, beside the mean, nearest neighbours and regression.
 
-    A fifth of the rows is held out at a time, until enough are. Give `groups` to hold out whole
-    groups, or `time` for whole stretches of time: a column's name, or one label a row. With `gaps`,
-    that simulator hides values instead, all at once, and each method is fitted on what is left.
+    A fifth of the rows is held out at a time, until enough are.
+
+    Parameters
+    ----------
+    frame : DataFrame
+    imputer : TableImputer, str or instance, optional
+        By default `TableImputer()`.
+    groups, time : column name or array-like, optional
+        Hold out whole groups, or whole stretches of time.
+    gaps : GapSimulator, optional
+        It hides values instead, all at once, and each method is fitted on what is left.
+    coverage : float
+        Of the intervals to test.
+    random_state : int, optional
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"x": np.arange(60.0), "y": np.sqrt(np.arange(60.0))})
+    >>> frame.loc[::4, "y"] = np.nan
+    >>> account = str(evaluate(frame, "regression", random_state=0))
     """
     if not 0 < coverage < 1:
         raise MCRError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}.")

@@ -82,9 +82,9 @@ def _used(grid: Grid) -> np.ndarray:
 
 def _check_unnamed(grid: Grid, rows: np.ndarray, used: np.ndarray, named: dict[str, int]) -> None:
     for position in sorted(set(range(1, used.shape[1])) - set(named.values())):
-        if len(strays := rows[used[rows, position]]):
+        if len(extra := rows[used[rows, position]]):
             raise MCRError(
-                f"{grid.text(position, strays).iloc[0]!r} on {grid.place(strays[0])} is in column "
+                f"{grid.text(position, extra).iloc[0]!r} on {grid.place(extra[0])} is in column "
                 f"{position + 1}, which has no name in the header. Name the column, "
                 "quote any value that holds the separator, or pass another --separator."
             )

@@ -43,7 +43,7 @@ def standardise(cells: pd.Series, decimal: str) -> pd.Series:
     if rest.count() and (is_dressed := rest.str.fullmatch(pattern(decimal))).any():
         bare = cells.str.replace(f"[+)%{CURRENCIES}{GROUPERS[decimal]}]", "", regex=True)
         bare = bare.str.replace(f"[({MINUS}]", "-", regex=True)
-        # A column has one unit: 5% among plain numbers, or euros among dollars, is a stray.
+        # A column has one unit: 5% among plain numbers, or euros among dollars, is an error.
         units = cells.where(is_bare | is_dressed).str.replace(f"[^%{CURRENCIES}]", "", regex=True)
         numbers = bare.where(units == units.mode()[0])
     return numbers if decimal == "." else numbers.str.replace(",", ".", regex=False)

@@ -1,6 +1,6 @@
-"""The default, its fast preset, IterativeImputer and HyperImpute, timed on the seven table tasks.
+"""The default and its fast preset beside other imputers: RMSE and seconds on seven tasks.
 
-python benchmarks/tables/speed.py DATA [--methods default fast iterative hyperimpute]
+python benchmarks/tables/peers.py DATA [--methods default fast iterative ...]
 
 HyperImpute is not a dependency of MCR: docs/scale.md says how to install it.
 """
@@ -9,12 +9,17 @@ import argparse
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer
+from sklearn.impute import IterativeImputer, KNNImputer
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import GridSearchCV
 
 from mcr_tabular import TableImputer
 from tasks import TASKS, hide
@@ -32,24 +37,44 @@ def ours(preset: str) -> Method:
     return fill
 
 
+def regress(name: str, values: np.ndarray) -> np.ndarray:
+    """A block on the other columns. Scattered gaps are left as they are."""
+    lost = np.isnan(values)
+    known, block = ~lost.any(axis=1), lost.any(axis=0)
+    if not block.all():
+        x = values[:, ~block]
+        grid = {"alpha": np.geomspace(1e-4, 3, 6), "gamma": np.geomspace(0.01, 3, 6) / x.shape[1]}
+        models = {
+            "ridge": RidgeCV(np.geomspace(1e-3, 1e4, 22)),
+            "extra-trees": ExtraTreesRegressor(300, max_features=0.3, random_state=0),
+            "kernel-ridge": GridSearchCV(KernelRidge(kernel="rbf"), grid),
+        }
+        values[:, block] = models[name].fit(x[known], values[known][:, block]).predict(x)
+    return values
+
+
 def peer(name: str) -> Method:
     """It gets standardised columns, and gives fills alone."""
+    complete = partial(regress, name)
     if name == "hyperimpute":
         from hyperimpute.plugins.imputers import Imputers
 
+        def complete(values: np.ndarray) -> pd.DataFrame:
+            return Imputers().get(name, random_state=0).fit_transform(pd.DataFrame(values))
+    elif name == "iterative":
+        complete = IterativeImputer(skip_complete=True, random_state=0).fit_transform
+    elif name == "neighbours":
+        complete = KNNImputer().fit_transform
+
     def fill(holed: pd.DataFrame) -> np.ndarray:
         mean, scale = holed.mean().to_numpy(), holed.std().replace(0, 1).to_numpy()
-        if name == "hyperimpute":
-            imputer = Imputers().get("hyperimpute", random_state=0)
-        else:
-            imputer = IterativeImputer(skip_complete=True, random_state=0)
-        filled = imputer.fit_transform(pd.DataFrame((holed.to_numpy() - mean) / scale))
-        return np.asarray(filled) * scale + mean
+        return np.asarray(complete((holed.to_numpy() - mean) / scale)) * scale + mean
 
     return fill
 
 
-METHODS = {"default": ours, "fast": ours, "iterative": peer, "hyperimpute": peer}
+PEERS = ["neighbours", "iterative", "ridge", "extra-trees", "kernel-ridge", "hyperimpute"]
+METHODS = {"default": ours, "fast": ours} | dict.fromkeys(PEERS, peer)
 
 
 def measure(method: Method, truth: pd.DataFrame, hidden: np.ndarray) -> dict[str, float]:
@@ -75,3 +100,9 @@ if __name__ == "__main__":
     errors = results["rmse"].div(results["rmse"][arguments.methods[0]], axis=0)
     totals = {"seconds": results["seconds"].sum(), "relative RMSE": np.exp(np.log(errors).mean())}
     print(pd.DataFrame(totals).round(3).to_string())
+    rivals = errors.filter(PEERS)
+    best = pd.DataFrame(
+        {"best peer": rivals.idxmin(axis=1), "ours over it": 1 / rivals.min(axis=1)}
+    )
+    print(best.round(3).to_string())
+    print(f"Geometric mean: {np.exp(np.log(best['ours over it']).mean()):.3f}")

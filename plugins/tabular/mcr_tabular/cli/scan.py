@@ -17,7 +17,7 @@ from mcr_tabular.schema import check_finite
 SAMPLE_ROWS, SAMPLE_CELLS = 50_000, 10_000_000
 
 
-class Survey:
+class TableScan:
     """Holds one part of the file and the sample, whatever the number of rows."""
 
     def __init__(self, file: TableFile, seed: int) -> None:
