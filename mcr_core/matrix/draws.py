@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcr_core.matrix.network import NetworkSampler
 from mcr_core.matrix.residuals import FilledRows, probabilities
 from mcr_core.matrix.samplers import HotDeck, Normal, Sampler
 from mcr_core.matrix.spread import SpreadModel, Spreads
@@ -69,6 +68,8 @@ class ErrorSampler:
         if not incomplete.gaps[:, ~held_out.is_number].any():
             samplers["normal"] = Normal(held_out)
             if networks and used.sum() >= MIN_NETWORK_ROWS:
+                from mcr_core.matrix.network import NetworkSampler  # torch is slow to import
+
                 training = np.flatnonzero(used & ~scored_rows)
                 samplers["network"] = NetworkSampler(model, training, recipients, weight)
         rows = rng.permutation(np.flatnonzero(used & scored_rows))[:SCORED_ROWS]

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -169,3 +171,14 @@ def test_intervals_in_other_formats(mcr, name):
     assert mcr("impute", "in.csv", "-o", name, "--intervals", *QUICK)[0] == 0
     filled = pd.read_excel(name, engine="openpyxl") if "xlsx" in name else pd.read_parquet(name)
     assert filled["y_upper"].dtype == float and filled["y_upper"].count() == 20
+
+
+def test_a_small_table_is_filled_saved_and_drawn_without_torch(tmp_path):
+    (tmp_path / "in.csv").write_text("x,y\n" + "".join(f"{n},{n % 7 or ''}\n" for n in range(100)))
+    program = (
+        "import atexit, sys; from mcr_core.cli import main;"
+        "atexit.register(lambda: print({'torch', 'matplotlib'} & set(sys.modules))); main()"
+    )
+    for command in ("impute in.csv --save m.mcr --draws 1", "apply m.mcr in.csv --intervals"):
+        arguments = [sys.executable, "-c", program, *command.split(), "-o", "out.csv"]
+        assert subprocess.check_output(arguments, cwd=tmp_path, text=True).endswith("set()\n")
