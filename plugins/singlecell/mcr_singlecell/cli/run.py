@@ -9,7 +9,7 @@ from mudata import MuData
 
 from mcr_core import MCRError, atomic_path, check_outputs
 from mcr_singlecell import evaluation
-from mcr_singlecell.data.cells import Cells
+from mcr_singlecell.data.combining import add_modality, as_mudata
 from mcr_singlecell.data.finding import Data
 from mcr_singlecell.data.reading import read
 from mcr_singlecell.data.writing import check_room, write
@@ -67,7 +67,8 @@ def run(imputer: CellImputer, files: Files, holdout: float, group_key: str | Non
         imputer.save(files.save)
         typer.echo(f"Saved the model as {files.save}.")
     if files.output:
-        _write(imputer.fitted_.impute(cells, columns, progress=True), files.output, data, cells)
+        imputation = imputer.fitted_.impute(cells, columns, progress=True)
+        _write(imputation, files.output, data, other)
         if not (files.evaluate or files.plot or files.model):
             typer.echo("To learn which features to believe, add --evaluate scores.csv.")
 
@@ -93,13 +94,15 @@ def _report(scores: pd.DataFrame, table: Path | None, picture: Path | None) -> N
             pl.evaluation(scores).savefig(scratch, dpi=150)
 
 
-def _write(imputation: Imputation, output: Path, data: Data, cells: Cells) -> None:
-    frame, beside = imputation.frame, None
-    if output.suffix == ".h5mu":
-        used = (modality for modality in (cells.source, cells.target) if modality is not None)
-        beside = data if isinstance(data, MuData) else {m.name: m.to_anndata() for m in used}
+def _write(imputation: Imputation, output: Path, data: Data, other: Data | None) -> None:
+    frame, cells, whole = imputation.frame, imputation.cells, None
     settings = frame.uns["mcr"]
-    write(output, frame, imputation.chunks(), beside, f"{settings['target']}_imputed")
+    key = f"{settings['target']}_imputed"
+    if output.suffix == ".h5mu":
+        whole = as_mudata(data, other, [m for m in (cells.source, cells.target) if m is not None])
+        add_modality(whole, key, frame)
+        whole.uns[key] = settings
+    write(output, frame, imputation.chunks(), whole, key)
     typer.echo(
         f"Wrote {frame.n_vars:,} features ({settings['values']}) for {frame.n_obs:,} cells to "
         f"{output}. obs['imputed'] marks the {frame.obs['imputed'].sum():,} that were not measured."

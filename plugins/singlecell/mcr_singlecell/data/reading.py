@@ -63,10 +63,12 @@ def _read_hdf5(path: Path, backed: bool) -> Data:
         raise MCRError(f"{path} is not {FORMATS}.{advice}")
     with h5py.File(path) as file:
         parts = set(file)
+        # A backed object with no X fails whenever it is asked for one.
+        backed &= all("X" in group for group in file.get("mod", {"": file}).values())
     if "mod" in parts:
         return mudata.read_h5mu(path, backed=backed)
     if "obs" in parts:
-        return anndata.read_h5ad(path, backed="r" if backed and "X" in parts else None)
+        return anndata.read_h5ad(path, backed="r" if backed else None)
     import scanpy
 
     adata = scanpy.read_10x_h5(path, gex_only=False)

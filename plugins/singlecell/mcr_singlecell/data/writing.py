@@ -3,7 +3,7 @@
 import os
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import h5py
 import mudata
 import numpy as np
 from anndata import AnnData
+from anndata.io import write_elem
 
 from mcr_core import MCRError, atomic_path, check_outputs
 
@@ -57,24 +58,31 @@ def write(
     output: Output,
     frame: AnnData,
     chunks: Iterable[tuple[slice, np.ndarray]],
-    beside: Mapping[str, AnnData] | mudata.MuData | None = None,
+    whole: mudata.MuData | None = None,
     key: str = "",
 ) -> None:
-    """Write an h5ad of `frame` with X from `chunks`, or an h5mu with it `beside` other data."""
+    """Write an h5ad of `frame` with X from `chunks`, or an h5mu of `whole`, whose `key` it is."""
     with atomic_path(output) as scratch:
-        if beside is None:
+        if whole is None:
             frame.write_h5ad(scratch)
         else:
-            with quiet_mudata():
-                whole = beside if isinstance(beside, mudata.MuData) else mudata.MuData(dict(beside))
-                whole.mod[key] = frame
-                whole.uns[key] = frame.uns["mcr"]
-                whole.update()
-                mudata.write_h5mu(scratch, whole)
+            _write_h5mu(scratch, whole)
         with h5py.File(scratch, "r+") as file:
-            group = file if beside is None else file["mod"][key]
+            group = file if whole is None else file["mod"][key]
             group.pop("X", None)
             values = group.create_dataset("X", frame.shape, np.float32)
             values.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
             for rows, chunk in chunks:
                 values[rows] = chunk
+
+
+def _write_h5mu(path: Path, whole: mudata.MuData) -> None:
+    with quiet_mudata():
+        mudata.write_h5mu(path, whole)
+    with h5py.File(path, "r+") as file:
+        for name, adata in whole.mod.items():
+            group = file["mod"][name]
+            if adata.isbacked and adata.raw is not None:  # mudata leaves out its X
+                write_elem(group, "raw", adata.raw)
+            if not adata.isbacked and adata.X is None:
+                group.pop("X", None)
