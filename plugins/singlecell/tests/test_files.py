@@ -1,4 +1,4 @@
-"""An h5mu output holds all that the input did."""
+"""Zarr stores are read whole, and an h5mu output holds all that the input did."""
 
 import anndata
 import h5py
@@ -6,14 +6,16 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from mcr_core import MCRError
 from mcr_singlecell import read, simulate
 from mcr_singlecell.data.combining import add_modality
 from mcr_singlecell.data.writing import write
 
-pytestmark = pytest.mark.filterwarnings("ignore:::(mudata|anndata)")
+pytestmark = pytest.mark.filterwarnings("ignore:::(mudata|anndata|zarr)", "ignore:zarr v3")
 QUICK = "--source", "rna", "--target", "protein", "--candidate", "regression", "--weight", "0"
 SLOTS = "layers", "obsm", "obsp", "varm", "varp"
 
@@ -141,3 +143,24 @@ def test_a_real_file_of_an_old_layout_keeps_its_raw(full, real_data):
     add_modality(whole, "new", frame)
     write("out.h5mu", frame, (), whole, "new")
     assert_array_equal(dense(read("out.h5mu")["rna"].raw.X), dense(given.raw.X))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_stores_are_read_whole(full, impute, version):
+    with anndata.settings.override(zarr_write_format=version):
+        full.write_zarr("in.zarr")
+        full["rna"].write_zarr("rna")
+    assert_kept(read("rna"), full["rna"])
+    written = impute("in.zarr")
+    assert_kept(written, full)
+    for name, adata in full.mod.items():
+        assert_kept(written[name], adata)
+
+
+def test_a_zarr_store_of_something_else_is_explained(tmp_path):
+    zarr.open_group(tmp_path / "image.zarr", mode="w")
+    with pytest.raises(MCRError, match="holds no AnnData or MuData"):
+        read(tmp_path / "image.zarr")
+    (tmp_path / "empty.zarr").mkdir()
+    with pytest.raises(MCRError, match=r"Cannot read.*Zarr store"):
+        read(tmp_path / "empty.zarr")

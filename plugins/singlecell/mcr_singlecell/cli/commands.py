@@ -17,7 +17,7 @@ def _test(text: str) -> Any:
 
 
 def singlecell(
-    data: Annotated[Path, Argument(help="An h5mu or h5ad file, or 10x output (.h5 or a folder).")],
+    data: Annotated[Path, Argument(help="h5mu, h5ad, Zarr, or 10x output (.h5 or a folder).")],
     other: Annotated[Path | None, Argument(help="The other modality, if it is apart.")] = None,
     output: Annotated[
         Path | None,

@@ -1,4 +1,4 @@
-"""Open h5mu, h5ad and Cell Ranger's output."""
+"""Open h5mu, h5ad, Zarr and Cell Ranger's output."""
 
 import os
 import warnings
@@ -9,6 +9,7 @@ import h5py
 import mudata
 import numpy as np
 import pandas as pd
+import zarr
 from anndata import AnnData
 from scipy import sparse
 from scipy.io import mmread
@@ -17,7 +18,8 @@ from mcr_core import MCRError
 from mcr_singlecell.data.finding import Data
 from mcr_singlecell.data.writing import quiet_mudata
 
-FORMATS = "an h5mu or h5ad file, a 10x .h5 file, or a 10x folder with matrix.mtx(.gz)"
+FORMATS = "an h5mu or h5ad file, a Zarr store, a 10x .h5 file, or a 10x folder with matrix.mtx(.gz)"
+ZARR_MARKS = "zarr.json", ".zgroup"  # of formats 3 and 2
 
 
 def read(path: str | os.PathLike[str], *, backed: bool = False) -> Data:
@@ -26,7 +28,7 @@ def read(path: str | os.PathLike[str], *, backed: bool = False) -> Data:
     Parameters
     ----------
     path : path-like
-        An h5mu or h5ad file, a 10x .h5 file, or a 10x folder with matrix.mtx(.gz).
+        An h5mu or h5ad file, a Zarr store, a 10x .h5 file, or a 10x folder with matrix.mtx(.gz).
     backed : bool
         Leave X on disk, for h5mu and h5ad.
 
@@ -46,6 +48,8 @@ def read(path: str | os.PathLike[str], *, backed: bool = False) -> Data:
             # Old layouts are read correctly, with pages of warnings.
             warnings.simplefilter("ignore", anndata.OldFormatWarning)
             warnings.simplefilter("ignore", FutureWarning)
+            if path.suffix == ".zarr" or any((path / name).is_file() for name in ZARR_MARKS):
+                return _read_zarr(path)
             if path.is_dir() or "matrix.mtx" in path.name:
                 return _read_matrix_market(path)
             return _read_hdf5(path, backed)
@@ -74,6 +78,17 @@ def _read_hdf5(path: Path, backed: bool) -> Data:
     adata = scanpy.read_10x_h5(path, gex_only=False)
     adata.var_names_make_unique()
     return adata
+
+
+def _read_zarr(path: Path) -> Data:
+    store = zarr.open_group(path, mode="r")
+    if "obs" not in store:
+        raise MCRError(f"{path} holds no AnnData or MuData. Name the group in it that does.")
+    data = mudata.read_zarr(path)
+    for name, adata in getattr(data, "mod", {}).items():
+        if adata.raw is None and f"mod/{name}/raw/X" in store:  # mudata does not read it
+            adata.raw = anndata.io.read_elem(store[f"mod/{name}/raw"])
+    return data
 
 
 def _read_matrix_market(path: Path) -> AnnData:
