@@ -12,6 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from mcr_core import MCRError, MCRWarning, generator, progress_bar, require
 from mcr_singlecell.auto.embedding import Embedding
+from mcr_singlecell.confounders import Confounders, abundant, splines
 from mcr_singlecell.data.cells import MIN_PAIRED, Cells, annotations, labels
 from mcr_singlecell.data.modality import scored
 from mcr_singlecell.imputer import CellImputer
@@ -39,14 +40,23 @@ def evaluate(
         warnings.filterwarnings("ignore", "The rows that lack", MCRWarning)
         fitted = clone(imputer)._learn(shown).fitted_
     imputation = fitted.impute(shown, columns, imputer.progress)
-    truth = scored(target.take(cells.partners[hidden]), target.kind).tocsc()
-    baselines, parts = _baselines(shown, hidden, rng), []
+    counts = target.take(cells.partners[hidden])
+    truth = scored(counts, target.kind).tocsc()
+    chunks = (chunk for _, chunk in cells.source.chunks())
+    components, depths = Embedding.fit(cells.source, rng).transform(chunks)
+    baselines, parts = _baselines(shown, components, depths, hidden, rng), []
+    panel = abundant(truth)
+    confounders = Confounders.of(
+        depths[hidden], counts, panel, truth[:, panel].toarray(), imputation.scored(hidden, panel)
+    )
     with progress_bar(len(columns), imputer.progress) as show:
         for start in range(0, len(columns), CHUNK_FEATURES):
             show(start, "Scoring features")
             at = columns[start : start + CHUNK_FEATURES]
             guesses = {"mcr": imputation.scored(hidden, at), **baselines(at)}
-            parts.append(_scores(truth[:, at].toarray(), guesses, target.kind == "atac"))
+            values = truth[:, at].toarray()
+            beyond = confounders.t_statistics(values, guesses["mcr"], at)
+            parts.append(_scores(values, guesses, beyond, target.kind == "atac"))
     scores = pd.concat(parts).set_axis(target.var.index[columns])
     scores["q_value"] = stats.false_discovery_control(scores.pop("p_value"))
     scores["reliable"] = scores["q_value"] <= FALSE_DISCOVERIES
@@ -107,27 +117,33 @@ def _hidden(
 
 
 def _baselines(
-    cells: Cells, hidden: np.ndarray, rng: np.random.Generator
+    cells: Cells,
+    scores: np.ndarray,
+    depths: np.ndarray,
+    hidden: np.ndarray,
+    rng: np.random.Generator,
 ) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
     """What an analyst might do by hand, from the source's principal components."""
-    source, target = cells.source, cells.checked_target()
-    chunks = (chunk for _, chunk in source.chunks())
-    scores, depths = Embedding.fit(source, rng).transform(chunks)
+    target = cells.checked_target()
     rows = rng.permutation(cells.paired)[: target.max_cells(TRAINING_CELLS)]
     values = sparse.csc_array(scored(target.take(cells.partners[rows]), target.kind))
     inputs = np.c_[scores[:, :30], depths / (depths.std(axis=0) + 1e-9) * scores[:, :5].std()]
     near = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(rows) // 2)).fit(inputs[rows])
     averaging = near.kneighbors_graph(inputs[hidden]) / near.n_neighbors
-    totals = values.sum(axis=1)
-    depth = RidgeCV().fit(depths[rows], totals / totals.mean()).predict(depths[hidden]).clip(0)
+    totals, curves = values.sum(axis=1), splines(depths, len(rows))
+    depth = RidgeCV().fit(curves[rows], totals / totals.mean()).predict(curves).clip(0)
     top = 1 if target.kind == "atac" else None
 
     def guesses(columns: np.ndarray) -> dict[str, np.ndarray]:
         known = values[:, columns].toarray()
         ridge = RidgeCV(np.logspace(0, 6, 13)).fit(inputs[rows], known)
+        # All features share one curve in depth, and each bends it as far as its counts allow.
+        means, bend = known.mean(axis=0), RidgeCV(np.logspace(-2, 6, 9), alpha_per_target=True)
+        bend.fit(curves[rows], known - np.outer(depth[rows], means))
+        bent = bend.predict(curves[hidden]).reshape(len(hidden), -1)
         made = {
-            "mean": np.tile(known.mean(axis=0), (len(hidden), 1)),
-            "depth": np.outer(depth, known.mean(axis=0)),
+            "mean": np.tile(means, (len(hidden), 1)),
+            "depth": np.outer(depth[hidden], means) + bent,
             "knn": averaging @ known,
             "ridge": ridge.predict(inputs[hidden]).reshape(len(hidden), -1),
         }
@@ -136,7 +152,10 @@ def _baselines(
     return guesses
 
 
-def _scores(truth: np.ndarray, guesses: dict[str, np.ndarray], peaks: bool) -> pd.DataFrame:
+def _scores(
+    truth: np.ndarray, guesses: dict[str, np.ndarray], beyond: np.ndarray, peaks: bool
+) -> pd.DataFrame:
+    """`beyond` is the t statistic of what the guess adds to depth and staining."""
     table = {"detected": (truth > 0).sum(axis=0)}
     errors = {method: np.square(guess - truth, dtype=float) for method, guess in guesses.items()}
     for method, guess in guesses.items():
@@ -149,6 +168,6 @@ def _scores(truth: np.ndarray, guesses: dict[str, np.ndarray], peaks: bool) -> p
     t = (gains.mean(axis=1) / (stats.sem(gains, axis=1) + 1e-300)).min(axis=0)
     # A lower guess wins on a feature that happens to be absent, so it must also track the truth.
     r = table["mcr_r"].clip(-0.999999, 0.999999)
-    t = np.minimum(t, r * np.sqrt((len(truth) - 2) / (1 - r**2)))
+    t = np.min([t, beyond, r * np.sqrt((len(truth) - 2) / (1 - r**2))], axis=0)
     table["p_value"] = np.where(table["detected"] < MIN_DETECTED, 1, stats.t.sf(t, len(truth) - 2))
     return pd.DataFrame(table)

@@ -118,10 +118,10 @@ def evaluate(
     -------
     DataFrame
         A row for each feature, with `rmse`, `r` and (for peaks) `auprc` for each of `mcr`, the
-        `mean`, the mean scaled by sequencing `depth`, `knn` and `ridge`, in columns such as
+        `mean`, a curve in sequencing `depth`, `knn` and `ridge`, in columns such as
         `mcr_r`. Peaks are scored as open or closed, and counts as log1p. A feature is `reliable`
-        if its error is below those of `mean` and `depth`, at a false discovery rate of 5%
-        (`q_value`).
+        if its error is below those of `mean` and `depth`, and it tells more than the cell's level
+        of staining, at a false discovery rate of 5% (`q_value`).
 
     Examples
     --------
