@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scvi
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from mudata import MuData
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -53,6 +54,13 @@ def test_a_weight_of_zero_is_stock_multivi(model):
     # Nothing but the gradient differs: no random stream, and no batch-norm statistic.
     watching = create("stopper", "duality-gap", watch_only=True)
     assert same_weights(stock, trained(weight=1e-300, discrepancy="wasserstein", stopper=watching))
+
+
+def test_callbacks_are_taken_as_lightning_takes_them(model):
+    assert same_weights(model, trained(callbacks=None))
+    ended = []
+    trained(epochs=1, callbacks=LambdaCallback(on_train_end=lambda *_: ended.append(True)))
+    assert ended
 
 
 def test_the_penalty_lowers_its_distance():

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from lightning import Callback
 from mudata import MuData
 from scvi.model import MULTIVI
 
@@ -151,7 +152,9 @@ class MCRMultiVI(MULTIVI):
                 penalty, create("stopper", stopper) if stopper else None, show
             )
             settings["plan_kwargs"] = {**(settings.get("plan_kwargs") or {}), "callback": callback}
-            settings["callbacks"] = [*settings.get("callbacks", ()), callback]
+            given = settings.get("callbacks") or []
+            given = [given] if isinstance(given, Callback) else given
+            settings["callbacks"] = [*given, callback]
             super().train(max_epochs, *args, **settings)
         self.mcr_history = callback.progress.history
         self.stop_reason = callback.reason or (
