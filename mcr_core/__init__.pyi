@@ -43,6 +43,6 @@ from .stacking.task import HeldOut as HeldOut, Task as Task
 from .storage.atomic import atomic_path as atomic_path
 from .storage.saving import load as load
 from .storage.state import stored as stored
-from .training.checkpoints import checkpoints as checkpoints
+from .training.checkpoints import Checkpoint as Checkpoint, checkpoints as checkpoints
 from .training.sources import ArraySource as ArraySource
 from .training.trainer import Trainer as Trainer

@@ -48,6 +48,53 @@ class Folder:
 ACTIVE: ContextVar[Folder | None] = ContextVar("checkpoints", default=None)
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    """One run's file in the folder of `checkpoints`, for a loop that is not the Trainer's.
+
+    Examples
+    --------
+    >>> with checkpoints("progress"):
+    ...     checkpoint = Checkpoint.of({"seed": 0})
+    ...     checkpoint.write({"epoch": 3})
+    ...     checkpoint.read(), Checkpoint.of({"seed": 1}).read()
+    ({'epoch': 3}, {})
+    """
+
+    _folder: Folder
+    _file: Path
+
+    @classmethod
+    def of(cls, run: Any) -> "Checkpoint | None":
+        """None outside a `checkpoints` block.
+
+        Parameters
+        ----------
+        run : arrays and plain values
+            All that decides the run's result: its data, settings and seed.
+        """
+        folder = ACTIVE.get()
+        return cls(folder, folder.file_for(run)) if folder else None
+
+    @property
+    def is_due(self) -> bool:
+        return self._folder.is_due
+
+    def read(self) -> State:
+        """The state that was last written; empty for a new run."""
+        return self._folder.read(self._file)
+
+    def write(self, state: State) -> None:
+        """Replace the file, whole or not at all.
+
+        Parameters
+        ----------
+        state : dict
+            Of arrays, tensors, plain values and components.
+        """
+        self._folder.write(self._file, state)
+
+
 @contextmanager
 def checkpoints(folder: str | os.PathLike[str] | None, seconds: float = 20) -> Iterator[None]:
     """Inside the block, every Trainer saves its state, from time to time and at its end.

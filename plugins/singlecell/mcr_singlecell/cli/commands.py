@@ -54,9 +54,11 @@ def singlecell(
     device: shared.Device = None,
     time_budget: shared.TimeBudget = None,
     jobs: shared.Jobs = None,
+    checkpoints: shared.Checkpoints = None,
     seed: shared.Seed = 0,
 ) -> None:
     """Impute RNA, ATAC or protein for the cells that lack it, from the cells that have both."""
+    from mcr_core import checkpoints as resumable
     from mcr_singlecell.cli.run import Files, run
     from mcr_singlecell.imputer import DISCREPANCY, STOPPER, CellImputer
 
@@ -81,5 +83,5 @@ def singlecell(
         random_state=seed,
     )
     files = Files(data, other, features, model, output, save, evaluate, plot)
-    with closing_warnings():
+    with closing_warnings(), resumable(checkpoints):
         run(imputer, files, holdout, group_key)

@@ -35,6 +35,7 @@ from mcr_singlecell.multivi.module import Module
 from mcr_singlecell.multivi.padding import padded, setup_arguments
 from mcr_singlecell.multivi.penalty import Penalty
 from mcr_singlecell.multivi.plan import PenaltyCallback, TrainingPlan
+from mcr_singlecell.multivi.resuming import Resume, described
 from mcr_singlecell.multivi.trained import WEIGHT, TrainedMultiVI
 
 
@@ -137,7 +138,10 @@ class MCRMultiVI(MULTIVI):
         require(0 <= weight < math.inf, "weight", weight, "a number from 0 up")
         require(max_epochs >= 1, "max_epochs", max_epochs, "at least 1")
         if settings.get("enable_checkpointing"):
-            raise MCRError("Checkpoints are pickles. stopper='validation' keeps the best weights.")
+            raise MCRError(
+                "scvi-tools' checkpoints are pickles. stopper='validation' keeps the best weights, "
+                "and training inside `with mcr_core.checkpoints(folder):` can be resumed."
+            )
         discrepancy = create("discrepancy", discrepancy)
         cells, design = self._cells(source, target)
         network = self.module.encoder_decoder(cells.source.kind, cells.checked_target().kind)
@@ -147,14 +151,17 @@ class MCRMultiVI(MULTIVI):
             parts = network, cells, Covariates.of(cells.obs, design), training, discrepancy
             return Penalty.build(*parts, weight, rng) if weight else None
 
+        rule = create("stopper", stopper) if stopper else None
+        ours = {"epochs": max_epochs, "weight": weight, "discrepancy": discrepancy, "stopper": rule}
+        asked = described({**settings, **ours, "args": args, "module": self.module.arguments})
+        data = [(m.kind, m.qc) for m in (cells.source, cells.checked_target())]
+        resume = Resume([asked, data, cells.obs.to_dict("list"), rng.bit_generator.state])
         with progress_bar(max_epochs, progress) as show:
-            callback = PenaltyCallback(
-                penalty, create("stopper", stopper) if stopper else None, show
-            )
+            callback = PenaltyCallback(penalty, rule, show)
             settings["plan_kwargs"] = {**(settings.get("plan_kwargs") or {}), "callback": callback}
             given = settings.get("callbacks") or []
             given = [given] if isinstance(given, Callback) else given
-            settings["callbacks"] = [*given, callback]
+            settings["callbacks"] = [resume, *given, callback]
             super().train(max_epochs, *args, **settings)
         self.mcr_history = callback.progress.history
         self.stop_reason = callback.reason or (

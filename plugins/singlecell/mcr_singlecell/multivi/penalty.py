@@ -8,6 +8,7 @@ cell: real counts are noisy, and a discrepancy could otherwise win on that alone
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -124,6 +125,17 @@ class Penalty:
             imputed = self.predictor.draw(incomplete.inputs, incomplete.given)
             self.game.discrepancy.update(complete.values, imputed.detach())
             return self.game.discrepancy(complete.values, imputed)
+
+    def export_state(self) -> dict[str, Any]:
+        return {
+            "random": self.rng.bit_generator.state,
+            "joint": self.game.discrepancy.export_state(),
+        }
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = state["random"]
+        self.game.discrepancy.restore_state(state["joint"])
+        self.game.discrepancy.to(self.game.device)
 
     def _seeded(self) -> AbstractContextManager[None]:
         return torch_seed(int(self.rng.integers(2**31)), self.game.device)

@@ -26,15 +26,34 @@ class PenaltyCallback(Callback):
         self.build, self.stopper, self.show = build, stopper, show
         self.reason: str | None = None
         self.steps = 0
+        self.saved: dict[str, Any] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "progress": (self.steps, self.reason, self.progress.history, self.progress.seconds),
+            "penalty": self.penalty and self.penalty.export_state(),
+            "stopper": self.stopper and self.stopper.export_state(),
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.saved = state_dict  # the penalty is not built yet
 
     def on_train_start(self, trainer: Trainer, plan: LightningModule) -> None:
         # Only now are the cells split, and the module on its device.
         self.penalty = self.build(trainer.datamodule.train_idx)  # type: ignore[attr-defined]
-        self.started = time.monotonic()
         game = self.penalty.game if self.penalty else None
         self.progress = TrainingState(plan.get_submodule("module"), game=game)
         if self.stopper:
             self.stopper.start(self.progress)
+        if self.saved:
+            self._restore(self.saved)
+        self.started = time.monotonic() - self.progress.seconds
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self.steps, self.reason, self.progress.history, self.progress.seconds = saved["progress"]
+        for name in ("penalty", "stopper"):
+            if part := getattr(self, name):
+                part.restore_state(saved[name])
 
     def on_train_epoch_start(self, trainer: Trainer, plan: LightningModule) -> None:
         self.measured: dict[str, list[Tensor]] = {"loss": []}
@@ -69,7 +88,8 @@ class PenaltyCallback(Callback):
     def on_train_end(self, trainer: Trainer, plan: LightningModule) -> None:
         if self.stopper:
             self.stopper.finish(self.progress)
-        self.penalty = self.progress.game = None  # the model keeps its trainer, and so this
+        # The model keeps its trainer, and so this.
+        self.penalty, self.progress.game, self.saved = None, None, {}
 
 
 class TrainingPlan(AdversarialTrainingPlan):
