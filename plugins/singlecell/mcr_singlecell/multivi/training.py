@@ -43,7 +43,10 @@ def fit_multivi(
         warnings.filterwarnings("ignore", "(Disabling adversarial|Last batch will|Some proteins)")
         warnings.filterwarnings("ignore", "early_stopping was automatically disabled")
         model = MCRMultiVI(mdata := MCRMultiVI._prepared(cells, design))
-        split = _split(mdata[target.kind].X.getnnz(axis=1) > 0, rng)
+        has_source, has_target = (
+            mdata[m.kind].X.getnnz(axis=1) > 0 for m in (cells.source, target)
+        )
+        split = _split(has_target + 2 * ~has_source, rng)
         try:
             model.train(
                 epochs,
@@ -65,10 +68,10 @@ def fit_multivi(
     return CrossModalModel.of(model._trained().model, model._held_out, cells, design, settings, rng)
 
 
-def _split(paired: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """Both sorts of cell are held out in proportion: calibration needs some of the paired ones."""
-    order = rng.permutation(len(paired))
-    order = order[np.argsort(paired[order], kind="stable")]
+def _split(sorts: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Each sort of cell is held out in proportion: calibration needs some of the paired ones."""
+    order = rng.permutation(len(sorts))
+    order = order[np.argsort(sorts[order], kind="stable")]
     held_out = order[:: round(1 / HELD_OUT)]
     return [np.setdiff1d(order, held_out), held_out, np.zeros(0, int)]
 
