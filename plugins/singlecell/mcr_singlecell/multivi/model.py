@@ -234,7 +234,7 @@ class MCRMultiVI(MULTIVI):
         )
         with torch_seed(0):
             model = cls(mdata, **state["arguments"])
-        model.module.load_state_dict(fitted.model.weights)
+            model.module.load_weights(fitted.model.weights)
         model.module.eval()
         model.is_trained_, model._fitted = True, fitted
         model.train_indices, model.validation_indices, model.test_indices = state["split"]
@@ -252,6 +252,11 @@ class MCRMultiVI(MULTIVI):
         ----------
         folder : path-like
         """
+        if not self.module.has_stock_shapes:
+            raise MCRError(
+                "Another version of scvi-tools trained this model, with other layers in its "
+                "protein decoder, so this version could not load it. Export it under that one."
+            )
         stock = copy.copy(self)
         stock.registry_ = {**self.registry_, "model_name": MULTIVI.__name__}
         Path(folder).mkdir(exist_ok=True)

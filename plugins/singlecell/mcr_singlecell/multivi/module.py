@@ -1,8 +1,9 @@
 """scvi-tools' module, with a short path from one modality to another."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from scvi.module import MULTIVAE
 from torch import Tensor, nn
 
-from mcr_core import torch_seed
+from mcr_core import MCRError, torch_seed
 from mcr_singlecell.multivi.covariates import Covariates
 
 
@@ -23,6 +24,30 @@ class Module(MULTIVAE):
             warnings.filterwarnings("ignore", "Initializing zero-element tensors")
             super().__init__(**arguments)
         self.arguments = arguments
+        self.has_stock_shapes = True
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Those that any supported scvi-tools trained."""
+        if not self.n_input_proteins:  # their decoder is built all the same, and never used
+            weights = {**weights, **self.z_decoder_pro.state_dict(prefix="z_decoder_pro.")}
+        try:
+            self._shape_protein_decoder(weights)
+            self.load_state_dict(weights)
+        except (KeyError, RuntimeError) as error:
+            raise MCRError(
+                f"The saved MultiVI does not fit the layers of scvi-tools {version('scvi-tools')} "
+                f"({' '.join(str(error).split())[:200]}). Install the scvi-tools that trained it, "
+                "or train it again."
+            ) from error
+
+    def _shape_protein_decoder(self, weights: Mapping[str, Tensor]) -> None:
+        """Its hidden layers always take the covariates in scvi-tools 1.4, and in 1.5 on request."""
+        for name, layers in self.z_decoder_pro.named_children():
+            for key, block in [*layers.fc_layers.named_children()][1:]:
+                outputs, inputs = weights[f"z_decoder_pro.{name}.fc_layers.{key}.0.weight"].shape
+                if inputs != block[0].in_features:
+                    layers.inject_covariates, self.has_stock_shapes = inputs > outputs, False
+                    block[0] = nn.Linear(inputs, outputs)
 
     def encoder_decoder(self, source: str, target: str) -> "EncoderDecoder":
         return EncoderDecoder(self, source, target)

@@ -105,7 +105,7 @@ class TrainedMultiVI:
 
         with torch_seed(0):
             module = Module(**self.arguments)
-        module.load_state_dict(self.weights)
+            module.load_weights(self.weights)
         return module.eval().encoder_decoder(*self.kinds)
 
     @property
