@@ -130,12 +130,12 @@ class Penalty:
         alone = rng.permutation(np.intersect1d(cells.target_only, training))[:PAIRED_CELLS]
         measured = target.take(np.r_[cells.partners[paired], alone])
         codes, *projection = _project(measured.sign() if target.kind == "atac" else measured, rng)
-        codes, sample = np.split(codes, [len(paired)])
+        codes, alone_codes = np.split(codes, [len(paired)])
         table = np.c_[source, np.r_[codes, np.full((len(unpaired), codes.shape[1]), np.nan)]]
         batches = ArraySource(table)
         axes, origin, sample = (
             torch.tensor(p, dtype=torch.float32, device=network.device)
-            for p in (*projection, sample)
+            for p in (*projection, alone_codes)
         )
 
         def distance(layout: Layout) -> Discrepancy:
