@@ -6,8 +6,8 @@ from mcr_core.registry.discovery import Record, hookimpl
 
 MCR_API_VERSION = 1
 MCR_DEFAULT_CANDIDATES = {
-    "table": ["regression", "constant", "kernel-ridge", "mixture"],
-    "cells": ["regression", "constant", "kernel-ridge", "mixture"],
+    "table": ["regression", "constant", "kernel-ridge", "transport", "mixture"],
+    "cells": ["regression", "constant", "kernel-ridge", "transport", "mixture"],
     "series": ["kernel-ridge", "mixture"],
 }
 
@@ -34,6 +34,7 @@ COMPONENTS = {
         ("regression", "imputers.regression:RegressionImputer", "Linear, for any pattern of gaps"),
         ("mixture", "imputers.mixture:MixtureImputer", "Local linear models; for scattered gaps"),
         ("kernel-ridge", "imputers.kernel_ridge:KernelRidgeImputer", "Self-tuning; for blocks"),
+        ("transport", "imputers.transport:TransportImputer", "Learns from unpaired rows too"),
         ("mcr", "imputers.network:MCRImputer", "A network with the MCR penalty"),
         ("blend", "matrix.blend:BlendImputer", "Candidates weighted by held-out error"),
     ],

@@ -28,23 +28,50 @@ def test_mmd_takes_the_median_distance_as_its_bandwidth():
     assert create("discrepancy", "mmd").lipschitz(a) == pytest.approx(1 / np.median(pdist(a)))
 
 
-def test_sinkhorn_matches_pot():
-    a, b = samples()
-    epsilon = 0.1 * math.sqrt((cdist(a, a) ** 2).mean())
+def clusters(count, shares, seed):
+    rng = np.random.default_rng(seed)
+    return torch.tensor(
+        20 * np.eye(3)[rng.choice(3, count, p=shares)] + rng.normal(size=(count, 3))
+    )
+
+
+CLUSTERED = clusters(60, [0.5, 0.3, 0.2], 0), clusters(45, [0.2, 0.3, 0.5], 1)
+INPUTS = {
+    "plain": samples(),
+    "clustered": CLUSTERED,
+    "ill-scaled": [rows * torch.tensor([1e4, 1, 1e-3]) + 1e5 for rows in CLUSTERED],
+}
+
+
+@pytest.mark.parametrize("blur", [0.1, 0.02])
+@pytest.mark.parametrize("name", INPUTS)
+def test_sinkhorn_matches_pot(name, blur):
+    a, b = INPUTS[name]
+    epsilon = blur * math.sqrt((cdist(a, a) ** 2).mean())
 
     def entropic(x, y):
         cost, (p, q) = cdist(x, y), (ot.unif(len(x)), ot.unif(len(y)))
-        plan = ot.sinkhorn(p, q, cost, epsilon, numItermax=50_000, stopThr=1e-7)
+        plan = ot.sinkhorn(p, q, cost, epsilon, numItermax=20_000, stopThr=1e-7, warn=False)
         return (plan * (cost + epsilon * np.log(plan / np.outer(p, q)))).sum()
 
     expected = entropic(a, b) - (entropic(a, a) + entropic(b, b)) / 2
-    converged = create("discrepancy", "sinkhorn", blur=0.1, iterations=2000)(a, b)
-    assert converged.item() == pytest.approx(expected, rel=1e-4)
-    assert create("discrepancy", "sinkhorn", blur=0.1)(a, b).item() == pytest.approx(expected, 0.02)
+    assert create("discrepancy", "sinkhorn", blur=blur)(a, b).item() == pytest.approx(
+        expected, 1e-4
+    )
+
+
+@pytest.mark.parametrize("balance", [1, 0.5])
+def test_sinkhorns_potentials_give_pots_plan(balance):
+    cost, p, q = cdist(*CLUSTERED), ot.unif(60), ot.unif(45)
+    penalty = balance / (1 - balance) if balance < 1 else np.inf
+    expected = ot.sinkhorn_unbalanced(p, q, cost, 1, (np.inf, penalty), numItermax=20_000)
+    sinkhorn, cost = create("discrepancy", "sinkhorn", tolerance=1e-7), torch.tensor(cost)
+    plan = (sinkhorn.potentials(cost, balance) - cost).softmax(dim=1) / 60
+    np.testing.assert_allclose(plan, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
-    "name, options", [("mmd", {}), ("sinkhorn", {"blur": 1, "iterations": 99})]
+    "name, options", [("mmd", {}), ("sinkhorn", {"blur": 1, "tolerance": 1e-9})]
 )
 def test_gradient_matches_finite_differences(name, options):
     a, b = samples(6, 5)

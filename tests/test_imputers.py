@@ -95,7 +95,7 @@ def test_one_wild_reading_does_not_hurt_the_other_rows(block, cell):
     clean = imputer.fit(np.delete(holed, cell[0], axis=0)).transform(holed)
     holed[cell] = 80
     errors = [np.linalg.norm((f - truth)[201:]) for f in (clean, imputer.fit_transform(holed))]
-    assert errors[1] == pytest.approx(errors[0], rel=0.02)
+    assert errors[1] < 1.02 * errors[0]  # the folds differ, so by chance it may be lower
 
 
 def test_a_wild_input_that_its_row_contradicts_is_not_believed(scattered):

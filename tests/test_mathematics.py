@@ -8,10 +8,10 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
-from mcr_core import create
+from mcr_core import create, leave_one_out
 from mcr_core.data import linear
 from mcr_core.data.gaussian import Gaussian
-from mcr_core.imputers.kernel_ridge import Kernel, solve, tuned
+from mcr_core.imputers.kernel_ridge import Kernel, solve
 from mcr_core.stacking.simplex import simplex_weights
 
 seeds = st.integers(0, 10_000).map(np.random.default_rng)
@@ -68,10 +68,15 @@ def test_em_is_unbiased_when_gaps_depend_on_another_column():
 def test_leave_one_out_matches_refitting(block):
     x, z = block[0][:25, :4], block[0][:25, 4:]
     gram = np.exp(-((x[:, None] - x) ** 2).sum(axis=2) / 8)
-    duals, residuals, penalties = tuned(gram, z)
-    model = KernelRidge(alpha=penalties, kernel="precomputed")
-    np.testing.assert_allclose(residuals, z - cross_val_predict(model, gram, z, cv=LeaveOneOut()))
-    np.testing.assert_allclose(duals, model.fit(gram, z).dual_coef_)
+    penalties = [1e-3, 0.5]
+    for penalty, duals, residuals in zip(
+        penalties, *leave_one_out(gram, z, penalties), strict=True
+    ):
+        model = KernelRidge(alpha=penalty, kernel="precomputed")
+        np.testing.assert_allclose(
+            z - residuals, cross_val_predict(model, gram, z, cv=LeaveOneOut())
+        )
+        np.testing.assert_allclose(duals, model.fit(gram, z).dual_coef_)
 
 
 @given(seeds)

@@ -68,6 +68,18 @@ def batches():
     return data
 
 
+def mosaic():
+    values = waves(90, 4)
+    values[10:50, 2:] = values[50:, :2] = np.nan
+    return values
+
+
+def mosaic_of_cells():
+    rna, protein = AnnData((20 * waves(90, 12)).round()), AnnData(waves(90, 3) - 0.5)
+    protein.var_names = ["CD3", "CD4", "CD8"]
+    return MuData({"rna": rna[:50].copy(), "protein": protein[np.r_[:10, 50:90]].copy()})
+
+
 def network(predictor):
     return MCRImputer(create("predictor", predictor, hidden=(8,)), max_steps=20)
 
@@ -104,6 +116,14 @@ CASES = {
     ),
 }
 
+LATER = {
+    "mosaic": (mosaic, BlendImputer(["transport"], None)),
+    "cell-mosaic": (mosaic_of_cells, CellImputer(candidates=["regression"])),
+}
+FILES = [(1, name) for name in CASES]
+CASES |= LATER
+FILES += [(version, name) for version in range(2, FORMAT_VERSION + 1) for name in CASES]
+
 
 def outputs(model, data, version=FORMAT_VERSION):
     results = [model.transform(data)]
@@ -115,8 +135,7 @@ def outputs(model, data, version=FORMAT_VERSION):
     return np.array([getattr(result, "X", result) for result in results])
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize(("version", "name"), FILES)
 def test_a_released_model_fills_as_it_did(version, name):
     file = FOLDER / f"format-{version}" / f"{name}.mcr"
     model, data = load(file), CASES[name][0]()

@@ -47,7 +47,9 @@ def regress(name: str, values: np.ndarray) -> np.ndarray:
         models = {
             "ridge": RidgeCV(np.geomspace(1e-3, 1e4, 22)),
             "extra-trees": ExtraTreesRegressor(300, max_features=0.3, random_state=0),
-            "kernel-ridge": GridSearchCV(KernelRidge(kernel="rbf"), grid),
+            "kernel-ridge": GridSearchCV(
+                KernelRidge(kernel="rbf"), grid, scoring="neg_mean_squared_error"
+            ),
         }
         values[:, block] = models[name].fit(x[known], values[known][:, block]).predict(x)
     return values

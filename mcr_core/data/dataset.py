@@ -42,7 +42,10 @@ class Dataset:
         untrimmed = values[rows]
         gaps, scaler = Gaps.find(np.isnan(untrimmed), levels), Scaler.fit(untrimmed, levels)
         outliers = scaler.beyond(untrimmed).any(axis=1)
-        kept = np.flatnonzero(~outliers | (outliers.mean() > MAX_OUTLIER_SHARE))
+        # Rows that are common are no accidents, and scarce pairs cannot be spared.
+        for among in (np.ones(len(rows), bool), gaps.pairs(untrimmed, gaps.blocks[0])):
+            outliers &= ~among | (outliers[among].sum() <= MAX_OUTLIER_SHARE * among.sum())
+        kept = np.flatnonzero(~outliers)
         labels = None if groups is None else groups[rows[kept]]
         effort = float(np.clip(len(kept) / 1000, 2, 15))
         return cls(

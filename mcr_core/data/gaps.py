@@ -8,6 +8,9 @@ import numpy as np
 
 SAME_BLOCK = 0.8  # the correlation of two columns' gaps
 ASSUMED_RATE = 0.2
+MIN_PAIRS = 5
+#: What a row may lack of the columns that rows with a gap have, to stand for them or to teach.
+PAIRED, INFORMATIVE = 0.25, 0.75
 
 
 def knows(values: np.ndarray, block: np.ndarray) -> np.ndarray:
@@ -70,6 +73,26 @@ class Gaps:
             rates[block] = isolated.sum(axis=0) / len(self.missing)
         return rates
 
+    def pairs(self, values: np.ndarray, block: np.ndarray, lacking: float = PAIRED) -> np.ndarray:
+        """The rows that have a block, and also the columns that it must be filled from.
+
+        In a mosaic most rows with the block have nothing else, and must not outvote the few that
+        do. If there are hardly any of those, rows that have anything else will do.
+        """
+        known = knows(values, block)
+        if not self._complementary(block).any():
+            return known
+        rest = ~np.isnan(np.delete(values, block, axis=1)).all(axis=1)
+        options = known & self.informative(values, block, lacking), known & rest
+        return next((rows for rows in options if rows.sum() >= MIN_PAIRS), known)
+
+    def informative(
+        self, values: np.ndarray, block: np.ndarray, lacking: float = INFORMATIVE
+    ) -> np.ndarray:
+        """The rows that lack less than this share of what the rows without the block have."""
+        columns = np.flatnonzero(shares := self._complementary(block))
+        return np.isnan(values[:, columns]) @ shares[columns] < lacking
+
     def borrow(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The masks of randomly chosen incomplete rows."""
         return self.missing[rng.integers(self.n_incomplete, size=count)]
@@ -93,16 +116,34 @@ class Gaps:
     def _lacking(self, block: np.ndarray) -> np.ndarray:
         return self.missing[:, block].mean(axis=1) > 0.5
 
+    def _complementary(self, block: np.ndarray) -> np.ndarray:
+        """Each column's share of what the rows that lack a block have; but 0 unless the rows with
+        the block lack it more often, beyond chance.
+        """
+        if (key := block.tobytes()) not in self._shares:
+            usual, wanted, noise = self._rates(block)
+            present = 1 - wanted
+            self._shares[key] = (usual - wanted > 3 * noise) * present / max(present.sum(), 1e-12)
+        return self._shares[key]
+
+    @cached_property
+    def _shares(self) -> dict[bytes, np.ndarray]:
+        return {}
+
     def _rates_beside(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each column's rate of gaps where the block is known, and where it is missing. The second
         differs from the first only where it is higher beyond chance.
         """
+        usual, wanted, noise = self._rates(block)
+        return usual, np.where(wanted - usual > 3 * noise, wanted, usual)
+
+    def _rates(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Those two rates as they are, and the standard error of their difference."""
         lacking = self._lacking(block)
         with_gap, without = max(lacking.sum(), 1), max((~lacking).sum(), 1)
         counts = self.missing[lacking].sum(axis=0)
-        usual, wanted = (self.rates * len(lacking) - counts) / without, counts / with_gap
         noise = np.sqrt(self.rates * (1 - self.rates) * (1 / with_gap + 1 / without))
-        return usual, np.where(wanted - usual > 3 * noise, wanted, usual)
+        return (self.rates * len(lacking) - counts) / without, counts / with_gap, noise
 
 
 def _variables(width: int, one_hot: Sequence[Sequence[int]]) -> list[np.ndarray]:

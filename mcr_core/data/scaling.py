@@ -9,6 +9,7 @@ from mcr_core.storage.state import stored
 
 # In widths of a column's central 98%: about 12 standard deviations, for normal data.
 FENCE = 2.0
+FEW_VALUES = 150  # fewer show little of their tails, so their fences lie further out in proportion
 
 
 @stored("scaler")
@@ -37,7 +38,9 @@ class Scaler:
                 continue
             trimmed = max(len(known) // 100, 2)
             if len(known) >= 20 and known[trimmed] < known[-1 - trimmed]:
-                low[index], high[index] = known[trimmed], known[-1 - trimmed]
+                ends = known[[trimmed, -1 - trimmed]]
+                spare = np.ptp(ends) * max(FEW_VALUES / len(known) - 1, 0) * FENCE / (1 + 2 * FENCE)
+                low[index], high[index] = ends[0] - spare, ends[1] + spare
             margin = FENCE * (high[index] - low[index])
             inliers = known[(low[index] - margin <= known) & (known <= high[index] + margin)]
             size = np.abs(inliers).max()  # so that squares neither overflow nor vanish

@@ -29,12 +29,18 @@ def shift_test(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) 
     return float(np.mean(energy >= energy[0] - 1e-12))
 
 
+def differ(first: np.ndarray, second: np.ndarray, columns: np.ndarray, seed: int) -> bool:
+    """Whether two samples, in random order and with no gaps, differ in these columns."""
+    a, b = (rows[:GROUP_ROWS, columns] for rows in (first, second))
+    return shift_test(a, b, np.random.default_rng(seed)) <= LEVEL
+
+
 def shifted_blocks(scaled: np.ndarray, gaps: Gaps, rng: np.random.Generator) -> list[np.ndarray]:
     """Those of the largest blocks whose rows differ from the rows that lack them."""
     tested, shifted = gaps.blocks[:TESTED_BLOCKS], []
     for block in tested:
-        complete = knows(scaled, block)
-        groups = [rng.permutation(np.flatnonzero(g))[:GROUP_ROWS] for g in (complete, ~complete)]
+        kinds = gaps.pairs(scaled, block), ~knows(scaled, block)
+        groups = [rng.permutation(np.flatnonzero(rows))[:GROUP_ROWS] for rows in kinds]
         if min(map(len, groups)) >= 5:
             others = (np.delete(scaled[rows], block, axis=1) for rows in groups)
             if shift_test(*comparable(*others), rng) <= LEVEL / len(tested):

@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaps import knows
 from mcr_core.errors import MCRError, require
 
 
@@ -28,7 +27,7 @@ def folds(data: Dataset, cv: Any, rng: np.random.Generator) -> Iterator[tuple[np
         raise MCRError("All rows are in one group, so none can be held out. Leave groups out.")
     rarest = np.full(len(names), np.inf)
     for index, block in enumerate(data.gaps.blocks):
-        known = knows(data.values, block)
+        known = data.gaps.pairs(data.values, block)
         np.minimum.at(rarest, unit[known], known.sum() + index / len(data.gaps.blocks))
     fold = np.empty(len(names), int)
     fold[np.lexsort((rng.random(len(names)), rarest))] = np.arange(len(names)) % cv

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaps import knows
+from mcr_core.data.gaps import INFORMATIVE, knows
 from mcr_core.imputers.base import ArrayImputer
 from mcr_core.runtime.randomness import Seed
 
@@ -20,7 +20,7 @@ class BlockTask:
 
     data: Dataset
     block: np.ndarray
-    rows: np.ndarray  #: those that know the block
+    rows: np.ndarray  #: those that know the block, and something to predict it from
     seconds: float  #: this block's part of the dataset's effort
 
     @property
@@ -86,7 +86,12 @@ class BlockImputer(ArrayImputer):
         # Half the effort follows the gaps and half is spread evenly, so no block is starved.
         efforts = data.effort * (data.gaps.shares_of(blocks) + 1 / len(blocks)) / 2
         tasks = [
-            BlockTask(data, block, np.flatnonzero(knows(data.values, block)), effort)
+            BlockTask(
+                data,
+                block,
+                np.flatnonzero(data.gaps.pairs(data.values, block, INFORMATIVE)),
+                effort,
+            )
             for block, effort in zip(blocks, efforts, strict=True)
         ]
         return [task for task in tasks if len(task.rows) >= MIN_ROWS and task.n_inputs]

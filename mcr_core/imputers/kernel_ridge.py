@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 from mcr_core.data.linear import leave_one_out
 from mcr_core.imputers.blockwise import BlockImputer, BlockTask
@@ -19,6 +20,8 @@ MAX_ROWS, CHUNK_ROWS, REFITTED_KERNELS = 4000, 500, 4
 # anchors, from up to six times as many rows.
 NYSTROM_FROM, NYSTROM_ANCHORS, NYSTROM_ROWS = 2, 1 / 3, 6
 SHARED_ROWS = 100  # what the weights shared by all outputs are worth against one output's own
+# Few rows cannot choose among so many settings, so those are averaged by their errors instead.
+CONFIDENCE, AVERAGED_ROWS = 0.5, 200
 # For each view of the inputs: distances, and rates in units of the mean distance.
 PLAIN = (("rbf", 0.03), ("rbf", 0.2), ("rbf", 1), ("l1", 0.2), ("l1", 1.5))
 WHITENED = (("rbf", 0.03), ("rbf", 0.3), ("l2", 0.2))
@@ -60,6 +63,11 @@ class KernelModel:
     kernels: list[Kernel]
     coefficients: list[np.ndarray]
 
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        pairs = list(zip(self.kernels, self.coefficients, strict=True))
+        chunks = np.split(soften(inputs), range(CHUNK_ROWS, len(inputs), CHUNK_ROWS))
+        return np.vstack([sum(k(chunk, self.anchors) @ c for k, c in pairs) for chunk in chunks])
+
 
 class KernelRidgeImputer(BlockImputer):
     """Gaussian and Laplace kernels on three views of the inputs: as they are, half whitened, and
@@ -75,32 +83,50 @@ class KernelRidgeImputer(BlockImputer):
         tuning, fitting = (max(rows, 100) for rows in _affordable_rows(task))
         approximate = len(task.rows) > NYSTROM_FROM * fitting
         inputs, targets = task.examples(fitting * (NYSTROM_ROWS if approximate else 1), rng)
-        inputs = _soften(inputs)
+        values, filled = task.data.values, np.delete(task.data.filled, task.block, axis=1)
+        others = filled[~np.isnan(np.delete(values, task.block, axis=1)).all(axis=1)]
+        others = (others if len(others) else filled)[:: 1 + len(others) // MAX_ROWS]
+        if len(inputs) <= tuning:
+            return tuned_model(inputs, targets, others)[0]
+        inputs = soften(inputs)
         anchors = inputs[: int(fitting * NYSTROM_ANCHORS)].copy() if approximate else inputs
-        x, z = inputs[:tuning], targets[:tuning]
-        kernels = [
-            *_kernels(x, np.ones(x.shape[1]), PLAIN),
-            *_kernels(x, _half_whitening(task), WHITENED),
-            *_kernels(x, _relevance(x, z), RELEVANT),
-        ]
-        duals, residuals, penalties = zip(*(tuned(k(x, x), z) for k in kernels), strict=True)
-        weights = _weights(np.array(residuals))
-        ranked = np.argsort(-weights.mean(axis=1), kind="stable")
-        used = ranked[(weights.mean(axis=1) > 0.02)[ranked] | (weights.max(axis=1) > 0.5)[ranked]]
-        used = used[: REFITTED_KERNELS if len(inputs) > len(x) else None]
+        fits = _tuned_kernels(inputs[:tuning], targets[:tuning], others, REFITTED_KERNELS)
         coefficients = []
-        for index, weight in zip(used, _weights(np.array(residuals)[used]), strict=True):
-            dual = duals[index]
-            if len(inputs) > len(x):
-                logs = np.average(np.log(penalties[index]), weights=weight + 1e-9)
-                dual = solve(kernels[index], anchors, inputs, targets, np.exp(logs))
-            coefficients.append(dual * weight)
-        return KernelModel(anchors, [kernels[index] for index in used], coefficients)
+        for kernel, (_, _, penalties), weight in fits:
+            penalty = np.exp(np.average(np.log(penalties), weights=weight + 1e-9))
+            coefficients.append(solve(kernel, anchors, inputs, targets, penalty) * weight)
+        return KernelModel(anchors, [kernel for kernel, *_ in fits], coefficients)
 
     def predict_block(self, model: KernelModel, filled: np.ndarray, raw: np.ndarray) -> np.ndarray:
-        pairs = list(zip(model.kernels, model.coefficients, strict=True))
-        chunks = np.split(_soften(filled), range(CHUNK_ROWS, len(filled), CHUNK_ROWS))
-        return np.vstack([sum(k(chunk, model.anchors) @ c for k, c in pairs) for chunk in chunks])
+        return model.predict(filled)
+
+
+def tuned_model(
+    inputs: np.ndarray, targets: np.ndarray, others: np.ndarray
+) -> tuple[KernelModel, np.ndarray]:
+    """An exact fit, and its leave-one-out guesses. `others` are more inputs, with no targets."""
+    kernels, fits, weights = zip(*_tuned_kernels(x := soften(inputs), targets, others), strict=True)
+    duals, residuals = (
+        np.array([fit[part] for fit in fits]) * np.array(weights)[:, None] for part in (0, 1)
+    )
+    return KernelModel(x, list(kernels), list(duals)), targets - residuals.sum(axis=0)
+
+
+def _tuned_kernels(
+    x: np.ndarray, z: np.ndarray, others: np.ndarray, limit: int | None = None
+) -> list[tuple[Kernel, tuple[np.ndarray, ...], np.ndarray]]:
+    """The kernels that count, each with what `tuned` gives and its weight for each output."""
+    kernels = [
+        *_kernels(x, np.ones(x.shape[1]), PLAIN),
+        *_kernels(x, _half_whitening(soften(others)), WHITENED),
+        *_kernels(x, _relevance(x, z), RELEVANT),
+    ]
+    fits = [tuned(kernel(x, x), z) for kernel in kernels]
+    weights = _weights(residuals := np.array([fit[1] for fit in fits]))
+    ranked = np.argsort(-weights.mean(axis=1), kind="stable")
+    used = ranked[((weights.mean(axis=1) > 0.02) | (weights.max(axis=1) > 0.5))[ranked]][:limit]
+    weights = _weights(residuals[used])
+    return [(kernels[at], fits[at], weight) for at, weight in zip(used, weights, strict=True)]
 
 
 def solve(
@@ -124,18 +150,25 @@ def solve(
 
 
 def tuned(gram: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Dual coefficients, leave-one-out residuals and the best penalty of each output."""
+    """Dual coefficients, leave-one-out residuals and the typical penalty of each output."""
     duals, residuals = leave_one_out(gram, targets, PENALTIES)
-    errors = np.log((residuals**2).mean(axis=1) + 1e-300)
-    errors = (errors + errors.mean(axis=1, keepdims=True)) / 2
-    best, outputs = errors.argmin(axis=0), np.arange(targets.shape[1])
-    return duals[best, :, outputs].T, residuals[best, :, outputs].T, PENALTIES[best]
+    odds = _odds(residuals)
+    duals, residuals = ((each * odds[:, None]).sum(axis=0) for each in (duals, residuals))
+    return duals, residuals, np.exp(np.log(PENALTIES) @ odds)
+
+
+def _odds(residuals: np.ndarray) -> np.ndarray:
+    """(settings, outputs), by pseudo-Bayesian model averaging. Outputs borrow from each other."""
+    errors = (residuals**2).mean(axis=1) + 1e-300
+    scores = (np.log(errors) + np.log(errors.mean(axis=1, keepdims=True))) / 2
+    return softmax(-CONFIDENCE * residuals.shape[1] * scores, axis=0)
 
 
 def _weights(residuals: np.ndarray) -> np.ndarray:
     grams, rows = column_grams(residuals), residuals.shape[1]
     shared = simplex_weights(grams.mean(axis=0))
-    return np.array([shrunk_weights(gram, rows, shared, SHARED_ROWS) for gram in grams]).T
+    stacked = np.array([shrunk_weights(gram, rows, shared, SHARED_ROWS) for gram in grams]).T
+    return np.average([stacked, _odds(residuals)], axis=0, weights=[rows, AVERAGED_ROWS])
 
 
 def _affordable_rows(task: BlockTask) -> tuple[int, int]:
@@ -145,7 +178,7 @@ def _affordable_rows(task: BlockTask) -> tuple[int, int]:
     return tuning, int(np.clip(fitting, tuning, MAX_ROWS))
 
 
-def _soften(inputs: np.ndarray) -> np.ndarray:
+def soften(inputs: np.ndarray) -> np.ndarray:
     """Compress long tails, which would otherwise decide every distance."""
     return 2 * np.arcsinh(inputs / 2)
 
@@ -158,11 +191,8 @@ def _kernels(
     return [replace(k, rate=k.rate / max(k.distances(few, few).mean(), 1e-3)) for k in kernels]
 
 
-def _half_whitening(task: BlockTask) -> np.ndarray:
+def _half_whitening(rows: np.ndarray) -> np.ndarray:
     """Lift the quiet directions of correlated inputs. The incomplete rows help to find them."""
-    rows = _soften(
-        np.delete(task.data.filled[:: 1 + len(task.data.values) // MAX_ROWS], task.block, axis=1)
-    )
     spectrum, axes = np.linalg.eigh(np.atleast_2d(np.cov(rows.T)))
     return axes * (spectrum.clip(0) + 0.01) ** -0.25
 

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import softmax
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaps import knows
 from mcr_core.data.gaussian import Gaussian, conditioning_seconds, moments
 from mcr_core.imputers.base import ArrayImputer
 from mcr_core.runtime.randomness import Seed
@@ -64,7 +63,7 @@ class MixtureImputer(ArrayImputer):
 
     def suits(self, data: Dataset) -> bool:
         # A scarce block leaves a neighbourhood too few rows to learn it from.
-        known = data.gaps.shares @ [knows(data.values, block).sum() for block in data.gaps.blocks]
+        known = data.gaps.shares @ [data.gaps.pairs(data.values, b).sum() for b in data.gaps.blocks]
         rows, width = data.values.shape
         return known >= max(min(rows / 3, 1000), 50) and width <= MAX_COLUMNS and _seconds(data) < 8
 

@@ -84,9 +84,8 @@ class MCRImputer(ArrayImputer):
         self.random_state = random_state
 
     def suits(self, data: Dataset) -> bool:
-        return (
-            max(knows(data.values, block).sum() for block in data.gaps.blocks) >= MIN_VALIDATED_ROWS
-        )
+        pairs = (data.gaps.pairs(data.values, block).sum() for block in data.gaps.blocks)
+        return max(pairs) >= MIN_VALIDATED_ROWS
 
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
         from mcr_core.training.sources import ArraySource

@@ -39,7 +39,11 @@ class Batch(NamedTuple):
 
 
 class BatchSource(Protocol):
-    """All of a source's randomness comes from `rng`, so that a run can be repeated and resumed."""
+    """All of a source's randomness comes from `rng`, so that a run can be repeated and resumed.
+
+    The source of a mosaic may also have `unpaired(size, rng)`. It gives rows that have a block and
+    rows that lack it, which the penalty then compares in place of the complete and incomplete ones.
+    """
 
     layout: Layout
     n_complete: int  #: the paper's n: rows that have something to teach

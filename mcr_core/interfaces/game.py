@@ -38,8 +38,14 @@ class Game:
     device: torch.device
 
     def sample(self, rng: np.random.Generator, size: int = LARGE_BATCH) -> tuple[Batch, Batch]:
-        complete, incomplete = self.source.complete(size, rng), self.source.incomplete(size, rng)
-        return complete.to(self.device), incomplete.to(self.device)
+        return self.compared(self.source.complete(size, rng), rng, size)
+
+    def compared(self, complete: Batch, rng: np.random.Generator, size: int) -> tuple[Batch, Batch]:
+        """The batch that stands for real rows, and the one to impute."""
+        unpaired = getattr(self.source, "unpaired", None)
+        pair = unpaired and unpaired(size, rng)
+        real, incomplete = pair or (complete, self.source.incomplete(size, rng))
+        return real.to(self.device), incomplete.to(self.device)
 
     def row_loss(self, batch: Batch) -> float:
         """Eq. 13's epsilon: the loss summed over a row's missing features, not averaged."""

@@ -15,6 +15,7 @@ from mcr_core.matrix.calibration import Calibration
 from mcr_core.matrix.extremes import Extremes
 from mcr_core.matrix.residuals import FilledRows, Residuals
 from mcr_core.matrix.task import MatrixTask
+from mcr_core.matrix.unpaired import measure_unpaired, with_control
 from mcr_core.registry.lookup import create
 from mcr_core.runtime.randomness import Seed, draw_seed, generator
 from mcr_core.stacking.candidates import DEFAULT, Candidate
@@ -37,8 +38,9 @@ class BlendImputer(ArrayImputer, StackingImputer):
     network : str, Imputer or None
         An imputer with a `weight`, which is tried at 0 and with that weight. None for no network.
     screen_network : bool, optional
-        Try the network only from 200 rows up, and its penalty only if the blend leans on it and it
-        overfits. By default a network given by name is screened, and an instance is not.
+        Try the network only from 200 rows and 100 pairs up, and its penalty only if the blend leans
+        on it and it overfits. By default a network given by name is screened, and an
+        instance is not.
     cv : int or scikit-learn splitter, optional
         By default 5 folds, or 10 for a large table.
     domain : str
@@ -88,9 +90,13 @@ class BlendImputer(ArrayImputer, StackingImputer):
 
     def _learn_named(self, data: Dataset, rng: np.random.Generator, names: list[str]) -> None:
         data = replace(data, effort=min(data.effort, self.seconds / FITS))
-        candidates, networks = self.named_candidates(), self._networks()
+        networks = self._networks()
+        off = bool(networks) and Candidate.MCR not in networks
+        candidates = with_control(self.named_candidates(), off)
         require(bool(candidates), "candidates", self.candidates, "a list of at least one imputer")
-        small = self._is_screened and len(data.values) < MIN_NETWORK_ROWS
+        pairs = max(data.gaps.pairs(data.values, block).sum() for block in data.gaps.blocks)
+        few = len(data.values) < MIN_NETWORK_ROWS or pairs < MIN_NETWORK_ROWS / 2
+        small = self._is_screened and few
         task = MatrixTask(data, self.cv, self.progress, rng)
         stack = self.stack(task, candidates if small else candidates | networks)
         self.imputers_, self.weights_ = stack.models, task.column_weights(stack.model_weights)
@@ -104,6 +110,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
             standard_errors=stack.report.standard_errors * np.where(levels, 2 * errors, 1),
             baseline_errors=stack.report.baseline_errors ** (1 + levels),
             skipped=stack.report.skipped | dict.fromkeys(networks if small else (), "too few rows"),
+            unpaired=measure_unpaired(task, stack, with_curve=self.time_budget is None),
         )
         residuals = Residuals.gather(task, stack.fills, draw_seed(rng))
         incomplete = rng.permutation(np.flatnonzero(np.isnan(data.values).any(axis=1)))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaps import knows
 from mcr_core.data.linear import LinearModel, fit_gaussian
 from mcr_core.data.scaling import Scaler
 from mcr_core.storage.state import stored
@@ -37,7 +36,7 @@ class Extremes:
         spread = np.ma.masked_invalid(scaled).std(axis=0).filled(1).clip(1)
         scaled /= spread
         gaussian = fit_gaussian(scaled, gaps, scaler.is_level, data.effort / 10)
-        seen = np.nan_to_num(scaled[knows(scaled, gaps.blocks[0])])
+        seen = np.nan_to_num(scaled[gaps.pairs(scaled, gaps.blocks[0])])
         return cls(
             scaler,
             scaler.standardise(values[rows[:MAX_ROWS]]),

@@ -50,11 +50,12 @@ def mask_rows(data: Dataset, cv: Any, rng: np.random.Generator) -> tuple[list[Da
     training: list[Dataset] = []
     parts = [(np.zeros(0, int), values[:0], np.zeros(0, int), np.zeros(0, int))]
     counts = np.zeros(len(patterns))
+    testable = [(data.gaps.pairs if p.whole else knows)(values, p.columns) for p in patterns]
 
     def hide(held_out: np.ndarray, fold: int) -> np.ndarray:
-        others, learnable = values[held_out], ~np.isnan(training[fold].values).all(axis=0)
+        learnable = ~np.isnan(training[fold].values).all(axis=0)
         for index, (columns, whole, limit) in enumerate(patterns):
-            usable = knows(others, columns) & learnable[columns].all()
+            usable = testable[index][held_out] & learnable[columns].all()
             rows = rng.permutation(held_out[usable])[:limit]
             shown = values[rows]
             shown[:, columns] = np.nan
@@ -75,7 +76,7 @@ def mask_rows(data: Dataset, cv: Any, rng: np.random.Generator) -> tuple[list[Da
         own = np.flatnonzero(pattern == index)
         asked[np.ix_(own, columns)] = ~np.isnan(values[np.ix_(origin[own], columns)])
         stratum = is_outlier[origin[own]].astype(int)
-        known = np.bincount(is_outlier[knows(values, columns)], minlength=2)
+        known = np.bincount(is_outlier[testable[index]], minlength=2)
         weight[own] = known[stratum] / np.bincount(stratum, minlength=2)[stratum]
     units = np.arange(len(values))
     if data.groups is not None:

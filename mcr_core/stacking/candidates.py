@@ -30,6 +30,8 @@ class Candidate:
 
     NETWORK: ClassVar[str] = "network"
     MCR: ClassVar[str] = "network with MCR"
+    PAIRS: ClassVar[str] = "kernel ridge on the pairs"
+    TRANSPORT: ClassVar[str] = "transport"
 
     estimator: Any
     costly: bool = False

@@ -42,6 +42,64 @@ class Gain:
         return f"{verb} the {owner}'s error by {abs(self.share):.1%}{spread}"
 
 
+@stored("unpaired-rows")
+@dataclass(frozen=True)
+class UnpairedRows:
+    """What a mosaic's rows with a single block bought, measured on held-out pairs.
+
+    Attributes
+    ----------
+    n_pairs, n_unpaired : int
+        The rows with two blocks or more, and those with one.
+    gain : Gain or None
+        Of the blend, from measure consistency. None if that was turned off.
+    curve : dict
+        For each number of pairs, the error as a multiple of the mean's: of kernel ridge on those
+        pairs and then, unless it was off, of its transport.
+    shifted : bool
+        Whether a permutation test found the unpaired rows unlike the pairs.
+    chained : bool
+        Whether some blocks are never seen together, and were joined through a third.
+    """
+
+    n_pairs: int
+    n_unpaired: int
+    gain: Gain | None
+    curve: dict[int, list[float]]
+    shifted: bool
+    chained: bool
+
+    def lines(self) -> list[str]:
+        rows = f"the {self.n_unpaired:,} unpaired rows"
+        lines = [f"MCR is off, so the fills were not matched to {rows}."]
+        if self.gain:
+            clear = self.gain.share > max(2 * self.gain.standard_error, 0.001)
+            lines = [
+                f"MCR: {rows} {self.gain._change('blend')} on {self.n_pairs:,} held-out pairs: "
+                f"{'it helps' if clear else 'no clear gain'} here."
+            ]
+        if self.shifted:
+            lines.append(
+                "Those rows differ from the pairs (permutation test), so MCR matched their measure "
+                "loosely or not at all."
+            )
+        if self.chained:
+            lines.append(
+                "Some blocks are never seen together, and were joined through a third. No pair can "
+                "test those fills: expect more error there than is stated."
+            )
+        if len(self.curve) > 1:
+            points = (
+                f"{size:,} pairs {errors[-1]:.2f}" + f" ({errors[0]:.2f})" * bool(self.gain)
+                for size, errors in self.curve.items()
+            )
+            without = " (and without MCR)" * bool(self.gain)
+            lines.append(
+                f"Error as pairs are added, times the mean's{without}: {', '.join(points)}."
+            )
+        return lines
+
+
 @stored("report")
 @dataclass(frozen=True, kw_only=True)
 class Report:
@@ -61,6 +119,8 @@ class Report:
         What the MCR penalty did for the network, and what that network did for the blend.
     histories : dict
         The training history of each candidate that has one.
+    unpaired : UnpairedRows or None
+        For a mosaic: the `gain` from its unpaired rows, and the `curve` of error against pairs.
     """
 
     errors: np.ndarray
@@ -74,6 +134,7 @@ class Report:
     candidate_errors: dict[str, float] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+    unpaired: UnpairedRows | None = None
 
     def __post_init__(self) -> None:
         if self.standard_errors is None:  # format 1 has none
@@ -91,13 +152,15 @@ class Report:
         lines = [self._headline(baseline, source), *details, f"Blend: {blend}."]
         if late := [name for name, reason in self.skipped.items() if reason == OUT_OF_TIME]:
             lines.append(f"Not tried, for lack of time: {listed(late)}.")
+        return "\n".join(lines + self._of_mcr())
+
+    def _of_mcr(self) -> list[str]:
+        lines = self.unpaired.lines() if self.unpaired else []
         if self.network_gain and self.blend_gain:
-            lines.append(self.network_gain.verdict(self.blend_gain))
-        elif reason := self.skipped.get(Candidate.MCR):
-            lines.append(f"MCR: not measured ({reason}).")
-        else:
-            lines.append("MCR: not measured, as no network was trained both with and without it.")
-        return "\n".join(lines)
+            return [*lines, self.network_gain.verdict(self.blend_gain)]
+        if reason := self.skipped.get(Candidate.MCR):
+            return lines or [f"MCR: not measured ({reason})."]
+        return lines or ["MCR: not measured, as no network was trained both with and without it."]
 
     def _headline(self, baseline: str, source: str) -> str:
         if math.isnan(self.relative_error):
@@ -122,8 +185,8 @@ def measure(stacker: Stacker, names: list[str], fills: np.ndarray) -> dict:
     if Candidate.NETWORK in own and Candidate.MCR in own:
         without = stacker.cross_fitted(np.not_equal(names, Candidate.MCR))
         pair = np.where(np.isfinite(own[Candidate.MCR]), [fills, without], np.nan)
-        network_gain = _gain(cells, own[Candidate.MCR], own[Candidate.NETWORK])
-        blend_gain = _gain(cells, *(pair - cells.truth) ** 2)
+        network_gain = gain(cells, own[Candidate.MCR], own[Candidate.NETWORK])
+        blend_gain = gain(cells, *(pair - cells.truth) ** 2)
     return {
         "errors": errors,
         "standard_errors": standard_errors,
@@ -144,7 +207,7 @@ def root_ratio(cells: HeldOut, above: np.ndarray, below: np.ndarray | float) -> 
     return float(root[0]), float(error[0])
 
 
-def _gain(cells: HeldOut, after: np.ndarray, before: np.ndarray) -> Gain | None:
+def gain(cells: HeldOut, after: np.ndarray, before: np.ndarray) -> Gain | None:
     ratio, standard_error = root_ratio(cells, after, before)
     return None if math.isnan(ratio) else Gain(1 - ratio, standard_error)
 

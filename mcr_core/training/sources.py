@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from mcr_core.data.gaps import Gaps
+from mcr_core.data.links import has_blocks, mosaic_blocks
 from mcr_core.errors import MCRError
 from mcr_core.interfaces.batches import Batch, Layout
 
@@ -46,7 +47,8 @@ class ArraySource:
         self._gaps = Gaps.find(~self._known, self.layout.one_hot)
         self.targets = self._gaps.rates > 0  #: the columns that batches ask for
         self._incomplete = np.flatnonzero((~self._known & self._known.any(axis=0)).any(axis=1))
-        relevance = self._known @ self._gaps.rates
+        self._having = has_blocks(values, mosaic_blocks(values, self._gaps))
+        relevance = self._relevance(values)
         if not relevance.any():
             raise MCRError("No row has a known value to learn from. Give some complete rows.")
         self._labelled = np.flatnonzero(relevance)
@@ -66,8 +68,27 @@ class ArraySource:
         rows = rng.choice(self._incomplete, min(size, self.n_incomplete), replace=False)
         return self._batch(self._values[rows], self._known[rows], rng)
 
+    def unpaired(self, size: int, rng: np.random.Generator) -> tuple[Batch, Batch] | None:
+        """In a mosaic, rows that have one of its blocks, and rows that lack it."""
+        if not self._having.size:
+            return None
+        having = self._having[:, rng.integers(self._having.shape[1])]
+        real, lacking = (rng.permutation(np.flatnonzero(own))[:size] for own in (having, ~having))
+        return self._as_they_are(real), self._as_they_are(lacking)
+
     def held_out(self) -> Batch | None:
         return self._held_out
+
+    def _relevance(self, values: np.ndarray) -> np.ndarray:
+        """How much each row can teach. One that has a block and little else teaches nothing."""
+        known, blocks = ~np.isnan(values), self._gaps.blocks if self._having.size else []
+        for block in blocks:
+            known[:, block] &= self._gaps.informative(values, block)[:, None]
+        return known @ self._gaps.rates
+
+    def _as_they_are(self, rows: np.ndarray) -> Batch:
+        parts = self._values[rows], self._known[rows], np.zeros_like(self._known[rows])
+        return Batch(*map(torch.from_numpy, parts))
 
     def _batch(self, values: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> Batch:
         hidden = self._gaps.borrow(len(values), rng)
@@ -75,7 +96,7 @@ class ArraySource:
 
     def _validation(self, rows: np.ndarray) -> Batch | None:
         rng = np.random.default_rng(0)
-        rows = rows[~np.isnan(rows) @ self._gaps.rates > 0]
+        rows = rows[self._relevance(rows) > 0]
         if len(self._gaps.blocks) > 1 and len(rows):
             # Each repeat gets other gaps, which steadies the score.
             rows = rows[np.resize(rng.permutation(len(rows)), VALIDATION_ROWS)]

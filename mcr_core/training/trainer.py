@@ -263,9 +263,9 @@ class Trainer(BaseEstimator):
         measured = {"loss": total.detach()}
         if (game := self._state.game) and step % self._period == 0:
             rng = self._stream(PENALTY, step)
-            incomplete = source.incomplete(self._rows, rng).to(self._device)
+            batches = game.compared(complete, rng, self._rows)
             with torch_seed(draw_seed(rng), self._device):
-                real, imputed = compared_rows(self._predictor, complete, incomplete)
+                real, imputed = compared_rows(self._predictor, *batches)
                 game.discrepancy.update(real, imputed.detach())
                 distance = game.discrepancy(real, imputed)
             total = total + self._period * self.weight * distance

@@ -23,6 +23,10 @@ def abundant(truth: sparse.csc_array) -> np.ndarray:
     return np.argsort(-truth.sum(axis=0), kind="stable")[:PANEL]
 
 
+def _basis(levels: np.ndarray) -> np.ndarray:
+    return linalg.orth(np.c_[np.ones(len(levels)), splines(levels, len(levels))], rcond=1e-9)
+
+
 @dataclass(frozen=True)
 class Confounders:
     """Smooth functions of the source's depth, the target's total, and its predicted staining.
@@ -36,12 +40,17 @@ class Confounders:
     def of(
         cls,
         depths: np.ndarray,
-        counts: sparse.csr_array,
+        counts: sparse.csr_array | None,
         panel: np.ndarray,
         truth: np.ndarray,
         guess: np.ndarray,
     ) -> "Confounders":
-        """`truth` and `guess` cover the features in `panel`, and `counts` all of them."""
+        """`truth` and `guess` cover the features in `panel`, and `counts` all of them.
+
+        Continuous values come with no `counts`, and only the source's depth is allowed for.
+        """
+        if counts is None:
+            return cls([_basis(depths)] * GROUPS)
         groups, bases = np.arange(counts.shape[1]) % GROUPS, []
         # Staining scales all counts alike, and so moves each log1p by count / (1 + count). The
         # generalised least squares estimate of that shift cancels what cell types add to it.
@@ -51,8 +60,7 @@ class Confounders:
             others = groups[panel] != group
             weights = np.linalg.solve(covariance[np.ix_(others, others)], slopes[others])
             levels = np.c_[depths, np.log1p(counts @ (groups != group)), guess[:, others] @ weights]
-            basis = splines(levels, len(levels))
-            bases.append(linalg.orth(np.c_[np.ones(len(basis)), basis], rcond=1e-9))
+            bases.append(_basis(levels))
         return cls(bases)
 
     def t_statistics(self, truth: np.ndarray, guess: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Hide the target in some paired cells, and score each feature beside simple methods."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,8 @@ from mcr_core import MCRError, MCRWarning, generator, progress_bar, require
 from mcr_singlecell.auto.embedding import Embedding
 from mcr_singlecell.confounders import Confounders, abundant, splines
 from mcr_singlecell.data.cells import MIN_PAIRED, Cells, annotations, labels
-from mcr_singlecell.data.modality import scored
+from mcr_singlecell.data.scales import CONTINUOUS, bounds, scored
+from mcr_singlecell.imputation import Imputation
 from mcr_singlecell.imputer import CellImputer
 from mcr_singlecell.model import columns_of
 
@@ -34,34 +35,55 @@ def evaluate(
     target, rng = cells.checked_target(), generator(imputer.random_state)
     columns = columns_of(features, target.var.index, target.name)
     hidden = _hidden(cells, holdout, group_key, rng)
-    shown, hidden = cells.without_target(hidden), np.sort(rng.permutation(hidden)[:SCORED_CELLS])
+    shown = imputer._completed(cells.without_target(hidden))
+    hidden, names = np.sort(rng.permutation(hidden)[:SCORED_CELLS]), target.var.index[columns]
     with warnings.catch_warnings():
         # Hidden groups differ from the rest on purpose.
         warnings.filterwarnings("ignore", "The rows that lack", MCRWarning)
-        fitted = clone(imputer)._learn(shown).fitted_
+        fitted = clone(imputer)._learn_target(shown, generator(imputer.random_state))
+    names = names[names.isin(fitted.target.features)]
+    columns, parts = fitted.columns(names), list[pd.DataFrame]()
     imputation = fitted.impute(shown, columns, imputer.progress)
-    counts = target.take(cells.partners[hidden])
-    truth = scored(counts, target.kind).tocsc()
-    chunks = (chunk for _, chunk in cells.source.chunks())
-    components, depths = Embedding.fit(cells.source, rng).transform(chunks)
-    baselines, parts = _baselines(shown, components, depths, hidden, rng), []
-    panel = abundant(truth)
-    confounders = Confounders.of(
-        depths[hidden], counts, panel, truth[:, panel].toarray(), imputation.scored(hidden, panel)
-    )
     with progress_bar(len(columns), imputer.progress) as show:
-        for start in range(0, len(columns), CHUNK_FEATURES):
-            show(start, "Scoring features")
-            at = columns[start : start + CHUNK_FEATURES]
-            guesses = {"mcr": imputation.scored(hidden, at), **baselines(at)}
-            values = truth[:, at].toarray()
-            beyond = confounders.t_statistics(values, guesses["mcr"], at)
-            parts.append(_scores(values, guesses, beyond, target.kind == "atac"))
-    scores = pd.concat(parts).set_axis(target.var.index[columns])
+        for part in _scored_features(imputation, hidden, cells.partners[hidden], rng):
+            parts.append(part)
+            show(sum(len(each) for each in parts), "Scoring features")
+    scores = pd.concat(parts).reindex(names).fillna({"p_value": 1, "detected": 0})
     scores["q_value"] = stats.false_discovery_control(scores.pop("p_value"))
     scores["reliable"] = scores["q_value"] <= FALSE_DISCOVERIES
     scores.attrs = {"target": target.name, "n_hidden": len(hidden), "n_paired": len(shown.paired)}
     return scores
+
+
+def _scored_features(
+    imputation: Imputation, hidden: np.ndarray, partners: np.ndarray, rng: np.random.Generator
+) -> Iterator[pd.DataFrame]:
+    """A chunk of features at a time, each on the hidden cells whose panel has them."""
+    cells, columns = imputation.cells, imputation.columns
+    target, chunks = cells.checked_target(), (chunk for _, chunk in cells.source.chunks())
+    components, depths = Embedding.fit(cells.source, rng).transform(chunks)
+    baselines = _baselines(cells, components, depths, hidden, rng)
+    counts = target.take(partners)
+    truth = scored(counts, target.scale).tocsc()
+    panel = abundant(truth)
+    gaps, patterns = np.zeros((len(hidden), 1), bool), np.zeros(len(target.var), int)
+    if target.panel:
+        gaps, patterns = np.unique(target.panel.gaps[partners], axis=1, return_inverse=True)
+    for pattern in np.unique(patterns[columns]):
+        if (rows := ~gaps[:, pattern]).sum() < MIN_PAIRED:
+            continue
+        staining = panel, truth[:, panel].toarray()[rows], imputation.scored(hidden[rows], panel)
+        counted = None if target.scale == CONTINUOUS else counts[rows]
+        confounders = Confounders.of(depths[hidden[rows]], counted, *staining)
+        own = columns[patterns[columns] == pattern]
+        for at in np.array_split(own, -(-len(own) // CHUNK_FEATURES)):
+            guesses = {"mcr": imputation.scored(hidden, at), **baselines(at)}
+            guesses = {method: each[rows] for method, each in guesses.items()}
+            real = truth[:, at].toarray()[rows]
+            beyond = confounders.t_statistics(real, guesses["mcr"], at)
+            yield _scores(real, guesses, beyond, target.scale == "atac").set_axis(
+                target.var.index[at]
+            )
 
 
 def summary(scores: pd.DataFrame) -> pd.DataFrame:
@@ -94,11 +116,16 @@ def average_precision(truth: np.ndarray, guess: np.ndarray) -> np.ndarray:
     return precisions
 
 
+def _with_first_source(cells: Cells) -> np.ndarray:
+    """The paired cells that the simple methods, which read one source, can be tried on."""
+    return np.intersect1d(cells.paired, np.flatnonzero(cells.source.measured))
+
+
 def _hidden(
     cells: Cells, holdout: float, group_key: str | None, rng: np.random.Generator
 ) -> np.ndarray:
     require(0 < holdout < 1, "holdout", holdout, "a share between 0 and 1")
-    paired = cells.paired
+    paired = _with_first_source(cells)
     groups = paired
     if group_key is not None:
         obs = annotations(cells.tables, cells.source.cells[paired], [group_key])
@@ -125,14 +152,14 @@ def _baselines(
 ) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
     """What an analyst might do by hand, from the source's principal components."""
     target = cells.checked_target()
-    rows = rng.permutation(cells.paired)[: target.max_cells(TRAINING_CELLS)]
-    values = sparse.csc_array(scored(target.take(cells.partners[rows]), target.kind))
+    rows = rng.permutation(_with_first_source(cells))[: target.max_cells(TRAINING_CELLS)]
+    values = sparse.csc_array(scored(target.take(cells.partners[rows]), target.scale))
     inputs = np.c_[scores[:, :30], depths / (depths.std(axis=0) + 1e-9) * scores[:, :5].std()]
     near = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(rows) // 2)).fit(inputs[rows])
     averaging = near.kneighbors_graph(inputs[hidden]) / near.n_neighbors
     totals, curves = values.sum(axis=1), splines(depths, len(rows))
-    depth = RidgeCV().fit(curves[rows], totals / totals.mean()).predict(curves).clip(0)
-    top = 1 if target.kind == "atac" else None
+    depth = RidgeCV().fit(curves[rows], totals / (totals.mean() or 1)).predict(curves).clip(0)
+    depth = np.ones(len(depth)) if target.scale == CONTINUOUS else depth
 
     def guesses(columns: np.ndarray) -> dict[str, np.ndarray]:
         known = values[:, columns].toarray()
@@ -147,7 +174,7 @@ def _baselines(
             "knn": averaging @ known,
             "ridge": ridge.predict(inputs[hidden]).reshape(len(hidden), -1),
         }
-        return {name: guess.clip(0, top) for name, guess in made.items()}
+        return {name: guess.clip(*bounds(target.scale)) for name, guess in made.items()}
 
     return guesses
 
@@ -156,7 +183,7 @@ def _scores(
     truth: np.ndarray, guesses: dict[str, np.ndarray], beyond: np.ndarray, peaks: bool
 ) -> pd.DataFrame:
     """`beyond` is the t statistic of what the guess adds to depth and staining."""
-    table = {"detected": (truth > 0).sum(axis=0)}
+    table = {"detected": (truth != 0).sum(axis=0)}
     errors = {method: np.square(guess - truth, dtype=float) for method, guess in guesses.items()}
     for method, guess in guesses.items():
         table[f"{method}_rmse"] = np.sqrt(errors[method].mean(axis=0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from anndata import AnnData, read_h5ad
@@ -9,6 +10,7 @@ from anndata import AnnData, read_h5ad
 from mcr_core import progress_bar
 from mcr_singlecell.data.cells import Cells
 from mcr_singlecell.data.modality import CHUNK_VALUES
+from mcr_singlecell.data.scales import CONTINUOUS, bounds, unscored
 from mcr_singlecell.data.writing import Output, write
 from mcr_singlecell.uncertainty import Uncertainty
 
@@ -23,24 +25,31 @@ class Imputation:
     frame: AnnData  #: everything but X
     codes: np.ndarray
     decode: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    features: np.ndarray  #: all of the model's
     columns: np.ndarray
     average: np.ndarray
-    peaks: bool
+    scale: str
     progress: bool
 
     def scored(self, rows: slice | np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Probabilities, or log1p of counts."""
+        """Probabilities, log1p of counts, or continuous values."""
         values = self.decode(self.codes[rows], columns)
         values[self._empty[rows]] = self.average[columns]
-        return values.clip(0, 1 if self.peaks else None, out=values)
+        if (target := self.cells.target) and target.panel:
+            # The rest of a cell's panel tells more than its source alone.
+            partners, at = self.cells.partners[rows], self._places[columns]
+            cells = np.ix_(partners, at)
+            lacking = target.panel.gaps[cells] & np.outer(partners >= 0, at >= 0)
+            values[lacking] = target.panel.guesses[cells][lacking]
+        return values.clip(*bounds(self.scale), out=values)
 
     def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
         for rows in self._slices(CHUNK_VALUES):
-            yield rows, self._unscored(self.scored(rows, self.columns))
+            yield rows, unscored(self.scored(rows, self.columns), self.scale)
 
     def result(self, output: Output | None) -> AnnData:
         if output is not None:
-            write(output, self.frame, self.chunks())
+            write(output, self.frame, {"": self.chunks()})
             return read_h5ad(output, backed="r")
         [result] = self._blanks(1)
         for rows, chunk in self.chunks():
@@ -51,7 +60,7 @@ class Imputation:
         def limits(fills: np.ndarray, near: np.ndarray, empty: np.ndarray) -> list[np.ndarray]:
             lower, upper = uncertainty.limits(fills, near, self.columns, coverage)
             # Nothing is known of a cell with no source.
-            lower[empty], upper[empty] = 0, 1 if self.peaks else np.inf
+            lower[empty], upper[empty] = bounds(self.scale)
             return [lower, upper]
 
         return self._versions(uncertainty, limits, 2)
@@ -64,12 +73,12 @@ class Imputation:
                 donors = near[np.arange(len(near)), rng.integers(near.shape[1], size=len(near))]
                 # A cell with no source could be any cell.
                 donors[empty] = rng.integers(len(uncertainty.fills), size=empty.sum())
-                if not self.peaks:
+                if self.scale != "atac":
                     fills[empty] = uncertainty.fills[np.ix_(donors[empty], self.columns)]
                 yield uncertainty.draw(fills, donors, self.columns, rng)
 
         results = self._versions(uncertainty, draws, count)
-        for result in results:
+        for result in results if self.scale != CONTINUOUS else ():
             np.rint(result.X, out=result.X)  # undoes the rounding error of expm1
         return results
 
@@ -81,21 +90,27 @@ class Imputation:
             near = uncertainty.neighbours(self.scored(rows, uncertainty.markers))
             versions = make(self.scored(rows, self.columns), near, self._empty[rows])
             for result, values in zip(results, versions, strict=True):
-                result.X[rows] = self._unscored(values)
+                result.X[rows] = unscored(values, self.scale)
         if (target := self.cells.target) is not None:  # what was measured is certain
             known = np.flatnonzero(self.cells.partners >= 0)
-            at = target.var.index.get_indexer(self.frame.var_names)
-            counts = target.take(self.cells.partners[known])[:, at[at >= 0]].toarray()
+            at, partners = self._places[self.columns], self.cells.partners[known]
+            values = target.take(partners)[:, at[at >= 0]].toarray()
+            values = np.sign(values) if self.scale == "atac" else values
+            lacking = target.panel.gaps[np.ix_(partners, at[at >= 0])] if target.panel else False
+            cells = np.ix_(known, at >= 0)
             for result in results:
-                result.X[np.ix_(known, at >= 0)] = np.sign(counts) if self.peaks else counts
+                result.X[cells] = np.where(lacking, result.X[cells], values)
         return results
 
     @property
     def _empty(self) -> np.ndarray:
         return self.frame.obs["empty_source"].to_numpy()
 
-    def _unscored(self, values: np.ndarray) -> np.ndarray:
-        return values if self.peaks else np.expm1(values)
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Each of the model's features among those of the measured target; -1 if absent."""
+        assert self.cells.target
+        return self.cells.target.var.index.get_indexer(self.features)
 
     def _blanks(self, count: int) -> list[AnnData]:
         blanks = [self.frame.copy() for _ in range(count)]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,11 +26,14 @@ from mcr_core import (
     progress_bar,
     require,
 )
+from mcr_singlecell import panels
 from mcr_singlecell.auto.model import AutoModel
 from mcr_singlecell.data.cells import Cells, Design
-from mcr_singlecell.data.finding import Data, Finder, Layer
-from mcr_singlecell.data.writing import Output
-from mcr_singlecell.model import CrossModalModel, columns_of, load_imputer, recorded
+from mcr_singlecell.data.finding import Data, Finder, Layer, Names, as_list, kind_named
+from mcr_singlecell.data.writing import Output, check_room
+from mcr_singlecell.imputation import Imputation
+from mcr_singlecell.model import EMBEDDING, CrossModalModel
+from mcr_singlecell.mosaic import MosaicEmbedding, Request
 from mcr_singlecell.multivi import trained  # also registers its stored classes, for `load`
 
 if TYPE_CHECKING:
@@ -42,12 +45,13 @@ PARTS = {"predictor": None, "discrepancy": DISCREPANCY, "stopper": STOPPER}
 
 
 class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """Learn a target modality from a source, from the cells that have both.
+    """Learn missing modalities from the cells that have several, and from those that have one.
 
     Parameters
     ----------
-    source, target : str, optional
-        Names of modalities. With two, the one that fewer cells have is the target.
+    source, target : str or list of str, optional
+        Names of modalities. By default every one that some cells lack is a target, the scarcest
+        first, and is filled from all the others. "multivi" has one source and one target.
     method : {"auto", "multivi"}
         The core's blend between reduced spaces, or MultiVI with MCR.
     layer : str or dict, optional
@@ -57,7 +61,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
     covariate_keys : list of str
         Columns of any `obs`. Numeric ones are taken as continuous.
     kinds : dict, optional
-        "rna", "atac" or "protein", for a modality whose name and features do not tell.
+        "rna", "atac", "protein" or "continuous", for a modality whose name and values do not tell.
     candidates, time_budget, n_jobs, progress, random_state
         As for `mcr_core.StackingImputer`. The budget does not count reading and reducing the
         counts. "multivi" takes no candidates, stops training at the budget, and ignores `n_jobs`.
@@ -66,8 +70,9 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
     discrepancy, stopper : str or instance
         Of the MCR penalty, and of training.
     weight : float, optional
-        Of the MCR penalty. "auto" tries the network and its penalty only where they may pay,
-        unless a weight above 0, a predictor, or another discrepancy or stopper is given.
+        Of the MCR penalty; 0 also leaves out the transport onto cells with the target alone.
+        "auto" tries the network and its penalty only where they may pay, unless a weight above 0, a
+        predictor, or another discrepancy or stopper is given.
     max_epochs : int, optional
         For "multivi". By default 50, and fewer above 10,000 cells.
     device : str
@@ -75,8 +80,9 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
 
     Attributes
     ----------
+    targets_ : list of str
     error_ : float
-        The RMSE to expect over all features: of log1p counts, or of open and closed for peaks.
+        The RMSE to expect in the first target: of log1p counts, or of open and closed for peaks.
     report_ : mcr_core.Report
         The blend's weights, and each feature's error on that scale. The candidates' own errors
         and MCR's gains are those of the reduced target.
@@ -98,8 +104,8 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
 
     def __init__(
         self,
-        source: str | None = None,
-        target: str | None = None,
+        source: Names = None,
+        target: Names = None,
         method: str = "auto",
         *,
         layer: Layer = None,
@@ -138,7 +144,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         self.random_state = random_state
 
     def fit(self, X: Data, y: AnnData | None = None) -> Self:
-        """Learn from raw counts.
+        """Learn from raw counts, or from continuous values.
 
         Parameters
         ----------
@@ -146,13 +152,14 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         y : AnnData, optional
             The other modality, if it is not in X.
         """
-        return self._learn(self._find(X, y))
+        return self._learn([self._completed(cells) for cells in self._find(X, y)])
 
     def transform(
         self,
         X: Data,
         other: AnnData | None = None,
         *,
+        target: str | None = None,
         layer: Layer = None,
         features: Sequence[str] | None = None,
         output: Output | None = None,
@@ -163,6 +170,8 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         ----------
         X, other : MuData or AnnData
             As for `fit`, but the source is enough. Features are matched by name.
+        target : str, optional
+            One of `targets_`; by default the first whose source is in the data.
         layer : str or dict, optional
             By default the one used in fitting, if the data have it.
         features : list of str, optional
@@ -175,9 +184,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         AnnData
             Peaks are probabilities of being seen open; proteins and genes are typical counts.
         """
-        imputation = self._model.predict(
-            X, other, layer=layer, features=features, output=output, progress=self.progress
-        )
+        _, imputation = self._predict(X, other, target, layer, features, output=output)
         return imputation.result(output)
 
     def fit_transform(self, X: Data, y: AnnData | None = None) -> AnnData:
@@ -191,6 +198,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         *,
         random_state: int | None = None,
         other: AnnData | None = None,
+        target: str | None = None,
         layer: Layer = None,
         features: Sequence[str] | None = None,
     ) -> list[AnnData]:
@@ -198,7 +206,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
 
         Parameters
         ----------
-        X, other, layer, features
+        X, other, target, layer, features
             As for `transform`.
         n_draws : int
         random_state : int, optional
@@ -211,11 +219,9 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
             are kept.
         """
         StackingImputer.check_request(n_draws)
-        uncertainty = self._model.checked_uncertainty()
+        model, imputation = self._predict(X, other, target, layer, features, copies=n_draws)
+        uncertainty = model.checked_uncertainty()
         rng = generator(uncertainty.seed if random_state is None else random_state)
-        imputation = self._model.predict(
-            X, other, layer=layer, features=features, copies=n_draws, progress=self.progress
-        )
         return imputation.draws(uncertainty, n_draws, rng)
 
     def predict_interval(
@@ -224,6 +230,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         coverage: float = 0.9,
         *,
         other: AnnData | None = None,
+        target: str | None = None,
         layer: Layer = None,
         features: Sequence[str] | None = None,
     ) -> tuple[AnnData, AnnData]:
@@ -231,7 +238,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
 
         Parameters
         ----------
-        X, other, layer, features
+        X, other, target, layer, features
             As for `transform`.
         coverage : float
             The share of measured values to hold. Peaks are open or closed, so theirs hold more.
@@ -242,81 +249,125 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
             Like that of `transform`, and in its units. A measured value is its own limits.
         """
         StackingImputer.check_request(coverage=coverage)
-        uncertainty = self._model.checked_uncertainty()
-        imputation = self._model.predict(
-            X, other, layer=layer, features=features, copies=2, progress=self.progress
-        )
-        lower, upper = imputation.limits(uncertainty, coverage)
+        model, imputation = self._predict(X, other, target, layer, features, copies=2)
+        lower, upper = imputation.limits(model.checked_uncertainty(), coverage)
         return lower, upper
 
     def summary(self) -> str:
         """The error to expect, the blend's weights and what MCR added, in a few lines."""
-        return self._model.summary()
+        return "\n\n".join(model.summary() for model in self._models)
+
+    @property
+    def targets_(self) -> list[str]:
+        return [model.target.name for model in self._models]
 
     @property
     def error_(self) -> float:
-        return self._model.settings.get("rmse", math.nan)
+        return self._models[0].settings.get("rmse", math.nan)
 
     @property
     def report_(self) -> Report:
-        return self._model.report
+        return self._models[0].report
 
     @property
-    def _model(self) -> CrossModalModel:
+    def _models(self) -> list[CrossModalModel]:
         check_is_fitted(self)
-        return self.fitted_
+        return [self.fitted_, *getattr(self, "others_", ())]  # format 1 has one
 
-    def _prepare(
+    def _applicable(
+        self, data: Data, other: AnnData | None, targets: Names
+    ) -> list[CrossModalModel]:
+        """The models of these targets, or else those whose source is in the data."""
+        models, chosen = self._models, []
+        for name in as_list(targets):
+            own = [m for m in models if name == m.target.name or kind_named(name) == m.target.kind]
+            require(bool(own), "target", name, f"one that was fitted: {', '.join(self.targets_)}")
+            chosen.append(min(own, key=lambda model: model.target.name != name))
+        return chosen or [model for model in models if model.reads(data, other)] or models[:1]
+
+    def _predict(
         self,
         data: Data,
         other: AnnData | None,
-        model: CellImputer | str | os.PathLike[str] | None,
+        target: str | None,
+        layer: Layer,
         features: Sequence[str] | None,
-    ) -> tuple[CellImputer, Cells, str, np.ndarray]:
-        """The imputer to use, which is `model` if given; the cells; the target's name; columns."""
-        if model is None:
-            cells = self._find(data, other)
-            target = cells.checked_target()
-            return self, cells, target.name, columns_of(features, target.var.index, target.name)
-        imputer = load_imputer(model) if isinstance(model, str | os.PathLike) else model
-        require(hasattr(imputer, "fitted_"), "model", model, "a fitted CellImputer, or its path")
-        fitted, usual = imputer.fitted_, recorded(CellImputer().get_params())
-        # A fitted model has its own settings, so others must not be dropped in silence.
-        for name, value in recorded(self.get_params(deep=False)).items():
-            if name != "layer" and value not in (usual.get(name), fitted.settings.get(name)):
-                raise MCRError(
-                    f"The model is already fitted, so {name}={value!r} cannot apply. Drop it."
-                )
-        cells = fitted.find(data, other, self.layer)
-        return imputer, cells, (cells.target or fitted.target).name, fitted.columns(features)
+        output: Output | None = None,
+        copies: int | None = None,
+    ) -> tuple[CrossModalModel, Imputation]:
+        model = self._applicable(data, other, target)[0]
+        request = Request(
+            model.find(data, other, layer), model.target.name, model.columns(features)
+        )
+        check_room(request.shape, output, request.cells.files, copies)
+        return model, self._impute([request], [model])[0][0]
 
-    def _find(self, data: Data, other: AnnData | None) -> Cells:
+    def _impute(
+        self, requests: Sequence[Request], models: Sequence[CrossModalModel]
+    ) -> tuple[list[Imputation], pd.DataFrame]:
+        """Also returns the embedding of every cell that has one."""
+        imputations = [
+            model.impute(request.cells, request.columns, self.progress)
+            for model, request in zip(models, requests, strict=True)
+        ]
+        frame = imputations[0].frame
+        embedding = pd.DataFrame(frame.obsm[EMBEDDING], frame.obs_names)
+        if joint := getattr(self, "embedding_", None):
+            embedding = joint.transform([request.cells for request in requests])
+        for frame in (imputation.frame for imputation in imputations):
+            frame.obsm[EMBEDDING] = embedding.reindex(frame.obs_names, fill_value=0).to_numpy()
+        return imputations, embedding
+
+    def _find(self, data: Data, other: AnnData | None) -> list[Cells]:
+        """The cells of each target."""
         self._check_settings()
         finder = Finder(self.source, self.target, self.layer, self.kinds)
-        return Cells.find(finder, data, other, self.batch_key, self.covariate_keys)
+        keys = self.batch_key, self.covariate_keys
+        if self.method == "multivi":
+            require(len(as_list(self.target)) <= 1, "target", self.target, "one name for 'multivi'")
+            return [Cells.find(finder, data, other, *keys)]
+        jobs: list[Cells] = []
+        for sources, target in finder.directions(finder.modalities(data, other)):
+            try:
+                (cells := Cells.checked(data, sources, target, *keys)).checked_target()
+                jobs.append(cells)
+            except MCRError as error:
+                if self.target or not jobs:
+                    raise
+                warnings.warn(f"{target.name} is not filled. {error}", MCRWarning, stacklevel=3)
+        for modality in dict.fromkeys(m for cells in jobs for m in cells.modalities):
+            modality.suggest_counts()
+        return jobs
 
-    def _learn(self, cells: Cells) -> Self:
+    def _completed(self, cells: Cells) -> Cells:
+        return panels.complete(cells, self.batch_key) if self.method == "auto" else cells
+
+    def _learn(self, jobs: Sequence[Cells]) -> Self:
+        """From cells whose panels are complete."""
+        rng = generator(self.random_state)
+        self.fitted_, *self.others_ = models = [self._learn_target(cells, rng) for cells in jobs]
+        self.embedding_ = MosaicEmbedding.fit(jobs, models, rng) if self.method == "auto" else None
+        return self
+
+    def _learn_target(self, cells: Cells, rng: np.random.Generator) -> CrossModalModel:
         target, design = cells.checked_target(), Design.of(cells.obs, self.batch_key)
         if cells.n_empty_in_target:
             warnings.warn(
                 f"{cells.n_empty_in_target:,} cells have no count in {target.name}. They are taken "
                 "as not measured there: they are imputed, and the model does not learn from it.",
                 MCRWarning,
-                stacklevel=3,
+                stacklevel=5,
             )
         weight = cells.usable_weight(WEIGHTS[self.method] if self.weight is None else self.weight)
         settings = {**self.get_params(deep=False), "weight": weight}
-        rng = generator(self.random_state)
-        if self.method == "auto":
-            blend = self._blend(weight).set_params(random_state=int(rng.integers(2**31)))
-            with progress_bar(3, self.progress) as show:
-                model, held_out = AutoModel.fit(cells, design, blend, rng, show)
-            self.fitted_ = CrossModalModel.of(model, held_out, cells, design, settings, rng)
-        else:
+        if self.method == "multivi":
             from mcr_singlecell.multivi.training import fit_multivi
 
-            self.fitted_ = fit_multivi(cells, design, settings, rng)
-        return self
+            return fit_multivi(cells, design, settings, rng)
+        blend = self._blend(weight).set_params(random_state=int(rng.integers(2**31)))
+        with progress_bar(3, self.progress) as show:
+            model, held_out = AutoModel.fit(cells, design, blend, rng, show)
+        return CrossModalModel.of(model, held_out, cells, design, settings, rng)
 
     def _blend(self, weight: float) -> BlendImputer:
         parts = self.predictor or "core:mlp", self.discrepancy, self.stopper

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any, Protocol
 
@@ -12,9 +12,18 @@ import pandas as pd
 from anndata import AnnData
 
 from mcr_core import MCRError, MCRWarning, Report, load, progress_bar, stored
-from mcr_singlecell.data.cells import AlignedCounts, Cells, Design
+from mcr_singlecell import panels
+from mcr_singlecell.data.cells import MIN_PRESENT, AlignedCounts, Cells, Design
 from mcr_singlecell.data.finding import MARK, Data, Finder, Layer, has, pick
-from mcr_singlecell.data.modality import Modality, scored
+from mcr_singlecell.data.modality import Modality
+from mcr_singlecell.data.scales import (
+    CONTINUOUS,
+    COUNT_SCORES,
+    COUNT_VALUES,
+    SCORES,
+    VALUES,
+    scored,
+)
 from mcr_singlecell.data.writing import Output, check_room
 from mcr_singlecell.imputation import Imputation
 from mcr_singlecell.uncertainty import Uncertainty
@@ -32,7 +41,9 @@ class Method(Protocol):
     @property
     def report(self) -> Report: ...
 
-    def encode(self, counts: AlignedCounts, obs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    def encode(
+        self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The cells' embedding, and their codes."""
 
     def decode(self, codes: np.ndarray, features: np.ndarray) -> np.ndarray:
@@ -48,13 +59,29 @@ class Assay:
     name: str
     kind: str
     features: np.ndarray
+    continuous: bool = False
 
     @classmethod
     def of(cls, modality: Modality) -> "Assay":
-        return cls(modality.name, modality.kind, modality.var.index.to_numpy(object))
+        features = modality.var.index.to_numpy(object)
+        return cls(modality.name, modality.kind, features, modality.scale == CONTINUOUS)
+
+    @property
+    def scale(self) -> str:
+        return CONTINUOUS if self.continuous else self.kind
+
+    def holding(self, found: Sequence[Modality]) -> Modality | None:
+        """The modality with the most of these features, if it has enough."""
+        shares = [pd.Index(self.features).isin(m.var.index).mean() for m in found]
+        return found[int(np.argmax(shares))] if max(shares, default=0) >= MIN_PRESENT else None
 
     def among(self, found: list[Modality]) -> Modality | None:
         return next((pick(found, n) for n in (self.name, self.kind) if has(found, n)), None)
+
+    def aligned(self, modality: Modality | None) -> AlignedCounts | None:
+        if modality and not self.continuous:
+            modality.check_counts()
+        return AlignedCounts.to(self.features, modality) if modality else None
 
 
 @stored("singlecell-fitted")
@@ -67,6 +94,7 @@ class CrossModalModel:
     average: np.ndarray  #: of the target, on the scored scale: the guess for an empty cell
     settings: dict[str, Any]
     uncertainty: Uncertainty | None = None  #: None in format 1, or with too few held-out cells
+    others: list[Assay] = field(default_factory=list)  #: further sources
 
     @classmethod
     def of(
@@ -80,26 +108,33 @@ class CrossModalModel:
     ) -> "CrossModalModel":
         """`held_out` has the true values of cells that the model did not see, and their fills."""
         target = cells.checked_target()
-        peaks = target.kind == "atac"
+        scale = target.scale
         total = sum(
-            cells.known[start : start + chunk.shape[0]] @ scored(chunk, target.kind)
+            cells.known[start : start + chunk.shape[0]] @ scored(chunk, scale)
             for start, chunk in target.chunks()
         )
         average = np.asarray(total / cells.known.sum(), np.float32)
-        uncertainty = Uncertainty.fit(*held_out, average, peaks, int(rng.integers(2**31)))
+        uncertainty = Uncertainty.fit(*held_out, average, scale, int(rng.integers(2**31)))
         metadata = {
             MARK: f"mcr-singlecell {version('mcr-singlecell')}",
             "source": cells.source.name,
+            **({"sources": [m.name for m in cells.sources]} if cells.others else {}),
             "target": target.name,
-            "values": "probability of being seen open" if peaks else "typical count",
+            "values": VALUES.get(scale, COUNT_VALUES),
             "n_paired": len(cells.paired),
             "n_unpaired": len(cells.unpaired),
+            "n_target_only": len(cells.target_only),
             "n_empty_in_target": cells.n_empty_in_target,
             **({"rmse": uncertainty.errors.rmse} if uncertainty else {}),
             **model.metadata(),
         }
-        assays = Assay.of(cells.source), Assay.of(target)
-        return cls(model, *assays, design, average, recorded(settings) | metadata, uncertainty)
+        source, *others = map(Assay.of, cells.sources)
+        settings = recorded(settings) | metadata
+        return cls(model, source, Assay.of(target), design, average, settings, uncertainty, others)
+
+    @property
+    def sources(self) -> list[Assay]:
+        return [self.source, *self.others]
 
     @property
     def report(self) -> Report:
@@ -115,7 +150,7 @@ class CrossModalModel:
             _, _, rest = self.report.summary().partition("\n")
             return f"Error to expect: unknown. {NO_RESIDUALS}\n{rest}"
         errors = self.uncertainty.errors
-        scale = "open or closed peaks" if self.uncertainty.peaks else "log1p counts"
+        scale = SCORES.get(self.target.scale, COUNT_SCORES)
         figure = f"{errors.rmse:.4g} (+/- {errors.standard_error:.2g})"
         return self.report.summary(
             source=f"{errors.n_cells:,} paired cells that were held out",
@@ -140,45 +175,58 @@ class CrossModalModel:
     ) -> Imputation:
         """Find and encode new cells, once it is sure that the result will have room."""
         cells, columns = self.find(data, other, layer), self.columns(features)
-        check_room((len(cells.source.cells), len(columns)), output, cells.files, copies)
+        check_room((len(cells.obs), len(columns)), output, cells.files, copies)
         return self.impute(cells, columns, progress)
 
     def find(self, data: Data, other: AnnData | None, layer: Layer) -> Cells:
         """New cells. Counts come from the layer used in fitting if they have it, else from X."""
-        finder = Finder(self.source.name, self.target.name, layer)
+        finder = Finder([assay.name for assay in self.sources], self.target.name, layer)
         found = finder.modalities(data, other)
-        source = found[0] if len(found) == 1 else self.source.among(found)
-        if source is None:
-            names = ", ".join(modality.name for modality in found)
-            raise MCRError(f"The model reads {self.source.name}, and the data hold {names}.")
-        target = self.target.among([modality for modality in found if modality is not source])
-        chosen = [source] if target is None else [source, target]
+        sources = list(dict.fromkeys(filter(None, self._sources_among(found))))
+        if not sources:
+            wanted, names = (", ".join(m.name for m in each) for each in (self.sources, found))
+            raise MCRError(f"The model reads {wanted}, and the data hold {names}.")
+        target = self.target.among([modality for modality in found if modality not in sources])
         if layer is None:
             finder = replace(finder, layer=self.settings.get("layer"))
-        source, *rest = finder.with_layers(chosen, strict=layer is not None)
-        return Cells.match(data, source, rest[0] if rest else None, self.design.keys)
+        chosen = finder.with_layers([*sources, *filter(None, [target])], strict=layer is not None)
+        target = chosen.pop() if target else None
+        cells = Cells.match(data, chosen, target, self.design.keys)
+        return panels.complete(cells, self.design.batch_key)
+
+    def reads(self, data: Data, other: AnnData | None) -> bool:
+        """Whether the data hold the features of a source."""
+        found = Finder([a.name for a in self.sources], self.target.name).modalities(data, other)
+        return any(assay.holding(found) for assay in self.sources)
+
+    def _sources_among(self, found: list[Modality]) -> list[Modality | None]:
+        """By their features, since the name of a lone modality may be a guess."""
+        if self.others:
+            return [assay.holding(found) for assay in self.sources]
+        return [found[0] if len(found) == 1 else self.source.among(found)]
 
     def columns(self, features: Sequence[str] | None) -> np.ndarray:
         return columns_of(features, pd.Index(self.target.features), self.target.name)
 
     def impute(self, cells: Cells, columns: np.ndarray, progress: bool) -> Imputation:
-        counts, empty = AlignedCounts.to(self.source.features, cells.source), ~cells.source.measured
+        pairs = zip(self.sources, self._sources_among(cells.sources), strict=True)
+        counts, empty = [assay.aligned(modality) for assay, modality in pairs], ~cells.measured
         with progress_bar(None, progress) as show:
             show(0, f"Reading {len(empty):,} cells")
             embedding, codes = self.model.encode(counts, cells.obs)
         if empty.any():
             warnings.warn(
-                f"{empty.sum():,} cells have no count in {cells.source.name}, so they get the "
+                f"{empty.sum():,} cells have no count in {cells.source_names}, so they get the "
                 "average cell's values. obs['empty_source'] marks them.",
                 MCRWarning,
                 stacklevel=3,
             )
-        obs = cells.source.owner.obs.assign(imputed=cells.partners < 0, empty_source=empty)
+        obs = cells.annotated().assign(imputed=cells.partners < 0, empty_source=empty)
         var = pd.DataFrame(index=pd.Index(self.target.features[columns]))
         frame = AnnData(obs=obs, var=var, uns={"mcr": dict(self.settings)})
         frame.obsm[EMBEDDING] = embedding.astype(np.float32)
-        parts = codes, self.model.decode, columns, self.average
-        return Imputation(cells, frame, *parts, self.target.kind == "atac", progress)
+        parts = codes, self.model.decode, self.target.features, columns, self.average
+        return Imputation(cells, frame, *parts, self.target.scale, progress)
 
 
 def load_imputer(path: str | os.PathLike[str]) -> Any:

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData, read_h5ad
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from mudata import MuData
 
 from mcr_core import MCRError, require
-from mcr_singlecell.data.finding import Data, Finder, has, is_result, pick
-from mcr_singlecell.data.modality import scored
+from mcr_singlecell.data.finding import Data, Finder, as_list, has, is_result, pick
+from mcr_singlecell.data.scales import VALUES, is_counted, scored
 from mcr_singlecell.evaluation import METHODS, summary
 from mcr_singlecell.model import EMBEDDING, columns_of
 
@@ -84,33 +85,38 @@ def umap(
     --------
     >>> umap(mdata, ["CD4", "CD8"]).savefig("umap.png")  # doctest: +SKIP
     """
-    result = _result(data, key)
+    result = _result(data, key, features)
     settings = result.uns["mcr"]
     columns = columns_of(features, result.var_names, "the imputation")
     require(len(columns) <= MAX_FEATURES, "The number of features", len(columns), "at most 20")
     finder = Finder(settings["source"], settings["target"], settings.get("layer"))
     found = finder.modalities(data, other)
     points, names = _points(data, result, basis, random_state), result.var_names[columns]
-    peaks = "probability" in settings["values"]
+    scale = {text: name for name, text in VALUES.items()}.get(settings["values"], "rna")
+    peaks = scale == "atac"
     imputed = np.column_stack([result.X[:, column] for column in columns])
-    imputed, truth = imputed if peaks else np.log1p(imputed), np.full(imputed.shape, np.nan)
+    imputed, truth = (
+        np.log1p(imputed) if is_counted(scale) else imputed,
+        np.full(imputed.shape, np.nan),
+    )
     if has(found, settings["target"]):
         [target] = finder.with_layers([pick(found, settings["target"])], strict=False)
         rows, at = target.cells.get_indexer(result.obs_names), target.var.index.get_indexer(names)
-        counts = np.vstack([scored(c[:, at], target.kind).toarray() for _, c in target.chunks()])
+        counts = np.vstack([scored(c[:, at], scale).toarray() for _, c in target.chunks()])
         truth = np.where(np.outer(~result.obs["imputed"], at >= 0), counts[rows], np.nan)
     # The model has seen the paired cells, so showing its values for them would flatter it.
     unseen = result.obs["imputed"].to_numpy()
     if unseen.any():
         imputed[~unseen] = np.nan
     titles = "measured", "imputed" if unseen.any() else "fitted"
+    unit = "log1p(count)" if is_counted(scale) else "value"
     figure, grid = plt.subplots(
         len(names), 2, figsize=(8, 3 * len(names)), squeeze=False, layout="constrained"
     )
     for row, name, *values in zip(grid, names, truth.T, imputed.T, strict=True):
-        shared = None if peaks else np.nanmax(values)
+        shared = (0, None) if peaks else (min(np.nanmin(values), 0), np.nanmax(values))
         for axes, title, value in zip(row, titles, values, strict=True):
-            label = ("open" if title == "measured" else "probability") if peaks else "log1p(count)"
+            label = ("open" if title == "measured" else "probability") if peaks else unit
             _scatter(axes, points, value, shared, label)
             axes.set_title(
                 f"{name}: {title} ({np.isfinite(value).sum():,} cells)", parse_math=False
@@ -145,24 +151,28 @@ def _best_baseline(scores: pd.DataFrame) -> pd.Series:
     return scores[[f"{method}_r" for method in METHODS[1:]]].max(axis=1)
 
 
-def _scatter(
-    axes: Axes, points: np.ndarray, values: np.ndarray, top: float | None, label: str
-) -> None:
+def _scatter(axes: Axes, points: np.ndarray, values: np.ndarray, ends: tuple, label: str) -> None:
     size = float(np.clip(12_000 / len(points), 0.3, 20))
     axes.scatter(points[:, 0], points[:, 1], s=size, color=PALE, lw=0, rasterized=True)
     if (known := np.isfinite(values)).any():
         x, y = points[known].T
-        drawn = axes.scatter(x, y, size, values[known], lw=0, vmin=0, vmax=top, rasterized=True)
+        drawn = axes.scatter(
+            x, y, size, values[known], lw=0, norm=Normalize(*ends), rasterized=True
+        )
         axes.figure.colorbar(drawn, ax=axes, label=label, shrink=0.8)
     axes.set_axis_off()
 
 
-def _result(data: Data, key: str | None) -> AnnData:
+def _result(data: Data, key: str | None, features: str | Sequence[str]) -> AnnData:
     """The imputation as an AnnData of its own, wherever `tl.impute` put it."""
     keys = [name for name, settings in data.uns.items() if is_result(settings)]
     if not keys:
         raise MCRError("The data hold no imputation. Run tl.impute first.")
-    key = keys[0] if key is None and len(keys) == 1 else key
+    names = [
+        data.mod[k].var_names if isinstance(data, MuData) else data.uns[k]["features"] for k in keys
+    ]
+    having = [k for k, own in zip(keys, names, strict=True) if set(as_list(features)) <= set(own)]
+    key = (having or keys)[0] if key is None and len(having or keys) == 1 else key
     require(key in keys, "key", key, f"one of {', '.join(keys)}")
     if isinstance(data, MuData):
         return data.mod[str(key)]

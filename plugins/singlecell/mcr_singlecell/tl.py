@@ -10,11 +10,12 @@ from mudata import MuData
 
 from mcr_core import MCRError, require
 from mcr_singlecell import evaluation
-from mcr_singlecell.data.cells import Cells
-from mcr_singlecell.data.finding import Data, Layer, is_result
-from mcr_singlecell.data.writing import Output, check_room, quiet_mudata
+from mcr_singlecell.data.combining import add_modality
+from mcr_singlecell.data.finding import Data, Layer, Names, is_result
+from mcr_singlecell.data.writing import Output, quiet_mudata
 from mcr_singlecell.imputer import CellImputer
-from mcr_singlecell.model import EMBEDDING
+from mcr_singlecell.job import Job
+from mcr_singlecell.mosaic import annotate
 
 __all__ = ["evaluate", "impute"]
 
@@ -25,8 +26,8 @@ def impute(
     data: Data,
     other: AnnData | None = None,
     *,
-    source: str | None = None,
-    target: str | None = None,
+    source: Names = None,
+    target: Names = None,
     method: str = "auto",
     layer: Layer = None,
     batch_key: str | None = None,
@@ -38,7 +39,7 @@ def impute(
     random_state: int | None = 0,
     **settings: Any,
 ) -> Data | None:
-    """Impute the target modality for every cell of the source. Counts are never changed.
+    """Impute each missing modality for every cell that has another. Counts are never changed.
 
     Parameters
     ----------
@@ -62,7 +63,9 @@ def impute(
     None, MuData or AnnData
         None, or the copy. A MuData gains the modality `key_added`; otherwise the source's AnnData
         gains `obsm[key_added]`, and `obs[key_added]`, True where the target was not measured.
-        The settings go to `uns[key_added]`, and the cells' embedding to `obsm["X_mcr"]`.
+        The settings go to `uns[key_added]`, and the cells' embedding to `obsm["X_mcr"]`. A modality
+        with gaps in its panel gains `layers["mcr_filled"]`. With `features`, `output` or
+        `key_added`, only the first target is filled.
 
     Examples
     --------
@@ -74,25 +77,31 @@ def impute(
     """
     imputer = CellImputer(source, target, method, layer=layer, batch_key=batch_key, **settings)
     imputer.set_params(random_state=random_state)
-    used, cells, name, columns = imputer._prepare(data, other, model, features)
-    holder = data if isinstance(data, MuData) else cells.source.owner
-    key = key_added or f"{name}_imputed"
-    check_holder(holder, key, copy)
-    check_room((len(cells.source.cells), len(columns)), output, cells.files)
-    if model is None:
-        used._learn(cells)
-    result = used.fitted_.impute(cells, columns, imputer.progress).result(output)
+    given = {"output": output, "key_added": key_added, "copy": copy and other is not None}
+    single = next((name for name, value in given.items() if value), None)
+    job = Job.plan(imputer, data, other, model, features, single)
+    holders = [data if isinstance(data, MuData) else r.cells.source.owner for r in job.requests]
+    for holder, request in zip(holders, job.requests, strict=True):
+        check_holder(holder, key_added or f"{request.name}_imputed", copy)
+    job.check_room(output, named=target is not None)
+    job.fit(features)
+    imputations, embedding = job.impute()
+    results = [imputation.result(output) for imputation in imputations]
     with quiet_mudata():
-        holder = holder.copy() if copy else holder
-        _store(holder, cells, key, result)
-    return holder if copy else None
+        first = holders[0].copy() if copy else holders[0]
+        for request, result in zip(job.requests, results, strict=True):
+            holder = first if copy or isinstance(data, MuData) else request.cells.source.owner
+            _store(holder, key_added or f"{request.name}_imputed", result)
+        for holder in [first] if copy or other is None else [data, other]:
+            annotate(holder, job.requests, embedding)
+    return first if copy else None
 
 
 def evaluate(
     data: Data,
     other: AnnData | None = None,
     *,
-    source: str | None = None,
+    source: Names = None,
     target: str | None = None,
     method: str = "auto",
     layer: Layer = None,
@@ -132,7 +141,7 @@ def evaluate(
     """
     imputer = CellImputer(source, target, method, layer=layer, batch_key=batch_key, **settings)
     imputer.set_params(random_state=random_state)
-    return evaluation.evaluate(imputer, imputer._find(data, other), holdout, group_key, features)
+    return evaluation.evaluate(imputer, imputer._find(data, other)[0], holdout, group_key, features)
 
 
 def check_holder(holder: Data, key: str, copy: bool) -> None:
@@ -150,19 +159,15 @@ def check_holder(holder: Data, key: str, copy: bool) -> None:
         raise MCRError("The data are a view of another object. Call .copy(), or use copy=True.")
 
 
-def _store(holder: Data, cells: Cells, key: str, result: AnnData) -> None:
-    settings, embedding = dict(result.uns["mcr"]), result.obsm[EMBEDDING]
+def _store(holder: Data, key: str, result: AnnData) -> None:
+    settings = dict(result.uns["mcr"])
     if result.isbacked:
         settings["output"] = str(result.filename)
     if isinstance(holder, MuData):
-        holder.mod[key] = result
-        holder.update()
-        holder.mod[cells.source.name].obsm[EMBEDDING] = embedding.copy()
-        if ((rows := result.obs_names.get_indexer(holder.obs_names)) >= 0).all():
-            holder.obsm[EMBEDDING] = embedding[rows]
+        add_modality(holder, key, result)
     else:
         settings["features"] = result.var_names.to_numpy(object)
-        holder.obs[key], holder.obsm[EMBEDDING] = result.obs["imputed"], embedding
+        holder.obs[key] = result.obs["imputed"]
         if result.isbacked:
             holder.obsm.pop(key, None)
             result.file.close()

@@ -1,6 +1,6 @@
 """Errors, intervals and draws of measured values, from the out-of-fold fills of paired cells.
 
-Everything here is on the scored scale: log1p of counts, or open and closed for peaks.
+Everything here is on the scored scale: log1p of counts, open and closed for peaks, or as it is.
 """
 
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from scipy import sparse, stats
 from sklearn.neighbors import NearestNeighbors
 
 from mcr_core import HeldOut, Intervals, stored
+from mcr_singlecell.data.scales import CONTINUOUS, bounds
 
 MIN_CELLS, KEPT_CELLS, KEPT_VALUES = 3, 100, 2_000_000
 SCORED_VALUES, MARKERS, NEIGHBOURS, STRATA = 10_000_000, 100, 20, 32
@@ -52,7 +53,7 @@ class Errors:
 @stored("singlecell-uncertainty")
 @dataclass(frozen=True)
 class Uncertainty:
-    peaks: bool
+    scale: str
     errors: Errors
     markers: np.ndarray  #: the features whose fills vary most, by which cells are compared
     marker_fills: np.ndarray
@@ -64,20 +65,21 @@ class Uncertainty:
 
     @classmethod
     def fit(
-        cls, truth: np.ndarray, fills: np.ndarray, average: np.ndarray, peaks: bool, seed: int
+        cls, truth: np.ndarray, fills: np.ndarray, average: np.ndarray, scale: str, seed: int
     ) -> "Uncertainty | None":
         """From held-out cells in random order. None if they are too few."""
         if len(truth) < MIN_CELLS:
             return None
-        fills = fills.clip(0, 1 if peaks else None)
+        fills = fills.clip(*bounds(scale))
         markers = np.argsort(-fills.var(axis=0), kind="stable")[:MARKERS]
-        if peaks:
+        precision = np.float32 if scale == CONTINUOUS else np.float16
+        if scale == "atac":
             true, filled = (each.sum(axis=1, keepdims=True) for each in (truth, fills))
         else:
             limit = max(KEPT_VALUES // len(average), KEPT_CELLS)
-            true, filled = (each[:limit].astype(np.float16) for each in (truth, fills))
-        marked = fills[: len(true), markers].astype(np.float16)
-        return cls(peaks, Errors.of(truth, fills, average), markers, marked, true, filled, seed)
+            true, filled = (each[:limit].astype(precision) for each in (truth, fills))
+        marked = fills[: len(true), markers].astype(precision)
+        return cls(scale, Errors.of(truth, fills, average), markers, marked, true, filled, seed)
 
     def neighbours(self, marker_fills: np.ndarray) -> np.ndarray:
         """For each cell, the held-out cells whose fills are most like its own."""
@@ -86,23 +88,25 @@ class Uncertainty:
     def limits(
         self, fills: np.ndarray, near: np.ndarray, columns: np.ndarray, coverage: float
     ) -> list[np.ndarray]:
-        if self.peaks:
+        if self.scale == "atac":
             # The rarer outcome is left out wherever its probability allows that.
             return [fills * (fills >= coverage), np.maximum(fills, fills > 1 - coverage)]
         features = self._noise_features(fills, near, columns)
         strata = np.tile(self._strata[columns], len(fills))
         half = self._intervals.half_widths(features, coverage, strata).reshape(fills.shape)
-        return [(fills - half).clip(0), fills + half]
+        return [(fills - half).clip(*bounds(self.scale)), fills + half]
 
     def draw(
         self, fills: np.ndarray, donors: np.ndarray, columns: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Each cell borrows all of one donor's residuals, which keeps their correlations."""
         chance = rng.random(fills.shape, np.float32)
-        if self.peaks:
+        if self.scale == "atac":
             depths = self.truth / self.fills.clip(1e-6)
             return 1.0 * (chance < fills * depths[donors] / depths.mean())
         truth, theirs = (each[np.ix_(donors, columns)] for each in (self.truth, self.fills))
+        if self.scale == CONTINUOUS:
+            return fills + truth - theirs
         theirs = theirs.astype(float).clip(1e-6)
         # Shrinking a higher donor's residual keeps the draw above 0; clipping would raise its mean.
         logs = (fills + (truth - theirs) * np.minimum(fills / theirs, 1)).clip(0)

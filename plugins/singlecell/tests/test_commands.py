@@ -140,7 +140,7 @@ def test_help_imports_nothing_heavy():
             (500, 600),
             "to atac",
         ),
-        ("neurips_multiome_rna.h5ad neurips_multiome_atac.h5ad", "", None, "--layer counts"),
+        ("neurips_multiome_rna.h5ad neurips_multiome_atac.h5ad", "", (500, 600), "--layer counts"),
         ("pbmc68k_reduced_anndata_0.6.h5ad", "", None, "only rna"),
         ("10x_mtx_legacy", "", None, "only rna"),
         ("10x_v2_legacy_rna_only.h5", "", None, "only rna"),

@@ -13,6 +13,7 @@ from mcr_core import MCRError, MCRWarning, load
 from mcr_singlecell import CellImputer, simulate, tl
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:mudata")
+COUNTS = {"method": "multivi"}
 
 
 @pytest.mark.parametrize(
@@ -35,12 +36,17 @@ def test_every_direction_recovers_hidden_values(truth, agreement, source, target
     assert 0 <= imputed.X.min() <= imputed.X.max() <= (1 if target == "atac" else np.inf)
 
 
-def test_peaks_are_calibrated(cells, truth):
-    tl.impute(cells, source="rna", target="atac")
-    guess, opened = cells["atac_imputed"].X[120:], truth["atac"].X[120:].toarray() > 0
+def test_peaks_are_calibrated():
+    """Over three simulations, since the slope in each rests on only 120 paired cells."""
+    guesses, states = [], []
+    for seed in range(3):
+        cells, truth = (simulate(300, paired, random_state=seed) for paired in (120, 300))
+        guesses.append(CellImputer("rna", "atac").fit_transform(cells).X[120:])
+        states.append(truth["atac"].X[120:].toarray() > 0)
+    guess, opened = np.array(guesses), np.array(states)
     for low, high in ((0, 0.1), (0.1, 0.25), (0.25, 0.5), (0.5, 1)):
         inside = (low <= guess) & (guess <= high)
-        assert opened[inside].mean() == pytest.approx(guess[inside].mean(), abs=0.04)
+        assert opened[inside].mean() == pytest.approx(guess[inside].mean(), abs=0.03)
 
 
 def test_scverse_habits(cells, tmp_path):
@@ -201,8 +207,9 @@ def clashing_samples(cells):
 @pytest.mark.parametrize(
     ("spoil", "options", "message"),
     [
-        (lambda c: spoiled(c, 0.69), {}, r"mdata\['rna'\].X .* normalised.*layer='raw_counts'"),
-        (lambda c: spoiled(c, -1), {}, "scaled"),
+        (lambda c: spoiled(c, 0.69), COUNTS, r"mdata\['rna'\].X .* normalised.*layer='raw_counts'"),
+        (lambda c: spoiled(c, -1), COUNTS, "scaled"),
+        (lambda c: spoiled(c, np.inf), {}, "inf for cell 'cell_5'"),
         (lambda c: spoiled(c, np.nan), {}, "NaN for cell 'cell_5' and feature 'gene_3'"),
         (lambda c: setattr(c["atac"], "obs_names", ["a", "b"] * 60), {}, "Add the sample"),
         (clashing_samples, {}, "'cell_119' is in sample 'a' for rna but in 'b'"),
@@ -210,7 +217,7 @@ def clashing_samples(cells):
         (lambda c: setattr(c["atac"], "obs_names", c["atac"].obs_names + "-1"), {}, "'cell_0-1'"),
         (None, {"layer": "counts"}, "no layer 'counts'"),
         (None, {"batch_key": "donor"}, "No obs has a column 'donor'. There are: cell_type"),
-        (None, {"target": None}, "rna, atac, protein.: name source and target"),
+        (None, {"target": None, **COUNTS}, "rna, atac, protein.: name source and target"),
         (None, {"target": "methylation"}, "one of rna, atac, protein"),
         (None, {"target": "rna"}, "both rna"),
         (None, {"method": "totalvi"}, "'auto' or 'multivi'"),

@@ -67,8 +67,16 @@ def test_shrunk_rates_are_nearer_the_truth_and_never_zero():
 def test_noise_gets_no_code_but_the_depth():
     rng = np.random.default_rng(0)
     opened = rng.random((400, 600)) < np.outer(rng.uniform(0.3, 1, 400), rng.uniform(0, 0.3, 600))
-    codes = reduce(sparse.csr_array(opened, dtype="f4"), rng)
+    codes = reduce(sparse.csr_array(opened, dtype="f4"), False, rng)
     assert_allclose(codes, opened.sum(axis=1, keepdims=True) / opened.sum(axis=1).mean())
+
+
+def test_a_shift_that_another_mix_of_states_explains_is_left_alone():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(600, 8))
+    batches = np.where(scores[:, 0] > rng.normal(size=600), "a", "b").astype(object)
+    shifts = BatchShifts.fit(scores, batches, rng)
+    assert_allclose(shifts.remove(scores, batches, np.ones(600, bool)), scores)
 
 
 @pytest.mark.parametrize(("shift", "second_mix"), [(6, [0.34, 0.33, 0.33]), (1, [0.9, 0.1, 0])])

@@ -19,7 +19,7 @@ from mcr_tabular.schema import as_frame, as_names, check_named
 from mcr_tabular.schema.columns import CategoryColumn, Column
 from mcr_tabular.style import BLUE, GREY, ORANGE, PLAIN, SHADES
 
-__all__ = ["distributions", "gaps", "held_out", "training"]
+__all__ = ["distributions", "gaps", "held_out", "learning_curve", "training"]
 
 WIDTH, ACROSS = 10, 4  # inches, and the panels that share them
 PANELS, LABELS, LEVELS, ROW_BINS, BINS = 12, 40, 6, 500, 20
@@ -121,6 +121,22 @@ def distributions(
         _compare(axes, column, [frame[name].dropna(), guess[name].iloc[at], drawn])
     handles, labels = max((p.get_legend_handles_labels() for p in panels), key=lambda x: len(x[0]))
     figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    return figure
+
+
+def learning_curve(imputer: TableImputer) -> Figure:
+    """For a mosaic: the error against the number of rows that have both blocks."""
+    if not (unpaired := imputer.report_.unpaired):
+        return _note("The table is no mosaic: it has no rows with only the missing block.")
+    figure = Figure((WIDTH / 2, 3.2), layout="constrained")
+    axes, curves = figure.subplots(), pd.DataFrame(unpaired.curve).T
+    for column, label, colour in zip(
+        curves, ("pairs alone", "with MCR"), (ORANGE, BLUE), strict=False
+    ):
+        axes.plot(curves[column], "o-", color=colour, label=label)
+    axes.legend(frameon=False)
+    _style(axes, x="pairs learned from", y="error, times the mean's")
+    axes.set_xticks(curves.index)
     return figure
 
 

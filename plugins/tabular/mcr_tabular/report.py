@@ -56,6 +56,8 @@ def write_report(
             "distributions": plots.distributions(imputer, frame),
             "training": plots.training(imputer),
         }
+        if imputer.report_.unpaired:
+            figures["learning_curve"] = plots.learning_curve(imputer)
         drawings = {name: _svg(figure) for name, figure in figures.items()}
     # The summary's sentences, less what it says of single columns: the page lists them all.
     summary = summarise(imputer.errors_.reset_index(drop=True), imputer.report_, {})

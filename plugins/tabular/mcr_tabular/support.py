@@ -13,6 +13,7 @@ EXTRAPOLATING = "Some fills"
 # Margins, in widths of the range. Chance puts about 1 / n of the rows beyond the n known ones;
 # many times that means a limit by design, such as an age, which holds right at its edge.
 CHANCE_MARGIN, DESIGN_MARGIN, BEYOND_CHANCE = 1.0, 0.05, 15
+FEW_ROWS = 100  # so few show little of a range, and the whole table's width is allowed for
 
 
 @stored("support")
@@ -54,11 +55,13 @@ def _limits(values: np.ndarray, complete: np.ndarray) -> tuple[np.ndarray, np.nd
     seen, others = values[complete], values[~complete]
     low, high = (extreme.reduce(seen, axis=0, initial=np.nan) for extreme in (np.fmin, np.fmax))
     width = high - low
+    whole = np.fmax.reduce(values, initial=np.nan) - np.fmin.reduce(values, initial=np.nan)
+    few = (~np.isnan(seen)).sum(axis=0) < FEW_ROWS
     chance = (~np.isnan(others)).sum(axis=0) / ((~np.isnan(seen)).sum(axis=0) + 1)
 
     def margin(beyond: np.ndarray) -> np.ndarray:
         by_design = beyond.sum(axis=0) > np.maximum(BEYOND_CHANCE * chance, 5)
-        loose = np.where(width > 0, CHANCE_MARGIN * width, np.inf)
+        loose = np.where(width > 0, CHANCE_MARGIN * np.where(few, whole, width), np.inf)
         return np.where(by_design, DESIGN_MARGIN * width, loose)
 
     return low - margin(others < low), high + margin(others > high)

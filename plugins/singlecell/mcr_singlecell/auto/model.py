@@ -1,7 +1,7 @@
 """Fit and apply the default method."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,75 +10,16 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.linear_model import Ridge
 
 from mcr_core import BlendImputer, Report, leave_one_out, stored
-from mcr_singlecell.auto.batches import BatchShifts
-from mcr_singlecell.auto.embedding import Embedding
+from mcr_singlecell.auto.encoders import CovariateEncoder, SourceEncoder, leading
 from mcr_singlecell.auto.target import MAX_CODES, fit_loadings, reduce, residual_slopes
-from mcr_singlecell.data.cells import AlignedCounts, Cells, Design, labels
-from mcr_singlecell.data.modality import scored
+from mcr_singlecell.data.cells import MIN_PAIRED, AlignedCounts, Cells, Design
+from mcr_singlecell.data.scales import CONTINUOUS, scored
 from mcr_singlecell.uncertainty import scored_cells
 
 TARGET_CELLS, UNPAIRED_CELLS, TUNING_CELLS = 10_000, 5000, 1000
 WIDTHS = (4, 7, 10, 15, 20, 30, 50)
 SHOWN_COMPONENTS, FOLDS = 30, 5
 FLOOR = 0.05  # a peak's lowest probability, as a share of what the cell's depth suggests
-
-
-@stored("singlecell-source")
-@dataclass(frozen=True)
-class SourceEncoder:
-    """Describes cells by components with the batch effect removed, and by their depth."""
-
-    embedding: Embedding
-    shifts: BatchShifts | None
-    batch_key: str | None
-
-    @classmethod
-    def fit(
-        cls, cells: Cells, batch_key: str | None, rng: np.random.Generator
-    ) -> tuple["SourceEncoder", np.ndarray, np.ndarray]:
-        """Also returns what `transform` would give for these cells."""
-        embedding, usable = Embedding.fit(cells.source, rng), cells.source.measured
-        chunks = (chunk for _, chunk in cells.source.chunks())
-        scores, depths = embedding.transform(chunks)
-        if batch_key is None:
-            return cls(embedding, None, None), scores, depths
-        batches = labels(cells.obs[batch_key])
-        shifts = BatchShifts.fit(scores[usable], batches[usable], rng)
-        return cls(embedding, shifts, batch_key), shifts.remove(scores, batches, usable), depths
-
-    def transform(self, counts: AlignedCounts, obs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        scores, depths = self.embedding.transform((c for _, c in counts.chunks()), counts.present)
-        if self.shifts is not None:
-            batches = labels(obs[self.batch_key])
-            scores = self.shifts.remove(scores, batches, counts.modality.measured)
-        return scores, depths
-
-
-@stored("singlecell-effects")
-@dataclass(frozen=True)
-class CovariateEncoder:
-    """Batches and covariates as columns that are 0 for the average paired cell.
-
-    A level that no paired cell has is 0 too, so its cells are imputed as in the average batch.
-    """
-
-    design: Design  #: of the paired cells
-    centre: np.ndarray
-    scale: np.ndarray
-
-    @classmethod
-    def fit(cls, obs: pd.DataFrame, batch_key: str | None) -> "CovariateEncoder":
-        design = Design.of(obs, batch_key)
-        raw = cls(design, np.zeros(1), np.ones(1)).columns(obs)
-        is_number = np.arange(raw.shape[1]) < len(design.continuous)
-        return cls(design, raw.mean(axis=0), np.where(is_number, raw.std(axis=0) + 1e-9, 1))
-
-    def columns(self, obs: pd.DataFrame) -> np.ndarray:
-        parts = [obs[self.design.continuous].to_numpy(float)]
-        for key, levels in self.design.levels.items():
-            codes = self.design.codes(obs, key)[:, None]
-            parts.append(np.where(codes < 0, np.nan, codes == np.arange(len(levels))))
-        return np.nan_to_num((np.hstack(parts) - self.centre) / self.scale)
 
 
 @stored("singlecell-auto")
@@ -93,6 +34,7 @@ class AutoModel:
     origin: np.ndarray | None
     loadings: np.ndarray  #: those of the codes, and then the residual slopes
     peaks: bool
+    others: list[tuple[SourceEncoder, int]] = field(default_factory=list)  #: sources, and widths
 
     @classmethod
     def fit(
@@ -105,18 +47,24 @@ class AutoModel:
     ) -> tuple["AutoModel", tuple[np.ndarray, np.ndarray]]:
         """Also returns the values of the cells that the blend held out, and their fills."""
         target = cells.checked_target()
-        show(0, f"Reducing {cells.source.name}")
-        source, scores, depths = SourceEncoder.fit(cells, design.batch_key, rng)
+        show(0, f"Reducing {cells.source_names}")
+        encoders, described = zip(
+            *(SourceEncoder.fit(m, cells.obs, design.batch_key, rng) for m in cells.sources),
+            strict=True,
+        )
 
         show(1, f"Reducing {target.name}")
         limit = target.max_cells(TARGET_CELLS)
         paired = rng.permutation(cells.paired)[:limit]
         rows = np.r_[cells.partners[paired], rng.permutation(cells.target_only)][:limit]
-        values = scored(target.take(rows), target.kind)
-        codes, peaks = reduce(values, rng), target.kind == "atac"
-        effects = CovariateEncoder.fit(cells.obs.iloc[paired], design.batch_key)
+        values = scored(target.take(rows), target.scale)
+        codes, peaks = reduce(values, target.scale == CONTINUOUS, rng), target.scale == "atac"
+        # The slopes are on the first source alone. A cell without it is taken as an average one.
+        first = pd.DataFrame(described[0][paired])
+        first = first.fillna(first.mean()).to_numpy()
+        effects = CovariateEncoder.fit(cells.obs.iloc[paired], design.batch_key, first)
         columns, known = effects.columns(cells.obs.iloc[paired]), codes[: len(paired)]
-        inputs = np.c_[scores[paired], depths[paired], columns]
+        inputs = np.c_[first, columns]
         wide = len(target.var) > MAX_CODES
         origin = np.average(inputs, axis=0, weights=known[:, 0]) if wide else None
 
@@ -131,19 +79,28 @@ class AutoModel:
         slopes = Ridge(5).fit(inputs, known).coef_.reshape(codes.shape[1], -1).T
         code_effects = slopes[inputs.shape[1] - columns.shape[1] :]
         known = known - columns @ code_effects
+        alone = slice(len(paired), len(paired) + UNPAIRED_CELLS)
+        donors = (
+            codes[alone]
+            - effects.columns(cells.described(target.cells[rows[alone]])) @ code_effects
+        )
 
         show(2, "Fitting the blend")
         importance = np.linalg.norm(loadings[: codes.shape[1]], axis=1)
-        width = _best_width(scores[paired], depths[paired], known * importance)
+        widths = [_best_width(own[paired], known * importance) for own in described]
         # The blend must be shown the gap to fill, even where no cell has one.
         unpaired = rng.permutation(cells.unpaired if len(cells.unpaired) else paired)
-        rows = np.r_[paired, unpaired[:UNPAIRED_CELLS]]
-        table = _table(scores[rows, :width], depths[rows], codes.shape[1])
+        shown = [own[np.r_[paired, unpaired[:UNPAIRED_CELLS]]] for own in described]
+        table = _table(shown, widths, codes.shape[1])
         table[: len(paired), -codes.shape[1] :] = known
-        names = [f"the principal components of {cells.source.name}"] * width
-        names += [f"the sequencing depth of {cells.source.name}"] * 2
-        blend.fit(table, names=names + [target.name] * codes.shape[1])
-        model = cls(source, width, blend, effects, code_effects, origin, loadings, peaks)
+        unknown = np.full((len(donors), table.shape[1] - codes.shape[1]), np.nan)
+        names = []
+        for modality, width in zip(cells.sources, widths, strict=True):
+            names += [f"the principal components of {modality.name}"] * width
+            names += [f"the sequencing depth of {modality.name}"] * 2
+        blend.fit(np.r_[table, np.c_[unknown, donors]], names=names + [target.name] * len(known.T))
+        (source, width), *others = zip(encoders, widths, strict=True)
+        model = cls(source, width, blend, effects, code_effects, origin, loadings, peaks, others)
 
         # The loadings have seen the blend's held-out cells, so they are fitted again without them.
         tested, guesses = (a[: scored_cells(len(target.var))] for a in _out_of_fold(blend))
@@ -159,12 +116,18 @@ class AutoModel:
     def report(self) -> Report:
         return self.blend.report_
 
-    def encode(self, counts: AlignedCounts, obs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        scores, depths = self.source.transform(counts, obs)
-        count = self.code_effects.shape[1]
-        filled = np.asarray(self.blend.transform(_table(scores[:, : self.width], depths, count)))
-        inputs = np.c_[scores, depths, self.effects.columns(obs)]
-        return scores[:, :SHOWN_COMPONENTS], self._codes(filled[:, -count:], inputs)
+    def encode(
+        self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame
+    ) -> tuple[np.ndarray, np.ndarray]:
+        encoders, widths = zip((self.source, self.width), *self.others, strict=True)
+        described = [e.transform(counts, obs) for e, counts in zip(encoders, sources, strict=True)]
+        table = _table(described, widths, count := self.code_effects.shape[1])
+        guesses, usable = np.zeros((len(table), count)), ~np.isnan(table).all(axis=1)
+        guesses[usable] = self.blend.transform(table[usable])[:, -count:]
+        inputs = np.c_[described[0], self.effects.columns(obs, described[0])]
+        return np.nan_to_num(described[0][:, :-2][:, :SHOWN_COMPONENTS]), self._codes(
+            guesses, inputs
+        )
 
     def decode(self, codes: np.ndarray, features: np.ndarray) -> np.ndarray:
         loadings = self.loadings[:, features]
@@ -177,6 +140,8 @@ class AutoModel:
         metadata = {"n_components": self.width, "blend_weights": self.report.weights}
         if gain := self.report.network_gain:
             metadata["mcr_gain"] = {"share": gain.share, "standard_error": gain.standard_error}
+        if (unpaired := self.report.unpaired) and unpaired.gain:
+            metadata["unpaired_gain"] = vars(unpaired.gain)
         return metadata
 
     def _codes(self, guesses: np.ndarray, inputs: np.ndarray) -> np.ndarray:
@@ -184,28 +149,33 @@ class AutoModel:
         codes = guesses + inputs[:, inputs.shape[1] - len(self.code_effects) :] @ self.code_effects
         if self.origin is not None:
             depth = codes[:, :1] = codes[:, :1].clip(FLOOR)
-            codes = np.c_[codes, depth * (inputs - self.origin)]
+            codes = np.c_[codes, depth * np.nan_to_num(inputs - self.origin)]
         return codes.astype(np.float32)
 
 
 def _out_of_fold(blend: BlendImputer) -> tuple[np.ndarray, np.ndarray]:
     """The rows whose codes the blend hid, in order, and those rows as it filled them."""
     residuals = blend.calibration_.residuals
-    tested = np.flatnonzero(~np.isnan(residuals.residuals[:, -1]))
+    whole = residuals.tested.pattern[:, -1] == residuals.pattern_of[1, -1]
+    tested = np.flatnonzero(whole & ~np.isnan(residuals.residuals[:, -1]))
     rows, first = np.unique(residuals.origins[tested], return_index=True)
     return rows, residuals.linear.scaler.restore(residuals.tested.filled[tested[first]])
 
 
-def _table(scores: np.ndarray, depths: np.ndarray, codes: int) -> np.ndarray:
-    return np.c_[scores, depths, np.full((len(scores), codes), np.nan)]
+def _table(described: Sequence[np.ndarray], widths: Sequence[int], codes: int) -> np.ndarray:
+    unknown = np.full((len(described[0]), codes), np.nan)
+    return np.hstack([*map(leading, described, widths), unknown])
 
 
-def _best_width(scores: np.ndarray, depths: np.ndarray, targets: np.ndarray) -> int:
+def _best_width(described: np.ndarray, targets: np.ndarray) -> int:
     """How many components help, by the leave-one-out error of kernel ridge regression.
 
     The blend standardises its inputs, so a component of mere noise would do harm.
     """
-    scores, depths, targets = (part[:TUNING_CELLS] for part in (scores, depths, targets))
+    rows = np.flatnonzero(~np.isnan(described[:, 0]))[:TUNING_CELLS]
+    scores, depths, targets = described[rows, :-2], described[rows, -2:], targets[rows]
+    if len(rows) < MIN_PAIRED:  # the source is joined to the target through another
+        return min(WIDTHS[3], scores.shape[1])
     spread = scores.std(axis=0) + 1e-9
     scores = scores / np.sqrt(spread * np.median(spread[:5]))
     depths = depths / (depths.std(axis=0) + 1e-9)

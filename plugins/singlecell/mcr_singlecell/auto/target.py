@@ -15,19 +15,20 @@ SPECTRUM, CLEAR = 64, 2.0  # a code has CLEAR times the variance of component nu
 GROUP = 2000  # features of like abundance that are shrunk together
 
 
-def reduce(values: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
-    """The codes, as (cells, k). A small panel is its own code."""
+def reduce(values: sparse.csr_array, continuous: bool, rng: np.random.Generator) -> np.ndarray:
+    """The codes, as (cells, k). A small panel is its own code. Continuous values have no depth."""
     cells, features = values.shape
     if features <= MAX_CODES:
         return values.toarray().astype(float)
-    totals = values.sum(axis=1, dtype=float)
+    totals = np.ones(cells) if continuous else values.sum(axis=1, dtype=float)
     depth, mean = totals / totals.mean(), values.sum(axis=0, dtype=float) / cells
-    variance = values.power(2).sum(axis=0, dtype=float) / cells - mean**2
+    variance = (values.astype(float).power(2).sum(axis=0) / cells - mean**2).clip(0)
     top = np.argsort(-variance, kind="stable")[: DENSE_VALUES // cells]
     root = np.sqrt(depth)[:, None]
     rest = values[:, top].toarray() - np.outer(depth.astype("f4"), mean[top].astype("f4"))
     rest /= root
-    rest /= np.sqrt(variance[top] + variance[top].mean() + 1e-12)
+    # Rare counts are mostly noise, but a small continuous feature may just be in other units.
+    rest /= np.sqrt(variance[top] + variance[top].mean() * (not continuous) + 1e-12)
     left, strengths, _ = randomized_svd(
         rest, min(SPECTRUM, min(rest.shape) // 2), random_state=int(rng.integers(2**31))
     )

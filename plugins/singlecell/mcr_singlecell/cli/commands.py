@@ -23,8 +23,12 @@ def singlecell(
         Path | None,
         Option("--output", "-o", help="An .h5ad for the imputation, or an .h5mu with the counts."),
     ] = None,
-    source: Annotated[str | None, Option(help="The modality to impute from.")] = None,
-    target: Annotated[str | None, Option(help="By default, the one that fewer cells have.")] = None,
+    source: Annotated[
+        list[str] | None, Option(help="A modality to impute from; by default all. Repeatable.")
+    ] = None,
+    target: Annotated[
+        list[str] | None, Option(help="By default, each that some cells lack. Repeatable.")
+    ] = None,
     layer: Annotated[str | None, Option(help="The layer that holds raw counts.")] = None,
     features: Annotated[
         Path | None, Option(help="A text file of the target's features to impute, one a line.")
@@ -42,7 +46,10 @@ def singlecell(
     ] = None,
     modality: Annotated[
         list[str] | None,
-        _model("Say that a modality is rna, atac or protein. Repeatable.", metavar="NAME=KIND"),
+        _model(
+            "Say that a modality is rna, atac, protein or continuous. Repeatable.",
+            metavar="NAME=KIND",
+        ),
     ] = None,
     kind: Annotated[list[str] | None, Option(hidden=True)] = None,  # an earlier spelling
     candidates: shared.Candidates = None,
@@ -64,8 +71,8 @@ def singlecell(
 
     kinds = dict(pair.rpartition("=")[::2] for pair in (*(kind or ()), *(modality or ())))
     imputer = CellImputer(
-        source,
-        target,
+        _one_or_all(source),
+        _one_or_all(target),
         method,
         layer=layer,
         batch_key=batch_key,
@@ -85,3 +92,7 @@ def singlecell(
     files = Files(data, other, features, model, output, save, evaluate, plot)
     with closing_warnings(), resumable(checkpoints):
         run(imputer, files, holdout, group_key)
+
+
+def _one_or_all(names: list[str] | None) -> str | list[str] | None:
+    return names[0] if names and len(names) == 1 else names or None

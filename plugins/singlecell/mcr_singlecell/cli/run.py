@@ -12,9 +12,10 @@ from mcr_singlecell import evaluation
 from mcr_singlecell.data.combining import add_modality, as_mudata
 from mcr_singlecell.data.finding import Data
 from mcr_singlecell.data.reading import read
-from mcr_singlecell.data.writing import check_room, write
-from mcr_singlecell.imputation import Imputation
+from mcr_singlecell.data.writing import write
 from mcr_singlecell.imputer import CellImputer
+from mcr_singlecell.job import Job
+from mcr_singlecell.mosaic import annotate
 from mcr_singlecell.tl import check_holder
 
 SUFFIXES = {"output": (".h5ad", ".h5mu"), "evaluate": (".csv",), "plot": (".png", ".pdf", ".svg")}
@@ -48,27 +49,33 @@ def run(imputer: CellImputer, files: Files, holdout: float, group_key: str | Non
     files.check()
     wanted = _read_names(files.features) if files.features else None
     data, other = (read(path, backed=True) if path else None for path in (files.data, files.other))
-    imputer, cells, name, columns = imputer._prepare(data, other, files.model, wanted)
+    single = "An .h5ad output" if files.output and files.output.suffix == ".h5ad" else None
+    job = Job.plan(imputer, data, other, files.model, wanted, single)
     if files.output:
-        check_room((len(cells.source.cells), len(columns)), files.output)
-        if files.output.suffix == ".h5mu" and isinstance(data, MuData):
+        job.check_room(files.output, named=imputer.target is not None)
+    for cells, name, _ in job.requests:
+        if files.output and not single and isinstance(data, MuData):
             check_holder(data, f"{name}_imputed", copy=False)
-    typer.echo(
-        f"{cells.source.name} to {name}: {len(cells.paired):,} paired cells, and "
-        f"{len(cells.unpaired):,} with {cells.source.name} alone.",
-        err=True,
-    )
+        alone = len(cells.target_only)
+        typer.echo(
+            f"{cells.source_names} to {name}: {len(cells.paired):,} paired cells, and "
+            f"{len(cells.unpaired):,} with {cells.source_names} alone"
+            f"{f', and {alone:,} with {name} alone' * bool(alone)}.",
+            err=True,
+        )
     if files.evaluate or files.plot:
-        scores = evaluation.evaluate(imputer, cells, holdout, group_key, wanted)
+        scores = evaluation.evaluate(imputer, job.requests[0].cells, holdout, group_key, wanted)
         _report(scores, files.evaluate, files.plot)
     if files.output or files.save:
-        typer.echo((imputer if files.model else imputer._learn(cells)).summary())
+        job.fit(wanted)
+        typer.echo("\n\n".join(model.summary() for model in job.models))
     if files.save:
         imputer.save(files.save)
         typer.echo(f"Saved the model as {files.save}.")
     if files.output:
-        imputation = imputer.fitted_.impute(cells, columns, progress=True)
-        _write(imputation, files.output, data, other)
+        _write(job, files.output, data, other)
+        if single and len(job.requests[0].cells.target_only) and imputer.target is None:
+            typer.echo("To fill the other cells' missing modality too, write an .h5mu.")
         if not (files.evaluate or files.plot or files.model):
             typer.echo("To learn which features to believe, add --evaluate scores.csv.")
 
@@ -94,16 +101,23 @@ def _report(scores: pd.DataFrame, table: Path | None, picture: Path | None) -> N
             pl.evaluation(scores).savefig(scratch, dpi=150)
 
 
-def _write(imputation: Imputation, output: Path, data: Data, other: Data | None) -> None:
-    frame, cells, whole = imputation.frame, imputation.cells, None
-    settings = frame.uns["mcr"]
-    key = f"{settings['target']}_imputed"
+def _write(job: Job, output: Path, data: Data, other: Data | None) -> None:
+    imputations, embedding = job.impute()
+    named = {f"{r.name}_imputed": each for r, each in zip(job.requests, imputations, strict=True)}
+    written = imputations[0].frame
     if output.suffix == ".h5mu":
-        whole = as_mudata(data, other, [m for m in (cells.source, cells.target) if m is not None])
-        add_modality(whole, key, frame)
-        whole.uns[key] = settings
-    write(output, frame, imputation.chunks(), whole, key)
-    typer.echo(
-        f"Wrote {frame.n_vars:,} features ({settings['values']}) for {frame.n_obs:,} cells to "
-        f"{output}. obs['imputed'] marks the {frame.obs['imputed'].sum():,} that were not measured."
-    )
+        used = {m.name: m for request in job.requests for m in request.cells.modalities}
+        written = as_mudata(
+            data, other, [m.panel.original if m.panel else m for m in used.values()]
+        )
+        for key, imputation in named.items():
+            add_modality(written, key, imputation.frame)
+            written.uns[key] = imputation.frame.uns["mcr"]
+        annotate(written, job.requests, embedding)
+    write(output, written, {key: imputation.chunks() for key, imputation in named.items()})
+    for frame in (imputation.frame for imputation in imputations):
+        values, count = frame.uns["mcr"]["values"], frame.obs["imputed"].sum()
+        typer.echo(
+            f"Wrote {frame.n_vars:,} features ({values}) for {frame.n_obs:,} cells to {output}. "
+            f"obs['imputed'] marks the {count:,} that were not measured."
+        )

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from mudata import MuData
 from scipy import sparse
 
 from mcr_core import MCRError, MCRWarning, stored
-from mcr_singlecell.data.finding import Data, Finder
+from mcr_singlecell.data.finding import Data, Finder, shared
 from mcr_singlecell.data.modality import UNIQUE_BARCODES, Modality
 from mcr_singlecell.data.writing import Output
 
@@ -21,11 +22,14 @@ MIN_PAIRED, MIN_PRESENT, MAX_LEVELS = 5, 0.25, 1000
 
 @dataclass(frozen=True)
 class Cells:
+    """The cells are those of `obs`: the source's, and then any that only other sources have."""
+
     source: Modality
     target: Modality | None  #: None for new cells that have the source alone
-    obs: pd.DataFrame  #: the batch and the covariates of the source's cells
+    obs: pd.DataFrame  #: the batch and the covariates
     known: np.ndarray  #: the target's rows that may be used
     tables: list[pd.DataFrame]  #: where annotations are looked for
+    others: Sequence[Modality] = ()  #: further sources
 
     @classmethod
     def find(
@@ -36,45 +40,86 @@ class Cells:
         batch_key: str | None,
         covariate_keys: Sequence[str],
     ) -> "Cells":
+        """For a model of the counts of two modalities."""
+        source, target = finder.pair(finder.modalities(data, other))
+        cells = cls.checked(data, [source], target, batch_key, covariate_keys)
+        for modality in (cells.source, target):
+            modality.check_counts()
+        return cells
+
+    @classmethod
+    def checked(
+        cls,
+        data: Data,
+        sources: Sequence[Modality],
+        target: Modality,
+        batch_key: str | None,
+        covariate_keys: Sequence[str],
+    ) -> "Cells":
+        """Cells to learn from."""
         covariates = [covariate_keys] if isinstance(covariate_keys, str) else covariate_keys
         keys = list(dict.fromkeys(key for key in (batch_key, *covariates) if key is not None))
-        source, target = finder.pair(finder.modalities(data, other))
-        cells = cls.match(data, source, target, keys)
-        for key in (batch_key, "sample"):
+        cells = cls.match(data, sources, target, keys)
+        for source, key in product(sources, (batch_key, "sample")):
             _check_samples(source, target, key)
+        for source in sources[1:]:
+            if max(shared(source, m) for m in (*sources, target) if m is not source) < MIN_PAIRED:
+                raise MCRError(
+                    f"Under {MIN_PAIRED} cells have both {source.name} and another modality, so "
+                    f"nothing joins it to {target.name}. Name the other sources."
+                )
         return cells
 
     @classmethod
     def match(
-        cls, data: Data, source: Modality, target: Modality | None, keys: Sequence[str]
+        cls, data: Data, sources: Sequence[Modality], target: Modality | None, keys: Sequence[str]
     ) -> "Cells":
-        source.check()
+        for modality in [*sources, target] if target and target.qc.n_unknown else sources:
+            modality.check()
         known = np.zeros(0, bool) if target is None else target.measured
-        owners = [m.owner for m in (source, target) if m is not None]
+        owners = [m.owner for m in (*sources, target) if m is not None]
         everything = [*owners, data, *(data.mod.values() if isinstance(data, MuData) else ())]
         tables = [part.obs for part in everything if part.obs_names.is_unique]
-        return cls(source, target, annotations(tables, source.cells, keys), known, tables)
+        names = sources[0].cells.append([m.cells for m in sources[1:]]).unique()
+        return cls(sources[0], target, annotations(tables, names, keys), known, tables, sources[1:])
+
+    @property
+    def sources(self) -> list[Modality]:
+        return [self.source, *self.others]
+
+    @property
+    def source_names(self) -> str:
+        return " and ".join(modality.name for modality in self.sources)
+
+    @property
+    def modalities(self) -> list[Modality]:
+        return [m for m in (*self.sources, self.target) if m is not None]
 
     @property
     def files(self) -> list[Output | None]:
         """Those that the counts are being read from."""
-        return [m.owner.filename for m in (self.source, self.target) if m is not None]
+        return [modality.owner.filename for modality in self.modalities]
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        """Whether each cell has any source."""
+        return np.any([self.obs.index.isin(m.cells[m.measured]) for m in self.sources], axis=0)
 
     @cached_property
     def partners(self) -> np.ndarray:
-        """Each source cell's row in the target; -1 if it was not measured there."""
+        """Each cell's row in the target; -1 if it was not measured there."""
         if self.target is None:
-            return np.full(len(self.source.cells), -1)
-        rows = self.target.cells.get_indexer(self.source.cells)
+            return np.full(len(self.obs), -1)
+        rows = self.target.cells.get_indexer(self.obs.index)
         return np.where(np.append(self.known, False)[rows], rows, -1)
 
     @property
     def paired(self) -> np.ndarray:
-        return np.flatnonzero(self.source.measured & (self.partners >= 0))
+        return np.flatnonzero(self.measured & (self.partners >= 0))
 
     @property
     def unpaired(self) -> np.ndarray:
-        return np.flatnonzero(self.source.measured & (self.partners < 0))
+        return np.flatnonzero(self.measured & (self.partners < 0))
 
     @property
     def target_only(self) -> np.ndarray:
@@ -86,7 +131,16 @@ class Cells:
         """Source cells that the target lists, but with no count."""
         if self.target is None:
             return 0
-        return int(self.target.cells[~self.target.measured].isin(self.source.cells).sum())
+        return int(self.target.cells[~self.target.measured].isin(self.obs.index).sum())
+
+    def annotated(self) -> pd.DataFrame:
+        """The sources' own `obs`: with several, the columns that all of them have."""
+        tables = pd.concat([m.owner.obs for m in self.sources], join="inner")
+        return tables[~tables.index.duplicated()]
+
+    def described(self, names: pd.Index) -> pd.DataFrame:
+        """The batch and the covariates of any cells; NaN where no `obs` has them."""
+        return annotations(self.tables, names, list(self.obs), complete=False)
 
     def usable_weight(self, weight: float) -> float:
         """That of the MCR penalty, which needs cells without the target."""
@@ -111,7 +165,7 @@ class Cells:
         assert self.target is not None
         if len(self.paired) < MIN_PAIRED:
             raise MCRError(
-                f"{len(self.paired)} cells have counts in both {self.source.name} and "
+                f"{len(self.paired)} cells have values in both {self.source.name} and "
                 f"{self.target.name}, and at least {MIN_PAIRED} are needed. Cells are matched by "
                 f"name: the one has names like {self.source.cells[0]!r}, and the other like "
                 f"{next(iter(self.target.cells), '')!r}."
@@ -119,7 +173,9 @@ class Cells:
         return self.target
 
 
-def annotations(tables: list[pd.DataFrame], cells: pd.Index, keys: Sequence[str]) -> pd.DataFrame:
+def annotations(
+    tables: list[pd.DataFrame], cells: pd.Index, keys: Sequence[str], complete: bool = True
+) -> pd.DataFrame:
     """Each cell's value from the first table that has one."""
     found = pd.DataFrame(index=cells)
     for key in keys:
@@ -130,7 +186,7 @@ def annotations(tables: list[pd.DataFrame], cells: pd.Index, keys: Sequence[str]
         numeric = pd.api.types.is_numeric_dtype(columns[0])
         values = pd.concat([c.astype(float if numeric else str) for c in columns])
         found[key] = values[~values.index.duplicated()].reindex(cells)
-        if (gaps := found[key].isna() | found[key].isin([np.inf, -np.inf])).any():
+        if complete and (gaps := found[key].isna() | found[key].isin([np.inf, -np.inf])).any():
             raise MCRError(
                 f"obs[{key!r}] has no value for {gaps.sum():,} cells, such as {cells[gaps][0]!r}. "
                 "Give them one."
@@ -147,10 +203,10 @@ def _check_samples(source: Modality, target: Modality, key: str | None) -> None:
     if key in source.owner.obs and key in target.owner.obs:
         first, second = (m.owner.obs[key].dropna() for m in (source, target))
         first, second = (pd.Series(labels(c), c.index) for c in (first, second))
-        shared = first.index.intersection(second.index)
+        both = first.index.intersection(second.index)
         # Modalities may spell their samples differently; a clash is a swap within one spelling.
-        swapped = second[shared].isin(first) | first[shared].isin(second)
-        if len(clashes := shared[(first[shared] != second[shared]) & swapped]):
+        swapped = second[both].isin(first) | first[both].isin(second)
+        if len(clashes := both[(first[both] != second[both]) & swapped]):
             raise MCRError(
                 f"The barcode {clashes[0]!r} is in {key} {first[clashes[0]]!r} for {source.name} "
                 f"but in {second[clashes[0]]!r} for {target.name}, so two different cells would "

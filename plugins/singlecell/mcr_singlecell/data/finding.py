@@ -1,7 +1,7 @@
 """Find the modalities in whatever the user holds, and choose the source and the target."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -12,8 +12,10 @@ from mudata import MuData
 
 from mcr_core import MCRError, require
 from mcr_singlecell.data.modality import KINDS, Modality
+from mcr_singlecell.data.scales import CONTINUOUS
 
 Data: TypeAlias = MuData | AnnData
+Names = str | Sequence[str] | None
 Layer = str | Mapping[str, str | None] | None
 
 MARK = "imputed_by"  # the entry of `uns` that tells our results from measurements
@@ -43,8 +45,8 @@ TIE = 0.95  # a few cells without counts should not turn the direction round
 class Finder:
     """`source` and `target` are names of modalities, or their kinds in any usual spelling."""
 
-    source: str | None = None
-    target: str | None = None
+    source: Names = None
+    target: Names = None
     layer: Layer = None
     kinds: Mapping[str, str] | None = None
 
@@ -62,12 +64,26 @@ class Finder:
         else:
             given = " and ".join(type(part).__name__ for part in (data, other) if part is not None)
             raise MCRError(f"Give a MuData, or one or two AnnData objects, not {given}.")
-        for name, kind in (self.kinds or {}).items():
-            require(kind in KINDS, f"The kind of {name}", kind, f"one of {', '.join(KINDS)}")
-        return [replace(m, kind=(self.kinds or {}).get(m.name, m.kind)) for m in found]
+        kinds, valid = self.kinds or {}, (*KINDS, CONTINUOUS)
+        for name, kind in kinds.items():
+            require(kind in valid, f"The kind of {name}", kind, f"one of {', '.join(valid)}")
+        return [
+            replace(m, continuous=True)
+            if kinds.get(m.name) == CONTINUOUS
+            else replace(m, kind=kinds.get(m.name, m.kind))
+            for m in found
+        ]
 
-    def pair(self, found: list[Modality]) -> tuple[Modality, Modality]:
-        """Unless told, impute the modality that fewer cells have; in a tie, impute from RNA."""
+    @property
+    def named(self) -> list[str]:
+        return [*as_list(self.source), *as_list(self.target)]
+
+    def directions(self, found: list[Modality]) -> list[tuple[list[Modality], Modality]]:
+        """Each target with its sources, of which the first shares the most cells with it.
+
+        Unless told, every modality that some cells lack is a target, the scarcest first. If there
+        is none, the one that is not RNA is.
+        """
         if len(found) < 2:
             held = f"only {found[0].name}" if found else "no measured modality"
             raise MCRError(
@@ -79,19 +95,32 @@ class Finder:
                 f"A kind is given for {unknown[0]!r}, but the modalities are {_names(found)}. "
                 "Use one of those names, or give the kind as the source or the target."
             )
-        source, target = (name and pick(found, name) for name in (self.source, self.target))
-        if source and source is target:
-            raise MCRError(f"source and target are both {source.name}. Name two modalities.")
-        rest = [m for m in found if m is not source and m is not target]
-        if not (source and target) and len(found) > 2:
-            raise MCRError(
-                f"There are several modalities ({_names(found)}): name source and target."
+        given = [
+            [pick(found, n).name for n in as_list(each)] for each in (self.source, self.target)
+        ]
+        used = self.with_layers(
+            [m for m in found if not all(given) or m.name in given[0] + given[1]]
+        )
+        sources, targets = ([pick(used, name) for name in dict.fromkeys(own)] for own in given)
+        if not targets:
+            everyone = len({cell for m in used for cell in m.cells[m.measured]})
+            most = max(m.measured.sum() for m in used)
+            first, *rest = sorted(
+                [m for m in used if m not in sources] or used,
+                key=lambda m: (m.measured.sum() < TIE * most, KINDS.index(m.kind)),
+                reverse=True,
             )
-        chosen = self.with_layers([source or rest.pop(), target or rest.pop()])
-        if not (source or target):
-            most = max(m.measured.sum() for m in chosen)
-            chosen.sort(key=lambda m: (m.measured.sum() < TIE * most, KINDS.index(m.kind)))
-        return chosen[0], chosen[1]
+            targets = [first, *(m for m in rest if m.measured.sum() < everyone)]
+        return [(_sources_of(target, sources or used, bool(sources)), target) for target in targets]
+
+    def pair(self, found: list[Modality]) -> tuple[Modality, Modality]:
+        """For a model of two modalities."""
+        (source, *others), target = self.directions(found)[0]
+        if others or (len(found) > 2 and not (self.source and self.target)):
+            raise MCRError(
+                f"There are several modalities ({_names(found)}): name source and target, one each."
+            )
+        return source, target
 
     def with_layers(self, chosen: list[Modality], strict: bool = True) -> list[Modality]:
         """One name serves whichever modalities have that layer; the others use X."""
@@ -112,8 +141,7 @@ class Finder:
         keys = [
             key
             for key in adata.obsm
-            if key in (self.source, self.target)
-            or (kind_named(key) == "protein" and not key.startswith("X_"))
+            if key in self.named or (kind_named(key) == "protein" and not key.startswith("X_"))
             if not is_result(adata.uns.get(key))
         ]
         found = []
@@ -124,7 +152,7 @@ class Finder:
                 names, matrix = matrix.columns, matrix.to_numpy(np.float32, na_value=np.nan)
             elif len(names) != matrix.shape[1]:
                 names = [f"{kind}_{index}" for index in range(matrix.shape[1])]
-            name = key if len(keys) > 1 or key in (self.source, self.target) else kind
+            name = key if len(keys) > 1 or key in self.named else kind
             var = pd.DataFrame(index=pd.Index(names).astype(str))
             found.append(Modality(name, kind, adata, var, matrix, f"adata.obsm[{key!r}]"))
         return found
@@ -132,9 +160,8 @@ class Finder:
     def _two(self, first: AnnData, second: AnnData) -> list[Modality]:
         """Each is named by what it evidently holds; failing that, the first is the source."""
         kinds = [_evident_kind(adata.var) for adata in (first, second)]
-        spare = [
-            n for n in (self.source, self.target) if not n or kind_named(n) not in {*kinds} - {None}
-        ]
+        source, target = (next(iter(as_list(each)), None) for each in (self.source, self.target))
+        spare = [n for n in (source, target) if not n or kind_named(n) not in {*kinds} - {None}]
         small = second.n_vars <= LARGEST_PANEL and kinds[0] != "protein"
         usual = ["protein" if kinds[1] == "rna" else "rna", "protein" if small else "rna"]
         names = [
@@ -142,8 +169,28 @@ class Finder:
             for kind, default in zip(kinds, usual, strict=True)
         ]
         if names[0] == names[1]:
-            names = [self.source or "source", self.target or "target"]
+            names = [source or "source", target or "target"]
         return [_whole(first, names[0], names[0]), _whole(second, names[1], names[1])]
+
+
+def as_list(names: Names) -> list[str]:
+    many = isinstance(names, Sequence) and not isinstance(names, str)
+    return list(names or ()) if many or names is None else [str(names)]
+
+
+def shared(first: Modality, second: Modality) -> int:
+    """How many cells were measured in both."""
+    return int(first.cells[first.measured].isin(second.cells[second.measured]).sum())
+
+
+def _sources_of(target: Modality, options: list[Modality], named: bool) -> list[Modality]:
+    """Unless it was named, one that only cells with the target have would be of no use."""
+    if not (options := [m for m in options if m is not target]):
+        raise MCRError(f"source and target are both {target.name}. Name two modalities.")
+    useful = [m for m in options if named or shared(m, target) < m.measured.sum()]
+    useful += [m for m in options if any(shared(m, u) and not shared(u, target) for u in useful)]
+    ranked = sorted(dict.fromkeys(useful or options), key=lambda m: -shared(m, target))
+    return ranked if useful else ranked[:1]
 
 
 def has(found: list[Modality], name: str) -> bool:

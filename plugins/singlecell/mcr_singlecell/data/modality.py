@@ -1,6 +1,7 @@
-"""One modality's counts, read a chunk of cells at a time from memory or from disk."""
+"""One modality's values, read a chunk of cells at a time from memory or from disk."""
 
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,17 +12,29 @@ from anndata import AnnData
 from anndata.abc import CSCDataset
 from scipy import sparse
 
-from mcr_core import MCRError
+from mcr_core import MCRError, MCRWarning
+from mcr_singlecell.data.scales import CONTINUOUS
 
 KINDS = ("rna", "atac", "protein")
-CHUNK_CELLS, CHUNK_VALUES = 4096, 20_000_000
+CHUNK_CELLS, CHUNK_VALUES, MAX_PANEL = 4096, 20_000_000, 2000
 SAMPLED_COUNTS = 40_000_000  # the non-zero counts that a fit holds in memory, for each modality
+LOAD_COUNTS = "No layer holds counts: load the raw ones (round estimated ones)."
 
 
 class QCMetrics(NamedTuple):
     totals: np.ndarray  #: for each cell
     sums: np.ndarray  #: for each feature
     detections: np.ndarray  #: the cells in which each feature was seen
+    n_unknown: int  #: the NaNs in measured cells
+    fault: str  #: the first value that is no count, in words; empty if all are
+
+
+class Panel(NamedTuple):
+    """What a modality was before the features that some of its cells lack were filled."""
+
+    original: "Modality"
+    gaps: np.ndarray
+    guesses: np.ndarray  #: on the scored scale
 
 
 @dataclass(eq=False)
@@ -35,6 +48,8 @@ class Modality:
     columns: np.ndarray | None = None  #: this modality's part of a matrix that holds several
     #: Other matrices of the same shape, by the advice that would select them.
     others: Mapping[str, Any] = field(default_factory=dict)
+    continuous: bool = False  #: even if its values are whole numbers
+    panel: Panel | None = None
 
     @property
     def cells(self) -> pd.Index:
@@ -45,22 +60,51 @@ class Modality:
         """A cell with no count at all is taken as not measured, as scvi-tools takes it."""
         return self.qc.totals > 0
 
+    @property
+    def scale(self) -> str:
+        return CONTINUOUS if self.continuous or self.qc.fault else self.kind
+
     def check(self) -> None:
-        """Refuse repeated names, and anything but counts."""
+        """Refuse repeated names, and gaps that are no part of a panel."""
         if not self.measured.any():
             raise MCRError(f"{self.place} holds no count at all. {self._advice()}")
+        small = self.scale in ("protein", CONTINUOUS) and len(self.var) <= MAX_PANEL
+        if self.qc.n_unknown and not small:
+            raise MCRError(
+                f"{self._first(np.isnan)}. NaN can mark what was not measured in up to "
+                f"{MAX_PANEL:,} proteins or continuous features. Keep the features that every "
+                f"cell has, or drop the cell. {self._advice('')}"
+            )
+
+    def check_counts(self) -> None:
+        """For a model of counts."""
+        if self.scale == CONTINUOUS or self.qc.n_unknown:
+            fault = self.qc.fault or self._first(np.isnan) or f"{self.name} is declared continuous"
+            raise MCRError(f"This model needs raw counts, but {fault}. {self._advice()}")
+
+    def suggest_counts(self) -> None:
+        if self.qc.fault and not self.continuous and (advice := self._advice("")):
+            message = f"{self.qc.fault}, so it is modelled as continuous. {advice}"
+            warnings.warn(message, MCRWarning, stacklevel=5)
 
     @cached_property
     def qc(self) -> QCMetrics:
         self._check_names()
-        totals, (sums, detections) = [], np.zeros((2, len(self.var)))
-        for start, chunk in self.chunks():
-            if not _are_counts(chunk.data):
-                raise MCRError(self._fault(start, chunk))
-            totals.append(chunk.sum(axis=1, dtype=float))
-            sums += np.bincount(chunk.indices, chunk.data, len(self.var))
+        totals, (sums, detections), unknown, counts = [], np.zeros((2, len(self.var))), 0, True
+        for _, chunk in self.chunks():
+            if np.isinf(chunk.data).any():
+                raise MCRError(f"{self._first(np.isinf)}. Replace it, or drop the cell.")
+            unknown += int(np.isnan(chunk.data).sum())
+            counts &= _are_counts(np.nan_to_num(chunk.data, copy=False))
+            totals.append(abs(chunk).sum(axis=1, dtype=float))
+            sums += np.bincount(chunk.indices, np.abs(chunk.data), len(self.var))
             detections += np.bincount(chunk.indices, minlength=len(self.var))
-        return QCMetrics(np.concatenate([np.zeros(0), *totals]), sums, detections)
+        fault = ""
+        if not counts:
+            negative, fraction = self._first(lambda v: v < 0), self._first(lambda v: v % 1 > 0)
+            cause = "scaled" if negative else "normalised"
+            fault = f"{negative or fraction}, which suggests {cause} data"
+        return QCMetrics(np.concatenate([np.zeros(0), *totals]), sums, detections, unknown, fault)
 
     def chunks(self) -> Iterator[tuple[int, sparse.csr_array]]:
         size = int(np.clip(CHUNK_VALUES // max(self._by_cell.shape[1], 1), 1, CHUNK_CELLS))
@@ -121,24 +165,19 @@ class Modality:
                 f"names, such as {repeated[0]!r}. Call var_names_make_unique() on it."
             )
 
-    def _fault(self, start: int, chunk: sparse.csr_array) -> str:
-        finite = np.isfinite(chunk.data)
-        if not finite.all():
-            at, cause = finite.argmin(), "is not a count; use 0, or drop the cell"
-        elif chunk.data.min() < 0:
-            at, cause = chunk.data.argmin(), "suggests scaled data"
-        else:
-            at, cause = (chunk.data % 1 > 0).argmax(), "suggests normalised data"
-        cell = self.cells[start + np.searchsorted(chunk.indptr, at, "right") - 1]
-        value = str(chunk.data[at]).replace("nan", "NaN")
-        return (
-            f"{self.place} must hold raw counts, but has {value} for cell {cell!r} and feature "
-            f"{self.var.index[chunk.indices[at]]!r}, which {cause}. {self._advice()}"
-        )
+    def _first(self, test: Callable[[np.ndarray], np.ndarray]) -> str:
+        """The first value that passes a test, and its place."""
+        for start, chunk in self.chunks():
+            for at in np.flatnonzero(test(chunk.data))[:1]:
+                cell = self.cells[start + np.searchsorted(chunk.indptr, at, "right") - 1]
+                value, feature = str(chunk.data[at]), self.var.index[chunk.indices[at]]
+                where = f"for cell {cell!r} and feature {feature!r}"
+                return f"{self.place} has {value.replace('nan', 'NaN')} {where}"
+        return ""
 
-    def _advice(self) -> str:
+    def _advice(self, otherwise: str = LOAD_COUNTS) -> str:
         found = [advice for advice, matrix in self.others.items() if _starts_with_counts(matrix)]
-        return " ".join(found) or "No layer holds counts: load the raw ones (round estimated ones)."
+        return " ".join(found) or otherwise
 
 
 UNIQUE_BARCODES = (
@@ -146,11 +185,6 @@ UNIQUE_BARCODES = (
     "adata.obs_names + '-' + adata.obs['sample'].astype(str).to_numpy(). Do not use "
     "obs_names_make_unique(), which can pair the wrong cells."
 )
-
-
-def scored(counts: sparse.csr_array, kind: str) -> sparse.csr_array:
-    """The scale on which a target is predicted: peaks as open or closed, the rest as log1p."""
-    return counts.sign() if kind == "atac" else counts.log1p()
 
 
 def _are_counts(values: np.ndarray) -> bool:

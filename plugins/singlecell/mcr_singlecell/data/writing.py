@@ -3,7 +3,7 @@
 import os
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from mcr_core import MCRError, atomic_path, check_outputs
 
 MAX_BYTES_IN_MEMORY = 2 * 10**9
 Output = str | os.PathLike[str]
+Chunks = Iterable[tuple[slice, np.ndarray]]
 
 
 @contextmanager
@@ -54,26 +55,19 @@ def check_room(
         )
 
 
-def write(
-    output: Output,
-    frame: AnnData,
-    chunks: Iterable[tuple[slice, np.ndarray]],
-    whole: mudata.MuData | None = None,
-    key: str = "",
-) -> None:
-    """Write an h5ad of `frame` with X from `chunks`, or an h5mu of `whole`, whose `key` it is."""
+def write(output: Output, data: AnnData | mudata.MuData, matrices: Mapping[str, Chunks]) -> None:
+    """Write an h5ad or an h5mu. The X of each modality that is named comes from its chunks."""
     with atomic_path(output) as scratch:
-        if whole is None:
-            frame.write_h5ad(scratch)
-        else:
-            _write_h5mu(scratch, whole)
+        whole = isinstance(data, mudata.MuData)
+        _write_h5mu(scratch, data) if whole else data.write_h5ad(scratch)
         with h5py.File(scratch, "r+") as file:
-            group = file if whole is None else file["mod"][key]
-            group.pop("X", None)
-            values = group.create_dataset("X", frame.shape, np.float32)
-            values.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
-            for rows, chunk in chunks:
-                values[rows] = chunk
+            for key, chunks in matrices.items():
+                group, shape = (file["mod"][key], data[key].shape) if whole else (file, data.shape)
+                group.pop("X", None)
+                values = group.create_dataset("X", shape, np.float32)
+                values.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+                for rows, chunk in chunks:
+                    values[rows] = chunk
 
 
 def _write_h5mu(path: Path, whole: mudata.MuData) -> None:

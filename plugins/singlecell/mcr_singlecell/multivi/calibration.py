@@ -15,7 +15,7 @@ from sklearn.linear_model import RidgeCV
 
 from mcr_core import stored
 from mcr_singlecell.auto.target import shrunk_rates
-from mcr_singlecell.data.modality import scored
+from mcr_singlecell.data.scales import scored
 
 EXPONENTS = (0, 0.125, 0.25, 0.5, 0.75, 1, 1.25, 1.5)
 MIN_HELD_OUT, ROUNDS = 10, 6

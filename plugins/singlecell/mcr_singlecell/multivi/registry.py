@@ -29,6 +29,7 @@ def modalities(mdata: MuData, setup: Mapping[str, Any]) -> list[Modality]:
     found = finder.with_layers([replace(pick(found, n), kind=kind) for kind, n in names.items()])
     for modality in found:
         modality.check()
+        modality.check_counts()
         if not modality.cells.equals(mdata.obs_names):
             raise MCRError(
                 f"MultiVI pairs cells by position, but {modality.name} has other cells than the "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from scipy import sparse
 
 from mcr_core import ReferenceRange, Report, stored, torch_seed
 from mcr_singlecell.data.cells import AlignedCounts, Cells, Design
-from mcr_singlecell.data.modality import scored
+from mcr_singlecell.data.scales import scored
 from mcr_singlecell.multivi.calibration import Calibration, Depth
 from mcr_singlecell.multivi.covariates import Covariates
 from mcr_singlecell.uncertainty import scored_cells
@@ -113,7 +114,10 @@ class TrainedMultiVI:
         weights = {"MultiVI": 1.0}
         return Report(errors=np.zeros(0), weights=weights, network_gain=None, blend_gain=None)
 
-    def encode(self, counts: AlignedCounts, obs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    def encode(
+        self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame
+    ) -> tuple[np.ndarray, np.ndarray]:
+        [counts] = filter(None, sources)
         covariates, parts = Covariates.of(obs, self.design), []
         encoded, decoded = (covariates.within(v) for v in (self.source_levels, self.target_levels))
         share = max(self.shares[counts.present].sum(), 1e-6)

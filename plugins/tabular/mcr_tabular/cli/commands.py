@@ -140,7 +140,7 @@ def evaluate(
 
 
 def demo(seed: shared.Seed = 0) -> None:
-    """Hide the lower half of most of scikit-learn's handwritten digits, and fill it in."""
+    """Hide one half or the other of most of scikit-learn's handwritten digits, and fill it in."""
     from mcr_tabular.cli.demo import compare_on_digits
 
     compare_on_digits(seed)

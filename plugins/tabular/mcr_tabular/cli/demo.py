@@ -1,4 +1,4 @@
-"""`mcr demo`: hide a block of real data, fill it, and compare."""
+"""`mcr demo`: hide blocks of real data, fill it, and compare."""
 
 import time
 import warnings
@@ -13,22 +13,23 @@ from sklearn.impute import IterativeImputer, SimpleImputer
 from mcr_core import closing_warnings
 from mcr_tabular.imputer import TableImputer
 
-COMPLETE_ROWS = 300
+PAIRS = 50
 
 
 def compare_on_digits(seed: int) -> None:
     truth = load_digits(as_frame=True).data.sample(frac=1, random_state=seed)
     holed = truth.copy()
-    holed.iloc[COMPLETE_ROWS:, 32:] = np.nan
+    holed.iloc[PAIRS::2, 32:] = holed.iloc[PAIRS + 1 :: 2, :32] = np.nan
     hidden = holed.isna().to_numpy()
     typer.echo(
         f"{len(truth):,} handwritten digits of 8 x 8 pixels (Alpaydin and Kaynak; UCI). "
-        f"All but {COMPLETE_ROWS} have lost their lower half.\n"
+        f"Only {PAIRS} are whole:\nthe others have lost their upper half or their lower half.\n"
     )
     ours = TableImputer(random_state=seed)
     imputers = {
         "column mean": SimpleImputer(),
-        "IterativeImputer": IterativeImputer(skip_complete=True, random_state=seed),
+        "IterativeImputer": IterativeImputer(random_state=seed),
+        "MCR off": TableImputer(weight=0, random_state=seed),
         "MCR": ours,
     }
     with closing_warnings():

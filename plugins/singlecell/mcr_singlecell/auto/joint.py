@@ -1,0 +1,63 @@
+"""One embedding for the cells of a mosaic, whichever modalities each of them has."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.decomposition import PCA
+
+from mcr_core import MCRWarning, create, stored
+from mcr_singlecell.auto.encoders import SourceEncoder
+from mcr_singlecell.data.cells import AlignedCounts
+
+BLOCK_COMPONENTS, COMPONENTS, FITTED_CELLS = 15, 30, 6000
+
+
+@stored("singlecell-joint")
+@dataclass(frozen=True)
+class JointEmbedding:
+    """The principal components of all modalities' components, with equal weight on each.
+
+    A missing modality is borrowed from a cell that transport matches with this one. Best guesses
+    have less spread than measurements, and a graph of neighbours would tell cells apart by that.
+    """
+
+    encoders: list[SourceEncoder]
+    transport: Any
+    centre: np.ndarray
+    axes: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        encoders: list[SourceEncoder],
+        sources: Sequence[AlignedCounts | None],
+        obs: pd.DataFrame,
+        seed: int,
+    ) -> "JointEmbedding":
+        blocks = _blocks(encoders, sources, obs)
+        spreads = [np.sqrt(np.nanvar(block, axis=0).sum()) + 1e-9 for block in blocks]
+        scale = np.repeat(spreads, [block.shape[1] for block in blocks])
+        table = np.hstack(blocks)
+        with warnings.catch_warnings(action="ignore", category=MCRWarning):  # the imputer gave them
+            transport = create("imputer", "core:transport", random_state=seed).fit(table)
+        [completed] = transport.sample(
+            np.random.default_rng(seed).permutation(table)[:FITTED_CELLS], 1
+        )
+        pca = PCA(min(COMPONENTS, *completed.shape), svd_solver="full").fit(completed / scale)
+        return cls(encoders, transport, pca.mean_ * scale, pca.components_.T / scale[:, None])
+
+    def transform(self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame) -> np.ndarray:
+        table = np.hstack(_blocks(self.encoders, sources, obs))
+        [completed] = self.transport.sample(table, 1)
+        return ((completed - self.centre) @ self.axes).astype(np.float32)
+
+
+def _blocks(
+    encoders: list[SourceEncoder], sources: Sequence[AlignedCounts | None], obs: pd.DataFrame
+) -> list[np.ndarray]:
+    described = (e.transform(counts, obs) for e, counts in zip(encoders, sources, strict=True))
+    return [own[:, :-2][:, :BLOCK_COMPONENTS] for own in described]

@@ -1,0 +1,96 @@
+"""One call of `tl.impute` or of the command: what to impute, and with which model."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from anndata import AnnData
+
+from mcr_core import MCRError, MCRWarning, require
+from mcr_singlecell.data.finding import Data, as_list
+from mcr_singlecell.data.writing import check_room
+from mcr_singlecell.imputation import Imputation
+from mcr_singlecell.imputer import CellImputer
+from mcr_singlecell.model import CrossModalModel, columns_of, load_imputer, recorded
+from mcr_singlecell.mosaic import Request
+
+
+@dataclass
+class Job:
+    """Everything is found and checked before anything is trained."""
+
+    imputer: CellImputer
+    requests: list[Request]
+    models: list[CrossModalModel]  #: one a request, once there are any
+
+    @classmethod
+    def plan(
+        cls,
+        imputer: CellImputer,
+        data: Data,
+        other: AnnData | None,
+        model: CellImputer | str | os.PathLike[str] | None,
+        features: Sequence[str] | None,
+        single: str | None,
+    ) -> "Job":
+        """`single` names an option that is for one result, so that only the first target is."""
+        single = single or ("features" if features is not None else None)
+        if single and len(as_list(imputer.target)) > 1:
+            raise MCRError(f"{single} is for one target, and several are named. Name one.")
+        limit = 1 if single else None
+        if model is None:
+            requests = []
+            for cells in imputer._find(data, other)[:limit]:
+                target = cells.checked_target()
+                columns = columns_of(features, target.var.index, target.name)
+                requests.append(Request(cells, target.name, columns))
+            return cls(imputer, requests, [])
+        fitted = _fitted(model, imputer)
+        models = fitted._applicable(data, other, imputer.target)[:limit]
+        found = [each.find(data, other, imputer.layer) for each in models]
+        requests = [
+            Request(cells, (cells.target or each.target).name, each.columns(features))
+            for cells, each in zip(found, models, strict=True)
+        ]
+        return cls(fitted, requests, models)
+
+    def check_room(self, output: str | os.PathLike[str] | None, named: bool) -> None:
+        """A further target that nobody `named` is left out if it is too large."""
+        for index, request in reversed(list(enumerate(self.requests))):
+            try:
+                check_room(request.shape, output, request.cells.files)
+            except MCRError as error:
+                if named or not index:
+                    raise
+                message = f"{request.name} is not filled; name it as the target for that. {error}"
+                warnings.warn(message, MCRWarning, stacklevel=3)
+                del self.requests[index], self.models[index : index + 1]
+
+    def fit(self, features: Sequence[str] | None) -> None:
+        """Unless the model was given."""
+        if not self.models:
+            jobs = [self.imputer._completed(request.cells) for request in self.requests]
+            self.models = self.imputer._learn(jobs)._models
+            self.requests = [
+                Request(cells, model.target.name, model.columns(features))
+                for cells, model in zip(jobs, self.models, strict=True)
+            ]
+
+    def impute(self) -> tuple[list[Imputation], pd.DataFrame]:
+        return self.imputer._impute(self.requests, self.models)
+
+
+def _fitted(model: CellImputer | str | os.PathLike[str], asked: CellImputer) -> CellImputer:
+    """A fitted model has its own settings, so others must not be dropped in silence."""
+    imputer = load_imputer(model) if isinstance(model, str | os.PathLike) else model
+    require(hasattr(imputer, "fitted_"), "model", model, "a fitted CellImputer, or its path")
+    usual = recorded(CellImputer().get_params())
+    for name, value in recorded(asked.get_params(deep=False)).items():
+        own = [each.settings.get(name) for each in imputer._models]
+        if name not in ("layer", "target") and value not in (usual.get(name), *own):
+            raise MCRError(
+                f"The model is already fitted, so {name}={value!r} cannot apply. Drop it."
+            )
+    return imputer
