@@ -3,7 +3,7 @@
     python benchmarks/singlecell/multivi_mosaic.py DATA
 
 The score is the RMSE of log1p proteins in the RNA-only cells. "pairs only" is the penalty without
-its distance to the protein-only cells, which MultiVI's own loss still learns from.
+its matches with the protein-only cells, which MultiVI's own loss still learns from.
 """
 
 import argparse

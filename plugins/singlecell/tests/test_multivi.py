@@ -10,7 +10,6 @@ from lightning.pytorch.callbacks import LambdaCallback
 from mudata import MuData
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.preprocessing import normalize
 
 from mcr_core import MCRError, MCRWarning, create, load, torch_seed
 from mcr_singlecell import CellImputer, MCRMultiVI, simulate, tl
@@ -71,29 +70,23 @@ def test_the_penalty_lowers_its_distance():
     assert all(a["distance"] < b["distance"] for a, b in zip(strong, faint, strict=True))
 
 
-def test_the_penalty_pulls_imputed_cells_towards_those_with_the_target_alone(truth):
-    """Only cells 150 to 279 may be learned from, and they have far more of the first protein."""
+def test_cells_with_the_target_alone_give_the_penalty_more_real_rows(truth):
     protein = truth["protein"][np.r_[:20, 150:300]].copy()
-    protein.X = protein.X.toarray()
-    protein.X[20:150, 0] *= 30
     mdata = MCRMultiVI.prepare(truth["rna"][:150].copy(), protein, source="rna", target="protein")
     with torch_seed(0):
         model = MCRMultiVI(mdata)
     cells, design = model._cells("rna", "protein")
-    network = model.module.encoder_decoder("rna", "protein")
-    covariates = Covariates.of(cells.obs, design)
-    parts = network, cells, covariates, np.arange(280), "sinkhorn", 1, np.random.default_rng(0)
-    penalty, optimiser = Penalty.build(*parts), torch.optim.Adam(network.parameters(), 0.01)
-    assert len(penalty.marginal.codes) == 130
-    penalty.game.discrepancy.forward = lambda *_: 0  # leaves the distance to those cells
-    for _ in range(60):
-        optimiser.zero_grad()
-        penalty.distance().backward()
-        optimiser.step()
-    latent = network.encode(truth["rna"].X[20:150].toarray(), covariates[20:150])
-    imputed, shares = network.decode(latent, covariates[20:150]), normalize(protein.X, "l1")
-    assert imputed[:, 0].mean() == pytest.approx(shares[20:150, 0].mean(), rel=0.2)
-    assert imputed[:, 0].mean() > 3 * max(shares[:20, 0].mean(), 1 / 12)
+    parts = model.module.encoder_decoder("rna", "protein"), cells, Covariates.of(cells.obs, design)
+
+    def targets(training):
+        penalty = Penalty.build(
+            *parts, np.arange(training), "sinkhorn", 1, np.random.default_rng(0)
+        )
+        real, _ = penalty.game.sample(penalty.rng, 1000)
+        return len(real.values), len(real.values[:, -8:].unique(dim=0))
+
+    rows, distinct = targets(280)
+    assert targets(150) == (20, 20) and rows == 150 and 60 < distinct <= 150
 
 
 def test_the_cores_stoppers_end_training():

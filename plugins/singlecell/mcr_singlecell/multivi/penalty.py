@@ -4,7 +4,8 @@ A row is a cell's source and target, each projected to a few fixed components. A
 the projection of the profile that MultiVI predicts from the source, plus the residual of a paired
 cell: real counts are noisy, and a discrepancy could otherwise win on that alone.
 
-Cells with the target alone give a second distance, between their target and the imputed one.
+Where cells with the target alone outnumber the pairs, each unpaired cell is matched with one of
+them by transport, and those matches count as real rows too.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from mcr_core import ArraySource, Discrepancy, Game, Layout, Predictor, create, torch_seed
+from mcr_core import ArraySource, Discrepancy, Game, Predictor, create, torch_seed
 from mcr_singlecell.auto.embedding import Embedding
 from mcr_singlecell.data.cells import Cells
 from mcr_singlecell.multivi.covariates import Covariates
@@ -49,40 +50,15 @@ class Projected(Predictor):
 
     def forward(self, values: Tensor, given: Tensor) -> Tensor:
         source = values[:, : -len(self.origin)]
-        return torch.cat([source, self.target(values)], dim=1)
+        counts, encoded, decoded = self.look_up(source)
+        with self.network.evaluating():
+            profile = self.network.profile(self.network.latent(counts, encoded), decoded)
+        return torch.cat([source, profile @ self.axes - self.origin], dim=1)
 
     def draw(self, values: Tensor, given: Tensor) -> Tensor:
         padding = values.shape[1] - len(self.origin), 0
-        borrowed = torch.nn.functional.pad(self.noise(len(values)), padding)
-        return self(values, given) + borrowed
-
-    def target(self, values: Tensor, batches: np.ndarray | None = None) -> Tensor:
-        """The predicted components, as they would be measured in these batches if any are given."""
-        counts, encoded, decoded = self.look_up(values[:, : -len(self.origin)])
-        if batches is not None:
-            decoded = Covariates(np.c_[batches, decoded.levels[:, 1:]], decoded.numbers)
-        with self.network.evaluating():
-            profile = self.network.profile(self.network.latent(counts, encoded), decoded)
-        return profile @ self.axes - self.origin
-
-    def noise(self, size: int) -> Tensor:
-        return self.residuals[torch.randint(len(self.residuals), (size,))]
-
-
-@dataclass
-class Marginal:
-    """The cells with the target alone: a sample of the measure that imputed targets should have."""
-
-    codes: Tensor
-    batches: np.ndarray
-    discrepancy: Discrepancy
-
-    def distance(self, predictor: Projected, values: Tensor, rng: np.random.Generator) -> Tensor:
-        rows = rng.permutation(len(self.codes))[:BATCH_SIZE]
-        # Decoding in the same batches keeps a batch effect from passing for a wrong imputation.
-        batches = np.resize(self.batches[rows], len(values))
-        real, imputed = self.codes[rows], predictor.target(values, batches)
-        return _played(self.discrepancy, real, imputed + predictor.noise(len(values)))
+        borrowed = self.residuals[torch.randint(len(self.residuals), (len(values),))]
+        return self(values, given) + torch.nn.functional.pad(borrowed, padding)
 
 
 @dataclass
@@ -93,7 +69,6 @@ class Penalty:
     predictor: Projected
     weight: float
     rng: np.random.Generator
-    marginal: Marginal | None
 
     @classmethod
     def build(
@@ -126,30 +101,18 @@ class Penalty:
             at = np.array([index[(row + 0).tobytes()] for row in components.cpu().numpy()])
             return torch.from_numpy(counts[at].toarray()), encoded[at], decoded[at]
 
-        # The modalities are padded to the same cells, so these are also rows of the covariates.
         alone = rng.permutation(np.intersect1d(cells.target_only, training))[:PAIRED_CELLS]
         measured = target.take(np.r_[cells.partners[paired], alone])
         codes, *projection = _project(measured.sign() if target.kind == "atac" else measured, rng)
-        codes, alone_codes = np.split(codes, [len(paired)])
+        codes, donors = np.split(codes, [len(paired)])
         table = np.c_[source, np.r_[codes, np.full((len(unpaired), codes.shape[1]), np.nan)]]
-        batches = ArraySource(table)
-        axes, origin, sample = (
-            torch.tensor(p, dtype=torch.float32, device=network.device)
-            for p in (*projection, alone_codes)
-        )
-
-        def distance(layout: Layout) -> Discrepancy:
-            with torch_seed(int(rng.integers(2**31))):
-                return create("discrepancy", discrepancy).setup(layout).to(network.device)
-
+        batches = ArraySource(np.r_[table, _matched(table, donors, rng)])
+        axes, origin = (torch.tensor(p, dtype=torch.float32).to(network.device) for p in projection)
+        with torch_seed(int(rng.integers(2**31))):
+            distance = create("discrepancy", discrepancy).setup(batches.layout).to(network.device)
         predictor = Projected(network, look_up, axes, origin)
-        game = Game(predictor, distance(batches.layout), batches, BATCH_SIZE, 1e-3, network.device)
-        marginal = None
-        if len(alone) >= MIN_TARGET_ONLY:
-            marginal = Marginal(
-                sample, covariates.levels[alone, 0], distance(Layout((len(origin),)))
-            )
-        return cls(game, predictor, weight, rng, marginal)
+        game = Game(predictor, distance, batches, BATCH_SIZE, 1e-3, network.device)
+        return cls(game, predictor, weight, rng)
 
     @torch.no_grad()
     def refresh(self) -> None:
@@ -164,33 +127,30 @@ class Penalty:
         complete, incomplete = self.game.sample(self.rng, BATCH_SIZE)
         with self._seeded():
             imputed = self.predictor.draw(incomplete.inputs, incomplete.given)
-            total = _played(self.game.discrepancy, complete.values, imputed)
-            if self.marginal:
-                total = total + self.marginal.distance(self.predictor, incomplete.inputs, self.rng)
-            return total
+            self.game.discrepancy.update(complete.values, imputed.detach())
+            return self.game.discrepancy(complete.values, imputed)
 
     def export_state(self) -> dict[str, Any]:
-        states = [discrepancy.export_state() for discrepancy in self._discrepancies]
-        return {"random": self.rng.bit_generator.state, "discrepancies": states}
+        state = self.game.discrepancy.export_state()
+        return {"random": self.rng.bit_generator.state, "discrepancy": state}
 
     def restore_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["random"]
-        for discrepancy, saved in zip(self._discrepancies, state["discrepancies"], strict=True):
-            discrepancy.restore_state(saved)
-            discrepancy.to(self.game.device)
-
-    @property
-    def _discrepancies(self) -> list[Discrepancy]:
-        return [part.discrepancy for part in (self.game, self.marginal) if part]
+        self.game.discrepancy.restore_state(state["discrepancy"])
+        self.game.discrepancy.to(self.game.device)
 
     def _seeded(self) -> AbstractContextManager[None]:
         return torch_seed(int(self.rng.integers(2**31)), self.game.device)
 
 
-def _played(discrepancy: Discrepancy, real: Tensor, imputed: Tensor) -> Tensor:
-    """The distance, after the critic's turn."""
-    discrepancy.update(real, imputed.detach())
-    return discrepancy(real, imputed)
+def _matched(table: np.ndarray, donors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The unpaired rows, each with the target of a cell that transport matches with it."""
+    paired = ~np.isnan(table[:, -1])
+    if len(donors) < max(paired.sum(), MIN_TARGET_ONLY):
+        return table[:0]
+    unknown = np.full((len(donors), table.shape[1] - donors.shape[1]), np.nan)
+    transport = create("imputer", "core:transport", random_state=int(rng.integers(2**31)))
+    return transport.fit(np.r_[table, np.c_[unknown, donors]]).sample(table[~paired], 1)[0]
 
 
 def _project(

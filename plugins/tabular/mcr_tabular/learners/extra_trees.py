@@ -71,8 +71,10 @@ class ExtraTreesImputer(BlockImputer):
 
     def learn_block(self, task: BlockTask, rng: np.random.Generator) -> Forest:
         inputs, targets = task.examples(MAX_ROWS, rng)
+        # A small table's noise dwarfs what more trees would average away.
+        trees = min(_affordable_trees(task), len(task.data.values) / 2)
         ensemble = ExtraTreesRegressor(
-            int(np.clip(_affordable_trees(task), MIN_TREES, TREES)),
+            int(np.clip(trees, MIN_TREES, TREES)),
             max_features=FEATURE_SHARE if task.n_inputs > 9 else min(task.n_inputs, 3),
             min_samples_leaf=1 + len(inputs) // (2 * MAX_LEAVES),
             random_state=int(rng.integers(2**31)),
