@@ -21,7 +21,6 @@ MIN_ROWS, MIN_SHARE = 10, 0.02
 class Cases:
     owners: np.ndarray  #: each channel's sensor
     sets: np.ndarray  #: masks of channels that are lost together; the first is all of them
-    most_turns: int = 2  #: the shares of the sensors that validation hides in turn, for `MOST`
 
     @classmethod
     def plan(cls, missing: np.ndarray, owners: np.ndarray) -> "Cases":
@@ -48,10 +47,7 @@ class Cases:
                 and not (same & (plan._overlap(mask[None]) > ALIKE)).any()
             ):
                 plan = cls(owners, np.vstack([plan.sets, mask]))
-        # Validation hides sensors on top of a row's own gaps, so it adds only what is lacking.
-        absent, most = plan._absent(missing).sum(axis=1), (plan.classify(missing)[1] == MOST).any(1)
-        lacking = absent[most].mean() - absent.mean() if most.any() else count
-        return cls(owners, plan.sets, int(np.clip(round(count / max(lacking, 1)), 2, MAX_TURNS)))
+        return plan
 
     def __len__(self) -> int:
         return GENERAL + len(self.sets)
@@ -65,15 +61,24 @@ class Cases:
     def sensors(self) -> list[np.ndarray]:
         return [np.flatnonzero(member) for member in self.members]
 
-    def turns(self, case: int) -> list[np.ndarray]:
-        """The channels that a case's validation hides, turn by turn. None is hidden twice."""
+    def turns(self, case: int, parts: int = 2) -> list[np.ndarray]:
+        """The channels that a case's validation hides, turn by turn. None is hidden twice.
+
+        For `MOST`, the sensors are hidden in so many `parts`.
+        """
         if case >= GENERAL:
             return [np.flatnonzero(self.sets[case - GENERAL])]
-        turn = self.owners % (MAX_TURNS if case == FEW else self.most_turns)
+        turn = self.owners % (MAX_TURNS if case == FEW else parts)
         if case == PARTIAL:
             sizes = np.bincount(self.owners)[self.owners]
             turn = np.where(sizes > 1, np.arange(len(sizes)) % PARTIAL_TURNS, -1)
         return [np.flatnonzero(turn == index) for index in np.unique(turn[turn >= 0])]
+
+    def parts_to_hide(self, missing: np.ndarray) -> int:
+        """Validation hides sensors on top of a row's own gaps, so it adds only what is lacking."""
+        absent, most = self._absent(missing).sum(axis=1), (self.classify(missing)[1] == MOST).any(1)
+        lacking = absent[most].mean() - absent.mean() if most.any() else np.inf
+        return int(np.clip(round(len(self.members) / max(lacking, 1)), 2, MAX_TURNS))
 
     def classify(self, missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The set that each row lacks, or -1, and the case of each of its cells."""

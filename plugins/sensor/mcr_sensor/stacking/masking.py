@@ -63,8 +63,9 @@ def plan_maskings(
     recording: Recording, cases: Cases, rounds: list[np.ndarray], rng: np.random.Generator
 ) -> Iterator[Masking]:
     """`rounds` lists the rows to black out. A case needs a reading of its channels in them."""
+    parts = cases.parts_to_hide(recording.missing)
     for case in range(len(cases)):
-        if not (turns := cases.turns(case)):
+        if not (turns := cases.turns(case, parts)):
             continue
         hidden = np.concatenate(turns)
         limit = np.clip(CASE_CELLS // len(hidden), MIN_ROWS, MAX_ROWS / np.sqrt(len(turns)))
