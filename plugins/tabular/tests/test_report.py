@@ -185,3 +185,16 @@ def test_odd_tables(columns, tmp_path):
     assert text.count("<svg") == 4
     assert f"{len(frame)} rows, 2 columns" in text
     assert not any("nan" in cell for cell in texts(text, "td"))
+
+
+def test_a_mosaics_report_shows_the_error_as_pairs_are_added(tmp_path):
+    x = np.random.default_rng(0).normal(size=240)
+    frame = pd.DataFrame({"x": x, "z": np.tanh(2 * x)})
+    frame.iloc[40::2, 0] = frame.iloc[41::2, 1] = np.nan
+    imputer = TableImputer(candidates=["transport"], random_state=0).fit(frame)
+    write_report(tmp_path / "report.html", imputer, frame)
+    page = (tmp_path / "report.html").read_text()
+    assert 'id="learning_curve"' in page and "the 200 unpaired rows" in page
+    lines = plots.learning_curve(imputer).axes[0].lines
+    drawn = np.transpose([line.get_ydata() for line in lines])
+    np.testing.assert_array_equal(drawn, list(imputer.report_.unpaired.curve.values()))
