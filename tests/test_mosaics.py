@@ -180,3 +180,28 @@ def test_bad_settings_are_named():
         transported(mosaic()[1], discrepancy="mmd")
     with pytest.raises(MCRError, match="weight must be from 0 to 1"):
         transported(mosaic()[1], weight=2)
+
+
+def surveys(pairs):
+    """Both surveys ask the first column, which all but decides each one's own answers."""
+    rng = np.random.default_rng(0)
+    shared = rng.uniform(-2, 2, (pairs + 300, 1))
+    truth = np.c_[shared, rng.normal(size=(len(shared), 8)) + shared, np.abs(shared) * [3, -3]]
+    truth[:, 9:] += 0.3 * rng.normal(size=(len(truth), 2))
+    x, z, both = slice(1, 9), slice(9, 11), slice(1)
+    return truth, holed(truth, (pairs, x, z, both), (150, x, both), (150, z, both)), z
+
+
+@pytest.mark.parametrize("pairs", [0, 10])
+def test_columns_that_every_row_has_are_learned_from_all_rows_however_few_the_pairs(pairs):
+    truth, values, z = surveys(pairs)
+    model = BlendImputer(("regression", "kernel-ridge"), MCRImputer(max_steps=5), random_state=0)
+    assert error(model.fit_transform(values), truth, values, z) < 0.3
+
+
+def test_with_no_pair_and_nothing_shared_the_fills_are_the_means():
+    truth, values = mosaic(pairs=0, alone=120)
+    values = values[np.arange(240).reshape(2, -1).T.ravel()]
+    values[0, 0] = 1e4
+    filled = BlendImputer(random_state=0).fit_transform(values)
+    assert np.abs(filled[::2, Z] - truth[:, Z].mean(axis=0)).mean() < 0.3

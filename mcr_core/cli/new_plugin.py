@@ -32,7 +32,8 @@ def new_plugin(
     _check_free(name, kind)
     words = re.split("[-_]", name.lower())
     titled = words if words[-1] == kind else [*words, kind]
-    use = f"mcr impute data.csv -o filled.csv --{kind} {name}"
+    flag = "candidate default --candidate" if kind == "imputer" else kind
+    use = f"mcr impute data.csv -o filled.csv --{flag} {name}"
     fields = {
         "name": name,
         "kind": kind,

@@ -41,7 +41,7 @@ class Dataset:
         rows = _sample(values, rng)
         untrimmed = values[rows]
         gaps, scaler = Gaps.find(np.isnan(untrimmed), levels), Scaler.fit(untrimmed, levels)
-        outliers = scaler.beyond(untrimmed).any(axis=1)
+        outliers = scaler.beyond(untrimmed).sum(axis=1) > 0
         # Rows that are common are no accidents, and scarce pairs cannot be spared.
         for among in (np.ones(len(rows), bool), gaps.pairs(untrimmed, gaps.blocks[0])):
             outliers &= ~among | (outliers[among].sum() <= MAX_OUTLIER_SHARE * among.sum())

@@ -9,8 +9,8 @@ import numpy as np
 SAME_BLOCK = 0.8  # the correlation of two columns' gaps
 ASSUMED_RATE = 0.2
 MIN_PAIRS = 5
-#: What a row may lack of the columns that rows with a gap have, to stand for them or to teach.
-PAIRED, INFORMATIVE = 0.25, 0.75
+#: A pair may lack this much more than the best rows do, of the columns that rows with a gap have.
+PAIRED = 0.25
 
 
 def knows(values: np.ndarray, block: np.ndarray) -> np.ndarray:
@@ -73,25 +73,27 @@ class Gaps:
             rates[block] = isolated.sum(axis=0) / len(self.missing)
         return rates
 
-    def pairs(self, values: np.ndarray, block: np.ndarray, lacking: float = PAIRED) -> np.ndarray:
-        """The rows that have a block, and also the columns that it must be filled from.
-
-        In a mosaic most rows with the block have nothing else, and must not outvote the few that
-        do. If there are hardly any of those, rows that have anything else will do.
-        """
+    def teachers(self, values: np.ndarray, block: np.ndarray) -> np.ndarray:
+        """The rows that have a block and, unless hardly any does, something to predict it from."""
         known = knows(values, block)
         if not self._complementary(block).any():
             return known
-        rest = ~np.isnan(np.delete(values, block, axis=1)).all(axis=1)
-        options = known & self.informative(values, block, lacking), known & rest
-        return next((rows for rows in options if rows.sum() >= MIN_PAIRS), known)
+        rows = known & ~np.isnan(np.delete(values, block, axis=1)).all(axis=1)
+        return rows if rows.sum() >= MIN_PAIRS else known
 
-    def informative(
-        self, values: np.ndarray, block: np.ndarray, lacking: float = INFORMATIVE
-    ) -> np.ndarray:
-        """The rows that lack less than this share of what the rows without the block have."""
-        columns = np.flatnonzero(shares := self._complementary(block))
-        return np.isnan(values[:, columns]) @ shares[columns] < lacking
+    def pairs(self, values: np.ndarray, block: np.ndarray) -> np.ndarray:
+        """The teachers that also have the columns that the block must be filled from.
+
+        In a mosaic most rows with the block lack those, and must not outvote the few that do not.
+        """
+        rows, shares = self.teachers(values, block), self._complementary(block)
+        lacked = np.isnan(values[:, shares > 0]) @ shares[shares > 0]
+        return rows & (lacked < np.sort(lacked[rows])[:MIN_PAIRS].max(initial=0) + PAIRED)
+
+    def unseen(self, values: np.ndarray, block: np.ndarray) -> np.ndarray:
+        """The columns that rows without a block have, but few of these rows, which teach it, do."""
+        rare = np.isnan(values).mean(axis=0) > 1 - PAIRED
+        return np.flatnonzero(rare & (self._complementary(block) > 0))
 
     def borrow(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The masks of randomly chosen incomplete rows."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcr_core.data.gaps import INFORMATIVE, Gaps, knows
+from mcr_core.data.gaps import Gaps, knows
 from mcr_core.data.gaussian import Gaussian, conditioning_seconds, moments
 from mcr_core.data.scaling import Scaler
 from mcr_core.storage.state import stored
@@ -43,10 +43,10 @@ def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: 
     EM alone crawls on a block that most rows lack, and leaves it near its mean.
     """
     (n, width), counts = scaled.shape, (~np.isnan(scaled)).sum(axis=0)
-    teachers = [gaps.pairs(scaled, block, INFORMATIVE) for block in gaps.blocks]
+    pairs = [gaps.pairs(scaled, block) for block in gaps.blocks]
     # Of the blocks that are seldom seen with the others, the best known is the one to start from.
     known = [counts[block].mean() for block in gaps.blocks]
-    apart = [index for index, rows in enumerate(teachers) if rows.sum() < known[index] / 2]
+    apart = [index for index, rows in enumerate(pairs) if rows.sum() < known[index] / 2]
     scarce = [
         block
         for index, block in enumerate(gaps.blocks)
@@ -54,6 +54,7 @@ def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: 
         or (len(block) > 2 and known[index] < min(10 * width, 0.9 * counts.max()))
         or index in sorted(apart, key=known.__getitem__)[:-1]
     ]
+    scarce = [block for block in scarce if counts[block].any()]
     scarce = scarce[: max(int(seconds / (3e-10 * width**2 * (n + 10 * width))), 1)]
     done = np.setdiff1d(np.arange(width), np.concatenate([[], *scarce]))
     model = _expectation_maximisation(scaled[:, done], is_level[done], seconds)
@@ -62,7 +63,7 @@ def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: 
         started = ~np.isnan(scaled[:, done]).all(axis=1)
         # A block that is never seen with those so far waits for one that is seen with both.
         block = scarce.pop(int(np.argmax([(knows(scaled, b) & started).sum() for b in scarce])))
-        rows = gaps.pairs(scaled, block, INFORMATIVE)
+        rows = gaps.teachers(scaled, block)
         rows = rows if rows.any() else ~np.isnan(scaled[:, block]).all(axis=1)
         targets = _mean_filled(scaled[rows][:, block])
         slopes, intercept, residuals = ridge(filled[rows], targets)

@@ -40,12 +40,14 @@ def mosaic_blocks(values: np.ndarray, gaps: Gaps) -> list[np.ndarray]:
     blocks = gaps.blocks[:MAX_BLOCKS]
     known = has_blocks(values, blocks).astype(float)
     both, alone = known.T @ known, known.T @ (1 - known)
-    chance = np.outer(known.sum(axis=0), known.mean(axis=0))
+    # How many rows would have both blocks if their gaps were unrelated, within three deviations.
+    chance, variances = np.outer(known.sum(axis=0), known.mean(axis=0)), known.var(axis=0)
+    margin = 3 * np.sqrt(len(known) * np.outer(variances, variances))
     apart = (np.minimum(alone, alone.T) >= np.maximum(both, MIN_UNPAIRED)) & (both <= PLENTY)
-    if not (apart & (both < chance - 3 * np.sqrt(chance))).any():
+    if not (apart & (both < chance - margin)).any():
         return []
     # Scattered gaps are no part of the mosaic. Its blocks are missing with others, or without them.
-    tied = np.abs(both - chance) > 3 * np.sqrt(chance)
+    tied = np.abs(both - chance) > margin
     np.fill_diagonal(tied, False)
     scarce = known.mean(axis=0) < 0.5
     return [block for block, own in zip(blocks, tied.any(axis=1) | scarce, strict=True) if own]
@@ -62,7 +64,8 @@ def plan_links(known: np.ndarray) -> list[Link]:
             Link(tuple(np.flatnonzero(pattern).tolist()), block, step): pairs
             * (pattern & ~always).sum()
             for pattern, block in product(patterns, range(count))
-            if pattern.any() and not pattern[block]
+            # What all rows have is a link only where there is nothing else to go on.
+            if (pattern & ~always if (~always).sum() > 1 else pattern).any() and not pattern[block]
             if (pairs := (known[:, pattern].all(axis=1) & known[:, block]).sum()) >= MIN_PAIRS
         }
         for link in sorted(options, key=lambda link: -options[link]):

@@ -1,13 +1,13 @@
 """Turn any regression learner into an imputer, with one model for each block."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaps import INFORMATIVE, knows
+from mcr_core.data.gaps import knows
 from mcr_core.imputers.base import ArrayImputer
 from mcr_core.runtime.randomness import Seed
 
@@ -22,6 +22,8 @@ class BlockTask:
     block: np.ndarray
     rows: np.ndarray  #: those that know the block, and something to predict it from
     seconds: float  #: this block's part of the dataset's effort
+    #: Columns that few of those rows have. The model goes without, or those few would decide it.
+    unseen: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     @property
     def n_inputs(self) -> int:
@@ -34,6 +36,7 @@ class BlockTask:
         """
         rows = rng.permutation(self.rows)[:limit]
         hidden = self.data.gaps.hide(self.data.scaled[rows], self.block, rng)
+        hidden[:, self.unseen] = np.nan
         inputs = np.delete(self.data.linear.gaussian.fill(hidden), self.block, axis=1)
         return inputs, self.data.filled[np.ix_(rows, self.block)]
 
@@ -69,15 +72,21 @@ class BlockImputer(ArrayImputer):
         tasks = list(filter(self.affords, tasks)) or tasks
         self.linear_ = data.linear
         self.blocks_ = [task.block for task in tasks]
+        self.unseen_ = [task.unseen for task in tasks]
         self.models_ = [self.learn_block(task, rng) for task in tasks]
 
     def fill(self, values: np.ndarray) -> np.ndarray:
         scaled = self.linear_.standardise(values)
         linear = self.linear_.gaussian.fill(scaled)
         filled = linear.copy()
-        for block, model in zip(self.blocks_, self.models_, strict=True):
+        unseen = getattr(self, "unseen_", [()] * len(self.blocks_))  # format 1 has none
+        for block, model, dropped in zip(self.blocks_, self.models_, unseen, strict=True):
             if len(rows := np.flatnonzero(~knows(scaled, block))):
-                inputs = (np.delete(version[rows], block, axis=1) for version in (linear, scaled))
+                shown, raw = linear[rows], scaled[rows]
+                if len(dropped):
+                    shown[:, np.r_[dropped, block]] = raw[:, dropped] = np.nan
+                    shown = self.linear_.gaussian.fill(shown)
+                inputs = (np.delete(version, block, axis=1) for version in (shown, raw))
                 filled[np.ix_(rows, block)] = self.predict_block(model, *inputs)
         return self.linear_.scaler.restore(filled)
 
@@ -85,13 +94,9 @@ class BlockImputer(ArrayImputer):
         blocks = self.targets(data)
         # Half the effort follows the gaps and half is spread evenly, so no block is starved.
         efforts = data.effort * (data.gaps.shares_of(blocks) + 1 / len(blocks)) / 2
-        tasks = [
-            BlockTask(
-                data,
-                block,
-                np.flatnonzero(data.gaps.pairs(data.values, block, INFORMATIVE)),
-                effort,
-            )
-            for block, effort in zip(blocks, efforts, strict=True)
-        ]
+        tasks = []
+        for block, effort in zip(blocks, efforts, strict=True):
+            rows = np.flatnonzero(data.gaps.teachers(data.values, block))
+            unseen = data.gaps.unseen(data.values[rows], block) if len(rows) else rows
+            tasks.append(BlockTask(data, block, rows, effort, unseen))
         return [task for task in tasks if len(task.rows) >= MIN_ROWS and task.n_inputs]

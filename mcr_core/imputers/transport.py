@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mcr_core.data.dataset import Dataset
+from mcr_core.data.gaps import MIN_PAIRS
+from mcr_core.data.linear import ridge
 from mcr_core.data.links import MAX_BLOCKS, Link, has_blocks, in_turn, mosaic_blocks, plan_links
 from mcr_core.data.shift import differ
 from mcr_core.errors import require
@@ -100,6 +102,12 @@ class TransportImputer(ArrayImputer):
         self.blocks_ = mosaic_blocks(data.values, data.gaps) or data.gaps.blocks[:MAX_BLOCKS]
         order = np.random.default_rng(self.seed_).permutation(len(data.values))
         known, filled = self._known(data.values[order]), data.filled[order]
+        # What the columns outside the mosaic tell of a block, all its rows can teach.
+        self.trend_, rest = np.zeros((len(self._rest), filled.shape[1])), filled[:, self._rest]
+        for block, rows in zip(self.blocks_, known.T, strict=False):
+            if rest.size and rows.sum() >= MIN_PAIRS:
+                self.trend_[:, block] = ridge(rest[rows], filled[rows][:, block])[0]
+        filled -= rest @ self.trend_
 
         @cache  # two blocks that fill each other share their regressions
         def regress(given: tuple[int, ...], asked: tuple[int, ...]) -> Regression:
@@ -124,13 +132,14 @@ class TransportImputer(ArrayImputer):
         filled = self.linear_.gaussian.fill(scaled)
         if rng:
             filled += self.linear_.gaussian.draw_errors(np.isnan(scaled), 1, rng)[0]
+        filled -= (trend := filled[:, self._rest] @ self.trend_)
         turns = in_turn([model.link for model in self.models_], self._known(scaled))
         for model, rows in zip(self.models_, turns, strict=True):
             model.apply(filled, rows, rng)
-        return self.linear_.scaler.restore(filled)
+        return self.linear_.scaler.restore(filled + trend)
 
     def sample(self, X: Any, n_draws: int = 10, *, random_state: Seed = None) -> list[np.ndarray]:
-        """Copies of X in which each missing block is that of a real row, drawn from its matches.
+        """Copies of X in which each missing block is from a real row, drawn from its matches.
 
         They have the measure of real rows, but leave out the model's own uncertainty: for Rubin's
         rules, use the draws of a `BlendImputer`.
@@ -143,12 +152,15 @@ class TransportImputer(ArrayImputer):
 
     def _known(self, values: np.ndarray) -> np.ndarray:
         """The columns outside the mosaic, which most rows have, count as one more block."""
-        rest = sum(map(len, self.blocks_)) < values.shape[1]
-        return np.c_[has_blocks(values, self.blocks_), np.ones((len(values), int(rest)), bool)]
+        always = np.ones((len(values), min(len(self._rest), 1)), bool)
+        return np.c_[has_blocks(values, self.blocks_), always]
+
+    @property
+    def _rest(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.linear_.scaler.scale)), np.concatenate(self.blocks_))
 
     def _columns(self, blocks: tuple[int, ...]) -> np.ndarray:
-        rest = np.setdiff1d(np.arange(len(self.linear_.scaler.scale)), np.concatenate(self.blocks_))
-        return np.concatenate([[*self.blocks_, rest][index] for index in blocks])
+        return np.concatenate([[*self.blocks_, self._rest][index] for index in blocks])
 
     def _linked(
         self, link: Link, forward: Regression, backward: Regression, *samples: np.ndarray

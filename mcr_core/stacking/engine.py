@@ -23,7 +23,10 @@ LAST_START, LAST_REFIT = 0.6, 0.9  # shares of the time budget
 REFIT_SHARE = 0.15  # of the weight, for a costly candidate
 # MCR helps a network that overfits, and that matters only if the blend uses the network.
 SCREEN_SHARE, OVERFITTING = 0.25, 1.5
-SCREENED_OUT = "it helps only where the blend leans on a network that overfits; a weight forces it"
+SCREENED_OUT = (
+    "it helps only where unpaired rows outnumber the pairs, or where the blend leans on a network "
+    "that overfits; a weight forces it"
+)
 
 
 @dataclass(frozen=True)

@@ -80,10 +80,10 @@ class ArraySource:
         return self._held_out
 
     def _relevance(self, values: np.ndarray) -> np.ndarray:
-        """How much each row can teach. One that has a block and little else teaches nothing."""
+        """How much each row can teach. One that has a block and nothing else teaches nothing."""
         known, blocks = ~np.isnan(values), self._gaps.blocks if self._having.size else []
         for block in blocks:
-            known[:, block] &= self._gaps.informative(values, block)[:, None]
+            known[:, block] &= self._gaps.teachers(values, block)[:, None]
         return known @ self._gaps.rates
 
     def _as_they_are(self, rows: np.ndarray) -> Batch:

@@ -32,7 +32,7 @@ from mcr_singlecell.data.cells import Cells, Design
 from mcr_singlecell.data.finding import Data, Finder, Layer, Names, as_list, kind_named
 from mcr_singlecell.data.writing import Output, check_room
 from mcr_singlecell.imputation import Imputation
-from mcr_singlecell.model import EMBEDDING, CrossModalModel
+from mcr_singlecell.model import EMBEDDING, CrossModalModel, summarise
 from mcr_singlecell.mosaic import MosaicEmbedding, Request
 from mcr_singlecell.multivi import trained  # also registers its stored classes, for `load`
 
@@ -255,7 +255,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
 
     def summary(self) -> str:
         """The error to expect, the blend's weights and what MCR added, in a few lines."""
-        return "\n\n".join(model.summary() for model in self._models)
+        return summarise(self._models)
 
     @property
     def targets_(self) -> list[str]:

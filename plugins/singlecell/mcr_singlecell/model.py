@@ -182,6 +182,9 @@ class CrossModalModel:
         """New cells. Counts come from the layer used in fitting if they have it, else from X."""
         finder = Finder([assay.name for assay in self.sources], self.target.name, layer)
         found = finder.modalities(data, other)
+        if len(found) == 1 and isinstance(data, AnnData):  # its name was a guess
+            assay = next((each for each in self.sources if each.holding(found)), self.source)
+            found = [replace(found[0], name=assay.name, kind=assay.kind)]
         sources = list(dict.fromkeys(filter(None, self._sources_among(found))))
         if not sources:
             wanted, names = (", ".join(m.name for m in each) for each in (self.sources, found))
@@ -227,6 +230,12 @@ class CrossModalModel:
         frame.obsm[EMBEDDING] = embedding.astype(np.float32)
         parts = codes, self.model.decode, self.target.features, columns, self.average
         return Imputation(cells, frame, *parts, self.target.scale, progress)
+
+
+def summarise(models: Sequence[CrossModalModel]) -> str:
+    """Under a heading each, if there are several."""
+    headings = [f"== {model.target.name}\n" * (len(models) > 1) for model in models]
+    return "\n\n".join(head + model.summary() for head, model in zip(headings, models, strict=True))
 
 
 def load_imputer(path: str | os.PathLike[str]) -> Any:

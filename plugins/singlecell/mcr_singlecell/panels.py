@@ -13,7 +13,7 @@ from mcr_singlecell.data.cells import Cells, labels
 from mcr_singlecell.data.modality import MAX_PANEL, Modality, Panel
 from mcr_singlecell.data.scales import CONTINUOUS, bounds, is_counted, unscored
 
-MIN_CELLS, USUALLY_SEEN, COMPONENTS = 20, 0.5, 15
+MIN_EXPECTED, COMPONENTS = 15, 15  # detections, at the rate of the batch that has the most
 CANDIDATES = "core:regression", "core:kernel-ridge", "core:mixture"
 
 
@@ -42,7 +42,7 @@ def _components(modality: Modality, cells: pd.Index) -> np.ndarray:
 def _unmeasured(modality: Modality, batches: np.ndarray | None) -> np.ndarray | None:
     """(cells, features), or None if every measured cell has every feature.
 
-    Besides NaN, it marks an antibody that one batch never shows, though the others mostly do: a
+    Besides NaN, it marks an antibody that one batch never shows, though another often does: a
     stained cell always has some background, and a sparse outer join writes 0 for absent features.
     """
     stained = batches is not None and modality.kind == "protein" and len(modality.var) <= MAX_PANEL
@@ -52,8 +52,8 @@ def _unmeasured(modality: Modality, batches: np.ndarray | None) -> np.ndarray | 
     gaps = np.isnan(values)
     if stained and batches is not None:
         seen = pd.DataFrame(np.nan_to_num(values[cells]) != 0).groupby(batches[cells])
-        shares = seen.mean()[seen.size() >= MIN_CELLS]
-        absent = (shares == 0) & (shares.max() > USUALLY_SEEN)
+        shares = seen.mean()
+        absent = (shares == 0) & (np.outer(seen.size(), shares.max()) >= MIN_EXPECTED)
         gaps[cells] |= absent.reindex(batches[cells], fill_value=False).to_numpy(bool)
     return gaps if gaps.any() else None
 

@@ -79,6 +79,7 @@ def test_a_saved_model_maps_new_cells_of_either_kind(whole, both_ways, tmp_path)
     rna, protein = whole["rna"][320:].copy(), whole["protein"][20:320].copy()
     for new in (rna, protein):
         tl.impute(new, model=tmp_path / "model.mcr")
+    assert protein.uns["rna_imputed"]["source"] == "protein"
     assert "protein_imputed" in rna.obsm and "rna_imputed" in protein.obsm
     labelled = KNeighborsClassifier().fit(rna.obsm["X_mcr"], rna.obs["cell_type"])
     assert labelled.score(protein.obsm["X_mcr"], protein.obs["cell_type"]) > 0.8

@@ -119,3 +119,11 @@ def test_the_command_simulates_gaps(frame, mcr, tmp_path):
     assert columns["y"]["hidden"] == columns["sign"]["hidden"] == pytest.approx(120, abs=30)
     assert "Add --simulate" in mcr(*command, *block)[1]
     assert "Choose one" in mcr(*command, "--simulate", "mcar", "--time", "x")[1]
+
+
+def test_a_mosaic_is_tested_on_its_pairs():
+    x, noise = np.random.default_rng(0).normal(size=(2, 360))
+    frame = pd.DataFrame({"x": x, "z": x + 0.2 * noise})
+    frame.iloc[60::2, 0] = frame.iloc[61::2, 1] = np.nan
+    result = evaluate(frame, "regression", random_state=0)
+    assert result.methods.loc["MCR on", "error"] == pytest.approx(0.2, abs=0.07)

@@ -96,8 +96,7 @@ class AutoModel:
         unknown = np.full((len(donors), table.shape[1] - codes.shape[1]), np.nan)
         names = []
         for modality, width in zip(cells.sources, widths, strict=True):
-            names += [f"the principal components of {modality.name}"] * width
-            names += [f"the sequencing depth of {modality.name}"] * 2
+            names += [modality.name] * width + [f"the sequencing depth of {modality.name}"] * 2
         blend.fit(np.r_[table, np.c_[unknown, donors]], names=names + [target.name] * len(known.T))
         (source, width), *others = zip(encoders, widths, strict=True)
         model = cls(source, width, blend, effects, code_effects, origin, loadings, peaks, others)

@@ -15,6 +15,7 @@ from mcr_singlecell.data.reading import read
 from mcr_singlecell.data.writing import write
 from mcr_singlecell.imputer import CellImputer
 from mcr_singlecell.job import Job
+from mcr_singlecell.model import summarise
 from mcr_singlecell.mosaic import annotate
 from mcr_singlecell.tl import check_holder
 
@@ -68,7 +69,7 @@ def run(imputer: CellImputer, files: Files, holdout: float, group_key: str | Non
         _report(scores, files.evaluate, files.plot)
     if files.output or files.save:
         job.fit(wanted)
-        typer.echo("\n\n".join(model.summary() for model in job.models))
+        typer.echo(summarise(job.models))
     if files.save:
         imputer.save(files.save)
         typer.echo(f"Saved the model as {files.save}.")
@@ -115,9 +116,9 @@ def _write(job: Job, output: Path, data: Data, other: Data | None) -> None:
             written.uns[key] = imputation.frame.uns["mcr"]
         annotate(written, job.requests, embedding)
     write(output, written, {key: imputation.chunks() for key, imputation in named.items()})
-    for frame in (imputation.frame for imputation in imputations):
+    for key, frame in ((key, imputation.frame) for key, imputation in named.items()):
         values, count = frame.uns["mcr"]["values"], frame.obs["imputed"].sum()
         typer.echo(
-            f"Wrote {frame.n_vars:,} features ({values}) for {frame.n_obs:,} cells to {output}. "
-            f"obs['imputed'] marks the {count:,} that were not measured."
+            f"Wrote {key}, {frame.n_vars:,} features ({values}) for {frame.n_obs:,} cells, to "
+            f"{output}. obs['imputed'] marks the {count:,} that were not measured."
         )

@@ -178,7 +178,8 @@ class Experiment:
             asked = (
                 ~np.isnan(self.values[held_out]) & np.isin(range(len(learnable)), block) & learnable
             )
-            usable = np.flatnonzero(asked.sum(axis=1) >= len(block) / 2)
+            paired = gaps.pairs(self.values, block)[held_out]
+            usable = np.flatnonzero(paired & (asked.sum(axis=1) >= len(block) / 2))
             usable = rng.permutation(usable)[: max(MAX_PROBES // len(gaps.blocks), 30)]
             shown = gaps.hide(self.values[held_out[usable]], block, rng)
             parts.append((held_out[usable], shown, asked[usable], np.full(len(usable), share)))
