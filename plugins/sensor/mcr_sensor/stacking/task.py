@@ -72,13 +72,7 @@ class SeriesTask(Task):
         self.band_of = np.minimum.accumulate(tested[:, ::-1], axis=1)[:, ::-1]
         cases = np.arange(len(self.cases))[:, None, None]
         self.group_of = np.ravel_multi_index((cases, self.band_of, labels), shape)
-        low, high = (fence[:width] for fence in base.linear.scaler.fences())
-        beyond = (recording.values < low) | (recording.values > high)
-        outlier = beyond[cells.rows, cells.channels]
-        # A few outliers decide the squared error, so they count as often as the recording has them.
-        tested = np.bincount(cells.channels, outlier, width) / counts.sum(axis=(0, 1)).clip(1)
-        usual = beyond.sum(axis=0) / (~recording.missing).sum(axis=0).clip(1)
-        odds = np.where(outlier, (usual / tested.clip(NEGLIGIBLE))[cells.channels], 1)
+        low, high = (fence[cells.channels] for fence in base.linear.scaler.fences())
         self.held_out = HeldOut(
             truth=cells.values,
             baseline=np.zeros(1),
@@ -86,8 +80,8 @@ class SeriesTask(Task):
             row=cells.rows,
             column=cells.channels,
             group=self.group_of[cells.kinds],
-            importance=odds * self._real_gaps(rng)[cells.kinds] / counts[cells.kinds],
-            outlier=outlier,
+            importance=self._real_gaps(rng)[cells.kinds] / counts[cells.kinds],
+            outlier=(cells.values < low) | (cells.values > high),
         )
 
     @cached_property
