@@ -100,6 +100,12 @@ def test_modalities_never_seen_together_are_joined_through_a_third(whole):
         tl.impute(data, target=["protein", "rna"], key_added="guess")
 
 
+def test_a_few_cells_with_the_target_alone_are_filled_too(whole):
+    data = pieces(whole, rna=np.s_[:200], protein=np.s_[:100, 200:204])
+    tl.impute(data, candidates=["regression"])
+    assert data["rna_imputed"].obs["imputed"].sum() == 4 and len(data.obsm["X_mcr"]) == 204
+
+
 def test_the_command_writes_every_modality(whole, mcr, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mosaic(whole).write("in.h5mu")

@@ -115,10 +115,10 @@ def test_apply_refuses_what_is_no_model(mcr, tmp_path):
     assert "not an MCR model" in mcr("apply", "model.mcr", "in.csv", "-o", "out.csv")[1]
 
 
-def test_the_demo_beats_both_peers(mcr):
+def test_in_the_demo_mcr_pays_and_beats_both_peers(mcr):
     status, printed = mcr("demo")
-    mean, iterative, ours = map(float, re.findall(r"(\d\.\d\d) +\d+\.\d\n", printed))
-    assert status == 0 and ours < iterative < mean
+    mean, iterative, off, on = map(float, re.findall(r"(\d\.\d\d) +\d+\.\d\n", printed))
+    assert status == 0 and on < 0.98 * off and off < min(iterative, mean)
 
 
 def test_air_quality_keeps_its_dialect_and_blank_rows(mcr, real_data, tmp_path):

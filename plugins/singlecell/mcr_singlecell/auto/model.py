@@ -102,7 +102,8 @@ class AutoModel:
         model = cls(source, width, blend, effects, code_effects, origin, loadings, peaks, others)
 
         # The loadings have seen the blend's held-out cells, so they are fitted again without them.
-        tested, guesses = (a[: scored_cells(len(target.var))] for a in _out_of_fold(blend))
+        held_out = _out_of_fold(blend, len(paired))
+        tested, guesses = (each[: scored_cells(len(target.var))] for each in held_out)
         guesses = model._codes(guesses[:, -codes.shape[1] :], inputs[tested])
         fills = np.empty((len(tested), len(target.var)), np.float32)
         size = len(paired) // FOLDS + 1
@@ -152,11 +153,13 @@ class AutoModel:
         return codes.astype(np.float32)
 
 
-def _out_of_fold(blend: BlendImputer) -> tuple[np.ndarray, np.ndarray]:
-    """The rows whose codes the blend hid, in order, and those rows as it filled them."""
+def _out_of_fold(blend: BlendImputer, pairs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs whose codes the blend hid, in order, and their rows as it filled them."""
     residuals = blend.calibration_.residuals
     whole = residuals.tested.pattern[:, -1] == residuals.pattern_of[1, -1]
-    tested = np.flatnonzero(whole & ~np.isnan(residuals.residuals[:, -1]))
+    tested = np.flatnonzero(
+        whole & (residuals.origins < pairs) & ~np.isnan(residuals.residuals[:, -1])
+    )
     rows, first = np.unique(residuals.origins[tested], return_index=True)
     return rows, residuals.linear.scaler.restore(residuals.tested.filled[tested[first]])
 
