@@ -141,7 +141,7 @@ def test_a_real_file_of_an_old_layout_keeps_its_raw(full, real_data):
     given, whole = read(path), mudata.MuData({"rna": read(path, backed=True)})
     frame = anndata.AnnData(obs=given.obs[[]])
     add_modality(whole, "new", frame)
-    write("out.h5mu", frame, (), whole, "new")
+    write("out.h5mu", whole, {"new": ()})
     assert_array_equal(dense(read("out.h5mu")["rna"].raw.X), dense(given.raw.X))
 
 

@@ -1,5 +1,6 @@
 """MultiVI goes on from a checkpoint to the result of an unbroken run."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -12,7 +13,6 @@ from numpy.testing import assert_array_equal
 
 from mcr_core import checkpoints, create, torch_seed
 from mcr_singlecell import MCRMultiVI, read, simulate
-from mcr_singlecell.multivi.plan import PenaltyCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore:::(mudata|anndata|scvi|lightning|torch)")
 
@@ -84,33 +84,39 @@ def test_other_data_or_settings_start_afresh(tmp_path, change):
         assert callback.seen == [0, 1]
 
 
-KILLED = """
+PROGRAM = """
 import os, signal, sys
 from mcr_core.cli import main
 from mcr_core.training.checkpoints import Folder
 from mcr_singlecell.multivi.plan import PenaltyCallback
 
 Folder.is_due = True
-PenaltyCallback.on_train_batch_end = lambda self, trainer, *_: (
-    trainer.current_epoch == 3 and os.kill(os.getpid(), signal.SIGKILL)
-)
-main(sys.argv[1:])
+
+def note(self, trainer, *_):
+    print("epoch", trainer.current_epoch, flush=True)
+    if trainer.current_epoch == int(sys.argv[1]):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+PenaltyCallback.on_train_batch_end = note
+main(sys.argv[2:])
 """
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGKILL")
-def test_the_command_resumes_after_a_kill(mcr, tmp_path, monkeypatch):
+def test_the_command_resumes_after_a_kill(tmp_path, monkeypatch):
+    """Each run has a fresh process, since what other tests leave in this one can move last bits."""
     monkeypatch.chdir(tmp_path)
     for name, adata in zip(("rna", "protein"), mosaic(), strict=True):
         adata.write_h5ad(f"{name}.h5ad")
     command = "singlecell", "rna.h5ad", "protein.h5ad", "--method", "multivi", "--max-epochs", "5"
     resumable = *command, "--checkpoints", "progress", "-o", "resumed.h5ad"
-    killed = subprocess.run([sys.executable, "-c", KILLED, *resumable], capture_output=True)
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
-    assert mcr(*command, "-o", "unbroken.h5ad")[0] == 0
-    epochs = set()
-    monkeypatch.setattr(
-        PenaltyCallback, "on_train_batch_end", lambda _, t, *rest: epochs.add(t.current_epoch)
-    )
-    assert mcr(*resumable)[0] == 0 and epochs == {3, 4}
+
+    def run(fatal_epoch, *arguments):
+        program = [sys.executable, "-c", PROGRAM, str(fatal_epoch), *arguments]
+        done = subprocess.run(program, capture_output=True, text=True)
+        return done.returncode, set(re.findall(r"epoch (\d)", done.stdout))
+
+    assert run(3, *resumable)[0] == -signal.SIGKILL
+    assert run(-1, *command, "-o", "unbroken.h5ad") == (0, set("01234"))
+    assert run(-1, *resumable) == (0, set("34"))
     assert_array_equal(read("resumed.h5ad").X, read("unbroken.h5ad").X)
