@@ -47,12 +47,13 @@ def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: 
     # Of the blocks that are seldom seen with the others, the best known is the one to start from.
     known = [counts[block].mean() for block in gaps.blocks]
     apart = [index for index, rows in enumerate(pairs) if rows.sum() < known[index] / 2]
+    apart = sorted(apart, key=known.__getitem__)[:-1]
     scarce = [
         block
         for index, block in enumerate(gaps.blocks)
         if known[index] < counts.max() / 2
         or (len(block) > 2 and known[index] < min(10 * width, 0.9 * counts.max()))
-        or index in sorted(apart, key=known.__getitem__)[:-1]
+        or index in apart
     ]
     scarce = [block for block in scarce if counts[block].any()]
     scarce = scarce[: max(int(seconds / (3e-10 * width**2 * (n + 10 * width))), 1)]

@@ -9,7 +9,6 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from sklearn.utils.validation import check_is_fitted
 
@@ -30,10 +29,10 @@ from mcr_singlecell import panels
 from mcr_singlecell.auto.model import AutoModel
 from mcr_singlecell.data.cells import Cells, Design
 from mcr_singlecell.data.finding import Data, Finder, Layer, Names, as_list, kind_named
-from mcr_singlecell.data.writing import Output, check_room
+from mcr_singlecell.data.writing import Output
 from mcr_singlecell.imputation import Imputation
-from mcr_singlecell.model import EMBEDDING, CrossModalModel, summarise
-from mcr_singlecell.mosaic import MosaicEmbedding, Request
+from mcr_singlecell.model import CrossModalModel, summarise
+from mcr_singlecell.mosaic import MosaicEmbedding, embed
 from mcr_singlecell.multivi import trained  # also registers its stored classes, for `load`
 
 if TYPE_CHECKING:
@@ -296,27 +295,21 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         copies: int | None = None,
     ) -> tuple[CrossModalModel, Imputation]:
         model = self._applicable(data, other, target)[0]
-        request = Request(
-            model.find(data, other, layer), model.target.name, model.columns(features)
+        imputation = model.predict(
+            data,
+            other,
+            layer=layer,
+            features=features,
+            output=output,
+            copies=copies,
+            progress=self.progress,
         )
-        check_room(request.shape, output, request.cells.files, copies)
-        return model, self._impute([request], [model])[0][0]
+        embed([imputation], self._embedding)
+        return model, imputation
 
-    def _impute(
-        self, requests: Sequence[Request], models: Sequence[CrossModalModel]
-    ) -> tuple[list[Imputation], pd.DataFrame]:
-        """Also returns the embedding of every cell that has one."""
-        imputations = [
-            model.impute(request.cells, request.columns, self.progress)
-            for model, request in zip(models, requests, strict=True)
-        ]
-        frame = imputations[0].frame
-        embedding = pd.DataFrame(frame.obsm[EMBEDDING], frame.obs_names)
-        if joint := getattr(self, "embedding_", None):
-            embedding = joint.transform([request.cells for request in requests])
-        for frame in (imputation.frame for imputation in imputations):
-            frame.obsm[EMBEDDING] = embedding.reindex(frame.obs_names, fill_value=0).to_numpy()
-        return imputations, embedding
+    @property
+    def _embedding(self) -> MosaicEmbedding | None:
+        return getattr(self, "embedding_", None)  # format 1 has none
 
     def _find(self, data: Data, other: AnnData | None) -> list[Cells]:
         """The cells of each target."""

@@ -14,7 +14,7 @@ from mcr_singlecell.data.writing import check_room
 from mcr_singlecell.imputation import Imputation
 from mcr_singlecell.imputer import CellImputer
 from mcr_singlecell.model import CrossModalModel, columns_of, load_imputer, recorded
-from mcr_singlecell.mosaic import Request
+from mcr_singlecell.mosaic import Request, embed
 
 
 @dataclass
@@ -79,7 +79,12 @@ class Job:
             ]
 
     def impute(self) -> tuple[list[Imputation], pd.DataFrame]:
-        return self.imputer._impute(self.requests, self.models)
+        """Also returns the embedding of every cell that has one."""
+        imputations = [
+            model.impute(request.cells, request.columns, self.imputer.progress)
+            for model, request in zip(self.models, self.requests, strict=True)
+        ]
+        return imputations, embed(imputations, self.imputer._embedding)
 
 
 def _fitted(model: CellImputer | str | os.PathLike[str], asked: CellImputer) -> CellImputer:

@@ -16,6 +16,7 @@ from mcr_singlecell.auto.model import AutoModel
 from mcr_singlecell.data.cells import Cells
 from mcr_singlecell.data.finding import Data
 from mcr_singlecell.data.modality import Modality
+from mcr_singlecell.imputation import Imputation
 from mcr_singlecell.model import EMBEDDING, Assay, CrossModalModel
 
 FILLED = "mcr_filled"
@@ -66,6 +67,17 @@ class MosaicEmbedding:
         modalities, obs = _everyone(jobs)
         sources = [assay.aligned(assay.holding(modalities)) for assay in self.assays]
         return pd.DataFrame(self.joint.transform(sources, obs), obs.index)
+
+
+def embed(imputations: Sequence[Imputation], joint: MosaicEmbedding | None) -> pd.DataFrame:
+    """Give the results one embedding, and return it for every cell that has one."""
+    frames = [imputation.frame for imputation in imputations]
+    embedding = pd.DataFrame(frames[0].obsm[EMBEDDING], frames[0].obs_names)
+    if joint:
+        embedding = joint.transform([imputation.cells for imputation in imputations])
+    for frame in frames:
+        frame.obsm[EMBEDDING] = embedding.reindex(frame.obs_names, fill_value=0).to_numpy()
+    return embedding
 
 
 def _everyone(jobs: Sequence[Cells]) -> tuple[list[Modality], pd.DataFrame]:
