@@ -27,6 +27,7 @@ class Dataset:
     effort: float
     untrimmed: np.ndarray  #: the whole sample, outliers included; no candidate learns from it
     kept: np.ndarray | None = None  #: each row's place in `untrimmed`
+    sampled: np.ndarray | None = None  #: the place of each of those in the caller's matrix
 
     @classmethod
     def prepare(
@@ -48,9 +49,8 @@ class Dataset:
         kept = np.flatnonzero(~outliers)
         labels = None if groups is None else groups[rows[kept]]
         effort = float(np.clip(len(kept) / 1000, 2, 15))
-        return cls(
-            untrimmed[kept].clip(*scaler.fences()), levels, labels, gaps, effort, untrimmed, kept
-        )
+        trimmed = untrimmed[kept].clip(*scaler.fences())
+        return cls(trimmed, levels, labels, gaps, effort, untrimmed, kept, rows)
 
     def take(self, rows: np.ndarray) -> "Dataset":
         """Some of the rows, still expecting the whole table's gaps."""

@@ -52,6 +52,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
         For a category, `errors` holds the share of wrong guesses.
     imputers_ : dict
         The fitted candidates that earned a weight, by name.
+    rows_ : array of int
+        The rows that it learned from: all, unless the matrix is huge.
 
     Examples
     --------
@@ -100,7 +102,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         task = MatrixTask(data, self.cv, self.progress, rng)
         stack = self.stack(task, candidates if small else candidates | networks)
         self.imputers_, self.weights_ = stack.models, task.column_weights(stack.model_weights)
-        self.extremes_ = Extremes.collect(data)
+        self.extremes_, self.rows_ = Extremes.collect(data), data.sampled
         self.blocks_, self.co_missing_ = data.gaps.blocks, data.gaps.co_missing
         errors, levels = stack.report.errors, data.scaler.is_level
         # The engine took the root of a category's share of wrong guesses.
@@ -182,6 +184,20 @@ class BlendImputer(ArrayImputer, StackingImputer):
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Known values that were hidden in fitting, and the fills they got; NaN elsewhere."""
         return self.calibration_.held_out()
+
+    def held_out_draws(self, n_draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Draws for rows in which a block was hidden, to compare another sampler with.
+
+        Returns
+        -------
+        origins : array of int
+            Each row's place in `rows_`.
+        shown : array of bool, of shape (rows, columns)
+            The cells that the blend could see.
+        draws : array of shape (draws, rows, columns)
+            NaN outside the hidden block.
+        """
+        return self.calibration_.held_out_draws(n_draws)
 
     def _whole(self, values: np.ndarray) -> np.ndarray:
         """The cells whose row lacks most of their block. Others are isolated."""

@@ -37,6 +37,12 @@ class Calibration:
     def draws(self, rows: FilledRows, seeds: list[int], rng: np.random.Generator) -> np.ndarray:
         return self.residuals.linear.scaler.restore(self.sampler.complete(rows, seeds, rng))
 
+    def held_out_draws(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        held_out, rows = self.residuals, self.sampler.scored_rows
+        draws = np.where(np.isnan(held_out.residuals[rows]), np.nan, self.sampler.held_out(count))
+        shown = ~held_out.tested.gaps[rows]
+        return held_out.origins[rows], shown, held_out.linear.scaler.restore(draws)
+
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
         held_out, restore = self.residuals, self.residuals.linear.scaler.restore
         tried = (held_out.tested.pattern == held_out.pattern_of[1]) & ~np.isnan(held_out.residuals)

@@ -67,13 +67,18 @@ class ErrorSampler:
         # HotDeck alone tie categories to the rest of their block.
         if not incomplete.gaps[:, ~held_out.is_number].any():
             samplers["normal"] = Normal(held_out)
-            if networks and used.sum() >= MIN_NETWORK_ROWS:
+            # What a network adds is the dependence within a block.
+            wide = any(
+                len(columns) > 1 and pattern in incomplete.pattern
+                for pattern, columns in enumerate(held_out.columns)
+            )
+            if networks and wide and used.sum() >= MIN_NETWORK_ROWS:
                 from mcr_core.matrix.network import NetworkSampler  # torch is slow to import
 
                 training = np.flatnonzero(used & ~scored_rows)
                 samplers["network"] = NetworkSampler(model, training, recipients, weight)
-        rows = rng.permutation(np.flatnonzero(used & scored_rows))[:SCORED_ROWS]
-        self.scores = {name: self._energy_score(each, rows) for name, each in samplers.items()}
+        self.scored_rows = rng.permutation(np.flatnonzero(used & scored_rows))[:SCORED_ROWS]
+        self.scores = {name: self._energy_score(each) for name, each in samplers.items()}
         # The energy score hardly sees the shape of a distribution, which real errors get right.
         rich = used.sum() >= RICH_POOL * len(np.unique(incomplete.pattern[incomplete.gaps]))
         scores = self.scores | {"neighbours": self.scores["neighbours"] * (1 - MARGIN * rich)}
@@ -109,8 +114,20 @@ class ErrorSampler:
                     )
                     numbers = taken[recipients] & held_out.is_number[columns]
                     draw[cells] *= np.where(numbers, uncertainty.stretch(own), 1)
+        return self._completed(rows, centres, drawn, spread)
+
+    def held_out(self, count: int) -> np.ndarray:
+        """Draws for the scored rows, which no sampler has learned from."""
+        target, drawn = self._held_out_errors(self.sampler, count)
+        spread = np.where(self.model.held_out.is_number, target.spread, 1)
+        centres = np.broadcast_to(target.rows.filled, drawn.shape)
+        return self._completed(target.rows, centres, drawn, spread)
+
+    def _completed(
+        self, rows: FilledRows, centres: np.ndarray, drawn: np.ndarray, spread: np.ndarray
+    ) -> np.ndarray:
         completed = centres + drawn * spread
-        for levels in map(list, held_out.one_hot):
+        for levels in map(list, self.model.held_out.one_hot):
             for copy, centre, draw in zip(completed, centres, drawn, strict=True):
                 # A level that the row rules out stays ruled out.
                 odds = probabilities(centre[:, levels].clip(None, 3 * rows.filled[:, levels]))
@@ -123,15 +140,20 @@ class ErrorSampler:
         errors = self.model.held_out.linear.gaussian.draw_errors(gaps, count, rng)
         return errors / np.where(gaps, target.linear_sd, 1)
 
-    def _energy_score(self, sampler: Sampler, rows: np.ndarray) -> float:
+    def _held_out_errors(self, sampler: Sampler, count: int) -> tuple[Spreads, np.ndarray]:
+        held_out, target = self.model.held_out, self.model.tested.take(self.scored_rows)
+        rng = np.random.default_rng(held_out.seed)
+        normals = self._normals(target, count, rng)
+        return target, sampler.draw(target, normals, rng, held_out.origins[self.scored_rows])
+
+    def _energy_score(self, sampler: Sampler) -> float:
         """E|draw - truth| - E|draw - draw'| / 2, over the numbers of each held-out row."""
-        held_out, target = self.model.held_out, self.model.tested.take(rows)
-        scored, rng = ~np.isnan(self.model.scores[rows]), np.random.default_rng(held_out.seed)
+        scored = ~np.isnan(self.model.scores[self.scored_rows])
         if not scored.any():
             return 0.0
-        normals = self._normals(target, SCORING_DRAWS, rng)
-        drawn = sampler.draw(target, normals, rng, held_out.origins[rows]) * target.spread * scored
-        truth = np.where(scored, held_out.residuals[rows], 0)
+        target, errors = self._held_out_errors(sampler, SCORING_DRAWS)
+        drawn = errors * target.spread * scored
+        truth = np.where(scored, self.model.held_out.residuals[self.scored_rows], 0)
         miss, apart = (
             np.linalg.norm(drawn - other, axis=2) for other in (truth, np.roll(drawn, 1, 0))
         )

@@ -117,6 +117,8 @@ def pack(value: Any, arrays: dict[str, Any]) -> Any:
                 return encode(sorted(item, key=repr))
             case Collection() if hasattr(item, "tolist") and getattr(item, "ndim", 1) == 1:
                 return encode(item.tolist())
+        if type(item).__module__.startswith(("datetime", "decimal", "pandas._libs")):
+            return str(item)  # a column's name, such as a date, which is then matched by its text
         if type(item) in _SPLITTERS.values():
             arguments = {name: getattr(item, name) for name in signature(type(item)).parameters}
             return {"splitter": [type(item).__name__, encode(arguments)]}

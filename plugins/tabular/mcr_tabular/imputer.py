@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from mcr_core import BlendImputer, Imputer, MCRError, Report, create, listed, require, with_critic
-from mcr_tabular.schema import Bounds, Schema, as_frame, as_names, check_finite, check_named
-from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn
-from mcr_tabular.schema.inference import within_observed_limits
+from mcr_core import BlendImputer, Imputer, Report, generator, listed, require
+from mcr_tabular.draws.convergence import Convergence
+from mcr_tabular.draws.sampler import Table
+from mcr_tabular.draws.sensitivity import Delta, Shift
+from mcr_tabular.fitting import DEFAULT, fit_model, make_blend
+from mcr_tabular.model import TableModel
+from mcr_tabular.rules.constraints import Rules
+from mcr_tabular.schema import Bounds, Schema, as_frame, check_finite
+from mcr_tabular.schema.schema import warn
 from mcr_tabular.summary import column_errors, summarise
 from mcr_tabular.support import Support, warn_of_extrapolation
 
 if TYPE_CHECKING:
     from mcr_core import Critic, Discrepancy, Predictor, Stopper
-
-DEFAULT = ("default",)
-FAST = ("core:regression", "core:constant", "core:kernel-ridge", "core:mixture")
-PRESETS = ("default", "fast")
-NETWORK_OPTIONS = ("predictor", "discrepancy", "stopper", "weight", "device")
-EXACT = 0.05  # an error this small, against the mean's, shows a law that holds beyond the data
 
 
 class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -45,7 +43,21 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
     critic : str or Critic, optional
         The discrepancy's critic. Given alone, it chooses the Wasserstein discrepancy.
     bounds : dict, optional
-        {column: (low, high)}, with None for an open end, in place of the inferred range.
+        {column: (low, high)}, in place of the inferred range. An end is a number, None, or an
+        expression in other columns, such as "start" or "detection_limit".
+    derived : dict, optional
+        {column: expression}, such as {"bmi": "weight / height ** 2"}.
+    only_if : dict, optional
+        {column: condition} for a skip pattern, such as {"cigarettes": "smoker == 'yes'"}.
+    formula : str, optional
+        The analysis model, which the draws then respect: "y ~ x1 * x2 + z", or
+        "Surv(time, event) ~ x + log(z)".
+    predictors : dict, optional
+        {column: the only columns that may predict it}.
+    column_imputers : dict, optional
+        {column: the name or instance of the imputer that predicts it}.
+    n_sweeps : int, optional
+        Of each chain over the columns. By default 5, or 10 with a formula or a detection limit.
     leave : list
         Columns to neither fill nor learn from.
     cv : int or scikit-learn splitter, optional
@@ -78,6 +90,12 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         weight: float | None = None,
         device: str | None = None,
         bounds: Bounds | None = None,
+        derived: Mapping[Any, str] | None = None,
+        only_if: Mapping[Any, str] | None = None,
+        formula: str | None = None,
+        predictors: Mapping[Any, Sequence[Any]] | None = None,
+        column_imputers: Mapping[Any, str | Any] | None = None,
+        n_sweeps: int | None = None,
         leave: Collection[Any] = (),
         cv: Any = None,
         preset: str = "default",
@@ -95,6 +113,12 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         self.weight = weight
         self.device = device
         self.bounds = bounds
+        self.derived = derived
+        self.only_if = only_if
+        self.formula = formula
+        self.predictors = predictors
+        self.column_imputers = column_imputers
+        self.n_sweeps = n_sweeps
         self.leave = leave
         self.cv = cv
         self.preset = preset
@@ -111,22 +135,13 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         X : DataFrame
         y : ignored
         groups : column name or array-like, optional
-            Rows that share a label are held out together.
+            Rows that share a label, such as a patient's visits, are held out together. A column
+            that is constant within groups stays so, and the others borrow from their group.
         """
-        frame, blend = as_frame(X), self._blend()
-        leave = as_names(self.leave)
-        if groups is not None and np.ndim(groups) == 0:
-            check_named(frame, [groups], "to group by")
-            leave, groups = [*leave, groups], frame[groups]
-        if groups is not None:
-            groups = pd.factorize(pd.Series(groups))[0]
-        check_named(frame, self.bounds or {}, "to bound")
-        schema = Schema.infer(frame, leave).with_bounds(self.bounds or {})
-        values = schema.encode(frame)
-        self.blend_ = blend.fit(values, groups=groups, one_hot=schema.one_hot, names=schema.labels)
-        self.schema_ = replace(schema, columns=[self._limited(*p, frame) for p in schema.placed])
-        self.support_ = Support.fit(values, blend.blocks_)
-        self.gaps_ = [int(frame[column.name].isna().sum()) for column in schema.columns]
+        frame = as_frame(X)
+        self.model_, matrix = fit_model(self, frame, groups)
+        self.support_ = Support.fit(matrix, self.blend_.blocks_)
+        self.gaps_ = frame[self.schema_.names].isna().sum().tolist()
         self.n_features_in_ = frame.shape[1]
         if all(isinstance(name, str) for name in frame.columns):
             self.feature_names_in_ = frame.columns.to_numpy(object)
@@ -134,8 +149,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
         """A copy of the table with a best guess in each gap. Columns are matched by name."""
-        frame, values = self._to_fill(X)
-        return self.schema_.decode(frame, np.asarray(self.blend_.transform(values)))
+        frame, table = self._to_fill(X)
+        return self.schema_.write(frame, self.model_.guess(table))
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """For pipelines. The output is always a DataFrame, with the input's own column names."""
@@ -143,22 +158,44 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         return self
 
     def sample(
-        self, X: pd.DataFrame, n_draws: int = 10, *, random_state: int | None = None, part: int = 0
+        self,
+        X: pd.DataFrame,
+        n_draws: int = 10,
+        *,
+        delta: Delta | None = None,
+        random_state: int | None = None,
+        part: int = 0,
     ) -> list[pd.DataFrame]:
-        """Independently completed copies of the table, for analyses that need its true spread.
+        """Independently completed copies of the table: multiple imputations, to analyse and pool.
 
         Parameters
         ----------
         X : DataFrame
         n_draws : int
+        delta : dict, optional
+            For a sensitivity analysis, {column: amount to add to its draws}. An amount may be an
+            expression, as "-2 * (arm == 'active')". A category takes {level: share moved to it}.
         random_state : int, optional
             The same model gives the same draws, unless this asks for others.
         part : int
             To draw a large table in parts, number them.
         """
-        frame, values = self._to_fill(X)
-        draws = self.blend_.sample(values, n_draws, random_state=random_state, part=part)
-        return [self.schema_.decode(frame, draw) for draw in draws]
+        frame, table = self._to_fill(X)
+        shift = Shift(delta or {}, self.model_.rules)
+        draws = self._draw(table, n_draws, random_state, part)
+        rng = np.random.default_rng([self.model_.seed, part])
+        return [self.schema_.write(frame, shift.applied(draw, *table, rng)) for draw in draws]
+
+    def convergence(self, X: pd.DataFrame, n_draws: int = 10) -> Convergence:
+        """How the chains behind `sample(X, n_draws)` went.
+
+        Returns
+        -------
+        Convergence
+            Each column's `r_hat`, its `traces` for `plots.traces`, and the `methods` that drew it.
+        """
+        BlendImputer.check_request(n_draws)
+        return self.model_.draw(self._read(X)[1], n_draws)[1]
 
     def predict_interval(
         self, X: pd.DataFrame, coverage: float = 0.9
@@ -168,27 +205,20 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         Each block's intervals hold `coverage` of its true values, if the rows that lack it are like
         the rows that have it. Categories keep their gaps: see `predict_proba`.
         """
-        frame, values = self._to_fill(X)
-        limits = self.blend_.predict_interval(values, coverage)
-        for side in limits:
-            side[:, [column for levels in self.schema_.one_hot for column in levels]] = np.nan
-        return self.schema_.decode(frame, limits[0]), self.schema_.decode(frame, limits[1])
+        frame, table = self._to_fill(X)
+        lower, upper = self.model_.limits(table, coverage)
+        return self.schema_.write(frame, lower), self.schema_.write(frame, upper)
 
     def predict_proba(self, X: pd.DataFrame) -> dict[Any, pd.DataFrame]:
         """For each category, the probability of each of its levels in each row."""
-        frame, values = self._to_fill(X)
-        filled = np.asarray(self.blend_.transform(values)) if self.schema_.one_hot else values
-        return {
-            name: column.probabilities(filled[:, span]).set_axis(frame.index)
-            for (column, span), name in zip(
-                self.schema_.placed, self.schema_.match(frame), strict=True
-            )
-            if isinstance(column, CategoryColumn)
-        }
+        frame, table = self._to_fill(X)
+        names = self.schema_.match(frame)
+        found = self.model_.probabilities(table) if self.schema_.one_hot else {}
+        return {names[index]: odds.set_axis(frame.index) for index, odds in found.items()}
 
     def extrapolated(self, X: pd.DataFrame) -> pd.DataFrame:
         """True at each gap whose row lies far outside the rows that its column was learned from."""
-        return self._extrapolated(*self._encoded(X))
+        return self._extrapolated(*self._read(X))
 
     def summary(self) -> str:
         """The error to expect, the blend's weights and what MCR added, in a few lines."""
@@ -197,86 +227,58 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
     @property
     def errors_(self) -> pd.DataFrame:
         check_is_fitted(self)
-        return column_errors(self.schema_, self.report_, self.gaps_)
+        return column_errors(self.schema_, self.report_, self.gaps_, self.model_.own_errors)
 
     @property
     def report_(self) -> Report:
         check_is_fitted(self)
         return self.blend_.report_
 
+    @property
+    def schema_(self) -> Schema:
+        return self.model_.schema
+
+    @property
+    def blend_(self) -> BlendImputer:
+        return self.model_.blend
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        if "schema_" in state:  # formats 1 and 2
+            state = dict(state)
+            state["model_"] = TableModel(Rules(state.pop("schema_")), state.pop("blend_"))
+        super().restore_state(state)
+
     def _uses_mcr(self) -> bool:
-        blend = self._blend()
+        blend = make_blend(self)
         return any(getattr(imputer, "weight", 0) for imputer in (blend.network, *blend.candidates))
 
-    def _encoded(self, X: Any) -> tuple[pd.DataFrame, np.ndarray]:
+    def _read(self, X: Any) -> tuple[pd.DataFrame, Table]:
         check_is_fitted(self)
         frame = as_frame(X)
         check_finite(frame[self.schema_.match(frame)])
-        return frame, self.schema_.encode(frame)
+        return frame, self.model_.table(frame)
 
-    def _to_fill(self, X: Any) -> tuple[pd.DataFrame, np.ndarray]:
-        frame, values = self._encoded(X)
-        warn_of_extrapolation(self._extrapolated(frame, values).sum())
-        return frame, values
+    def _to_fill(self, X: Any) -> tuple[pd.DataFrame, Table]:
+        frame, table = self._read(X)
+        warn_of_extrapolation(self._extrapolated(frame, table).sum())
+        return frame, table
 
-    def _extrapolated(self, frame: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
-        flags = self.support_.exceeded(values)[:, self.schema_.starts]
+    def _draw(self, table: Table, count: int, seed: Any = None, part: int = 0) -> list[np.ndarray]:
+        BlendImputer.check_request(count)
+        if not (seed is None or (isinstance(seed, int) and seed >= 0)):
+            seed = int(generator(seed).integers(2**31))
+        draws, convergence = self.model_.draw(table, count, seed, part)
+        if unsettled := convergence.unsettled:
+            warn(
+                f"The chains still differ for {listed(unsettled)} (R-hat above 1.2). Raise n_sweeps "
+                "(--sweeps), or say which columns are derived from others."
+            )
+        return draws
+
+    def _extrapolated(self, frame: pd.DataFrame, table: Table) -> pd.DataFrame:
+        flags = self.support_.exceeded(self.model_.expand(table))[:, self.schema_.starts]
+        for index in self.model_.rules.only_if:
+            flags[:, index] &= self.model_.rules.asked(index, table.known)
         modelled = pd.DataFrame(flags, columns=self.schema_.match(frame))
         spread = modelled.reindex(columns=frame.columns, fill_value=False).to_numpy(bool)
         return frame.isna().astype(bool) & spread
-
-    def _limited(self, column: Column, span: slice, frame: pd.DataFrame) -> Column:
-        report = self.blend_.report_
-        exact = not report.errors[span.start] > EXACT * report.baseline_errors[span.start]
-        if (
-            isinstance(column, NumberColumn)
-            and not exact
-            and column.name not in (self.bounds or {})
-        ):
-            return within_observed_limits(column, frame[column.name])
-        return column
-
-    def _blend(self) -> BlendImputer:
-        """Even a single imputer goes in a blend, which is what measures its error."""
-        chosen = create("imputer", self.imputer)
-        options = {
-            name: value for name in NETWORK_OPTIONS if (value := getattr(self, name)) is not None
-        }
-        if self.critic is not None:
-            options["discrepancy"] = with_critic(self.discrepancy, self.critic)
-        blend = chosen if isinstance(chosen, BlendImputer) else BlendImputer([chosen], network=None)
-        named = (
-            {} if self.candidates in (DEFAULT, list(DEFAULT)) else {"candidates": self.candidates}
-        )
-        if named and blend is not chosen:
-            raise MCRError(
-                f"The imputer {self.imputer!r} is used alone. Leave out it or the candidates."
-            )
-        require(self.preset in PRESETS, "preset", self.preset, " or ".join(map(repr, PRESETS)))
-        if self.preset == "fast":
-            if options or named or not (blend is chosen and isinstance(self.imputer, str)):
-                raise MCRError(
-                    "The fast preset is a fixed blend with no network. Leave out either it, or "
-                    f"the {listed(options | named) or 'imputer'}."
-                )
-            blend.set_params(candidates=FAST, network=None)
-        if self.weight or options.keys() - {"weight", "device"}:
-            blend.screen_network = False
-        elif blend.screen_network is None:
-            blend.screen_network = isinstance(blend.network, str)
-        if blend.network is not None:
-            chosen = blend.network = create("imputer", blend.network)
-        for name, value in options.items():
-            if name not in chosen.get_params():
-                raise MCRError(
-                    f"The imputer {self.imputer!r} has no network, so it takes no {name}. "
-                    "Leave that out, or choose the imputer 'mcr' or 'blend'."
-                )
-            if name in ("predictor", "discrepancy", "stopper"):
-                create(name, value)  # a misspelt name should fail now, not minutes into the fit
-            chosen.set_params(**{name: value})
-        shared = {
-            name: getattr(self, name) for name in ("cv", "time_budget", "n_jobs", "random_state")
-        }
-        given = {name: value for name, value in shared.items() if value is not None}
-        return blend.set_params(progress=self.progress, **named, **given)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mcr_core import Report, listed
@@ -10,18 +11,21 @@ from mcr_tabular.schema import Schema
 from mcr_tabular.schema.columns import CategoryColumn
 
 SHOWN_COLUMNS = 8
+FIGURES = ("error", "baseline", "standard_error")
 
 
-def column_errors(schema: Schema, report: Report, gaps: list[int]) -> pd.DataFrame:
+def column_errors(
+    schema: Schema, report: Report, gaps: list[int], own: dict[int, tuple[float, float, float]]
+) -> pd.DataFrame:
+    """`own` has the three figures of the columns that the blend does not fill."""
+    figures = np.transpose([report.errors, report.baseline_errors, report.standard_errors])
     rows = {
         column.name: {
             "gaps": count,
             "measure": "wrong" if isinstance(column, CategoryColumn) else "RMSE",
-            "error": report.errors[span.start],
-            "baseline": report.baseline_errors[span.start],
-            "standard_error": report.standard_errors[span.start],
+            **dict(zip(FIGURES, own.get(index, figures[span.start]), strict=True)),
         }
-        for (column, span), count in zip(schema.placed, gaps, strict=True)
+        for index, ((column, span), count) in enumerate(zip(schema.placed, gaps, strict=True))
         if count or not any(gaps)
     }
     return pd.DataFrame(list(rows.values()), index=list(rows))

@@ -6,7 +6,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 from mcr_core import create, load
-from mcr_tabular.learners.extra_trees import Forest
+from mcr_tabular.learners.extra_trees import Forest, grow
 
 RNG = np.random.default_rng(0)
 X, Z = RNG.normal(size=(200, 4)), RNG.normal(size=(100, 2))
@@ -16,12 +16,14 @@ X, Z = RNG.normal(size=(200, 4)), RNG.normal(size=(100, 2))
 def test_node_arrays_predict_as_scikit_learn_does(targets):
     ensemble = ExtraTreesRegressor(7, min_samples_leaf=2, random_state=0).fit(X[:100], targets)
     expected = ensemble.predict(X).reshape(200, -1)
-    np.testing.assert_allclose(Forest.of(ensemble).predict(X), expected, atol=1e-6)
+    np.testing.assert_allclose(
+        Forest.of([tree.tree_ for tree in ensemble]).predict(X), expected, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("link", [0, 10**6, -(10**6)])
 def test_nodes_that_loop_or_point_nowhere_are_refused(link):
-    forest = Forest.of(ExtraTreesRegressor(2, random_state=0).fit(X[:100], Z))
+    forest = Forest.of(grow(X[:100], Z, 2, np.random.default_rng(0)))
     children = forest.children.copy()
     children[1, 0] = link
     with pytest.raises(ValueError, match="malformed"):

@@ -154,12 +154,13 @@ class Experiment:
         probes = probes.mask(hidden.reindex(columns=probes.columns, fill_value=False))
         fills = self._peers(self.schema.encode(training), shown, rng)
         draws = dict(fills)
+        fills = {name: self._named_levels(own) for name, own in fills.items()}
         variants = {OURS: self.imputer}
         if self.imputer._uses_mcr():
             variants[WITHOUT] = clone(self.imputer).set_params(weight=0)
         for name, variant in variants.items():
             model = clone(variant).fit(training, groups=groups)
-            fills[name] = self.schema.encode(model.transform(probes))
+            fills[name] = self._strict(self.schema.compact(model.transform(probes)), rows)
             draws[name] = self.schema.encode(model.sample(probes, 1)[0])
             if variant is self.imputer:
                 lower, upper = map(
@@ -169,6 +170,18 @@ class Experiment:
         asked &= ~np.isnan(fills[OURS])
         covered = (lower <= truth) & (truth <= upper)
         return Guesses(truth, asked, covered, shares, self.units[rows], fills, draws)
+
+    def _named_levels(self, fills: np.ndarray) -> np.ndarray:
+        """To guess that a level is one of the rare ones is not to guess it."""
+        pooled = [span.stop - 1 for c, span in self.schema.placed if getattr(c, "has_other", False)]
+        return np.where(np.isin(np.arange(fills.shape[1]), pooled), 0, fills)
+
+    def _strict(self, fills: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Rare levels share a column, so the wrong one of them must count as a common one."""
+        truth = self.schema.compact(self.frame.iloc[rows])
+        first_rare = [len(getattr(c, "levels", ())) or np.inf for c in self.schema.columns]
+        confused = (np.minimum(fills, truth) >= first_rare) & (fills != truth)
+        return self.schema.expand(np.where(confused, 0, fills))
 
     def _probes(
         self, held_out: np.ndarray, learnable: np.ndarray, rng: np.random.Generator

@@ -1,10 +1,12 @@
 """Extremely randomised trees, one forest for each block, kept as plain node arrays."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn import config_context
+from sklearn.tree import ExtraTreeRegressor
 
 from mcr_core import BlockImputer, BlockTask, stored
 
@@ -33,8 +35,7 @@ class Forest:
             raise ValueError("its trees are malformed")
 
     @classmethod
-    def of(cls, ensemble: ExtraTreesRegressor) -> "Forest":
-        trees = [estimator.tree_ for estimator in ensemble.estimators_]
+    def of(cls, trees: list[Any]) -> "Forest":
         starts = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         is_split = np.concatenate([tree.children_left >= 0 for tree in trees])
         link = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split)).astype(np.int32)
@@ -50,7 +51,8 @@ class Forest:
             leaves=np.vstack([tree.value[:, :, 0] for tree in trees])[~is_split].astype(np.float32),
         )
 
-    def predict(self, inputs: np.ndarray) -> np.ndarray:
+    def reached(self, inputs: np.ndarray) -> np.ndarray:
+        """(rows, trees): the leaf that each row ends in."""
         inputs, trees = inputs.astype(np.float32), len(self.roots)
         nodes = np.tile(self.roots, len(inputs))
         moving = np.flatnonzero(nodes >= 0)
@@ -59,8 +61,22 @@ class Forest:
             right = inputs[moving // trees, self.features[at]] > self.thresholds[at]
             nodes[moving] = self.children[at, right.astype(int)]
             moving = moving[nodes[moving] >= 0]
-        votes = np.full(len(nodes), 1 / trees), ~nodes, np.arange(0, len(nodes) + 1, trees)
+        return ~nodes.reshape(-1, trees)
+
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        leaves, trees = self.reached(inputs).ravel(), len(self.roots)
+        votes = np.full(len(leaves), 1 / trees), leaves, np.arange(0, len(leaves) + 1, trees)
         return csr_array(votes, shape=(len(inputs), len(self.leaves))) @ self.leaves
+
+
+def grow(
+    inputs: np.ndarray, targets: np.ndarray, count: int, rng: np.random.Generator, **settings: Any
+) -> list[Any]:
+    """scikit-learn's trees, without its ensemble's checks, which take longer than a small tree."""
+    inputs, targets = np.asarray(inputs, np.float32), np.ascontiguousarray(targets, float)
+    tree = ExtraTreeRegressor(random_state=np.random.RandomState(rng.bit_generator), **settings)
+    with config_context(skip_parameter_validation=True):
+        return [tree.fit(inputs, targets, check_input=False).tree_ for _ in range(count)]
 
 
 class ExtraTreesImputer(BlockImputer):
@@ -73,13 +89,15 @@ class ExtraTreesImputer(BlockImputer):
         inputs, targets = task.examples(MAX_ROWS, rng)
         # A small table's noise dwarfs what more trees would average away.
         trees = min(_affordable_trees(task), len(task.data.values) / 2)
-        ensemble = ExtraTreesRegressor(
+        grown = grow(
+            inputs,
+            targets,
             int(np.clip(trees, MIN_TREES, TREES)),
+            rng,
             max_features=FEATURE_SHARE if task.n_inputs > 9 else min(task.n_inputs, 3),
             min_samples_leaf=1 + len(inputs) // (2 * MAX_LEAVES),
-            random_state=int(rng.integers(2**31)),
         )
-        return Forest.of(ensemble.fit(inputs, targets if targets.shape[1] > 1 else targets[:, 0]))
+        return Forest.of(grown)
 
     def predict_block(self, model: Forest, filled: np.ndarray, raw: np.ndarray) -> np.ndarray:
         chunks = np.split(filled, range(CHUNK_ROWS, len(filled), CHUNK_ROWS))

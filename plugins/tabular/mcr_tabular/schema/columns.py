@@ -1,8 +1,11 @@
-"""A modelled column: how it becomes numbers, and how guesses become values of its own type."""
+"""A modelled column: how it becomes numbers, and how guesses become values of its own type.
+
+In compact form a category is one column of level numbers. Expanded, it is one-hot.
+"""
 
 import math
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +37,15 @@ class NumberColumn:
             )
         return numbers.to_numpy(float, na_value=np.nan)[:, None]
 
+    def compact(self, series: pd.Series) -> np.ndarray:
+        return self.encode(series)[:, 0]
+
+    def expand(self, values: np.ndarray) -> np.ndarray:
+        return values[..., None]
+
+    def collapse(self, guesses: np.ndarray) -> np.ndarray:
+        return guesses[:, 0]
+
     def conform(self, series: pd.Series) -> pd.Series:
         """pandas gives a column of gaps alone a type that says nothing: use the fitted one."""
         nullable = not isinstance(pd.api.types.pandas_dtype(self.dtype), np.dtype)
@@ -50,12 +62,15 @@ class NumberColumn:
         return guesses.clip(self.low, self.high)
 
     def place(self, series: pd.Series, gaps: np.ndarray, guesses: np.ndarray) -> pd.Series:
+        return self.put(series, gaps, self.collapse(guesses))
+
+    def put(self, series: pd.Series, gaps: np.ndarray, values: np.ndarray) -> pd.Series:
         series, column = self.conform(series), self
         if is_integer_dtype(series):
             limits = np.iinfo(series.dtype.numpy_dtype)
             high = min(self.high, np.nextafter(limits.max + 1.0, 0))
             column = replace(self, whole=True, low=max(self.low, limits.min), high=high)
-        fills = column.valid(guesses[:, 0])
+        fills = column.valid(values)
         if is_object_dtype(series):
             return _with_fills(series, gaps, [int(x) if self.whole else x for x in fills.tolist()])
         if not is_numeric_dtype(series):
@@ -68,10 +83,22 @@ class NumberColumn:
 class CategoryColumn:
     name: Any
     dtype: str
-    levels: list[Any]  #: those that can be filled in, commonest first
+    levels: list[Any]  #: those with a one-hot column of their own, commonest first
     has_other: bool  #: whether rarer levels share one more column
     categories: list[Any] | None = None  #: all those of a categorical dtype
     ordered: bool = False
+    rare: list[Any] = field(default_factory=list)  #: the levels that share that column
+
+    @property
+    def all_levels(self) -> list[Any]:
+        return self.levels + self.rare
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """Each level's place in the declared order, or else in the sorted one."""
+        order = self.categories or sorted(self.all_levels, key=lambda x: (isinstance(x, str), x))
+        place = {level_key(level): index for index, level in enumerate(order)}
+        return np.argsort([place[level_key(level)] for level in self.all_levels]).argsort()
 
     @property
     def width(self) -> int:
@@ -83,13 +110,24 @@ class CategoryColumn:
 
     def codes(self, series: pd.Series) -> np.ndarray:
         """Each value's level. A gap is -1, and so is a level unheard of: it tells us nothing."""
-        known = {level_key(level): code for code, level in enumerate(self.levels)}
+        known = {level_key(level): code for code, level in enumerate(self.all_levels)}
         positions, values = pd.factorize(series)
-        other = len(self.levels) if self.has_other else -1
+        other = len(self.levels) if self.has_other and not self.rare else -1
         return np.array([*(known.get(level_key(value), other) for value in values), -1])[positions]
 
     def encode(self, series: pd.Series) -> np.ndarray:
-        return np.vstack([np.eye(self.width), np.full(self.width, np.nan)])[self.codes(series)]
+        return self.expand(self.compact(series))
+
+    def compact(self, series: pd.Series) -> np.ndarray:
+        return np.where((codes := self.codes(series)) < 0, np.nan, codes)
+
+    def expand(self, values: np.ndarray) -> np.ndarray:
+        codes = np.nan_to_num(values, nan=-1).astype(int).clip(max=self.width - 1)
+        return np.vstack([np.eye(self.width), np.full(self.width, np.nan)])[codes]
+
+    def collapse(self, guesses: np.ndarray) -> np.ndarray:
+        likeliest = guesses[:, : len(self.levels)].argmax(axis=1)
+        return np.where(np.isnan(guesses[:, 0]), np.nan, likeliest)
 
     def probabilities(self, guesses: np.ndarray) -> pd.DataFrame:
         odds = guesses.clip(0)
@@ -107,8 +145,10 @@ class CategoryColumn:
         return pd.Series(None, series.index, dtype)
 
     def place(self, series: pd.Series, gaps: np.ndarray, guesses: np.ndarray) -> pd.Series:
-        series, levels = self.conform(series), self.levels
-        chosen = guesses[:, : len(levels)].argmax(axis=1)
+        return self.put(series, gaps, self.collapse(guesses))
+
+    def put(self, series: pd.Series, gaps: np.ndarray, values: np.ndarray) -> pd.Series:
+        series, levels, chosen = self.conform(series), self.all_levels, values.astype(int)
         if isinstance(series.dtype, pd.CategoricalDtype):
             own = {level_key(category): category for category in series.cat.categories}
             levels = [x if x in series.cat.categories else own.get(level_key(x), x) for x in levels]

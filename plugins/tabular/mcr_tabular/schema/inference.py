@@ -11,7 +11,8 @@ from pandas.api.types import infer_dtype, is_number
 
 from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn, level_key
 
-MAX_LEVELS = 50
+MAX_LEVELS = 50  # with one-hot columns of their own
+REPEATED = 0.2  # the distinct share of codes that are categories, and no identifiers
 NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal"}
 CATEGORIES = {"string", "boolean", "categorical", "mixed", "mixed-integer"}
 ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z]I[dD]$")
@@ -39,7 +40,7 @@ def infer(name: Any, series: pd.Series) -> Column | str:
     if kind in NUMBERS:
         return _number(name, known)
     if kind in CATEGORIES and known.iloc[:100].map(pd.api.types.is_hashable).all():
-        column = _category(name, known, declared=kind == "categorical")
+        column = _category(name, known, kind == "categorical", len(known) < len(series))
         stray_words = isinstance(column, str) and known.iloc[:100].map(is_number).mean() > 0.5
         return MIXED if stray_words and kind != "categorical" else column
     return "dates or times" if re.search("date|time|period", kind) else "not a simple type"
@@ -97,7 +98,7 @@ def _number(name: Any, known: pd.Series) -> NumberColumn:
     return replace(column, low=0, high=100 if is_percentage else math.inf)
 
 
-def _category(name: Any, known: pd.Series, declared: bool) -> CategoryColumn | str:
+def _category(name: Any, known: pd.Series, declared: bool, gaps: bool) -> CategoryColumn | str:
     counts = known.value_counts(sort=False)
     counts = counts[counts > 0]
     distinct = len(counts) / len(known)
@@ -109,7 +110,7 @@ def _category(name: Any, known: pd.Series, declared: bool) -> CategoryColumn | s
     ):
         return "identifier or free text"
     if not declared:
-        if any(re.fullmatch(r"0\d{2,}", text) for text in texts):
+        if distinct > REPEATED and any(re.fullmatch(r"0\d{2,}", text) for text in texts):
             return "identifier"
         if distinct > 0.1 and np.median([len(text.split()) for text in texts]) > 8:
             return "identifier or free text"
@@ -119,10 +120,12 @@ def _category(name: Any, known: pd.Series, declared: bool) -> CategoryColumn | s
         totals[level_key(value)] = totals.get(level_key(value), 0) + count
         spellings.setdefault(level_key(value), _plain(value))
     keys = sorted(totals, key=lambda key: (-totals[key], key))
-    if sum(totals[key] for key in keys[:MAX_LEVELS]) < len(known) / 5:
+    # Levels that are nearly all rare say little about other columns, but can still be filled.
+    scattered = sum(totals[key] for key in keys[:MAX_LEVELS]) < len(known) / 5
+    if scattered and not (gaps and (declared or distinct <= REPEATED)):
         return "identifier or free text"
-    levels = [spellings[key] for key in keys[:MAX_LEVELS]]
-    column = CategoryColumn(name, str(known.dtype), levels, has_other=len(keys) > MAX_LEVELS)
+    levels, rare = ([spellings[k] for k in part] for part in (keys[:MAX_LEVELS], keys[MAX_LEVELS:]))
+    column = CategoryColumn(name, str(known.dtype), levels, bool(rare), rare=rare)
     if isinstance(known.dtype, pd.CategoricalDtype):
         categories = [_plain(category) for category in known.cat.categories]
         return replace(column, categories=categories, ordered=bool(known.cat.ordered))

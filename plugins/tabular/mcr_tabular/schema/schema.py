@@ -17,7 +17,7 @@ from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn
 from mcr_tabular.schema.inference import MIXED, infer, suspected_code
 
 MIN_ROWS = 3
-Bounds = Mapping[Any, tuple[float | None, float | None]]
+Bounds = Mapping[Any, tuple[float | str | None, float | str | None]]
 
 
 @stored("schema")
@@ -51,6 +51,10 @@ class Schema:
         return [slice(end - c.width, end) for c, end in zip(self.columns, ends, strict=True)]
 
     @property
+    def names(self) -> list[Any]:
+        return [column.name for column in self.columns]
+
+    @property
     def starts(self) -> list[int]:
         return [span.start for span in self.spans]
 
@@ -67,15 +71,28 @@ class Schema:
         """What messages call each column of the matrix."""
         return [str(column.name) for column in self.columns for _ in range(column.width)]
 
+    def index(self, name: Any, purpose: str) -> int:
+        """A column's place in the compact matrix."""
+        if name in self.passed:
+            raise MCRError(
+                f"Column {name!r} is not modelled ({self.passed[name]}), so it is no column "
+                f"{purpose}. Use one that holds numbers or categories."
+            )
+        if name not in self.names:
+            check_named(pd.DataFrame(columns=self.names), [name], purpose)
+        return self.names.index(name)
+
     def with_bounds(self, bounds: Bounds) -> "Schema":
         columns = {column.name: column for column in self.columns}
         for name, pair in bounds.items():
-            is_pair = np.asarray(pair).shape == (2,)
+            is_pair = np.asarray(pair, object).shape == (2,)
             require(is_pair, f"bounds[{name!r}]", pair, "a pair, (low, high)")
             (low, high), column = pair, columns.get(name)
             if not isinstance(column, NumberColumn):
                 raise MCRError(f"Column {name!r} is not filled with numbers. Remove its bounds.")
-            low, high = -math.inf if low is None else low, math.inf if high is None else high
+            # An end that other columns give is applied row by row, within the inferred one.
+            low = column.low if isinstance(low, str) else -math.inf if low is None else low
+            high = column.high if isinstance(high, str) else math.inf if high is None else high
             if not low <= high:
                 raise MCRError(f"The bounds of {name!r} are {low} and {high}. Put the lower first.")
             whole = column.whole and np.ceil(low) <= np.floor(high)
@@ -99,24 +116,35 @@ class Schema:
         return found
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
-        values = np.empty((len(frame), self.spans[-1].stop))
-        for (column, span), name in zip(self.placed, self.match(frame), strict=True):
-            values[:, span] = column.encode(frame[name])
-        return values
+        return self.expand(self.compact(frame))
 
     def decode(self, frame: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
         """A copy of the frame, with its gaps filled from the matrix."""
+        return self.write(frame, self.collapse(values))
+
+    def compact(self, frame: pd.DataFrame) -> np.ndarray:
+        """A matrix with one column for each of the table's, in which a level is its number."""
+        pairs = zip(self.columns, self.match(frame), strict=True)
+        return np.column_stack([column.compact(frame[name]) for column, name in pairs])
+
+    def expand(self, values: np.ndarray) -> np.ndarray:
+        return np.hstack([c.expand(own) for c, own in zip(self.columns, values.T, strict=True)])
+
+    def collapse(self, values: np.ndarray) -> np.ndarray:
+        return np.column_stack([column.collapse(values[:, span]) for column, span in self.placed])
+
+    def write(self, frame: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        """A copy of the frame, with its gaps filled from the compact matrix."""
         filled, names = frame.copy(), self.match(frame)
-        missing = frame[names].isna().to_numpy() & ~np.isnan(values[:, self.starts])
+        missing = frame[names].isna().to_numpy() & ~np.isnan(values)
         dtypes, floats = frame.dtypes.to_dict(), {}
-        for (column, span), name, gaps in zip(self.placed, names, missing.T, strict=True):
+        for column, name, gaps, own in zip(self.columns, names, missing.T, values.T, strict=True):
             if not gaps.any():
                 continue
             if isinstance(column, NumberColumn) and dtypes[name] == column.dtype == "float64":
-                fills = column.valid(values[:, span.start])
-                floats[name] = np.where(gaps, fills, frame[name].to_numpy())
+                floats[name] = np.where(gaps, column.valid(own), frame[name].to_numpy())
             else:
-                filled[name] = column.place(frame[name], gaps, values[gaps, span])
+                filled[name] = column.put(frame[name], gaps, own[gaps])
         if floats:  # set together, since pandas takes as long for one column as for many
             filled.iloc[:, [frame.columns.get_loc(name) for name in floats]] = np.transpose(
                 list(floats.values())

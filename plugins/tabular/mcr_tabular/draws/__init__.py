@@ -1,0 +1,1 @@
+"""Multiple imputation: chained equations, started from the blend's joint draws."""

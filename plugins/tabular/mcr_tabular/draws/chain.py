@@ -1,0 +1,217 @@
+"""One chain: each column in turn is modelled on the others, and its gaps are drawn again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+from scipy.special import softmax
+
+from mcr_tabular.draws.completion import Completion
+from mcr_tabular.draws.donors import Donors, Method, choose
+from mcr_tabular.draws.outcome import OutcomeModel
+from mcr_tabular.draws.regression import RandomIntercepts, ridge
+from mcr_tabular.rules import groups as grouping
+from mcr_tabular.rules.constraints import Rows
+
+TRIALS, BOUNDED_TRIALS, CHUNK_ROWS, CENSORED_STEPS = 64, 8, 4000, 5
+#: Of a table, some of its rows, and their columns with trial values.
+Likelihood = Callable[[Completion, Rows], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Step:
+    index: int
+    predictors: list[int]
+    method: Method
+    sweeps: int  #: it takes part in this many of the last ones
+
+
+class Chain:
+    """Models learn from the `training` rows alone. New rows are drawn from the same models, with
+    their own random stream, so the parts of a large table share their uncertainty about them.
+    """
+
+    def __init__(self, training: Completion, new: Completion | None, seed: list[int]) -> None:
+        self.plan, self.training, self.seed = training.plan, training, seed
+        self.tables = [training] if new is None else [training, new]
+        self.donors: dict[int, Donors] = {}
+
+    def run(self, steps: list[Step]) -> np.ndarray:
+        """The trace: (sweeps, steps, 2), the mean and standard deviation of each column's draws."""
+        trace = np.full((max((step.sweeps for step in steps), default=0), len(steps), 2), np.nan)
+        for sweep, record in enumerate(trace):
+            for step in steps:
+                if len(trace) - sweep <= step.sweeps:
+                    self._redraw(step, np.random.default_rng([*self.seed, sweep, step.index]))
+            for table in self.tables:
+                table.enforce()
+            for step, own in zip(steps, record, strict=True):
+                drawn = table.shown[table.gaps[:, step.index], step.index]
+                if len(drawn := drawn[~np.isnan(drawn)]) and len(trace) - sweep <= step.sweeps:
+                    own[:] = drawn.mean(), drawn.std()
+        return trace
+
+    def _redraw(self, step: Step, rng: np.random.Generator) -> None:
+        plan, index, training = self.plan, step.index, self.training
+        inputs = step_inputs(self.tables, index, step.predictors, rng)
+        if index in plan.rules.censored:
+            return self._redraw_censored(index, inputs, rng)
+        weighted = plan.is_covariate(index)
+        if index not in self.donors:
+            self.donors[index] = Donors(
+                plan.codings[index], step.method.leaf, plan.imputers.get(index)
+            )
+        values = training.values[training.units(index), index]
+        donors = self.donors[index].learn(
+            inputs[0], values, training.teachers(index, weighted), rng
+        )
+        likelihood = self._likelihood(rng) if weighted else None
+        for table, own in zip(self.tables, inputs, strict=True):
+            if len(units := np.flatnonzero(table.gaps[table.units(index), index])):
+                chunks = np.split(units, range(CHUNK_ROWS, len(units), CHUNK_ROWS))
+                drawn = [
+                    self._draw(table, step, donors, own, chunk, likelihood) for chunk in chunks
+                ]
+                table.put(index, units, np.concatenate(drawn))
+
+    def _draw(
+        self,
+        table: Completion,
+        step: Step,
+        donors: Donors,
+        inputs: np.ndarray,
+        units: np.ndarray,
+        likelihood: Likelihood | None,
+    ) -> np.ndarray:
+        """One of several trial values, chosen by the rules and by the outcome's likelihood."""
+        rules, index, rows = self.plan.rules, step.index, table.units(step.index)[units]
+        column, coding = rules.schema.columns[index], self.plan.codings[index]
+        low, high = (
+            np.broadcast_to(end, (len(rows), 1))
+            for end in rules.limits(index, Rows(table.shown, rows))
+        )
+        count = TRIALS if likelihood or index in rules.involved else BOUNDED_TRIALS
+        offer = donors.offer(inputs[units], count, table.rng)
+        trial = offer.values + step.method.shift * offer.shifts
+        trial = (trial.round() if getattr(column, "whole", False) else trial).clip(*coding.piles)
+        odds = np.ones(trial.shape)
+        if likelihood:
+            # With its present value among the trials, a row's draw follows the exact posterior.
+            odds[:, 1:] = (offer.donors[:, 1:] != units[:, None]) | (table is not self.training)
+            trial[:, 0] = table.values[rows, index]
+        columns, inside = (
+            rules.tried(index, trial, table.shown, rows),
+            (low <= trial) & (trial <= high),
+        )
+        odds *= inside * rules.odds(columns, table.known)
+        if likelihood:
+            scores = np.nan_to_num(likelihood(table, columns), nan=-1e300, neginf=-1e300)
+            odds *= softmax(np.where(odds > 0, scores, -1e300), axis=1)
+        drawn = np.take_along_axis(trial, choose(odds + 1e-200 * inside, 1, table.rng), 1)[:, 0]
+        if (stuck := ~inside.any(axis=1)).any():
+            spread = np.maximum(trial[stuck].std(axis=1), coding.scale / 20)
+            drawn[stuck] = truncated_normal(
+                trial[stuck].mean(axis=1), spread, low[stuck, 0], high[stuck, 0], table.rng
+            )
+            drawn = rules.valid(index, drawn, table.shown[rows].T)
+        return drawn
+
+    def _likelihood(self, rng: np.random.Generator) -> Likelihood:
+        formula, training = self.plan.formula, self.training
+        assert formula
+        others = {table: _auxiliary_inputs(table) for table in self.tables}
+        inputs = np.column_stack([*formula.design(training.shown.T), others[training]])
+        response = formula.response(training.shown.T)
+        usable = ~np.isnan(inputs.sum(axis=1) + response.sum(axis=0))
+        model = OutcomeModel.draw(formula.kind, inputs[usable], response[:, usable], rng)
+        intercept, slopes, rest = np.split(model.coefficients, [1, 1 + len(formula.labels)])
+
+        def likelihood(table: Completion, columns: Rows) -> np.ndarray:
+            terms = sum(b * term for b, term in zip(slopes, formula.design(columns), strict=True))
+            predictions = (intercept + others[table][columns.rows] @ rest)[:, None] + terms
+            return model.log_likelihood(predictions, formula.response(table.shown[columns.rows].T))
+
+        return likelihood
+
+    def _redraw_censored(
+        self, index: int, inputs: list[np.ndarray], rng: np.random.Generator
+    ) -> None:
+        """No donor lies beyond a detection limit, so this is Tobit's model, by data augmentation.
+        A column that cannot be negative is taken to be log-normal.
+        """
+        rules, training = self.plan.rules, self.training
+        known = training.known[:, index]
+        logged = rules.schema.columns[index].low >= 0 and np.nanmin(known) > 0  # type: ignore[union-attr]
+
+        def forward(values: np.ndarray) -> np.ndarray:
+            with np.errstate(divide="ignore"):
+                return np.log(np.maximum(values, 0)) if logged else values
+
+        centre, scale = np.nanmean(forward(known)), np.nanstd(forward(known)) or 1.0
+        latest = [forward(table.values[table.units(index), index]) for table in self.tables]
+        latest[0] = np.where(np.isfinite(latest[0]), latest[0], centre - scale)
+        for _ in range(CENSORED_STEPS):
+            fit = ridge(inputs[0], (latest[0][:, None] - centre) / scale, rng)
+            count = len(fit.residuals)
+            noise = np.sqrt((fit.residuals**2).sum() / rng.chisquare(count)) + 1e-9
+            level = noise * rng.normal() / np.sqrt(count)
+            for table, own, values in zip(self.tables, inputs, latest, strict=True):
+                units = np.flatnonzero(table.gaps[table.units(index), index])
+                mean = (fit.predict(own[units]) + fit.deviation(own[units]))[:, 0] + level
+                ends = map(forward, rules.limits(index, table.shown[table.units(index)[units]].T))
+                values[units] = truncated_normal(
+                    centre + scale * mean, scale * noise, *ends, table.rng
+                )
+        for table, values in zip(self.tables, latest, strict=True):
+            units = np.flatnonzero(table.gaps[table.units(index), index])
+            table.put(index, units, np.exp(values[units]) if logged else values[units])
+
+
+def step_inputs(
+    tables: list[Completion], index: int, predictors: list[int], rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Each table's inputs. With groups, the last are a draw of the column's random intercept."""
+    plan, inputs = tables[0].plan, [table.inputs(predictors, index) for table in tables]
+    if not plan.grouped or plan.is_constant(index):
+        return inputs
+    with_draws = plan.is_covariate(index) or index in plan.rules.censored
+    targets = [plan.codings[index].targets(table.values[:, index]) for table in tables]
+    rows = tables[0].teachers(index, with_draws)
+    model = RandomIntercepts.fit(inputs[0][rows], targets[0][rows], tables[0].groups[rows], rng)
+    for place, (table, own) in enumerate(zip(tables, targets, strict=True)):
+        seen = (with_draws | ~table.gaps[:, index]) & plan.rules.asked(index, table.shown)
+        drawn = model.draw(
+            inputs[place], np.where(seen[:, None], own, np.nan), table.groups, table.rng
+        )
+        inputs[place] = np.hstack([inputs[place], drawn])
+    return inputs
+
+
+def truncated_normal(
+    mean: np.ndarray,
+    spread: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    ends = ((end - mean) / spread for end in (low, high))
+    drawn = mean + spread * stats.truncnorm.ppf(rng.random(len(mean)), *ends)
+    return np.where(np.isnan(drawn), mean, drawn).clip(low, high)
+
+
+def _auxiliary_inputs(table: Completion) -> np.ndarray:
+    """In groups, the outcome also goes with that of the group's other rows."""
+    plan = table.plan
+    assert plan.formula
+    inputs = table.inputs(plan.auxiliaries)[:, : None if plan.auxiliaries else 0]
+    if not plan.grouped:
+        return inputs
+    both = np.column_stack(
+        [*plan.formula.design(table.shown.T), plan.formula.response(table.shown.T)[-1]]
+    )
+    sums, counts = (each[table.groups] for each in grouping.totals(both, table.groups))
+    others = counts - ~np.isnan(both)
+    return np.hstack(
+        [inputs, (sums - np.nan_to_num(both)) / (others + 1), 1 / (others[:, -1:] + 1)]
+    )

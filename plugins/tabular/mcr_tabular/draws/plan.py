@@ -1,0 +1,134 @@
+"""What all chains share: each column's coding and predictors, the rules, and the analysis model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mcr_tabular.draws.design import Coding
+from mcr_tabular.draws.formula import Formula
+from mcr_tabular.draws.outcome import cumulative_hazard
+from mcr_tabular.rules.constraints import Rules
+
+MAX_PREDICTORS, SCREENING_ROWS = 40, 2000
+
+
+@dataclass(frozen=True)
+class Plan:
+    rules: Rules
+    formula: Formula | None
+    known: np.ndarray  #: the training rows, in compact form
+    chosen_predictors: dict[int, list[int]]
+    imputers: dict[int, Any]
+    grouped: bool
+
+    @cached_property
+    def codings(self) -> list[Coding]:
+        return list(map(Coding.fit, self.rules.schema.columns, self.known.T))
+
+    def is_constant(self, index: int) -> bool:
+        return self.grouped and index in self.rules.constant
+
+    def is_covariate(self, index: int) -> bool:
+        """Whether its draws are weighted by the outcome's likelihood, in place of using the outcome
+        as a predictor (Bartlett et al., 2015).
+        """
+        if not self.formula or self.is_constant(index) or index in self.rules.censored:
+            return False
+        own = {
+            index,
+            *(each for each in self.rules.dependents(index) if each in self.rules.derived),
+        }
+        allowed = self.formula.responses <= set(
+            self.chosen_predictors.get(index, self.formula.responses)
+        )
+        return allowed and bool(own & self.formula.covariates) and not own & self.formula.responses
+
+    def predictors(self, index: int) -> list[int]:
+        """Those chosen, or else all; in a wide table, the analysis model's and the most correlated."""
+        barred = {index, *self.rules.dependents(index)}
+        modelled = self.formula.responses | self.formula.covariates if self.formula else set()
+        if self.formula and self.is_covariate(index):
+            barred |= self.formula.responses.union(
+                *map(self.rules.dependents, self.formula.responses)
+            )
+        others = self.chosen_predictors.get(index, range(len(self.codings)))
+        others = [other for other in others if other not in barred]
+        if len(others) > MAX_PREDICTORS and index not in self.chosen_predictors:
+            ranked = np.array(others)[np.argsort(-self._relevance(index)[others], kind="stable")]
+            others = sorted({*ranked[:MAX_PREDICTORS].tolist(), *(modelled - barred)})
+        return others
+
+    @cached_property
+    def auxiliaries(self) -> list[int]:
+        """The outcome's predictors outside the formula. Without them the draws would assume that
+        they tell nothing of the outcome.
+        """
+        assert self.formula
+        inside = self.formula.responses | self.formula.covariates
+        near = self.predictors(min(self.formula.responses))
+        return [
+            other
+            for other in near
+            if other not in inside
+            and not {*self.rules.dependents(other)} & self.formula.responses
+            and not (other in self.rules.derived and self._sources(other) & inside)
+        ][: len(self.known) // 20]
+
+    def extra_inputs(self, index: int, shown: np.ndarray) -> list[np.ndarray]:
+        """For the outcome, the formula's terms. For a column outside a survival model, the
+        cumulative hazard (White and Royston, 2009).
+        """
+        if not self.formula or self.is_covariate(index) or index in self.chosen_predictors:
+            return []
+        if {index, *self.rules.dependents(index)} & self.formula.responses:
+            if {*self.rules.dependents(index), index} & self.formula.covariates:
+                return []
+            return [self._terms(shown)]
+        if self.formula.kind != "Cox":
+            return []
+        known, (times, events) = self._survival, np.nan_to_num(self.formula.response(shown.T))
+        hazard = cumulative_hazard(known, np.ones(known.shape[1]), times)
+        return [np.column_stack([hazard, events])]
+
+    def _sources(self, index: int) -> set[int]:
+        return self.rules.parsed[self.rules.derived[index]].inputs
+
+    def _terms(self, shown: np.ndarray) -> np.ndarray:
+        assert self.formula
+        pairs = zip(self._term_codings, self.formula.design(shown.T), strict=True)
+        return np.hstack([coding.inputs(term) for coding, term in pairs])
+
+    @cached_property
+    def _term_codings(self) -> list[Coding]:
+        assert self.formula
+        return [Coding.of_numbers(term) for term in self.formula.design(self.known.T)]
+
+    @cached_property
+    def _survival(self) -> np.ndarray:
+        assert self.formula
+        response = self.formula.response(self.known.T)
+        return response[:, ~np.isnan(self.known[:, list(self.formula.responses)]).any(axis=1)]
+
+    def _relevance(self, index: int) -> np.ndarray:
+        """Each column's largest correlation with this one, where both are known."""
+        inputs, owners = self._standardised
+        overlap = np.abs(inputs[:, owners == index].T @ inputs).max(axis=0)
+        return np.maximum.reduceat(overlap, np.unique(owners, return_index=True)[1])
+
+    @cached_property
+    def _standardised(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = self.known[np.argsort(np.isnan(self.known).sum(axis=1), kind="stable")]
+        rows = np.vstack(
+            [
+                rows[: SCREENING_ROWS // 2],
+                rows[SCREENING_ROWS // 2 :][:: 1 + 2 * len(rows) // SCREENING_ROWS],
+            ]
+        )
+        parts = []
+        for coding, values in zip(self.codings, rows.T, strict=True):
+            inputs, known = coding.inputs(values), ~np.isnan(values)[:, None]
+            inputs = (inputs - inputs.sum(axis=0) / max(known.sum(), 1)) * known
+            parts.append((inputs / (np.linalg.norm(inputs, axis=0) + 1e-12)).astype(np.float32))
+        return np.hstack(parts), np.repeat(np.arange(len(parts)), [p.shape[1] for p in parts])

@@ -1,0 +1,196 @@
+"""From a TableImputer's settings and a frame to a fitted model."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from mcr_core import (
+    BlendImputer,
+    MCRError,
+    MCRWarning,
+    create,
+    generator,
+    listed,
+    require,
+    with_critic,
+)
+from mcr_tabular.draws.formula import Formula
+from mcr_tabular.draws.sampler import Table
+from mcr_tabular.learners.specialists import ColumnBlend, ManyLevels
+from mcr_tabular.model import Groups, TableModel, fingerprint
+from mcr_tabular.rules import groups as grouping
+from mcr_tabular.rules.declaring import declare
+from mcr_tabular.schema import NumberColumn, Schema, as_names, check_named
+from mcr_tabular.schema.inference import within_observed_limits
+
+DEFAULT = ("default",)
+FAST = ("core:regression", "core:constant", "core:kernel-ridge", "core:mixture")
+PRESETS = ("default", "fast")
+NETWORK_OPTIONS = ("predictor", "discrepancy", "stopper", "weight", "device")
+EXACT = 0.05  # an error this small, against the mean's, shows a law that holds beyond the data
+MAX_SWEEPS = 1000
+
+
+def fit_model(settings: Any, frame: pd.DataFrame, groups: Any) -> tuple[TableModel, np.ndarray]:
+    """The model, and the matrix that its blend learned from."""
+    blend, sweeps = make_blend(settings), settings.n_sweeps
+    valid = sweeps is None or (isinstance(sweeps, Integral) and 2 <= sweeps <= MAX_SWEEPS)
+    require(valid, "n_sweeps", sweeps, f"a whole number from 2 to {MAX_SWEEPS:,}")
+    column, labels = _groups(frame, groups)
+    leave = [*as_names(settings.leave), *[column] * (column is not None)]
+    knowledge = (settings.bounds or {}, settings.derived or {}, settings.only_if or {})
+    rules = declare(frame, leave, labels, *knowledge)
+    schema, values = rules.schema, rules.schema.compact(frame)
+    table = Table(rules.deduce(values, labels), labels)
+    if column is None:
+        grouped = Groups(None, labels, "" if labels is None else fingerprint(values))
+    else:
+        numbers = [isinstance(each, NumberColumn) or each.width == 2 for each in schema.columns]
+        grouped = Groups(
+            column, lending=grouping.lending_columns(np.where(numbers, table.known, 0), labels)
+        )
+    predictors, imputers = _choices(settings, schema)
+    if settings.formula is not None:
+        Formula(settings.formula, schema, table.known)  # a slip should fail now, not after the fit
+    model = TableModel(
+        rules,
+        blend,
+        grouped,
+        formula=settings.formula,
+        predictors=predictors,
+        imputers=imputers,
+        n_sweeps=sweeps,
+    )
+    matrix = model.expand(table)
+    names = [*schema.labels, *(f"the group's {schema.names[index]}" for index in grouped.lending)]
+    blend.fit(matrix, groups=labels, one_hot=schema.one_hot, names=names)
+    rows, rng = blend.rows_, generator(blend.random_state)
+    training = Table(table.known[rows], None if labels is None else grouping.numbered(labels[rows]))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MCRWarning)  # the blend has given them
+        model = _with_specialists(model, training, matrix[rows], rng)
+    limited = _limited(schema, blend, frame, {*knowledge[0], *knowledge[1]})
+    model = replace(model, rules=replace(rules, schema=limited), seed=int(rng.integers(2**31)))
+    return replace(model, known=training.known, known_groups=training.groups), matrix
+
+
+def make_blend(settings: Any) -> BlendImputer:
+    """Even a single imputer goes in a blend, which is what measures its error."""
+    chosen = create("imputer", settings.imputer)
+    options = {
+        name: value for name in NETWORK_OPTIONS if (value := getattr(settings, name)) is not None
+    }
+    if settings.critic is not None:
+        options["discrepancy"] = with_critic(settings.discrepancy, settings.critic)
+    blend = chosen if isinstance(chosen, BlendImputer) else BlendImputer([chosen], network=None)
+    named = (
+        {}
+        if settings.candidates in (DEFAULT, list(DEFAULT))
+        else {"candidates": settings.candidates}
+    )
+    if named and blend is not chosen:
+        raise MCRError(
+            f"The imputer {settings.imputer!r} is used alone. Leave out it or the candidates."
+        )
+    require(settings.preset in PRESETS, "preset", settings.preset, " or ".join(map(repr, PRESETS)))
+    if settings.preset == "fast":
+        if options or named or not (blend is chosen and isinstance(settings.imputer, str)):
+            raise MCRError(
+                "The fast preset is a fixed blend with no network. Leave out either it, or "
+                f"the {listed(options | named) or 'imputer'}."
+            )
+        blend.set_params(candidates=FAST, network=None)
+    if settings.weight or options.keys() - {"weight", "device"}:
+        blend.screen_network = False
+    elif blend.screen_network is None:
+        blend.screen_network = isinstance(blend.network, str)
+    if blend.network is not None:
+        chosen = blend.network = create("imputer", blend.network)
+    for name, value in options.items():
+        if name not in chosen.get_params():
+            raise MCRError(
+                f"The imputer {settings.imputer!r} has no network, so it takes no {name}. "
+                "Leave that out, or choose the imputer 'mcr' or 'blend'."
+            )
+        if name in ("predictor", "discrepancy", "stopper"):
+            create(name, value)  # a misspelt name should fail now, not minutes into the fit
+        chosen.set_params(**{name: value})
+    shared = {
+        name: getattr(settings, name) for name in ("cv", "time_budget", "n_jobs", "random_state")
+    }
+    given = {name: value for name, value in shared.items() if value is not None}
+    return blend.set_params(progress=settings.progress, **named, **given)
+
+
+def _groups(frame: pd.DataFrame, groups: Any) -> tuple[Any, np.ndarray | None]:
+    """The column that holds the labels, if one does, and each row's group."""
+    if groups is None:
+        return None, None
+    if np.ndim(groups) == 0:
+        check_named(frame, [groups], "to group by")
+        return groups, grouping.numbered(frame[groups])
+    if len(groups) != len(frame):
+        raise MCRError(f"groups has {len(groups)} labels for {len(frame)} rows: give one each.")
+    labels, name = grouping.numbered(groups), getattr(groups, "name", None)
+    own = (
+        name in frame
+        and frame[name].notna().all()
+        and (grouping.numbered(frame[name]) == labels).all()
+    )
+    return name if own else None, labels
+
+
+def _choices(settings: Any, schema: Schema) -> tuple[dict[int, list[int]], dict[int, Any]]:
+    predictors, imputers = settings.predictors or {}, settings.column_imputers or {}
+    for name, given in {"predictors": predictors, "column_imputers": imputers}.items():
+        require(isinstance(given, Mapping), name, given, "a dict with a key for each column")
+    return {
+        schema.index(name, "to predict"): [
+            schema.index(other, "to predict from")
+            for other in dict.fromkeys(as_names(own))
+            if other != name
+        ]
+        for name, own in predictors.items()
+    }, {schema.index(name, "to impute"): create("imputer", own) for name, own in imputers.items()}
+
+
+def _with_specialists(
+    model: TableModel, table: Table, matrix: np.ndarray, rng: np.random.Generator
+) -> TableModel:
+    schema, blends, forests = model.schema, {}, {}
+    for index, column in enumerate(schema.columns):
+        others = (
+            [each for each in range(len(schema.columns)) if each != index]
+            if index in model.imputers or getattr(column, "rare", 0)
+            else []
+        )
+        others = model.predictors.get(index, others)
+        if getattr(column, "rare", False):
+            hidden = matrix.copy()
+            hidden[:, schema.spans[index]] = np.nan
+            filled = model.blend.transform(hidden)
+            forests[index] = ManyLevels.fit(schema, index, others, filled, *table, rng)
+        elif index in model.predictors or index in model.imputers:
+            own = clone(model.blend).set_params(network=None)
+            own.candidates = [model.imputers[index]] if index in model.imputers else own.candidates
+            blends[index] = ColumnBlend.fit(own, schema, [index, *others], matrix, table.groups)
+    return replace(model, blends=blends, forests=forests)
+
+
+def _limited(
+    schema: Schema, blend: BlendImputer, frame: pd.DataFrame, declared: set[Any]
+) -> Schema:
+    inexact = blend.report_.errors > EXACT * blend.report_.baseline_errors
+    columns = [
+        within_observed_limits(column, frame[column.name])
+        if isinstance(column, NumberColumn) and inexact[start] and column.name not in declared
+        else column
+        for column, start in zip(schema.columns, schema.starts, strict=True)
+    ]
+    return replace(schema, columns=columns)
