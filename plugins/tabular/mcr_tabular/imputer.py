@@ -270,7 +270,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         draws, convergence = self.model_.draw(table, count, seed, part)
         if unsettled := convergence.unsettled:
             warn(
-                f"The chains still differ for {listed(unsettled)} (R-hat above 1.2). Raise n_sweeps "
+                f"The chains still differ for {listed(unsettled)} (R-hat above 1.5). Raise n_sweeps "
                 "(--sweeps), or say which columns are derived from others."
             )
         return draws

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-SUSPECT, CHANCE = 1.2, 0.01
+SUSPECT, CHANCE = 1.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -32,23 +32,27 @@ class Convergence:
         Near 1, the chains agree.
         """
         return pd.Series(
-            {name: _r_hat(trace)[0] for name, trace in self.traces.items()}, dtype=float
+            {name: _r_hat(trace) for name, trace in self.traces.items()}, dtype=float
         )
 
     @property
     def unsettled(self) -> list[Any]:
-        """The columns whose R-hat is above 1.2, by more than so few sweeps can explain."""
-        tests = {name: _r_hat(trace) for name, trace in self.traces.items()}
-        return [name for name, (r, p) in tests.items() if r > SUSPECT and p < CHANCE / len(tests)]
+        """The columns whose R-hat is above 1.5, beyond chance. The usual limit of 1.1 is for long
+        chains: in ten sweeps, one that forgets its start well enough still reaches 1.3.
+        """
+        return [
+            name
+            for name, trace in self.traces.items()
+            if _r_hat(trace, CHANCE / len(self.traces)) > SUSPECT
+        ]
 
 
-def _r_hat(trace: np.ndarray) -> tuple[float, float]:
-    """With the p-value of the analysis of variance that it is made of."""
+def _r_hat(trace: np.ndarray, chance: float | None = None) -> float:
+    """With a `chance`, its lower confidence limit."""
     means = trace[:, -(-trace.shape[1] // 5) :, 0]
     chains, sweeps = means.shape
     if min(chains, sweeps) < 2 or not np.ptp(means) > 1e-9 * np.abs(means).max():
-        return np.nan, np.nan
+        return np.nan
     ratio = sweeps * means.mean(axis=1).var(ddof=1) / (means.var(axis=1, ddof=1).mean() + 1e-300)
-    return np.sqrt((sweeps - 1 + ratio) / sweeps), stats.f.sf(
-        ratio, chains - 1, chains * (sweeps - 1)
-    )
+    ratio /= stats.f.isf(chance, chains - 1, chains * (sweeps - 1)) if chance else 1
+    return np.sqrt((sweeps - 1 + ratio) / sweeps)

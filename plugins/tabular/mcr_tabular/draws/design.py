@@ -41,7 +41,7 @@ class Coding:
         centre, scale = (usual / size).mean() * size, (usual / size).std() * size
         commonest = np.unique(known, return_counts=True)[1].max()
         discrete = commonest >= max(COMMON * len(known), MIN_COMMON)
-        return cls(centre, scale if np.ptp(usual) else 1.0, None, None, discrete)
+        return cls(centre, scale if np.ptp(usual) else 1.0, None, None, bool(discrete))
 
     def inputs(self, values: np.ndarray) -> np.ndarray:
         if self.inputs_of_level is not None:

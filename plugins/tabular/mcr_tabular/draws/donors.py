@@ -13,7 +13,6 @@ from mcr_tabular.learners.extra_trees import grow
 
 NEIGHBOURS = 6
 TREES_A_SWEEP, KEPT_SWEEPS, FEATURE_SHARE, TREE_ROWS = 2, 4, 0.5, 4000
-TESTED_ROWS, FOLDS, SCORING_DRAWS = 400, 5, 24
 
 
 class Method(NamedTuple):
@@ -61,7 +60,6 @@ class Donors:
         values: np.ndarray,
         teachers: np.ndarray,
         rng: np.random.Generator,
-        trees: int = TREES_A_SWEEP,
     ) -> "Donors":
         x, y = inputs[teachers], self.coding.targets(values[teachers])
         fit = ridge(x, y, rng) if self.imputer is None else bootstrapped(self.imputer, x, y, rng)
@@ -71,7 +69,7 @@ class Donors:
             features, rows = _features(x, fit.guesses), rng.permutation(len(x))[:TREE_ROWS]
             targets = y[rows].clip(-OUTLIER, OUTLIER)
             settings = {"min_samples_leaf": self.leaf, "max_features": FEATURE_SHARE}
-            grown = grow(features[rows], targets, trees, rng, **settings)
+            grown = grow(features[rows], targets, TREES_A_SWEEP, rng, **settings)
             leaves = np.array([tree.apply(features) for tree in grown])
         self.groves.append(Grove(fit, grown, leaves, teachers[fit.rows]))
         return self
@@ -125,43 +123,6 @@ class Donors:
         return teacher[chosen], own - np.concatenate(guessed)[chosen]
 
 
-def best_method(
-    coding: Coding,
-    inputs: np.ndarray,
-    values: np.ndarray,
-    teachers: np.ndarray,
-    leaves: tuple[int, ...],
-    rng: np.random.Generator,
-) -> Method:
-    """By the continuous ranked probability score on held-out rows. The first method, which is the
-    plain linear one, is left only for a gain beyond the noise.
-    """
-    scores: dict[Method, list[np.ndarray]] = {}
-    teachers = rng.permutation(teachers)[:TREE_ROWS]
-    for fold in range(
-        min(-(-TESTED_ROWS * FOLDS // len(teachers)), FOLDS, 2 + 300 // len(teachers))
-    ):
-        tested = teachers[fold::FOLDS]
-        for leaf in leaves:
-            donors = Donors(coding, leaf).learn(
-                inputs, values, np.setdiff1d(teachers, tested), rng, 4
-            )
-            offer = donors.offer(inputs[tested], SCORING_DRAWS, rng)
-            for shift in (0,) if coding.discrete else (1, 0.5, 0) if leaf else (1,):
-                drawn = offer.values + shift * offer.shifts
-                scores.setdefault(Method(leaf, shift), []).append(
-                    _score(coding, drawn, values[tested])
-                )
-    methods, table = list(scores), np.array([np.concatenate(own) for own in scores.values()])
-    excess = table - table[0]
-    return methods[
-        np.argmin(excess.mean(axis=1) + DOUBT * excess.std(axis=1) / np.sqrt(table.shape[1]))
-    ]
-
-
-DOUBT = 0.5
-
-
 def choose(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """(rows, count) places, each drawn in proportion to its row's weights."""
     cumulative = weights.cumsum(axis=1)
@@ -174,8 +135,3 @@ def _features(inputs: np.ndarray, guesses: np.ndarray) -> np.ndarray:
     return np.hstack([inputs, guesses, guesses[:, :1]], dtype=np.float32)
 
 
-def _score(coding: Coding, drawn: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    codes = coding.targets_of_level
-    apart = [drawn - other for other in (truth[:, None], np.roll(drawn, 1, axis=1))]
-    miss, spread = (np.abs(each) if codes is None else each != 0 for each in apart)
-    return (miss - spread / 2).mean(axis=1)

@@ -12,7 +12,8 @@ from mcr_core import BlendImputer, progress_bar
 from mcr_tabular.draws.chain import Chain, Step, step_inputs
 from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.convergence import Convergence
-from mcr_tabular.draws.donors import Method, best_method
+from mcr_tabular.draws.donors import Method
+from mcr_tabular.draws.selection import best_method, nonlinear_columns
 from mcr_tabular.draws.plan import Plan
 
 SWEEPS, SLOW_SWEEPS = 5, 10  # the latter where models also learn from drawn values
@@ -140,6 +141,12 @@ class Sampler:
             self.training, self._starts(self.training, 1, self.seed, 0)[0], [self.seed]
         )
 
+    @cached_property
+    def _nonlinear(self) -> set[int]:
+        complete = ~np.isnan(self.plan.known).any(axis=0)
+        tested = np.argsort(complete, kind="stable")[:MAX_CHAINED].tolist()
+        return nonlinear_columns(self._pilot, tested, np.random.default_rng(self.seed))
+
     def _validated(self, index: int) -> Step:
         plan, pilot, rng = self.plan, self._pilot, np.random.default_rng([self.seed, index])
         coding, weighted = plan.codings[index], plan.is_covariate(index)
@@ -154,7 +161,8 @@ class Sampler:
             [inputs] = step_inputs([table], index, predictors, rng)
             values = pilot.values[pilot.units(index), index]
             leaves = WEIGHTED_LEAVES if weighted else LEAVES
-            method = best_method(coding, inputs, values, teachers, leaves, rng)
+            nonlinear = not weighted and index in self._nonlinear
+            method = best_method(coding, inputs, values, teachers, leaves, nonlinear, rng)
         return Step(index, predictors, method, self.sweeps)
 
     def _has_shape(self, index: int) -> bool:
