@@ -181,7 +181,10 @@ def test_excel_refusals(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("name", ["in.parquet", "in.xlsx", "in.xls", "in.ods"])
+@pytest.mark.parametrize(
+    "name",
+    ["in.parquet", "in.xlsx", "in.xls", "in.ods", "in.dta", "in.sav", "in.xpt", "in.sas7bdat"],
+)
 @pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n"])
 def test_corrupt_files(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)

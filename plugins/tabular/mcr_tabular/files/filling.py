@@ -66,7 +66,9 @@ def as_values(sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame) -> pd.Dat
     extra[layout.rows] = filled[names].astype(object).to_numpy(na_value="")
     if layout.header is not None:
         extra[layout.header] = names
-    return pd.DataFrame(np.hstack([values[:, : layout.width], extra]), dtype=object)
+    return pd.DataFrame(
+        np.hstack([values[:, : layout.width], extra, values[:, layout.width :]]), dtype=object
+    )
 
 
 def as_arrow(sheet: Sheet, filled: pd.DataFrame) -> pa.Table:

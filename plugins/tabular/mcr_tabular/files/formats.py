@@ -6,8 +6,9 @@ from mcr_core import MCRError
 
 TEXT = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-READABLE = (*TEXT, ".parquet", *WORKBOOKS)
-WRITABLE = (*TEXT, ".parquet", ".xlsx")
+LABELLED = (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt")
+READABLE = (*TEXT, ".parquet", *WORKBOOKS, *LABELLED)
+WRITABLE = (*TEXT, ".parquet", ".xlsx", *LABELLED)
 
 MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 2_000_000_000, 200_000_000, 5000
 IN_PARTS = 50  # How many times larger a file may be if it is read in parts.

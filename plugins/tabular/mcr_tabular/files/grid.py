@@ -1,7 +1,7 @@
 """Every cell of a text file or a sheet, spelled as in a text file."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,11 @@ class Grid:
     separator: str = ","
     has_bom: bool = False
     stored: pd.DataFrame | None = None  # A sheet's own numbers, dates and strings.
+
+    def take(self, rows: np.ndarray) -> "Grid":
+        """Some of its rows, to be written."""
+        ends = self.line_ends if isinstance(self.line_ends, str) else self.line_ends.iloc[rows]
+        return replace(self, cells=self.cells.iloc[rows], lines=self.lines[rows], line_ends=ends)
 
     def text(self, position: int, rows: np.ndarray | slice = slice(None)) -> pd.Series:
         """What a column says, free of quotes and padding, indexed by row of the grid."""

@@ -1,119 +1,187 @@
-"""Read Parquet into a frame, and put fills back without changing its schema."""
+"""Read a Parquet file or a folder of them as Arrow tables, and write such tables."""
 
-from collections.abc import Collection, Iterator
+import base64
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from mcr_core import MCRError
-from mcr_tabular.files import formats
-from mcr_tabular.files.columns import ColumnReader
-from mcr_tabular.files.grid import STRING
+from mcr_tabular.files import arrow, formats
 from mcr_tabular.files.layout import check_names
 
+Partition = dict[str, str | int | None]  # What the folders above a file say of all its rows.
 
-def read_parquet(path: Path, in_parts: bool) -> Iterator[pa.Table]:
+
+def read_parquet(path: Path, in_parts: bool, notes: list[str]) -> Iterator[pa.Table]:
     try:
-        # With a buffer and no read-ahead, a row group is not read whole.
-        with (
-            path.open("rb") as file,
-            pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False) as parquet,
-        ):
-            n_rows, width = parquet.metadata.num_rows, parquet.metadata.num_columns
-            formats.check_size(n_cells=n_rows * width, in_parts=in_parts)
-            check_names(name.strip() for name in parquet.schema_arrow.names)
-            if not n_rows:
-                raise MCRError("It has no rows. Add the data.")
-            if not in_parts or n_rows <= formats.part_rows(width):
-                yield parquet.read()
-                return
-            for batch in parquet.iter_batches(formats.part_rows(width)):
-                yield pa.Table.from_batches([batch], parquet.schema_arrow)
+        files = _partitions(path, notes) if path.is_dir() else {path: {}}
+        n_rows, n_cells = 0, 0
+        for metadata in map(pq.read_metadata, files):
+            n_rows += metadata.num_rows
+            n_cells += metadata.num_rows * metadata.num_columns
+        formats.check_size(n_cells=n_cells, in_parts=in_parts)
+        if not n_cells:
+            raise MCRError("It has no rows. Add the data.")
+        size = formats.part_rows(n_cells // n_rows)
+        schema = _common_schema(files, size)
+        tables = (t for file, keys in files.items() for t in _read(file, keys, schema, size))
+        yield from _gathered(tables, size if in_parts else n_rows)
     except (pa.ArrowException, OSError) as error:
         raise MCRError(f"It cannot be opened as Parquet ({error}). Export it again.") from error
 
 
-def to_frame(table: pa.Table, reader: ColumnReader, text_columns: Collection[str]) -> pd.DataFrame:
-    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    columns = {n.strip(): table[n] for n in table.column_names if n not in index}
-    return pd.DataFrame(
-        {n: _to_series(n, column, reader, n in text_columns) for n, column in columns.items()}
+@contextmanager
+def parquet_writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
+    """Yield a function that adds rows. The second table types what the first leaves empty."""
+    waiting: list[pa.Table] = []
+    file = None
+
+    def flush() -> None:
+        nonlocal file
+        if file is None:
+            schema = arrow.retype_empty(waiting[0], waiting[-1].schema).schema
+            schema = schema.with_metadata(waiting[-1].schema.metadata or {})
+            file = stack.enter_context(pq.ParquetWriter(path, schema))
+        while waiting:
+            file.write_table(_conform(waiting.pop(0), file.schema))
+
+    def write(table: pa.Table) -> None:
+        waiting.append(table)
+        if file or len(waiting) > 1:
+            flush()
+
+    with ExitStack() as stack:
+        yield write
+        flush()
+
+
+def _open(path: Path, int96_unit: str = "us") -> pq.ParquetFile:
+    # With a buffer and no read-ahead, a row group is not read whole.
+    return pq.ParquetFile(
+        path, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit
     )
 
 
-def fill_table(table: pa.Table, frame: pd.DataFrame, filled: pd.DataFrame) -> pa.Table:
-    for position, field in enumerate(table.schema):
-        name = field.name.strip()
-        if name in frame and (gaps := (frame[name].isna() & filled[name].notna()).to_numpy()).any():
-            try:
-                column = _fill(table[position].combine_chunks(), gaps, filled[name][gaps])
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                raise MCRError(
-                    f"The fills of column {name!r} do not fit its type, {field.type} ({error}). "
-                    "Store the column in a wider type."
-                ) from error
-            table = table.set_column(position, field.with_type(column.type), column)
-    for name in filled.columns.difference(frame.columns, sort=False):
-        table = table.append_column(name, pa.array(filled[name]))
-    return table
+def _partitions(folder: Path, notes: list[str]) -> dict[Path, Partition]:
+    """A folder's files, with month=2 before month=10."""
+    if (folder / "_delta_log").exists():
+        raise MCRError("It is a Delta table, whose files hold deleted rows. Export it as Parquet.")
+    found = ds.dataset(folder, format="parquet", partitioning="hive")
+    if not found.files:
+        raise MCRError("The folder holds no Parquet files. Give the path of a table.")
+    paths = sorted(map(Path, found.files), key=_natural_order)
+    folders = [path.relative_to(folder).parent for path in paths]
+    names = dict.fromkeys(p.split("=")[0] for each in folders for p in each.parts if "=" in p)
+    # As text first: Arrow would read zip=01234 as 1234.
+    hive = ds.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
+    keys = [ds.get_partition_keys(hive.parse(f"/{each.as_posix()}/")) for each in folders]
+    for name in names:
+        known = [each for each in keys if each.get(name) is not None]
+        if all(re.fullmatch("0|-?[1-9][0-9]{0,17}", each[name]) for each in known):
+            for each in known:
+                each[name] = int(each[name])
+    added = f", with its folders' {', '.join(names)} as columns" if names else ""
+    notes.append(f"The folder is read as one table{added}. Files in it: {len(paths):,}.")
+    return dict(zip(paths, keys, strict=True))
 
 
-def to_strings(column: pa.ChunkedArray) -> pd.Series:
+def _natural_order(path: Path) -> str:
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), path.as_posix())
+
+
+def _common_schema(files: dict[Path, Partition], size: int) -> pa.Schema:
+    schemas = [_schema(file, size) for file in files]
     try:
-        if not pa.types.is_duration(column.type):  # Its cast would drop the unit.
-            strings = pd.Series(pd.array(column.cast(pa.large_string()), STRING))
-            if pa.types.is_floating(column.type):  # 2.0 must not read back as an integer.
-                return strings.mask(strings.str.fullmatch(r"-?[0-9]+"), strings + ".0")
-            return strings
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Nested or binary.
-        pass
-    return pd.Series([v if v is None else str(v) for v in column.to_pylist()], dtype=STRING)
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+    except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
+        raise MCRError(f"Its files disagree ({error}). Give each column one type.") from error
+    for name in dict.fromkeys(name for keys in files.values() for name in keys):
+        if name not in schema.names:
+            kind = pa.array([keys.get(name) for keys in files.values()]).type
+            schema = schema.append(pa.field(name, kind))
+    for position, field in enumerate(schema):  # A column that some file lacks has gaps.
+        if len(files) > 1 and any(field.name not in each.names for each in schemas):
+            schema = schema.set(position, field.with_nullable(True))
+    return schema
 
 
-def _to_series(
-    name: str, column: pa.ChunkedArray, reader: ColumnReader, as_text: bool
-) -> pd.Series:
-    kind, types = column.type, pa.types
-    is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
-    is_string = kind in (pa.string(), pa.large_string(), pa.string_view())
-    if is_string or (as_text and (is_number or kind == pa.bool_() or types.is_dictionary(kind))):
-        return reader.read(name, to_strings(column).str.strip(), as_text=True)
-    if types.is_dictionary(kind):
-        series = column.to_pandas()
-        levels = pd.Series(series.cat.categories.astype(STRING)).str.strip()
-        is_gap = reader.read(name, levels, as_text=True).isna().to_numpy()
-        return series.cat.remove_categories(series.cat.categories[is_gap])
-    if types.is_integer(kind):
-        series = column.to_pandas(types_mapper=pd.ArrowDtype)
-        series = series.astype("UInt64" if kind == pa.uint64() else "Int64")
-        return series.mask(series.isin(reader.numeric_codes))
-    if is_number or types.is_null(kind):
-        # Codes are compared in the column's precision: -999.9 differs in float32 and float64.
-        series = column.cast(kind if kind == pa.float32() else pa.float64()).to_pandas()
-        return series.mask(series.isin(reader.numeric_codes.astype(series.dtype))).astype(float)
-    if types.is_boolean(kind):
-        return column.to_pandas().astype("boolean")
-    return column.to_pandas(types_mapper=None if types.is_timestamp(kind) else pd.ArrowDtype)
+def _schema(path: Path, size: int) -> pa.Schema:
+    """The file's schema, with what Arrow's reader would lose of it."""
+    with _open(path) as file, _open(path, "ns") as fine:
+        schema, stored = file.schema_arrow, (file.metadata.metadata or {}).get(b"ARROW:schema")
+        check_names(name.strip() for name in schema.names)
+        written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored))) if stored else []
+        # Only dictionaries of text are read back as dictionaries.
+        dictionaries = {f.name: f.type for f in written if pa.types.is_dictionary(f.type)}
+        for position, (field, other) in enumerate(zip(schema, fine.schema_arrow, strict=True)):
+            if field.type != other.type and _has_nanoseconds(file, fine, field.name, size):
+                schema = schema.set(position, other)
+            elif (kind := dictionaries.get(field.name)) and not pa.types.is_dictionary(field.type):
+                kind = pa.dictionary(kind.index_type, field.type, kind.ordered)
+                schema = schema.set(position, field.with_type(kind))
+    return schema
 
 
-def _fill(column: pa.Array, gaps: np.ndarray, fills: pd.Series) -> pa.Array:
-    kind, new = column.type, pa.chunked_array(pa.table({"": fills})[0]).combine_chunks()
-    if pa.types.is_dictionary(new.type):
-        new = new.dictionary_decode()
-    if pa.types.is_dictionary(kind):  # The levels keep their order; new ones follow.
-        new = new.cast(kind.value_type)
-        levels = pa.concat_arrays([column.dictionary, new]).unique()
-        codes = _fill(column.indices, gaps, pc.index_in(new, levels).to_pandas())
+def _has_nanoseconds(file: pq.ParquetFile, fine: pq.ParquetFile, name: str, size: int) -> bool:
+    """INT96 holds any year to the nanosecond. Arrow holds those only from 1677 to 2262."""
+    found, fits = False, True
+    batches = (each.iter_batches(size, columns=[name]) for each in (file, fine))
+    for micro, nano in zip(*batches, strict=True):
+        wrapped = micro[0].cast(nano[0].type, safe=False)
+        found |= not wrapped.equals(nano[0])
+        fits &= wrapped.cast(micro[0].type, safe=False).equals(micro[0])
+    if found and not fits:
+        raise MCRError(
+            f"Column {name!r} has both nanoseconds and years outside 1677 to 2262, which no Arrow "
+            "type holds. Round it to microseconds, or store it as text."
+        )
+    return found
+
+
+def _read(path: Path, keys: Partition, schema: pa.Schema, size: int) -> Iterator[pa.Table]:
+    with _open(path) as file, _open(path, "ns") as fine:
+        pairs = zip(file.schema_arrow, fine.schema_arrow, strict=True)
+        exact = [b.name for a, b in pairs if a.type != b.type == schema.field(b.name).type]
+        nanoseconds = fine.iter_batches(size, columns=exact)
+        for batch in file.iter_batches(size):
+            columns = {name: pa.repeat(value, len(batch)) for name, value in keys.items()}
+            for source in (batch, next(nanoseconds)) if exact else (batch,):
+                columns |= zip(source.schema.names, source.columns, strict=True)
+            yield _conform(pa.table(columns), schema)
+
+
+def _conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    def conform(field: pa.Field) -> pa.ChunkedArray | pa.Array:
+        kind = field.type
+        if field.name not in table.schema.names:
+            return pa.nulls(len(table), kind)
+        if (column := table[field.name]).type == kind:
+            return column
+        if column.null_count == len(column):
+            return pa.nulls(len(table), kind)
+        if not pa.types.is_dictionary(kind):
+            return column.cast(kind)
+        values = column.cast(kind.value_type).combine_chunks()
+        levels = values.unique().drop_null().sort()
+        codes = pc.index_in(values, levels).cast(kind.index_type)
         return pa.DictionaryArray.from_arrays(codes, levels, ordered=kind.ordered)
-    if kind == pa.string_view():  # Arrow cannot take from these.
-        return _fill(column.cast(pa.large_string()), gaps, fills).cast(kind)
-    if pa.types.is_null(kind):
-        column = column.cast(new.type)
-    elif pa.types.is_integer(kind) and pa.types.is_floating(new.type):
-        new = pc.round(new)
-    source = np.where(gaps, len(column) + gaps.cumsum() - 1, np.arange(len(column)))
-    return pa.concat_arrays([column, new.cast(column.type)]).take(source)
+
+    return pa.table([conform(field) for field in schema], schema=schema)
+
+
+def _gathered(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Small files are joined into parts of at least `size` rows."""
+    held, n_rows = [], 0
+    for table in tables:
+        held.append(table)
+        if (n_rows := n_rows + len(table)) >= size:
+            yield pa.concat_tables(held)
+            held, n_rows = [], 0
+    if n_rows:
+        yield pa.concat_tables(held)

@@ -9,9 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from mcr_core import MCRError
-from mcr_tabular.files import excel, formats, numbers, parquet, text
+from mcr_tabular.files import arrow, excel, formats, labelled, numbers, parquet, text
 from mcr_tabular.files.columns import ColumnReader
 from mcr_tabular.files.grid import Grid
+from mcr_tabular.files.labelled import Labelled
 from mcr_tabular.files.layout import Layout, continue_layout, find_layout
 
 EXAMPLES = 100
@@ -26,6 +27,10 @@ class Sheet:
     decimal: str
     name: str | None
     examples: dict[int, pd.Series]  # How the file spells each column, for a part that lacks it.
+    is_last: bool
+
+
+Source = Sheet | Labelled | pa.Table
 
 
 @dataclass
@@ -35,7 +40,7 @@ class Table:
     frame: pd.DataFrame  # The data rows, typed.
     notes: list[str]  # Choices made in reading that the user should hear of.
     path: Path
-    source: Sheet | pa.Table
+    source: Source
     offset: int = 0  # The data rows in earlier parts.
 
     def locate(self, row: int) -> str:
@@ -47,7 +52,7 @@ class Table:
 
 @dataclass
 class TableFile:
-    """Delimited text, Parquet or a workbook, chosen by the suffix of `path`.
+    """A table in the format that the suffix of `path` names, or a folder of Parquet files.
 
     `na` adds to the usual markers of a gap. `separator`, `decimal` and `sheet` are detected
     unless given. Columns named in `text_columns` stay strings, whatever they look like;
@@ -67,15 +72,20 @@ class TableFile:
     examples: dict[int, pd.Series] = field(default_factory=dict, init=False)
 
     def read(self, in_parts: bool) -> Iterator[Table]:
-        """The whole table, or parts of a bounded size. A workbook always comes whole."""
+        """The whole table, or parts of a bounded size if it is text or Parquet."""
         if self.decimal not in (None, ".", ","):
             raise MCRError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
         try:
-            if not self.path.is_file():
+            if not (self.path.is_file() or self.path.is_dir()):
                 raise MCRError("There is no such file. Check the path.")
-            suffix = formats.format_of(self.path)
+            suffix = ".parquet" if self.path.is_dir() else formats.format_of(self.path)
+            reader = ColumnReader(self._codes, ".", "row {}".format, self.notes, (), self.coded)
+            parts: Iterable[tuple[pd.DataFrame, Source]]
             if suffix == ".parquet":
-                parts = self._arrow_parts(parquet.read_parquet(self.path, in_parts))
+                tables = parquet.read_parquet(self.path, in_parts, self.notes)
+                parts = ((arrow.to_frame(t, reader, self.text_columns), t) for t in tables)
+            elif suffix in formats.LABELLED:
+                parts = [labelled.read_labelled(self.path, reader, self.text_columns)]
             elif suffix in formats.TEXT:
                 grids = text.read_text(self.path, self.separator, in_parts)
                 parts = self._sheet_parts(grids, self.decimal, None)
@@ -89,16 +99,9 @@ class TableFile:
         except (MCRError, OSError) as error:
             raise MCRError(f"Cannot read {self.path}. {error}") from error
 
-    def _arrow_parts(
-        self, tables: Iterable[pa.Table]
-    ) -> Iterator[tuple[pd.DataFrame, Sheet | pa.Table]]:
-        reader = ColumnReader(self._codes, ".", "row {}".format, self.notes, (), self.coded)
-        for table in tables:
-            yield parquet.to_frame(table, reader, self.text_columns), table
-
     def _sheet_parts(
         self, grids: Iterable[tuple[Grid, bool]], decimal: str | None, name: str | None
-    ) -> Iterator[tuple[pd.DataFrame, Sheet | pa.Table]]:
+    ) -> Iterator[tuple[pd.DataFrame, Source]]:
         layout = None
         for grid, is_last in grids:
             if layout is None:
@@ -106,7 +109,7 @@ class TableFile:
             else:
                 layout = continue_layout(layout, grid, is_last, self.notes)
             decimal = decimal or self._find_decimal(grid, layout)
-            sheet = Sheet(grid, layout, decimal, name, self.examples)
+            sheet = Sheet(grid, layout, decimal, name, self.examples, is_last)
             yield self._typed(sheet), sheet
 
     def _find_decimal(self, grid: Grid, layout: Layout) -> str:

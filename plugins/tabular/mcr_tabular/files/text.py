@@ -66,13 +66,21 @@ def read_text(path: Path, separator: str | None, in_parts: bool) -> Iterator[tup
 
 
 @contextmanager
-def text_writer(path: Path) -> Iterator[Callable[[Grid, str], None]]:
-    """Yield a function that adds a grid to the file, with a separator."""
+def text_writer(path: Path, separator: str) -> Iterator[Callable[[Grid], None]]:
+    """Yield a function that adds a grid's rows to the file."""
+    first_end, last_end = "", None
 
-    def write(grid: Grid, separator: str) -> None:
-        sink.write(codecs.BOM_UTF8 if grid.has_bom else b"")
+    def write(grid: Grid) -> None:
+        nonlocal first_end, last_end
+        if grid.cells.empty:
+            return
         line_ends = pd.Series(grid.line_ends, index=grid.cells.index, dtype=STRING)
-        size = formats.part_rows(grid.cells.shape[1])
+        if last_end is None:
+            sink.write(codecs.BOM_UTF8 if grid.has_bom else b"")
+            first_end = line_ends.iloc[0]
+        elif not last_end:  # The input stopped without a line end, and here more rows follow.
+            sink.write(first_end.encode())
+        last_end, size = line_ends.iloc[-1], formats.part_rows(grid.cells.shape[1])
         for start in range(0, len(grid.cells), size):
             rows = slice(start, start + size)
             columns = [cells for _, cells in grid.cells.iloc[rows].items()]

@@ -3,17 +3,21 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mcr_core import MCRError, atomic_path
-from mcr_tabular.files import excel, filling, formats, parquet, text
+from mcr_tabular.files import arrow, excel, filling, formats, labelled_writing, parquet, text
 from mcr_tabular.files.grid import STRING, Grid, quote
+from mcr_tabular.files.labelled import Labelled
 from mcr_tabular.files.reading import Sheet, Table
+
+Add = Callable[[Table, pd.DataFrame], None]
 
 
 def check_output(path: str | os.PathLike[str], table: Table | None = None) -> None:
@@ -27,13 +31,26 @@ def check_output(path: str | os.PathLike[str], table: Table | None = None) -> No
             raise MCRError("It is a folder. Give a file name.")
         if not os.access(file.parent, os.W_OK):
             raise MCRError(f"The folder {file.parent} is read-only. Choose another.")
-        if table is not None and suffix == ".xlsx":
-            if file.exists() and table.path.exists() and file.samefile(table.path):
+        if table is None:
+            return
+        if table.path.resolve() in file.resolve().parents:
+            raise MCRError("It would become a part of the input. Choose another folder.")
+        is_input = file.exists() and table.path.exists() and file.samefile(table.path)
+        n_rows, n_columns = table.offset + len(table.frame), table.frame.shape[1]
+        if suffix == ".xlsx":
+            if is_input:
                 raise MCRError(
                     "It is the input, whose formulas, formatting and other sheets would be lost. "
                     "Choose another name."
                 )
-            excel.check_shape(table.offset + len(table.frame) + 1, table.frame.shape[1])
+            excel.check_shape(n_rows + 1, n_columns)
+        elif suffix in formats.LABELLED:
+            if is_input:
+                raise MCRError(
+                    "It is the input, whose missing codes and storage types would be lost. "
+                    "Choose another name."
+                )
+            labelled_writing.check_shape(n_rows, n_columns)
 
 
 def write_table(table: Table, filled: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -43,76 +60,133 @@ def write_table(table: Table, filled: pd.DataFrame, path: str | os.PathLike[str]
 
 
 class TableWriter(ExitStack):
-    """Takes a table's parts in order. The file appears when the `with` block ends well."""
+    """Takes a table's parts in order. The file appears when the `with` block ends well.
+
+    A part that comes again, with other fills, adds only its data rows: titles, the header and
+    footers are written once.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
-        self._add: Callable[[Table, pd.DataFrame], None] | None = None
+        self._add: Add | None = None
 
     def write(self, table: Table, filled: pd.DataFrame) -> None:
         check_output(self.path, table)
-        with _naming(self.path):
-            self._add = self._add or self._open(table, filled)
-            self._add(table, filled)
+        # A failure ends this file at once, so that no other open file is blamed for it.
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            if self._add is None:
+                scratch = self.enter_context(atomic_path(self.path))
+                self._add = self.enter_context(self._open(scratch, table))
+            with _naming(self.path):
+                self._add(table, filled)
+            on_failure.pop_all()
 
-    def _open(self, table: Table, filled: pd.DataFrame) -> Callable[[Table, pd.DataFrame], None]:
-        suffix, scratch = formats.format_of(self.path), self.enter_context(atomic_path(self.path))
-        sheet = table.source if isinstance(table.source, Sheet) else None
-        if suffix == ".parquet":
-            schema = _as_arrow(table, filled).schema
-            file = self.enter_context(pq.ParquetWriter(scratch, schema))
-            return lambda *part: file.write_table(_as_arrow(*part).cast(schema))
-        if suffix == ".xlsx":
-            add_rows = self.enter_context(
-                excel.sheet_writer(scratch, sheet.name if sheet else None)
-            )
-            return lambda *part: add_rows(_as_values(*part))
-        separator = "\t" if suffix == ".tsv" else ","
-        if sheet and suffix in (formats.format_of(table.path), ".txt"):
-            separator = sheet.grid.separator
-        add_grid = self.enter_context(text.text_writer(scratch))
-        return lambda table, filled: add_grid(_as_grid(table, filled, separator), separator)
+    @contextmanager
+    def _open(self, scratch: Path, table: Table) -> Iterator[Add]:
+        with ExitStack() as stack:
+            yield stack.enter_context(_writer(scratch, table))
+            with _naming(self.path):
+                stack.close()
 
 
 @contextmanager
 def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
-    except (MCRError, OSError) as error:
+    except MCRError as error:
         raise MCRError(f"Cannot write {path}. {error}") from error
+
+
+@contextmanager
+def _writer(path: Path, first: Table) -> Iterator[Add]:
+    suffix, source = formats.format_of(path), first.source
+    sheet = source if isinstance(source, Sheet) else None
+    if suffix == ".parquet":
+        with parquet.parquet_writer(path) as add_table:
+            yield lambda table, filled: add_table(_as_arrow(table, filled))
+    elif suffix in formats.LABELLED:
+        codebook = source if isinstance(source, Labelled) else None
+        with labelled_writing.labelled_writer(path, codebook) as add_values:
+            yield lambda table, filled: add_values(_as_columns(table, filled, "row"), table.frame)
+    elif suffix == ".xlsx":
+        with (
+            excel.sheet_writer(path, sheet.name if sheet else None) as add_rows,
+            _stacking(_as_values, add_rows) as add,
+        ):
+            yield add
+    else:
+        separator = "\t" if suffix == ".tsv" else ","
+        if sheet and suffix in (formats.format_of(first.path), ".txt"):
+            separator = sheet.grid.separator
+        with (
+            text.text_writer(path, separator) as add_grid,
+            _stacking(partial(_as_grid, separator=separator), add_grid) as add,
+        ):
+            yield add
+
+
+@contextmanager
+def _stacking(
+    render: Callable[[Table, pd.DataFrame], Any], add_rows: Callable[[Any], None]
+) -> Iterator[Add]:
+    """Write rows that are not data only when they first come, and the footer last of all."""
+    footer, reached = None, 0
+
+    def add(table: Table, filled: pd.DataFrame) -> None:
+        nonlocal footer, reached
+        cells, sheet = render(table, filled), table.source
+        if not isinstance(sheet, Sheet):
+            rows, reached = np.arange(reached, len(filled) + 1), 1
+        elif sheet.grid.lines[0] <= reached:
+            rows = sheet.layout.rows
+        else:
+            rows, reached = np.arange(len(sheet.grid.cells)), sheet.grid.lines[0]
+            if sheet.is_last:
+                rows, below = np.split(rows, [sheet.layout.rows.max(initial=-1) + 1])
+                footer = cells.take(below)
+        add_rows(cells.take(rows))
+
+    yield add
+    if footer is not None:
+        add_rows(footer)
 
 
 def _as_arrow(table: Table, filled: pd.DataFrame) -> pa.Table:
     if isinstance(table.source, Sheet):
         return filling.as_arrow(table.source, filled)
-    return parquet.fill_table(table.source, table.frame, filled)
+    if isinstance(table.source, Labelled):
+        return table.source.filled_values(table.frame, filled)
+    return arrow.fill_table(table.source, table.frame, filled)
+
+
+def _as_columns(table: Table, filled: pd.DataFrame, row_names: str = "") -> pa.Table:
+    """An index that pandas stored without a name comes first, as in its own CSV files."""
+    values = _as_arrow(table, filled)
+    names = sorted(values.column_names, key=lambda name: name != arrow.ROW_NAMES)
+    while row_names and row_names in names:
+        row_names += "_"
+    return values.select(names).rename_columns(
+        [row_names if name == arrow.ROW_NAMES else name for name in names]
+    )
 
 
 def _as_values(table: Table, filled: pd.DataFrame) -> pd.DataFrame:
     if isinstance(table.source, Sheet):
         return filling.as_values(table.source, table.frame, filled)
-    columns = [[*head, *column.to_pylist()] for head, column in _arrow_columns(table, filled)]
+    values = _as_columns(table, filled)
+    columns = [[name, *values[name].to_pylist()] for name in values.column_names]
     return pd.DataFrame(dict(enumerate(columns)), dtype=object)
 
 
 def _as_grid(table: Table, filled: pd.DataFrame, separator: str) -> Grid:
     if isinstance(table.source, Sheet):
         return filling.as_grid(table.source, table.frame, filled)
+    values = _as_columns(table, filled)
     columns = [
-        pd.concat([pd.Series(head, dtype=STRING), parquet.to_strings(column)]).array
-        for head, column in _arrow_columns(table, filled)
+        pd.concat([pd.Series([name], dtype=STRING), arrow.to_strings(values[name])]).array
+        for name in values.column_names
     ]
     cells = pd.DataFrame(dict(enumerate(columns))).fillna("").apply(quote, separator=separator)
     return Grid(cells, np.arange(len(cells)) + 1, separator=separator)
-
-
-def _arrow_columns(
-    table: Table, filled: pd.DataFrame
-) -> Iterator[tuple[list[str], pa.ChunkedArray]]:
-    """Each column, with the header cell that only the first part has."""
-    arrow = _as_arrow(table, filled)
-    # An index that pandas stored without a name becomes row names, as in its own CSV files.
-    for name in sorted(arrow.column_names, key=lambda name: name != "__index_level_0__"):
-        head = "" if name == "__index_level_0__" else name
-        yield [] if table.offset else [head], arrow[name]

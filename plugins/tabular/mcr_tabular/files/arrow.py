@@ -1,0 +1,137 @@
+"""Show an Arrow table as a frame, and put fills back without touching anything else."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mcr_core import MCRError
+from mcr_tabular.files.columns import ColumnReader
+from mcr_tabular.files.grid import STRING
+
+STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+ROW_NAMES = "__index_level_0__"  # What pandas calls an index that has no name.
+
+
+def to_frame(table: pa.Table, reader: ColumnReader, text_columns: Collection[str]) -> pd.DataFrame:
+    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    columns = {n.strip(): table[n] for n in table.column_names if n not in index}
+    return pd.DataFrame(
+        {n: to_series(n, column, reader, n in text_columns) for n, column in columns.items()}
+    )
+
+
+def to_series(name: str, column: pa.ChunkedArray, reader: ColumnReader, as_text: bool) -> pd.Series:
+    kind, types = column.type, pa.types
+    is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
+    is_level = is_number or kind == pa.bool_() or types.is_dictionary(kind)
+    if kind in STRINGS or (as_text and is_level):
+        return reader.read(name, to_strings(column).str.strip(), as_text=True)
+    if types.is_dictionary(kind):
+        return _to_categories(name, column, reader)
+    if types.is_integer(kind):
+        series = column.to_pandas(types_mapper=pd.ArrowDtype)
+        series = series.astype("UInt64" if kind == pa.uint64() else "Int64")
+        return series.mask(series.isin(reader.numeric_codes))
+    if is_number or types.is_null(kind):
+        # Codes are compared in the column's precision: -999.9 differs in float32 and float64.
+        series = column.cast(kind if kind == pa.float32() else pa.float64()).to_pandas()
+        return series.mask(series.isin(reader.numeric_codes.astype(series.dtype))).astype(float)
+    if types.is_boolean(kind):
+        return column.to_pandas().astype("boolean")
+    if types.is_timestamp(kind):
+        return column.to_pandas()
+    column = column.cast(_storage(kind))
+    if column.type in STRINGS:  # JSON, which is no category.
+        column = column.cast(pa.large_binary())
+    elif isinstance(kind, pa.BaseExtensionType) and kind != pa.uuid():  # Nor is a period a number.
+        values = column.combine_chunks()
+        column = pa.StructArray.from_arrays([values], ["value"], mask=values.is_null())
+    return pd.Series(pd.arrays.ArrowExtensionArray(column))
+
+
+def to_strings(column: pa.ChunkedArray) -> pd.Series:
+    try:
+        # A cast would drop a duration's unit, and take a UUID's bytes for letters.
+        if not (pa.types.is_duration(column.type) or column.type == pa.uuid()):
+            strings = pd.Series(pd.array(column.cast(pa.large_string()), STRING))
+            if pa.types.is_floating(column.type):  # 2.0 must not read back as an integer.
+                return strings.mask(strings.str.fullmatch(r"-?[0-9]+"), strings + ".0")
+            return strings
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Nested or binary.
+        pass
+    return pd.Series([v if v is None else str(v) for v in column.to_pylist()], dtype=STRING)
+
+
+def fill_table(table: pa.Table, frame: pd.DataFrame, filled: pd.DataFrame) -> pa.Table:
+    for position, field in enumerate(table.schema):
+        name = field.name.strip()
+        if name in frame and (gaps := (frame[name].isna() & filled[name].notna()).to_numpy()).any():
+            try:
+                column = _fill(table[position].combine_chunks(), gaps, filled[name][gaps])
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise MCRError(
+                    f"The fills of column {name!r} do not fit its type, {field.type} ({error}). "
+                    "Store the column in a wider type."
+                ) from error
+            table = table.set_column(position, field.with_type(column.type), column)
+    for name in filled.columns.difference(frame.columns, sort=False):
+        table = table.append_column(name, pa.array(filled[name]))
+    return table
+
+
+def retype_empty(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """A column with no value says nothing of its type: give it the one in `schema`."""
+    for position, (field, column) in enumerate(zip(schema, table.columns, strict=True)):
+        if column.type != field.type and column.null_count == len(column):
+            table = table.set_column(position, field, pa.nulls(len(column), field.type))
+    return table
+
+
+def _to_categories(name: str, column: pa.ChunkedArray, reader: ColumnReader) -> pd.Series:
+    whole = column.combine_chunks()
+    levels = whole.dictionary
+    is_gap = reader.read(name, to_strings(levels).str.strip(), as_text=True).isna().to_numpy()
+    codes = whole.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+    numbered = pd.Categorical.from_codes(codes, range(len(levels)), whole.type.ordered)
+    known = numbered.set_categories(np.flatnonzero(~is_gap))
+    return pd.Series(known.rename_categories(levels.to_pandas()[~is_gap].array))
+
+
+def _storage(kind: pa.DataType) -> pa.DataType:
+    """The type without the extensions and views that pandas cannot handle, at any depth."""
+
+    def child(position: int) -> pa.Field:
+        return kind.field(position).with_type(_storage(kind.field(position).type))
+
+    if isinstance(kind, pa.BaseExtensionType):
+        return _storage(kind.storage_type)
+    if pa.types.is_struct(kind):
+        return pa.struct(map(child, range(kind.num_fields)))
+    if pa.types.is_map(kind):
+        return pa.map_(*child(0).type)
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return pa.large_list(child(0))
+    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return views.get(kind, kind)
+
+
+def _fill(column: pa.Array, gaps: np.ndarray, fills: pd.Series) -> pa.Array:
+    kind, new = column.type, pa.chunked_array(pa.table({"": fills})[0]).combine_chunks()
+    if pa.types.is_dictionary(new.type):
+        new = new.dictionary_decode()
+    if pa.types.is_dictionary(kind):  # The levels keep their order; new ones follow.
+        new = new.cast(kind.value_type)
+        levels = pa.concat_arrays([column.dictionary, new]).unique()
+        codes = _fill(column.indices, gaps, pc.index_in(new, levels).to_pandas())
+        return pa.DictionaryArray.from_arrays(codes, levels, ordered=kind.ordered)
+    if kind == pa.string_view():  # Arrow cannot take from these.
+        return _fill(column.cast(pa.large_string()), gaps, fills).cast(kind)
+    if pa.types.is_null(kind):
+        column = column.cast(new.type)
+    elif pa.types.is_integer(kind) and pa.types.is_floating(new.type):
+        new = pc.round(new)
+    source = np.where(gaps, len(column) + gaps.cumsum() - 1, np.arange(len(column)))
+    return pa.concat_arrays([column, new.cast(column.type)]).take(source)
