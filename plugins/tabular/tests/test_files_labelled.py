@@ -226,6 +226,13 @@ def test_refusals(stata, tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == [stata]
 
 
+def test_rows_lost_in_writing_are_noticed(stata, monkeypatch):
+    write = pyreadstat.write_xport
+    monkeypatch.setattr(pyreadstat, "write_xport", lambda rows, *a, **k: write(rows[:3], *a, **k))
+    with pytest.raises(MCRError, match=r"out.xpt. Only 3 of its 4 rows"):
+        fill(stata, "out.xpt")
+
+
 def test_impute_and_apply_a_survey(mcr):
     x = np.random.default_rng(0).normal(size=80)
     truth = np.where(x > 0, 2.0, 1.0)

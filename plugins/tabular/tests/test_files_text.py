@@ -60,6 +60,7 @@ def values(series):
         (["None", " Some ", "NA", "null"], "str", ["None", "Some", None, None]),
         (["DE", "NA", ""], "str", ["DE", "NA", None]),
         (['"$1,200.50"', "-$3.00", "($4.00)"], "float64", [1200.5, -3, -4]),
+        (["1.29-", "2.5", '"1,000.5-"'], "float64", [-1.29, 2.5, -1000.5]),
         (["12%", "7%"], "Int64", [12, 7]),
         (['"1.234,5"', '"2,5"'], "float64", [1234.5, 2.5]),
         (['5" nail', '"a ""b"""'], "str", ['5" nail', 'a "b"']),
@@ -84,6 +85,11 @@ def test_columns_are_typed(read, cells, dtype, expected):
         '"","n","x","kind"\n"1",1,2.5,"a"\n"2",NA,3.25,"b"\n"3",3,NA,NA\n',
         CLEAN + "Total,5.75,\n",
         CLEAN + "\nSource: our survey\n",
+        CLEAN + "Source: annual survey\n",
+        CLEAN + "Total,5.75,\nSource: a, b, c, d\n* provisional\n",
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.replace("\n3", "\n# second batch\n3"),
+        '"n","x","kind"\n"1",1,2.5,"a"\n"2",NA,3.25,"b"\n"3",3,NA,NA\n',
     ],
 )
 def test_dialects_read_alike_and_come_back_unchanged(read, write, content):
@@ -98,6 +104,54 @@ def test_single_columns_spaces_and_numbered_names(read):
     assert values(read('a b\n1 "x y"\n2 z\n', "in.txt").frame["b"]) == ["x y", "z"]
     assert list(read("land,2019,2020\nPeru,1,2\n").frame) == ["land", "2019", "2020"]
     assert list(read("0,1\n5,2\n").frame) == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Source: annual survey",
+        "Source: annual survey,,",
+        "Source: ONS, annual survey, 2024",
+        "Figures are provisional,,\nsee text",
+        "Annual survey",
+        "(3 rows)",
+        "```",
+    ],
+)
+def test_a_footer_is_no_record_even_below_names(read, write, footer):
+    content = f"city,x,y\nNew York,1,2\nRome,,3\nOslo,,\n{footer}\n"
+    table = read(content)
+    assert values(table.frame["city"]) == ["New York", "Rome", "Oslo"]
+    assert "From line 5 on" in table.notes[0]
+    lines = write(table, {"x": 7, "y": 8}, flag=1).splitlines()
+    assert lines[:4] == ["city,x,y,flag", "New York,1,2,1", "Rome,7,3,1", "Oslo,7,8,1"]
+    assert [line.rstrip(",") for line in lines[4:]] == [x.rstrip(",") for x in footer.split("\n")]
+
+
+def test_a_last_record_with_only_its_name_is_a_record(read):
+    table = read("city,x,y\nNew York,1,2\nSan Jose,,\n")
+    assert len(table.frame) == 2 and "'San Jose' on line 3 stands alone" in table.notes[0]
+    assert len(read("id,x,y\n#1,1,2\n#2,,\n#3,,\n```\n").frame) == 3
+    assert len(read("city,x\nRome,1\nNew York,\n").frame) == 2
+
+
+@pytest.mark.parametrize("names", ['"x"', '"x" "y"', '"x" "y" "z"'])
+def test_rs_header_has_no_field_for_row_names(read, write, tmp_path, names):
+    more = " 7" * names.count(" ")
+    table = read(f'{names}\n"Fiat 128" 1.5{more}\n"Valiant" NA{more}\n', "in.txt")
+    assert values(table.frame["x"]) == [1.5, None] and "as R writes it" in table.notes[0]
+    assert write(table, {"x": 2.5}, "out.txt", flag=1) == (
+        f'{names} flag\n"Fiat 128" 1.5{more} 1\n"Valiant" 2.5{more} 1\n'
+    )
+    write_table(table, table.frame, tmp_path / "out.parquet")
+    assert pd.read_parquet(tmp_path / "out.parquet").index.tolist() == ["Fiat 128", "Valiant"]
+
+
+def test_what_only_resembles_rs_header(read):
+    assert values(read("a,b\n1,2,\n3,4,\n").frame["a"]) == [1, 3]
+    assert list(read("Site,North\nid,x,y\na,1,2\nb,3,4\n").frame) == ["id", "x", "y"]
+    with pytest.raises(MCRError, match="column 4, which has no name"):
+        read("a,b,c\n1,2,3,4\n1,5,6,7\n")
 
 
 def test_options(read):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import is_numeric_dtype
 
 from mcr_core import progress_bar
 from mcr_tabular.files.console import echo_notes
@@ -71,7 +72,9 @@ class TableScan:
         for name, series in part.frame.items():
             if not series.count():
                 continue
-            kind = "category" if isinstance(series.dtype, pd.CategoricalDtype) else series.dtype
+            kind = series.dtype
+            if isinstance(kind, pd.CategoricalDtype):
+                self.types[name] = kind = _joined(self.types.get(name, kind), kind)
             kinds = {str(kind), str(self.types.setdefault(name, kind))}
             if kinds == {"Int64", "float64"}:
                 self.types[name] = np.dtype(float)
@@ -124,6 +127,14 @@ class Sample:
             rows, self.places = rows.iloc[kept].reset_index(drop=True), self.places[kept]
         self.pieces = [rows]
         return rows
+
+
+def _joined(earlier: Any, kind: pd.CategoricalDtype) -> Any:
+    """Each part of a Parquet file has its own levels. Ordered ones must stay in order."""
+    if not kind.ordered:
+        return "category"
+    levels = earlier.categories.union(kind.categories, sort=False)
+    return pd.CategoricalDtype(levels.sort_values() if is_numeric_dtype(levels) else levels, True)
 
 
 def _cast(frame: pd.DataFrame, types: dict[str, Any]) -> pd.DataFrame:

@@ -48,6 +48,10 @@ class ColumnReader:
             if name not in self.left_columns:
                 self._check_strays(name, cells[digits.isna()].dropna(), floats.dropna())
             return cells
+        if cells.str.endswith("-").any():
+            self.notes.append(
+                f"Column {name!r} has a minus sign after some numbers, which are read as negative."
+            )
         if not digits.count() or digits.str.contains(r"[^-0-9]").any():
             return floats
         try:

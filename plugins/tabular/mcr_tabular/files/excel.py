@@ -1,21 +1,26 @@
 """Read a sheet of a workbook, and write one."""
 
 import datetime as dt
+import io
 import math
+import re
+import traceback
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
 import xlsxwriter
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from xlsxwriter.exceptions import FileCreateError
 
 from mcr_core import MCRError
-from mcr_tabular.files import formats, numbers
+from mcr_tabular.files import formats, numbers, workbook_xml
 from mcr_tabular.files.grid import STRING, Grid, quote
 
 MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_576, 16_384, 32_767
@@ -33,12 +38,13 @@ def read_sheet(
 ) -> tuple[Grid, str, str]:
     """The sheet's cells, the decimal mark that they are spelled with, and the sheet's name."""
     try:
-        if zipfile.is_zipfile(path):
+        if is_zip := zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 formats.check_size(n_bytes=sum(part.file_size for part in archive.infolist()))
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             sheet = _choose_sheet(book, name, notes)
-    except (CalamineError, zipfile.BadZipFile) as error:
+        in_xml = workbook_xml.inspect_sheet(path, sheet.name) if is_zip else None
+    except (CalamineError, zipfile.BadZipFile, ParseError, KeyError) as error:
         raise MCRError(
             f"It cannot be opened as a workbook ({error}). Save it again, with no password."
         ) from error
@@ -47,12 +53,18 @@ def read_sheet(
     if stored.empty:
         raise MCRError(f"Sheet {sheet.name!r} is empty. Choose another with --sheet.")
 
+    spans = sheet.merged_cell_ranges if in_xml is None else in_xml
+    if spans is None:
+        notes.append("Merged cells read as gaps in this format. If it has any, save it as .xlsx.")
+    merged = [(slice(a[0], b[0] + 1), slice(a[1], b[1] + 1)) for a, b in spans or ()]
+
     # Only numbers typed as text have a decimal mark; real ones are spelled to match.
     typed = (cells[cells.map(type).isin([str])].astype(STRING) for _, cells in stored.items())
     stripped = (cells.str.strip() for cells in typed)
     mark = decimal or numbers.find_decimal(stripped, ",", lambda row: f"row {row + 1}")
     spelled = stored.map(_spell, decimal=mark).astype(STRING).apply(quote, separator=",")
-    return Grid(spelled, np.arange(len(stored)) + 1, stored=stored), mark, sheet.name
+    grid = Grid(spelled, np.arange(len(stored)) + 1, stored=stored, merged=merged)
+    return grid, mark, sheet.name
 
 
 def check_shape(n_rows: int, n_columns: int) -> None:
@@ -66,20 +78,40 @@ def check_shape(n_rows: int, n_columns: int) -> None:
 @contextmanager
 def sheet_writer(path: Path, name: str | None) -> Iterator[Callable[[pd.DataFrame], None]]:
     """Yield a function that adds rows to the one sheet of a new workbook."""
-    options = {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True}
-    with xlsxwriter.Workbook(path, options) as book:
-        sheet, written = book.add_worksheet(name and name[:31]), 0
-        styles = {kind: book.add_format({"num_format": s}) for kind, s in DATE_FORMATS.items()}
+    # Zipped in memory: XlsxWriter leaves its archive open when a write fails.
+    zipped, options = io.BytesIO(), {"constant_memory": True, "tmpdir": path.parent}
+    book = xlsxwriter.Workbook(zipped, options | {"use_zip64": True})
+    sheet, written = book.add_worksheet(_sheet_name(name)), 0
+    styles = {kind: book.add_format({"num_format": s}) for kind, s in DATE_FORMATS.items()}
 
-        def write(values: pd.DataFrame) -> None:
-            nonlocal written
-            check_shape(written + len(values), values.shape[1])
-            for row, cells in enumerate(values.itertuples(index=False, name=None), written):
-                for column, value in enumerate(cells):
-                    _write_cell(sheet, row, column, value, styles)
-            written += len(values)
+    def write(values: pd.DataFrame) -> None:
+        nonlocal written
+        check_shape(written + len(values), values.shape[1])
+        for row, cells in enumerate(values.itertuples(index=False, name=None), written):
+            for column, value in enumerate(cells):
+                _write_cell(sheet, row, column, value, styles)
+        written += len(values)
 
+    with sheet.row_data_fh:  # The rows so far.
         yield write
+        try:
+            book.close()
+        except FileCreateError as error:
+            traceback.clear_frames(error.args[0].__traceback__)  # Which closes the archive.
+            raise error.args[0] from None
+    path.write_bytes(zipped.getbuffer())
+
+
+class _Exact(float):
+    """XlsxWriter formats a number with 16 digits, and a double may need 17."""
+
+    def __format__(self, _: str) -> str:
+        return repr(float(self)).removesuffix(".0")
+
+
+def _sheet_name(name: str | None) -> str | None:
+    """OpenDocument allows names that Excel does not."""
+    return name and re.sub(r"[][:*?/\\]", "_", name)[:31].strip("'")
 
 
 def _write_cell(sheet: Any, row: int, column: int, value: Any, styles: dict[type, Any]) -> None:
@@ -88,7 +120,7 @@ def _write_cell(sheet: Any, row: int, column: int, value: Any, styles: dict[type
     if isinstance(value, bool):
         sheet.write_boolean(row, column, value)
     elif _is_exact_number(value):
-        sheet.write_number(row, column, value)
+        sheet.write_number(row, column, _Exact(value))
     elif kind := _date_kind(value):
         sheet.write_datetime(row, column, value, styles[kind])
     elif len(text := str(value)) <= MAX_CHARACTERS:

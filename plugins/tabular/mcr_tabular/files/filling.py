@@ -27,15 +27,20 @@ def as_grid(sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame) -> Grid:
         cells[position] = cells[position].mask(
             grid.cells.index.isin(rows), spelled.set_axis(rows).reindex(grid.cells.index)
         )
-    full_width, extras = grid.cells[layout.width - 1].notna(), []
+    # Other rows are padded like the data, unless they run on past it.
+    lengths, extras = grid.cells.count(axis=1), []
     for name in _extras(frame, filled):
         extra = _spell_extra(filled[name], sheet.decimal).set_axis(layout.rows)
         extra = extra.reindex(grid.cells.index).mask(grid.cells.index == layout.header, name)
-        extras.append(quote(extra, grid.separator).mask(extra.isna() & full_width, ""))
+        extras.append(
+            quote(extra, grid.separator).mask(extra.isna() & (lengths == layout.width), "")
+        )
     cells[layout.width : layout.width] = extras
-    # A short row grows as far as its last fill.
+    # A short row grows as far as its last fill. R's header has no cell above the rows' names.
+    is_data, is_header = grid.cells.index.isin(layout.rows), grid.cells.index == layout.header
     for position in reversed(range(len(cells) - 1)):
         skipped = cells[position].isna() & cells[position + 1].notna()
+        skipped &= is_data | (is_header & (position > 0))
         cells[position] = cells[position].mask(skipped, "")
     return replace(grid, cells=pd.DataFrame(dict(enumerate(cells)), copy=False))
 

@@ -1,6 +1,7 @@
 """Every cell of a text file or a sheet, spelled as in a text file."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,11 +22,33 @@ class Grid:
     separator: str = ","
     has_bom: bool = False
     stored: pd.DataFrame | None = None  # A sheet's own numbers, dates and strings.
+    merged: Sequence[tuple[slice, slice]] = ()  # Rows and columns that show their first cell.
 
     def take(self, rows: np.ndarray) -> "Grid":
         """Some of its rows, to be written."""
         ends = self.line_ends if isinstance(self.line_ends, str) else self.line_ends.iloc[rows]
         return replace(self, cells=self.cells.iloc[rows], lines=self.lines[rows], line_ends=ends)
+
+    def unmerged(self, rows: np.ndarray | None = None) -> "Grid":
+        """With a merged cell's value in each cell of `rows` that it covers.
+
+        Without `rows`, only merges down one column count: one across columns may be a title.
+        """
+        if not self.merged or self.stored is None:
+            return self
+        sources = np.arange(self.stored.size).reshape(self.stored.shape)
+        chosen = np.isin(np.arange(len(sources)), rows) if rows is not None else None
+        for down, across in self.merged:
+            block = sources[down, across]
+            if block.size and chosen is not None:
+                block[chosen[down]] = block[0, 0]
+            elif block.size and across.stop - across.start == 1:
+                block[:] = block[0, 0]
+        cells, stored = (
+            pd.DataFrame(each.to_numpy(object).ravel()[sources], dtype=object)
+            for each in (self.cells, self.stored)
+        )
+        return replace(self, cells=cells.astype(STRING), stored=stored)
 
     def text(self, position: int, rows: np.ndarray | slice = slice(None)) -> pd.Series:
         """What a column says, free of quotes and padding, indexed by row of the grid."""

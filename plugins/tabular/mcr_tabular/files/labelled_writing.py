@@ -1,7 +1,5 @@
-"""Write Stata, SPSS and SAS files, with the input's labels and codes where it has them."""
+"""Turn a filled table into Stata, SPSS or SAS variables, with the input's codes and labels."""
 
-import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
@@ -12,18 +10,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyreadstat
 from pandas.api.types import is_numeric_dtype
 
-from mcr_core import MCRError, MCRWarning, listed
+from mcr_core import MCRError
 from mcr_tabular.files import arrow, formats
-from mcr_tabular.files.labelled import ERRORS, Labelled, spell
-from mcr_tabular.files.packages import PACKAGES, SAS, SPSS, STATA, Package, clip
+from mcr_tabular.files.labelled import Labelled, spell
+from mcr_tabular.files.labelled_saving import save
+from mcr_tabular.files.packages import PACKAGES, SAS, SPSS, Package
 
 MAX_LONG = 2_147_483_620  # Stata's larger integers are its missing values.
-MAX_TEXT_BYTES = 32_767
-# The smallest and largest magnitudes. Transport files hold IBM's floating point.
-RANGES = {".dta": (0.0, 8.9e307), ".xpt": (5.4e-79, 7.2e75)}
 
 
 def check_shape(n_rows: int, n_columns: int) -> None:
@@ -63,7 +58,7 @@ def labelled_writer(
             labels[name] = _labels(source, name, package)
         else:
             columns[name], labels[name] = _convert(whole[name], package)
-    _save(path, pd.DataFrame(columns, copy=False), labels, source)
+    save(path, pd.DataFrame(columns, copy=False), labels, source)
 
 
 def _keeps_codes(source: Labelled, name: str, package: Package) -> bool:
@@ -158,92 +153,3 @@ def _convert(column: pa.ChunkedArray, package: Package) -> tuple[pd.Series, dict
     elif types.is_date(kind) or kind in (pa.time32("s"), pa.time32("ms"), pa.time64("us")):
         return column.to_pandas(), {}
     return arrow.to_strings(column).fillna("").astype(object), {}
-
-
-def _save(
-    path: Path, frame: pd.DataFrame, labels: dict[str, dict[Any, str]], source: Labelled | None
-) -> None:
-    suffix = formats.format_of(path)
-    package, meta = PACKAGES[suffix], source.meta if source else pyreadstat.metadata_container()
-    widest = max(_check_column(name, column, suffix) for name, column in frame.items())
-    names = package.legal_names(frame)
-    changed = {old: new for old, new in names.items() if old != new}
-    if changed:
-        pairs = listed(f"{old!r} is {new}" for old, new in changed.items())
-        warnings.warn(f"{package.name} limits names, so {pairs}.", MCRWarning, stacklevel=2)
-
-    def renamed(settings: dict[str, Any]) -> dict[str, Any]:
-        return {names[name]: value for name, value in settings.items() if value}
-
-    titles = {n: meta.column_names_to_labels.get(n) or n * (n in changed) for n in frame}
-    titles = {name: clip(title, package.label_bytes) for name, title in titles.items()}
-    options: dict[str, Any] = {"column_labels": renamed(titles)}
-    if not (source and source.package is package):
-        meta = pyreadstat.metadata_container(file_label=clip(meta.file_label or "", 40))
-    # The width in SPSS's format of a string must be the one that the writer works out.
-    displays = meta.original_variable_types.items()
-    options["variable_format"] = renamed(
-        {name: f for name, f in displays if not re.fullmatch("A[0-9]+", f or "")}
-    )
-    options["file_label"] = meta.file_label or ""
-    letters = {name: list(found) for name, found in meta.missing_user_values.items()}
-    write: Callable[..., None]
-    if package is STATA:
-        for name, codes in labels.items():  # A letter may have a label and no rows.
-            letters.setdefault(name, []).extend(code for code in codes if isinstance(code, str))
-        write = pyreadstat.write_dta
-        options |= {
-            "version": 14,  # The first with UTF-8.
-            "variable_value_labels": renamed(labels),
-            "missing_user_values": renamed(letters),
-        }
-    elif package is SPSS:
-        short = {n: {code: clip(x, 120) for code, x in each.items()} for n, each in labels.items()}
-        write = pyreadstat.write_sav
-        options |= {
-            "compress" if suffix == ".zsav" else "row_compress": True,
-            "note": [clip(line, 80) for line in meta.notes],
-            "variable_value_labels": renamed(short),
-            "missing_ranges": renamed(meta.missing_ranges),
-            "variable_display_width": renamed(meta.variable_display_width),
-            "variable_measure": renamed(meta.variable_measure),
-        }
-    else:
-        options["table_name"] = meta.table_name
-        options["variable_informat"] = renamed(meta.original_variable_informats)
-        if suffix == ".sas7bdat":
-            write = pyreadstat.write_sas7bdat
-            options["missing_user_values"] = renamed(letters)
-        else:
-            # Version 5 is the one that regulators ask for, and that every program reads.
-            short_names = max(map(len, [*names.values(), meta.table_name or ""])) <= 8
-            short_titles = all(title == clip(title, 40) for title in titles.values())
-            write = pyreadstat.write_xport
-            fits = short_names and short_titles and widest <= 200
-            options["file_format_version"] = 5 if fits else 8
-            frame = frame.assign(**{n: pd.to_numeric(frame[n], errors="coerce") for n in letters})
-    try:
-        write(frame.rename(columns=names), path, **options)
-    except ERRORS as error:
-        raise MCRError(
-            f"{error}. Check that the disk has room, or write .csv or .parquet."
-        ) from error
-
-
-def _check_column(name: str, column: pd.Series, suffix: str) -> int:
-    """Refuse what the writer would change without a word. Return the bytes of the longest text."""
-    if column.dtype == float and suffix in RANGES:
-        sizes = column[column.notna() & (column != 0)].abs()
-        if len(outside := sizes[~sizes.between(*RANGES[suffix])]):
-            raise MCRError(
-                f"Column {name!r} has {column[outside.index[0]]}, which a {suffix} file cannot "
-                "hold. Write .csv or .parquet."
-            )
-    texts = () if is_numeric_dtype(column) else (x for x in column if isinstance(x, str))
-    widest = max((len(text.encode()) for text in texts), default=0)
-    if widest > MAX_TEXT_BYTES and suffix != ".dta":
-        raise MCRError(
-            f"Column {name!r} has text of more than the {MAX_TEXT_BYTES:,} bytes that a {suffix} "
-            "file holds. Write .csv or .parquet."
-        )
-    return widest

@@ -9,12 +9,13 @@ from statistics import median_high
 import numpy as np
 
 from mcr_core import MCRError
-from mcr_tabular.files import formats, numbers
+from mcr_tabular.files import formats
 from mcr_tabular.files.columns import MARKERS
 from mcr_tabular.files.grid import Grid
+from mcr_tabular.files.numbers import NUMBER
+from mcr_tabular.files.remarks import without_remarks
 
 SAMPLE_ROWS = 100
-NUMBER = re.compile(f"{numbers.pattern('.')}|{numbers.pattern(',')}")
 
 
 @dataclass
@@ -26,21 +27,33 @@ class Layout:
     width: int  # Of the first part, blank columns included.
 
 
-def find_layout(grid: Grid, is_last: bool, notes: list[str]) -> Layout:
+def find_layout(grid: Grid, is_last: bool, notes: list[str]) -> tuple[Grid, Layout]:
+    """The grid comes back with each name above its column."""
     used = _used(grid)
-    rows = np.flatnonzero(used.any(axis=1))
-    if not len(rows):
+    filled = np.flatnonzero(used.any(axis=1))
+    if not len(filled):
         raise MCRError("It is empty. Give a file with a header and rows of data.")
-    n_titles = _count_titles(used[rows[:SAMPLE_ROWS]])
-    header, rows = rows[n_titles], rows[n_titles + 1 :]
-    if n_titles:
+    n_titles = _count_titles(used[filled[:SAMPLE_ROWS]])
+    header, rows = filled[n_titles], filled[n_titles + 1 :]
+    remarks: list[str] = []
+    rows = without_remarks(grid, rows, used, is_last, remarks)
+    if n_titles and _starts_with_data(_samples(grid, header, rows)):
+        above = filled[n_titles - 1], np.r_[header, rows]
+        header, rows = above if _lacks_a_name(grid, *above, used) else (header, rows)
+    if header != filled[0]:
         notes.append(f"The header is {grid.place(header)}; what is above it is read as a title.")
     if not len(rows):
         raise MCRError(f"It has a header on {grid.place(header)} but no rows. Add the data.")
+    notes += remarks
+    if _lacks_a_name(grid, header, rows, used):
+        notes.append(
+            "The header is one field shorter than the rows, so the first field is read as a row's "
+            "name, as R writes it. If a name is lacking instead, add it."
+        )
+        grid = replace(grid, cells=grid.cells.copy())
+        grid.cells.iloc[header] = grid.cells.iloc[header].shift().array
 
-    rows = _without_footers(grid, rows, used, notes) if is_last else rows
-    sample = np.r_[header, rows[:SAMPLE_ROWS]]
-    columns = [grid.text(position, sample).tolist() for position in grid.cells]
+    columns = _samples(grid, header, rows)
     names = [column[0] for column in columns]
     if _starts_with_data(columns):
         raise MCRError(
@@ -52,14 +65,15 @@ def find_layout(grid: Grid, is_last: bool, notes: list[str]) -> Layout:
     _check_unnamed(grid, rows, used, positions)
     if len(names) == 1 and grid.stored is None:
         notes.append("The file is read as one column. If it has more, pass --separator.")
-    return Layout(header, rows, positions, not names[0] and used[rows, 0].any(), len(names))
+    # A title or a remark may have more separators than the table.
+    width = np.flatnonzero(grid.cells.notna().to_numpy()[np.r_[header, rows]].any(axis=0))[-1] + 1
+    return grid, Layout(header, rows, positions, not names[0] and used[rows, 0].any(), int(width))
 
 
 def continue_layout(layout: Layout, grid: Grid, is_last: bool, notes: list[str]) -> Layout:
     """The layout of a later part of the same file."""
     used = _used(grid)
-    rows = np.flatnonzero(used.any(axis=1))
-    rows = _without_footers(grid, rows, used, notes) if is_last and len(rows) else rows
+    rows = without_remarks(grid, np.flatnonzero(used.any(axis=1)), used, is_last, notes)
     _check_unnamed(grid, rows, used, layout.positions)
     return replace(layout, header=None, rows=rows)
 
@@ -99,25 +113,22 @@ def _count_titles(used: np.ndarray) -> int:
     return int(((extents >= edge) | (used.sum(axis=1) >= max(3, edge - 1))).argmax())
 
 
-def _without_footers(
-    grid: Grid, rows: np.ndarray, used: np.ndarray, notes: list[str]
-) -> np.ndarray:
-    """Below the data may come a row of totals, then a blank row and lone remarks."""
-    counts = used[rows].sum(axis=1)
-    end = len(rows)
-    if len(breaks := np.flatnonzero(np.diff(rows) > 1) + 1):
-        lone = counts.max() > 2 and (counts[breaks[-1] :] == 1).all()
-        if lone and " " in _first_cell(grid, rows[breaks[-1]], used):  # An ID has no spaces.
-            end = breaks[-1]
-    if end > 1 and re.fullmatch("(?i)(grand )?totals?:?", _first_cell(grid, rows[end - 1], used)):
-        end -= 1
-    if end < len(rows):
-        notes.append(f"From {grid.place(rows[end])} on are totals or remarks, not data.")
-    return rows[:end]
+def _samples(grid: Grid, header: int, rows: np.ndarray) -> list[list[str]]:
+    sample = np.r_[header, rows[:SAMPLE_ROWS]]
+    return [grid.text(position, sample).tolist() for position in grid.cells]
 
 
-def _first_cell(grid: Grid, row: int, used: np.ndarray) -> str:
-    return grid.text(used[row].argmax(), slice(row, row + 1)).item()
+def _lacks_a_name(grid: Grid, header: int, rows: np.ndarray, used: np.ndarray) -> bool:
+    """R's write.table starts each row with its name, and gives that field none in the header."""
+    n_names = grid.cells.iloc[header].count()
+    return bool(
+        len(rows)
+        and used[header, :n_names].all()
+        and (grid.cells.iloc[rows].count(axis=1) == n_names + 1).all()
+        and used[rows, n_names].any()
+        and used[rows, 0].all()
+        and grid.text(0, rows).is_unique
+    )
 
 
 def _starts_with_data(columns: list[list[str]]) -> bool:

@@ -32,7 +32,12 @@ def pattern(decimal: str) -> str:
     before, after = f"(?:[{CURRENCIES}][{SPACES}]?)", f"(?:[{SPACES}]?[%{CURRENCIES}])"
     digits, sign = f"(?:{grouped}|{_bare(decimal)})", f"[-+{MINUS}]"
     signed = f"(?:{sign}?{before}?|{before}{sign}){digits}{after}?"
-    return rf"(?:{signed}|\({before}?{digits}{after}?\))"  # Accountants write -5 as (5).
+    unsigned = f"{before}?{digits}{after}?"
+    # Accountants write -5 as (5), and their systems as 5-.
+    return rf"(?:{signed}|\({unsigned}\)|{unsigned}[-{MINUS}])"
+
+
+NUMBER = re.compile(f"{pattern('.')}|{pattern(',')}")
 
 
 def standardise(cells: pd.Series, decimal: str) -> pd.Series:
@@ -43,6 +48,7 @@ def standardise(cells: pd.Series, decimal: str) -> pd.Series:
     if rest.count() and (is_dressed := rest.str.fullmatch(pattern(decimal))).any():
         bare = cells.str.replace(f"[+)%{CURRENCIES}{GROUPERS[decimal]}]", "", regex=True)
         bare = bare.str.replace(f"[({MINUS}]", "-", regex=True)
+        bare = bare.mask(bare.str.endswith("-"), "-" + bare.str[:-1])
         # A column has one unit: 5% among plain numbers, or euros among dollars, is an error.
         units = cells.where(is_bare | is_dressed).str.replace(f"[^%{CURRENCIES}]", "", regex=True)
         numbers = bare.where(units == units.mode()[0])
@@ -95,7 +101,7 @@ def spell(values: list[float], observed: pd.Series, decimal: str) -> pd.Series:
     """Write numbers with the unit, grouping and decimal mark of the observed cells."""
     longest = observed.iloc[observed.str.len().argmax()] if len(observed) else ""
     before = _first(f"^\\D*?([{CURRENCIES}][{SPACES}]?)", longest)
-    after = _first(f"([{SPACES}]?[%{CURRENCIES}])\\)?$", longest)
+    after = _first(f"([{SPACES}]?[%{CURRENCIES}])[-)]?$", longest)
     marks = {ord(","): _first(rf"[0-9]([{GROUPERS[decimal]}])[0-9]", longest), ord("."): decimal}
     return pd.Series(
         [f"{'-' * (value < 0)}{before}{abs(value):,}{after}".translate(marks) for value in values],

@@ -105,7 +105,8 @@ class TableFile:
         layout = None
         for grid, is_last in grids:
             if layout is None:
-                layout = find_layout(grid, is_last, self.notes)
+                grid, layout = find_layout(grid.unmerged(), is_last, self.notes)
+                grid = grid.unmerged(layout.rows)
             else:
                 layout = continue_layout(layout, grid, is_last, self.notes)
             decimal = decimal or self._find_decimal(grid, layout)
