@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import tempfile
 from pathlib import Path
 from string import Template
 from typing import Annotated
@@ -13,6 +12,7 @@ from mcr_core.errors import MCRError, require
 from mcr_core.registry.catalogue import REGISTRY, extensions
 from mcr_core.registry.discovery import API_VERSION, KINDS
 from mcr_core.registry.lookup import offered
+from mcr_core.storage.atomic import scratch_folder
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
 MAX_NAME = 40
@@ -49,7 +49,7 @@ def new_plugin(
         f"{kind}.py": "$package/$kind.py",
         "test_command.py" if kind == "command" else "test.py": "tests/test_$package.py",
     }
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".mcr-") as scratch:
+    with scratch_folder(folder.parent) as scratch:
         for source, target in files.items():
             text = (REGISTRY / "template" / f"{source}.in").read_text("utf-8")
             path = Path(scratch, name, Template(target).substitute(fields))
