@@ -37,13 +37,15 @@ class Sinkhorn(LipschitzDiscrepancy):
 
         def transport(first: Tensor, second: Tensor) -> Tensor:
             cost = root(squared_distances(first, second)) / epsilon
-            exact = cost.detach().double()
+            # Apple's MPS has no double precision.
+            exact = (cost.cpu() if cost.is_mps else cost).detach().double()
             columns = self._symmetric(exact) if first is second else self.potentials(exact)
             rows = math.log(len(columns)) - (columns - exact).logsumexp(dim=1)
             # At the optimum the gradient in the cost is the plan, so the iterations need no graph.
             plan = (columns - exact).softmax(dim=1) / len(rows)
-            moved = (plan.to(cost.dtype) * cost).sum()
-            return (rows.mean() + columns.mean()).to(cost.dtype) + moved - moved.detach()
+            moved = (plan.to(cost.dtype).to(cost.device) * cost).sum()
+            value = (rows.mean() + columns.mean()).to(cost.dtype).to(cost.device)
+            return value + moved - moved.detach()
 
         within = transport(real, real) + transport(imputed, imputed)
         return epsilon * (transport(real, imputed) - within / 2)

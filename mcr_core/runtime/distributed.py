@@ -35,9 +35,12 @@ class ProcessGroup:
         if not distributed.is_available():
             return cls()
         if launched and not distributed.is_initialized():
-            if gpus := torch.cuda.device_count():
+            if gpus := gpu_count():
                 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo")
+            # NCCL refuses two processes on one GPU. Gloo lets them share it.
+            one_each = gpus >= int(os.environ["LOCAL_WORLD_SIZE"])
+            nccl = one_each and distributed.is_nccl_available()
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
             atexit.register(_leave)
         if not distributed.is_initialized():
             return cls()
@@ -84,6 +87,13 @@ class ProcessGroup:
             return
         with register_optimizer_step_pre_hook(share):
             yield
+
+
+def gpu_count() -> int:
+    """The CUDA GPUs that work. torch also counts those whose driver it cannot use."""
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _leave() -> None:

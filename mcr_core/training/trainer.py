@@ -23,6 +23,7 @@ from mcr_core.runtime.progress import progress_bar
 from mcr_core.runtime.randomness import Seed, draw_seed, generator, torch_seed
 from mcr_core.storage.state import State
 from mcr_core.training.checkpoints import ACTIVE
+from mcr_core.training.devices import choose_device
 
 # Each use of randomness has its own stream, so the penalty changes nothing but the gradient.
 WEIGHTS, CRITIC, SUPERVISED, PENALTY, VALIDATION = range(5)
@@ -48,7 +49,7 @@ class Trainer(BaseEstimator):
         Decay of a moving average of the weights, which is what gets validated and returned; 0 for
         none.
     device : str
-        "auto" takes a CUDA GPU if there is one.
+        "auto" takes a CUDA GPU if one works, and otherwise the CPU.
     distributed : bool
         Under torchrun, split each batch among the processes, all of which must call `fit`. Each
         may be given its own share of the data as its source.
@@ -197,7 +198,7 @@ class Trainer(BaseEstimator):
             require(getattr(self, name) > 0, name, getattr(self, name), "above 0")
 
     def _assemble(self, source: BatchSource, weights: Mapping[str, Tensor] | None) -> None:
-        self._device = _device(self.device)
+        self._device = choose_device(self.device)
         share = math.ceil(self.batch_size / self._processes.size)
         self._rows = min(max(share, MIN_SHARE), self.batch_size)
         with torch_seed(draw_seed(self._stream(WEIGHTS))):
@@ -283,10 +284,3 @@ class Trainer(BaseEstimator):
 def _means(entries: Sequence[Mapping[str, SupportsFloat]]) -> dict[str, float]:
     names = dict.fromkeys(name for each in entries for name in each)
     return {name: fmean(float(each[name]) for each in entries if name in each) for name in names}
-
-
-def _device(name: str) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    valid = ["auto", "cpu", *(["cuda", *gpus] if gpus else [])]
-    require(name in valid, "device", name, f"one that this machine has ({', '.join(valid)})")
-    return torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
