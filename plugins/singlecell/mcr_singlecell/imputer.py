@@ -396,6 +396,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         if self.device not in ("auto", "cpu"):
             import torch
 
-            gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+            count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+            gpus = [f"cuda:{index}" for index in range(count)]
             devices = ["auto", "cpu", *(["cuda", *gpus] if gpus else [])]
             require(self.device in devices, "device", self.device, f"one of {', '.join(devices)}")

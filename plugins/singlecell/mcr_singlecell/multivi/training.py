@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import distributed
 
-from mcr_core import create, torch_seed
+from mcr_core import MCRError, create, torch_seed
 from mcr_singlecell.data.cells import Cells, Design
 from mcr_singlecell.model import CrossModalModel
 from mcr_singlecell.multivi.model import MCRMultiVI
@@ -89,12 +89,19 @@ def _numpy_state_kept() -> Iterator[None]:
 @contextmanager
 def _placement(device: str) -> Iterator[dict[str, Any]]:
     """Lightning's arguments for where to train."""
+    if device == "auto":  # Lightning's own choice may be Apple's MPS.
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     accelerator, _, index = device.partition(":")
     together = distributed.is_available() and distributed.is_torchelastic_launched()
     if not together or os.environ.get("MCR_DISTRIBUTED") == "0":
         yield {"accelerator": accelerator, "devices": [int(index)] if index else 1}
         return
     everywhere, here = int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
+    if accelerator == "cuda" and here > (gpus := torch.cuda.device_count()):
+        raise MCRError(
+            f"MultiVI needs a GPU for each process, and this machine has {gpus} for {here}. "
+            f"Start it with --nproc-per-node {gpus}, or choose the device cpu."
+        )
     # With this strategy scvi-tools skips validation unless asked, and writes its log to disk.
     with tempfile.TemporaryDirectory() as folder:
         yield {
