@@ -14,6 +14,7 @@ from pandas.testing import assert_frame_equal
 from mcr_core import MCRError, MCRWarning
 from mcr_tabular.files import check_output, formats, write_table
 from mcr_tabular.files.reading import read_table
+from mcr_tabular.files.writing import TableWriter
 
 SEX = {1: "male", 2: "female"}
 FILLS = {"sex": "female", "age": 41, "weight": 70.25, "town": "Ayr"}
@@ -107,6 +108,16 @@ def test_stata_keeps_labels_codes_formats_and_unfilled_letters(stata):
     assert after == before | {"sex": [1, 2, 2, 2], "age": [30, 41, 50, 99]}
     for kept in ("variable_value_labels", "original_variable_types", "readstat_variable_types"):
         assert getattr(new, kept) == getattr(old, kept)
+
+
+def test_in_statas_long_form_an_imputed_letter_is_a_plain_gap(stata, tmp_path):
+    table = read_table(stata)
+    with TableWriter(tmp_path / "out.dta") as writer:
+        writer.write(table, table.frame.assign(_mi_m=0))
+        writer.write(table, table.frame.fillna({"age": 41}).assign(_mi_m=1))
+    out, _ = pyreadstat.read_dta("out.dta", user_missing=True, output_format="dict")
+    assert out["age"] == [30, None, 50, 99, 30, 41, 50, 99]
+    assert out["sex"] == [1, 2, "a", None] * 2 and out["_mi_m"] == [0] * 4 + [1] * 4
 
 
 @pytest.mark.parametrize("target", ["out.sav", "out.zsav"])
@@ -224,6 +235,14 @@ def test_refusals(stata, tmp_path, monkeypatch):
     with pytest.raises(MCRError, match="up to 19 cells"):
         check_output("out.sav", table)
     assert [path.name for path in tmp_path.iterdir()] == [stata]
+
+
+def test_a_transport_file_of_two_data_sets_is_refused(tmp_path):
+    pyreadstat.write_xport(pd.DataFrame({"x": [1.0, 2.0]}), "in.xpt", file_format_version=5)
+    content = (tmp_path / "in.xpt").read_bytes()
+    (tmp_path / "in.xpt").write_bytes(content + content[240:])  # all but the library's header
+    with pytest.raises(MCRError, match="several data sets"):
+        read_table("in.xpt")
 
 
 def test_rows_lost_in_writing_are_noticed(stata, monkeypatch):

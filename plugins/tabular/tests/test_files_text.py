@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -140,8 +141,8 @@ def test_rs_header_has_no_field_for_row_names(read, write, tmp_path, names):
     more = " 7" * names.count(" ")
     table = read(f'{names}\n"Fiat 128" 1.5{more}\n"Valiant" NA{more}\n', "in.txt")
     assert values(table.frame["x"]) == [1.5, None] and "as R writes it" in table.notes[0]
-    assert write(table, {"x": 2.5}, "out.txt", flag=1) == (
-        f'{names} flag\n"Fiat 128" 1.5{more} 1\n"Valiant" 2.5{more} 1\n'
+    assert write(table, {"x": 2.5}, "out.txt", lower=[None, 0.5]) == (
+        f'{names} lower\n"Fiat 128" 1.5{more} NA\n"Valiant" 2.5{more} 0.5\n'
     )
     write_table(table, table.frame, tmp_path / "out.parquet")
     assert pd.read_parquet(tmp_path / "out.parquet").index.tolist() == ["Fiat 128", "Valiant"]
@@ -152,6 +153,21 @@ def test_what_only_resembles_rs_header(read):
     assert list(read("Site,North\nid,x,y\na,1,2\nb,3,4\n").frame) == ["id", "x", "y"]
     with pytest.raises(MCRError, match="column 4, which has no name"):
         read("a,b,c\n1,2,3,4\n1,5,6,7\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "note"),
+    [
+        ("arm", ["control", "treated", "control."], "both 'control' and 'control.'"),
+        ("visit_date", ["45296", "45297.5"], "serial dates, but is read as numbers"),
+        ("balance", ["1.29-", "2"], "read as negative"),
+        ("salary", ["45296", "45297"], "^$"),
+        ("remark", ["Fine.", "Good"], "^$"),
+    ],
+)
+def test_doubtful_spellings_get_a_note(read, name, cells, note):
+    table = read(f"id,{name}\n" + "".join(f"r,{cell}\n" for cell in cells))
+    assert re.search(note, " ".join(table.notes))
 
 
 def test_options(read):

@@ -94,6 +94,14 @@ def test_merged_cells_are_not_gaps(tmp_path, suffix):
     ]
 
 
+def test_a_tall_header_is_one_row_and_a_merged_label_alone_is_a_record(tmp_path):
+    rows = [["site", "x"], [None, None], ["North", 1], [None, None], ["South", 2]]
+    merges = [(0, 1, 0, 0), (0, 1, 1, 1), (2, 3, 0, 0), (4, 6, 0, 0), (9, 9, 3, 4)]
+    save_xlsx(tmp_path / "in.xlsx", rows, merges)
+    frame = read_table(tmp_path / "in.xlsx").frame
+    assert frame.fillna(0).to_dict("list") == {"site": ["North", "North", "South"], "x": [1, 0, 2]}
+
+
 @pytest.mark.parametrize("suffix", [".xlsx", ".ods"])
 def test_a_formula_with_no_value_is_not_a_gap(tmp_path, suffix):
     SAVE[suffix](tmp_path / f"in{suffix}", [["x", "y"], [1, 2], [2, "=A3*2"]])

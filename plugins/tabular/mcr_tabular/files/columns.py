@@ -1,5 +1,6 @@
 """Find a column's gaps, and decide whether it holds numbers, booleans or strings."""
 
+import re
 import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ MARKERS = frozenset(
     {"", "NA", "N/A", "n/a", "N/a", "<NA>", "NaN", "nan", "NAN", "-nan", "NaT", "\\N"}
     | {"null", "Null", "NULL", "#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
 )
+DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datum|dob|day|time)|date$)|[a-z]Date")
+EARLIEST, LATEST = 10_000, 60_000  # Days since 1900, as spreadsheets count: 1927 to 2064.
 
 
 @dataclass
@@ -40,6 +43,7 @@ class ColumnReader:
         if (is_code := floats.isin(self.numeric_codes)).any():
             cells, digits, floats = (part.mask(is_code) for part in (cells, digits, floats))
 
+        self._note_doubts(name, cells, floats, as_text or digits.count() < cells.count())
         if as_text or cells.str.fullmatch(r"0[0-9]+").any():
             return cells
         if digits.count() < cells.count():
@@ -48,10 +52,6 @@ class ColumnReader:
             if name not in self.left_columns:
                 self._check_strays(name, cells[digits.isna()].dropna(), floats.dropna())
             return cells
-        if cells.str.endswith("-").any():
-            self.notes.append(
-                f"Column {name!r} has a minus sign after some numbers, which are read as negative."
-            )
         if not digits.count() or digits.str.contains(r"[^-0-9]").any():
             return floats
         try:
@@ -73,6 +73,25 @@ class ColumnReader:
             "If it marks a gap, pass --na NA."
         )
         return cells
+
+    def _note_doubts(self, name: str, cells: pd.Series, floats: pd.Series, is_text: bool) -> None:
+        """Spellings that may mean something other than what they are read as."""
+        if is_text:
+            dotted = cells[cells.str.endswith(".")].head(numbers.SAMPLE_CELLS)
+            for twin in cells[cells.isin(list(dotted.str[:-1].unique()))].head(1):
+                self.notes.append(
+                    f"Column {name!r} has both {twin!r} and {twin + '.'!r}, which are read as "
+                    "different values. If they are one, spell them alike."
+                )
+        elif cells.str.endswith("-").any():
+            self.notes.append(
+                f"Column {name!r} has a minus sign after some numbers, which are read as negative."
+            )
+        elif DATE_NAME.search(name) and floats.min() >= EARLIEST and floats.max() <= LATEST:
+            self.notes.append(
+                f"Column {name!r} looks like a spreadsheet's serial dates, but is read as numbers. "
+                "If it holds dates, format it as dates and save the file again."
+            )
 
     def _check_strays(self, name: str, words: pd.Series, values: pd.Series) -> None:
         """Refuse a column that is numbers but for a few words."""

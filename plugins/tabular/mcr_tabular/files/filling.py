@@ -29,8 +29,9 @@ def as_grid(sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame) -> Grid:
         )
     # Other rows are padded like the data, unless they run on past it.
     lengths, extras = grid.cells.count(axis=1), []
+    blank = "NA" if grid.separator == " " else ""  # R reads a run of spaces as one separator.
     for name in _extras(frame, filled):
-        extra = _spell_extra(filled[name], sheet.decimal).set_axis(layout.rows)
+        extra = _spell_extra(filled[name], sheet.decimal, blank).set_axis(layout.rows)
         extra = extra.reindex(grid.cells.index).mask(grid.cells.index == layout.header, name)
         extras.append(
             quote(extra, grid.separator).mask(extra.isna() & (lengths == layout.width), "")
@@ -114,10 +115,10 @@ def _extras(frame: pd.DataFrame, filled: pd.DataFrame) -> list[str]:
     return [name for name in filled if name not in frame]
 
 
-def _spell_extra(column: pd.Series, decimal: str) -> pd.Series:
+def _spell_extra(column: pd.Series, decimal: str, blank: str) -> pd.Series:
     known = column.dropna()
     spelled = _spell(known, pd.Series([], dtype=STRING), decimal)
-    return spelled.set_axis(known.index).reindex(column.index, fill_value="")
+    return spelled.set_axis(known.index).reindex(column.index, fill_value=blank)
 
 
 def _spell(fills: pd.Series, observed: pd.Series, decimal: str) -> pd.Series:

@@ -36,19 +36,20 @@ class Grid:
         """
         if not self.merged or self.stored is None:
             return self
-        sources = np.arange(self.stored.size).reshape(self.stored.shape)
-        chosen = np.isin(np.arange(len(sources)), rows) if rows is not None else None
+        cells, stored = (each.to_numpy(object, copy=True) for each in (self.cells, self.stored))
+        is_blank = (cells == "").all(axis=1)
+        chosen = np.isin(np.arange(len(cells)), rows) if rows is not None else None
         for down, across in self.merged:
-            block = sources[down, across]
-            if block.size and chosen is not None:
-                block[chosen[down]] = block[0, 0]
-            elif block.size and across.stop - across.start == 1:
-                block[:] = block[0, 0]
-        cells, stored = (
-            pd.DataFrame(each.to_numpy(object).ravel()[sources], dtype=object)
-            for each in (self.cells, self.stored)
+            if chosen is not None or across.stop - across.start == 1:
+                for block in (cells[down, across], stored[down, across]):
+                    block[slice(None) if chosen is None else chosen[down]] = block[:1, :1]
+        # A row that is merged with the one above in all its columns only makes that one taller.
+        is_copy = np.r_[False, (cells[1:] == cells[:-1]).all(axis=1)]
+        taller = is_blank & is_copy & ((cells != "").sum(axis=1) > 1)
+        cells[taller] = stored[taller] = ""
+        return replace(
+            self, cells=pd.DataFrame(cells, dtype=STRING), stored=pd.DataFrame(stored, dtype=object)
         )
-        return replace(self, cells=cells.astype(STRING), stored=stored)
 
     def text(self, position: int, rows: np.ndarray | slice = slice(None)) -> pd.Series:
         """What a column says, free of quotes and padding, indexed by row of the grid."""

@@ -1,5 +1,6 @@
 """Read Stata, SPSS and SAS files: labelled values are categories, and missing codes are gaps."""
 
+import mmap
 import shlex
 from collections import Counter
 from collections.abc import Collection
@@ -81,6 +82,8 @@ def read_labelled(
     formats.check_size(n_bytes=path.stat().st_size)
     try:
         _, meta = read(metadataonly=True)
+        if suffix == ".xpt":
+            _check_one_member(path)
         check_names(meta.column_names)
         formats.check_size(n_cells=(meta.number_rows or 0) * meta.number_columns)
         stored, meta = read()
@@ -111,6 +114,14 @@ def read_labelled(
 
 def spell(code: Any) -> str:
     return code if isinstance(code, str) else str(float(code)).removesuffix(".0")
+
+
+def _check_one_member(path: Path) -> None:
+    """pyreadstat would read a second data set's header and rows as rows of the first."""
+    header = b"HEADER RECORD*******MEMB"
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(header) != content.rfind(header):
+            raise MCRError("It holds several data sets. Export each to a file of its own.")
 
 
 def _catalog_labels(path: Path, meta: Any, notes: list[str]) -> dict[str, dict[Any, str]]:

@@ -18,7 +18,7 @@ from mcr_tabular.files.packages import PACKAGES, SPSS, STATA, clip
 
 MAX_TEXT_BYTES = 32_767
 # The smallest and largest magnitudes. Transport files hold IBM's floating point.
-RANGES = {".dta": (0.0, 8.9e307), ".xpt": (5.4e-79, 7.2e75)}
+RANGES = {".dta": (0.0, 8.9e307), ".xpt": (16.0**-65, 7.2e75)}
 
 
 def save(

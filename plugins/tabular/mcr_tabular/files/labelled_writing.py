@@ -16,7 +16,7 @@ from mcr_core import MCRError
 from mcr_tabular.files import arrow, formats
 from mcr_tabular.files.labelled import Labelled, spell
 from mcr_tabular.files.labelled_saving import save
-from mcr_tabular.files.packages import PACKAGES, SAS, SPSS, Package
+from mcr_tabular.files.packages import PACKAGES, SAS, SPSS, STATA, Package
 
 MAX_LONG = 2_147_483_620  # Stata's larger integers are its missing values.
 
@@ -53,7 +53,10 @@ def labelled_writer(
     columns, labels = {}, {}
     for name in whole.column_names:
         if source and name in kept:
-            joined = pd.concat([part.pop(name) for part in codes], ignore_index=True)
+            first, *draws = (part.pop(name) for part in codes)
+            if draws and package is STATA:  # Its mi takes only a plain missing value for imputed.
+                first = first.mask(source.values[name].is_null().to_numpy() & (first != draws[-1]))
+            joined = pd.concat([first, *draws], ignore_index=True)
             columns[name] = _as_stored(joined, source.meta.readstat_variable_types[name])
             labels[name] = _labels(source, name, package)
         else:

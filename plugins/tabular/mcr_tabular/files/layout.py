@@ -122,9 +122,9 @@ def _lacks_a_name(grid: Grid, header: int, rows: np.ndarray, used: np.ndarray) -
     """R's write.table starts each row with its name, and gives that field none in the header."""
     n_names = grid.cells.iloc[header].count()
     return bool(
-        len(rows)
+        n_names < used.shape[1]
         and used[header, :n_names].all()
-        and (grid.cells.iloc[rows].count(axis=1) == n_names + 1).all()
+        and (grid.cells.count(axis=1).to_numpy()[rows] == n_names + 1).all()
         and used[rows, n_names].any()
         and used[rows, 0].all()
         and grid.text(0, rows).is_unique

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -30,7 +31,7 @@ class Sheet:
     is_last: bool
 
 
-Source = Sheet | Labelled | pa.Table
+Source: TypeAlias = Sheet | Labelled | pa.Table
 
 
 @dataclass
