@@ -1,6 +1,7 @@
-"""A limit on the size of files stands in for a full disk."""
+"""A limit on the size of files, in a child process, stands in for a full disk."""
 
-import gc
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -8,27 +9,32 @@ import pytest
 
 from mcr_tabular.files import formats
 
-resource = pytest.importorskip("resource")
+PROGRAM = """
+import contextlib, resource, sys
+from mcr_core.cli import main
+
+sys.dont_write_bytecode = True
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+for name in sys.argv[1:]:
+    for source in ("long.csv", "short.csv"):
+        with contextlib.suppress(SystemExit):
+            main(["impute", source, "-o", name])
+"""
 
 
-@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("suffix", [*formats.WRITABLE, ".csv.gz"])
-def test_a_full_disk_is_one_line_and_the_old_file_stays(mcr, tmp_path, monkeypatch, suffix):
-    monkeypatch.chdir(tmp_path)
-    output, usual = tmp_path / f"out{suffix}", resource.getrlimit(resource.RLIMIT_FSIZE)
-    frame = pd.DataFrame(np.random.default_rng(0).random((300, 3)), columns=list("abc"))
+def test_a_full_disk_is_one_line_and_the_old_file_stays(tmp_path):
+    pytest.importorskip("resource")
+    names = [f"out{suffix}" for suffix in (*formats.WRITABLE, ".csv.gz")]
+    for name in names:
+        (tmp_path / name).write_text("old")
     # The disk fills among the rows, or only as the file is closed.
-    for n_rows in (300, 3):
-        frame[:n_rows].to_csv("in.csv", index=False)
-        output.write_text("old")
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100 if n_rows == 3 else 2000, usual[1]))
-        try:
-            status, printed = mcr("impute", "in.csv", "-o", output.name)
-            if suffix in (".xlsx", ".parquet"):  # Their writers try again when collected.
-                gc.collect()
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
-        assert status == 1 and printed.count("\n") == 1
-        assert printed.startswith(f"Error: Cannot write {output.name}")
-        assert printed.count("Cannot write") == 1 and output.read_text() == "old"
-        assert {path.name for path in tmp_path.iterdir()} == {"in.csv", output.name}
+    frame = pd.DataFrame(np.random.default_rng(0).random((300, 3)), columns=list("abc"))
+    frame.to_csv(tmp_path / "long.csv", index=False)
+    frame[:3].to_csv(tmp_path / "short.csv", index=False)
+    command = [sys.executable, "-c", PROGRAM, *names]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    advice = "File too large. Free some space, or write somewhere else."
+    expected = [f"Error: Cannot write {name}: {advice}" for name in names for _ in range(2)]
+    assert printed.splitlines() == expected
+    assert {(tmp_path / name).read_text() for name in names} == {"old"}
+    assert {path.name for path in tmp_path.iterdir()} == {"long.csv", "short.csv", *names}

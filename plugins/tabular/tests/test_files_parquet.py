@@ -83,7 +83,9 @@ def test_every_nesting_of_every_type_passes_through(tmp_path_factory, nestings):
     columns = LEAVES
     for nest in nestings:
         columns = [nest(column) for column in columns]
-    check_passed_through(tmp_path_factory.mktemp("nested"), list(filter(survives_arrow, columns)))
+    columns = list(filter(survives_arrow, columns))
+    assert len(columns) > len(LEAVES) / 2
+    check_passed_through(tmp_path_factory.mktemp("nested"), columns)
 
 
 def survives_arrow(column):
@@ -115,6 +117,15 @@ def test_int96_keeps_far_years_and_nanoseconds(tmp_path):
     table = read_table(tmp_path / "in.parquet")
     write_table(table, table.frame, tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet").to_pydict() == stored.to_pydict()
+
+
+def test_int96_with_far_years_and_nanoseconds_in_one_column_is_refused(tmp_path):
+    path, stored = tmp_path / "in.parquet", pa.table({"at": pa.array([1], pa.timestamp("ns"))})
+    pq.write_table(stored, path, use_deprecated_int96_timestamps=True, compression="none")
+    julian_days = (day.to_bytes(4, "little") for day in (2_440_588, 5_373_484))  # 1970 and 9999
+    path.write_bytes(path.read_bytes().replace(*julian_days))
+    with pytest.raises(MCRError, match="'at' has both nanoseconds and years"):
+        read_table(path)
 
 
 @pytest.mark.parametrize("levels", [["low", "mid", "high"], [10, 20, 30]])
