@@ -27,15 +27,21 @@ def as_grid(sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame) -> Grid:
         cells[position] = cells[position].mask(
             grid.cells.index.isin(rows), spelled.set_axis(rows).reindex(grid.cells.index)
         )
-    full_width, extras = grid.cells[layout.width - 1].notna(), []
+    # Other rows are padded like the data, unless they run on past it.
+    lengths, extras = grid.cells.count(axis=1), []
+    blank = "NA" if grid.separator == " " else ""  # R reads a run of spaces as one separator.
     for name in _extras(frame, filled):
-        extra = _spell_extra(filled[name], sheet.decimal).set_axis(layout.rows)
+        extra = _spell_extra(filled[name], sheet.decimal, blank).set_axis(layout.rows)
         extra = extra.reindex(grid.cells.index).mask(grid.cells.index == layout.header, name)
-        extras.append(quote(extra, grid.separator).mask(extra.isna() & full_width, ""))
+        extras.append(
+            quote(extra, grid.separator).mask(extra.isna() & (lengths == layout.width), "")
+        )
     cells[layout.width : layout.width] = extras
-    # A short row grows as far as its last fill.
+    # A short row grows as far as its last fill. R's header has no cell above the rows' names.
+    is_data, is_header = grid.cells.index.isin(layout.rows), grid.cells.index == layout.header
     for position in reversed(range(len(cells) - 1)):
         skipped = cells[position].isna() & cells[position + 1].notna()
+        skipped &= is_data | (is_header & (position > 0))
         cells[position] = cells[position].mask(skipped, "")
     return replace(grid, cells=pd.DataFrame(dict(enumerate(cells)), copy=False))
 
@@ -66,7 +72,9 @@ def as_values(sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame) -> pd.Dat
     extra[layout.rows] = filled[names].astype(object).to_numpy(na_value="")
     if layout.header is not None:
         extra[layout.header] = names
-    return pd.DataFrame(np.hstack([values[:, : layout.width], extra]), dtype=object)
+    return pd.DataFrame(
+        np.hstack([values[:, : layout.width], extra, values[:, layout.width :]]), dtype=object
+    )
 
 
 def as_arrow(sheet: Sheet, filled: pd.DataFrame) -> pa.Table:
@@ -107,10 +115,10 @@ def _extras(frame: pd.DataFrame, filled: pd.DataFrame) -> list[str]:
     return [name for name in filled if name not in frame]
 
 
-def _spell_extra(column: pd.Series, decimal: str) -> pd.Series:
+def _spell_extra(column: pd.Series, decimal: str, blank: str) -> pd.Series:
     known = column.dropna()
     spelled = _spell(known, pd.Series([], dtype=STRING), decimal)
-    return spelled.set_axis(known.index).reindex(column.index, fill_value="")
+    return spelled.set_axis(known.index).reindex(column.index, fill_value=blank)
 
 
 def _spell(fills: pd.Series, observed: pd.Series, decimal: str) -> pd.Series:

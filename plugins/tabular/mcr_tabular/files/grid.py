@@ -1,7 +1,8 @@
 """Every cell of a text file or a sheet, spelled as in a text file."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,34 @@ class Grid:
     separator: str = ","
     has_bom: bool = False
     stored: pd.DataFrame | None = None  # A sheet's own numbers, dates and strings.
+    merged: Sequence[tuple[slice, slice]] = ()  # Rows and columns that show their first cell.
+
+    def take(self, rows: np.ndarray) -> "Grid":
+        """Some of its rows, to be written."""
+        ends = self.line_ends if isinstance(self.line_ends, str) else self.line_ends.iloc[rows]
+        return replace(self, cells=self.cells.iloc[rows], lines=self.lines[rows], line_ends=ends)
+
+    def unmerged(self, rows: np.ndarray | None = None) -> "Grid":
+        """With a merged cell's value in each cell of `rows` that it covers.
+
+        Without `rows`, only merges down one column count: one across columns may be a title.
+        """
+        if not self.merged or self.stored is None:
+            return self
+        cells, stored = (each.to_numpy(object, copy=True) for each in (self.cells, self.stored))
+        is_blank = (cells == "").all(axis=1)
+        chosen = np.isin(np.arange(len(cells)), rows) if rows is not None else None
+        for down, across in self.merged:
+            if chosen is not None or across.stop - across.start == 1:
+                for block in (cells[down, across], stored[down, across]):
+                    block[slice(None) if chosen is None else chosen[down]] = block[:1, :1]
+        # A row that is merged with the one above in all its columns only makes that one taller.
+        is_copy = np.r_[False, (cells[1:] == cells[:-1]).all(axis=1)]
+        taller = is_blank & is_copy & ((cells != "").sum(axis=1) > 1)
+        cells[taller] = stored[taller] = ""
+        return replace(
+            self, cells=pd.DataFrame(cells, dtype=STRING), stored=pd.DataFrame(stored, dtype=object)
+        )
 
     def text(self, position: int, rows: np.ndarray | slice = slice(None)) -> pd.Series:
         """What a column says, free of quotes and padding, indexed by row of the grid."""
