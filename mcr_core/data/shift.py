@@ -5,7 +5,8 @@ from scipy.spatial.distance import pdist, squareform
 
 from mcr_core.data.gaps import Gaps, knows
 
-GROUP_ROWS, PERMUTATIONS, TESTED_BLOCKS, LEVEL = 200, 1999, 10, 0.01
+GROUP_ROWS, PERMUTATIONS, TESTED_BLOCKS, LEVEL = 200, 2000, 10, 0.01
+BATCH, ENOUGH = 100, 20
 
 
 def comparable(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -24,9 +25,13 @@ def shift_test(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) 
     """The p-value of the energy distance between two samples, under exchangeability."""
     distances = squareform(pdist(np.vstack([first, second])))
     contrast = np.repeat([1 / len(first), -1 / len(second)], [len(first), len(second)])
-    contrasts = np.vstack([contrast, rng.permuted(np.tile(contrast, (PERMUTATIONS, 1)), axis=1)])
-    energy = -((contrasts @ distances) * contrasts).sum(axis=1)
-    return float(np.mean(energy >= energy[0] - 1e-12))
+    observed, beyond = -contrast @ distances @ contrast, np.ones(1, bool)
+    # Most p-values are plainly large after a few permutations (Besag and Clifford, 1991).
+    while len(beyond) <= PERMUTATIONS and beyond.sum() <= ENOUGH:
+        contrasts = rng.permuted(np.tile(contrast, (BATCH, 1)), axis=1)
+        energy = -((contrasts @ distances) * contrasts).sum(axis=1)
+        beyond = np.append(beyond, energy >= observed - 1e-12)
+    return float(beyond.mean())
 
 
 def differ(first: np.ndarray, second: np.ndarray, columns: np.ndarray, seed: int) -> bool:

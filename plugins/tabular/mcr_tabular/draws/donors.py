@@ -1,18 +1,18 @@
 """Draws for one column, borrowed from donors: rows like the recipient that have a value there."""
 
 from collections import deque
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 from mcr_tabular.draws.design import OUTLIER, Coding
 from mcr_tabular.draws.regression import Regression, bootstrapped, ridge
 from mcr_tabular.learners.extra_trees import grow
 
-NEIGHBOURS = 6
-TREES_A_SWEEP, KEPT_SWEEPS, FEATURE_SHARE, TREE_ROWS = 2, 4, 0.5, 4000
+TREES_A_SWEEP, KEPT_SWEEPS, MAX_FEATURES, MAX_ROWS = 2, 4, 10, 4000
+MAX_CLASSES, CALIBRATION_STEPS = 100, 8
 
 
 class Method(NamedTuple):
@@ -24,7 +24,7 @@ class Method(NamedTuple):
     def __str__(self) -> str:
         if self.leaf:
             return f"random forest, {'residuals' if self.shift else 'values'} of donors"
-        return "Bayesian linear regression" if self.shift else "predictive mean matching"
+        return "Bayesian linear regression" if self.shift else "linear discriminant analysis"
 
 
 class Offer(NamedTuple):
@@ -35,14 +35,13 @@ class Offer(NamedTuple):
     shifts: np.ndarray
 
 
-@dataclass(frozen=True)
-class Grove:
-    """The trees of one sweep, which split on the inputs and on that sweep's linear prediction."""
+class Sweep(NamedTuple):
+    """What one sweep learned. Its trees split on the inputs and on its linear prediction."""
 
     regression: Regression
-    trees: list[Any]
-    leaves: np.ndarray  #: (trees, teachers)
     teachers: np.ndarray
+    trees: list[Any]
+    leaves: list[np.ndarray]
 
 
 class Donors:
@@ -52,75 +51,79 @@ class Donors:
 
     def __init__(self, coding: Coding, leaf: int, imputer: Any = None) -> None:
         self.coding, self.leaf, self.imputer = coding, leaf, imputer
-        self.groves: deque[Grove] = deque(maxlen=KEPT_SWEEPS)
+        self.sweeps: deque[Sweep] = deque(maxlen=KEPT_SWEEPS)
 
     def learn(
-        self,
-        inputs: np.ndarray,
-        values: np.ndarray,
-        teachers: np.ndarray,
-        rng: np.random.Generator,
+        self, inputs: np.ndarray, values: np.ndarray, teachers: np.ndarray, rng: np.random.Generator
     ) -> "Donors":
         x, y = inputs[teachers], self.coding.targets(values[teachers])
         fit = ridge(x, y, rng) if self.imputer is None else bootstrapped(self.imputer, x, y, rng)
         self.values, self.weights = values.copy(), rng.exponential(size=len(values))
-        grown, leaves = [], np.zeros((0, len(teachers)), int)
+        trees, leaves = [], []
         if self.leaf:
-            features, rows = _features(x, fit.guesses), rng.permutation(len(x))[:TREE_ROWS]
-            targets = y[rows].clip(-OUTLIER, OUTLIER)
-            settings = {"min_samples_leaf": self.leaf, "max_features": FEATURE_SHARE}
-            grown = grow(features[rows], targets, TREES_A_SWEEP, rng, **settings)
-            leaves = np.array([tree.apply(features) for tree in grown])
-        self.groves.append(Grove(fit, grown, leaves, teachers[fit.rows]))
+            features, rows = _features(x, fit.guesses), rng.permutation(len(x))[:MAX_ROWS]
+            settings = {"min_samples_leaf": self.leaf, "max_features": min(features.shape[1] // 2, MAX_FEATURES)}
+            trees = grow(features[rows], y[rows].clip(-OUTLIER, OUTLIER), TREES_A_SWEEP, rng, **settings)
+            leaves = [tree.apply(features) for tree in trees]
+        self.sweeps.append(Sweep(fit, teachers[fit.rows], trees, leaves))
         return self
 
     def offer(self, inputs: np.ndarray, trials: int, rng: np.random.Generator) -> Offer:
-        fit = self.groves[-1].regression
-        guesses, deviation = fit.predict(inputs), np.zeros((len(inputs), 1)) + fit.deviation(inputs)
+        fit, teachers = self.sweeps[-1][:2]
+        deviation, scale = np.zeros((len(inputs), 1)) + fit.deviation(inputs), self.coding.scale
         if self.leaf:
             donors, shifts = self._of_leaves(inputs, trials, rng)
-            return Offer(
-                donors, self.values[donors], (shifts + deviation[:, :1]) * self.coding.scale
-            )
-        teachers, guesses = self.groves[-1].teachers, guesses + deviation
-        weights = self.weights[teachers]
+            return Offer(donors, self.values[donors], (shifts + deviation[:, :1]) * scale)
+        guesses, weights = fit.predict(inputs) + deviation, self.weights[teachers]
         if self.coding.discrete:
-            jittered = fit.guesses + 1e-9 * rng.normal(size=fit.guesses.shape)  # breaks ties
-            near = KDTree(jittered).query(guesses, range(1, min(NEIGHBOURS, len(teachers)) + 1))[1]
-            donors = teachers[np.take_along_axis(near, choose(weights[near], trials, rng), 1)]
+            classes, odds = self._class_odds(guesses)
+            donors = teachers[_members(classes, weights, choose(odds, trials, rng), rng)]
             return Offer(donors, self.values[donors], np.zeros(donors.shape))
         chosen = rng.choice(len(teachers), (len(inputs), trials), p=weights / weights.sum())
-        drawn = (guesses + fit.residuals[chosen, 0]) * self.coding.scale + self.coding.centre
-        return Offer(
-            teachers[chosen], self.values[teachers[chosen]], drawn - self.values[teachers[chosen]]
+        drawn = (guesses + fit.residuals[chosen, 0]) * scale + self.coding.centre
+        values = self.values[teachers[chosen]]
+        return Offer(teachers[chosen], values, drawn - values)
+
+    def _class_odds(self, guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each teacher's class, and each recipient's odds of them. Discriminant analysis follows from
+        the regression's residuals, with priors that give the teachers their own shares back.
+        """
+        fit, teachers = self.sweeps[-1][:2]
+        distinct, classes = np.unique(self.values[teachers], return_inverse=True)
+        classes = classes * min(len(distinct), MAX_CLASSES) // len(distinct)
+        centres = self.coding.targets(self.values[teachers[np.unique(classes, return_index=True)[1]]])
+        spectrum, axes = np.linalg.eigh(fit.residuals.T @ fit.residuals / len(teachers))
+        whitening = axes / np.sqrt(2 * spectrum.clip(0) + 1e-4)
+        some, weights = slice(None, None, 1 + len(teachers) // MAX_ROWS), self.weights[teachers]
+        taught, asked = (
+            softmax(-cdist(rows @ whitening, centres @ whitening, "sqeuclidean"), axis=1) + 1e-30
+            for rows in (fit.guesses[some], guesses)
         )
+        priors = shares = np.bincount(classes, weights)
+        for _ in range(CALIBRATION_STEPS):
+            priors = shares / (taught.T @ (weights[some] / (taught @ priors)) + 1e-3 / priors.max())
+        return classes, asked * priors
 
     def _of_leaves(
         self, inputs: np.ndarray, trials: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """A tree is chosen by the mean weight in the recipient's leaf, and then a donor there."""
-        reached, leaves, teachers, predicted, guessed, start = [], [], [], [], [], 0
-        for grove in self.groves:
-            guesses = grove.regression.predict(inputs)
-            features = _features(inputs, guesses)
-            for tree, own in zip(grove.trees, grove.leaves, strict=True):
+        reached, predicted, entries, start = [], [], [], 0
+        for fit, teachers, trees, leaves in self.sweeps:
+            features = _features(inputs, guesses := fit.predict(inputs))
+            for tree, own in zip(trees, leaves, strict=True):
                 reached.append(start + tree.apply(features))
-                leaves.append(start + own)
-                teachers.append(grove.teachers)
                 predicted.append(guesses[:, 0])
-                guessed.append(grove.regression.guesses[:, 0])
+                entries.append((start + own, teachers, fit.guesses[:, 0]))
                 start += tree.node_count
-        leaf, teacher = np.concatenate(leaves), np.concatenate(teachers)
-        order, sizes = np.argsort(leaf, kind="stable"), np.bincount(leaf, minlength=start)
-        sums, ends = np.bincount(leaf, self.weights[teacher], start), np.cumsum(sizes)
-        options = np.transpose(reached)
-        trees = choose(sums[options] / sizes[options], trials, rng)
-        at = np.take_along_axis(options, trees, 1)
-        level = np.cumsum(sums)[at] - rng.random(at.shape) * sums[at]
-        place = np.searchsorted(np.cumsum(self.weights[teacher[order]]), level)
-        chosen = order[place.clip(ends[at] - sizes[at], ends[at] - 1)]
-        own = np.take_along_axis(np.transpose(predicted), trees, 1)
-        return teacher[chosen], own - np.concatenate(guessed)[chosen]
+        options, wanted = np.transpose(reached), np.zeros(start, bool)
+        wanted[options] = True
+        leaf, teacher, guess = map(np.concatenate, zip(*entries, strict=True))
+        leaf, teacher, guess = (each[wanted[leaf]] for each in (leaf, teacher, guess))
+        weights = self.weights[teacher]
+        trees = choose(np.bincount(leaf, weights)[options] / np.bincount(leaf)[options], trials, rng)
+        chosen = _members(leaf, weights, np.take_along_axis(options, trees, 1), rng)
+        return teacher[chosen], np.take_along_axis(np.transpose(predicted), trees, 1) - guess[chosen]
 
 
 def choose(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -130,8 +133,17 @@ def choose(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
     return (cumulative[:, None, :-1] <= levels[:, :, None]).sum(axis=2)
 
 
+def _members(
+    labels: np.ndarray, weights: np.ndarray, wanted: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """For each wanted label, the place of one of its members, drawn by weight."""
+    order, sizes, sums = np.argsort(labels, kind="stable"), np.bincount(labels), np.bincount(labels, weights)
+    levels = np.cumsum(sums)[wanted] - rng.random(wanted.shape) * sums[wanted]
+    places, ends = np.searchsorted(np.cumsum(weights[order]), levels), np.cumsum(sizes)[wanted]
+    return order[places.clip(ends - sizes[wanted], ends - 1)]
+
+
 def _features(inputs: np.ndarray, guesses: np.ndarray) -> np.ndarray:
-    """A lone prediction is given twice, so that most splits can choose it."""
-    return np.hstack([inputs, guesses, guesses[:, :1]], dtype=np.float32)
-
-
+    """The prediction is repeated, so that most splits can choose it."""
+    repeats = [guesses[:, :1]] * (1 + inputs.shape[1] // 8)
+    return np.hstack([inputs, guesses, *repeats], dtype=np.float32)

@@ -10,6 +10,7 @@ from mcr_tabular.draws.regression import ridge
 
 CHANCE, MAX_ROWS = 0.05, 4000
 REACH = 4  # standard deviations; a lone outlier must not pass for a curve
+FEW_CLASSES = 8
 FOLDS, FEW_ROWS, SCORING_DRAWS = 5, 300, 12
 DOUBT = 1  # standard errors
 CLOSEST, CLOSEST_MARGIN = Method(1, 0), 0.15
@@ -33,7 +34,7 @@ def best_method(
     for fold in range(min(1 + FEW_ROWS // len(teachers), FOLDS)):
         tested = teachers[fold::FOLDS]
         rest = np.setdiff1d(teachers, tested)
-        for leaf in leaves[coding.discrete :]:
+        for leaf in leaves[coding.discrete and (nonlinear or len(np.unique(values)) > FEW_CLASSES) :]:
             # Two models, since the few trees of one would understate the spread of the draws.
             models = (Donors(coding, leaf).learn(inputs, values, rest, rng) for _ in range(2))
             offers = [model.offer(inputs[tested], SCORING_DRAWS, rng) for model in models]
