@@ -1,51 +1,32 @@
 """The imputer for images."""
 
+import os
 from collections.abc import Sequence
-from typing import Any, Self
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from mcr_core import (
-    Candidate,
-    Discrepancy,
-    Predictor,
-    StackingImputer,
-    Stopper,
-    Trainer,
-    create,
-    generator,
-    require,
-)
-from mcr_image.fillers.field import GaussianField
-from mcr_image.fillers.kernel import KernelRidge
-from mcr_image.fillers.network import Network
-from mcr_image.fillers.simple import Interpolation, Mean
+from mcr_core import MCRError, StackingImputer, generator, require
 from mcr_image.inputs.collection import Collection
-from mcr_image.inputs.dataset import ImageDataset
-from mcr_image.stacking.holdout import Holdout
-from mcr_image.stacking.model import StackedModel
-from mcr_image.stacking.report import ImageReport
-from mcr_image.stacking.task import ImageTask
-from mcr_image.tiling.cutting import cut
-from mcr_image.uncertainty.hot_deck import HotDeck
-from mcr_image.uncertainty.reference import reference_range
+from mcr_image.photos.fitting import PHOTO_CANDIDATES, STYLES, are_photos, fit_photos
+from mcr_image.photos.repair import METHODS
 
-BUILTIN = {
-    "mean": Mean,
-    "interpolation": Interpolation,
-    "gaussian-field": GaussianField,
-    "kernel-ridge": KernelRidge,
-}
-PARTS = ("predictor", "discrepancy", "stopper")
-NETWORK_SETTINGS = (*PARTS, "weight", "max_steps", "learning_rate", "warm_up")
-BATCH_PIXELS, MAX_STEPS = 32 * 32 * 32, 2400
-WEIGHT, AVERAGING, WEIGHT_DECAY = 0.003, 0.98, 0.05
-STEPS_A_SECOND, FITS = 10, 8  # of a time budget: training takes half of it, and another fit 1/8
+if TYPE_CHECKING:
+    from mcr_core import Discrepancy, Predictor, Stopper
+
+NETWORK_SETTINGS = (
+    *("predictor", "discrepancy", "stopper"),
+    *("weight", "max_steps", "learning_rate", "warm_up"),
+)
 
 
 class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Fill the gaps of images, by a blend that learns from the images themselves.
+
+    A photo is repaired from its own pixels. A set of small images is learned from, also by a
+    network, and so is any input once a network's setting or a learning candidate is given.
 
     Parameters
     ----------
@@ -59,8 +40,11 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         By default the steps grow with the pixels, up to 2,400. `warm_up` is the share of them that
         come before the penalty; the paper has 0.
     candidates, time_budget, n_jobs, progress, random_state
-        As for `mcr_core.StackingImputer`. The defaults are "mean", "interpolation",
-        "gaussian-field" and "kernel-ridge".
+        As for `mcr_core.StackingImputer`. The defaults are "diffusion" and "patches", and for a
+        set of images also "mean", "interpolation", "gaussian-field" and "kernel-ridge".
+    style : {"faithful", "natural"}
+        For photos: the fill with the least squared error, or the one whose texture is most like
+        the truth's.
     practice : str, optional
         A description of the gap to learn, in place of the fitted images' own gaps.
     augment : bool
@@ -73,7 +57,8 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
     Attributes
     ----------
     report_ : mcr_core.Report
-        With the `error` to expect, its `standard_error`, and each candidate's in `errors`.
+        With the `error` to expect, its `standard_error`, and each candidate's in `errors`. For
+        photos, `similarity` and `similarities` score the texture.
     history_, stop_reason_ : dict
         Of each network's training after the warm-up.
 
@@ -87,15 +72,17 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
 
     domain, example_shape = "image", (8, 8)
     domains = ()  # it takes no rows, so it is no candidate
+    blend_: Any
 
     def __init__(
         self,
-        predictor: str | Predictor | None = "image:unet",
-        discrepancy: str | Discrepancy | None = None,
-        stopper: str | Stopper | None = None,
+        predictor: "str | Predictor | None" = "image:unet",
+        discrepancy: "str | Discrepancy | None" = None,
+        stopper: "str | Stopper | None" = None,
         weight: float | None = None,
         *,
         candidates: Sequence[str | Any] = ("default",),
+        style: str = "faithful",
         practice: str | None = None,
         max_steps: int | None = None,
         learning_rate: float = 4e-3,
@@ -113,6 +100,7 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         self.stopper = stopper
         self.weight = weight
         self.candidates = candidates
+        self.style = style
         self.practice = practice
         self.max_steps = max_steps
         self.learning_rate = learning_rate
@@ -134,31 +122,29 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
             A list may hold arrays, tensors, PIL images or paths. NaN is a gap.
         masks : optional
             True where a pixel is missing: one for each image or one for all, as arrays, files or
-            descriptions such as "lower-half", "box:LEFT,TOP,WIDTH,HEIGHT" and "channel:red".
+            descriptions such as "lower-half", "box:LEFT,TOP,WIDTH,HEIGHT", "channel:red" and
+            "colour:magenta+margin:2".
         groups : array-like, optional
             Images that share a label are held out together.
         """
-        self._check_settings()
-        candidates, effort = self.named_candidates(BUILTIN), self.seconds / FITS
-        rng = generator(self.random_state)
-        data = ImageDataset(Collection.of(images, masks), self.practice, self.progress)
-        holdout = Holdout(data, self.cv, groups, rng)
-        tiles = cut(data, holdout.without_scored, self.augment, effort, self.progress, rng)
-        seed = int(rng.integers(2**31))
-        task = ImageTask(data, holdout, tiles, self.warm_up, seed)
-        stack = self.stack(task, candidates | self._networks(task))
+        require(self.style in STYLES, "style", self.style, " or ".join(map(repr, STYLES)))
+        valid = isinstance(self.practice, str | None)
+        require(valid, "practice", self.practice, "a description such as 'lower-half'")
+        collection, rng = Collection.of(images, masks), generator(self.random_state)
+        if self._repairs(collection):
+            self.blend_, self.report_ = fit_photos(self, collection, rng)
+            self.seed_, self.history_, self.stop_reason_ = self.blend_.seed, {}, {}
+            return self
+        if self.style != "faithful":
+            raise MCRError(
+                "The natural style is for photos, and these settings learn from a set of images. "
+                "Ask for draws, or name the candidates diffusion and patches and set no network."
+            )
+        from mcr_image.stacking.fitting import fit_collection  # it imports torch
 
-        fillers, weights = list(stack.models.values()), stack.model_weights[0].tolist()
-        self.blend_ = StackedModel(
-            *(data.scale, data.tile, data.aligned, fillers, weights),
-            HotDeck.fit(tiles, fillers, weights, rng),
-            task.intervals(stack.fills),
-            reference_range(data, holdout.scorable, rng),
-        )
-        self.report_ = ImageReport.of(stack.report, holdout, task.scale.item())
-        self.seed_, self.history_ = seed, stack.report.histories
-        networks = (item for item in stack.validated.items() if isinstance(item[1], Network))
-        self.stop_reason_ = {name: network.stop_reason_ for name, network in networks}
+        fitted = fit_collection(self, collection, groups, bool(self._network_settings()), rng)
+        self.blend_, self.report_, self.seed_, self.stop_reason_ = fitted
+        self.history_ = self.report_.histories
         return self
 
     def transform(self, images: Any, masks: Any = None) -> Any:
@@ -204,50 +190,38 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         _, lower, upper = self._complete(images, masks, coverage=coverage)
         return lower, upper
 
+    def predict_error(self, images: Any, masks: Any = None) -> np.ndarray:
+        """The RMSE to expect in each image's gaps, as a share of the range from black to white.
+
+        It is 0 for an image without gaps.
+        """
+        check_is_fitted(self)
+        completed = self.blend_.complete(Collection.of(images, masks), self.progress, errors=True)
+        return np.array([each.error for each in completed])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `mcr_core.load` opens."""
+        import_module("mcr_image.saved")  # the core names only classes whose record is imported
+        super().save(path)
+
     def _complete(self, images: Any, masks: Any, **wanted: Any) -> list[Any]:
         check_is_fitted(self)
         collection = Collection.of(images, masks)
         completed = self.blend_.complete(collection, self.progress, **wanted)
-        rows = [list(map(picture.in_kind, versions)) for picture, versions in completed]
+        rows = [list(map(picture.in_kind, versions)) for picture, versions, _ in completed]
         return [collection.gather(version) for version in zip(*rows, strict=True)]
 
-    def _check_settings(self) -> None:
-        """A misspelt name should fail now, not minutes into the fit."""
-        for kind in PARTS:
-            if (component := getattr(self, kind)) is not None:
-                create(kind, component)
-        require(0 <= self.warm_up < 1, "warm_up", self.warm_up, "from 0 to below 1")
-        require(0 <= (self.weight or 0) < np.inf, "weight", self.weight, "a number from 0 up")
-        valid = self.max_steps is None or self.max_steps > 0
-        require(valid, "max_steps", self.max_steps, "above 0, or None")
-        valid = isinstance(self.practice, str | None)
-        require(valid, "practice", self.practice, "a description such as 'lower-half'")
+    def _repairs(self, collection: Collection) -> bool:
+        """Whether each image is filled from its own pixels, with nothing learned from the others."""
+        if self.predictor is not None and self._network_settings():
+            return False
+        names = self.candidates if isinstance(self.candidates, list | tuple) else [None]
+        if not all(isinstance(name, str) and name in ("default", *METHODS) for name in names):
+            return False
+        if not names or self.named_candidates(PHOTO_CANDIDATES).keys() - METHODS.keys():
+            return False
+        return "default" not in names or are_photos(collection, self.practice)
 
-    def _networks(self, task: ImageTask) -> dict[str, Candidate]:
-        if (predictor := self.predictor) is None:
-            return {}
-        data, usual = task.data, Inpainter()
-        pixels = (data.sizes.prod(axis=1) * (1 - data.shares)).sum()
-        steps = self.max_steps or np.clip(1.5 * pixels**0.5, 20, MAX_STEPS)
-        asked = any(getattr(self, name) != getattr(usual, name) for name in NETWORK_SETTINGS)
-
-        def network(weight: float) -> Candidate:
-            trainer = Trainer(
-                predictor,
-                self.discrepancy or "core:sinkhorn",
-                self.stopper or "core:validation",
-                weight=weight,
-                max_steps=int(min(steps, 1 + STEPS_A_SECOND * self.seconds)),
-                batch_size=int(np.clip(BATCH_PIXELS // np.prod(data.tile), 8, 32)),
-                learning_rate=self.learning_rate,
-                weight_decay=WEIGHT_DECAY,
-                averaging=AVERAGING,
-                device=self.device,
-                progress=self.progress,
-            )
-            return Candidate(trainer, screened=weight > 0 and not asked)
-
-        networks = {Candidate.NETWORK: network(0)}
-        if self.weight != 0 and task.networks.source.n_incomplete:
-            networks[Candidate.MCR] = network(self.weight or WEIGHT)
-        return networks
+    def _network_settings(self) -> list[str]:
+        usual = Inpainter()
+        return [name for name in NETWORK_SETTINGS if getattr(self, name) != getattr(usual, name)]

@@ -12,8 +12,8 @@ COMPONENTS = {
         ("conv-autoencoder", "networks.paper:ConvAutoencoder", "The paper's network for images"),
     ],
     "critic": [("conv", "networks.paper:ConvCritic", "The paper's critic for images")],
-    "imputer": [("inpainter", "inpainter:Inpainter", "Images of any size, grey or colour")],
-    "command": [("inpaint", "cli.command:inpaint", "Fill the gaps of PNG and JPEG files.")],
+    "imputer": [("inpainter", "saved:Inpainter", "Images of any size, grey or colour")],
+    "command": [("inpaint", "cli.command:inpaint", "Repair photos, or fill the gaps of a set of images.")],
 }
 
 

@@ -3,18 +3,20 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from mcr_core import MCRError
 from mcr_image.inputs import files
-from mcr_image.inputs.masks import as_path, match_files, missing_cells, one_each
+from mcr_image.inputs.masks import as_path, is_tensor, match_files, missing_cells, one_each
+from mcr_image.inputs.regions import widened
 
 MAX_CHANNELS = 32
+ALIGNED_PIXELS = 96 * 96  # images of one size, up to this, are learned whole
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,15 @@ class Picture:
     missing: np.ndarray  #: of the same shape
     source: Any  #: the array, tensor or decoded file that it came from
 
+    @cached_property
+    def holes(self) -> np.ndarray:
+        """The pixels that lack any channel."""
+        return reduce(np.logical_or, np.moveaxis(self.missing, 2, 0))
+
+    @property
+    def has_channel_gaps(self) -> bool:
+        return any((plane != self.holes).any() for plane in np.moveaxis(self.missing, 2, 0))
+
     def in_kind(self, pixels: np.ndarray) -> Any:
         """Other pixels, in the form that these came in."""
         pixels = pixels.copy() if pixels is self.pixels else pixels  # never the caller's own
@@ -32,14 +43,13 @@ class Picture:
         if _channels_first(self.source):
             pixels = np.moveaxis(pixels, 2, 0)
         pixels = np.ascontiguousarray(pixels).reshape(self.source.shape)
-        is_tensor = isinstance(self.source, torch.Tensor)
-        return torch.from_numpy(pixels).to(self.source) if is_tensor else pixels
+        return self.source.new_tensor(pixels) if is_tensor(self.source) else pixels
 
 
 class Collection:
     """NaN is always a gap. Transparency is one where an image has no mask."""
 
-    def __init__(self, images: Any, masks: Any = None, invert: bool = False) -> None:
+    def __init__(self, images: Any, masks: Any = None, invert: bool = False, margin: int = 0) -> None:
         masks = as_path(masks)
         if isinstance(images, str | os.PathLike):
             images = listed(Path(images), masks if isinstance(masks, Path) else None)
@@ -48,8 +58,8 @@ class Collection:
             if not all(isinstance(image, str | os.PathLike) for image in images):
                 raise MCRError("A folder of masks is matched by name, so give the images as files.")
             masks = match_files([Path(image) for image in images], masks)
-        self._images, self._invert = images, invert
-        shape = self._unmasked(0)[1].shape if hasattr(masks, "shape") else (0, 0, 0)
+        self._images, self._invert, self._margin = images, invert, margin
+        shape = _unmasked(images[0], 0)[1].shape if hasattr(masks, "shape") else (0, 0, 0)
         self._masks = one_each(masks, len(images), shape)
 
     @classmethod
@@ -63,51 +73,60 @@ class Collection:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Picture:
-        name, pixels, source = self._unmasked(int(index))
+        if isinstance(item := self._images[int(index)], Picture):
+            return item
+        name, pixels, source = _unmasked(item, index)
         pixels, masked = np.asarray(pixels), np.ma.getmask(pixels)
-        missing = np.isnan(pixels) | masked
-        if (mask := self._masks[int(index)]) is not None:
-            missing |= missing_cells(mask, pixels.shape, name, self._invert)
-        elif isinstance(source, files.Decoded) and source.alpha is not None:
-            missing |= source.alpha == 0
-        if pixels.dtype.kind == "f" and (np.isinf(pixels) & ~missing).any():
-            raise MCRError(f"{name} holds an infinite value. Make it NaN to have it filled.")
+        image = source if isinstance(source, files.Decoded) else files.Decoded(pixels)
+        missing = missing_cells(self._masks[int(index)], image, name, self._invert)
+        if masked is not np.ma.nomask:
+            missing = missing | masked
+        if pixels.dtype.kind == "f":
+            missing = missing | np.isnan(pixels)
+            if (np.isinf(pixels) & ~missing).any():
+                raise MCRError(f"{name} holds an infinite value. Make it NaN to have it filled.")
+        missing = np.broadcast_to(widened(missing, self._margin), pixels.shape)
         return Picture(name, pixels, missing, source)
 
     def gather(self, images: Iterable[Any]) -> Any:
         """An array or a tensor, if that is what was given; otherwise a list."""
-        if isinstance(self._images, torch.Tensor):
-            return torch.stack(list(images))
+        if is_tensor(self._images):
+            return self._images.new_tensor(np.stack([_numbers(image) for image in images]))
         if isinstance(self._images, np.ndarray) and self._images.dtype != object:
             return np.stack(list(images))
         return list(images)
 
-    def _unmasked(self, index: int) -> tuple[str, np.ndarray, Any]:
-        item, name = self._images[index], f"image {index}"
-        if isinstance(item, tuple):  # a dataset's image and label
-            item = item[0]
-        if isinstance(item, str | os.PathLike):
-            decoded = files.read(Path(item))
-            return str(item), decoded.pixels, decoded
-        if isinstance(item, Image.Image):
-            decoded = files.decode(item)
-            return name, decoded.pixels, decoded
-        if isinstance(item, torch.Tensor):
-            pixels = (item.float() if item.dtype == torch.bfloat16 else item).numpy(force=True)
-        else:
-            item = pixels = np.asanyarray(item)
-        if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "biuf" or not pixels.size:
-            raise MCRError(
-                f"{name} has shape {pixels.shape} and type {pixels.dtype}, but must be numbers of "
-                "shape (height, width) or (height, width, channels). Put a single image in a list."
-            )
-        pixels = np.moveaxis(pixels, 0, 2) if _channels_first(item) else np.atleast_3d(pixels)
-        if pixels.shape[2] > MAX_CHANNELS:
-            raise MCRError(
-                f"{name} has {pixels.shape[2]} channels, and the limit is {MAX_CHANNELS}. Channels "
-                "come last in an array and first in a tensor."
-            )
-        return name, pixels, item
+
+def _unmasked(item: Any, index: int) -> tuple[str, np.ndarray, Any]:
+    name = f"image {index}"
+    if isinstance(item, tuple):  # a dataset's image and label
+        item = item[0]
+    if isinstance(item, str | os.PathLike):
+        decoded = files.read(Path(item))
+        return str(item), decoded.pixels, decoded
+    if isinstance(item, Image.Image):
+        decoded = files.decode(item)
+        return name, decoded.pixels, decoded
+    if is_tensor(item):
+        pixels = _numbers(item)
+    else:
+        item = pixels = np.asanyarray(item)
+    if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "biuf" or not pixels.size:
+        raise MCRError(
+            f"{name} has shape {pixels.shape} and type {pixels.dtype}, but must be numbers of "
+            "shape (height, width) or (height, width, channels). Put a single image in a list."
+        )
+    pixels = np.moveaxis(pixels, 0, 2) if _channels_first(item) else np.atleast_3d(pixels)
+    if pixels.shape[2] > MAX_CHANNELS:
+        raise MCRError(
+            f"{name} has {pixels.shape[2]} channels, and the limit is {MAX_CHANNELS}. Channels "
+            "come last in an array and first in a tensor."
+        )
+    return name, pixels, item
+
+
+def _numbers(tensor: Any) -> np.ndarray:
+    return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy(force=True)
 
 
 def listed(folder: Path, masks: Path | None, without: Iterable[Path] = ()) -> list[Path]:
@@ -125,7 +144,7 @@ def _channels_first(image: Any) -> bool:
     if image.ndim != 3:
         return False
     first, last = image.shape[0] <= 4, image.shape[2] <= 4
-    return isinstance(image, torch.Tensor) if first == last else first
+    return is_tensor(image) if first == last else first
 
 
 def _check_many(images: Any) -> None:

@@ -4,11 +4,11 @@ import numpy as np
 from PIL import Image
 
 from mcr_core import MCRError, progress_bar
-from mcr_image.inputs.collection import Collection
-from mcr_image.inputs.regions import region, scribble
+from mcr_image.inputs.collection import ALIGNED_PIXELS, Collection
+from mcr_image.inputs.regions import practice_gap, scribble
 from mcr_image.inputs.scale import Scale, type_of
 
-ALIGNED_PIXELS, CROP_SIDE = 96 * 96, 48
+CROP_SIDE = 48
 
 
 class ImageDataset:
@@ -35,7 +35,7 @@ class ImageDataset:
             if planes.shape[1:] != size:
                 planes = np.array([Image.fromarray(p).resize((size[1], size[0])) for p in planes])
             return np.broadcast_to(planes, (shape[2], *size)).copy()
-        gap = region(self.practice, shape, "an image") if self.practice else scribble(shape, rng)
+        gap = practice_gap(self.practice, shape) if self.practice else scribble(shape, rng)
         return np.moveaxis(gap, 2, 0).copy()
 
     def _scan(self, progress: bool) -> Scale:

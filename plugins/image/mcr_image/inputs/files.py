@@ -26,6 +26,7 @@ class Decoded:
     pixels: np.ndarray  #: (height, width, 1 or 3), upright
     alpha: np.ndarray | None = None  #: (height, width, 1)
     profile: bytes | None = None  #: the ICC colour profile
+    format: str | None = None
 
 
 def image_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:

@@ -1,18 +1,32 @@
 """Find each image's mask, in whatever form it was given."""
 
 import os
+import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from mcr_core import MCRError, MCRWarning
 from mcr_image.inputs import files
-from mcr_image.inputs.regions import region
+from mcr_image.inputs.regions import far_from, region
+
+
+@dataclass(frozen=True)
+class Marked:
+    """A copy of an image, in which the gaps have been painted over."""
+
+    path: Path
+
+
+def is_tensor(item: Any) -> bool:
+    """Without importing torch."""
+    return "torch" in sys.modules and isinstance(item, sys.modules["torch"].Tensor)
 
 
 def as_path(item: Any) -> Any:
@@ -75,12 +89,14 @@ def _key(path: Path) -> Path:
     return path.parent / name
 
 
-def missing_cells(mask: Any, shape: tuple[int, ...], name: str, invert: bool) -> np.ndarray:
-    """True at each missing cell of an image of shape (height, width, channels)."""
-    mask, title = as_path(mask), "The mask"
-    if isinstance(mask, str):
-        return region(mask, shape, name)
-    tensor = isinstance(mask, torch.Tensor)
+def missing_cells(mask: Any, image: files.Decoded, name: str, invert: bool) -> np.ndarray:
+    """True at each missing cell, as (height, width, channels or 1). No mask means transparency."""
+    mask, title, shape = as_path(mask), "The mask", image.pixels.shape
+    if mask is None or isinstance(mask, str):
+        return region("transparent" if mask is None else mask, image, name)
+    if isinstance(mask, Marked):
+        return _painted(mask.path, image, name)
+    tensor = is_tensor(mask)
     if isinstance(mask, Path):
         title = f"The mask {mask}"
         mask = _brightness(files.read(mask), title)
@@ -93,8 +109,8 @@ def missing_cells(mask: Any, shape: tuple[int, ...], name: str, invert: bool) ->
     for view in views if tensor else views[::-1]:
         if view.shape in (shape, (*shape[:2], 1)):
             # Half the highest value splits 0 from 1, 0 from 255, and JPEG's noise from both.
-            marked = view if view.dtype == bool else view > view.max() / 2
-            return np.broadcast_to(marked != invert, shape)
+            marked = view != 0 if view.dtype == bool else view > view.max() / 2
+            return ~marked if invert else marked
     size = f"is {cells.shape[1]} x {cells.shape[0]}" if cells.ndim == 2 else f"is {cells.shape}"
     turned = cells.shape[1::-1] == shape[:2]
     raise MCRError(
@@ -103,8 +119,19 @@ def missing_cells(mask: Any, shape: tuple[int, ...], name: str, invert: bool) ->
     )
 
 
+def _painted(path: Path, image: files.Decoded, name: str) -> np.ndarray:
+    copy, (height, width) = files.read(path), image.pixels.shape[:2]
+    fits = {copy.pixels.shape[2], image.pixels.shape[2]} != {3, 4}
+    if copy.pixels.shape[:2] != (height, width) or not fits:
+        raise MCRError(f"{path} is no copy of {name}. Save it at {width} x {height}, in its colours.")
+    changed = far_from(image, copy)
+    if copy.alpha is not None:  # erasing is a way to paint
+        changed |= (copy.alpha == 0) & (image.alpha is None or image.alpha > 0)
+    return changed
+
+
 def _brightness(image: files.Decoded, title: str) -> np.ndarray:
-    brightness = image.pixels.max(axis=2)
+    brightness = reduce(np.maximum, np.moveaxis(image.pixels, 2, 0))
     if image.alpha is None or image.alpha.all():
         return brightness
     brightness = brightness * (image.alpha[:, :, 0] > image.alpha.max() / 2)

@@ -1,11 +1,13 @@
-"""Gaps that are described in words, or made up. Masks here are (height, width, channels)."""
+"""Gaps that are described in words, or made up. Masks are (height, width, channels or 1)."""
 
 import re
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageColor, ImageDraw
 
-from mcr_core import MCRError
+from mcr_core import MCRError, require
+from mcr_image.inputs.files import Decoded
+from mcr_image.planes import dilate
 
 #: Top, bottom, left and right, in quarters of the image.
 REGIONS = {
@@ -17,23 +19,73 @@ REGIONS = {
     "center": (1, 3, 1, 3),
 }
 COLOURS = {"red": 0, "green": 1, "blue": 2}
-FORMS = f"{', '.join(REGIONS)}, box:LEFT,TOP,WIDTH,HEIGHT, channel:red (or its number from 0)"
+FORMS = (
+    f"{', '.join(REGIONS)}, box:LEFT,TOP,WIDTH,HEIGHT, colour:NAME[,TOLERANCE], transparent, "
+    "channel:red (or its number from 0)"
+)
+JPEG_NOISE = 40  # in levels of 255
 LONGEST_STROKE = 96
 
 
-def region(text: str, shape: tuple[int, ...], name: str) -> np.ndarray:
+def region(text: str, image: Decoded, name: str) -> np.ndarray:
     """The mask that `text` describes in the image `name`. A plus sign joins several parts."""
-    mask = np.zeros(shape, bool)
-    for part in text.replace(" ", "").lower().split("+"):
-        cells = mask[_cells(part, shape, text)]
-        if cells.size == 0 and part not in REGIONS:
-            raise MCRError(
-                f"The gap {part} is empty or lies outside {name}, which is {shape[1]} x "
-                f"{shape[0]} pixels with {shape[2]} channel{'s' * (shape[2] > 1)}. Correct it, or "
-                "give that image a mask of its own."
-            )
-        cells[:] = True
-    return mask
+    (height, width, channels), parts = image.pixels.shape, text.replace(" ", "").lower().split("+")
+    by_channel = any(part.startswith("channel:") for part in parts)
+    mask, margin = np.zeros((height, width, channels if by_channel else 1), bool), 0
+    for part in parts:
+        if part == "transparent":
+            mask |= image.alpha is not None and image.alpha == 0
+        elif found := re.fullmatch(r"margin:(\d+)", part):
+            margin = int(found[1])
+        elif found := re.fullmatch(r"colou?r:(#?\w+)(?:,(\d+))?", part):
+            mask |= ~far_from(image, _swatch(found[1], image, name), found[2] and int(found[2]))
+        else:
+            cells = mask[_cells(part, mask.shape, text)]
+            if cells.size == 0 and part not in REGIONS:
+                raise MCRError(
+                    f"The gap {part} is empty or lies outside {name}, which is {width} x {height} "
+                    f"pixels with {channels} channel{'s' * (channels > 1)}. Correct it, or give "
+                    "that image a mask of its own."
+                )
+            cells[:] = True
+    return widened(mask, margin)
+
+
+def practice_gap(text: str, shape: tuple[int, ...]) -> np.ndarray:
+    """The mask that `text` describes in any image of this shape."""
+    mask = region(text, Decoded(np.zeros(shape, np.uint8)), "an image")
+    valid = mask.any() and not re.search("colou?r:", text.lower())
+    require(valid, "practice", text, "a place, such as 'lower-half'")
+    return np.broadcast_to(mask, shape)
+
+
+def widened(mask: np.ndarray, margin: int) -> np.ndarray:
+    return dilate(mask, min(margin, max(mask.shape))) if margin else mask
+
+
+def far_from(image: Decoded, other: Decoded, tolerance: int | None = None) -> np.ndarray:
+    """Where any channel differs by more than the tolerance, in levels of 255."""
+    if tolerance is None:
+        tolerance = JPEG_NOISE if "JPEG" in (image.format, other.format) else 0
+    far = np.zeros((*image.pixels.shape[:2], 1), bool)
+    for channel in range(max(image.pixels.shape[2], other.pixels.shape[2])):
+        first, second = (_levels(each.pixels, channel) for each in (image, other))
+        far[..., 0] |= ~(np.abs(first - second) < tolerance + 1)
+    return far
+
+
+def _levels(pixels: np.ndarray, channel: int) -> np.ndarray:
+    white = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
+    return pixels[:, :, channel % pixels.shape[2]] * np.float32(255 / white)
+
+
+def _swatch(colour: str, image: Decoded, name: str) -> Decoded:
+    if image.pixels.shape[2] not in (1, 3):
+        raise MCRError(f"{name} is neither grey nor RGB, so no colour marks its gaps. Give a mask.")
+    try:
+        return Decoded(np.array([[ImageColor.getrgb(colour)[:3]]], np.uint8))
+    except ValueError:
+        raise MCRError(f"{colour!r} is no colour. Write one like magenta or #ff00ff.") from None
 
 
 def _cells(part: str, shape: tuple[int, ...], text: str) -> tuple[slice, ...]:
@@ -65,4 +117,4 @@ def scribble(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
             points = rng.uniform(0, size - reach) + rng.uniform(0, reach, (3, 2))
             thickness = 1 + int(reach.min() * rng.uniform(0, 0.15))
             pen.line(points.ravel().tolist(), fill=1, width=thickness)
-    return np.repeat(np.array(canvas)[:, :, None], shape[2], axis=2)
+    return np.repeat(np.array(canvas)[:, :, None] != 0, shape[2], axis=2)

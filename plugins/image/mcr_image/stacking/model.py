@@ -1,5 +1,6 @@
 """The fillers that earned a weight, and how they go through a collection."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ import torch
 from torch import Tensor
 
 from mcr_core import Intervals, MCRError, MCRWarning, ReferenceRange, progress_bar, stored
+from mcr_image.completed import Completed, expected_errors
+from mcr_image.fillers.photo import PhotoFiller
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.inputs.scale import Scale
 from mcr_image.tiling.inference import CHUNK_CELLS, fill_tiled
@@ -38,8 +41,8 @@ class StackedModel:
         progress: bool,
         draws: Sequence[np.random.Generator] = (),
         coverage: float | None = None,
-    ) -> Iterator[tuple[Picture, Sequence[np.ndarray]]]:
-        """Each picture with its best guess, a draw from each generator, and any two limits."""
+        errors: bool = False,
+    ) -> Iterator[Completed]:
         done, statistics, count = 0, [], 1 + len(draws) + 2 * bool(coverage)
         with progress_bar(len(collection), progress) as show:
             for chunk in _chunks(collection):
@@ -49,11 +52,15 @@ class StackedModel:
                     encoded = zip(*map(self.scale.encode, gapped), strict=True)
                     values, given = map(torch.stack, encoded)
                     statistics.append(image_statistics(values, given, self.aligned))
-                    filled = self._versions(gapped, values, given, draws, coverage)
+                    filled = self._versions(gapped, values, given, draws, coverage, errors)
                 for each in chunk:
-                    yield each, next(filled) if each.missing.any() else [each.pixels] * count
+                    yield next(filled) if each.missing.any() else Completed(each, [each.pixels] * count, 0.0)
         if self.reference and statistics:
             self.reference.check(np.concatenate(statistics))
+
+    def check(self, picture: Picture) -> None:
+        """Refuse a picture that `complete` would stop at."""
+        self.scale.encode(picture)
 
     def _versions(
         self,
@@ -62,8 +69,9 @@ class StackedModel:
         given: Tensor,
         draws: Sequence[np.random.Generator],
         coverage: float | None,
-    ) -> Iterator[Sequence[np.ndarray]]:
-        guess, decode = fill_tiled(self._guess, values, given, self.tile), self.scale.decode
+        errors: bool,
+    ) -> Iterator[Completed]:
+        guess, decode = self._guess(values, given), self.scale.decode
         versions = [list(map(decode, pictures, guess))]
         for rng in draws:
             extra = fill_tiled(partial(self.hot_deck.residuals, rng=rng), values, given, self.tile)
@@ -71,20 +79,37 @@ class StackedModel:
         if coverage:
             widths = self._half_widths(values, given, guess, coverage)
             versions += [list(map(decode, pictures, guess, side * widths)) for side in (-1, 1)]
-        return zip(*versions, strict=True)
+        stated = self._errors(values, given, guess) if errors else [math.nan] * len(pictures)
+        return map(Completed, pictures, zip(*versions, strict=True), stated)
 
     def _guess(self, values: Tensor, given: Tensor) -> Tensor:
-        total = torch.zeros_like(values)
-        for filler, weight in zip(self.fillers, self.weights, strict=True):
-            total += weight * filler(values, given).clamp(0, 1)
-        return total
+        def total(whole: bool, values: Tensor, given: Tensor) -> Tensor:
+            guess = torch.zeros_like(values)
+            for filler, weight in zip(self.fillers, self.weights, strict=True):
+                if isinstance(filler, PhotoFiller) == whole:
+                    guess += weight * filler(values, given).clamp(0, 1)
+            return guess
+
+        tiled = fill_tiled(partial(total, False), values, given, self.tile)
+        return tiled + total(True, values, given)
 
     def _half_widths(self, values: Tensor, given: Tensor, guess: Tensor, coverage: float) -> Tensor:
+        widths = self._intervals.half_widths(self._features(values, given, guess), coverage)
+        return torch.zeros_like(guess).masked_scatter(~given, torch.from_numpy(widths).float())
+
+    def _errors(self, values: Tensor, given: Tensor, guess: Tensor) -> list[float]:
+        ends = (~given).flatten(1).sum(dim=1).cumsum(0)[:-1].tolist()
+        return expected_errors(self._intervals, np.split(self._features(values, given, guess), ends))
+
+    def _features(self, values: Tensor, given: Tensor, guess: Tensor) -> np.ndarray:
+        features = cell_features(values, given, ~given, aligned=self.aligned)
+        return with_fills(features, guess[~given].numpy())
+
+    @property
+    def _intervals(self) -> Intervals:
         if not self.intervals:
             raise MCRError("This model was saved before images had intervals. Refit it.")
-        features = cell_features(values, given, ~given, aligned=self.aligned)
-        widths = self.intervals.half_widths(with_fills(features, guess[~given].numpy()), coverage)
-        return torch.zeros_like(guess).masked_scatter(~given, torch.from_numpy(widths).float())
+        return self.intervals
 
     def _warn(self, pictures: list[Picture]) -> None:
         if self.aligned and pictures[0].pixels.shape[:2] != self.tile:

@@ -1,5 +1,6 @@
 """The engine's task for images: one fold, one set of weights, and an image as the unit."""
 
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from mcr_core import Candidate, HeldOut, Intervals, Task, Trainer
 from mcr_image.fillers.adapter import ImputerAdapter
 from mcr_image.fillers.network import Network, NetworkTraining
+from mcr_image.fillers.photo import PhotoFiller
 from mcr_image.inputs.dataset import ImageDataset
 from mcr_image.stacking.holdout import Holdout
 from mcr_image.tiling.batches import TileSource
@@ -50,8 +52,8 @@ class ImageTask(Task):
         estimator, tiles = candidate.estimator, self.tiles if fold is None else self.training
         if isinstance(estimator, Trainer):
             return self.networks.fit(estimator, self.seed)
-        if isinstance(estimator, type):
-            return estimator.fit(tiles, np.random.default_rng(self.seed))  # type: ignore[attr-defined]
+        if isinstance(estimator, type | PhotoFiller):
+            return estimator.fit(tiles, np.random.default_rng(self.seed))  # type: ignore[union-attr]
         return ImputerAdapter.fit(estimator, tiles, self.seed)
 
     def refit(self, candidate: Candidate, model: Any, weights: np.ndarray) -> Any:
@@ -76,8 +78,7 @@ class ImageTask(Task):
         return self.held_out.truth * self.scale - self.data.scale.rounded(fills * self.scale)
 
     def _fills(self, filler: Filler) -> np.ndarray:
-        parts = [
-            fill_tiled(filler, values * shown, shown, self.data.tile)[scored]
-            for values, shown, scored in self._batches
-        ]
+        if not isinstance(filler, PhotoFiller):
+            filler = partial(fill_tiled, filler, tile=self.data.tile)
+        parts = [filler(values * shown, shown)[scored] for values, shown, scored in self._batches]
         return torch.cat(parts).clamp(0, 1).numpy()[self._kept] / self.scale

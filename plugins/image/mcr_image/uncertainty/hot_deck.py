@@ -14,6 +14,7 @@ from mcr_core import MCRWarning, stored
 from mcr_image.fillers.adapter import ImputerAdapter
 from mcr_image.fillers.field import GaussianField
 from mcr_image.fillers.kernel import KernelRidge
+from mcr_image.fillers.photo import PhotoFiller
 from mcr_image.tiling.pyramid import interpolate
 from mcr_image.tiling.tiles import Tiles
 
@@ -31,9 +32,9 @@ class HotDeck:
     @classmethod
     def fit(cls, tiles: Tiles, fillers: list, weights: list, rng: np.random.Generator) -> Self:
         # A filler that may memorise its examples would leave the donors no residual.
-        shares = np.where(
-            [isinstance(f, KernelRidge | ImputerAdapter) for f in fillers], 0, weights
-        )
+        # One for photos needs more than a tile.
+        unfit = KernelRidge | ImputerAdapter | PhotoFiller
+        shares = np.where([isinstance(filler, unfit) for filler in fillers], 0, weights)
         filler = fillers[shares.argmax()]
         if shares.max() < MIN_WEIGHT:
             filler = GaussianField.fit(tiles, rng)

@@ -1,0 +1,1 @@
+"""Repair a photo from its own visible pixels, working only around the holes. No torch."""

@@ -1,0 +1,65 @@
+"""Tell photos from a set of images, and choose their blend on test holes."""
+
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from mcr_core import Candidate
+from mcr_image.inputs.collection import ALIGNED_PIXELS, Collection
+from mcr_image.photos.model import PhotoModel
+from mcr_image.photos.repair import METHODS
+from mcr_image.photos.task import PhotoTask
+from mcr_image.report import PhotoReport
+
+PHOTO_CANDIDATES = {name: name for name in METHODS}
+STYLES = ("faithful", "natural")
+ENOUGH_IMAGES, PHOTO_PIXELS = 10, 256 * 256
+MIN_GAIN = 0.02  # of the RMSE: a blend that gains less is not worth running twice as long
+
+
+def are_photos(collection: Collection, practice: str | None) -> bool:
+    """By the first few images: are they too large, or too few and unlike, to learn a set from?"""
+    sizes = []
+    for picture in islice(collection, ENOUGH_IMAGES):
+        if picture.has_channel_gaps or "channel" in (practice or "").lower():
+            return False
+        sizes.append(picture.holes.shape)
+    pixels = np.prod(sizes, axis=1)
+    aligned = len(sizes) > 1 and len(set(sizes)) == 1 and pixels[0] <= ALIGNED_PIXELS
+    return bool(np.median(pixels) > PHOTO_PIXELS or (len(sizes) < ENOUGH_IMAGES and not aligned))
+
+
+def fit_photos(
+    model: Any, photos: Collection, rng: np.random.Generator
+) -> tuple[PhotoModel, PhotoReport]:
+    """The blend in the style of the `Inpainter` given, and its report."""
+    candidates, seed = model.named_candidates(PHOTO_CANDIDATES), int(rng.integers(2**31))
+    task = PhotoTask(photos, model.practice, seed)
+    report = model.stack(task, candidates).report
+    errors = {name: report.candidate_errors[name] for name in task.fills}
+    similarities = {name: task.similarity({name: 1}) for name in task.fills}
+
+    # The engine's blend has the least squared error. One candidate alone may still be preferred.
+    best = min(errors, key=errors.__getitem__)
+    alone = best if report.errors.item() >= (1 - MIN_GAIN) * errors[best] else None
+    if model.style == "natural":
+        sharpest = max(similarities, key=similarities.__getitem__)
+        if similarities[sharpest] > task.similarity({alone: 1} if alone else report.weights):
+            alone = sharpest
+    skipped = report.skipped | {Candidate.MCR: "a photo is repaired without a network"}
+    if alone:
+        report = model.stack(task, {alone: candidates[alone]}).report
+
+    weights = {name: share for name, share in report.weights.items() if share}
+    return PhotoModel(weights, task.intervals(weights), seed), PhotoReport.of(
+        report,
+        errors=errors,
+        skipped=skipped,
+        trials=int(task.held_out.unit.max()) + 1,
+        held_out=0,
+        moved=1.0,
+        similarity=task.similarity(weights),
+        similarities=similarities,
+        shallow=any(trial.shallow for trial in task.trials),
+    )

@@ -1,0 +1,81 @@
+"""The blend that was chosen for some photos, and how it goes through them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from mcr_core import Intervals, MCRError, progress_bar, stored
+from mcr_image.completed import Completed, expected_errors
+from mcr_image.inputs.collection import Collection, Picture
+from mcr_image.photos.repair import PATCHES, in_units, repair, value_range
+from mcr_image.photos.scores import cell_features
+
+STEPS = 1000  # of the progress bar, for each photo
+
+
+@stored("photo-blend")
+@dataclass(frozen=True)
+class PhotoModel:
+    weights: dict[str, float]
+    intervals: Intervals
+    seed: int
+
+    def complete(
+        self,
+        collection: Collection,
+        progress: bool,
+        draws: Sequence[np.random.Generator] = (),
+        coverage: float | None = None,
+        errors: bool = False,
+    ) -> Iterator[Completed]:
+        with progress_bar(STEPS * len(collection), progress) as show:
+
+            def advance(index: int, share: float) -> None:
+                show(int(STEPS * (index + share)), "Repairing")
+
+            for index, photo in enumerate(collection):
+                if photo.holes.any():
+                    yield self._completed(photo, draws, coverage, errors, partial(advance, index))
+                else:
+                    count = 1 + len(draws) + 2 * bool(coverage)
+                    yield Completed(photo, [photo.pixels] * count, 0.0)
+
+    def check(self, photo: Picture) -> None:
+        """Refuse a photo that `complete` would stop at."""
+        if photo.holes.all():
+            raise MCRError(
+                f"Every pixel of {photo.name} is missing, or lacks a channel. A photo is repaired "
+                "from its whole pixels, so mark fewer."
+            )
+
+    def _completed(
+        self,
+        photo: Picture,
+        draws: Sequence[np.random.Generator],
+        coverage: float | None,
+        errors: bool,
+        advance: Callable[[float], None],
+    ) -> Completed:
+        self.check(photo)
+        limits, dtype = value_range(photo.pixels, photo.holes), photo.pixels.dtype
+        versions = [photo.pixels.copy() for _ in range(1 + len(draws) + 2 * bool(coverage))]
+        features, done, total = [], 0, np.count_nonzero(photo.holes) * (1 + len(draws))
+        rng = np.random.default_rng(self.seed)
+        for window, fills in repair(versions[0], limits, photo.holes, self.weights, rng):
+            advance((done := done + len(fills)) / total)
+            if coverage or errors:
+                features.append(cell_features(window, fills))
+            if coverage:
+                widths = self.intervals.half_widths(features[-1], coverage).reshape(fills.shape)
+                for limit, side in zip(versions[-2:], (-1, 1), strict=True):
+                    limit[window.box][window.own] = in_units(fills + side * widths, limits, dtype)
+        for draw, rng in zip(versions[1:], draws, strict=False):
+            for _, fills in repair(draw, limits, photo.holes, {PATCHES: 1}, rng):
+                advance((done := done + len(fills)) / total)
+        if photo.has_channel_gaps:
+            versions = [np.where(photo.missing, version, photo.pixels) for version in versions]
+        error = expected_errors(self.intervals, [np.vstack(features)])[0] if errors else math.nan
+        return Completed(photo, versions, error)
