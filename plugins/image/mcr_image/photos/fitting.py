@@ -15,7 +15,7 @@ from mcr_image.report import PhotoReport
 PHOTO_CANDIDATES = {name: name for name in METHODS}
 STYLES = ("faithful", "natural")
 ENOUGH_IMAGES, PHOTO_PIXELS = 10, 256 * 256
-MIN_GAIN = 0.02  # of the RMSE: a blend that gains less is not worth running twice as long
+MIN_GAIN = 0.04  # of the squared error: for less, a second candidate is not run on the real holes
 
 
 def are_photos(collection: Collection, practice: str | None) -> bool:
@@ -37,29 +37,28 @@ def fit_photos(
     candidates, seed = model.named_candidates(PHOTO_CANDIDATES), int(rng.integers(2**31))
     task = PhotoTask(photos, model.practice, seed)
     report = model.stack(task, candidates).report
-    errors = {name: report.candidate_errors[name] for name in task.fills}
-    similarities = {name: task.similarity({name: 1}) for name in task.fills}
-
-    # The engine's blend has the least squared error. One candidate alone may still be preferred.
-    best = min(errors, key=errors.__getitem__)
-    alone = best if report.errors.item() >= (1 - MIN_GAIN) * errors[best] else None
-    if model.style == "natural":
-        sharpest = max(similarities, key=similarities.__getitem__)
-        if similarities[sharpest] > task.similarity({alone: 1} if alone else report.weights):
-            alone = sharpest
+    errors = {name: task.scale.item() * error for name, error in report.candidate_errors.items()}
+    similarities = {name: task.similarity({name: 1}) for name in errors}
     skipped = report.skipped | {Candidate.MCR: "a photo is repaired without a network"}
+
+    # The engine's blend has the least squared error, but one candidate alone may be preferred.
+    first, sharpest = next(iter(errors)), max(similarities, key=similarities.__getitem__)
+    alone = first if task.gain(report.weights, {first: 1}) < MIN_GAIN else None
+    similarity = similarities[alone] if alone else task.similarity(report.weights)
+    if model.style == "natural" and similarities[sharpest] > similarity:
+        alone, similarity = sharpest, similarities[sharpest]
     if alone:
         report = model.stack(task, {alone: candidates[alone]}).report
 
     weights = {name: share for name, share in report.weights.items() if share}
-    return PhotoModel(weights, task.intervals(weights), seed), PhotoReport.of(
+    return PhotoModel(weights, *task.calibration(weights), seed), PhotoReport.of(
         report,
         errors=errors,
         skipped=skipped,
         trials=int(task.held_out.unit.max()) + 1,
         held_out=0,
         moved=1.0,
-        similarity=task.similarity(weights),
+        similarity=similarity,
         similarities=similarities,
         shallow=any(trial.shallow for trial in task.trials),
     )

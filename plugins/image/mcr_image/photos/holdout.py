@@ -8,8 +8,8 @@ from mcr_image.planes import dilate, places
 from mcr_image.photos.windows import groups
 
 PIECE_SIDE = 32
-ENOUGH = [(4_000, 4), (300_000, 2)]  # pixels and test holes: either pair will do
-MAX_HOLES, REPEATS, TRIES = 60, 12, 24
+ENOUGH = [(4_000, 6), (50_000, 4), (300_000, 2)]  # pixels and test holes: any pair will do
+MAX_HOLES, REPEATS, TRIES = 40, 12, 20
 CLEARANCE, CONTACT = 2, 0.05  # a test hole may come this near to another, but for this share of it
 MAX_HIDDEN = 0.25  # of the visible pixels
 SAMPLE = 400  # the pixels of a piece by which a place is judged

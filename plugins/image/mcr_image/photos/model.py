@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from mcr_core import Intervals, MCRError, progress_bar, stored
-from mcr_image.completed import Completed, expected_errors
+from mcr_image.completed import Completed
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.photos.repair import PATCHES, in_units, repair, value_range
-from mcr_image.photos.scores import cell_features
+from mcr_image.photos.scores import spreads
 
 STEPS = 1000  # of the progress bar, for each photo
 
@@ -20,7 +20,8 @@ STEPS = 1000  # of the progress bar, for each photo
 @dataclass(frozen=True)
 class PhotoModel:
     weights: dict[str, float]
-    intervals: Intervals
+    error: float  #: the RMSE on the test holes, in units of their `spreads`
+    intervals: Intervals  #: in the same units, by the level of a fill
     seed: int
 
     def complete(
@@ -62,14 +63,17 @@ class PhotoModel:
         self.check(photo)
         limits, dtype = value_range(photo.pixels, photo.holes), photo.pixels.dtype
         versions = [photo.pixels.copy() for _ in range(1 + len(draws) + 2 * bool(coverage))]
-        features, done, total = [], 0, np.count_nonzero(photo.holes) * (1 + len(draws))
+        count, done, squares = np.count_nonzero(photo.holes), 0, 0.0
+        total = count * (1 + len(draws))
         rng = np.random.default_rng(self.seed)
         for window, fills in repair(versions[0], limits, photo.holes, self.weights, rng):
             advance((done := done + len(fills)) / total)
             if coverage or errors:
-                features.append(cell_features(window, fills))
+                spread = spreads(window)
+                squares += spread @ spread
             if coverage:
-                widths = self.intervals.half_widths(features[-1], coverage).reshape(fills.shape)
+                widths = self.intervals.half_widths(fills.reshape(-1, 1), coverage)
+                widths = widths.reshape(fills.shape) * spread[:, None]
                 for limit, side in zip(versions[-2:], (-1, 1), strict=True):
                     limit[window.box][window.own] = in_units(fills + side * widths, limits, dtype)
         for draw, rng in zip(versions[1:], draws, strict=False):
@@ -77,5 +81,5 @@ class PhotoModel:
                 advance((done := done + len(fills)) / total)
         if photo.has_channel_gaps:
             versions = [np.where(photo.missing, version, photo.pixels) for version in versions]
-        error = expected_errors(self.intervals, [np.vstack(features)])[0] if errors else math.nan
+        error = self.error * math.sqrt(squares / count) if errors else math.nan
         return Completed(photo, versions, error)

@@ -8,6 +8,7 @@ from mcr_image.photos.synthesis import synthesise
 from mcr_image.photos.windows import Window, windows
 
 Method = Callable[[Window, np.random.Generator], np.ndarray]
+Weights = Mapping[str, float]
 DIFFUSION, PATCHES = "diffusion", "patches"
 METHODS: dict[str, Method] = {DIFFUSION: lambda window, _: window.diffused, PATCHES: synthesise}
 
@@ -32,7 +33,7 @@ def repair(
     pixels: np.ndarray,
     limits: tuple[float, float],
     holes: np.ndarray,
-    weights: Mapping[str, float],
+    weights: Weights,
     rng: np.random.Generator,
 ) -> Iterator[tuple[Window, np.ndarray]]:
     """Fill `pixels` in place. Yield each window, with the fills of its own pixels from 0 to 1."""

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mcr_image.planes import dilate, places
+from mcr_image.planes import dilate, doubled_at, halve, interpolate, places
 from mcr_image.photos.windows import BLOCK, Window
 
 DIRECTIONS = np.array([[0, 1], [1, 0], [1, 1], [1, -1]])
 FLAT = (1 / 255) ** 2  # squared differences well below this count as none
-DEPTHS = 2 ** np.arange(8)
+FLOOR, REACHES = 1e-3, [2**power for power in range(10)]
 
 
 def gradients(image: np.ndarray, scored: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -30,10 +30,18 @@ def gradient_similarity(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.mean((2 * first * second + FLAT) / (first**2 + second**2 + FLAT)))
 
 
-def cell_features(window: Window, fills: np.ndarray) -> np.ndarray:
-    """What the error of each filled value depends on: depth, grain, level and departure."""
-    (y, x), channels = places(window.own), fills.shape[1]
-    depth = sum(~dilate(~window.missing, reach)[y, x] for reach in DEPTHS.tolist())
-    around = np.column_stack([depth, window.grain[y // 2, x // 2]]).repeat(channels, axis=0)
-    departure = np.abs(fills - window.interpolated[y, x])
-    return np.column_stack([around, fills.ravel(), departure.ravel()]).astype(np.float32)
+def spreads(window: Window) -> np.ndarray:
+    """The size of each own pixel's error, up to a factor that the test holes give.
+
+    It grows with the grain and the contrast of the nearest visible pixels, and slowly with depth.
+    """
+    (y, x), values, known = places(window.own), window.values, ~window.missing
+    powers = np.einsum("yxc,yxc->yx", values, values)[..., None]
+    squares = doubled_at(interpolate(halve(powers), halve(known)), window.own)[:, 0]
+    variance = np.abs(squares - np.square(window.interpolated[y, x]).sum(axis=1)) / values.shape[2]
+    depth, near = np.ones(len(y)), known
+    for reach in REACHES:
+        if (near := dilate(near, reach))[y, x].all():
+            break
+        depth[~near[y, x]] += reach
+    return np.sqrt((window.grain[y // 2, x // 2] + FLOOR) * (variance**0.5 + FLOOR) * depth**0.5)

@@ -1,7 +1,7 @@
 """The engine's task for photos: a test hole is the unit, and all pixels share the weights."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.inputs.regions import practice_gap, scribble
 from mcr_image.photos.holdout import cut_test_holes
 from mcr_image.planes import places
-from mcr_image.photos.repair import METHODS, value_range
-from mcr_image.photos.scores import cell_features, gradient_similarity, gradients
+from mcr_image.photos.repair import METHODS, Weights, value_range
+from mcr_image.photos.scores import gradient_similarity, gradients, spreads
 from mcr_image.photos.windows import BLOCK, MAX_SIDE, Window, groups, windows
 
 MAX_PHOTOS, MAX_CELLS = 12, 40_000
@@ -44,33 +44,49 @@ class PhotoTask(Task):
             (y, x), channels = places(trial.window.own) // PATCH, trial.truth.shape[1]
             units.append(trial.units.repeat(channels))
             rows.append(((number << 40) + (y << 20) + x).repeat(channels))
+        truth = self._cells([trial.truth for trial in self.trials])
+        baseline = self._cells([t.window.interpolated[t.window.own] for t in self.trials])
+        self.scale = np.array([truth.std() or 1.0])
         self.held_out = HeldOut(
-            truth=self._cells([trial.truth for trial in self.trials]),
-            baseline=self._cells([t.window.interpolated[t.window.own] for t in self.trials]),
+            truth=truth / self.scale,
+            baseline=baseline / self.scale,
             unit=np.unique(self._cells(units), return_inverse=True)[1],
             row=np.unique(self._cells(rows), return_inverse=True)[1],
         )
 
     def fit(self, candidate: Candidate, fold: int | None) -> str:
-        """A candidate learns from each photo as it fills it, so its name is all there is to keep."""
+        """A candidate learns from each photo as it fills it, so only its name is kept."""
         return candidate.estimator
 
     def predict(self, models: list[str], fold: int) -> np.ndarray:
-        return np.column_stack([self._cells(self._filled(name)) for name in models])
+        return np.column_stack([self._cells(self._filled(name)) for name in models]) / self.scale
 
-    def similarity(self, weights: Mapping[str, float]) -> float:
+    def gain(self, weights: Weights, rival: Weights) -> float:
+        """The share of the rival's squared error that a blend saves, less its standard error."""
+        unit = self.held_out.unit
+        own, other = (np.bincount(unit, self._residuals(each) ** 2) for each in (weights, rival))
+        ratio = own.sum() / (total := other.sum() + 1e-30)
+        doubt = np.sqrt(np.sum((own - ratio * other) ** 2) * len(own) / max(len(own) - 1, 1))
+        return float(1 - ratio - doubt / total)
+
+    def similarity(self, weights: Weights) -> float:
         """The structural score of a blend."""
-        pairs = [
-            (trial.gradients(fills), trial.gradients(trial.truth))
-            for trial, fills in zip(self.trials, self._blend(weights), strict=True)
-        ]
-        return gradient_similarity(*np.concatenate(pairs, axis=1))
+        fills = zip(self.trials, self._blend(weights), strict=True)
+        return gradient_similarity(np.vstack([t.gradients(f) for t, f in fills]), self._texture)
 
-    def intervals(self, weights: Mapping[str, float]) -> Intervals:
-        blend = self._blend(weights)
-        parts = [cell_features(t.window, f) for t, f in zip(self.trials, blend, strict=True)]
-        residuals = self.held_out.truth - self._cells(blend)
-        return Intervals.fit(self.held_out, residuals, np.concatenate(parts)[self._kept])
+    def calibration(self, weights: Weights) -> tuple[float, Intervals]:
+        """A blend's RMSE and its conformal intervals, both in units of the pixels' `spreads`."""
+        spread = self._cells([spreads(t.window).repeat(t.truth.shape[1]) for t in self.trials])
+        residuals, fills = self._residuals(weights), self._cells(self._blend(weights))
+        intervals = Intervals.fit(self.held_out, residuals / spread, fills[:, None])
+        return float(np.linalg.norm(residuals) / np.linalg.norm(spread)), intervals
+
+    @cached_property
+    def _texture(self) -> np.ndarray:
+        return np.vstack([trial.gradients(trial.truth) for trial in self.trials])
+
+    def _residuals(self, weights: Weights) -> np.ndarray:
+        return self.held_out.truth * self.scale - self._cells(self._blend(weights))
 
     def _filled(self, name: str) -> list[np.ndarray]:
         if name not in self.fills:
@@ -78,7 +94,7 @@ class PhotoTask(Task):
             self.fills[name] = [METHODS[name](each, rng)[each.own].clip(0, 1) for each in tested]
         return self.fills[name]
 
-    def _blend(self, weights: Mapping[str, float]) -> list[np.ndarray]:
+    def _blend(self, weights: Weights) -> list[np.ndarray]:
         parts = ([share * f for f in self.fills[name]] for name, share in weights.items())
         return [np.sum(terms, axis=0) for terms in zip(*parts, strict=True)]
 

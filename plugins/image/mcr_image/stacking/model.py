@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from mcr_core import Intervals, MCRError, MCRWarning, ReferenceRange, progress_bar, stored
-from mcr_image.completed import Completed, expected_errors
+from mcr_image.completed import Completed
 from mcr_image.fillers.photo import PhotoFiller
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.inputs.scale import Scale
@@ -98,8 +98,12 @@ class StackedModel:
         return torch.zeros_like(guess).masked_scatter(~given, torch.from_numpy(widths).float())
 
     def _errors(self, values: Tensor, given: Tensor, guess: Tensor) -> list[float]:
-        ends = (~given).flatten(1).sum(dim=1).cumsum(0)[:-1].tolist()
-        return expected_errors(self._intervals, np.split(self._features(values, given, guess), ends))
+        """Each image's RMSE: the held-out one, scaled by the spreads that its gaps imply."""
+        intervals, features = self._intervals, self._features(values, given, guess)
+        owners = np.repeat(np.arange(len(given)), (~given).flatten(1).sum(dim=1).numpy())
+        scale = np.mean(intervals.residuals**2) / np.mean(intervals.held_out_spreads**2)
+        squares = np.bincount(owners, intervals.spreads(features) ** 2) / np.bincount(owners)
+        return np.sqrt(scale * squares).tolist()
 
     def _features(self, values: Tensor, given: Tensor, guess: Tensor) -> np.ndarray:
         features = cell_features(values, given, ~given, aligned=self.aligned)
