@@ -73,6 +73,7 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
     domain, example_shape = "image", (8, 8)
     domains = ()  # it takes no rows, so it is no candidate
     blend_: Any
+    report_: Any
 
     def __init__(
         self,
@@ -127,25 +128,8 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         groups : array-like, optional
             Images that share a label are held out together.
         """
-        require(self.style in STYLES, "style", self.style, " or ".join(map(repr, STYLES)))
-        valid = isinstance(self.practice, str | None)
-        require(valid, "practice", self.practice, "a description such as 'lower-half'")
-        collection, rng = Collection.of(images, masks), generator(self.random_state)
-        if self._repairs(collection):
-            self.blend_, self.report_ = fit_photos(self, collection, rng)
-            self.seed_, self.history_, self.stop_reason_ = self.blend_.seed, {}, {}
-            return self
-        if self.style != "faithful":
-            raise MCRError(
-                "The natural style is for photos, and these settings learn from a set of images. "
-                "Ask for draws, or name the candidates diffusion and patches and set no network."
-            )
-        from mcr_image.stacking.fitting import fit_collection  # it imports torch
-
-        fitted = fit_collection(self, collection, groups, bool(self._network_settings()), rng)
-        self.blend_, self.report_, self.seed_, self.stop_reason_ = fitted
-        self.history_ = self.report_.histories
-        return self
+        collection = Collection.of(images, masks)
+        return self._fit(collection, groups, self._repairs(collection))
 
     def transform(self, images: Any, masks: Any = None) -> Any:
         """A copy of the images with a best guess in each gap, in the same type and range.
@@ -211,8 +195,29 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         rows = [list(map(picture.in_kind, versions)) for picture, versions, _ in completed]
         return [collection.gather(version) for version in zip(*rows, strict=True)]
 
+    def _fit(self, collection: Collection, groups: Any, as_photos: bool) -> Self:
+        rng = generator(self.random_state)
+        if as_photos:
+            self.blend_, self.report_ = fit_photos(self, collection, rng)
+            self.seed_, self.stop_reason_ = self.blend_.seed, dict[str, str]()
+        elif self.style == "faithful":
+            from mcr_image.stacking.fitting import fit_collection  # it imports torch
+
+            fitted = fit_collection(self, collection, groups, bool(self._network_settings()), rng)
+            self.blend_, self.report_, self.seed_, self.stop_reason_ = fitted
+        else:
+            raise MCRError(
+                "The natural style is for photos, and this is a set of images to learn from. Ask "
+                "for draws, or give only the candidates diffusion and patches, and set no network."
+            )
+        self.history_ = self.report_.histories
+        return self
+
     def _repairs(self, collection: Collection) -> bool:
-        """Whether each image is filled from its own pixels, with nothing learned from the others."""
+        """Whether each image is filled from its own pixels, with nothing learned from others."""
+        require(self.style in STYLES, "style", self.style, " or ".join(map(repr, STYLES)))
+        valid = isinstance(self.practice, str | None)
+        require(valid, "practice", self.practice, "a description such as 'lower-half'")
         if self.predictor is not None and self._network_settings():
             return False
         names = self.candidates if isinstance(self.candidates, list | tuple) else [None]

@@ -13,7 +13,9 @@ COMPONENTS = {
     ],
     "critic": [("conv", "networks.paper:ConvCritic", "The paper's critic for images")],
     "imputer": [("inpainter", "saved:Inpainter", "Images of any size, grey or colour")],
-    "command": [("inpaint", "cli.command:inpaint", "Repair photos, or fill the gaps of a set of images.")],
+    "command": [
+        ("inpaint", "cli.command:inpaint", "Repair photos, or fill the gaps of a set of images.")
+    ],
 }
 
 

@@ -1,6 +1,7 @@
 """A contact sheet: images with their gaps marked, above their fills."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -9,8 +10,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from mcr_core import MCRError, require
 from mcr_image.inputs.collection import Collection, Picture
+from mcr_image.inputs.files import Decoded
+from mcr_image.photos.windows import Box, groups
 
-GAP_COLOUR, SPACE = (230, 60, 160), 4
+GAP_COLOUR, SPACE, WHOLE = (230, 60, 160), 4, np.s_[:, :]
 
 
 def contact_sheet(
@@ -47,11 +50,31 @@ def contact_sheet(
     return arranged(columns, rows, side)
 
 
-def thumbnails(picture: Picture, versions: Iterable[np.ndarray], side: int) -> list[Image.Image]:
+def thumbnails(
+    picture: Picture, versions: Iterable[np.ndarray], side: int, box: Box = WHOLE
+) -> list[Image.Image]:
     """One column of a sheet: the picture with its gaps marked, then each version."""
     limits = _limits(picture)
-    fills = (_thumbnail(pixels, limits, side) for pixels in versions)
-    return [_thumbnail(picture.pixels, limits, side, picture.missing), *fills]
+    fills = (_thumbnail(picture, pixels[box], limits, side) for pixels in versions)
+    return [_thumbnail(picture, picture.pixels[box], limits, side, picture.missing[box]), *fills]
+
+
+def close_ups(holes: np.ndarray, side: int, count: int) -> list[Box]:
+    """Squares around the deepest holes, with their surroundings, and at least this `side` long."""
+    boxes: list[Box] = []
+    ranked = sorted(groups(holes, side // 2), key=lambda each: (-each[1], -holes[each[0]].sum()))
+    for core, _ in ranked:
+        centres = [(span.start + span.stop) // 2 for span in core]
+        if any(all(s.start <= c < s.stop for s, c in zip(b, centres, strict=True)) for b in boxes):
+            continue
+        length = max(side, *(2 * (span.stop - span.start) for span in core))
+        top, left = np.clip(
+            np.subtract(centres, length // 2), 0, np.subtract(holes.shape, length).clip(0)
+        )
+        boxes.append(np.s_[top : top + length, left : left + length])
+        if len(boxes) == count:
+            break
+    return boxes
 
 
 def arranged(columns: list[list[Image.Image]], versions: Iterable[str], side: int) -> Image.Image:
@@ -71,8 +94,7 @@ def arranged(columns: list[list[Image.Image]], versions: Iterable[str], side: in
 
 def _limits(picture: Picture) -> tuple[float, float]:
     """Black and white, which all versions of an image share."""
-    visible = picture.pixels[~picture.missing]
-    if picture.pixels.dtype == np.uint8 or not visible.size:
+    if picture.pixels.dtype == np.uint8 or not (visible := picture.pixels[~picture.missing]).size:
         return 0, 255
     low, high = float(visible.min()), float(visible.max())
     if low >= 0 and high <= 1:
@@ -81,16 +103,28 @@ def _limits(picture: Picture) -> tuple[float, float]:
 
 
 def _thumbnail(
-    pixels: np.ndarray, limits: tuple[float, float], side: int, marked: np.ndarray | None = None
+    picture: Picture,
+    pixels: np.ndarray,
+    limits: tuple[float, float],
+    side: int,
+    marked: np.ndarray | None = None,
 ) -> Image.Image:
-    shown = [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]
-    low, high = limits
-    shades = (pixels[:, :, shown].astype(np.float32) - low) * (255 / (high - low))
-    colours = np.nan_to_num(shades).clip(0, 255).round().astype(np.uint8)
+    if pixels.dtype != np.uint8:
+        low, high = limits
+        shades = (pixels.astype(np.float32) - low) * (255 / (high - low))
+        pixels = np.nan_to_num(shades).clip(0, 255).round().astype(np.uint8)
+    shown = np.s_[:, :, : 3 if pixels.shape[2] >= 3 else 1]
+    is_cmyk = isinstance(picture.source, Decoded) and pixels.shape[2] == 4
+    mode = "CMYK" if is_cmyk else "RGB" if pixels.shape[2] >= 3 else "L"
+    if marked is not None and picture.has_channel_gaps:
+        pixels = pixels * ~marked
+    size = pixels.shape[1::-1]
+    image = Image.frombytes(mode, size, (pixels if is_cmyk else pixels[shown]).tobytes()).convert(
+        "RGB"
+    )
     if marked is not None:
-        colours[marked[:, :, shown]] = 0
-        colours[marked.all(axis=2)] = GAP_COLOUR
-    image = Image.fromarray(colours)
+        whole = reduce(np.logical_and, np.moveaxis(marked, 2, 0))
+        image.paste(GAP_COLOUR, mask=Image.fromarray(whole))
     zoom = side / max(image.size)
     size = max(round(image.width * zoom), 1), max(round(image.height * zoom), 1)
     return image.resize(size, Image.Resampling.NEAREST if zoom > 1 else Image.Resampling.BOX)

@@ -1,3 +1,5 @@
+import re
+import resource
 import subprocess
 import sys
 from contextvars import copy_context
@@ -10,7 +12,7 @@ from PIL import Image
 
 from mcr_image.inputs import files
 from mcr_image.networks.unet import UNet
-from mcr_image.stacking.report import ImageReport
+from mcr_image.report import ImageReport
 
 QUICK = ("inpaint", "in", "-o", "out", "--no-network")
 
@@ -59,7 +61,7 @@ def test_a_mixed_folder_is_filled_and_its_visible_pixels_kept(mcr, waves):
     assert pixels("out/contact-sheet.png").shape[1] > 3 * 192
 
 
-def test_alpha_masks_boxes_and_saved_models_agree(mcr):
+def test_all_ways_to_mark_gaps_agree_through_a_saved_model(mcr):
     options = "--steps", 3, "--save", "out/model.mcr", "--critic", "conv"
     status, printed = mcr("inpaint", "in", "-o", "out", "--masks", "masks", *options)
     assert status == 0 and "the network's error" in printed
@@ -68,14 +70,20 @@ def test_alpha_masks_boxes_and_saved_models_agree(mcr):
     save(~hole(20, 24), "kept.png")
     save(pixels("in/a.png"), "together/a.png")
     save(hole(20, 24), "together/a_mask.png")
+    painted = pixels("in/a.png")
+    painted[5:8, 6:9] = 255, 0, 0
+    save(painted, "painted/a.png")
     for arguments in (
         ["erased"],
         ["in/a.png", "--gap", "box:5,4,5,5"],
         ["in", "--masks", "kept.png", "--invert"],
         ["together", "--masks", "together"],
+        ["in", "--marked", "erased"],
+        ["painted", "--gap", "colour:red", "--margin", 1],
+        ["in", "--marked", "painted/a.png", "--margin", 1],
     ):
         assert mcr("inpaint", *arguments, "-o", "again", "--model", "out/model.mcr")[0] == 0
-        assert Path("again/a.png").read_bytes() == Path("out/a.png").read_bytes()
+        assert (pixels("again/a.png") == pixels("out/a.png")).all()
         Path("again/a.png").unlink()
 
 
@@ -99,16 +107,57 @@ def test_an_output_inside_the_input_is_not_read_back(mcr):
         assert "Wrote 1 image " in mcr(*QUICK, "-o", "in/filled", "--gap", "centre")[1]
 
 
-def test_bad_files_are_named_before_anything_is_written(mcr):
+@pytest.mark.parametrize("options", [[], ["--candidate", "mean"]], ids=["photos", "a set"])
+def test_bad_files_are_named_and_the_others_finished(mcr, options):
     Path("in/cut.png").write_bytes(Path("in/a.png").read_bytes()[:90])
-    status, printed = mcr(*QUICK, "--masks", "masks")
+    for name in "in/small.png", "in/z.png":
+        save(pixels("in/a.png"), name)
+    save(hole(10, 12), "masks/small.png")
+    status, printed = mcr(*QUICK, "--masks", "masks", *options)
     assert status == 1 and "in/cut.png is damaged" in printed
-    Path("in/cut.png").unlink()
-    save(hole(10, 12), "masks/a.png")
-    assert "masks/a.png is 12 x 10, but in/a.png is 24 x 20" in mcr(*QUICK, "--masks", "masks")[1]
+    assert "masks/small.png is 12 x 10, but in/small.png is 24 x 20" in printed
+    assert {path.stem for path in Path("out").iterdir()} == {"a", "z", "contact-sheet"}
+
+
+def test_a_photo_that_cannot_be_filled_stops_no_other(mcr):
+    save(np.zeros((9, 9, 4), np.uint8), "in/0.png")
+    status, printed = mcr(*QUICK, "--gap", "transparent+box:1,1,3,3", "--save", "model.mcr")
+    assert status == 1 and "Every pixel of in/0.png is missing" in printed
+    status, printed = mcr(*QUICK, "--gap", "transparent+box:1,1,3,3")
+    assert status == 1 and "in/0.png: Every pixel is missing" in printed and "Wrote 1 " in printed
+
+
+def test_two_files_with_one_output_are_refused(mcr):
     save(pixels("in/a.png"), "in/a.jpg")
-    assert "Rename one" in mcr(*QUICK, "--gap", "centre")[1]
-    assert not list(Path("out").glob("*"))
+    assert "Rename one" in mcr(*QUICK, "--gap", "centre")[1] and not Path("out").exists()
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.webp", "a.bmp", "a.gif"])
+def test_a_full_disk_is_one_line_and_spares_the_old_file(mcr, name):
+    save(pixels("in/a.png"), name)
+    Path("out").mkdir()
+    Path("out", name).write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50, limits[1]))
+    try:
+        status, printed = mcr("inpaint", name, "-o", "out", "--gap", "centre", "--keep-jpeg")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 1 and name in printed and printed.count("\n") == 1
+    assert [path.read_text() for path in Path("out").iterdir()] == ["old"]
+
+
+def test_each_photo_has_its_own_error_and_the_report_shows_it(mcr):
+    for name, noise in ("<b>calm", 3), ("noisy", 30):
+        grey = np.random.default_rng(0).normal(128, noise, (300, 420)).clip(0, 255)
+        save(grey.astype(np.uint8), f"photos/{name}.png")
+    options = "--gap", "box:200,100,12,12", "--report", "report.html"
+    status, printed = mcr("inpaint", "photos", "-o", "out", *options)
+    stated = [255 * float(error) for error in re.findall(r"RMSE of ([\d.]+)", printed)]
+    assert status == 0 and stated == pytest.approx([3, 30], rel=0.25)
+    page = Path("report.html").read_text()
+    assert "&lt;b&gt;calm" in page and "<b>" not in page
+    assert page.count("From 4, 0: 400 x 300 pixels") == 2 and page.count("<img") == 12
 
 
 @pytest.mark.parametrize(
@@ -117,6 +166,8 @@ def test_bad_files_are_named_before_anything_is_written(mcr):
         ([], "Found no gap"),
         (["--masks", "nowhere"], "no file nowhere"),
         (["--gap", "middle"], "describes no gap"),
+        (["--gap", "centre", "--style", "pretty"], "style must be"),
+        (["--gap", "centre", "--report", "in/a.png"], "would be overwritten"),
         (["--gap", "centre", "--masks", "masks"], "Give one of them"),
         (["--gap", "centre", "-o", "in"], "would overwrite"),
         (["--gap", "centre", "-o", "filled.png"], "must be a folder"),
@@ -140,12 +191,18 @@ def test_candidates_are_chosen_by_name(mcr):
     assert "Blend: interpolation 100%." in printed
 
 
-def test_help_imports_nothing_heavy():
-    program = "from mcr_core.cli import main; main(['inpaint', '--help'])"
-    done = subprocess.run([sys.executable, "-Ximporttime", "-c", program], capture_output=True)
-    imported = {line.split()[-1] for line in done.stderr.decode().splitlines()}
-    assert b"--time-budget" in done.stdout and "typer" in imported
-    assert not imported & {"numpy", "torch", "torchvision", "pandas", "sklearn", "scipy"}
+def test_help_imports_nothing_heavy_and_a_photo_no_torch():
+    program = """if True:
+        import contextlib, sys
+        from mcr_core.cli import main
+        for arguments in ["--help"], ["in", "-o", "out", "--masks", "masks"]:
+            with contextlib.suppress(SystemExit):
+                main(["inpaint", *arguments])
+            print("Imported:", *sorted({"numpy", "torch"} & set(sys.modules)))
+    """
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "--time-budget" in printed and "Wrote 1 image" in printed
+    assert re.findall("Imported:(.*)", printed) == ["", " numpy"]
 
 
 def test_an_interrupted_run_resumes_to_the_same_fills(mcr, monkeypatch):

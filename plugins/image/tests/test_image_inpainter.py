@@ -35,6 +35,12 @@ def test_the_estimate_is_the_error_on_new_images(digits):
     assert error < 0.8 * report.errors["mean"]
     assert sum(report.weights.values()) == pytest.approx(1)
     assert report.held_out == 75
+    stated = model.predict_error(images, masks)
+    real = np.array(
+        [rmse(*each) for each in zip(model.transform(images, masks), images, masks, strict=True)]
+    )
+    assert np.sqrt(np.mean(stated**2)) == pytest.approx(error, rel=0.1)
+    assert np.corrcoef(stated, real)[0, 1] > 0.2
     assert "the network's error" in model.summary()
 
 
@@ -131,7 +137,7 @@ def test_one_photo_with_a_hole_wider_than_a_crop():
     ramp = np.add.outer(np.arange(200), np.arange(260)) / 2
     mask = np.zeros(ramp.shape, bool)
     mask[60:140, 90:190] = True
-    model = plain().fit([ramp], mask)
+    model = plain(candidates=["mean", "gaussian-field"]).fit([ramp], mask)
     assert np.abs(model.transform([ramp], mask)[0] - ramp).max() < 0.05 * ramp.max()
     assert model.report_.held_out == 0
 
@@ -192,6 +198,8 @@ def test_copies_in_one_group_cannot_flatter_the_estimate():
         ({"predictor": None, "candidates": ["kernel-ridge"]}, "suits these data"),
         ({"candidates": ["inpainter"]}, "not 'image'"),
         ({"warm_up": 1}, "warm_up"),
+        ({"style": "natural"}, "is for photos"),
+        ({"practice": "colour:red"}, "practice must be a place"),
         ({"cv": 1}, "at least 2"),
         ({"practice": "middle"}, "describes no gap"),
     ],

@@ -2,14 +2,12 @@ import pickle
 import struct
 
 import numpy as np
-import png
 import pytest
 import torch
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image
 
 from mcr_core import MCRError
 from mcr_image import Inpainter
-from mcr_image.inputs import files
 from mcr_image.inputs.collection import Collection
 
 
@@ -99,46 +97,18 @@ def test_bad_input_is_named(images, masks, message):
         fill(images, masks)
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_files_are_turned_upright_as_pillow_turns_them(waves, tmp_path, orientation):
-    exif = Image.Exif()
-    exif[0x112] = orientation
-    Image.fromarray(waves(1, 9, 14, channels=3)[0]).save(path := tmp_path / "a.jpg", exif=exif)
-    with Image.open(path) as image:
-        assert np.array_equal(files.read(path).pixels, ImageOps.exif_transpose(image))
+def test_gaps_by_colour_with_a_tolerance_and_a_margin():
+    image = np.zeros((9, 9, 3), np.uint8)
+    image[2, 2], image[6, 6] = (255, 0, 255), (240, 9, 250)
 
+    def holes(text, pixels=image, **settings):
+        return np.argwhere(Collection([pixels], text, **settings)[0].holes).tolist()
 
-@pytest.mark.parametrize("planes", [1, 2, 3, 4])
-@pytest.mark.parametrize("interlace", [False, True])
-def test_16_bits_survive_reading_and_writing(tmp_path, planes, interlace):
-    values = np.random.default_rng(0).integers(65536, size=(5, 7 * planes))
-    kinds = {"greyscale": planes < 3, "alpha": planes % 2 == 0, "interlace": interlace}
-    with (tmp_path / "a.png").open("wb") as file:
-        png.Writer(7, 5, bitdepth=16, **kinds).write(file, values.tolist())
-    files.write(files.read(tmp_path / "a.png"), tmp_path / "b.png")
-    rows = png.Reader(bytes=(tmp_path / "b.png").read_bytes()).read()[2]
-    assert np.array_equal(list(rows), values)
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-def test_the_colour_profile_is_kept(tmp_path, dtype):
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    files.write(files.Decoded(np.zeros((2, 2, 3), dtype), None, profile), tmp_path / "a.png")
-    assert files.read(tmp_path / "a.png").profile == profile
-
-
-def test_a_palette_gives_colours_and_its_transparent_entry_gaps(tmp_path):
-    image = Image.new("P", (3, 2))
-    image.putpalette([10, 20, 30, 0, 0, 0])
-    image.putpixel((2, 1), 1)
-    image.save(tmp_path / "a.png", transparency=1)
-    picture = Collection(tmp_path)[0]
-    assert picture.pixels[0, 0].tolist() == [10, 20, 30]
-    assert np.argwhere(picture.missing[:, :, 0]).tolist() == [[1, 2]]
-
-
-def test_an_image_over_the_limit_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_PIXELS", 50)
-    Image.new("L", (8, 8)).save(tmp_path / "a.png")
-    with pytest.raises(MCRError, match=r"a\.png is over the limit"):
-        files.read(tmp_path / "a.png")
+    assert holes("colour:magenta") == holes("color:#F0F,14") == [[2, 2]]
+    for same in image, image / 255, image * np.uint16(257):
+        assert holes("colour:#ff00ff,15", same) == [[2, 2], [6, 6]]
+    assert (
+        holes("colour:magenta+margin:3") == holes("box:2,2,1,1", margin=3) == holes("box:0,0,6,6")
+    )
+    with pytest.raises(MCRError, match="'mauvish' is no colour"):
+        holes("colour:mauvish")

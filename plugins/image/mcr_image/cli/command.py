@@ -8,9 +8,14 @@ from typer import Argument, Option
 from mcr_core import MCRError, closing_warnings, options as shared, with_critic
 
 GAP_HELP = (
-    "The same gap in every image: upper-half, lower-half, left-half, right-half, centre, "
-    "box:LEFT,TOP,WIDTH,HEIGHT or channel:red."
+    "box:LEFT,TOP,WIDTH,HEIGHT, colour:magenta[,TOLERANCE], transparent, channel:red, centre, or "
+    "upper-, lower-, left- or right-half. Join several with +."
 )
+STYLE_HELP = (
+    "For photos. faithful (the default): the least error, and smooth in wide holes. "
+    "natural: continues the texture."
+)
+JPEG_HELP = "Write a JPEG as JPEG, which changes its visible pixels slightly, and not as PNG."
 
 
 def _gaps(*names: str, **settings: Any) -> Any:
@@ -22,7 +27,7 @@ def _model(**settings: Any) -> Any:
 
 
 def inpaint(
-    images: Annotated[Path, Argument(help="A folder of PNG or JPEG files, or one file.")],
+    images: Annotated[Path, Argument(help="An image file, or a folder of them.")],
     output: Annotated[Path, Option("--output", "-o", help="The folder for the filled images.")],
     masks: Annotated[
         Path | None,
@@ -30,12 +35,21 @@ def inpaint(
     ] = None,
     invert: Annotated[bool, _gaps("--invert", help="In the masks, black is missing.")] = False,
     gap: Annotated[str | None, _gaps(help=GAP_HELP)] = None,
+    marked: Annotated[
+        Path | None, _gaps(help="A copy of the image with the gaps painted over, or a folder.")
+    ] = None,
+    margin: Annotated[int, _gaps(min=0, help="Widen the gaps by this many pixels.")] = 0,
+    style: Annotated[str | None, Option(help=STYLE_HELP)] = None,
+    keep_jpeg: Annotated[bool, Option("--keep-jpeg", help=JPEG_HELP)] = False,
+    report: Annotated[
+        Path | None, Option(help="Also write a page with each image's error, before and after.")
+    ] = None,
     draws: shared.Draws = 0,
     save: shared.Save = None,
     model: shared.Model = None,
     whole: Annotated[Path | None, _model(help="A folder of whole images to learn from.")] = None,
     candidates: shared.Candidates = None,
-    network: Annotated[bool, _model(help="Without a network, it takes seconds.")] = True,
+    network: Annotated[bool, _model(help="For a set of images. Without, it takes seconds.")] = True,
     steps: Annotated[int | None, _model(min=1, help="The network's training steps.")] = None,
     predictor: shared.Part = None,
     discrepancy: shared.Part = None,
@@ -48,11 +62,13 @@ def inpaint(
     checkpoints: shared.Checkpoints = None,
     seed: shared.Seed = 0,
 ) -> None:
-    """Fill the gaps of PNG and JPEG files, and say what error to expect."""
+    """Repair photos, or fill the gaps of a set of images, and say what error to expect."""
+    from mcr_image.cli.batch import Batch
     from mcr_image.cli.job import Job
 
-    if masks and gap:
-        raise MCRError("--masks and --gap both say where the gaps are. Give one of them.")
+    if len(flags := _given(masks=masks, gap=gap, marked=marked)) > 1:
+        named = " and ".join(f"--{flag}" for flag in flags)
+        raise MCRError(f"{named} each say where the gaps are. Give one of them.")
     if invert and not masks:
         raise MCRError("--invert applies to mask files. Give --masks too.")
     settings = _given(
@@ -67,12 +83,16 @@ def inpaint(
         if settings:
             raise MCRError("With --no-network, leave out the options that set the network.")
         settings["predictor"] = None
-    settings |= _given(candidates=candidates or None, time_budget=time_budget, n_jobs=jobs)
+    settings |= _given(
+        style=style, candidates=candidates or None, time_budget=time_budget, n_jobs=jobs
+    )
     if model and (settings or whole or save or checkpoints):
         raise MCRError("--model learns nothing, so leave out --save and the options for learning.")
     with closing_warnings():
-        job = Job(images, output, masks or gap, invert, whole, draws, save)
-        job.write(job.load(model) if model else job.fit(settings, checkpoints, seed), seed)
+        batch = Batch(images, output, whole, masks or marked or gap, bool(marked), invert, margin)
+        job = Job(batch, output, keep_jpeg, draws, save, report, seed)
+        job.apply(model) if model else job.fit(settings, checkpoints)
+    batch.check_finished()
 
 
 def _given(**settings: Any) -> dict[str, Any]:

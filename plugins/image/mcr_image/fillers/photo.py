@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mcr_core import stored
-from mcr_image.photos.repair import repair
+from mcr_image.photos.repair import fill_in
 from mcr_image.tiling.pyramid import interpolate
 from mcr_image.tiling.tiles import Tiles
 
@@ -26,7 +26,5 @@ class PhotoFiller:
         guess = interpolate(values, given).movedim(1, 3).contiguous().numpy()
         for pixels, holes in zip(guess, ~given.any(dim=1).numpy(), strict=True):
             if not holes.all():
-                rng = np.random.default_rng(self.seed)
-                for _ in repair(pixels, (0, 1), holes, {self.method: 1}, rng):
-                    pass
+                fill_in(pixels, (0, 1), holes, self.method, self.seed)
         return torch.from_numpy(guess).movedim(3, 1)

@@ -49,7 +49,9 @@ class Picture:
 class Collection:
     """NaN is always a gap. Transparency is one where an image has no mask."""
 
-    def __init__(self, images: Any, masks: Any = None, invert: bool = False, margin: int = 0) -> None:
+    def __init__(
+        self, images: Any, masks: Any = None, invert: bool = False, margin: int = 0
+    ) -> None:
         masks = as_path(masks)
         if isinstance(images, str | os.PathLike):
             images = listed(Path(images), masks if isinstance(masks, Path) else None)

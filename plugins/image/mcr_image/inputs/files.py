@@ -1,32 +1,48 @@
-"""Read and write image files, keeping every visible value."""
+"""Find and read image files, keeping every value."""
 
 import os
+import sys
 import warnings
-import zlib
 from collections.abc import Collection
-from dataclasses import dataclass
-from io import BytesIO
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import png
-from PIL import ExifTags, Image
+from PIL import Image
+from PIL.ExifTags import Base as Tag
 
-from mcr_core import MCRError, atomic_path
+from mcr_core import MCRError, MCRWarning
 
-SUFFIXES, FORMATS = (".png", ".jpg", ".jpeg"), ("PNG", "JPEG", "WEBP", "BMP", "GIF")
+FORMATS = {
+    "PNG": (".png",),
+    "JPEG": (".jpg", ".jpeg"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+}
+SUFFIXES = sum(FORMATS.values(), ())
+KINDS = "PNG, JPEG, TIFF, WebP, BMP or GIF"
 MAX_PIXELS = 120_000_000
 MASK_ENDING = "_mask"
-# Pillow keeps only the high byte of 16-bit colour. These raw modes decode the rest of the file.
-LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
+# Pillow keeps only the high byte of 16-bit colour. The opposite byte order decodes the low one.
+OPPOSITE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+LOW_BYTES = {"LA;16B": "RGBA"} | {
+    f"{mode};16{order}": f"{mode};16{opposite}"
+    for mode in ("RGB", "RGBA", "CMYK")
+    for order, opposite in OPPOSITE.items()
+}
 
 
 @dataclass(frozen=True)
 class Decoded:
-    pixels: np.ndarray  #: (height, width, 1 or 3), upright
+    pixels: np.ndarray  #: (height, width, channels) of grey, RGB or CMYK, upright
     alpha: np.ndarray | None = None  #: (height, width, 1)
     profile: bytes | None = None  #: the ICC colour profile
-    format: str | None = None
+    format: str = ""
+    orientation: Any = None  #: EXIF's, by which the file's pixels were turned
 
 
 def image_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
@@ -42,7 +58,7 @@ def image_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
         images = (Path(parent, name) for name in names if name.lower().endswith(SUFFIXES))
         found += [path for path in images if _wanted(path, skipped)]
     if not found:
-        raise MCRError(f"{folder} holds no PNG or JPEG file. Convert other formats to PNG.")
+        raise MCRError(f"{folder} holds no {KINDS} file. Convert other formats to PNG.")
     return sorted(found)
 
 
@@ -54,46 +70,86 @@ def read(path: Path) -> Decoded:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(path, formats=FORMATS) as image:
+            with Image.open(path, formats=list(FORMATS)) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
-                deep = image.format == "PNG" and image.tile[0].args in LOW_BYTES
-                decoded = _deep(image, path) if deep else decode(image)
-                turn = image.getexif().get(ExifTags.Base.Orientation)
+                return _read(image, path)
+    except MCRError:
+        raise
     except Image.DecompressionBombError:
         raise MCRError(
             f"{path} is over the limit of {MAX_PIXELS:,} pixels. Crop it or scale it down."
         ) from None
     except FileNotFoundError:
         raise MCRError(f"There is no file {path}. Check the path.") from None
-    except (OSError, SyntaxError, ValueError, IndexError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, IndexError, EOFError, png.Error) as error:
         raise MCRError(
-            f"{path} is damaged, or is no PNG or JPEG file ({error}). Remove or replace it."
+            f"{path} is damaged, or is no {KINDS} file ({error}). Remove or replace it."
         ) from error
-    alpha = None if decoded.alpha is None else _upright(decoded.alpha, turn)
-    return Decoded(_upright(decoded.pixels, turn), alpha, decoded.profile)
+
+
+def _read(image: Any, path: Path) -> Decoded:
+    kind = "JPEG" if image.format == "MPO" else image.format  # a camera's JPEG, with a preview
+    if kind != "JPEG" and getattr(image, "is_animated", False):
+        message = f"{path} has several frames or pages. Only the first is filled and written."
+        warnings.warn(message, MCRWarning, stacklevel=2)
+    raw = _raw_mode(image.tile[0].args) if kind in ("PNG", "TIFF") else ""
+    if kind == "PNG" and raw in ("L;2", "L;4") and "transparency" in image.info:
+        # Pillow scales such pixels to 8 bits, but not the one that it calls transparent.
+        image.info["transparency"] *= 255 // (2 ** int(raw[-1]) - 1)
+    # Pillow turns a TIFF upright as it loads it, and forgets the tag. A PNG's may come last.
+    turn = image.getexif().get(Tag.Orientation) if kind == "TIFF" else None
+    decoded = _deep(image, path, raw) if raw in LOW_BYTES else decode(image)
+    if kind == "TIFF":
+        _check_samples(image, decoded, path)
+        return replace(decoded, format=kind, orientation=turn)
+    turn = image.getexif().get(Tag.Orientation)
+    alpha = None if decoded.alpha is None else upright(decoded.alpha, turn)
+    return Decoded(upright(decoded.pixels, turn), alpha, decoded.profile, kind, turn)
 
 
 def decode(image: Image.Image) -> Decoded:
     """Palettes become colour or grey, and any kind of transparency becomes alpha."""
-    profile = image.info.get("icc_profile") if image.mode != "CMYK" else None
     if image.mode.startswith(("I", "F")):
-        return _keyed(np.array(image)[:, :, None], image)
-    grey = image.mode in ("1", "L", "LA")
-    mode = ("L" if grey else "RGB") + "A" * image.has_transparency_data
-    planes = np.atleast_3d(np.array(image.convert(mode)))
+        values = np.array(image)
+        return _keyed(values.astype(values.dtype.newbyteorder("="))[:, :, None], image)
+    mode = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    mode += "A" * image.has_transparency_data
+    planes = np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
+    profile = image.info.get("icc_profile")
     if image.has_transparency_data:
         return Decoded(planes[:, :, :-1], planes[:, :, -1:], profile)
     return Decoded(planes, None, profile)
 
 
-def _deep(image: Image.Image, path: Path) -> Decoded:
-    mode = str(image.tile[0].args)  # type: ignore[attr-defined]
+def upright(planes: np.ndarray, orientation: Any) -> np.ndarray:
+    if orientation in (5, 6, 7, 8):
+        planes = planes.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        planes = planes[:, ::-1]
+    return planes[::-1] if orientation in (3, 4, 7, 8) else planes
+
+
+def as_stored(planes: np.ndarray, orientation: Any) -> np.ndarray:
+    """The inverse of `upright`. Only the two quarter turns do not undo themselves."""
+    return upright(planes, {6: 8, 8: 6}.get(orientation, orientation))
+
+
+def _raw_mode(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else arguments[0]
+
+
+def _low_bytes(arguments: Any) -> Any:
+    mode = LOW_BYTES[_raw_mode(arguments)]
+    return mode if isinstance(arguments, str) else (mode, *arguments[1:])
+
+
+def _deep(image: Any, path: Path, raw: str) -> Decoded:
     with Image.open(path) as again:
-        again.tile = [tile._replace(args=LOW_BYTES[mode]) for tile in again.tile]
+        again.tile = [tile._replace(args=_low_bytes(tile.args)) for tile in again.tile]
         high, low = np.array(image), np.array(again)
-    planes = low.view(">u2").astype(np.uint16) if mode == "LA;16B" else high * np.uint16(256) + low
-    if mode == "RGB;16B":
+    planes = low.view(">u2").astype(np.uint16) if raw == "LA;16B" else high * np.uint16(256) + low
+    if "A" not in raw:
         return _keyed(planes, image)
     return Decoded(planes[:, :, :-1], planes[:, :, -1:], image.info.get("icc_profile"))
 
@@ -106,31 +162,15 @@ def _keyed(pixels: np.ndarray, image: Image.Image) -> Decoded:
     return Decoded(pixels, alpha, image.info.get("icc_profile"))
 
 
-def _upright(planes: np.ndarray, orientation: object) -> np.ndarray:
-    if orientation in (5, 6, 7, 8):
-        planes = planes.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        planes = planes[:, ::-1]
-    return planes[::-1] if orientation in (3, 4, 7, 8) else planes
-
-
-def write(image: Decoded, path: Path) -> None:
-    """Write a PNG file, since JPEG would change the visible pixels."""
-    planes = image.pixels if image.alpha is None else np.dstack([image.pixels, image.alpha])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path) as scratch:
-        if planes.dtype == np.uint8:
-            flat = planes[:, :, 0] if planes.shape[2] == 1 else planes
-            Image.fromarray(flat).save(scratch, "PNG", icc_profile=image.profile, compress_level=3)
-        else:
-            with scratch.open("wb") as file:
-                png.write_chunks(file, _deep_chunks(planes, image.profile))
-
-
-def _deep_chunks(planes: np.ndarray, profile: bytes | None) -> list[tuple[bytes, bytes]]:
-    height, width, count = planes.shape
-    writer = png.Writer(width, height, greyscale=count < 3, alpha=count % 2 == 0, bitdepth=16)
-    writer.write_packed(plain := BytesIO(), (row.astype(">u2").tobytes() for row in planes))
-    header, *rest = png.Reader(bytes=plain.getvalue()).chunks()
-    colours = [(b"iCCP", b"ICC Profile\0\0" + zlib.compress(profile))] if profile else []
-    return [header, *colours, *rest]
+def _check_samples(image: Any, decoded: Decoded, path: Path) -> None:
+    """Refuse a TIFF of which Pillow gave fewer or other values than it holds."""
+    tags = image.tag_v2
+    if (
+        image.mode in ("LAB", "PA")
+        or tags.get(Tag.ExtraSamples, (2,)) != (2,)  # anything but straight alpha
+        or max(tags.get(Tag.BitsPerSample, [1])) > 8 * decoded.pixels.itemsize
+    ):
+        raise MCRError(
+            f"{path} is a kind of TIFF whose values cannot be kept exactly. Save it as PNG, or as "
+            "an interleaved grey, RGB or CMYK TIFF with no extra channel but straight alpha."
+        )

@@ -123,7 +123,9 @@ def _painted(path: Path, image: files.Decoded, name: str) -> np.ndarray:
     copy, (height, width) = files.read(path), image.pixels.shape[:2]
     fits = {copy.pixels.shape[2], image.pixels.shape[2]} != {3, 4}
     if copy.pixels.shape[:2] != (height, width) or not fits:
-        raise MCRError(f"{path} is no copy of {name}. Save it at {width} x {height}, in its colours.")
+        raise MCRError(
+            f"{path} is no copy of {name}. Save it at {width} x {height}, in its colours."
+        )
     changed = far_from(image, copy)
     if copy.alpha is not None:  # erasing is a way to paint
         changed |= (copy.alpha == 0) & (image.alpha is None or image.alpha > 0)

@@ -38,7 +38,8 @@ def region(text: str, image: Decoded, name: str) -> np.ndarray:
         elif found := re.fullmatch(r"margin:(\d+)", part):
             margin = int(found[1])
         elif found := re.fullmatch(r"colou?r:(#?\w+)(?:,(\d+))?", part):
-            mask |= ~far_from(image, _swatch(found[1], image, name), found[2] and int(found[2]))
+            tolerance = int(found[2]) if found[2] else None
+            mask |= ~far_from(image, _swatch(found[1], image, name), tolerance)
         else:
             cells = mask[_cells(part, mask.shape, text)]
             if cells.size == 0 and part not in REGIONS:
@@ -51,10 +52,19 @@ def region(text: str, image: Decoded, name: str) -> np.ndarray:
     return widened(mask, margin)
 
 
+def check_description(text: str) -> None:
+    """Refuse a description that no image could fit, before any is read."""
+    for part in text.replace(" ", "").lower().split("+"):
+        if part.startswith(("box:", "channel:")):
+            _cells(part, (1, 1), text)
+        else:
+            region(part, Decoded(np.zeros((1, 1, 1), np.uint8)), "an image")
+
+
 def practice_gap(text: str, shape: tuple[int, ...]) -> np.ndarray:
     """The mask that `text` describes in any image of this shape."""
     mask = region(text, Decoded(np.zeros(shape, np.uint8)), "an image")
-    valid = mask.any() and not re.search("colou?r:", text.lower())
+    valid = bool(mask.any()) and not re.search("colou?r:", text.lower())
     require(valid, "practice", text, "a place, such as 'lower-half'")
     return np.broadcast_to(mask, shape)
 

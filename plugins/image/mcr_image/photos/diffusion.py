@@ -15,11 +15,16 @@ POOLING = 1.5
 
 def structure_tensor(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """The products yy, xy and xx of the gradient at half size, spread from the visible pixels."""
-    grey = np.pad(values @ np.full(values.shape[2], 1 / values.shape[2], np.float32), (0, 1), "edge")
+    grey = np.pad(
+        values @ np.full(values.shape[2], 1 / values.shape[2], np.float32), (0, 1), "edge"
+    )
     known = np.pad(~missing, (0, 1), "edge")
     known = known[1:] & known[:-1]
     known = known[:, 1:] & known[:, :-1]
-    rising, falling = (grey[1:, :-1] - grey[:-1, 1:]) * known, (grey[1:, 1:] - grey[:-1, :-1]) * known
+    rising, falling = (
+        (grey[1:, :-1] - grey[:-1, 1:]) * known,
+        (grey[1:, 1:] - grey[:-1, :-1]) * known,
+    )
     y, x = falling + rising, falling - rising
     products = np.dstack([halve(y * y), halve(x * y), halve(x * x)]) / 4
     return gaussian_filter(interpolate(products, halve(known)), POOLING, truncate=2, axes=(0, 1))
@@ -56,7 +61,9 @@ class Diffusion:
             small = halve(filled) / halve(~self.holes).clip(0.25)[..., None]
             filled[self.deep] = doubled_at(self.coarse(small), self.deep)
         flat = filled.reshape(-1, filled.shape[2])
-        flat[self.unknown] = self.factors.solve(-(self.tests @ (self.laplacian @ flat)).astype(float))
+        flat[self.unknown] = self.factors.solve(
+            -(self.tests @ (self.laplacian @ flat)).astype(float)
+        )
         return filled
 
 

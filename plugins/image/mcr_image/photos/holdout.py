@@ -4,8 +4,8 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from mcr_image.planes import dilate, places
 from mcr_image.photos.windows import groups
+from mcr_image.planes import dilate, places
 
 PIECE_SIDE = 32
 ENOUGH = [(4_000, 6), (50_000, 4), (300_000, 2)]  # pixels and test holes: any pair will do

@@ -44,7 +44,7 @@ class Matches:
         return taken
 
     def improve(self, image: np.ndarray, trust: float, rounds: int) -> None:
-        """Lower each squared distance, in which a filled pixel counts for `trust` of a visible one."""
+        """Lower each squared distance. A filled pixel counts for `trust` of a visible one."""
         patches = _patches(image)
         targets = patches[*self.corners.T].reshape(len(self.corners), 1, -1)
         hidden = sliding_window_view(self.missing, (SIDE, SIDE))[*self.corners.T]

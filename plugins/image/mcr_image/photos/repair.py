@@ -47,3 +47,11 @@ def repair(
         pixels[window.box][window.own] = in_units(fills, limits, pixels.dtype)
         left[window.box][window.own] = False  # the next window continues these fills
         yield window, fills
+
+
+def fill_in(
+    pixels: np.ndarray, limits: tuple[float, float], holes: np.ndarray, method: str, seed: int
+) -> None:
+    """`repair` by one method, to the end."""
+    for _ in repair(pixels, limits, holes, {method: 1}, np.random.default_rng(seed)):
+        pass

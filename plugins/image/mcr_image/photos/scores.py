@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mcr_image.planes import dilate, doubled_at, halve, interpolate, places
 from mcr_image.photos.windows import BLOCK, Window
+from mcr_image.planes import dilate, doubled_at, halve, interpolate, places
 
 DIRECTIONS = np.array([[0, 1], [1, 0], [1, 1], [1, -1]])
 FLAT = (1 / 255) ** 2  # squared differences well below this count as none

@@ -3,14 +3,15 @@
 import numpy as np
 
 from mcr_image.photos.patchmatch import SIDE, Matches, visible_patches
-from mcr_image.planes import dilate, halve
 from mcr_image.photos.windows import Window
+from mcr_image.planes import dilate, halve
 
 MIN_SOURCES = 50
 GRAIN = 2.0  # its weight against colour in a match; without it, smooth patches spread
 FIRST_TRUST, TRUST = 0.2, 0.5  # of the smooth first guess, and of later ones
 SOFT, SHARP = 2.5, 1.3  # spreads of a vote: overlaps agree better, or keep their contrast
-ITERATIONS, ROUNDS = 5, 3
+ITERATIONS, ROUNDS = 4, 3
+PULL = 0.4  # towards the smooth guess at the coarse scales, or a chance match grows into an object
 
 
 def synthesise(window: Window, rng: np.random.Generator) -> np.ndarray:
@@ -34,7 +35,7 @@ def _matches(
     rng: np.random.Generator,
 ) -> Matches:
     """Alternate matching and voting. A hole wider than a patch starts from half the size."""
-    matches, image = Matches(holes, missing, rng), image.copy()
+    matches, guide, image = Matches(holes, missing, rng), image[holes], image.copy()
     small_holes, small_missing = halve(holes) == 1, halve(missing) == 1
     if not dilate(~holes, SIDE // 2).all() and _has_sources(small_missing):
         coarse = _matches(halve(image), small_holes, small_missing, iterations + 1, rng)
@@ -43,7 +44,7 @@ def _matches(
     else:
         matches.improve(image, FIRST_TRUST, 2 * ROUNDS)
     for _ in range(min(iterations, ITERATIONS) - 1):
-        image[holes] = matches.vote(image, SOFT)[holes]
+        image[holes] = (1 - PULL) * matches.vote(image, SOFT)[holes] + PULL * guide
         matches.improve(image, TRUST, ROUNDS)
     return matches
 

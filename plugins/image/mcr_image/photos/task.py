@@ -9,10 +9,10 @@ from mcr_core import Candidate, HeldOut, Intervals, MCRError, Task
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.inputs.regions import practice_gap, scribble
 from mcr_image.photos.holdout import cut_test_holes
-from mcr_image.planes import places
 from mcr_image.photos.repair import METHODS, Weights, value_range
 from mcr_image.photos.scores import gradient_similarity, gradients, spreads
 from mcr_image.photos.windows import BLOCK, MAX_SIDE, Window, groups, windows
+from mcr_image.planes import places
 
 MAX_PHOTOS, MAX_CELLS = 12, 40_000
 PATCH = 4  # neighbours err together, so a patch of this side counts as one observation

@@ -64,8 +64,12 @@ def windows(
         values -= low
         values /= high - low
         own = np.zeros_like(gaps)
-        own[*places(wanted[core]) + [[c.start - b.start] for c, b in zip(core, box, strict=True)]] = True
-        yield Window(box, values.astype(np.float32, copy=False), gaps, own, gaps & dilate(own, depth))
+        own[
+            *places(wanted[core]) + [[c.start - b.start] for c, b in zip(core, box, strict=True)]
+        ] = True
+        yield Window(
+            box, values.astype(np.float32, copy=False), gaps, own, gaps & dilate(own, depth)
+        )
 
 
 def groups(holes: np.ndarray, side: int) -> Iterator[tuple[Box, int]]:

@@ -54,7 +54,11 @@ class StackedModel:
                     statistics.append(image_statistics(values, given, self.aligned))
                     filled = self._versions(gapped, values, given, draws, coverage, errors)
                 for each in chunk:
-                    yield next(filled) if each.missing.any() else Completed(each, [each.pixels] * count, 0.0)
+                    yield (
+                        next(filled)
+                        if each.missing.any()
+                        else Completed(each, [each.pixels] * count, 0.0)
+                    )
         if self.reference and statistics:
             self.reference.check(np.concatenate(statistics))
 

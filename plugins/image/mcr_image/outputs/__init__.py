@@ -1,0 +1,1 @@
+"""Filled images as files like the originals, and pages that show them."""
