@@ -12,6 +12,7 @@ from mcr_core import MCRError, require
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.inputs.files import Decoded
 from mcr_image.photos.windows import Box, groups
+from mcr_image.planes import dilate
 
 GAP_COLOUR, SPACE, WHOLE = (230, 60, 160), 4, np.s_[:, :]
 
@@ -109,22 +110,20 @@ def _thumbnail(
     side: int,
     marked: np.ndarray | None = None,
 ) -> Image.Image:
-    if pixels.dtype != np.uint8:
-        low, high = limits
-        shades = (pixels.astype(np.float32) - low) * (255 / (high - low))
-        pixels = np.nan_to_num(shades).clip(0, 255).round().astype(np.uint8)
-    shown = np.s_[:, :, : 3 if pixels.shape[2] >= 3 else 1]
-    is_cmyk = isinstance(picture.source, Decoded) and pixels.shape[2] == 4
-    mode = "CMYK" if is_cmyk else "RGB" if pixels.shape[2] >= 3 else "L"
-    if marked is not None and picture.has_channel_gaps:
-        pixels = pixels * ~marked
-    size = pixels.shape[1::-1]
-    image = Image.frombytes(mode, size, (pixels if is_cmyk else pixels[shown]).tobytes()).convert(
-        "RGB"
-    )
+    step = max(max(pixels.shape[:2]) // (3 * side), 1)  # a large photo need not be read whole
+    (low, high), pixels = limits, pixels[::step, ::step]
+    shades = (pixels.astype(np.float32) - low) * (255 / (high - low))
+    colours = np.nan_to_num(shades).clip(0, 255).round().astype(np.uint8)
+    if isinstance(picture.source, Decoded) and colours.shape[2] == 4:
+        inks = Image.frombytes("CMYK", colours.shape[1::-1], colours.tobytes())
+        colours = np.array(inks.convert("RGB"))
+    shown = [0, 1, 2] if colours.shape[2] >= 3 else [0, 0, 0]
+    colours = colours[:, :, shown]
     if marked is not None:
+        colours[marked[::step, ::step, shown]] = 0
         whole = reduce(np.logical_and, np.moveaxis(marked, 2, 0))
-        image.paste(GAP_COLOUR, mask=Image.fromarray(whole))
+        colours[dilate(whole, step - 1)[::step, ::step]] = GAP_COLOUR
+    image = Image.fromarray(colours)
     zoom = side / max(image.size)
     size = max(round(image.width * zoom), 1), max(round(image.height * zoom), 1)
     return image.resize(size, Image.Resampling.NEAREST if zoom > 1 else Image.Resampling.BOX)

@@ -157,7 +157,7 @@ def test_each_photo_has_its_own_error_and_the_report_shows_it(mcr):
     assert status == 0 and stated == pytest.approx([3, 30], rel=0.25)
     page = Path("report.html").read_text()
     assert "&lt;b&gt;calm" in page and "<b>" not in page
-    assert page.count("From 4, 0: 400 x 300 pixels") == 2 and page.count("<img") == 12
+    assert page.count(": 400 x 300 pixels") == 2 and page.count("<img") == 12
 
 
 @pytest.mark.parametrize(

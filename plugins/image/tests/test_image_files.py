@@ -183,7 +183,7 @@ def test_the_thumbnail_goes_and_no_other_byte_moves():
     second = struct.pack("<H" + "HHII" * 2 + "I", 2, 513, 4, 1, 56, 514, 4, 1, 5, 0)
     block = b"II*\0\x08\0\0\0" + first + second + b"THUMB" + b"notes"
     assert without_thumbnail(block) == block[:22] + bytes(4) + second + bytes(5) + b"notes"
-    assert without_thumbnail(block[:13]) == block[:13]
+    assert without_thumbnail(block[:5]) == block[:5]
 
 
 def test_further_frames_are_not_dropped_in_silence():

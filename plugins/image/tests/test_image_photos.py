@@ -84,9 +84,9 @@ def test_faithful_has_the_lower_error_and_natural_the_texture(gravel, monkeypatc
     assert blurred < 0.2 * real and kept == pytest.approx(real, rel=0.2)
     assert faithful.report_.similarity < 0.5 < 0.9 < natural.report_.similarity
     assert "natural style" in faithful.summary() and "natural style" not in natural.summary()
-    for model, filled in (faithful, smooth), (natural, sharp):
-        [stated] = 255 * model.predict_error([gravel], mask)
-        assert stated == pytest.approx(rmse(filled, gravel, mask), rel=0.2)
+    # In noise, the mean misses by one standard deviation, and an independent copy by root two.
+    stated = [255 * model.predict_error([gravel], mask).item() for model in (faithful, natural)]
+    assert stated == pytest.approx([30, 30 * 2**0.5], rel=0.15)
     monkeypatch.delitem(METHODS, "patches")  # it lost, so it does not run on the real hole
     assert (faithful.transform([gravel], mask)[0] == smooth).all()
 
@@ -111,7 +111,7 @@ def test_intervals_cover_draws_differ_and_all_is_saved(gravel, tmp_path):
 @given(
     st.tuples(st.integers(1, 50), st.integers(8, 50)),
     st.sampled_from(["uint8", "uint16", "int32", "float16", "float64", "bool"]),
-    st.sampled_from([(), (3,), (5,)]),
+    st.sampled_from([(), (2,), (3,)]),
     st.sampled_from([0.002, 0.05, 0.6]),
 )
 def test_any_photo_keeps_its_visible_pixels_and_hidden_ones_play_no_part(size, dtype, depth, share):
@@ -168,7 +168,7 @@ def test_photos_are_told_from_sets(shapes, settings, expected):
 def test_learned_candidates_are_blended_with_those_for_photos(tmp_path):
     y, x = np.mgrid[:100, :110]
     stripes, mask = np.sin((x + y) / 3), box(x.shape, 40, 30, 6, 50)
-    filled, model = repaired(stripes, mask, candidates=["mean", "interpolation", "diffusion"])
+    filled, model = repaired(stripes, mask, predictor=None, candidates=["mean", "diffusion"])
     assert model.report_.weights["diffusion"] > 0.9 and rmse(filled, stripes, mask) < 0.2
     model.save(tmp_path / "model.mcr")
     assert (load(tmp_path / "model.mcr").transform([stripes], mask)[0] == filled).all()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,6 +50,8 @@ class Batch:
         self._masks = dict(zip(self._images, masks, strict=True))
         self.found: dict[Path, Found] = {}
         self._failed: dict[Path, str] = {}
+        # So that a lone photo is decoded once.
+        self._picture = lru_cache(1)(lambda path: self._of([path])[0])
 
     @property
     def images(self) -> list[Path]:
@@ -62,14 +65,14 @@ class Batch:
     def collection(self, paths: list[Path]) -> Collection:
         if not paths:
             self.check_finished()
-        return Collection(paths, list(map(self._masks.get, paths)), self._invert, self._margin)
+        return Collection([self._picture(paths[0])]) if len(paths) == 1 else self._of(paths)
 
     def pictures(self, paths: list[Path]) -> Iterator[tuple[Path, Picture]]:
         """Those that can be read."""
         for path in paths:
             picture = None
             with self.guard(path):
-                picture = self.collection([path])[0]
+                picture = self._picture(path)
             if picture:
                 yield path, picture
 
@@ -107,3 +110,6 @@ class Batch:
         for message in others:
             echo(f"Error: {message}", err=True)
         raise MCRError(last)
+
+    def _of(self, paths: list[Path]) -> Collection:
+        return Collection(paths, list(map(self._masks.get, paths)), self._invert, self._margin)

@@ -37,7 +37,8 @@ def encode_png(original: Any, planes: np.ndarray, holes: np.ndarray) -> bytes:
     else:
         planes = at_depth(planes, depth)
     rows = np.diff(packed(planes, depth), axis=0, prepend=np.uint8(0))
-    pixels = zlib.compress(np.insert(rows, 0, UP_FILTER, axis=1).data, level=3)
+    deflate = zlib.compressobj(strategy=zlib.Z_RLE)  # for photos, as small as the default and faster
+    pixels = deflate.compress(np.insert(rows, 0, UP_FILTER, axis=1).data) + deflate.flush()
     header = HEADER.pack(*holes.shape[::-1], depth, kind, 0, 0, 0)
     content = BytesIO()
     png.write_chunks(content, [(b"IHDR", header), *chunks, (b"IDAT", pixels), (b"IEND", b"")])

@@ -19,12 +19,14 @@ def cut_test_holes(
     pattern: np.ndarray, missing: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Number the pixels of each test hole from 1. Their shapes are pieces of the `pattern`."""
-    boxes = [box for box, _ in groups(pattern, PIECE_SIDE)]
+    pieces = list(groups(pattern, PIECE_SIDE))
+    # A deep piece has most of the error, so it is likely to come early.
+    turns = np.argsort([rng.exponential() / depth**4 for _, depth in pieces])
     numbers, crowded = np.zeros(missing.shape, np.uint8), dilate(missing, CLEARANCE)
     room, hidden = MAX_HIDDEN * np.count_nonzero(~missing), 0
-    order = islice(cycle(rng.permutation(len(boxes))), min(MAX_HOLES, REPEATS * len(boxes)))
+    order = islice(cycle(turns), min(MAX_HOLES, REPEATS * len(pieces)))
     for number, index in enumerate(order, 1):
-        rows, columns = boxes[index]
+        (rows, columns), _ = pieces[index]
         piece = places(pattern[rows, columns]) + np.array([[rows.start], [columns.start]])
         piece = _moved(_shrunk(piece, room / 2), crowded, rng)
         piece = piece[:, ~missing[*piece] & (numbers[*piece] == 0)]
