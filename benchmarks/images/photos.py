@@ -23,8 +23,11 @@ from threadpoolctl import threadpool_limits
 from mcr_image import Inpainter
 
 # Every photograph that comes inside the package.
-PHOTOS = """astronaut brick camera cell chelsea clock coffee coins grass gravel hubble_deep_field
-immunohistochemistry microaneurysms moon page retina rocket stereo_motorcycle text""".split()
+PHOTOS = [
+    *("astronaut", "brick", "camera", "cell", "chelsea", "clock", "coffee", "coins", "grass"),
+    *("gravel", "hubble_deep_field", "immunohistochemistry", "microaneurysms", "moon", "page"),
+    *("retina", "rocket", "stereo_motorcycle", "text"),
+]
 MAX_TIME = 5
 
 
@@ -105,6 +108,17 @@ def compare(draw, seed):
     return best and times[0] <= MAX_TIME
 
 
+def frame_cost(seed):
+    """Seconds for the same squares in a photo, and in a frame of 24 megapixels that repeats it."""
+    photo, canvas = data.astronaut(), Image.new("L", (6000, 4000))
+    squares(ImageDraw.Draw(canvas), photo.shape[:2], np.random.default_rng(seed))
+    frame, mask = np.tile(photo, (8, 12, 1))[:4000, :6000], np.array(canvas) > 0
+    for box in np.s_[:512, :512], np.s_[:, :]:
+        started = time.process_time()
+        ours(frame[box], mask[box], seed)
+        yield time.process_time() - started
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
@@ -113,4 +127,5 @@ if __name__ == "__main__":
     print("| holes | fill | PSNR | SSIM | time | beats both on both | stated / real RMSE |")
     with threadpool_limits(1):
         met = [compare(draw, seed) for draw in (scratches, text, squares)]
+        print("{:.2f} s alone, and {:.2f} s in 24 megapixels".format(*frame_cost(seed)))
     raise SystemExit(not all(met))

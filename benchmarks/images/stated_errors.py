@@ -3,7 +3,6 @@
 python benchmarks/images/stated_errors.py DATA [--seeds 0 1 2 3 4] [--steps 60]
 
 DATA is as for inpainting.py. A collection has 1,200 fitted images and 300 new ones that are scored.
-A photo is one of scikit-learn's two, at half size, and is scored in its own gaps.
 """
 
 import argparse
@@ -11,7 +10,6 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import load_sample_images
 
 from inpainting import SETS, gaps, load
 from mcr_image import Inpainter
@@ -26,17 +24,8 @@ def collection(folder, name, kind, whole, rng):
     return truth, masks, slice(FITTED), slice(FITTED, None)
 
 
-def photo(index, rng):
-    """With 40 boxes of 8 pixels, anywhere."""
-    truth = load_sample_images().images[index][None, ::2, ::2]
-    masks = np.zeros(truth.shape[:3], bool)
-    for top, left in rng.integers(np.array(masks.shape[1:]) - 8, size=(40, 2)):
-        masks[0, top : top + 8, left : left + 8] = True
-    return truth, masks, slice(1), slice(1)
-
-
-def measure(make, arguments, seed, steps):
-    truth, masks, fitted, scored = make(*arguments, np.random.default_rng(seed))
+def measure(arguments, seed, steps):
+    truth, masks, fitted, scored = collection(*arguments, np.random.default_rng(seed))
     holed = truth.copy()
     holed[masks] = 0
     model = Inpainter(weight=0, max_steps=steps, random_state=seed)
@@ -55,11 +44,11 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=60)
     given = parser.parse_args()
     tasks = {
-        f"{name}, {kind}, {whole} whole": (collection, (given.data, name, kind, whole))
+        f"{name}, {kind}, {whole} whole": (given.data, name, kind, whole)
         for name, (kind, whole) in product(SETS, CASES)
-    } | {f"photo {index + 1}": (photo, (index,)) for index in (0, 1)}
+    }
     print("| task | stated RMSE | real | stated / real | coverage |")
     for label, task in tasks.items():
-        runs = [measure(*task, seed, given.steps) for seed in given.seeds]
+        runs = [measure(task, seed, given.steps) for seed in given.seeds]
         stated, real, covered = np.mean(runs, axis=0)
         print(f"| {label} | {stated:.4f} | {real:.4f} | {stated / real:.2f} | {covered:.1%} |")

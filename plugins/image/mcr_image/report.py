@@ -57,5 +57,7 @@ class PhotoReport(ImageReport):
         if max(self.similarities.values()) > self.similarity + CLEARLY_SHARPER:
             lines.append("The natural style would look sharper, and lie further from the truth.")
         if self.shallow:
-            lines.append("No test hole as deep as the real ones fits, so expect more error.")
+            lines.append(
+                "No test hole as deep as the real ones fits, so the stated error is rough."
+            )
         return lines

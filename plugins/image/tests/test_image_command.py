@@ -61,10 +61,18 @@ def test_a_mixed_folder_is_filled_and_its_visible_pixels_kept(mcr, waves):
     assert pixels("out/contact-sheet.png").shape[1] > 3 * 192
 
 
-def test_all_ways_to_mark_gaps_agree_through_a_saved_model(mcr):
+def test_a_saved_network_fills_as_it_did(mcr):
     options = "--steps", 3, "--save", "out/model.mcr", "--critic", "conv"
     status, printed = mcr("inpaint", "in", "-o", "out", "--masks", "masks", *options)
-    assert status == 0 and "the network's error" in printed
+    assert status == 0 and "the network's error" in printed and "a.png: expect an RMSE" in printed
+    assert (
+        mcr("inpaint", "in", "-o", "again", "--masks", "masks", "--model", "out/model.mcr")[0] == 0
+    )
+    assert Path("again/a.png").read_bytes() == Path("out/a.png").read_bytes()
+
+
+def test_all_ways_to_mark_gaps_agree(mcr):
+    assert mcr(*QUICK, "--masks", "masks")[0] == 0
     alpha = ~hole(20, 24)[:, :, None] * np.uint8(255)
     save(np.dstack([pixels("in/a.png") & alpha, alpha]), "erased/a.png")
     save(~hole(20, 24), "kept.png")
@@ -82,7 +90,7 @@ def test_all_ways_to_mark_gaps_agree_through_a_saved_model(mcr):
         ["painted", "--gap", "colour:red", "--margin", 1],
         ["in", "--marked", "painted/a.png", "--margin", 1],
     ):
-        assert mcr("inpaint", *arguments, "-o", "again", "--model", "out/model.mcr")[0] == 0
+        assert mcr("inpaint", *arguments, "-o", "again")[0] == 0
         assert (pixels("again/a.png") == pixels("out/a.png")).all()
         Path("again/a.png").unlink()
 

@@ -135,7 +135,7 @@ def test_a_scratch_across_an_outline_keeps_the_outline():
 @pytest.mark.parametrize(
     ("name", "modes"),
     [
-        ("a.tif", ["1", "L", "LA", "P", "RGBA", "CMYK", "I;16", "I;16B", "I", "F"]),
+        ("a.tif", ["1", "L", "LA", "P", "RGBA", "CMYK", "I;16", "I;16B"]),
         ("a.bmp", ["1", "L", "P", "RGB"]),
         ("a.gif", ["L", "P"]),
         ("a.webp", ["RGBA"]),
@@ -174,8 +174,18 @@ def test_a_tiff_keeps_16_bits_of_colour_or_is_refused(order, compressed):
     assert (outside(rewritten("a.tif")) == outside(samples[..., :3])).all()
     assert (outside(files.read(Path("out")).pixels) == outside(samples[..., :3])).all()
     scan(samples, order, compressed, {Tag.ExtraSamples: 0})  # a scanner's infrared
-    with pytest.raises(MCRError, match="cannot be kept exactly"):
-        files.read(Path("a.tif"))
+    Image.new("F", (2, 2)).save("b.tif")
+    for name in "a.tif", "b.tif":
+        with pytest.raises(MCRError, match="cannot be kept exactly"):
+            files.read(Path(name))
+
+
+@pytest.mark.parametrize("mode", ["L", "P"])
+def test_an_uncompressed_tiff_on_its_side_is_not_scrambled(waves, mode):
+    image = Image.fromarray(waves(1, 9, 14)[0])
+    image.convert(mode).save("a.tif", exif=exif(6).tobytes())
+    rewritten("a.tif")
+    assert np.array_equal(outside(shown("out")[..., 0]), outside(np.rot90(image, -1)))
 
 
 def test_the_thumbnail_goes_and_no_other_byte_moves():

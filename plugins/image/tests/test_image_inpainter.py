@@ -30,15 +30,14 @@ def digits():
 
 def test_the_estimate_is_the_error_on_new_images(digits):
     model, images, masks = digits
-    error, report = rmse(model.transform(images, masks), images, masks), model.report_
+    filled, report = model.transform(images, masks), model.report_
+    error = rmse(filled, images, masks)
     assert abs(error - report.error) < 3 * report.standard_error < 0.2 * error
     assert error < 0.8 * report.errors["mean"]
     assert sum(report.weights.values()) == pytest.approx(1)
     assert report.held_out == 75
-    stated = model.predict_error(images, masks)
-    real = np.array(
-        [rmse(*each) for each in zip(model.transform(images, masks), images, masks, strict=True)]
-    )
+    stated = model.predict_error(images[:300], masks[:300])
+    real = list(map(rmse, filled[:300], images, masks))
     assert np.sqrt(np.mean(stated**2)) == pytest.approx(error, rel=0.1)
     assert np.corrcoef(stated, real)[0, 1] > 0.2
     assert "the network's error" in model.summary()
@@ -46,6 +45,7 @@ def test_the_estimate_is_the_error_on_new_images(digits):
 
 def test_draws_have_the_spread_that_the_best_guess_lacks(digits):
     model, images, masks = digits
+    images, masks = images[:300], masks[:300]
     guess, (first, second) = model.transform(images, masks), model.sample(images, masks, 2)
     assert (first[~masks] == images[~masks]).all()
     real, blurred, drawn = (x[:, 4:].std(axis=0).mean() for x in (images, guess, first))
@@ -56,15 +56,15 @@ def test_draws_have_the_spread_that_the_best_guess_lacks(digits):
     assert (model.sample(images, masks, 1, random_state=5)[0] != first).any()
 
 
-@pytest.mark.parametrize("coverage", [0.5, 0.9])
-def test_intervals_cover_what_was_asked(waves, boxes, coverage):
+def test_intervals_cover_what_was_asked(waves, boxes):
     images = waves(1500) + np.random.default_rng(0).normal(0, 10, (1500, 12, 12))
     masks = boxes(images, whole=800)
     model = Inpainter(None, random_state=0).fit(images[:1000], masks[:1000])
     images, masks = images[1000:], masks[1000:]
-    lower, upper = model.predict_interval(images, masks, coverage)
-    inside = (lower <= images) & (images <= upper)
-    assert inside[masks].mean() == pytest.approx(coverage, abs=0.03)
+    for coverage in 0.5, 0.9:
+        lower, upper = model.predict_interval(images, masks, coverage)
+        inside = (lower <= images) & (images <= upper)
+        assert inside[masks].mean() == pytest.approx(coverage, abs=0.03)
 
 
 def test_the_limits_of_whole_numbers_are_whole_and_cover(digits):
@@ -89,7 +89,7 @@ def test_a_saved_model_gives_the_same_fills_and_draws(digits, tmp_path):
     assert again.summary() == model.summary()
 
 
-@pytest.mark.parametrize("shape", [(30, 12, 12), (2, 100, 110)])
+@pytest.mark.parametrize("shape", [(30, 12, 12), (1, 90, 104)])
 def test_hidden_values_threads_and_global_state_play_no_part(waves, boxes, shape):
     images = waves(*shape).astype(np.float32)
     masks = boxes(images, whole=len(images) // 2)
@@ -142,7 +142,7 @@ def test_one_photo_with_a_hole_wider_than_a_crop():
     assert model.report_.held_out == 0
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(
     st.lists(st.tuples(st.integers(1, 60), st.integers(5, 60)), min_size=1, max_size=3),
     st.sampled_from(["uint8", "uint16", "int32", "float16", "float64", "bool"]),

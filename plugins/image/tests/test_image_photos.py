@@ -141,7 +141,7 @@ def test_test_holes_have_the_real_shape_and_keep_clear():
 
 
 def test_a_hole_too_large_to_test_is_named(gravel):
-    assert "expect more error" in repaired(gravel, box(gravel.shape, 75, 0, 75, 160))[1].summary()
+    assert "error is rough" in repaired(gravel, box(gravel.shape, 75, 0, 75, 160))[1].summary()
     model = Inpainter(random_state=0).fit([gravel])
     with pytest.warns(MCRWarning, match="blind guess"):
         model.transform([gravel], np.ones(gravel.shape, bool))

@@ -85,11 +85,13 @@ class Job:
             files.write(photo[0], photo[0].pixels, self.formats[path], self.targets[path][0])
             return self.gallery.add(path, photo[0], [], 0.0, "")
         report = model._fit(photo, None, True).report_
-        blend = ", ".join(f"{name} {share:.0%}" for name, share in report.weights.items() if share)
+        blend = ", ".join(
+            f"{name} {share:.0%}" for name, share in report.weights.items() if share >= 0.005
+        )
         note = f"Texture {report.similarity:.2f} of 1; {blend}."
         if (sharpest := max(report.similarities.values())) > report.similarity + CLEARLY_SHARPER:
             note += f" With --style natural, {sharpest:.2f}."
-        note += " Expect more error: no test hole as deep as the real ones fits." * report.shallow
+        note += " That is rough: no test hole as deep as the real ones fits." * report.shallow
         self._fill(model, [path], photo, True, note)
 
     def _fill_all(self, model: Inpainter) -> None:

@@ -3,14 +3,14 @@
 import os
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import png
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from mcr_core import MCRError, MCRWarning
@@ -66,11 +66,23 @@ def _wanted(path: Path, skipped: set[Path]) -> bool:
     return not path.name.startswith((".", "__MACOSX")) and path.resolve() not in skipped
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    """As a stream: given a name, Pillow maps a turned TIFF into memory with its sides swapped."""
+    with path.open("rb") as file, Image.open(file, formats=list(FORMATS)) as image:
+        yield image
+
+
+def damaged(path: Path, error: Exception) -> MCRError:
+    cause = "" if isinstance(error, UnidentifiedImageError) else f" ({error})"
+    return MCRError(f"{path} is damaged, or is no {KINDS} file{cause}. Remove or replace it.")
+
+
 def read(path: Path) -> Decoded:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(path, formats=list(FORMATS)) as image:
+            with opened(path) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
                 return _read(image, path)
@@ -82,10 +94,8 @@ def read(path: Path) -> Decoded:
         ) from None
     except FileNotFoundError:
         raise MCRError(f"There is no file {path}. Check the path.") from None
-    except (OSError, SyntaxError, ValueError, TypeError, IndexError, EOFError, png.Error) as error:
-        raise MCRError(
-            f"{path} is damaged, or is no {KINDS} file ({error}). Remove or replace it."
-        ) from error
+    except (OSError, SyntaxError, ValueError, TypeError, IndexError, EOFError) as error:
+        raise damaged(path, error) from error
 
 
 def _read(image: Any, path: Path) -> Decoded:
@@ -145,7 +155,7 @@ def _low_bytes(arguments: Any) -> Any:
 
 
 def _deep(image: Any, path: Path, raw: str) -> Decoded:
-    with Image.open(path) as again:
+    with opened(path) as again:
         again.tile = [tile._replace(args=_low_bytes(tile.args)) for tile in again.tile]
         high, low = np.array(image), np.array(again)
     planes = low.view(">u2").astype(np.uint16) if raw == "LA;16B" else high * np.uint16(256) + low
@@ -163,14 +173,17 @@ def _keyed(pixels: np.ndarray, image: Image.Image) -> Decoded:
 
 
 def _check_samples(image: Any, decoded: Decoded, path: Path) -> None:
-    """Refuse a TIFF of which Pillow gave fewer or other values than it holds."""
-    tags = image.tag_v2
+    """Refuse a TIFF of which Pillow gives fewer or other values than it holds."""
+    tags, depth = image.tag_v2, max(image.tag_v2.get(Tag.BitsPerSample, [1]))
     if (
         image.mode in ("LAB", "PA")
+        or depth not in (1, 2, 4, 8, 16)
+        or depth > 8 * decoded.pixels.itemsize
+        or (depth > 8 and tags.get(Tag.PlanarConfiguration) == 2 and len(image.getbands()) > 1)
+        or max(tags.get(Tag.SampleFormat, [1])) != 1  # signed
         or tags.get(Tag.ExtraSamples, (2,)) != (2,)  # anything but straight alpha
-        or max(tags.get(Tag.BitsPerSample, [1])) > 8 * decoded.pixels.itemsize
     ):
         raise MCRError(
-            f"{path} is a kind of TIFF whose values cannot be kept exactly. Save it as PNG, or as "
-            "an interleaved grey, RGB or CMYK TIFF with no extra channel but straight alpha."
+            f"{path} is a kind of TIFF whose values cannot be kept exactly. Save it as interleaved "
+            "grey, RGB or CMYK of up to 16 bits, with no other channel but straight alpha."
         )

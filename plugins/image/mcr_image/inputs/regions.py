@@ -85,7 +85,7 @@ def far_from(image: Decoded, other: Decoded, tolerance: int | None = None) -> np
 
 
 def _levels(pixels: np.ndarray, channel: int) -> np.ndarray:
-    white = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
+    white = 1 if pixels.dtype.kind in "bf" else 65535 if pixels.dtype == np.uint16 else 255
     return pixels[:, :, channel % pixels.shape[2]] * np.float32(255 / white)
 
 

@@ -1,16 +1,18 @@
 """Write filled pixels into a copy of their file, with its format, depth and metadata."""
 
+import struct
 from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import png
 from PIL import Image, JpegImagePlugin
 
 from mcr_core import atomic_path
 from mcr_image.inputs.collection import Picture
-from mcr_image.inputs.files import FORMATS, as_stored
+from mcr_image.inputs.files import FORMATS, as_stored, damaged, opened
 from mcr_image.outputs.exif import without_thumbnail
 from mcr_image.outputs.png import encode_png
 from mcr_image.outputs.samples import keyed, palette_indices
@@ -37,8 +39,11 @@ def write(picture: Picture, pixels: np.ndarray, kind: str, path: Path) -> None:
     if image.alpha is not None:
         pixels = np.dstack([pixels, _filled_alpha(picture)])
     planes, holes = (as_stored(each, image.orientation) for each in (pixels, picture.holes))
-    with Image.open(picture.name) as original:
-        content = ENCODERS[kind](original, planes, holes)
+    try:
+        with opened(Path(picture.name)) as original:
+            content = ENCODERS[kind](original, planes, holes)
+    except (png.Error, struct.error, SyntaxError, TypeError, ValueError) as error:  # bad metadata
+        raise damaged(Path(picture.name), error) from error
     write_bytes(content, path)
 
 

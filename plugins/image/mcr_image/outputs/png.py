@@ -3,7 +3,6 @@
 import struct
 import zlib
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,8 @@ INCH = 0.0254
 
 def encode_png(original: Any, planes: np.ndarray, holes: np.ndarray) -> bytes:
     if original.format == "PNG":
-        (_, header), *chunks = png.Reader(bytes=Path(original.filename).read_bytes()).chunks()
+        original.fp.seek(0)
+        (_, header), *chunks = png.Reader(file=original.fp).chunks()
         depth, kind = HEADER.unpack(header)[2:4]
         chunks = [(name, data) for name, data in chunks if name[3:].islower() or name in STILL_TRUE]
     else:
@@ -37,7 +37,9 @@ def encode_png(original: Any, planes: np.ndarray, holes: np.ndarray) -> bytes:
     else:
         planes = at_depth(planes, depth)
     rows = np.diff(packed(planes, depth), axis=0, prepend=np.uint8(0))
-    deflate = zlib.compressobj(strategy=zlib.Z_RLE)  # for photos, as small as the default and faster
+    deflate = zlib.compressobj(
+        strategy=zlib.Z_RLE
+    )  # for photos, as small as the default and faster
     pixels = deflate.compress(np.insert(rows, 0, UP_FILTER, axis=1).data) + deflate.flush()
     header = HEADER.pack(*holes.shape[::-1], depth, kind, 0, 0, 0)
     content = BytesIO()

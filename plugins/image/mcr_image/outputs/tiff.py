@@ -9,9 +9,8 @@ from PIL.ExifTags import Base as Tag
 from mcr_image.outputs.exif import PREFIX
 from mcr_image.outputs.samples import at_depth, packed, palette_indices
 
-GREY, RGB, PALETTE, CMYK = 1, 2, 3, 5
+NEGATIVE, GREY, RGB, PALETTE, CMYK = 0, 1, 2, 3, 5
 RAW, DEFLATE, INCHES = 1, 8, 2
-SAMPLE_FORMATS = {"u": 1, "i": 2, "f": 3}
 # These describe how the old pixels were laid out, or hold other copies of them.
 OUTDATED = {
     *(Tag.FillOrder, Tag.PlanarConfiguration, Tag.Predictor, Tag.T4Options, Tag.T6Options),
@@ -29,12 +28,14 @@ def encode_tiff(original: Any, planes: np.ndarray, holes: np.ndarray) -> bytes:
         depth = stored if stored < 8 else depth
     else:
         changes |= _tags(original.info)
+    kind = CMYK if original.mode == "CMYK" else RGB if count > 2 else GREY
     if original.mode == "P":
         planes, count, kind = palette_indices(original, planes, holes), 1, PALETTE
+    elif original.format == "TIFF" and tags.get(Tag.PhotometricInterpretation) == NEGATIVE:
+        # Pillow inverts such grey as it reads it, unless it has 16 bits.
+        planes, kind = planes if depth > 8 else at_depth(~planes, depth), NEGATIVE
     else:
-        planes, kind = at_depth(planes, depth), RGB if count > 2 else GREY
-    if original.mode == "CMYK" or depth > 8:  # Pillow inverts only shallow grey whose white is 0
-        kind = CMYK if original.mode == "CMYK" else tags.get(Tag.PhotometricInterpretation, kind)
+        planes = at_depth(planes, depth)
     compression = RAW if tags.get(Tag.Compression) == RAW else DEFLATE
     strip = packed(planes, depth, tags.endian or ">").tobytes()
     strip = strip if compression == RAW else zlib.compress(strip, level=3)
@@ -47,7 +48,6 @@ def encode_tiff(original: Any, planes: np.ndarray, holes: np.ndarray) -> bytes:
             Tag.ImageLength: height,
             Tag.BitsPerSample: (depth,) * count,
             Tag.SamplesPerPixel: count,
-            Tag.SampleFormat: (SAMPLE_FORMATS[planes.dtype.kind],) * count,
             Tag.PhotometricInterpretation: kind,
             Tag.Compression: compression,
             Tag.RowsPerStrip: height,
@@ -55,6 +55,7 @@ def encode_tiff(original: Any, planes: np.ndarray, holes: np.ndarray) -> bytes:
             Tag.StripOffsets: 0,  # counted from the end of the tags
         }
     )
+    tags.bigtiff = False
     return tags.tobytes().removeprefix(PREFIX) + strip
 
 
