@@ -1,6 +1,9 @@
 """Patch-based synthesis: rebuild the holes, coarse to fine, from patches of the visible pixels."""
 
+from functools import partial
+
 import numpy as np
+from scipy.ndimage import uniform_filter
 
 from mcr_image.photos.patchmatch import SIDE, Matches, visible_patches
 from mcr_image.photos.windows import Window
@@ -10,6 +13,7 @@ MIN_SOURCES = 50
 GRAIN = 2.0  # its weight against colour in a match; without it, smooth patches spread
 FIRST_TRUST, TRUST = 0.2, 0.5  # of the smooth first guess, and of later ones
 SOFT, SHARP = 2.5, 1.3  # spreads of a vote: overlaps agree better, or keep their contrast
+BLENDING = 16  # a hole's depth, over the reach of the blur between sources
 ITERATIONS, ROUNDS = 4, 3
 PULL = 0.4  # towards the smooth guess at the coarse scales, or a chance match grows into an object
 
@@ -22,7 +26,12 @@ def synthesise(window: Window, rng: np.random.Generator) -> np.ndarray:
     height, width, channels = smooth.shape
     grain = GRAIN * channels**0.5 * window.grain
     features = np.dstack([smooth, grain.repeat(2, axis=0).repeat(2, axis=1)[:height, :width]])
-    pasted = _matches(features, window.holes, window.missing, 1, rng).vote(smooth, SHARP)
+    matches = _matches(features, window.holes, window.missing, 1, rng)
+    pasted = matches.vote(smooth, SHARP)
+    if reach := window.depth // BLENDING:
+        # Two-band blending: where sources meet, detail is cut sharply and shading fades over.
+        blur = partial(uniform_filter, size=2 * reach + 1, axes=(0, 1))
+        pasted = matches.vote(smooth - blur(smooth), SHARP) + blur(pasted)
     # What the patches miss on a hole's rim is diffused inwards, which hides the seam.
     return pasted + window.diffusion(smooth - pasted)
 

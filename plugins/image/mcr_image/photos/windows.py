@@ -22,6 +22,7 @@ class Window:
     """A part of a photo. It keeps what the candidates share."""
 
     box: Box
+    depth: int  #: about how far its deepest pixel is from a visible one
     values: np.ndarray  #: from 0 to 1, and 0 where missing
     missing: np.ndarray
     own: np.ndarray  #: the missing pixels that this window is for
@@ -68,7 +69,7 @@ def windows(
             *places(wanted[core]) + [[c.start - b.start] for c, b in zip(core, box, strict=True)]
         ] = True
         yield Window(
-            box, values.astype(np.float32, copy=False), gaps, own, gaps & dilate(own, depth)
+            box, depth, values.astype(np.float32, copy=False), gaps, own, gaps & dilate(own, depth)
         )
 
 
