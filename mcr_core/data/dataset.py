@@ -48,7 +48,9 @@ class Dataset:
             outliers &= ~among | (outliers[among].sum() <= MAX_OUTLIER_SHARE * among.sum())
         kept = np.flatnonzero(~outliers)
         labels = None if groups is None else groups[rows[kept]]
-        effort = float(np.clip(len(kept) / 1000, 2, 15))
+        # Isolated gaps gain under 1% from twice the time, as the rest of their row says so much.
+        isolated = len(gaps.blocks) == np.count_nonzero([gaps.rates[v[0]] for v in gaps.variables])
+        effort = float(np.clip(len(kept) / 1000, 1 if isolated else 2, 15))
         trimmed = untrimmed[kept].clip(*scaler.fences())
         return cls(trimmed, levels, labels, gaps, effort, untrimmed, kept, rows)
 

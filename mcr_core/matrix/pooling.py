@@ -114,8 +114,8 @@ def pool(
         raise MCRError("pool got a variance below 0. Give squared standard errors.")
     if len(failed := np.unique(np.nonzero(~np.isfinite(points + squares))[0])):
         warnings.warn(
-            f"The analysis of draw {listed(failed + 1)} is not finite, and so neither is the pooled "
-            "one. Look there for a logarithm of 0, a level with no rows or a fit that failed.",
+            f"The analysis of draw {listed(failed + 1)} is not finite, and so neither is the "
+            "pooled one. Look there for a logarithm of 0, an empty level or a fit that failed.",
             MCRWarning,
             stacklevel=2,
         )

@@ -9,6 +9,7 @@ import pandas as pd
 from mcr_core import MCRError, listed, pool
 from mcr_tabular.draws import outcome
 from mcr_tabular.draws.sensitivity import Delta, Shift
+from mcr_tabular.frames import converted, with_fills
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.schema import as_frame
 
@@ -47,7 +48,7 @@ def long_form(frame: pd.DataFrame, draws: Sequence[pd.DataFrame]) -> pd.DataFram
         raise MCRError("The draws differ from the table in shape. Give the table that was sampled.")
     rows = np.arange(len(tables[0])) + 1
     numbered = (table.assign(**{IMPUTATION: n, ROW: rows}) for n, table in enumerate(tables))
-    return pd.concat(numbered, ignore_index=True)
+    return converted(pd.concat(numbered, ignore_index=True), frame)
 
 
 def tipping_point(
@@ -84,13 +85,10 @@ def tipping_point(
     TippingPoint
         The `multiple`, and a `table` of the term's pooled result at each one that was tried.
     """
-    model, (frame, table) = imputer.model_, imputer._read(frame)
+    (holed, table), model = imputer._read(frame), imputer.model_
     shift, results = Shift(delta, model.rules), {}
-    if analysis is None and (model.analysis is None or table.groups is not None):
-        raise MCRError(
-            "A tipping point needs an analysis. Give a formula or, as for rows in groups, give "
-            "`tipping_point` a function that fits one."
-        )
+    if analysis is None:
+        check_analysis(imputer, term)
     draws = imputer._draw(table, n_draws)
 
     def conclusion(multiple: float) -> int:
@@ -100,12 +98,10 @@ def tipping_point(
             pooled = pooled_formula(imputer, shown, coverage)
         else:
             pooled = pool(
-                [analysis(model.schema.write(frame, own)) for own in shown], coverage=coverage
+                [analysis(with_fills(frame, model.schema.write(holed, own))) for own in shown],
+                coverage=coverage,
             )
-        if term not in pooled.table.index:
-            raise MCRError(
-                f"The analysis has no term {term!r}. It has {listed(pooled.table.index, 20)}."
-            )
+        _check_term(term, pooled.table.index)
         row = results[multiple] = pooled.table.loc[term]
         return int(row["lower"] > 0) - int(row["upper"] < 0)
 
@@ -126,6 +122,21 @@ def tipping_point(
         near = size
     tried = pd.DataFrame(results).T.sort_index().rename_axis("multiple")
     return TippingPoint(min(found, key=abs, default=np.nan), tried)
+
+
+def check_analysis(imputer: TableImputer, term: Any) -> None:
+    model = imputer.model_
+    if model.analysis is None or model.known_groups is not None:
+        raise MCRError(
+            "A tipping point needs an analysis. Give a formula or, as for rows in groups, give "
+            "`tipping_point` a function that fits one."
+        )
+    _check_term(term, ["Intercept", *model.analysis.labels])
+
+
+def _check_term(term: Any, labels: Any) -> None:
+    if term not in labels:
+        raise MCRError(f"The analysis has no term {term!r}. It has {listed(labels, 20)}.")
 
 
 def pooled_formula(imputer: TableImputer, draws: list[np.ndarray], coverage: float = 0.95) -> Any:

@@ -20,8 +20,8 @@ from mcr_core import (
     require,
     with_critic,
 )
+from mcr_tabular.draws.completion import Table
 from mcr_tabular.draws.formula import Formula
-from mcr_tabular.draws.sampler import Table
 from mcr_tabular.learners.specialists import ColumnBlend, ManyLevels
 from mcr_tabular.model import Groups, TableModel, fingerprint
 from mcr_tabular.rules import groups as grouping
@@ -40,7 +40,7 @@ MAX_SWEEPS = 1000
 def fit_model(settings: Any, frame: pd.DataFrame, groups: Any) -> tuple[TableModel, np.ndarray]:
     """The model, and the matrix that its blend learned from."""
     blend, sweeps = make_blend(settings), settings.n_sweeps
-    valid = sweeps is None or (isinstance(sweeps, Integral) and 2 <= sweeps <= MAX_SWEEPS)
+    valid = sweeps is None or (sweeps in range(2, MAX_SWEEPS + 1) and isinstance(sweeps, Integral))
     require(valid, "n_sweeps", sweeps, f"a whole number from 2 to {MAX_SWEEPS:,}")
     column, labels = _groups(frame, groups)
     leave = [*as_names(settings.leave), *[column] * (column is not None)]
@@ -48,7 +48,7 @@ def fit_model(settings: Any, frame: pd.DataFrame, groups: Any) -> tuple[TableMod
     rules = declare(frame, leave, labels, *knowledge)
     schema, values = rules.schema, rules.schema.compact(frame)
     table = Table(rules.deduce(values, labels), labels)
-    if column is None:
+    if column is None or labels is None:
         grouped = Groups(None, labels, "" if labels is None else fingerprint(values))
     else:
         numbers = [isinstance(each, NumberColumn) or each.width == 2 for each in schema.columns]
@@ -165,18 +165,17 @@ def _with_specialists(
 ) -> TableModel:
     schema, blends, forests = model.schema, {}, {}
     for index, column in enumerate(schema.columns):
-        others = (
-            [each for each in range(len(schema.columns)) if each != index]
-            if index in model.imputers or getattr(column, "rare", 0)
-            else []
-        )
-        others = model.predictors.get(index, others)
+        if not (
+            index in model.predictors or index in model.imputers or getattr(column, "rare", ())
+        ):
+            continue
+        others = model.predictors.get(index, [i for i in range(len(schema.columns)) if i != index])
         if getattr(column, "rare", False):
             hidden = matrix.copy()
             hidden[:, schema.spans[index]] = np.nan
             filled = model.blend.transform(hidden)
             forests[index] = ManyLevels.fit(schema, index, others, filled, *table, rng)
-        elif index in model.predictors or index in model.imputers:
+        else:
             own = clone(model.blend).set_params(network=None)
             own.candidates = [model.imputers[index]] if index in model.imputers else own.candidates
             blends[index] = ColumnBlend.fit(own, schema, [index, *others], matrix, table.groups)

@@ -7,16 +7,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
-from mcr_core import BlendImputer, Imputer, Report, generator, listed, require
+from mcr_core import BlendImputer, Imputer, MCRError, Report, generator, listed, require
+from mcr_tabular.draws.completion import Table
 from mcr_tabular.draws.convergence import Convergence
-from mcr_tabular.draws.sampler import Table
 from mcr_tabular.draws.sensitivity import Delta, Shift
 from mcr_tabular.fitting import DEFAULT, fit_model, make_blend
+from mcr_tabular.frames import KINDS, as_kind, converted, selected, with_fills
 from mcr_tabular.model import TableModel
 from mcr_tabular.rules.constraints import Rules
-from mcr_tabular.schema import Bounds, Schema, as_frame, check_finite
+from mcr_tabular.rules.declaring import Bounds
+from mcr_tabular.schema import Schema, as_frame, check_finite
 from mcr_tabular.schema.schema import warn
 from mcr_tabular.summary import column_errors, summarise
 from mcr_tabular.support import Support, warn_of_extrapolation
@@ -24,12 +27,14 @@ from mcr_tabular.support import Support, warn_of_extrapolation
 if TYPE_CHECKING:
     from mcr_core import Critic, Discrepancy, Predictor, Stopper
 
+NO_TARGET: Any = ...
+
 
 class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Fill a DataFrame's gaps. Its index, column order, dtypes and observed values are kept.
 
     Numbers, integers, booleans and categories are modelled. Identifiers, dates and free text are
-    passed through.
+    passed through. A polars frame or an Arrow table comes back as one.
 
     Parameters
     ----------
@@ -127,13 +132,14 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         self.progress = progress
         self.random_state = random_state
 
-    def fit(self, X: pd.DataFrame, y: Any = None, *, groups: Any = None) -> Self:
+    def fit(self, X: pd.DataFrame, y: Any = NO_TARGET, *, groups: Any = None) -> Self:
         """Learn from a table.
 
         Parameters
         ----------
         X : DataFrame
-        y : ignored
+        y : optional
+            Not learned from. scikit-learn's pipelines always pass it, and are known by that.
         groups : column name or array-like, optional
             Rows that share a label, such as a patient's visits, are held out together. A column
             that is constant within groups stays so, and the others borrow from their group.
@@ -141,20 +147,38 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         frame = as_frame(X)
         self.model_, matrix = fit_model(self, frame, groups)
         self.support_ = Support.fit(matrix, self.blend_.blocks_)
-        self.gaps_ = frame[self.schema_.names].isna().sum().tolist()
-        self.n_features_in_ = frame.shape[1]
+        self.gaps_ = frame[self.schema_.names].isna().to_numpy(bool).sum(axis=0).tolist()
+        self.n_features_in_, self.in_pipeline_ = frame.shape[1], y is not NO_TARGET
+        self.columns_ = list(frame.columns)
         if all(isinstance(name, str) for name in frame.columns):
             self.feature_names_in_ = frame.columns.to_numpy(object)
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
-        """A copy of the table with a best guess in each gap. Columns are matched by name."""
+        """A copy of the table with a best guess in each gap. Columns are matched by name.
+
+        They keep their order; but inside scikit-learn, which goes by position, they take the names
+        and the order that they were fitted with.
+        """
         frame, table = self._to_fill(X)
-        return self.schema_.write(frame, self.model_.guess(table))
+        filled = with_fills(X, self.schema_.write(frame, self.model_.guess(table)))
+        kind = (
+            getattr(self, "_sklearn_output_config", {}).get("transform")
+            or get_config()["transform_output"]
+        )
+        if self.in_pipeline_ or kind != "default":
+            filled = self._as_fitted(filled)
+        return filled if kind == "default" else as_kind(filled, kind)
+
+    def fit_transform(self, X: pd.DataFrame, y: Any = NO_TARGET, **options: Any) -> pd.DataFrame:
+        """`fit`, then `transform`."""
+        return self.fit(X, y, **options).transform(X)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """For pipelines. The output is always a DataFrame, with the input's own column names."""
-        require(transform in (None, "default", "pandas"), "transform", transform, "'pandas'")
+        """As in scikit-learn. By default the output is the same kind of frame as the input."""
+        require(transform in (None, *KINDS), "transform", transform, f"one of {KINDS}")
+        if transform is not None:
+            self._sklearn_output_config = {"transform": transform}  # which `clone` copies
         return self
 
     def sample(
@@ -184,7 +208,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         shift = Shift(delta or {}, self.model_.rules)
         draws = self._draw(table, n_draws, random_state, part)
         rng = np.random.default_rng([self.model_.seed, part])
-        return [self.schema_.write(frame, shift.applied(draw, *table, rng)) for draw in draws]
+        shown = (shift.applied(draw, *table, rng) for draw in draws)
+        return [with_fills(X, self.schema_.write(frame, draw)) for draw in shown]
 
     def convergence(self, X: pd.DataFrame, n_draws: int = 10) -> Convergence:
         """How the chains behind `sample(X, n_draws)` went.
@@ -195,7 +220,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             Each column's `r_hat`, its `traces` for `plots.traces`, and the `methods` that drew it.
         """
         BlendImputer.check_request(n_draws)
-        return self.model_.draw(self._read(X)[1], n_draws)[1]
+        return self.model_.convergence(self._read(X)[1], n_draws)
 
     def predict_interval(
         self, X: pd.DataFrame, coverage: float = 0.9
@@ -206,19 +231,23 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         the rows that have it. Categories keep their gaps: see `predict_proba`.
         """
         frame, table = self._to_fill(X)
-        lower, upper = self.model_.limits(table, coverage)
-        return self.schema_.write(frame, lower), self.schema_.write(frame, upper)
+        lower, upper = (
+            self.schema_.write(frame, side) for side in self.model_.limits(table, coverage)
+        )
+        return with_fills(X, lower), with_fills(X, upper)
 
     def predict_proba(self, X: pd.DataFrame) -> dict[Any, pd.DataFrame]:
         """For each category, the probability of each of its levels in each row."""
         frame, table = self._to_fill(X)
         names = self.schema_.match(frame)
         found = self.model_.probabilities(table) if self.schema_.one_hot else {}
-        return {names[index]: odds.set_axis(frame.index) for index, odds in found.items()}
+        return {
+            names[index]: converted(odds.set_axis(frame.index), X) for index, odds in found.items()
+        }
 
     def extrapolated(self, X: pd.DataFrame) -> pd.DataFrame:
         """True at each gap whose row lies far outside the rows that its column was learned from."""
-        return self._extrapolated(*self._read(X))
+        return converted(self._extrapolated(*self._read(X)), X)
 
     def summary(self) -> str:
         """The error to expect, the blend's weights and what MCR added, in a few lines."""
@@ -244,9 +273,24 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     def restore_state(self, state: dict[str, Any]) -> None:
         if "schema_" in state:  # formats 1 and 2
-            state = dict(state)
+            names = [*state["schema_"].names, *state["schema_"].passed]
+            state = {
+                "in_pipeline_": False,
+                "columns_": list(state.get("feature_names_in_", names)),
+                **state,
+            }
             state["model_"] = TableModel(Rules(state.pop("schema_")), state.pop("blend_"))
         super().restore_state(state)
+
+    def _as_fitted(self, filled: Any) -> Any:
+        frame = as_frame(filled)
+        own = dict(zip(self.schema_.names, self.schema_.match(frame), strict=True))
+        names = [own.get(name, name) for name in self.columns_]
+        if absent := [name for name in names if name not in frame]:
+            raise MCRError(
+                f"The pipeline was fitted with columns that are absent: {listed(absent)}."
+            )
+        return selected(filled, dict(zip(names, self.columns_, strict=True)))
 
     def _uses_mcr(self) -> bool:
         blend = make_blend(self)
@@ -270,8 +314,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         draws, convergence = self.model_.draw(table, count, seed, part)
         if unsettled := convergence.unsettled:
             warn(
-                f"The chains still differ for {listed(unsettled)} (R-hat above 1.5). Raise n_sweeps "
-                "(--sweeps), or say which columns are derived from others."
+                f"The chains still differ for {listed(unsettled)} (R-hat above 1.5). Raise "
+                "n_sweeps (--sweeps), or say which columns are derived from others."
             )
         return draws
 

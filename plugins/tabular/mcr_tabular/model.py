@@ -11,10 +11,12 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from mcr_core import BlendImputer, stored
+from mcr_tabular.draws.completion import Table
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.formula import Formula
+from mcr_tabular.draws.joint import JointDraws
 from mcr_tabular.draws.plan import Plan
-from mcr_tabular.draws.sampler import Sampler, Table
+from mcr_tabular.draws.sampler import Sampler
 from mcr_tabular.learners.specialists import ColumnBlend, ManyLevels
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rules
@@ -138,16 +140,24 @@ class TableModel:
         if self.known is None:
             draws = self.blend.sample(self.expand(table), count, random_state=seed, part=part)
             return list(map(self.schema.collapse, draws)), Convergence({}, {})
-        grouped = table.groups is not None and self.known_groups is not None
+        grouped = self._is_grouped(table)
         if grouped not in self._samplers:
             plan = Plan(
                 self.rules, self.analysis, self.known, self.predictors, self.imputers, grouped
             )
             groups = self.known_groups if grouped else None
             self._samplers[grouped] = Sampler(
-                plan, groups, self.blend, self.expand, self.seed, self.n_sweeps
+                JointDraws(plan, self.blend, self.expand), groups, self.seed, self.n_sweeps
             )
-        return self._samplers[grouped].draw(table, count, seed, part)
+        draws, convergence = self._samplers[grouped].draw(table, count, seed, part)
+        if seed is None and not part:
+            self._convergence[fingerprint(table.known), grouped, count] = convergence
+        return draws, convergence
+
+    def convergence(self, table: Table, count: int) -> Convergence:
+        """Chains that have been run are not run again."""
+        key = fingerprint(table.known), self._is_grouped(table), count
+        return self._convergence.get(key) or self.draw(table, count)[1]
 
     @cached_property
     def analysis(self) -> Formula | None:
@@ -168,6 +178,13 @@ class TableModel:
     @cached_property
     def _samplers(self) -> dict[bool, Sampler]:
         return {}
+
+    @cached_property
+    def _convergence(self) -> dict[tuple[str, bool, int], Convergence]:
+        return {}
+
+    def _is_grouped(self, table: Table) -> bool:
+        return table.groups is not None and self.known_groups is not None
 
     def _asked(self, call: Callable[[BlendImputer, np.ndarray], Any], table: Table) -> np.ndarray:
         """The blend's answer, with the answers of columns that have a blend of their own."""

@@ -1,5 +1,6 @@
 """The command-line options of the commands that read a table, as annotations for typer."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,7 +40,12 @@ def _model(*names: str, **settings: Any) -> Any:
     return Option(*names, rich_help_panel="The model", **settings)
 
 
-Data = Annotated[Path, Argument(help="A CSV or TSV file (gzipped too), Parquet or Excel.")]
+Data = Annotated[
+    Path,
+    Argument(
+        help="CSV or TSV (gzipped too), Parquet or a folder of it, Excel, Stata, SPSS or SAS."
+    ),
+]
 Output = Annotated[
     Path, Option("--output", "-o", help="Where to write; its suffix sets the format.")
 ]
@@ -59,11 +65,9 @@ Decimal = Annotated[str | None, _reading(help="The decimal mark: '.' or ','.")]
 Sheet = Annotated[str | None, _reading(help="The name of the worksheet.")]
 
 Leave = Annotated[list[str] | None, _model(help="A column to neither fill nor use. Repeatable.")]
-Bounds = Annotated[
-    list[str] | None,
-    _model(metavar="COLUMN=LOW:HIGH", help="Limits of the fills; an end may be empty. Repeatable."),
+Group = Annotated[
+    str | None, _model(help="A column that groups the rows, such as a patient or a school.")
 ]
-Group = Annotated[str | None, _model(help="A column whose groups of rows are held out together.")]
 Time = Annotated[str | None, _model(help="A column of times; whole stretches are held out.")]
 Imputer = Annotated[str | None, _model(help="A name from `mcr plugins`; by default the blend.")]
 Preset = Annotated[str, _model(help="'fast' leaves out the trees and the networks.")]
@@ -77,13 +81,19 @@ By = Annotated[str | None, _simulated(metavar="cell|block", help="By default, ce
 Hide = Annotated[list[str] | None, _simulated(help="A column to hide values in. Repeatable.")]
 
 
-def parse_bounds(texts: list[str]) -> dict[str, tuple[float | None, float | None]]:
-    """From the texts of `--bounds`."""
+def parse_bounds(texts: list[str], expressions: bool = False) -> dict[str, Any]:
+    """From the texts of `--bounds`. With `expressions`, an end need not be a number."""
+
+    def read(end: str) -> float | str:
+        with suppress(*[ValueError] * expressions):
+            return float(end)
+        return end
+
     bounds = {}
     for text in texts:
         name, _, limits = text.rpartition("=")
         try:
-            low, high = (float(end) if end.strip() else None for end in limits.split(":"))
+            low, high = (read(end) if end.strip() else None for end in limits.split(":"))
         except ValueError:
             raise MCRError(
                 f"--bounds takes COLUMN=LOW:HIGH, such as age=0:120 or dose=0:, not {text!r}."

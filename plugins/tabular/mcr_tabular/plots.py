@@ -14,16 +14,17 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import MCRError, MCRWarning
+from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.schema import as_frame, as_names, check_named
 from mcr_tabular.schema.columns import CategoryColumn, Column
 from mcr_tabular.style import BLUE, GREY, ORANGE, PLAIN, SHADES
 
-__all__ = ["distributions", "gaps", "held_out", "learning_curve", "training"]
+__all__ = ["distributions", "gaps", "held_out", "learning_curve", "traces", "training"]
 
 WIDTH, ACROSS = 10, 4  # inches, and the panels that share them
 PANELS, LABELS, LEVELS, ROW_BINS, BINS = 12, 40, 6, 500, 20
-POINTS, DRAWS = 1000, 5
+POINTS, DRAWS, WHOLE_ROWS = 1000, 5, 50_000
 #: Any share above zero gets a tint, so that one gap in a million rows still shows.
 SHARES: dict[str, Any] = {"cmap": SHADES, "vmin": 1e-9, "vmax": 1, "aspect": "auto"}
 
@@ -68,7 +69,7 @@ def held_out(imputer: TableImputer, columns: Iterable[Any] | None = None) -> Fig
     check_is_fitted(imputer)
     placed = _chosen(imputer, columns, imputer.gaps_)
     truths, fills = imputer.blend_.held_out()
-    figure, panels = _grid(placed)
+    figure, panels = _grid([column.name for column, _ in placed])
     for axes, (column, span) in zip(panels, placed, strict=True):
         tried = np.flatnonzero(~np.isnan(truths[:, span.start] + fills[:, span.start]))
         if not len(tried):
@@ -104,23 +105,50 @@ def distributions(
     frame, schema = as_frame(frame), imputer.schema_
     if frame.empty:
         return _note("The table is empty.")
-    frame = frame[schema.match(frame)].set_axis([c.name for c in schema.columns], axis=1)
-    placed = _chosen(imputer, columns, frame.isna().sum().tolist())
+    frame = frame.rename(columns=dict(zip(schema.match(frame), schema.names, strict=True)))
+    placed = _chosen(imputer, columns, frame[schema.names].isna().sum().tolist())
     # Each column gets its own sample of gaps, or a rare gap in a long table would be missed.
     holes = [_some(np.flatnonzero(frame[column.name].isna())) for column, _ in placed]
     rows, guess, draws = np.unique(np.concatenate(holes)), frame, [frame]
     if len(rows):
+        rows = np.arange(len(frame)) if len(frame) <= WHOLE_ROWS else rows  # groups stay whole
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", MCRWarning)  # they would count the sample's fills only
             guess = imputer.transform(frame.iloc[rows])
             draws = imputer.sample(frame.iloc[rows], DRAWS)
-    figure, panels = _grid(placed)
+    figure, panels = _grid([column.name for column, _ in placed])
     for axes, (column, _), hole in zip(panels, placed, holes, strict=True):
         name, at = column.name, np.searchsorted(rows, hole)
         drawn = pd.concat([draw[name].iloc[at] for draw in draws])
-        _compare(axes, column, [frame[name].dropna(), guess[name].iloc[at], drawn])
+        _compare(axes, column, [own.dropna() for own in (frame[name], guess[name].iloc[at], drawn)])
     handles, labels = max((p.get_legend_handles_labels() for p in panels), key=lambda x: len(x[0]))
     figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    return figure
+
+
+def traces(convergence: Convergence, columns: Iterable[Any] | None = None) -> Figure:
+    """The mean of each column's draws at each sweep, with a line for each chain.
+
+    Parameters
+    ----------
+    convergence : Convergence
+        From `TableImputer.convergence`.
+    columns : list, optional
+        By default the 12 with the largest R-hat.
+    """
+    r_hat = convergence.r_hat
+    if r_hat.empty:
+        return _note("No column is drawn by chains.")
+    names = as_names(columns) or list(
+        r_hat.sort_values(ascending=False, kind="stable").index[:PANELS]
+    )
+    check_named(pd.DataFrame(columns=r_hat.index), names, "drawn by chains")
+    figure, panels = _grid(names)
+    for axes, name in zip(panels, names, strict=True):
+        means = convergence.traces[name][:, :, 0].T
+        axes.plot(np.arange(len(means)) + 1, means, linewidth=0.8)
+        axes.locator_params(axis="x", integer=True, nbins=5)
+        _style(axes, x=f"sweep (R-hat {r_hat[name]:.2f})", y="mean of the draws")
     return figure
 
 
@@ -253,12 +281,12 @@ def _some(rows: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).choice(rows, min(len(rows), POINTS), replace=False)
 
 
-def _grid(placed: list[tuple[Column, slice]]) -> tuple[Figure, list[Axes]]:
-    down, across = math.ceil(len(placed) / ACROSS), min(len(placed), ACROSS)
+def _grid(names: list[Any]) -> tuple[Figure, list[Axes]]:
+    down, across = math.ceil(len(names) / ACROSS), min(len(names), ACROSS)
     figure = Figure((WIDTH * (across + 1) / (ACROSS + 1), 0.4 + 2.2 * down), layout="constrained")
-    panels = [figure.add_subplot(down, across, index + 1) for index in range(len(placed))]
-    for axes, (column, _) in zip(panels, placed, strict=True):
-        axes.set_title(_label(column.name, 26), fontsize=9, **PLAIN)
+    panels = [figure.add_subplot(down, across, index + 1) for index in range(len(names))]
+    for axes, name in zip(panels, names, strict=True):
+        axes.set_title(_label(name, 26), fontsize=9, **PLAIN)
     return figure, panels
 
 

@@ -18,7 +18,11 @@ COMPONENTS = {
         ),
     ],
     "command": [
-        ("impute", "cli.commands:impute", "Fill the gaps of a CSV, TSV, Parquet or Excel file."),
+        (
+            "impute",
+            "cli.commands:impute",
+            "Fill the gaps of a CSV, Parquet, Excel, Stata or SPSS file.",
+        ),
         ("apply", "cli.commands:apply", "Fill a file with a saved model."),
         ("evaluate", "cli.commands:evaluate", "Hide known values and score the fills."),
         ("demo", "cli.commands:demo", "Hide a block of a real data set, fill it and compare."),

@@ -16,8 +16,11 @@ from matplotlib.transforms import Bbox
 from mcr_core import atomic_path
 from mcr_tabular import plots
 from mcr_tabular.imputer import TableImputer
+from mcr_tabular.methods import methods, patterns
+from mcr_tabular.schema import as_frame
 from mcr_tabular.summary import summarise
 
+CHAINS = 10
 # Text stays text, which the browser draws with its own fonts. A fixed salt gives fixed ids.
 SVG = {"svg.fonttype": "none", "svg.hashsalt": "mcr"}
 
@@ -29,6 +32,7 @@ def write_report(
     *,
     title: str = "Table",
     warnings: Sequence[str] = (),
+    n_draws: int = 0,
 ) -> None:
     """Write the report, as one HTML page.
 
@@ -42,12 +46,15 @@ def write_report(
     title : str
     warnings : list of str
         To show on the page.
+    n_draws : int, optional
+        How many draws you analyse, for the facts of a methods section.
 
     Examples
     --------
     >>> frame = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [2, 4, None, 8, 10]})
     >>> write_report("report.html", TableImputer(random_state=0).fit(frame), frame)
     """
+    frame = as_frame(frame)
     with style.context(["default", SVG]), catch_warnings():
         filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         figures = {
@@ -56,6 +63,9 @@ def write_report(
             "distributions": plots.distributions(imputer, frame),
             "training": plots.training(imputer),
         }
+        chains = imputer.convergence(frame, min(max(n_draws, plots.DRAWS), CHAINS))
+        if chains.traces:
+            figures["traces"] = plots.traces(chains)
         if imputer.report_.unpaired:
             figures["learning_curve"] = plots.learning_curve(imputer)
         drawings = {name: _svg(figure) for name, figure in figures.items()}
@@ -69,6 +79,8 @@ def write_report(
         rows=len(frame),
         columns=list(_columns(imputer, frame)),
         figures=drawings,
+        patterns=patterns(frame),
+        methods=methods(imputer.model_, frame, chains, n_draws) if chains.methods else [],
         crowded=[name for name, figure in figures.items() if len(figure.axes) == plots.PANELS],
         trained=any(imputer.report_.histories.values()),
         panels=plots.PANELS,

@@ -34,7 +34,7 @@ def test_a_costly_imputer_on_its_own_states_its_own_error(frame):
 
 def test_pandas_output_keeps_values_under_their_own_names(frame):
     model, shuffled = linear().set_output(transform="pandas").fit(frame), frame[["k", "y", "x"]]
-    expected = linear().fit(frame).transform(shuffled)
+    expected = linear().fit(frame).transform(shuffled)[model.get_feature_names_out()]
     assert_frame_equal(model.transform(shuffled), expected)
     with config_context(transform_output="pandas"):
         assert_frame_equal(model.transform(shuffled), expected)

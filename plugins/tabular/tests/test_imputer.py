@@ -165,7 +165,7 @@ def test_fills_stay_in_the_valid_range(name, values, bounds, limits):
 @pytest.mark.parametrize(
     "values",
     [
-        ["01234", "00017"] * 20,
+        [f"{code:05}" for code in range(10)] * 4,
         [f"2024-03-{day % 9 + 1:02}" for day in range(40)],
         [f"{day % 9 + 1} March 2024" for day in range(40)],
         [f"{hour % 9}:30" for hour in range(40)],

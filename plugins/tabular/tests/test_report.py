@@ -87,8 +87,8 @@ def test_in_a_browser_names_stay_text_and_the_figures_are_there(page, tmp_path):
     assert not re.search(r"<(script|img|b|i)\b", dom)
     assert set(NAMES) <= set(texts(dom, "th"))
     figures = dict(re.findall(r'<figure id="(\w+)"[^>]*>(<svg.*?</svg>)', dom, re.DOTALL))
-    assert list(figures) == ["gaps", "held_out", "distributions", "training"]
-    for name in ("gaps", "held_out", "distributions"):
+    assert list(figures) == ["gaps", "held_out", "distributions", "traces", "training"]
+    for name in ("gaps", "held_out", "distributions", "traces"):
         assert set(NAMES[:4]) <= set(texts(figures[name], "text"))
     assert {"$b_$", "<img src=x>"} <= set(texts(figures["held_out"], "text"))
 
@@ -182,7 +182,7 @@ def test_200_columns_stay_readable():
 def test_odd_tables(columns, tmp_path):
     frame = pd.DataFrame(columns)
     text = written(tmp_path / "report.html", fitted(frame), frame)
-    assert text.count("<svg") == 4
+    assert text.count("<svg") == 4 + frame.isna().any(axis=None)
     assert f"{len(frame)} rows, 2 columns" in text
     assert not any("nan" in cell for cell in texts(text, "td"))
 

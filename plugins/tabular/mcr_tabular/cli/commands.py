@@ -7,6 +7,7 @@ import typer
 
 from mcr_core import closing_warnings, options as shared
 from mcr_tabular import options
+from mcr_tabular.cli import flags
 
 
 def impute(
@@ -23,7 +24,7 @@ def impute(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     leave: options.Leave = None,
-    bounds: options.Bounds = None,
+    bounds: flags.Bounds = None,
     group: options.Group = None,
     imputer: options.Imputer = None,
     candidates: shared.Candidates = None,
@@ -38,12 +39,22 @@ def impute(
     jobs: shared.Jobs = None,
     checkpoints: shared.Checkpoints = None,
     seed: shared.Seed = 0,
+    derived: flags.Derived = None,
+    only_if: flags.OnlyIf = None,
+    predictors: flags.Predictors = None,
+    column_imputer: flags.ColumnImputer = None,
+    formula: flags.Formula = None,
+    sweeps: flags.Sweeps = None,
+    long: flags.Long = None,
+    delta: flags.Delta = None,
+    tipping_point: flags.TippingPoint = None,
 ) -> None:
     """Fill the gaps of a table, and say what error to expect."""
     from mcr_tabular.cli import filling
     from mcr_tabular.imputer import TableImputer
 
-    outputs = filling.Outputs(output, mark, intervals, coverage, draws, report)
+    drawing = filling.Drawing(draws, long, flags.delta(delta), tipping_point)
+    outputs = filling.Outputs(output, mark, intervals, coverage, drawing, report)
     outputs.check(data, save)
     left = [*(leave or []), *([group] if group else [])]
     model = TableImputer(
@@ -55,7 +66,13 @@ def impute(
         stopper=stopper,
         weight=weight,
         device=device,
-        bounds=options.parse_bounds(bounds or []),
+        bounds=options.parse_bounds(bounds or [], expressions=True),
+        derived=flags.pairs("--derived", derived),
+        only_if=flags.pairs("--only-if", only_if),
+        formula=formula,
+        predictors=flags.predictors(predictors),
+        column_imputers=flags.pairs("--column-imputer", column_imputer),
+        n_sweeps=sweeps,
         leave=left,
         preset=preset,
         time_budget=time_budget,
@@ -79,11 +96,15 @@ def apply(
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
+    long: flags.Long = None,
+    delta: flags.Delta = None,
+    tipping_point: flags.TippingPoint = None,
 ) -> None:
     """Fill the gaps of a table with a saved model. Columns are matched by name."""
     from mcr_tabular.cli import filling
 
-    outputs = filling.Outputs(output, mark, intervals, coverage, draws, report)
+    drawing = filling.Drawing(draws, long, flags.delta(delta), tipping_point)
+    outputs = filling.Outputs(output, mark, intervals, coverage, drawing, report)
     outputs.check(data, model)
     filling.apply_model(model, filling.Reading(data, na or (), separator, decimal, sheet), outputs)
 

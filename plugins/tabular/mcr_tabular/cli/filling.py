@@ -8,6 +8,8 @@ import pandas as pd
 import typer
 
 from mcr_core import MCRError, checkpoints, closing_warnings, load
+from mcr_tabular.cli.drawing import Drawing as Drawing
+from mcr_tabular.cli.hints import time_hint
 from mcr_tabular.cli.outputs import Outputs
 from mcr_tabular.cli.scan import TableScan
 from mcr_tabular.files import FROM_THE_FIT
@@ -37,7 +39,7 @@ def fit_and_fill(
     with closing_warnings() as so_far:
         scan = TableScan(TableFile(*reading, (), left), model.random_state or 0)
         outputs.check_table(scan)
-        if not (save or outputs.draws or outputs.report or scan.gaps.any()):
+        if not (save or outputs.drawing.count or outputs.report or scan.gaps.any()):
             Schema.infer(scan.sample, left)  # warns of codes such as -200
             with TableWriter(outputs.path) as writer:
                 for part in scan.parts("Copying"):
@@ -53,6 +55,8 @@ def fit_and_fill(
         if save:
             model.save(save)
         outputs.write(model, scan, so_far)
+        if hint := time_hint(model.schema_, scan):
+            typer.echo(hint)
 
 
 def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:

@@ -1,7 +1,6 @@
 """Write what a command was asked for: the filled table, its extra columns, draws and a report."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from warnings import catch_warnings, filterwarnings
@@ -10,13 +9,11 @@ import pandas as pd
 import typer
 
 from mcr_core import MCRError, check_outputs, listed
+from mcr_tabular.cli.drawing import Drawing, by_part
 from mcr_tabular.cli.scan import TableScan
-from mcr_tabular.files import draw_paths
 from mcr_tabular.files.writing import TableWriter, check_output
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.support import EXTRAPOLATING, warn_of_extrapolation
-
-DRAWS_A_PASS = 10
 
 
 @dataclass(frozen=True)
@@ -25,22 +22,20 @@ class Outputs:
     mark: bool
     intervals: bool
     coverage: float
-    draws: int
+    drawing: Drawing
     report: Path | None
-
-    @property
-    def draw_paths(self) -> list[Path]:
-        return draw_paths(self.path, self.draws)
 
     def check(self, data: Path, model: Path | None) -> None:
         """Refuse now what would fail, or overwrite something, after minutes of fitting."""
         check_output(self.path)
+        self.drawing.check()
         if not 0 < self.coverage < 1:
             raise MCRError(f"--coverage must be between 0 and 1, such as 0.9, not {self.coverage}.")
-        check_outputs([model, self.report, *self.draw_paths], [data, self.path])
+        check_outputs([model, self.report, *self.drawing.paths(self.path)], [data, self.path])
 
     def check_table(self, scan: TableScan) -> None:
         check_output(self.path, scan.last)
+        self.drawing.check_table(scan)
         kinds = ["filled", "extrapolated"] * self.mark + ["lower", "upper", "p_"] * self.intervals
         names = scan.gaps.index
         added = {f"{name}_{kind}" for name in names[scan.gaps > 0] for kind in kinds}
@@ -53,24 +48,23 @@ class Outputs:
     def write(
         self, model: TableImputer, scan: TableScan, warnings: Callable[[], list[str]]
     ) -> None:
+        self.drawing.check_model(model)
         with catch_warnings():
             filterwarnings("ignore", EXTRAPOLATING)  # Said once, for all the parts.
             # Last to appear, as it may replace the input.
             with TableWriter(self.path) as writer:
-                rows, outside = self._write_fills(model, scan, writer)
-                self._write_draws(model, scan)
+                rows, cells, outside = self._write_fills(model, scan, writer)
+                draws = self.drawing.write(model, scan, self.path)
         warn_of_extrapolation(outside)
-        gaps, filled = scan.gaps, _filled_columns(model, scan)
+        gaps = scan.gaps
         if gaps.any():
-            counts = {"cell": gaps[filled].sum(), "column": len(filled), "row": rows}
+            counts = {"cell": cells.sum(), "column": (cells > 0).sum(), "row": rows}
             texts = (f"{count:,} {noun}{'s' * int(count != 1)}" for noun, count in counts.items())
             typer.echo("Filled {} in {} and {}: {}".format(*texts, self.path))
         else:
             typer.echo(f"{scan.file.path} has no gaps, so {self.path} has the same values.")
-        if (left := gaps.drop(filled)).any():
+        if (left := gaps - cells).any():
             typer.echo(f"Gaps left: {left.sum():,}, in {listed(left[left > 0].index)}.")
-        if self.draws:
-            typer.echo(f"Draws: {listed(self.draw_paths, 2)}")
         if self.report:
             from mcr_tabular.report import write_report  # matplotlib is slow to import
 
@@ -79,38 +73,40 @@ class Outputs:
                 title += f" (a sample of its {scan.n_rows:,} rows)"
             with catch_warnings():
                 filterwarnings("ignore", EXTRAPOLATING)
-                write_report(self.report, model, frame, title=title, warnings=warnings())
+                write_report(
+                    self.report,
+                    model,
+                    frame,
+                    title=title,
+                    warnings=warnings(),
+                    n_draws=self.drawing.count,
+                )
             typer.echo(f"Report: {self.report}")
         typer.echo(model.summary())
+        if self.drawing.count:
+            self.drawing.echo(model, scan, self.path, draws)
 
     def _write_fills(
         self, model: TableImputer, scan: TableScan, writer: TableWriter
-    ) -> tuple[int, pd.Series]:
-        """Return the number of filled rows, and of each column's extrapolated fills."""
-        names, rows, outside = _filled_columns(model, scan), 0, 0
-        for part in scan.parts("Filling"):
-            gaps, flags = part.frame[names].isna(), model.extrapolated(part.frame)[names]
-            columns = [model.transform(part.frame)]
+    ) -> tuple[int, pd.Series, pd.Series]:
+        """Return the number of filled rows, and of each column's fills and extrapolated fills."""
+        names, rows, cells, outside = _filled_columns(model, scan), 0, 0, 0
+
+        def compute(frame: pd.DataFrame, part: int) -> list[pd.DataFrame]:
+            added = self._uncertainty(model, frame, frame[names].isna()) if self.intervals else []
+            return [model.extrapolated(frame)[names], model.transform(frame), *added]
+
+        grouped = bool(model.model_.rules.constant or model.model_.groups.lending)
+        for part, (flags, filled, *added) in by_part(scan, "Filling", compute, grouped):
+            fills = part.frame.isna() & filled.notna()
             if self.mark:
                 # The header is written before the later parts are seen.
                 doubtful = flags.loc[:, flags.any()] if scan.is_whole else flags
-                columns += [gaps.add_suffix("_filled"), doubtful.add_suffix("_extrapolated")]
-            if self.intervals:
-                columns += self._uncertainty(model, part.frame, gaps)
-            writer.write(part, pd.concat(columns, axis=1))
-            rows, outside = rows + int(gaps.any(axis=1).sum()), outside + flags.sum()
-        return rows, outside
-
-    def _write_draws(self, model: TableImputer, scan: TableScan) -> None:
-        for start in range(0, self.draws, DRAWS_A_PASS):
-            paths = self.draw_paths[start : start + DRAWS_A_PASS]
-            seed = (model.random_state or 0) + start if start else None
-            with ExitStack() as stack:
-                writers = [stack.enter_context(TableWriter(path)) for path in paths]
-                for number, part in enumerate(scan.parts("Drawing")):
-                    draws = model.sample(part.frame, len(paths), random_state=seed, part=number)
-                    for writer in writers:
-                        writer.write(part, draws.pop(0))
+                added[:0] = fills[names].add_suffix("_filled"), doubtful.add_suffix("_extrapolated")
+            writer.write(part, pd.concat([filled, *added], axis=1))
+            rows, cells = rows + int(fills.any(axis=1).sum()), cells + fills.sum()
+            outside += flags.sum()
+        return rows, cells, outside
 
     def _uncertainty(
         self, model: TableImputer, frame: pd.DataFrame, gaps: pd.DataFrame

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 from scipy.special import softmax
 
+from mcr_tabular.draws.censoring import redraw_censored, truncated_normal
 from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.donors import Donors, Method, choose
 from mcr_tabular.draws.outcome import OutcomeModel
-from mcr_tabular.draws.regression import RandomIntercepts, ridge
+from mcr_tabular.draws.regression import RandomIntercepts
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rows
 
-TRIALS, BOUNDED_TRIALS, CHUNK_ROWS, CENSORED_STEPS = 64, 8, 4000, 5
+TRIALS, BOUNDED_TRIALS, CHUNK_ROWS = 64, 8, 4000
 #: Of a table, some of its rows, and their columns with trial values.
 Likelihood = Callable[[Completion, Rows], np.ndarray]
 
@@ -39,6 +39,7 @@ class Chain:
 
     def run(self, steps: list[Step]) -> np.ndarray:
         """The trace: (sweeps, steps, 2), the mean and standard deviation of each column's draws."""
+        asked = self.tables[-1]
         trace = np.full((max((step.sweeps for step in steps), default=0), len(steps), 2), np.nan)
         for sweep, record in enumerate(trace):
             for step in steps:
@@ -47,7 +48,7 @@ class Chain:
             for table in self.tables:
                 table.enforce()
             for step, own in zip(steps, record, strict=True):
-                drawn = table.shown[table.gaps[:, step.index], step.index]
+                drawn = asked.shown[asked.gaps[:, step.index], step.index]
                 if len(drawn := drawn[~np.isnan(drawn)]) and len(trace) - sweep <= step.sweeps:
                     own[:] = drawn.mean(), drawn.std()
         return trace
@@ -56,7 +57,7 @@ class Chain:
         plan, index, training = self.plan, step.index, self.training
         inputs = step_inputs(self.tables, index, step.predictors, rng)
         if index in plan.rules.censored:
-            return self._redraw_censored(index, inputs, rng)
+            return redraw_censored(self.tables, index, inputs, rng)
         weighted = plan.is_covariate(index)
         if index not in self.donors:
             self.donors[index] = Donors(
@@ -68,7 +69,7 @@ class Chain:
         )
         likelihood = self._likelihood(rng) if weighted else None
         for table, own in zip(self.tables, inputs, strict=True):
-            if len(units := np.flatnonzero(table.gaps[table.units(index), index])):
+            if len(units := table.recipients(index)):
                 chunks = np.split(units, range(CHUNK_ROWS, len(units), CHUNK_ROWS))
                 drawn = [
                     self._draw(table, step, donors, own, chunk, likelihood) for chunk in chunks
@@ -134,39 +135,6 @@ class Chain:
 
         return likelihood
 
-    def _redraw_censored(
-        self, index: int, inputs: list[np.ndarray], rng: np.random.Generator
-    ) -> None:
-        """No donor lies beyond a detection limit, so this is Tobit's model, by data augmentation.
-        A column that cannot be negative is taken to be log-normal.
-        """
-        rules, training = self.plan.rules, self.training
-        known = training.known[:, index]
-        logged = rules.schema.columns[index].low >= 0 and np.nanmin(known) > 0  # type: ignore[union-attr]
-
-        def forward(values: np.ndarray) -> np.ndarray:
-            with np.errstate(divide="ignore"):
-                return np.log(np.maximum(values, 0)) if logged else values
-
-        centre, scale = np.nanmean(forward(known)), np.nanstd(forward(known)) or 1.0
-        latest = [forward(table.values[table.units(index), index]) for table in self.tables]
-        latest[0] = np.where(np.isfinite(latest[0]), latest[0], centre - scale)
-        for _ in range(CENSORED_STEPS):
-            fit = ridge(inputs[0], (latest[0][:, None] - centre) / scale, rng)
-            count = len(fit.residuals)
-            noise = np.sqrt((fit.residuals**2).sum() / rng.chisquare(count)) + 1e-9
-            level = noise * rng.normal() / np.sqrt(count)
-            for table, own, values in zip(self.tables, inputs, latest, strict=True):
-                units = np.flatnonzero(table.gaps[table.units(index), index])
-                mean = (fit.predict(own[units]) + fit.deviation(own[units]))[:, 0] + level
-                ends = map(forward, rules.limits(index, table.shown[table.units(index)[units]].T))
-                values[units] = truncated_normal(
-                    centre + scale * mean, scale * noise, *ends, table.rng
-                )
-        for table, values in zip(self.tables, latest, strict=True):
-            units = np.flatnonzero(table.gaps[table.units(index), index])
-            table.put(index, units, np.exp(values[units]) if logged else values[units])
-
 
 def step_inputs(
     tables: list[Completion], index: int, predictors: list[int], rng: np.random.Generator
@@ -186,18 +154,6 @@ def step_inputs(
         )
         inputs[place] = np.hstack([inputs[place], drawn])
     return inputs
-
-
-def truncated_normal(
-    mean: np.ndarray,
-    spread: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    ends = ((end - mean) / spread for end in (low, high))
-    drawn = mean + spread * stats.truncnorm.ppf(rng.random(len(mean)), *ends)
-    return np.where(np.isnan(drawn), mean, drawn).clip(low, high)
 
 
 def _auxiliary_inputs(table: Completion) -> np.ndarray:

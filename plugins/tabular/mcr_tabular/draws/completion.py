@@ -1,21 +1,27 @@
 """A table in the course of a chain: its known values, and the latest draw for each gap."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mcr_tabular.draws.plan import Plan
 from mcr_tabular.rules import groups as grouping
 
 
+class Table(NamedTuple):
+    known: np.ndarray  #: in compact form
+    groups: np.ndarray | None
+
+    def equals(self, other: "Table") -> bool:
+        same_groups = np.array_equal(np.asarray(self.groups), np.asarray(other.groups))
+        return same_groups and np.array_equal(self.known, other.known, equal_nan=True)
+
+
 class Completion:
-    def __init__(
-        self,
-        plan: Plan,
-        known: np.ndarray,
-        groups: np.ndarray | None,
-        start: np.ndarray,
-        rng: np.random.Generator,
-    ) -> None:
-        self.plan, self.known, self.rng = plan, known, rng
+    def __init__(self, plan: Plan, table: Table, start: np.ndarray, seed: list[int]) -> None:
+        known, groups = table
+        # The last number keeps this stream apart from those of the chain's models.
+        self.plan, self.known, self.rng = plan, known, np.random.default_rng([*seed, 2**31])
         self.groups = np.arange(len(known)) if groups is None else groups
         self.gaps, self.values = np.isnan(known), np.where(np.isnan(known), start, known)
         #: A group's first row stands for it in a column that is constant within groups.
@@ -37,6 +43,10 @@ class Completion:
     def units(self, index: int) -> np.ndarray:
         """The rows that the column is modelled on."""
         return self.leaders if self.plan.is_constant(index) else np.arange(len(self.known))
+
+    def recipients(self, index: int) -> np.ndarray:
+        """Places among the units."""
+        return np.flatnonzero(self.gaps[self.units(index), index])
 
     def teachers(self, index: int, with_draws: bool) -> np.ndarray:
         """Places among the units."""
@@ -62,16 +72,17 @@ class Completion:
 
     def put(self, index: int, units: np.ndarray, drawn: np.ndarray) -> None:
         rules, rows = self.plan.rules, self.gaps[:, index]
+        followers = rules.dependents(index)
         if self.plan.is_constant(index):
             by_group = np.zeros(len(self.leaders))
             by_group[units] = drawn
             drawn = by_group[self.groups[rows]]
         self.values[rows, index] = drawn
-        if followers := rules.dependents(index) or index in rules.only_if:
+        if followers or index in rules.only_if:
             self.shown = rules.visible(self.values, self.known)
         else:
             self.shown[rows, index] = drawn
-        self._forget(index, *(rules.dependents(index) if followers else ()))
+        self._forget(index, *followers)
 
     def _forget(self, *indices: int) -> None:
         for index in indices:

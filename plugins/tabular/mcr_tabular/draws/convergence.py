@@ -31,9 +31,7 @@ class Convergence:
         """Gelman and Rubin's statistic for each column's mean, after the first fifth of the sweeps.
         Near 1, the chains agree.
         """
-        return pd.Series(
-            {name: _r_hat(trace) for name, trace in self.traces.items()}, dtype=float
-        )
+        return pd.Series({name: _r_hat(trace) for name, trace in self.traces.items()}, dtype=float)
 
     @property
     def unsettled(self) -> list[Any]:
@@ -45,6 +43,16 @@ class Convergence:
             for name, trace in self.traces.items()
             if _r_hat(trace, CHANCE / len(self.traces)) > SUSPECT
         ]
+
+    def summary(self) -> str:
+        if not self.traces:
+            return "No column is drawn by chains."
+        (chains, sweeps, _), r_hat = next(iter(self.traces.values())).shape, self.r_hat.dropna()
+        ran = f"Each draw had its own chain of {sweeps} sweeps."
+        if r_hat.empty:
+            return ran
+        largest = f"{r_hat.max():.2f}, for {r_hat.idxmax()}"
+        return f"{ran} Over {chains} chains the largest R-hat was {largest}."
 
 
 def _r_hat(trace: np.ndarray, chance: float | None = None) -> float:

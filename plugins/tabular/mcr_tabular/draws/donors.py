@@ -62,8 +62,13 @@ class Donors:
         trees, leaves = [], []
         if self.leaf:
             features, rows = _features(x, fit.guesses), rng.permutation(len(x))[:MAX_ROWS]
-            settings = {"min_samples_leaf": self.leaf, "max_features": min(features.shape[1] // 2, MAX_FEATURES)}
-            trees = grow(features[rows], y[rows].clip(-OUTLIER, OUTLIER), TREES_A_SWEEP, rng, **settings)
+            settings = {
+                "min_samples_leaf": self.leaf,
+                "max_features": min(features.shape[1] // 2, MAX_FEATURES),
+            }
+            trees = grow(
+                features[rows], y[rows].clip(-OUTLIER, OUTLIER), TREES_A_SWEEP, rng, **settings
+            )
             leaves = [tree.apply(features) for tree in trees]
         self.sweeps.append(Sweep(fit, teachers[fit.rows], trees, leaves))
         return self
@@ -85,13 +90,15 @@ class Donors:
         return Offer(teachers[chosen], values, drawn - values)
 
     def _class_odds(self, guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each teacher's class, and each recipient's odds of them. Discriminant analysis follows from
-        the regression's residuals, with priors that give the teachers their own shares back.
+        """Each teacher's class, and each recipient's odds of them. Discriminant analysis follows
+        from the regression's residuals, with priors that give the teachers their own shares back.
         """
         fit, teachers = self.sweeps[-1][:2]
         distinct, classes = np.unique(self.values[teachers], return_inverse=True)
         classes = classes * min(len(distinct), MAX_CLASSES) // len(distinct)
-        centres = self.coding.targets(self.values[teachers[np.unique(classes, return_index=True)[1]]])
+        centres = self.coding.targets(
+            self.values[teachers[np.unique(classes, return_index=True)[1]]]
+        )
         spectrum, axes = np.linalg.eigh(fit.residuals.T @ fit.residuals / len(teachers))
         whitening = axes / np.sqrt(2 * spectrum.clip(0) + 1e-4)
         some, weights = slice(None, None, 1 + len(teachers) // MAX_ROWS), self.weights[teachers]
@@ -121,9 +128,13 @@ class Donors:
         leaf, teacher, guess = map(np.concatenate, zip(*entries, strict=True))
         leaf, teacher, guess = (each[wanted[leaf]] for each in (leaf, teacher, guess))
         weights = self.weights[teacher]
-        trees = choose(np.bincount(leaf, weights)[options] / np.bincount(leaf)[options], trials, rng)
-        chosen = _members(leaf, weights, np.take_along_axis(options, trees, 1), rng)
-        return teacher[chosen], np.take_along_axis(np.transpose(predicted), trees, 1) - guess[chosen]
+        tree_of = choose(
+            np.bincount(leaf, weights)[options] / np.bincount(leaf)[options], trials, rng
+        )
+        chosen = _members(leaf, weights, np.take_along_axis(options, tree_of, 1), rng)
+        return teacher[chosen], np.take_along_axis(np.transpose(predicted), tree_of, 1) - guess[
+            chosen
+        ]
 
 
 def choose(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -137,7 +148,11 @@ def _members(
     labels: np.ndarray, weights: np.ndarray, wanted: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """For each wanted label, the place of one of its members, drawn by weight."""
-    order, sizes, sums = np.argsort(labels, kind="stable"), np.bincount(labels), np.bincount(labels, weights)
+    order, sizes, sums = (
+        np.argsort(labels, kind="stable"),
+        np.bincount(labels),
+        np.bincount(labels, weights),
+    )
     levels = np.cumsum(sums)[wanted] - rng.random(wanted.shape) * sums[wanted]
     places, ends = np.searchsorted(np.cumsum(weights[order]), levels), np.cumsum(sizes)[wanted]
     return order[places.clip(ends - sizes[wanted], ends - 1)]

@@ -27,6 +27,19 @@ class Plan:
     def codings(self) -> list[Coding]:
         return list(map(Coding.fit, self.rules.schema.columns, self.known.T))
 
+    @cached_property
+    def declared(self) -> set[int]:
+        """The columns that the blend's joint draws cannot do justice to."""
+        columns = self.rules.schema.columns
+        many_levels = {i for i, column in enumerate(columns) if getattr(column, "rare", None)}
+        return self.modelled.union(
+            self.rules.involved, self.chosen_predictors, self.imputers, many_levels
+        )
+
+    @property
+    def modelled(self) -> set[int]:
+        return self.formula.responses | self.formula.covariates if self.formula else set()
+
     def is_constant(self, index: int) -> bool:
         return self.grouped and index in self.rules.constant
 
@@ -46,9 +59,8 @@ class Plan:
         return allowed and bool(own & self.formula.covariates) and not own & self.formula.responses
 
     def predictors(self, index: int) -> list[int]:
-        """Those chosen, or else all; in a wide table, the analysis model's and the most correlated."""
+        """Those chosen, or else all; in a wide table, the formula's and the most correlated."""
         barred = {index, *self.rules.dependents(index)}
-        modelled = self.formula.responses | self.formula.covariates if self.formula else set()
         if self.formula and self.is_covariate(index):
             barred |= self.formula.responses.union(
                 *map(self.rules.dependents, self.formula.responses)
@@ -57,7 +69,7 @@ class Plan:
         others = [other for other in others if other not in barred]
         if len(others) > MAX_PREDICTORS and index not in self.chosen_predictors:
             ranked = np.array(others)[np.argsort(-self._relevance(index)[others], kind="stable")]
-            others = sorted({*ranked[:MAX_PREDICTORS].tolist(), *(modelled - barred)})
+            others = sorted({*ranked[:MAX_PREDICTORS].tolist(), *(self.modelled - barred)})
         return others
 
     @cached_property
@@ -66,7 +78,7 @@ class Plan:
         they tell nothing of the outcome.
         """
         assert self.formula
-        inside = self.formula.responses | self.formula.covariates
+        inside = self.modelled
         near = self.predictors(min(self.formula.responses))
         return [
             other

@@ -99,7 +99,8 @@ class RandomIntercepts:
         share = 1 - (1 + ratio * sizes[groups, None]) ** -0.5
         centre = inputs.mean(axis=0)
         x, y = (each - each.mean(axis=0) for each in (inputs, targets))
-        fit = ridge(*(v - share * grouping.means(v, groups)[groups] for v in (x, y)), rng)
+        x, y = (each - share * grouping.means(each, groups)[groups] for each in (x, y))
+        fit = ridge(x, y, rng)
         noise = fit.residuals.std(axis=0)
         mean = targets.mean(axis=0) + noise * np.sqrt(ratio / count) * rng.normal(size=len(noise))
         return cls(

@@ -26,21 +26,25 @@ def best_method(
     rng: np.random.Generator,
 ) -> Method:
     """By the continuous ranked probability score. The simplest method is left only for a gain
-    beyond the noise. But that score hardly sees an interaction, so a `nonlinear` column takes the values
-    of its closest donors, unless another method is far better.
+    beyond the noise. But that score hardly sees an interaction, so a `nonlinear` column takes the
+    values of its closest donors, unless another method is far better.
     """
     scores: dict[Method, list[np.ndarray]] = {}
     teachers = rng.permutation(teachers)[:MAX_ROWS]
     for fold in range(min(1 + FEW_ROWS // len(teachers), FOLDS)):
         tested = teachers[fold::FOLDS]
         rest = np.setdiff1d(teachers, tested)
-        for leaf in leaves[coding.discrete and (nonlinear or len(np.unique(values)) > FEW_CLASSES) :]:
+        for leaf in leaves[
+            coding.discrete and (nonlinear or len(np.unique(values)) > FEW_CLASSES) :
+        ]:
             # Two models, since the few trees of one would understate the spread of the draws.
             models = (Donors(coding, leaf).learn(inputs, values, rest, rng) for _ in range(2))
             offers = [model.offer(inputs[tested], SCORING_DRAWS, rng) for model in models]
             for shift in (0,) if coding.discrete else (1, 0.5, 0) if leaf else (1,):
                 pair = np.array([offer.values + shift * offer.shifts for offer in offers])
-                scores.setdefault(Method(leaf, shift), []).append(_score(coding, pair, values[tested]))
+                scores.setdefault(Method(leaf, shift), []).append(
+                    _score(coding, pair, values[tested])
+                )
     methods, table = list(scores), np.array([np.concatenate(own) for own in scores.values()])
     if nonlinear and not coding.discrete:
         excess, margin = table - table[methods.index(CLOSEST)], CLOSEST_MARGIN * table.mean()
@@ -63,7 +67,9 @@ def nonlinear_columns(table: Completion, tested: list[int], rng: np.random.Gener
         parts = [plan.codings[other].inputs(table.shown[rows, other]) for other in predictors]
         owners = np.repeat(predictors, [part.shape[1] for part in parts])
         x = np.hstack(parts).clip(-REACH, REACH)
-        errors = ridge(x, plan.codings[index].targets(table.values[rows, index])[:, :1], rng).residuals
+        errors = ridge(
+            x, plan.codings[index].targets(table.values[rows, index])[:, :1], rng
+        ).residuals
         x -= x.mean(axis=0)
         weighted = (errors - errors.mean()) * x
         scores = (weighted.T @ x) ** 2 / (weighted.T**2 @ x**2 + 1e-9)

@@ -62,7 +62,7 @@ def _level(column: CategoryColumn, amount: Any) -> tuple[int, Any]:
     keys = [level_key(level) for level in column.all_levels]
     if not (isinstance(amount, Mapping) and len(amount) == 1 and level_key(*amount) in keys):
         raise MCRError(
-            f"{column.name!r} is a category, so its delta is one level, with the share of the other "
-            f"draws that move to it. Its levels are {listed(column.all_levels)}."
+            f"{column.name!r} is a category, so its delta is one level, with the share of the "
+            f"other draws that move to it. Its levels are {listed(column.all_levels)}."
         )
-    return keys.index(level_key(*amount)), *amount.values()
+    return keys.index(level_key(*amount)), next(iter(amount.values()))

@@ -71,12 +71,14 @@ class ManyLevels:
             known[rows, index].astype(int),
         )
         units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
-        folds, wrong = rng.permutation(units.max() + 1)[units] % FOLDS, []
+        folds, misses = rng.permutation(units.max() + 1)[units] % FOLDS, np.zeros(0)
         for tested in (folds == fold for fold in np.unique(folds)):
-            if sum(map(len, wrong)) < TESTED_ROWS and not tested.all():
+            if len(misses) < TESTED_ROWS and not tested.all():
                 forest = LevelForest.fit(inputs[~tested], levels[~tested], count, rng)
-                wrong.append(forest.votes(inputs[tested]).argmax(axis=1) != levels[tested])
-        misses = np.concatenate(wrong or [[np.nan]])
+                misses = np.append(
+                    misses, forest.votes(inputs[tested]).argmax(axis=1) != levels[tested]
+                )
+        misses = misses if len(misses) else np.full(1, np.nan)
         errors = misses.mean(), np.mean(levels > 0), misses.std() / np.sqrt(len(misses))
         count = len(schema.columns[index].all_levels)  # type: ignore[union-attr]
         return cls(predictors, LevelForest.fit(inputs, levels, count, rng), errors)

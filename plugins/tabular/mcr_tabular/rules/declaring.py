@@ -13,10 +13,12 @@ from mcr_core import MCRError, listed, require
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.expression import Expression
-from mcr_tabular.schema import Bounds, NumberColumn, Schema, check_named
-from mcr_tabular.schema.schema import warn
+from mcr_tabular.schema import NumberColumn, Schema, check_named
+from mcr_tabular.schema.schema import check_pair, warn
 
+Bounds = Mapping[Any, tuple[float | str | None, float | str | None]]
 TRIED_VALUES = 200
+CENSORED = 0.05  # the share of values that may be on the wrong side of a detection limit
 ROUNDING = 0.05  # in standard deviations: how far a stored derived value may be from its formula
 
 
@@ -31,7 +33,7 @@ def declare(
     for name, setting in {"bounds": bounds, "derived": derived, "only_if": only_if}.items():
         require(isinstance(setting, Mapping), name, setting, "a dict with a key for each column")
     check_named(frame, bounds, "to bound")
-    schema = _schema(frame, leave, derived).with_bounds(bounds)
+    schema = _bounded(_schema(frame, leave, derived), bounds)
     values = schema.compact(frame)
     formulas = _in_order(schema, derived, "to derive")
     conditions = _in_order(schema, only_if, "to skip")
@@ -66,6 +68,19 @@ def _schema(frame: pd.DataFrame, leave: Collection[Any], derived: Collection[Any
     return replace(schema, columns=free)
 
 
+def _bounded(schema: Schema, bounds: Bounds) -> Schema:
+    """An end that other columns give is applied row by row, within the inferred one."""
+    fixed: dict[Any, Any] = {}
+    for name, pair in bounds.items():
+        check_pair(name, pair)
+        column = schema.columns[schema.index(name, "to bound")]
+        inferred = (getattr(column, end, None) for end in ("low", "high"))
+        fixed[name] = [
+            own if isinstance(end, str) else end for end, own in zip(pair, inferred, strict=True)
+        ]
+    return schema.with_bounds(fixed)
+
+
 def _in_order(schema: Schema, texts: Mapping[Any, str], purpose: str) -> dict[int, str]:
     placed = {schema.index(name, purpose): text for name, text in texts.items()}
     inputs = {index: Expression(text, schema).inputs for index, text in placed.items()}
@@ -79,7 +94,7 @@ def _in_order(schema: Schema, texts: Mapping[Any, str], purpose: str) -> dict[in
 
 
 def _with_bounds(rules: Rules, bounds: dict[int, Any], values: np.ndarray) -> Rules:
-    """Bounds that most observed values break can only describe the gaps, as a detection limit does.
+    """Bounds with the values all to one side describe the gaps, as a detection limit does.
     Others that name a column also bound that column, from the other side.
     """
     lower, upper = (
@@ -91,8 +106,9 @@ def _with_bounds(rules: Rules, bounds: dict[int, Any], values: np.ndarray) -> Ru
     for index, pair in bounds.items():
         low, high = rules.limits(index, values.T)
         own, name = values[:, index], rules.schema.names[index]
-        broken, inside = ((own < low) | (own > high)).sum(), ((own > low) & (own < high)).sum()
-        if broken > inside:
+        below, above = (own < low).sum(), (own > high).sum()
+        broken, inside = below + above, ((own > low) & (own < high)).sum()
+        if max(below, above) * CENSORED > inside + min(below, above):
             censored.append(index)
             continue
         if broken and (index in lower or index in upper):

@@ -67,7 +67,7 @@ def variance_ratio(values: np.ndarray, groups: np.ndarray) -> tuple[float, float
 
 
 def lending_columns(values: np.ndarray, groups: np.ndarray) -> dict[int, tuple[float, float]]:
-    """The columns in which a group's other rows tell of a gap, with their mean and variance ratio."""
+    """The columns where a group's other rows tell of a gap, with their mean and variance ratio."""
     found, counts = {}, totals(values, groups)[1]
     for index, column in enumerate(values.T):
         gaps = np.isnan(column)

@@ -8,8 +8,10 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import is_float_dtype, is_list_like, is_object_dtype
 
 from mcr_core import MCRError, MCRWarning, listed, require, stored
@@ -17,7 +19,7 @@ from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn
 from mcr_tabular.schema.inference import MIXED, infer, suspected_code
 
 MIN_ROWS = 3
-Bounds = Mapping[Any, tuple[float | str | None, float | str | None]]
+Bounds = Mapping[Any, tuple[float | None, float | None]]
 
 
 @stored("schema")
@@ -85,14 +87,11 @@ class Schema:
     def with_bounds(self, bounds: Bounds) -> "Schema":
         columns = {column.name: column for column in self.columns}
         for name, pair in bounds.items():
-            is_pair = np.asarray(pair, object).shape == (2,)
-            require(is_pair, f"bounds[{name!r}]", pair, "a pair, (low, high)")
+            check_pair(name, pair)
             (low, high), column = pair, columns.get(name)
             if not isinstance(column, NumberColumn):
                 raise MCRError(f"Column {name!r} is not filled with numbers. Remove its bounds.")
-            # An end that other columns give is applied row by row, within the inferred one.
-            low = column.low if isinstance(low, str) else -math.inf if low is None else low
-            high = column.high if isinstance(high, str) else math.inf if high is None else high
+            low, high = -math.inf if low is None else low, math.inf if high is None else high
             if not low <= high:
                 raise MCRError(f"The bounds of {name!r} are {low} and {high}. Put the lower first.")
             whole = column.whole and np.ceil(low) <= np.floor(high)
@@ -167,7 +166,17 @@ class Schema:
             )
 
 
+def foreign(data: Any) -> nw.DataFrame[Any] | None:
+    """A frame of another library, such as polars, through narwhals."""
+    native = None if isinstance(data, pd.DataFrame) else nw.from_native(data, pass_through=True)
+    if isinstance(native, nw.LazyFrame):
+        raise MCRError("This frame is lazy. Collect it first.")
+    return native if isinstance(native, nw.DataFrame) else None
+
+
 def as_frame(data: Any) -> pd.DataFrame:
+    if (native := foreign(data)) is not None:
+        data = native.to_arrow().to_pandas(types_mapper=_pandas_type, ignore_metadata=True)
     if np.ndim(data) != 2 and not isinstance(data, pd.DataFrame):
         raise MCRError(f"Expected a DataFrame, not a {type(data).__name__}. Convert it to one.")
     frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
@@ -176,8 +185,20 @@ def as_frame(data: Any) -> pd.DataFrame:
     return frame
 
 
+def _pandas_type(kind: pa.DataType) -> pd.ArrowDtype | None:
+    """pandas' own types make NaN a gap and a dictionary a category; Arrow's lose nothing."""
+    own = pa.types.is_floating, pa.types.is_dictionary, pa.types.is_string_view, pa.types.is_null
+    return None if any(test(kind) for test in own) else pd.ArrowDtype(kind)
+
+
 def as_names(names: Any) -> list[Any]:
     return [] if names is None else list(names) if is_list_like(names) else [names]
+
+
+def check_pair(name: Any, pair: Any) -> None:
+    require(
+        np.asarray(pair, object).shape == (2,), f"bounds[{name!r}]", pair, "a pair, (low, high)"
+    )
 
 
 def check_named(frame: pd.DataFrame, names: Iterable[Any], purpose: str) -> None:

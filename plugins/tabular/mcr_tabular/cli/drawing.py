@@ -1,0 +1,129 @@
+"""Write multiple imputations, and say how their chains went and what the analysis model gives."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import typer
+
+from mcr_core import MCRError, listed
+from mcr_tabular.analysis import IMPUTATION, ROW, check_analysis, pooled_formula, tipping_point
+from mcr_tabular.cli.scan import TableScan
+from mcr_tabular.draws.sensitivity import Delta, Shift
+from mcr_tabular.files import Table, draw_paths
+from mcr_tabular.files.writing import TableWriter, check_output
+from mcr_tabular.imputer import TableImputer
+
+DRAWS_A_PASS = 10
+#: The long form's added columns, as each package's import wants them.
+LONG_NAMES = {
+    ".dta": ("_mj", "_mi"),
+    ".sav": ("Imputation_", "Row_"),
+    ".xpt": ("_Imputation_", "_Row_"),
+}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    count: int
+    long: Path | None
+    delta: Delta
+    term: str | None  #: whose tipping point is wanted
+
+    def paths(self, output: Path) -> list[Path]:
+        return [self.long] if self.long else draw_paths(output, self.count)
+
+    def check(self) -> None:
+        if (self.long or self.delta or self.term) and not self.count:
+            raise MCRError("--long, --delta and --tipping-point concern draws. Add --draws 20.")
+        if self.term and not (self.delta and self.count > 1):
+            raise MCRError("--tipping-point needs two draws or more, and a --delta to scale.")
+        if self.long:
+            check_output(self.long)
+
+    def check_table(self, scan: TableScan) -> None:
+        if self.long and (taken := [name for name in self._names if name in scan.gaps]):
+            raise MCRError(
+                f"The table has {listed(taken)}, which would be added again. Rename them."
+            )
+        if self.term and len(scan.sample) < scan.n_rows:
+            raise MCRError(f"--tipping-point takes at most {len(scan.sample):,} rows. Use Python.")
+
+    def check_model(self, model: TableImputer) -> None:
+        Shift(self.delta, model.model_.rules)
+        if self.term:
+            check_analysis(model, self.term)
+
+    def write(self, model: TableImputer, scan: TableScan, output: Path) -> list[np.ndarray]:
+        """Return the draws in compact form, if the formula is to be fitted to them."""
+        kept: list[np.ndarray] = []
+        grouped = model.model_.groups.column is not None
+        analysed = model.model_.analysis and scan.is_whole and self.count > 1 and not grouped
+        with ExitStack() as whole:
+            if long := self.long and whole.enter_context(TableWriter(self.long)):
+                for part in scan.parts("Copying"):
+                    long.write(part, self._numbered(part, part.frame, 0))
+            for start in range(0, self.count, DRAWS_A_PASS):
+                count = min(DRAWS_A_PASS, self.count - start)
+                seed = (model.random_state or 0) + start if start else None
+                sample = partial(model.sample, n_draws=count, delta=self.delta, random_state=seed)
+                with ExitStack() as stack:
+                    paths = [] if long else self.paths(output)[start : start + count]
+                    writers = [stack.enter_context(TableWriter(path)) for path in paths]
+                    for part, draws in by_part(scan, "Drawing", sample, grouped):
+                        for place, draw in enumerate(draws):
+                            kept += [model.schema_.compact(draw)] if analysed else []
+                            if long:
+                                long.write(part, self._numbered(part, draw, start + place + 1))
+                            else:
+                                writers[place].write(part, draw)
+        return kept
+
+    def echo(
+        self, model: TableImputer, scan: TableScan, output: Path, kept: list[np.ndarray]
+    ) -> None:
+        typer.echo(f"Draws: {listed(self.paths(output), 2)}")
+        if (
+            scan.is_whole
+            and (chains := model.convergence(scan.sample, min(self.count, DRAWS_A_PASS))).traces
+        ):
+            typer.echo(chains.summary())
+        if kept:
+            typer.echo(f"{model.model_.formula}, pooled over {self.count} draws:")
+            typer.echo(pooled_formula(model, kept))
+        if self.term:
+            found = tipping_point(model, scan.sample, self.term, self.delta, n_draws=self.count)
+            typer.echo(f"{self.term}, at multiples of the delta:")
+            typer.echo(found.table.to_string(float_format="{:.4g}".format))
+            typer.echo(
+                f"Tipping point: none up to {found.table.index.max():g} times the delta."
+                if np.isnan(found.multiple)
+                else f"Tipping point: {found.multiple:.3g} times the delta."
+            )
+
+    @property
+    def _names(self) -> tuple[str, str]:
+        return LONG_NAMES.get(self.long.suffix.lower() if self.long else "", (IMPUTATION, ROW))
+
+    def _numbered(self, part: Table, frame: pd.DataFrame, draw: int) -> pd.DataFrame:
+        numbers = draw, part.offset + np.arange(len(frame)) + 1
+        return frame.assign(**dict(zip(self._names, numbers, strict=True)))
+
+
+def by_part(
+    scan: TableScan, description: str, compute: Callable[..., list[pd.DataFrame]], grouped: bool
+) -> Iterator[tuple[Table, list[pd.DataFrame]]]:
+    """Each part with its results. A group may span parts, so then the whole table is in memory."""
+    if scan.is_whole or not grouped:
+        for number, part in enumerate(scan.parts(description)):
+            yield part, compute(part.frame, part=number)
+        return
+    frames = [part.frame for part in scan.parts("Reading")]
+    results = compute(pd.concat(frames, ignore_index=True), part=0)
+    for part in scan.parts(description):
+        rows = slice(part.offset, part.offset + len(part.frame))
+        yield part, [result.iloc[rows].set_axis(part.frame.index) for result in results]
