@@ -13,6 +13,7 @@ from mcr_core.storage.state import stored
 PENALTIES = np.logspace(-8, 3, 23)  # per row, on standardised columns
 JITTER = 1e-7
 EM_STEPS = 20
+HANDFUL = 20  # rows
 
 
 @stored("linear")
@@ -128,7 +129,24 @@ def _mean_filled(values: np.ndarray) -> np.ndarray:
     return np.where(known, values, np.nansum(values, axis=0) / np.maximum(known.sum(axis=0), 1))
 
 
+def _along_exact_lines(scaled: np.ndarray) -> np.ndarray:
+    """Fill each column from any that it is a linear function of. In a handful of rows one gap holds
+    so much of the information that EM would never get there.
+    """
+    filled, known = scaled.copy(), ~np.isnan(scaled)
+    for column in np.flatnonzero(~known.all(axis=0)):
+        rows = known[:, column]
+        if len(np.unique(scaled[rows, column])) >= 3:
+            x, y = scaled - scaled[rows].mean(axis=0), scaled[rows, column]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                guesses = y.mean() + x * (y @ x[rows]) / (x[rows] ** 2).sum(axis=0)
+            exact = np.abs(guesses[rows] - y[:, None]).max(axis=0) < 1e-9
+            filled[~rows, column] = np.fmax.reduce(guesses[~rows][:, exact], axis=1, initial=np.nan)
+    return filled
+
+
 def _expectation_maximisation(scaled: np.ndarray, is_level: np.ndarray, seconds: float) -> Gaussian:
+    scaled = _along_exact_lines(scaled) if len(scaled) <= HANDFUL else scaled
     missing, (n, width) = np.isnan(scaled), scaled.shape
     if width == 0:
         return Gaussian(np.zeros(0), np.zeros((0, 0)))

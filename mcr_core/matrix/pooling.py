@@ -52,7 +52,7 @@ class Pooled(Estimates):
 
         names = [*self._fields[:-1], "p_value", "missing_information"]
         columns = {name: np.ravel(getattr(self, name)) for name in names}
-        return pd.DataFrame(columns, self._analyses.labels)
+        return pd.DataFrame(columns, self._analyses.labels and pd.Index(self._analyses.labels))
 
     def test(self, terms: Sequence[Any]) -> WaldTest:
         """Whether several terms are all 0: the pooled Wald test, which mice calls D1."""

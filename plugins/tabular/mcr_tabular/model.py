@@ -101,6 +101,14 @@ class TableModel:
                 own,
             )
         self.rules.enforce(guesses, known)
+        if asked := list(self.rules.only_if):
+            # An answer must be guessed as one, and not averaged with the code for a skip.
+            gates = [i for text in self.rules.only_if.values() for i in self.rules.parsed[text].inputs]
+            given = known.copy()
+            given[:, gates] = guesses[:, gates]
+            answers = self.schema.collapse(self._filled(Table(given, table.groups)))[:, asked]
+            guesses[:, asked] = np.where(np.isnan(given[:, asked]), answers, guesses[:, asked])
+            self.rules.enforce(guesses, known)
         return self.rules.visible(guesses, known)
 
     def probabilities(self, table: Table) -> dict[int, pd.DataFrame]:

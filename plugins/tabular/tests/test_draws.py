@@ -111,16 +111,14 @@ def test_an_ordered_category_follows_its_order_beyond_the_data():
     assert values.dtype == stages.dtype and (values == "e").mean() > 0.9 and (values <= "d").all()
 
 
-def test_the_choice_between_chains_and_joint_draws_is_validated():
-    frame, rng = normal(900, "xab")
-    frame["a"] = rng.choice([-1, 1], 900) * frame["x"].abs() + frame["a"] / 50
-    frame["b"] = np.sin(5 * frame["x"]) + frame["b"] / 50
-    frame.loc[600:, ["a", "b"]] = np.nan
-    assert "forest" in linear().fit(frame).convergence(frame, 2).methods["b"]
-    smooth = frame.assign(a=np.cos(5 * frame["x"]) + frame["b"] - np.sin(5 * frame["x"]))
-    smooth.loc[100:, ["a", "b"]] = np.nan
-    imputer = TableImputer("kernel-ridge", random_state=0).fit(smooth)
-    assert "joint" in imputer.convergence(smooth, 2).methods["b"]
+@pytest.mark.parametrize(("imputer", "winner"), [("constant", "linear"), ("kernel-ridge", "joint")])
+def test_chains_take_a_block_only_where_they_do_as_well(imputer, winner):
+    frame, _ = normal(500, "uvwxab")
+    signal = frame.eval("u + v + w + x" if winner == "linear" else "sin(2 * u) * v")
+    frame = frame.assign(a=signal + frame["a"] / 20, b=frame["b"] / 20 - signal)
+    frame.loc[250:, ["a", "b"]] = np.nan
+    fitted = TableImputer(imputer, random_state=0).fit(frame)
+    assert winner in fitted.convergence(frame, 2).methods["b"]
 
 
 @pytest.mark.parametrize(("formula", "kept"), [("y ~ a * b", 0.93), (None, 0.65)])
@@ -213,7 +211,7 @@ def test_repeated_codes_are_categories(levels):
     frame = pd.DataFrame(
         {"x": np.arange(60) % 3, "code": pd.Series(levels)[np.arange(60) % 3].array}
     )
-    assert_frame_equal(linear().fit_transform(holes(frame, ["code"])), frame)
+    assert_frame_equal(TableImputer("extra-trees").fit_transform(holes(frame, ["code"])), frame)
 
 
 @pytest.mark.parametrize(

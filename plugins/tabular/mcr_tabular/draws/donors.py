@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from mcr_tabular.draws.design import OUTLIER, Coding
+from mcr_tabular.draws.design import MAX_TARGETS, OUTLIER, Coding
 from mcr_tabular.draws.regression import Regression, bootstrapped, ridge
 from mcr_tabular.learners.extra_trees import grow
 
@@ -64,7 +64,7 @@ class Donors:
             features, rows = _features(x, fit.guesses), rng.permutation(len(x))[:MAX_ROWS]
             settings = {
                 "min_samples_leaf": self.leaf,
-                "max_features": min(features.shape[1] // 2, MAX_FEATURES),
+                "max_features": min(max(features.shape[1] // 2, 1), MAX_FEATURES),
             }
             trees = grow(
                 features[rows], y[rows].clip(-OUTLIER, OUTLIER), TREES_A_SWEEP, rng, **settings
@@ -74,18 +74,29 @@ class Donors:
         return self
 
     def offer(self, inputs: np.ndarray, trials: int, rng: np.random.Generator) -> Offer:
+        fit = self.sweeps[-1].regression
+        guesses, deviation = fit.predict(inputs), np.zeros((len(inputs), 1)) + fit.deviation(inputs)
+        if not self.leaf:
+            return self._linear_offer(guesses + deviation, trials, rng)
+        donors, shifts = self._of_leaves(inputs, trials, rng)
+        offer = Offer(donors, self.values[donors], (shifts + deviation[:, :1]) * self.coding.scale)
+        # Trees stop at the edge of the data. A line that explains most of them goes on.
+        if guesses.shape[1] == 1 and fit.guesses.var() > fit.residuals.var():
+            beyond = (guesses < fit.guesses.min())[:, 0] | (guesses > fit.guesses.max())[:, 0]
+            if beyond.any():
+                linear = self._linear_offer((guesses + deviation)[beyond], trials, rng)
+                offer.values[beyond], offer.shifts[beyond] = linear.values + linear.shifts, 0
+        return offer
+
+    def _linear_offer(self, guesses: np.ndarray, trials: int, rng: np.random.Generator) -> Offer:
         fit, teachers = self.sweeps[-1][:2]
-        deviation, scale = np.zeros((len(inputs), 1)) + fit.deviation(inputs), self.coding.scale
-        if self.leaf:
-            donors, shifts = self._of_leaves(inputs, trials, rng)
-            return Offer(donors, self.values[donors], (shifts + deviation[:, :1]) * scale)
-        guesses, weights = fit.predict(inputs) + deviation, self.weights[teachers]
+        weights = self.weights[teachers]
         if self.coding.discrete:
             classes, odds = self._class_odds(guesses)
             donors = teachers[_members(classes, weights, choose(odds, trials, rng), rng)]
             return Offer(donors, self.values[donors], np.zeros(donors.shape))
-        chosen = rng.choice(len(teachers), (len(inputs), trials), p=weights / weights.sum())
-        drawn = (guesses + fit.residuals[chosen, 0]) * scale + self.coding.centre
+        chosen = rng.choice(len(teachers), (len(guesses), trials), p=weights / weights.sum())
+        drawn = (guesses + fit.residuals[chosen, 0]) * self.coding.scale + self.coding.centre
         values = self.values[teachers[chosen]]
         return Offer(teachers[chosen], values, drawn - values)
 
@@ -159,6 +170,9 @@ def _members(
 
 
 def _features(inputs: np.ndarray, guesses: np.ndarray) -> np.ndarray:
-    """The prediction is repeated, so that most splits can choose it."""
+    """The prediction is repeated, so that most splits can choose it. That of many levels' random
+    codes would only distract.
+    """
+    guesses = guesses[:, : 0 if guesses.shape[1] == MAX_TARGETS else None]
     repeats = [guesses[:, :1]] * (1 + inputs.shape[1] // 8)
     return np.hstack([inputs, guesses, *repeats], dtype=np.float32)

@@ -36,7 +36,7 @@ class Rules:
     censored: list[int] = field(default_factory=list)  #: the bounds hold for gaps, not for values
     only_if: dict[int, str] = field(default_factory=dict)
     otherwise: dict[int, float] = field(default_factory=dict)  #: what a skipped cell holds
-    #: Where a gap leaves the condition open, the chance that a question was asked and not answered.
+    #: Where a gap leaves the condition open, the chance that an asked question looks skipped.
     unanswered: dict[int, float] = field(default_factory=dict)
     constant: list[int] = field(default_factory=list)  #: within groups
     allowed: dict[int, np.ndarray] = field(default_factory=dict)  #: values to try for a condition
@@ -99,7 +99,9 @@ class Rules:
             if self.parsed[text].inputs & columns.keys():
                 answered = ~np.isnan(given[other]) & (given[other] != self.otherwise[other])
                 asked = self.parsed[text](columns) != 0
-                allowed = allowed * np.where(answered, asked, self.unanswered[other] ** asked)
+                # Where skips have a code, an empty cell says nothing.
+                telling = asked & (np.isnan(given[other]) == np.isnan(self.otherwise[other]))
+                allowed = allowed * np.where(answered, asked, self.unanswered[other] ** telling)
         for other, text in self.derived.items():
             if other in columns and self.parsed[text].is_condition:
                 allowed = allowed * ~(np.abs(columns[other] - given[other]) > 0)

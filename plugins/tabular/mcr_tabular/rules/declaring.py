@@ -149,7 +149,10 @@ def _otherwise(rules: Rules, index: int, values: np.ndarray) -> float:
 def _unanswered(rules: Rules, index: int, values: np.ndarray, otherwise: float) -> float:
     """If such rows answer as often as the others are asked, an empty cell is a sign of a skip."""
     asked, own = rules.parsed[rules.only_if[index]](values.T), values[:, index]
-    open_, answered = np.isnan(asked), ~np.isnan(own) & (own != otherwise)
+    if not np.isnan(otherwise):
+        answers = own[(asked > 0) & ~np.isnan(own)]
+        return float(np.count_nonzero(answers == otherwise) / max(len(answers), 1))
+    open_, answered = np.isnan(asked), ~np.isnan(own)
     if open_.all() or not answered[open_].any():
         return 1.0
     rates = answered[open_].mean(), answered[asked > 0].mean() if (asked > 0).any() else 1.0

@@ -39,9 +39,9 @@ def infer(name: Any, series: pd.Series) -> Column | str:
         return "identifier"
     if kind in NUMBERS:
         return _number(name, known)
-    if kind in CATEGORIES and known.iloc[:100].map(pd.api.types.is_hashable).all():
+    if kind in CATEGORIES and all(map(pd.api.types.is_hashable, known.iloc[:100])):
         column = _category(name, known, kind == "categorical", len(known) < len(series))
-        stray_words = isinstance(column, str) and known.iloc[:100].map(is_number).mean() > 0.5
+        stray_words = isinstance(column, str) and np.mean([*map(is_number, known.iloc[:100])]) > 0.5
         return MIXED if stray_words and kind != "categorical" else column
     return "dates or times" if re.search("date|time|period", kind) else "not a simple type"
 

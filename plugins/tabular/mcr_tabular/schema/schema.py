@@ -18,7 +18,7 @@ from mcr_core import MCRError, MCRWarning, listed, require, stored
 from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn
 from mcr_tabular.schema.inference import MIXED, infer, suspected_code
 
-MIN_ROWS = 3
+MIN_ROWS, ABSENT = 3, object()
 Bounds = Mapping[Any, tuple[float | None, float | None]]
 
 
@@ -103,11 +103,9 @@ class Schema:
         folded = {str(name).strip().casefold(): name for name in frame}
         taken = {column.name for column in self.columns} | set(self.passed)
         folded = {key: name for key, name in folded.items() if name not in taken}
-        found = [
-            c.name if c.name in frame else folded.get(str(c.name).strip().casefold())
-            for c in self.columns
-        ]
-        if absent := [c.name for c, name in zip(self.columns, found, strict=True) if name is None]:
+        exact = {name: name for name in frame}
+        found = [exact.get(n, folded.get(str(n).strip().casefold(), ABSENT)) for n in self.names]
+        if absent := [n for n, own in zip(self.names, found, strict=True) if own is ABSENT]:
             raise MCRError(
                 f"The model needs columns that are absent: {listed(absent)}. "
                 "Add them; an empty column will do, and gets filled."
