@@ -102,6 +102,13 @@ def test_a_bound_truncates_and_piles_nothing(width):
     assert values.min() > 0.5 and (values < 0.51).mean() < 0.05
 
 
+def test_a_positive_column_is_never_drawn_as_zero():
+    frame, _ = normal(400, ["x", *range(14)])
+    frame[0] = np.ceil(20 * np.exp(frame[0] + frame["x"] / 2))
+    frame.loc[::2, list(range(14))] = np.nan
+    assert pd.concat(linear().fit(frame).sample(frame, 10))[0].min() >= 1
+
+
 def test_an_ordered_category_follows_its_order_beyond_the_data():
     frame, rng = normal(600, "e")
     frame["age"] = rng.uniform(0, 20, 600)

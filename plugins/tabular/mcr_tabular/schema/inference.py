@@ -60,6 +60,8 @@ def within_observed_limits(column: NumberColumn, series: pd.Series) -> NumberCol
     low, high = (
         end if (values == end).sum() >= pile else None for end in (values.min(), values.max())
     )
+    if low is None and column.whole and values.min() > 0:
+        low = 1  # a fill rounded to 0 would have no logarithm
     if high is None and values.min() >= 0:
         top = values.max()
         is_percentage = top == 100 or (90 <= top < 100 and values.min() <= 35)
