@@ -1,60 +1,127 @@
-"""How often pooled 95% intervals cover a regression coefficient, with a block missing at random.
+"""The bias of pooled estimates, and how often their 95% intervals cover, in simulated studies.
 
-python benchmarks/tables/rubin_coverage.py [--runs 200]
+python benchmarks/tables/rubin_coverage.py [--runs 100] [--imputer regression]
 """
 
 import argparse
 import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import statsmodels.formula.api as smf
 from scipy.special import expit
 
 from mcr_core import MCRWarning, pool
 from mcr_tabular import TableImputer
 
-ROWS, DRAWS = 500, 20
-# A gapped column as the outcome of one regression, and as a predictor in another.
-MODELS = {"z1": {"x1": 1.0, "x2": -0.5}, "y": {"z1": 0.7, "x1": 0.5}}
+ROWS, DRAWS = 400, 10
 
 
-def simulate(rng: np.random.Generator) -> pd.DataFrame:
-    """About 60% of the rows lack z1 and z2, the more often the higher x1 is."""
-    x1, x2, *noise = rng.normal(size=(5, ROWS))
-    z1 = x1 - 0.5 * x2 + noise[0]
-    frame = pd.DataFrame({"x1": x1, "x2": x2, "y": 0.7 * z1 + 0.5 * x1 + noise[1], "z1": z1})
-    frame["z2"] = 0.5 * z1 + x2 + noise[2]
-    frame.loc[rng.random(ROWS) < expit(0.5 + x1), ["z1", "z2"]] = np.nan
-    return frame
+class Study(NamedTuple):
+    """Every term of interest has the coefficient 1."""
+
+    whole: pd.DataFrame
+    holed: pd.DataFrame
+    analysis: Callable[[pd.DataFrame], Any]
+    term: str = "x"
+    settings: dict[str, Any] | None = None
+    groups: str | None = None
 
 
-def least_squares(frame: pd.DataFrame, outcome: str) -> tuple[np.ndarray, np.ndarray]:
-    design = frame[list(MODELS[outcome])].assign(intercept=1).to_numpy()
-    slopes, [residual], *_ = np.linalg.lstsq(design, frame[outcome])
-    variances = np.linalg.inv(design.T @ design).diagonal() * residual / (ROWS - design.shape[1])
-    return slopes[:-1], variances[:-1]
+def table(rng: np.random.Generator) -> pd.DataFrame:
+    shared = rng.normal(size=(ROWS, 1))
+    return pd.DataFrame(0.6 * shared + 0.8 * rng.normal(size=(ROWS, 3)), columns=["x", "z", "w"])
 
 
-def covered(seed: int) -> dict[tuple[str, str], bool]:
-    holed = simulate(np.random.default_rng(seed))
-    imputer = TableImputer(random_state=seed).fit(holed)
-    versions = {"draws": imputer.sample(holed, DRAWS), "best guess": [imputer.transform(holed)] * 2}
-    hits = {}
-    for version, frames in versions.items():
-        for outcome, truth in MODELS.items():
-            pooled = pool(*zip(*(least_squares(frame, outcome) for frame in frames), strict=True))
-            for name, lower, upper in zip(truth, pooled.lower, pooled.upper, strict=True):
-                hits[version, f"{outcome} on {name}"] = lower <= truth[name] <= upper
-    return hits
+def hide(frame: pd.DataFrame, cause: pd.Series, rng: np.random.Generator) -> pd.DataFrame:
+    """A third of x and of z, the more often the higher the cause is."""
+    chance = expit((cause - cause.mean()) / cause.std() - 0.8)
+    return frame.assign(**{name: frame[name].mask(rng.random(ROWS) < chance) for name in "xz"})
+
+
+def regression(rng: np.random.Generator, terms: str = "x + z + w", **changes: Any) -> Study:
+    frame = table(rng).assign(**changes)
+    frame["y"] = frame.eval(terms.replace(":", "*")) + 1.5 * rng.normal(size=ROWS)
+    return Study(frame, hide(frame, frame["y"], rng), lambda t: smf.ols(f"y ~ {terms}", t).fit())
+
+
+def interaction(rng: np.random.Generator, declared: bool) -> Study:
+    terms = "x + z + w + x:z"
+    settings = {"formula": f"y ~ {terms}"} if declared else None
+    return regression(rng, terms)._replace(term="x:z", settings=settings)
+
+
+def block(rng: np.random.Generator) -> Study:
+    study = regression(rng)
+    lacking = (rng.random(ROWS) < expit(0.5 + study.whole["w"])).to_numpy()
+    return study._replace(holed=study.whole.mask(np.outer(lacking, [True, True, False, False])))
+
+
+def survival(rng: np.random.Generator) -> Study:
+    frame = table(rng)
+    times, ends = rng.exponential(np.exp(-frame.eval("x + z / 2"))), rng.exponential(2, ROWS)
+    frame = frame.assign(time=np.minimum(times, ends), event=1 * (times < ends))
+    return Study(
+        frame,
+        hide(frame, frame["w"], rng),
+        lambda t: smf.phreg("time ~ x + z", t, status=t["event"]).fit(),
+        settings={"formula": "Surv(time, event) ~ x + z"},
+    )
+
+
+def schools(rng: np.random.Generator) -> Study:
+    school = np.arange(ROWS) % 40
+    frame = table(rng).assign(school=school, x=rng.normal(size=40)[school])
+    frame["y"] = frame.eval("x + z") + rng.normal(size=40)[school] + rng.normal(size=ROWS)
+    holed = hide(frame, frame["w"], rng).assign(x=frame["x"].mask((rng.random(40) < 0.3)[school]))
+
+    def analysis(completed: pd.DataFrame) -> Any:
+        return smf.ols("y ~ x + z", completed.groupby("school").mean()).fit()
+
+    return Study(frame, holed, analysis, groups="school")
+
+
+def censored(rng: np.random.Generator) -> Study:
+    study = regression(rng)
+    holed = study.whole.assign(x=study.whole["x"].where(study.whole["x"] > -0.5))
+    return study._replace(holed=holed, settings={"bounds": {"x": (None, -0.5)}})
+
+
+STUDIES: dict[str, Callable[[np.random.Generator], Study]] = {
+    "linear": regression,
+    "binary covariate": lambda rng: regression(rng, x=lambda t: 1.0 * (t["x"] > 0)),
+    "block": block,
+    "interaction, declared": lambda rng: interaction(rng, True),
+    "interaction, undeclared": lambda rng: interaction(rng, False),
+    "Cox": survival,
+    "a school's variable": schools,
+    "detection limit": censored,
+}
+
+
+def measure(study: Study, name: str, seed: int) -> dict[str, float]:
+    imputer = TableImputer(name, random_state=seed, **study.settings or {})
+    imputer.fit(study.holed, groups=study.groups)
+    versions = {
+        "complete": [study.whole] * 2,
+        "draws": imputer.sample(study.holed, DRAWS),
+        "best guesses": [imputer.transform(study.holed)] * 2,
+        "complete cases": [study.holed.dropna()] * 2,
+    }
+    fits = {key: pool(map(study.analysis, own)).table.loc[study.term] for key, own in versions.items()}
+    covered = {key: fit["lower"] <= 1 <= fit["upper"] for key, fit in fits.items()}
+    return {"bias": fits["draws"]["estimate"] - fits["complete"]["estimate"], **covered}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--imputer", default="core:blend", help="where the chains start")
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore", MCRWarning)
-    runs = []
-    for seed in range(parser.parse_args().runs):
-        runs.append(covered(seed))
-        if len(runs) % 20 == 0:
-            print(f"After {len(runs)} runs:", flush=True)
-            print(pd.DataFrame(runs).mean().round(3).to_string(), flush=True)
+    for title, make in STUDIES.items():
+        studies = (make(np.random.default_rng(seed)) for seed in range(arguments.runs))
+        runs = pd.DataFrame([measure(s, arguments.imputer, n) for n, s in enumerate(studies)])
+        print(title, runs.mean().round(3).to_dict(), f"+/- {runs['bias'].sem():.3f}", flush=True)
