@@ -121,6 +121,8 @@ class Report:
         The training history of each candidate that has one.
     unpaired : UnpairedRows or None
         For a mosaic: the `gain` from its unpaired rows, and the `curve` of error against pairs.
+    caveat : str
+        Why hidden values cannot show all of the error, where that is so.
     """
 
     errors: np.ndarray
@@ -135,6 +137,7 @@ class Report:
     skipped: dict[str, str] = field(default_factory=dict)
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     unpaired: UnpairedRows | None = None
+    caveat: str = ""
 
     def __post_init__(self) -> None:
         if self.standard_errors is None:  # format 1 has none
@@ -149,7 +152,8 @@ class Report:
         """The report in words, with a domain's `details` below the error to expect."""
         weights = sorted(self.weights.items(), key=lambda item: -item[1])
         blend = ", ".join(f"{name} {share:.0%}" for name, share in weights if share >= 0.005)
-        lines = [self._headline(baseline, source), *details, f"Blend: {blend}."]
+        caveats = [self.caveat] * bool(self.caveat)
+        lines = [self._headline(baseline, source), *caveats, *details, f"Blend: {blend}."]
         if late := [name for name, reason in self.skipped.items() if reason == OUT_OF_TIME]:
             lines.append(f"Not tried, for lack of time: {listed(late)}.")
         return "\n".join(lines + self._of_mcr())
@@ -164,7 +168,8 @@ class Report:
 
     def _headline(self, baseline: str, source: str) -> str:
         if math.isnan(self.relative_error):
-            return "Error to expect: unknown, as too few held-out values vary."
+            reason = "" if self.caveat else ", as too few held-out values vary"
+            return f"Error to expect: unknown{reason}."
         spread = self.relative_standard_error
         doubt = f" (+/- {spread:.2f})" if spread >= 0.005 else ""
         verdict = "; the other values say little about the gaps" * (self.relative_error > 0.95)
