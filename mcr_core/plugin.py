@@ -8,6 +8,7 @@ MCR_API_VERSION = 1
 MCR_DEFAULT_CANDIDATES = {
     "table": ["regression", "constant", "kernel-ridge", "transport", "mixture"],
     "cells": ["regression", "constant", "kernel-ridge", "transport", "mixture"],
+    "wide": ["low-rank", "left-censored", "dual-ridge", "neighbours", "constant"],
     "series": ["kernel-ridge", "mixture"],
 }
 
@@ -35,6 +36,10 @@ COMPONENTS = {
         ("mixture", "imputers.mixture:MixtureImputer", "Local linear models; for scattered gaps"),
         ("kernel-ridge", "imputers.kernel_ridge:KernelRidgeImputer", "Self-tuning; for blocks"),
         ("transport", "imputers.transport:TransportImputer", "Learns from unpaired rows too"),
+        ("low-rank", "imputers.low_rank:LowRankImputer", "Factor analysis; for wide tables"),
+        ("left-censored", "imputers.low_rank:LeftCensoredImputer", "For gaps at low values"),
+        ("dual-ridge", "imputers.dual_ridge:DualRidgeImputer", "Linear; for wide tables"),
+        ("neighbours", "imputers.neighbours:NeighboursImputer", "The nearest rows, by factors"),
         ("mcr", "imputers.network:MCRImputer", "A network with the MCR penalty"),
         ("blend", "matrix.blend:BlendImputer", "Candidates weighted by held-out error"),
     ],

@@ -6,12 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
+from mcr_core.data.censoring import Censoring
+from mcr_core.data.factors import FactorModel, Posterior
 from mcr_core.data.gaps import Gaps
 from mcr_core.data.linear import LinearModel, fit_gaussian
 from mcr_core.data.scaling import Scaler
 
 MAX_ROWS, MAX_CELLS = 50_000, 10_000_000
 MAX_OUTLIER_SHARE = 0.05
+WIDE_COLUMNS, FULL_COVARIANCE_COLUMNS = 500, 5000
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,13 @@ class Dataset:
     untrimmed: np.ndarray  #: the whole sample, outliers included; no candidate learns from it
     kept: np.ndarray | None = None  #: each row's place in `untrimmed`
     sampled: np.ndarray | None = None  #: the place of each of those in the caller's matrix
+    wide: bool = False  #: if so, nothing is quadratic in the columns, and `gaps` has no blocks
+
+    @staticmethod
+    def is_wide(values: np.ndarray) -> bool:
+        """Whether a matrix has over 500 columns and more columns than rows, or over 5,000."""
+        rows, width = values.shape
+        return width > min(max(rows, WIDE_COLUMNS), FULL_COVARIANCE_COLUMNS)
 
     @classmethod
     def prepare(
@@ -36,11 +46,16 @@ class Dataset:
         one_hot: Sequence[Sequence[int]],
         groups: np.ndarray | None,
         rng: np.random.Generator,
+        wide: bool = False,
     ) -> "Dataset":
         """Sample a huge table, and set aside the rows that hold an outlier."""
         levels = tuple(tuple(map(int, group)) for group in one_hot)
         rows = _sample(values, rng)
         untrimmed = values[rows]
+        if wide:  # Among so many columns, every row has an outlier.
+            gaps, kept = Gaps.find(np.isnan(untrimmed), levels, False), np.arange(len(rows))
+            labels = None if groups is None else groups[rows]
+            return cls(untrimmed, levels, labels, gaps, 2.0, untrimmed, kept, rows, wide)
         gaps, scaler = Gaps.find(np.isnan(untrimmed), levels), Scaler.fit(untrimmed, levels)
         outliers = scaler.beyond(untrimmed).sum(axis=1) > 0
         # Rows that are common are no accidents, and scarce pairs cannot be spared.
@@ -76,6 +91,32 @@ class Dataset:
     def filled(self) -> np.ndarray:
         """The scaled rows, with linear fills."""
         return self.linear.gaussian.fill(self.scaled)
+
+    @cached_property
+    def is_level(self) -> np.ndarray:
+        levels = [column for group in self.one_hot for column in group]
+        return np.isin(np.arange(self.values.shape[1]), levels)
+
+    @cached_property
+    def factors(self) -> FactorModel:
+        return FactorModel.fit(self.values)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """Of these rows, under `factors`."""
+        return self.factors.condition(self.values)
+
+    @cached_property
+    def censoring(self) -> Censoring | None:
+        return Censoring.find(self.values, self.is_level)
+
+    @cached_property
+    def is_censored(self) -> np.ndarray:
+        return self.censoring.columns if self.censoring else np.zeros_like(self.is_level)
+
+    @cached_property
+    def censored_factors(self) -> FactorModel:
+        return FactorModel.fit(self.values, self.censoring) if self.censoring else self.factors
 
 
 def _sample(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -28,7 +28,10 @@ class Gaps:
     blocks: list[np.ndarray]  #: columns that go missing together, most gaps first
 
     @classmethod
-    def find(cls, missing: np.ndarray, one_hot: Sequence[Sequence[int]]) -> "Gaps":
+    def find(
+        cls, missing: np.ndarray, one_hot: Sequence[Sequence[int]], with_blocks: bool = True
+    ) -> "Gaps":
+        """Finding the blocks takes time and memory quadratic in the columns."""
         empty = missing.sum(axis=0) == len(missing)
         missing = missing & ~empty
         variables = [v for v in _variables(missing.shape[1], one_hot) if not empty[v[0]]]
@@ -39,7 +42,8 @@ class Gaps:
                 missing[:, variable] = rng.random((1000, 1)) < ASSUMED_RATE
         incomplete = missing.any(axis=1)
         missing = missing[np.argsort(~incomplete, kind="stable")]
-        return cls(missing, int(incomplete.sum()), variables, _blocks(missing, variables))
+        blocks = _blocks(missing, variables) if with_blocks else []
+        return cls(missing, int(incomplete.sum()), variables, blocks)
 
     @cached_property
     def rates(self) -> np.ndarray:

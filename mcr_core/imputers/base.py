@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mcr_core.data.dataset import Dataset
+from mcr_core.data.dataset import FULL_COVARIANCE_COLUMNS, Dataset
 from mcr_core.data.shift import shifted_blocks
 from mcr_core.errors import MCRError, MCRWarning, listed
 from mcr_core.interfaces.imputer import Imputer
@@ -18,7 +18,7 @@ from mcr_core.runtime.progress import progress_bar
 from mcr_core.runtime.randomness import generator
 from mcr_core.runtime.threads import threads_for
 
-MAX_COLUMNS = 5000
+MAX_COLUMNS = 25_000
 CHUNK_ROWS, CHUNK_CELLS = 10_000, 4_000_000
 
 
@@ -72,6 +72,7 @@ class ArrayImputer(Imputer):
             What warnings call the columns.
         """
         values = self._checked(X, reset=True)
+        _check_width(values.shape[1], wide := self._takes_as_wide(values))
         if groups is not None and len(groups) != len(values):
             raise MCRError(
                 f"groups has {len(groups)} labels for {len(values)} rows: give one each."
@@ -85,9 +86,9 @@ class ArrayImputer(Imputer):
         rng = generator(getattr(self, "random_state", 0))
         labels = None if groups is None else np.asarray(groups)
         with threads_for(values.size):
-            data = Dataset.prepare(values, one_hot, labels, rng)
+            data = Dataset.prepare(values, one_hot, labels, rng, wide)
             self._learn_named(data, rng, self._names(range(values.shape[1]), names))
-            shifted = shifted_blocks(data.scaled, data.gaps, rng)
+            shifted = [] if wide else shifted_blocks(data.scaled, data.gaps, rng)
         self.shifted_ = self._named(np.concatenate(shifted), names) if shifted else ""
         if shifted:
             self._warn_of_shift("these fills may be worse than held-out errors suggest")
@@ -96,6 +97,9 @@ class ArrayImputer(Imputer):
     def transform(self, X: Any) -> np.ndarray:
         """A copy of X with its gaps filled."""
         return self._complete(self._fitted_input(X), lambda chunk: self.fill(chunk)[None], 1)[0]
+
+    def _takes_as_wide(self, values: np.ndarray) -> bool:
+        return "wide" in self.domains and Dataset.is_wide(values)
 
     def _learn_named(self, data: Dataset, rng: np.random.Generator, names: list[str]) -> None:
         self.learn(data, rng)
@@ -139,11 +143,6 @@ class ArrayImputer(Imputer):
             ensure_all_finite=False,
             ensure_min_samples=int(reset),
         )
-        if values.shape[1] > MAX_COLUMNS:
-            raise MCRError(
-                f"{values.shape[1]:,} columns are more than the limit of {MAX_COLUMNS:,}. "
-                "Fill related columns in separate runs, or reduce them first."
-            )
         for row, column in np.argwhere(np.isinf(values))[:1]:
             raise MCRError(
                 f"There is an infinite value (inf) in row {row} of {self._named([column])}. "
@@ -162,6 +161,19 @@ class ArrayImputer(Imputer):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _check_width(width: int, wide: bool) -> None:
+    if width > MAX_COLUMNS:
+        raise MCRError(
+            f"{width:,} columns are more than the limit of {MAX_COLUMNS:,}. "
+            "Fill related columns in separate runs, or reduce them first."
+        )
+    if width > FULL_COVARIANCE_COLUMNS and not wide:
+        raise MCRError(
+            f"{width:,} columns are more than the limit of {FULL_COVARIANCE_COLUMNS:,} for these "
+            f"imputers. The default candidates, without a network, take {MAX_COLUMNS:,}."
+        )
 
 
 def fit_matrix(candidate: Any, data: Dataset, seed: int, progress: bool = False) -> Any:

@@ -15,6 +15,8 @@ STATISTICS: dict[str, Callable[[np.ndarray], float]] = {"mean": np.mean, "median
 class ConstantImputer(ArrayImputer):
     """Fill with each column's "mean" or "median", or with a number."""
 
+    domains = (*ArrayImputer.domains, "wide")
+
     def __init__(self, value: str | float = "mean") -> None:
         self.value = value
 

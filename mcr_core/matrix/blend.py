@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import knows
@@ -13,16 +14,21 @@ from mcr_core.imputers.base import ArrayImputer, fill_matrix
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.matrix.calibration import Calibration
 from mcr_core.matrix.extremes import Extremes
-from mcr_core.matrix.residuals import FilledRows, Residuals
+from mcr_core.matrix.residuals import Residuals
 from mcr_core.matrix.task import MatrixTask
 from mcr_core.matrix.unpaired import measure_unpaired, with_control
+from mcr_core.matrix.wide.calibration import WideCalibration
+from mcr_core.matrix.wide.task import WideTask
 from mcr_core.registry.lookup import create
 from mcr_core.runtime.randomness import Seed, draw_seed, generator
 from mcr_core.stacking.candidates import DEFAULT, Candidate
+from mcr_core.stacking.engine import Stack
 from mcr_core.stacking.estimator import StackingImputer
 from mcr_core.stacking.reference import ReferenceRange
+from mcr_core.stacking.report import Report
 from mcr_core.storage.state import State
 
+WIDE = "wide"
 FITS = 12  # a whole blend takes about this many times the effort of one fit
 MIN_NETWORK_ROWS, KEPT_INCOMPLETE_ROWS, COMPARED_ROWS = 200, 1000, 5000
 
@@ -44,7 +50,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
     cv : int or scikit-learn splitter, optional
         By default 5 folds, or 10 for a large table.
     domain : str
-        The one that candidates must declare, and whose defaults are used.
+        The one that candidates must declare, and whose defaults are used. A table with over 500
+        columns, and more columns than rows, is of the domain "wide" if its candidates allow.
 
     Attributes
     ----------
@@ -54,6 +61,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
         The fitted candidates that earned a weight, by name.
     rows_ : array of int
         The rows that it learned from: all, unless the matrix is huge.
+    wide_ : bool
+        Whether it was fitted as a wide table.
 
     Examples
     --------
@@ -91,6 +100,13 @@ class BlendImputer(ArrayImputer, StackingImputer):
         self._learn_named(data, rng, self._names(range(data.values.shape[1]), None))
 
     def _learn_named(self, data: Dataset, rng: np.random.Generator, names: list[str]) -> None:
+        (self._learn_wide if data.wide else self._learn_tall)(data, rng)
+        self.rows_ = data.sampled
+        gaps = data.gaps.missing[: data.gaps.n_incomplete] | self.calibration_.is_empty
+        labels = [*names, *(f"the gaps of {name}" for name in names), "the number of gaps in a row"]
+        self.reference_ = ReferenceRange.fit(_statistics(data.untrimmed, gaps), labels)
+
+    def _learn_tall(self, data: Dataset, rng: np.random.Generator) -> None:
         data = replace(data, effort=min(data.effort, self.seconds / FITS))
         networks = self._networks()
         off = bool(networks) and Candidate.MCR not in networks
@@ -102,26 +118,41 @@ class BlendImputer(ArrayImputer, StackingImputer):
         task = MatrixTask(data, self.cv, self.progress, rng)
         stack = self.stack(task, candidates if small else candidates | networks)
         self.imputers_, self.weights_ = stack.models, task.column_weights(stack.model_weights)
-        self.extremes_, self.rows_ = Extremes.collect(data), data.sampled
+        self.extremes_ = Extremes.collect(data)
         self.blocks_, self.co_missing_ = data.gaps.blocks, data.gaps.co_missing
-        errors, levels = stack.report.errors, data.scaler.is_level
-        # The engine took the root of a category's share of wrong guesses.
         self.report_ = replace(
-            stack.report,
-            errors=errors ** (1 + levels),
-            standard_errors=stack.report.standard_errors * np.where(levels, 2 * errors, 1),
-            baseline_errors=stack.report.baseline_errors ** (1 + levels),
-            skipped=stack.report.skipped | dict.fromkeys(networks if small else (), "too few rows"),
+            _report(stack, data, dict.fromkeys(networks if small else (), "too few rows")),
             unpaired=measure_unpaired(task, stack, with_curve=self.time_budget is None),
         )
         residuals = Residuals.gather(task, stack.fills, draw_seed(rng))
         incomplete = rng.permutation(np.flatnonzero(np.isnan(data.values).any(axis=1)))
         rows = self._filled_rows(data.values[incomplete[:KEPT_INCOMPLETE_ROWS]], residuals)
         weight = networks[Candidate.MCR].estimator.weight if Candidate.MCR in networks else 0
-        self.calibration_ = Calibration(residuals, rows, weight, bool(networks) and not small)
-        gaps = data.gaps.missing[: data.gaps.n_incomplete] | np.isnan(data.scaler.centre)
-        labels = [*names, *(f"the gaps of {name}" for name in names), "the number of gaps in a row"]
-        self.reference_ = ReferenceRange.fit(_statistics(data.untrimmed, gaps), labels)
+        self.calibration_: Any = Calibration(residuals, rows, weight, bool(networks) and not small)
+
+    def _learn_wide(self, data: Dataset, rng: np.random.Generator) -> None:
+        candidates = clone(self).set_params(domain=WIDE).named_candidates()
+        task = WideTask(data, self.cv, self.progress, rng)
+        stack = self.stack(task, candidates)
+        self.imputers_, self.weights_ = stack.models, task.column_weights(stack.model_weights)
+        self.extremes_ = None
+        self.blocks_ = self.co_missing_ = [np.arange(data.values.shape[1])]
+        skipped = dict.fromkeys(self._networks(), "no network is tried on a wide table")
+        self.report_ = task.qualified(_report(stack, data, skipped))
+        self.calibration_ = WideCalibration.fit(task, stack.fills, draw_seed(rng))
+
+    def _takes_as_wide(self, values: np.ndarray) -> bool:
+        """Unless a network or a candidate was asked for that needs the full covariance."""
+        if self.domain != "table" or not Dataset.is_wide(values):
+            return self.domain == WIDE
+        self.named_candidates()  # refuses a bad list
+        named = (create("imputer", each) for each in self.candidates if each != DEFAULT)
+        suited = all(WIDE in getattr(imputer, "domains", ()) for imputer in named)
+        return suited and (self.network is None or self._is_screened)
+
+    @property
+    def wide_(self) -> bool:
+        return isinstance(self.calibration_, WideCalibration)
 
     def restore_state(self, state: State) -> None:
         renamed = {"companies_": "co_missing_"}  # in format 1
@@ -155,12 +186,12 @@ class BlendImputer(ArrayImputer, StackingImputer):
         """
         self.check_request(n_draws)
         values, calibration = self._fitted_input(X), self.calibration_
-        rng = generator(calibration.residuals.seed if random_state is None else random_state)
+        rng = generator(calibration.seed if random_state is None else random_state)
         seeds = [draw_seed(rng) for _ in range(n_draws)]
         rng = np.random.default_rng([draw_seed(rng), part]) if part else rng
 
         def draw(chunk: np.ndarray) -> np.ndarray:
-            return calibration.draws(self._filled_rows(chunk, calibration.residuals), seeds, rng)
+            return calibration.draws(self._filled_rows(chunk, calibration), seeds, rng)
 
         return self._complete(values, draw, n_draws)
 
@@ -174,7 +205,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         values, calibration = self._fitted_input(X), self.calibration_
 
         def limits(chunk: np.ndarray) -> np.ndarray:
-            return calibration.limits(self._filled_rows(chunk, calibration.residuals), coverage)
+            return calibration.limits(self._filled_rows(chunk, calibration), coverage)
 
         lower, upper = self._complete(values, limits, 2)
         if self.shifted_:
@@ -206,15 +237,15 @@ class BlendImputer(ArrayImputer, StackingImputer):
             whole[:, block] = ~knows(values, together)[:, None]
         return whole
 
-    def _filled_rows(self, values: np.ndarray, residuals: Residuals) -> FilledRows:
-        return residuals.rows(values, self.fill(values), self._whole(values))
+    def _filled_rows(self, values: np.ndarray, calibration: Any) -> Any:
+        return calibration.rows(values, self.fill(values), self._whole(values))
 
     def _fitted_input(self, X: Any) -> np.ndarray:
         values = super()._fitted_input(X)
         if hasattr(self, "reference_"):  # format 1 has none
             some = values[:: 1 + len(values) // COMPARED_ROWS]
             gaps = np.isnan(some)
-            gaps = gaps[(gaps & ~np.isnan(self.calibration_.residuals.linear.scaler.centre)).any(1)]
+            gaps = gaps[(gaps & ~self.calibration_.is_empty).any(axis=1)]
             self.reference_.check(_statistics(some, gaps))
         return values
 
@@ -231,6 +262,18 @@ class BlendImputer(ArrayImputer, StackingImputer):
         if penalised.weight:
             networks[Candidate.MCR] = Candidate(penalised, costly, screened=self._is_screened)
         return networks
+
+
+def _report(stack: Stack, data: Dataset, skipped: dict[str, str]) -> Report:
+    """The engine took the root of a category's share of wrong guesses."""
+    report, levels = stack.report, data.is_level
+    return replace(
+        report,
+        errors=report.errors ** (1 + levels),
+        standard_errors=report.standard_errors * np.where(levels, 2 * report.errors, 1),
+        baseline_errors=report.baseline_errors ** (1 + levels),
+        skipped=report.skipped | skipped,
+    )
 
 
 def _statistics(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:

@@ -27,6 +27,17 @@ class Calibration:
     def sampler(self) -> ErrorSampler:
         return ErrorSampler(self.spread, self.incomplete, self.weight, self.networks)
 
+    @property
+    def seed(self) -> int:
+        return self.residuals.seed
+
+    @property
+    def is_empty(self) -> np.ndarray:
+        return np.isnan(self.residuals.linear.scaler.centre)
+
+    def rows(self, values: np.ndarray, filled: np.ndarray, whole: np.ndarray) -> FilledRows:
+        return self.residuals.rows(values, filled, whole)
+
     def limits(self, rows: FilledRows, coverage: float) -> np.ndarray:
         half = self.spread.half_widths(rows, coverage)
         half = np.where(self.residuals.is_number, half, 0)

@@ -1,0 +1,160 @@
+"""Left-censoring: a value is the likelier to be missing, the lower it is.
+
+This is a selection model. Each column is normal, and one probit curve gives the chance of a gap at
+any value. The curve shows in how the columns' rates of gaps follow their means.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_ndtr, ndtr, xlogy
+
+from mcr_core.storage.state import stored
+
+MIN_COLUMNS, FITTED_COLUMNS, FITTED_ROWS, EM_STEPS = 100, 600, 200, 25
+PRIOR_ROWS = 4  # what the usual variance is worth against a column's own
+EXEMPTION = 10  # in log-likelihood: the price of leaving a column, such as an age, off the curve
+CHANCE = 3  # standard errors
+
+
+@stored("detection-curve")
+@dataclass(frozen=True)
+class DetectionCurve:
+    """P(gap | x) = floor + (1 - floor) Phi((limit - x) / width)."""
+
+    limit: float
+    width: float
+    floor: float  #: the rate of gaps that have nothing to do with the value
+
+    def chance(self, mean: np.ndarray, variance: Any = 0.0) -> np.ndarray:
+        """Of a gap, for a value from this normal distribution."""
+        below = ndtr((self.limit - mean) / np.sqrt(variance + self.width**2))
+        return self.floor + (1 - self.floor) * below
+
+    def given_gap(self, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far the mean of such a value moves once it is known to be missing, and its variance.
+
+        By Stein's lemma both are derivatives of log `chance` in the mean.
+        """
+        total = variance + self.width**2
+        height = (self.limit - mean) / np.sqrt(total)
+        hazard = (1 - self.floor) * np.exp(-(height**2) / 2) / np.sqrt(2 * np.pi)
+        hazard /= self.chance(mean, variance) + 1e-300
+        kept = 1 - variance / total * hazard * (height + hazard)
+        return -variance * hazard / np.sqrt(total), variance * kept.clip(1e-6)
+
+
+@stored("left-censoring")
+@dataclass(frozen=True)
+class Censoring:
+    """A matrix's detection curve, and what its columns would look like without their gaps."""
+
+    curve: DetectionCurve
+    columns: np.ndarray  #: True for those that follow the curve
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @classmethod
+    def find(cls, values: np.ndarray, is_level: np.ndarray) -> "Censoring | None":
+        """None unless the columns with lower values plainly have more gaps."""
+        usable = np.flatnonzero(~is_level & ~np.isnan(values).all(axis=0))
+        if len(usable) < MIN_COLUMNS:
+            return None
+        columns = _Columns.of(values[:, usable])
+        if not _rates_fall(columns.mean, columns.gaps / len(values)) or not columns.usual > 0:
+            return None
+        spaced = np.argsort(columns.mean, kind="stable")[:: 1 + len(usable) // FITTED_COLUMNS]
+        some = values[:: 1 + (len(values) - 1) // FITTED_ROWS, usable[spaced]]
+        curve = _likeliest(_Columns.of(some[:, ~np.isnan(some).all(axis=0)]))
+        mean, variance = columns.uncensored(curve)
+        follows = columns.evidence(curve, mean, variance) > -EXEMPTION
+        spread = np.full((3, values.shape[1]), np.nan)
+        spread[:, usable] = follows, mean, variance
+        return cls(curve, spread[0] == 1, *spread[1:]) if follows.mean() > 0.5 else None
+
+    @property
+    def rates(self) -> np.ndarray:
+        """The share of each column that the limit takes, beside the gaps at random."""
+        return replace(self.curve, floor=0).chance(self.mean, self.variance)
+
+
+class _Columns(NamedTuple):
+    values: np.ndarray
+    count: np.ndarray
+    gaps: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray
+    usual: float  #: the variance of a typical column with few gaps
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "_Columns":
+        count, mean = (~np.isnan(values)).sum(axis=0), np.nanmean(values, axis=0)
+        squares = np.nansum((values - mean) ** 2, axis=0)
+        usual = np.median((squares / (count - 1).clip(1))[count >= np.median(count)])
+        return cls(values, count, len(values) - count, mean, squares, float(usual))
+
+    def uncensored(self, curve: DetectionCurve) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's mean and variance, by EM. Its neighbours steady one with few values."""
+        rows, centre, between = len(self.values), np.median(self.mean), 2 * self.mean.var()
+        mean, variance = self.mean, self._variance(self.squares, self.count)
+        for _ in range(EM_STEPS):
+            shift, left = curve.given_gap(mean, variance)
+            lost, prior = mean + shift, variance / between
+            mean = (self.count * self.mean + self.gaps * lost + prior * centre) / (rows + prior)
+            squares = self.count * (self.mean - mean) ** 2 + self.gaps * ((lost - mean) ** 2 + left)
+            variance = self._variance(self.squares + squares, rows)
+        return mean, variance
+
+    def evidence(self, curve: DetectionCurve, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Each column's log-likelihood, less that with gaps at random at a rate of its own."""
+        detected = np.nansum(log_ndtr((self.values - curve.limit) / curve.width), axis=0)
+        detected += self.count * np.log1p(-curve.floor)
+        censored = detected + xlogy(self.gaps, curve.chance(mean, variance) + 1e-300)
+        random = sum(xlogy(part, part / len(self.values)) for part in (self.count, self.gaps))
+        plain = self._normal(self.mean, self._variance(self.squares, self.count))
+        return censored + self._normal(mean, variance) - random - plain
+
+    def _variance(self, squares: np.ndarray, rows: Any) -> np.ndarray:
+        return (squares + PRIOR_ROWS * self.usual) / (rows - 1 + PRIOR_ROWS)
+
+    def _normal(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        squares = self.squares + self.count * (self.mean - mean) ** 2 + PRIOR_ROWS * self.usual
+        return -(squares / variance + (self.count - 1 + PRIOR_ROWS) * np.log(variance)) / 2
+
+
+def _rates_fall(means: np.ndarray, rates: np.ndarray) -> bool:
+    """Whether the rate falls twice over, from the columns that hold the lowest quarter of the gaps
+    to those of the third. A missing block that has a scale of its own makes one step at most.
+    """
+    rates = rates[np.argsort(means, kind="stable")]
+    ends = np.searchsorted(rates.cumsum(), rates.sum() * np.array([0.25, 0.5, 0.75]))
+    parts = np.split(rates, ends)[:3]
+    if min(map(len, parts)) < 2:
+        return False
+    levels, doubts = np.array([(part.mean(), part.var() / len(part)) for part in parts]).T
+    noise = np.sqrt(doubts[1:] + doubts[:-1])
+    return bool((-np.diff(levels) > CHANCE * noise + 0.02 * levels[1:]).all())
+
+
+def _likeliest(columns: _Columns) -> DetectionCurve:
+    """By the profile likelihood, in which the columns' own parameters are at their best."""
+    rate, size = columns.gaps.sum() / columns.values.size, np.sqrt(columns.usual)
+    start = np.quantile(columns.mean, rate)
+
+    def curve(point: np.ndarray) -> DetectionCurve:
+        limit, width, floor = start + size * point[0], size * np.exp(point[1]), expit(point[2])
+        return DetectionCurve(float(limit), float(width), float(rate * floor))
+
+    def loss(point: np.ndarray) -> float:
+        evidence = columns.evidence(trial := curve(point), *columns.uncensored(trial))
+        # Far from the answer every column would be exempt, so their price keeps some slope.
+        return float(
+            np.log1p((-evidence / EXEMPTION).clip(0)).sum() - evidence.clip(0).sum() / EXEMPTION
+        )
+
+    simplex = np.array([0, 0.5, -1]) + np.vstack([np.zeros(3), -np.eye(3)])
+    options = {"initial_simplex": simplex, "xatol": 0.05, "fatol": 0.1, "maxfev": 150}
+    bounds = [(None, None), (-4, 6), (-8, 4)]
+    return curve(minimize(loss, simplex[0], method="Nelder-Mead", bounds=bounds, options=options).x)
