@@ -110,7 +110,9 @@ def measure(study: Study, name: str, seed: int) -> dict[str, float]:
         "best guesses": [imputer.transform(study.holed)] * 2,
         "complete cases": [study.holed.dropna()] * 2,
     }
-    fits = {key: pool(map(study.analysis, own)).table.loc[study.term] for key, own in versions.items()}
+    fits = {
+        key: pool(map(study.analysis, own)).table.loc[study.term] for key, own in versions.items()
+    }
     covered = {key: fit["lower"] <= 1 <= fit["upper"] for key, fit in fits.items()}
     return {"bias": fits["draws"]["estimate"] - fits["complete"]["estimate"], **covered}
 

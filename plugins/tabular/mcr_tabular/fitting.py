@@ -23,9 +23,10 @@ from mcr_core import (
 from mcr_tabular.draws.completion import Table
 from mcr_tabular.draws.formula import Formula
 from mcr_tabular.learners.specialists import ColumnBlend, ManyLevels
-from mcr_tabular.model import Groups, TableModel, fingerprint
+from mcr_tabular.model import TableModel
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.declaring import declare
+from mcr_tabular.rules.membership import Groups, fingerprint
 from mcr_tabular.schema import NumberColumn, Schema, as_names, check_named
 from mcr_tabular.schema.inference import within_observed_limits
 

@@ -251,7 +251,9 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     def summary(self) -> str:
         """The error to expect, the blend's weights and what MCR added, in a few lines."""
-        return summarise(self.errors_, self.report_, self.schema_.passed)
+        censored = [self.schema_.names[index] for index in self.model_.rules.censored]
+        note = f"\nCensored, so that no hidden value can show their error: {listed(censored)}."
+        return summarise(self.errors_, self.report_, self.schema_.passed) + note * bool(censored)
 
     @property
     def errors_(self) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """A fitted table: the blend, the rules, and the rows that chained draws learn from."""
 
-import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -20,38 +19,10 @@ from mcr_tabular.draws.sampler import Sampler
 from mcr_tabular.learners.specialists import ColumnBlend, ManyLevels
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rules
-from mcr_tabular.schema import Schema
+from mcr_tabular.rules.membership import Groups, fingerprint
+from mcr_tabular.schema import CategoryColumn, Schema
 
 CENSORED_DRAWS = 10
-
-
-@stored("table-groups")
-@dataclass(frozen=True)
-class Groups:
-    """Groups come from a column. Labels given apart from the table fit that table alone."""
-
-    column: Any = None
-    labels: np.ndarray | None = None
-    fingerprint: str = ""
-    lending: dict[int, tuple[float, float]] = field(default_factory=dict)
-
-    def of(self, frame: pd.DataFrame, values: np.ndarray) -> np.ndarray | None:
-        if self.column is not None:
-            names = {str(name).strip().casefold(): name for name in frame}
-            name = names.get(str(self.column).strip().casefold())
-            return None if name is None or frame.empty else grouping.numbered(frame[name])
-        fitted = self.labels is not None and fingerprint(values) == self.fingerprint
-        return self.labels if fitted else None
-
-    def effects(self, table: Table) -> np.ndarray:
-        """More inputs for the blend: what a row's group says of its gaps."""
-        if table.groups is None or not self.lending:
-            return np.zeros((len(table.known), len(self.lending)))
-        return grouping.group_effects(table.known, table.groups, self.lending)
-
-
-def fingerprint(values: np.ndarray) -> str:
-    return hashlib.sha256(np.nan_to_num(values, nan=np.inf).tobytes()).hexdigest()
 
 
 @stored("table-model")
@@ -82,65 +53,47 @@ class TableModel:
         return Table(self.rules.deduce(values, groups), groups)
 
     def expand(self, table: Table) -> np.ndarray:
-        return np.hstack([self.schema.expand(table.known), self.groups.effects(table)])
+        return np.hstack([self.schema.expand(table.known), self.groups.effects(*table)])
 
     def guess(self, table: Table) -> np.ndarray:
-        filled, known = self._filled(table), table.known
-        guesses = np.where(np.isnan(known), self.schema.collapse(filled), known)
-        for index, rows, votes in self._votes(table, filled):
-            guesses[rows, index] = votes.argmax(axis=1)
-        if censored := [index for index in self.rules.censored if np.isnan(known[:, index]).any()]:
-            drawn = np.mean(
-                [own[:, censored] for own in self.draw(table, CENSORED_DRAWS)[0]], axis=0
-            )
-            guesses[:, censored] = np.where(np.isnan(known[:, censored]), drawn, known[:, censored])
-        if table.groups is not None:
-            guesses[:, self.rules.constant] = np.where(
-                np.isnan(own := known[:, self.rules.constant]),
-                grouping.first(guesses[:, self.rules.constant], table.groups),
-                own,
-            )
-        self.rules.enforce(guesses, known)
-        if asked := list(self.rules.only_if):
+        known, rules = table.known, self.rules
+        guesses = self._unconstrained_guess(table)
+        if np.isnan(known[:, rules.censored]).any():
+            draws = self.draw(table, CENSORED_DRAWS)[0]
+            guesses[:, rules.censored] = np.mean([own[:, rules.censored] for own in draws], axis=0)
+        guesses = np.where(np.isnan(known), guesses, known)
+        rules.enforce(guesses, known)
+        if asked := list(rules.only_if):
             # An answer must be guessed as one, and not averaged with the code for a skip.
-            gates = [i for text in self.rules.only_if.values() for i in self.rules.parsed[text].inputs]
+            gates = list(set().union(*(rules.parsed[own].inputs for own in rules.only_if.values())))
             given = known.copy()
             given[:, gates] = guesses[:, gates]
-            answers = self.schema.collapse(self._filled(Table(given, table.groups)))[:, asked]
+            answers = self._unconstrained_guess(Table(given, table.groups))[:, asked]
             guesses[:, asked] = np.where(np.isnan(given[:, asked]), answers, guesses[:, asked])
-            self.rules.enforce(guesses, known)
-        return self.rules.visible(guesses, known)
+            rules.enforce(guesses, known)
+        return rules.visible(guesses, known)
 
     def probabilities(self, table: Table) -> dict[int, pd.DataFrame]:
         filled, found = self._filled(table), {}
         for index, (column, span) in enumerate(self.schema.placed):
-            if hasattr(column, "levels") and index not in self.forests:
-                found[index] = column.probabilities(filled[:, span])  # type: ignore[union-attr]
-        for index, rows, votes in self._votes(table, filled):
-            odds = 1.0 * (table.known[:, [index]] == np.arange(votes.shape[1]))
-            odds[rows] = votes.toarray()
-            found[index] = pd.DataFrame(odds, columns=self.schema.columns[index].all_levels)  # type: ignore[union-attr]
-        return dict(sorted(found.items()))
+            if isinstance(column, CategoryColumn) and index in self.forests:
+                odds = 1.0 * (table.known[:, [index]] == np.arange(len(column.all_levels)))
+                rows, votes = self._votes(index, table, filled)
+                odds[rows] = votes.toarray()
+                found[index] = pd.DataFrame(odds, columns=column.all_levels)
+            elif isinstance(column, CategoryColumn):
+                found[index] = column.probabilities(filled[:, span])
+        return found
 
-    def limits(self, table: Table, coverage: float) -> list[np.ndarray]:
-        """No held-out value is like a censored one, so those have their bounds as limits."""
+    def limits(self, table: Table, coverage: float) -> np.ndarray:
+        """(2, rows, columns). No held-out value is like a censored one: its limits are its bounds."""
         both = self._asked(lambda blend, values: blend.predict_interval(values, coverage), table)
-        sides, gaps = [side[:, self.schema.starts] for side in both], np.isnan(table.known)
-        for index, column in enumerate(self.schema.columns):
-            for side, end in zip(sides, self.rules.limits(index, table.known.T), strict=True):
-                if hasattr(column, "levels"):
-                    side[:, index] = np.nan
-                elif index in self.rules.involved:
-                    own = end if index in self.rules.censored else side[:, index]
-                    side[:, index] = np.where(
-                        gaps[:, index],
-                        np.clip(own, *self.rules.limits(index, table.known.T)),
-                        side[:, index],
-                    )
-        if self.rules.only_if:
-            skipped = np.isnan(self.guess(table))
-            sides = [np.where(skipped, np.nan, side) for side in sides]
-        return sides
+        both = both[:, :, self.schema.starts]
+        both[:, :, self.rules.censored] = np.reshape([-np.inf, np.inf], (2, 1, 1))
+        for index in self.rules.involved:
+            both[:, :, index] = both[:, :, index].clip(*self.rules.limits(index, table.known.T))
+        both[:, :, [isinstance(column, CategoryColumn) for column in self.schema.columns]] = np.nan
+        return np.where(np.isnan(self.guess(table)), np.nan, both) if self.rules.only_if else both
 
     def draw(
         self, table: Table, count: int, seed: int | None = None, part: int = 0
@@ -194,15 +147,23 @@ class TableModel:
     def _is_grouped(self, table: Table) -> bool:
         return table.groups is not None and self.known_groups is not None
 
+    def _unconstrained_guess(self, table: Table) -> np.ndarray:
+        filled, constant = self._filled(table), self.rules.constant
+        guesses = self.schema.collapse(filled)
+        for index in self.forests:
+            rows, votes = self._votes(index, table, filled)
+            guesses[rows, index] = votes.argmax(axis=1) if len(rows) else 0
+        if table.groups is not None:
+            guesses[:, constant] = grouping.first(guesses[:, constant], table.groups)
+        return guesses
+
     def _asked(self, call: Callable[[BlendImputer, np.ndarray], Any], table: Table) -> np.ndarray:
         """The blend's answer, with the answers of columns that have a blend of their own."""
         values = self.expand(table)
         answer = np.asarray(call(self.blend, values))
         for index, own in self.blends.items():
-            width = self.schema.columns[index].width
-            answer[..., own.places[:width]] = np.asarray(call(own.blend, values[:, own.places]))[
-                ..., :width
-            ]
+            width, part = self.schema.columns[index].width, call(own.blend, values[:, own.places])
+            answer[..., own.places[:width]] = np.asarray(part)[..., :width]
         return answer
 
     def _filled(self, table: Table) -> np.ndarray:
@@ -212,11 +173,6 @@ class TableModel:
                 filled[:, span] = grouping.means(filled[:, span], table.groups)[table.groups]
         return filled
 
-    def _votes(
-        self, table: Table, filled: np.ndarray
-    ) -> Iterator[tuple[int, np.ndarray, csr_array]]:
-        for index, own in self.forests.items():
-            if len(rows := np.flatnonzero(np.isnan(table.known[:, index]))):
-                yield index, rows, own.votes(self.schema, filled[rows], table.known[rows])
-            else:
-                yield index, rows, csr_array((0, own.forest.count))
+    def _votes(self, index: int, table: Table, filled: np.ndarray) -> tuple[np.ndarray, csr_array]:
+        rows = np.flatnonzero(np.isnan(table.known[:, index]))
+        return rows, self.forests[index].votes(self.schema, filled[rows], table.known[rows])

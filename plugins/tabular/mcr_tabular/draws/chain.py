@@ -101,10 +101,8 @@ class Chain:
             # With its present value among the trials, a row's draw follows the exact posterior.
             odds[:, 1:] = (offer.donors[:, 1:] != units[:, None]) | (table is not self.training)
             trial[:, 0] = table.values[rows, index]
-        columns, inside = (
-            rules.tried(index, trial, table.shown, rows),
-            (low <= trial) & (trial <= high),
-        )
+        columns = rules.tried(index, trial, table.shown, rows)
+        inside = (low <= trial) & (trial <= high)
         odds *= inside * rules.odds(columns, table.known)
         if likelihood:
             scores = np.nan_to_num(likelihood(table, columns), nan=-1e300, neginf=-1e300)

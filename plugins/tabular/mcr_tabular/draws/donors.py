@@ -11,7 +11,8 @@ from mcr_tabular.draws.design import MAX_TARGETS, OUTLIER, Coding
 from mcr_tabular.draws.regression import Regression, bootstrapped, ridge
 from mcr_tabular.learners.extra_trees import grow
 
-TREES_A_SWEEP, KEPT_SWEEPS, MAX_FEATURES, MAX_ROWS = 2, 4, 10, 4000
+KEPT_SWEEPS, MAX_FEATURES, MAX_ROWS = 4, 10, 4000
+SMALL_CELLS = 30_000  # below this a sweep grows two trees; above, one has leaves enough
 MAX_CLASSES, CALIBRATION_STEPS = 100, 8
 
 
@@ -67,7 +68,11 @@ class Donors:
                 "max_features": min(max(features.shape[1] // 2, 1), MAX_FEATURES),
             }
             trees = grow(
-                features[rows], y[rows].clip(-OUTLIER, OUTLIER), TREES_A_SWEEP, rng, **settings
+                features[rows],
+                y[rows].clip(-OUTLIER, OUTLIER),
+                1 + (x.size < SMALL_CELLS),
+                rng,
+                **settings,
             )
             leaves = [tree.apply(features) for tree in trees]
         self.sweeps.append(Sweep(fit, teachers[fit.rows], trees, leaves))

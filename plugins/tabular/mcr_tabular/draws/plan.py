@@ -49,22 +49,16 @@ class Plan:
         """
         if not self.formula or self.is_constant(index) or index in self.rules.censored:
             return False
-        own = {
-            index,
-            *(each for each in self.rules.dependents(index) if each in self.rules.derived),
-        }
-        allowed = self.formula.responses <= set(
-            self.chosen_predictors.get(index, self.formula.responses)
-        )
-        return allowed and bool(own & self.formula.covariates) and not own & self.formula.responses
+        own = {index} | self._followers(index) & self.rules.derived.keys()
+        outcome = self.formula.responses
+        allowed = outcome <= set(self.chosen_predictors.get(index, outcome))
+        return allowed and bool(own & self.formula.covariates) and not own & outcome
 
     def predictors(self, index: int) -> list[int]:
         """Those chosen, or else all; in a wide table, the formula's and the most correlated."""
-        barred = {index, *self.rules.dependents(index)}
+        barred = self._followers(index)
         if self.formula and self.is_covariate(index):
-            barred |= self.formula.responses.union(
-                *map(self.rules.dependents, self.formula.responses)
-            )
+            barred |= set().union(*map(self._followers, self.formula.responses))
         others = self.chosen_predictors.get(index, range(len(self.codings)))
         others = [other for other in others if other not in barred]
         if len(others) > MAX_PREDICTORS and index not in self.chosen_predictors:
@@ -84,7 +78,7 @@ class Plan:
             other
             for other in near
             if other not in inside
-            and not {*self.rules.dependents(other)} & self.formula.responses
+            and not self._followers(other) & self.formula.responses
             and not (other in self.rules.derived and self._sources(other) & inside)
         ][: len(self.known) // 20]
 
@@ -94,15 +88,17 @@ class Plan:
         """
         if not self.formula or self.is_covariate(index) or index in self.chosen_predictors:
             return []
-        if {index, *self.rules.dependents(index)} & self.formula.responses:
-            if {*self.rules.dependents(index), index} & self.formula.covariates:
-                return []
-            return [self._terms(shown)]
+        if self._followers(index) & self.formula.responses:
+            return [] if self._followers(index) & self.formula.covariates else [self._terms(shown)]
         if self.formula.kind != "Cox":
             return []
         known, (times, events) = self._survival, np.nan_to_num(self.formula.response(shown.T))
         hazard = cumulative_hazard(known, np.ones(known.shape[1]), times)
         return [np.column_stack([hazard, events])]
+
+    def _followers(self, index: int) -> set[int]:
+        """The column, and those that change with it."""
+        return {index, *self.rules.dependents(index)}
 
     def _sources(self, index: int) -> set[int]:
         return self.rules.parsed[self.rules.derived[index]].inputs
@@ -131,13 +127,12 @@ class Plan:
 
     @cached_property
     def _standardised(self) -> tuple[np.ndarray, np.ndarray]:
-        rows = self.known[np.argsort(np.isnan(self.known).sum(axis=1), kind="stable")]
-        rows = np.vstack(
-            [
-                rows[: SCREENING_ROWS // 2],
-                rows[SCREENING_ROWS // 2 :][:: 1 + 2 * len(rows) // SCREENING_ROWS],
-            ]
+        # Half are the fullest rows, which alone may know a scarce column.
+        order, half = (
+            np.argsort(np.isnan(self.known).sum(axis=1), kind="stable"),
+            SCREENING_ROWS // 2,
         )
+        rows = self.known[np.r_[order[:half], order[half :: 1 + len(order) // half]]]
         parts = []
         for coding, values in zip(self.codings, rows.T, strict=True):
             inputs, known = coding.inputs(values), ~np.isnan(values)[:, None]

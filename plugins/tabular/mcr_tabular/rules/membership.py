@@ -1,0 +1,40 @@
+"""How a fitted model finds the groups of a table's rows."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mcr_core import stored
+from mcr_tabular.rules import groups as grouping
+
+
+@stored("table-groups")
+@dataclass(frozen=True)
+class Groups:
+    """Groups come from a column. Labels given apart from the table fit that table alone."""
+
+    column: Any = None
+    labels: np.ndarray | None = None
+    fingerprint: str = ""
+    lending: dict[int, tuple[float, float]] = field(default_factory=dict)
+
+    def of(self, frame: pd.DataFrame, values: np.ndarray) -> np.ndarray | None:
+        if self.column is not None:
+            names = {str(name).strip().casefold(): name for name in frame}
+            name = names.get(str(self.column).strip().casefold())
+            return None if name is None or frame.empty else grouping.numbered(frame[name])
+        fitted = self.labels is not None and fingerprint(values) == self.fingerprint
+        return self.labels if fitted else None
+
+    def effects(self, known: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+        """More inputs for the blend: what a row's group says of its gaps."""
+        if groups is None or not self.lending:
+            return np.zeros((len(known), len(self.lending)))
+        return grouping.group_effects(known, groups, self.lending)
+
+
+def fingerprint(values: np.ndarray) -> str:
+    return hashlib.sha256(np.nan_to_num(values, nan=np.inf).tobytes()).hexdigest()
