@@ -67,6 +67,15 @@ def test_a_multinomial_model_pools_each_levels_terms():
     assert row.iloc[:2].tolist() == pytest.approx([alone.estimate, alone.standard_error])
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_mixed_model_pools_its_fixed_effects():
+    fits = [smf.mixedlm("y ~ x", table, groups=np.arange(40) % 4).fit() for table in tables()]
+    table = pool(fits).table
+    assert table["estimate"].to_dict() == pytest.approx(
+        sum(f.fe_params / 5 for f in fits).to_dict()
+    )
+
+
 def test_labels_are_matched_in_any_order(fits):
     order = [slice(None, None, -1 if draw % 2 else 1) for draw in range(5)]
     estimates = [fit.params.iloc[own] for fit, own in zip(fits, order, strict=True)]

@@ -71,6 +71,9 @@ def _of_model(model: Any) -> tuple[Any, np.ndarray, float]:
 
         estimates = pd.Series(estimates, model.model.exog_names)
         freedom = np.sum(model.model.status) - len(estimates)
+    if hasattr(model, "fe_params"):  # A mixed model's other terms are ratios of variances.
+        fixed = slice(len(model.fe_params))
+        return model.fe_params, np.asarray(model.cov_params())[fixed, fixed], freedom
     if np.ndim(estimates) == 2:  # a column for each level of the outcome
         estimates = estimates.unstack() if _is_labelled(estimates) else estimates.T.ravel()
     return estimates, np.asarray(model.cov_params()), max(freedom, 1)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from warnings import catch_warnings, filterwarnings
 
 import numpy as np
 import pandas as pd
 
 from mcr_core import MCRError, listed, pool
 from mcr_tabular.draws import outcome
-from mcr_tabular.draws.sensitivity import Delta, Shift
+from mcr_tabular.draws.sensitivity import AT_A_BOUND, Delta, Shift
 from mcr_tabular.frames import converted, with_fills
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.schema import as_frame
@@ -93,7 +94,11 @@ def tipping_point(
 
     def conclusion(multiple: float) -> int:
         rng = np.random.default_rng(model.seed)
-        shown = [shift.applied(draw, *table, rng, multiple) for draw in draws]
+        with catch_warnings():
+            filterwarnings("ignore", AT_A_BOUND)  # far multiples are only tried
+            shown = [shift.applied(draw, *table, rng, multiple) for draw in draws]
+        if multiple and model.analysis and model.analysis.undefined(np.vstack(shown)).any():
+            return first  # such a shift is impossible
         if analysis is None:
             pooled = pooled_formula(imputer, shown, coverage)
         else:
@@ -105,7 +110,8 @@ def tipping_point(
         row = results[multiple] = pooled.table.loc[term]
         return int(row["lower"] > 0) - int(row["upper"] < 0)
 
-    first, found, near = conclusion(0), [], 0.0
+    first: int = conclusion(0)
+    found, near = [], 0.0
     for size in MULTIPLES:
         for inner, outer in ((near, size), (-near, -size)):
             if conclusion(outer) != first:
@@ -114,7 +120,7 @@ def tipping_point(
                     inner, outer = (
                         (middle, outer) if conclusion(middle) == first else (inner, middle)
                     )
-                    del results[middle]
+                    results.pop(middle, None)
                 conclusion(outer)
                 found.append(outer)
         if found:

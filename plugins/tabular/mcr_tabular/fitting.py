@@ -167,7 +167,7 @@ def _with_specialists(
     schema, blends, forests = model.schema, {}, {}
     for index, column in enumerate(schema.columns):
         if not (
-            index in model.predictors or index in model.imputers or getattr(column, "rare", ())
+            index in model.predictors or index in model.imputers or getattr(column, "rare", False)
         ):
             continue
         others = model.predictors.get(index, [i for i in range(len(schema.columns)) if i != index])

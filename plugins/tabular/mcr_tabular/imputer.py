@@ -306,6 +306,13 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     def _to_fill(self, X: Any) -> tuple[pd.DataFrame, Table]:
         frame, table = self._read(X)
+        constant = self.model_.rules.constant
+        if table.groups is None and np.isnan(table.known[:, constant]).any():
+            names = listed(self.schema_.names[index] for index in constant)
+            warn(
+                f"These rows' groups are unknown, so {names} may differ within one. Fit with a "
+                "column of groups, and keep it in the table."
+            )
         warn_of_extrapolation(self._extrapolated(frame, table).sum())
         return frame, table
 

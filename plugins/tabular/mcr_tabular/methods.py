@@ -7,17 +7,20 @@ import pandas as pd
 
 from mcr_core import listed
 from mcr_tabular.draws.convergence import Convergence
+from mcr_tabular.draws.sensitivity import Delta
 from mcr_tabular.model import TableModel
 
 NAMED, PATTERNS = 30, 10
 
 
-def methods(model: TableModel, frame: pd.DataFrame, chains: Convergence, n_draws: int) -> list[str]:
+def methods(
+    model: TableModel, frame: pd.DataFrame, chains: Convergence, n_draws: int, delta: Delta
+) -> list[str]:
     rules, names = model.rules, model.schema.names
     gaps = frame[model.schema.match(frame)].isna().to_numpy(copy=True)
-    known = model.table(frame).known
-    for index, text in rules.only_if.items():
-        gaps[:, index] &= rules.parsed[text](known.T) != 0
+    guesses = model.guess(model.table(frame)) if rules.only_if else gaps
+    for index in rules.only_if:
+        gaps[:, index] &= rules.asked(index, guesses)
     incomplete, rates = gaps.any(axis=1), gaps.mean(axis=0)
     times = f"{n_draws} times " * bool(n_draws)
     lines = [
@@ -26,9 +29,15 @@ def methods(model: TableModel, frame: pd.DataFrame, chains: Convergence, n_draws
         f"Values were assumed to be missing at random, and imputed {times}"
         f"with MCR {version('mcr-tabular')}, from the columns {listed(names, NAMED)}.",
     ]
+    lines += [
+        f"As a sensitivity analysis for values missing not at random, the draws of {name} were "
+        f"then shifted by {amount}."
+        for name, amount in delta.items()
+    ]
     by_method: dict[str, list[Any]] = {}
     for name, method in chains.methods.items():
-        by_method.setdefault(method, []).append(name)
+        if rates[names.index(name)]:
+            by_method.setdefault(method, []).append(name)
     lines += [f"{listed(own, NAMED)}: {method}." for method, own in by_method.items()]
     if model.formula:
         lines.append(f"The draws were made compatible with the analysis model {model.formula}.")

@@ -86,7 +86,7 @@ class TableModel:
         return found
 
     def limits(self, table: Table, coverage: float) -> np.ndarray:
-        """(2, rows, columns). No held-out value is like a censored one: its limits are its bounds."""
+        """(2, rows, columns). A censored value has only its bounds, as no known one is like it."""
         both = self._asked(lambda blend, values: blend.predict_interval(values, coverage), table)
         both = both[:, :, self.schema.starts]
         both[:, :, self.rules.censored] = np.reshape([-np.inf, np.inf], (2, 1, 1))

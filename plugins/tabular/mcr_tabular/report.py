@@ -15,6 +15,7 @@ from matplotlib.transforms import Bbox
 
 from mcr_core import atomic_path
 from mcr_tabular import plots
+from mcr_tabular.draws.sensitivity import Delta
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.methods import methods, patterns
 from mcr_tabular.schema import as_frame
@@ -33,6 +34,7 @@ def write_report(
     title: str = "Table",
     warnings: Sequence[str] = (),
     n_draws: int = 0,
+    delta: Delta | None = None,
 ) -> None:
     """Write the report, as one HTML page.
 
@@ -46,8 +48,8 @@ def write_report(
     title : str
     warnings : list of str
         To show on the page.
-    n_draws : int, optional
-        How many draws you analyse, for the facts of a methods section.
+    n_draws, delta : optional
+        Those of the draws that you analyse, for the facts of a methods section.
 
     Examples
     --------
@@ -80,7 +82,9 @@ def write_report(
         columns=list(_columns(imputer, frame)),
         figures=drawings,
         patterns=patterns(frame),
-        methods=methods(imputer.model_, frame, chains, n_draws) if chains.methods else [],
+        methods=methods(imputer.model_, frame, chains, n_draws, delta or {})
+        if chains.methods
+        else [],
         crowded=[name for name, figure in figures.items() if len(figure.axes) == plots.PANELS],
         trained=any(imputer.report_.histories.values()),
         panels=plots.PANELS,

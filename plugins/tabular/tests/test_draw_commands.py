@@ -43,12 +43,22 @@ def test_the_whole_job(mcr, frame, tmp_path):
     assert draws["dose"].notna().equals(draws["arm"] == "new")
     np.testing.assert_allclose(draws["twice"], 2 * draws["a"], atol=1e-3)
     report = (tmp_path / "report.html").read_text()
+    assert "draws of y were then shifted" in report and "12 shifted draws" in printed
     assert "imputed 12 times" in report and "twice was recomputed as 2*a" in report
     assert (
         mcr("apply", "model.mcr", "in.csv", "-o", "again.csv", "--draws", 2, "--long", "l.dta")[0]
         == 0
     )
     assert pd.read_stata("l.dta").groupby("_mj")["_mi"].max().tolist() == [120] * 3
+
+
+def test_an_order_carries_draws_beyond_the_data(mcr):
+    age = np.linspace(0, 20, 300)
+    stage = pd.cut(age + np.sin(9 * age), [-9, 10, 13, 16, 99], labels=["I", "II", "III", "IV"])
+    pd.DataFrame({"age": age, "stage": pd.Series(stage).mask(age < 9)}).to_csv("b.csv", index=False)
+    options = "--ordered", "stage=I,II,III,IV", "--draws", 1, *QUICK
+    assert mcr("impute", "b.csv", "-o", "out.csv", *options)[0] == 0
+    assert set(pd.read_csv("out.draw-1.csv")["stage"][age < 6]) == {"I"}
 
 
 def test_a_group_that_spans_parts_stays_whole(mcr, frame, monkeypatch):
@@ -83,7 +93,8 @@ def test_a_group_that_spans_parts_stays_whole(mcr, frame, monkeypatch):
             ["--draws", 2, "--tipping-point", "b", "--delta", "y=1", "--formula", "y~a"],
             "no term 'b'",
         ),
-        (["--draws", 2, "--delta", "arm=neww:0.1"], "levels are"),
+        (["--draws", 2, "--delta", "arm=new:0.1"], "has no gaps"),
+        (["--ordered", "arm=new"], "leaves out old"),
         (["--draws", 2, "--long", "in.csv"], "in.csv"),
     ],
 )

@@ -138,6 +138,34 @@ def test_an_interaction_is_kept(formula, kept):
     assert kept < slope < 1.07
 
 
+@pytest.mark.parametrize("trouble", ["derived", "skipped", "outlier"])
+def test_a_formula_works_beside(trouble):
+    frame, rng = normal(600, "xce")
+    frame["y"], frame["asked"] = frame.eval("x + c") + frame.pop("e") / 3, rng.random(600) < 0.5
+    options, truth = {"formula": "y ~ x + c"}, frame["x"].copy()
+    if trouble == "derived":
+        frame["sum"] = frame.eval("x + c")
+        options = {"formula": "y ~ sum", "derived": {"sum": "x + c"}}
+    elif trouble == "skipped":
+        frame["y"] -= frame["c"] * ~frame["asked"]
+        frame["c"], options["only_if"] = frame["c"].where(frame["asked"]), {"c": "asked"}
+    else:
+        frame.loc[1, "y"] = 200
+    frame.loc[::2, frame.columns.intersection(["x", "sum"])] = np.nan
+    [draw] = linear(**options).fit(frame).sample(frame, 1)
+    assert (draw["x"] - truth)[::2].std() < 0.55
+
+
+def test_the_formula_is_fitted_where_its_categories_were_asked():
+    frame, rng = normal(300, "xy")
+    frame["answer"] = pd.Series(np.where(frame["y"] > 0, "yes", "no")).where(frame["x"] > 0)
+    frame = holes(frame.assign(y=frame["y"] + rng.normal(size=300)), "y")
+    imputer = linear(formula="y ~ answer", only_if={"answer": "x > 0"}, n_sweeps=2).fit(frame)
+    ours = tipping_point(imputer, frame, "answer[yes]", {"y": 1}, n_draws=2).table.loc[0]
+    exact = pool([smf.ols("y ~ answer", draw).fit() for draw in imputer.sample(frame, 2)])
+    np.testing.assert_allclose(ours, exact.table.iloc[1], atol=1e-7)
+
+
 def test_a_square_is_kept_in_new_rows_too():
     frame, _ = normal(1600, ["x", "the y"])
     frame["the y"] = frame["the y"] / 2 + frame["x"] ** 2
@@ -272,6 +300,11 @@ def test_delta_shifts_only_the_draws_that_it_names(trial):
     assert shifted.mask(gaps).equals(plain.mask(gaps))
 
 
+def test_a_shift_that_stops_at_a_bound_is_warned_of(trial):
+    with pytest.warns(MCRWarning, match="stop at a bound of 'visits'"):
+        trial[0].sample(trial[1], 1, delta={"visits": -20})
+
+
 def test_at_the_tipping_point_the_interval_touches_zero(trial):
     imputer, holed = trial
 
@@ -298,7 +331,12 @@ def test_the_long_form_stacks_the_table_and_its_draws(trial):
 
 @pytest.mark.parametrize(
     ("delta", "message"),
-    [({"well": 1}, "is a category"), ({"yy": 1}, "Did you mean 'y'"), ({"y": None}, "a number")],
+    [
+        ({"well": 1}, "is a category"),
+        ({"well": {"no": 5}}, "from 0 to 1"),
+        ({"yy": 1}, "Did you mean 'y'"),
+        ({"y": None}, "a number"),
+    ],
 )
 def test_a_bad_delta_is_named(trial, delta, message):
     with pytest.raises(MCRError, match=message):
@@ -310,7 +348,8 @@ def test_a_detection_limit_gives_the_censored_tail():
     logs = frame.pop("e") + frame["x"]
     frame = frame.assign(limit=rng.choice([0.4, 0.7], 1000), level=np.exp(logs))
     holed = frame.assign(level=frame["level"].mask(frame["level"] < frame["limit"]))
-    imputer, gaps = linear(bounds={"level": (0, "limit")}).fit(holed), holed["level"].isna()
+    with pytest.warns(MCRWarning, match="taken to be censored"):
+        imputer, gaps = linear(bounds={"level": (0, "limit")}).fit(holed), holed["level"].isna()
     [draw], guess = imputer.sample(holed, 1), imputer.transform(holed)
     assert (draw["level"] < draw["limit"]).equals(gaps)
     assert stats.ks_2samp(draw["level"][gaps], frame["level"][gaps]).statistic < 0.12

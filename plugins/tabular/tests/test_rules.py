@@ -72,6 +72,7 @@ def test_expressions_are_read_as_python_and_r_write_them(text, expected):
         ({"formula": "a ~ k + (1 | k)"}, "as groups"),
         ({"formula": "Surv(`the d`, a) ~ k"}, "3 values"),
         ({"formula": "a ~ log(a)"}, "other than its outcome"),
+        ({"formula": "a ~ log(b.c)"}, "logarithm of 0"),
         ({"n_sweeps": 0}, "n_sweeps must be"),
     ],
 )
@@ -179,7 +180,8 @@ def test_other_columns_borrow_from_their_group(visits, tmp_path):
     assert error < 1.4 and imputer.errors_["error"]["score"] == pytest.approx(error, rel=0.2)
     within = [d.groupby("person")["score"].var().mean() for d in (frame, *imputer.sample(holed, 4))]
     assert np.mean(within[1:]) == pytest.approx(within[0], rel=0.15)
-    assert imputer.sample(holed.drop(columns="person"), 1)[0].notna().all(axis=None)
+    with pytest.warns(MCRWarning, match="groups are unknown, so born, sex"):
+        assert imputer.sample(holed.drop(columns="person"), 1)[0].notna().all(axis=None)
 
 
 def test_a_column_learns_only_from_its_predictors_and_by_its_imputer():

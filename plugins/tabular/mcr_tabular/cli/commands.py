@@ -41,6 +41,7 @@ def impute(
     seed: shared.Seed = 0,
     derived: flags.Derived = None,
     only_if: flags.OnlyIf = None,
+    ordered: flags.Ordered = None,
     predictors: flags.Predictors = None,
     column_imputer: flags.ColumnImputer = None,
     formula: flags.Formula = None,
@@ -70,7 +71,7 @@ def impute(
         derived=flags.pairs("--derived", derived),
         only_if=flags.pairs("--only-if", only_if),
         formula=formula,
-        predictors=flags.predictors(predictors),
+        predictors=flags.lists("--predictors", predictors),
         column_imputers=flags.pairs("--column-imputer", column_imputer),
         n_sweeps=sweeps,
         leave=left,
@@ -80,7 +81,9 @@ def impute(
         random_state=seed,
     )
     reading = filling.Reading(data, na or (), separator, decimal, sheet)
-    filling.fit_and_fill(model, reading, outputs, group, save, checkpoints)
+    filling.fit_and_fill(
+        model, reading, outputs, group, save, checkpoints, flags.lists("--ordered", ordered)
+    )
 
 
 def apply(

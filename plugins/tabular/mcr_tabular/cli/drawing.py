@@ -50,6 +50,8 @@ class Drawing:
             raise MCRError(
                 f"The table has {listed(taken)}, which would be added again. Rename them."
             )
+        if whole := [name for name in self.delta if scan.gaps.get(name) == 0]:
+            raise MCRError(f"--delta shifts draws, and {listed(whole)} has no gaps. Leave it out.")
         if self.term and len(scan.sample) < scan.n_rows:
             raise MCRError(f"--tipping-point takes at most {len(scan.sample):,} rows. Use Python.")
 
@@ -62,7 +64,9 @@ class Drawing:
         """Return the draws in compact form, if the formula is to be fitted to them."""
         kept: list[np.ndarray] = []
         grouped = model.model_.groups.column is not None
-        analysed = model.model_.analysis and scan.is_whole and self.count > 1 and not grouped
+        formula = model.model_.analysis
+        analysed = formula and scan.is_whole and scan.n_rows > 2 * len(formula.labels) + 2
+        analysed = analysed and self.count > 1 and not grouped
         with ExitStack() as whole:
             if long := self.long and whole.enter_context(TableWriter(self.long)):
                 for part in scan.parts("Copying"):
@@ -93,8 +97,11 @@ class Drawing:
         ):
             typer.echo(chains.summary())
         if kept:
-            typer.echo(f"{model.model_.formula}, pooled over {self.count} draws:")
+            kind = "shifted draws" if self.delta else "draws"
+            typer.echo(f"{model.model_.formula}, pooled over {self.count} {kind}:")
             typer.echo(pooled_formula(model, kept))
+        elif model.model_.formula:
+            typer.echo("No pooled fit: it needs two draws of a small table with no groups.")
         if self.term:
             found = tipping_point(model, scan.sample, self.term, self.delta, n_draws=self.count)
             typer.echo(f"{self.term}, at multiples of the delta:")

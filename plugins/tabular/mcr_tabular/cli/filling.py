@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, checkpoints, closing_warnings, load
+from mcr_core import MCRError, checkpoints, closing_warnings, listed, load
 from mcr_tabular.cli.drawing import Drawing as Drawing
 from mcr_tabular.cli.hints import time_hint
 from mcr_tabular.cli.outputs import Outputs
@@ -16,7 +16,7 @@ from mcr_tabular.files import FROM_THE_FIT
 from mcr_tabular.files.reading import TableFile
 from mcr_tabular.files.writing import TableWriter
 from mcr_tabular.imputer import TableImputer
-from mcr_tabular.schema import CategoryColumn, NumberColumn, Schema
+from mcr_tabular.schema import CategoryColumn, NumberColumn, Schema, check_named, level_key
 
 
 class Reading(NamedTuple):
@@ -34,6 +34,7 @@ def fit_and_fill(
     group: str | None,
     save: Path | None,
     resume: Path | None,
+    orders: dict[str, list[str]],
 ) -> None:
     data, left = reading.path, list(model.leave)
     with closing_warnings() as so_far:
@@ -49,7 +50,7 @@ def fit_and_fill(
         of_all = f" of {scan.n_rows:,}" * (len(scan.sample) < scan.n_rows)
         typer.echo(f"Learning from {len(scan.sample):,}{of_all} rows...", err=True)
         with checkpoints(resume):
-            model.fit(scan.sample, groups=group)
+            model.fit(_ordered(scan.sample, orders), groups=group)
         model.gaps_ = [int(scan.gaps[column.name]) for column in model.schema_.columns]
         model.gap_codes_ = list(reading.na)
         if save:
@@ -78,3 +79,20 @@ def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
         }
         typer.echo(FROM_THE_FIT)
         outputs.write(imputer, scan, so_far)
+
+
+def _ordered(frame: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:
+    check_named(frame, orders, "to order")
+    frame = frame.copy(deep=False)
+    for name, levels in orders.items():
+        places, values = (
+            {level_key(x): i for i, x in enumerate(levels)},
+            frame[name].dropna().unique(),
+        )
+        if unlisted := [value for value in values if level_key(value) not in places]:
+            raise MCRError(
+                f"--ordered leaves out {listed(unlisted)}, of {name!r}. List every level."
+            )
+        ranked = sorted(values, key=lambda value: places[level_key(value)])
+        frame[name] = pd.Categorical(frame[name], ranked, ordered=True)
+    return frame

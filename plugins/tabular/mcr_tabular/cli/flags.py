@@ -26,6 +26,7 @@ OnlyIf = Annotated[
     Texts, _known(metavar="COLUMN=CONDITION", help="A skip pattern, as \"packs=smoker=='yes'\".")
 ]
 Predictors = Annotated[Texts, _known(metavar="COLUMN=A,B", help="The only ones that predict it.")]
+Ordered = Annotated[Texts, _known(metavar="COLUMN=A,B,C", help="A category's levels, in order.")]
 ColumnImputer = Annotated[Texts, _known(metavar="COLUMN=NAME", help="The imputer for one column.")]
 
 Formula = Annotated[str | None, _draws(help="The analysis model, as 'y ~ a * b + z'.")]
@@ -52,8 +53,8 @@ def pairs(flag: str, texts: Texts) -> dict[str, str]:
     return found
 
 
-def predictors(texts: Texts) -> dict[str, list[str]]:
-    given = pairs("--predictors", texts).items()
+def lists(flag: str, texts: Texts) -> dict[str, list[str]]:
+    given = pairs(flag, texts).items()
     return {name: [each.strip() for each in own.split(",") if each.strip()] for name, own in given}
 
 

@@ -64,7 +64,8 @@ class Outputs:
         else:
             typer.echo(f"{scan.file.path} has no gaps, so {self.path} has the same values.")
         if (left := gaps - cells).any():
-            typer.echo(f"Gaps left: {left.sum():,}, in {listed(left[left > 0].index)}.")
+            skips = " Skipped questions are among them." * bool(model.model_.rules.only_if)
+            typer.echo(f"Gaps left: {left.sum():,}, in {listed(left[left > 0].index)}.{skips}")
         if self.report:
             from mcr_tabular.report import write_report  # matplotlib is slow to import
 
@@ -80,6 +81,7 @@ class Outputs:
                     title=title,
                     warnings=warnings(),
                     n_draws=self.drawing.count,
+                    delta=self.drawing.delta,
                 )
             typer.echo(f"Report: {self.report}")
         typer.echo(model.summary())

@@ -1,6 +1,5 @@
 """One chain: each column in turn is modelled on the others, and its gaps are drawn again."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +8,11 @@ from scipy.special import softmax
 from mcr_tabular.draws.censoring import redraw_censored, truncated_normal
 from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.donors import Donors, Method, choose
-from mcr_tabular.draws.outcome import OutcomeModel
+from mcr_tabular.draws.likelihood import Likelihood
 from mcr_tabular.draws.regression import RandomIntercepts
-from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rows
 
 TRIALS, BOUNDED_TRIALS, CHUNK_ROWS = 64, 8, 4000
-#: Of a table, some of its rows, and their columns with trial values.
-Likelihood = Callable[[Completion, Rows], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,7 @@ class Chain:
         donors = self.donors[index].learn(
             inputs[0], values, training.teachers(index, weighted), rng
         )
-        likelihood = self._likelihood(rng) if weighted else None
+        likelihood = Likelihood(self.tables, rng) if weighted else None
         for table, own in zip(self.tables, inputs, strict=True):
             if len(units := table.recipients(index)):
                 chunks = np.split(units, range(CHUNK_ROWS, len(units), CHUNK_ROWS))
@@ -116,23 +112,6 @@ class Chain:
             drawn = rules.valid(index, drawn, table.shown[rows].T)
         return drawn
 
-    def _likelihood(self, rng: np.random.Generator) -> Likelihood:
-        formula, training = self.plan.formula, self.training
-        assert formula
-        others = {table: _auxiliary_inputs(table) for table in self.tables}
-        inputs = np.column_stack([*formula.design(training.shown.T), others[training]])
-        response = formula.response(training.shown.T)
-        usable = ~np.isnan(inputs.sum(axis=1) + response.sum(axis=0))
-        model = OutcomeModel.draw(formula.kind, inputs[usable], response[:, usable], rng)
-        intercept, slopes, rest = np.split(model.coefficients, [1, 1 + len(formula.labels)])
-
-        def likelihood(table: Completion, columns: Rows) -> np.ndarray:
-            terms = sum(b * term for b, term in zip(slopes, formula.design(columns), strict=True))
-            predictions = (intercept + others[table][columns.rows] @ rest)[:, None] + terms
-            return model.log_likelihood(predictions, formula.response(table.shown[columns.rows].T))
-
-        return likelihood
-
 
 def step_inputs(
     tables: list[Completion], index: int, predictors: list[int], rng: np.random.Generator
@@ -152,20 +131,3 @@ def step_inputs(
         )
         inputs[place] = np.hstack([inputs[place], drawn])
     return inputs
-
-
-def _auxiliary_inputs(table: Completion) -> np.ndarray:
-    """In groups, the outcome also goes with that of the group's other rows."""
-    plan = table.plan
-    assert plan.formula
-    inputs = table.inputs(plan.auxiliaries)[:, : None if plan.auxiliaries else 0]
-    if not plan.grouped:
-        return inputs
-    both = np.column_stack(
-        [*plan.formula.design(table.shown.T), plan.formula.response(table.shown.T)[-1]]
-    )
-    sums, counts = (each[table.groups] for each in grouping.totals(both, table.groups))
-    others = counts - ~np.isnan(both)
-    return np.hstack(
-        [inputs, (sums - np.nan_to_num(both)) / (others + 1), 1 / (others[:, -1:] + 1)]
-    )

@@ -28,7 +28,9 @@ class Factor:
 
     def __call__(self, columns: Any) -> list[np.ndarray]:
         values = columns[min(self.inputs)] if self.expression is None else self.expression(columns)
-        return [values] if self.levels is None else [1.0 * (values == x) for x in self.levels[1:]]
+        if self.levels is None:
+            return [values]
+        return [np.where(np.isnan(values), np.nan, values == level) for level in self.levels[1:]]
 
 
 class Formula:
@@ -55,6 +57,15 @@ class Formula:
         self.covariates = set().union(*(factor.inputs for term in self.terms for factor in term))
         if not self.covariates or self.responses & self.covariates:
             raise MCRError(f"{text!r} needs covariates on the right, other than its outcome.")
+        if count := np.count_nonzero(self.undefined(values)):
+            raise MCRError(
+                f"{text!r} has no value in {count:,} rows, as for the logarithm of 0. Change it."
+            )
+
+    def undefined(self, values: np.ndarray) -> np.ndarray:
+        """The rows that have every column of the formula, and yet no value for a part of it."""
+        whole = ~np.isnan(values[:, list(self.responses | self.covariates)]).any(axis=1)
+        return whole & np.isnan(sum(self.design(values.T)) + self.response(values.T).sum(axis=0))
 
     def design(self, columns: Any) -> list[np.ndarray]:
         """An array for each label."""

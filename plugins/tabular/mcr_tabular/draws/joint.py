@@ -40,8 +40,20 @@ class JointDraws:
         """Draws are reflected. Clipping would pile them up, as only some columns' values do."""
         schema = self.plan.rules.schema
         values = schema.collapse(expanded)
-        for own, column, coding in zip(values.T, schema.columns, self.plan.codings, strict=True):
+        for own, column, coding, least in zip(
+            values.T,
+            schema.columns,
+            self.plan.codings,
+            np.fmin.reduce(self.plan.known),
+            strict=True,
+        ):
             if isinstance(column, NumberColumn):
                 piled = own.clip(*coding.piles)
-                own[:] = column.valid(2 * piled.clip(column.low, column.high) - piled)
+                own[:] = 2 * piled.clip(column.low, column.high) - piled
+                if 0 < (room := least - column.low) < np.inf:
+                    # Below the least value they close in, as a skewed column's lower tail does.
+                    own[:] = np.where(
+                        own < least, column.low + room**2 / (room + np.abs(least - own)), own
+                    )
+                own[:] = column.valid(own)
         return values

@@ -32,7 +32,8 @@ def fit(kind: str, inputs: np.ndarray, response: np.ndarray, penalty: float = 1e
         if np.abs(step).max() < 1e-7:
             break
     rows = response[1].sum() + 1 if kind == "Cox" else len(x)
-    freedom = max(rows - x.shape[1], 1)
+    idle = np.isinf(scale).sum()  # constant inputs, which cost no degree of freedom
+    freedom = max(rows - x.shape[1] + idle, 1)
     noise = ((response[0] - x @ beta) ** 2).sum() / freedom + 1e-300 if kind == "linear" else 1.0
     restore = np.diag([1, *(1 / scale)])
     restore[0, 1:] = -centre / scale

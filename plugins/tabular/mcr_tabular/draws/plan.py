@@ -72,15 +72,17 @@ class Plan:
         they tell nothing of the outcome.
         """
         assert self.formula
-        inside = self.modelled
-        near = self.predictors(min(self.formula.responses))
-        return [
-            other
-            for other in near
-            if other not in inside
-            and not self._followers(other) & self.formula.responses
-            and not (other in self.rules.derived and self._sources(other) & inside)
-        ][: len(self.known) // 20]
+        # A column that moves with a trial value could not be held fixed beside it.
+        moving = [
+            index for index in self.modelled | self.rules.involved if self.is_covariate(index)
+        ]
+        barred = self.modelled.union(*map(self._followers, moving))
+        near = [
+            other for other in self.predictors(min(self.formula.responses)) if other not in barred
+        ]
+        return [o for o in near if not self._followers(o) & self.formula.responses][
+            : len(self.known) // 20
+        ]
 
     def extra_inputs(self, index: int, shown: np.ndarray) -> list[np.ndarray]:
         """For the outcome, the formula's terms. For a column outside a survival model, the
@@ -99,9 +101,6 @@ class Plan:
     def _followers(self, index: int) -> set[int]:
         """The column, and those that change with it."""
         return {index, *self.rules.dependents(index)}
-
-    def _sources(self, index: int) -> set[int]:
-        return self.rules.parsed[self.rules.derived[index]].inputs
 
     def _terms(self, shown: np.ndarray) -> np.ndarray:
         assert self.formula

@@ -117,7 +117,11 @@ class Sampler:
     def _account(self, steps: list[Step], traces: np.ndarray, gapped: set[int]) -> Convergence:
         names, rules = self.plan.rules.schema.names, self.plan.rules
         methods = dict.fromkeys(rules.derived, "derived") | {s.index: self._words(s) for s in steps}
-        chained = [(p, s.index) for p, s in enumerate(steps) if s.index in gapped and s.sweeps > 1]
+        chained = [
+            (p, s.index)
+            for p, s in enumerate(steps)
+            if s.sweeps > 1 and not np.isnan(traces[:, :, p]).all()
+        ]
         return Convergence(
             {names[index]: traces[:, :, place] for place, index in chained},
             {names[index]: methods.get(index, JOINT) for index in sorted(gapped)},

@@ -10,7 +10,9 @@ from mcr_core import MCRError, listed, require
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.expression import Expression
 from mcr_tabular.schema import CategoryColumn, level_key
+from mcr_tabular.schema.schema import warn
 
+AT_A_BOUND, STOPPED = "Shifted draws stop at a bound", 0.05
 #: For a number, the amount to add, or an expression for it. For a category, {level: share}.
 Delta = Mapping[Any, float | str | Mapping[Any, float]]
 
@@ -42,20 +44,39 @@ class Shift:
         """The draw as it is shown: shifted, and still within the rules."""
         shifted = values.copy()
         for index, expression in self.amounts.items():
-            amount, chance = multiple * np.nan_to_num(expression(values.T)), rng.random(len(values))
+            gaps, chance = np.isnan(known[:, index]), rng.random(len(values))
             if groups is not None and index in self.rules.constant:
                 chance = chance[groups]
+            amount = np.broadcast_to(np.nan_to_num(expression(values.T)), gaps.shape)[gaps]
             if index in self.levels:
-                moved = np.where(chance < amount, self.levels[index], values[:, index])
+                valid = ((amount >= 0) & (amount <= 1)).all()
+                require(valid, "The share in a category's delta", expression.text, "from 0 to 1")
+                shifted[np.flatnonzero(gaps)[chance[gaps] < multiple * amount], index] = (
+                    self.levels[index]
+                )
             else:
-                # Whole numbers are rounded at random, which keeps the mean of the shift.
-                whole = self.rules.schema.columns[index].whole  # type: ignore[union-attr]
-                moved = values[:, index] + (np.floor(amount + chance) if whole else amount)
-                moved = self.rules.valid(index, moved, values.T)
-            shifted[:, index] = np.where(np.isnan(known[:, index]), moved, values[:, index])
+                shifted[gaps, index] = self._added(
+                    index, values[gaps], multiple * amount, chance[gaps]
+                )
         if self.amounts:
             self.rules.enforce(shifted, known)
         return self.rules.visible(shifted, known)
+
+    def _added(
+        self, index: int, rows: np.ndarray, amount: np.ndarray, chance: np.ndarray
+    ) -> np.ndarray:
+        """Whole numbers are rounded at random, which keeps the mean of the shift."""
+        column = self.rules.schema.columns[index]
+        free = rows[:, index] + (
+            np.floor(amount + chance) if getattr(column, "whole", False) else amount
+        )
+        bounded = self.rules.valid(index, free, rows.T)
+        if np.count_nonzero(bounded != free) > STOPPED * len(rows):
+            warn(
+                f"{AT_A_BOUND} of {column.name!r}, and pile up there. Widen its bounds, or shift "
+                "by a share of the value, as '-0.2 * COLUMN' does."
+            )
+        return bounded
 
 
 def _level(column: CategoryColumn, amount: Any) -> tuple[int, Any]:

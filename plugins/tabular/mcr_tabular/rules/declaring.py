@@ -110,6 +110,13 @@ def _with_bounds(rules: Rules, bounds: dict[int, Any], values: np.ndarray) -> Ru
         broken, inside = below + above, ((own > low) & (own < high)).sum()
         if max(below, above) * CENSORED > inside + min(below, above):
             censored.append(index)
+            negative = np.isneginf(low).all() and np.nanmin(own) > 0
+            warn(
+                f"The values of {name!r} lie outside its bounds, so its gaps are taken to be "
+                "censored, as by a detection limit. If they are not, correct the bounds."
+                + " If they cannot be negative, make the lower bound 0."
+                * bool(negative)
+            )
             continue
         if broken and (index in lower or index in upper):
             warn(f"{broken:,} observed values of {name!r} are outside its bounds, and are kept.")
