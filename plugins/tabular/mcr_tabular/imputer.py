@@ -251,7 +251,9 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     def summary(self) -> str:
         """The error to expect, the blend's weights and what MCR added, in a few lines."""
-        return summarise(self.errors_, self.report_, self.schema_.passed)
+        censored = [self.schema_.names[index] for index in self.model_.rules.censored]
+        note = f"\nCensored, so that no hidden value can show their error: {listed(censored)}."
+        return summarise(self.errors_, self.report_, self.schema_.passed) + note * bool(censored)
 
     @property
     def errors_(self) -> pd.DataFrame:
@@ -304,6 +306,13 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     def _to_fill(self, X: Any) -> tuple[pd.DataFrame, Table]:
         frame, table = self._read(X)
+        constant = self.model_.rules.constant
+        if table.groups is None and np.isnan(table.known[:, constant]).any():
+            names = listed(self.schema_.names[index] for index in constant)
+            warn(
+                f"These rows' groups are unknown, so {names} may differ within one. Fit with a "
+                "column of groups, and keep it in the table."
+            )
         warn_of_extrapolation(self._extrapolated(frame, table).sum())
         return frame, table
 
