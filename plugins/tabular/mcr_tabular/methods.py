@@ -23,10 +23,12 @@ def methods(
         gaps[:, index] &= rules.asked(index, guesses)
     incomplete, rates = gaps.any(axis=1), gaps.mean(axis=0)
     times = f"{n_draws} times " * bool(n_draws)
+    censored = model.blend.wide_ and "left-censored" in model.blend.imputers_
+    mechanism = "missing with a chance that falls with the value" if censored else "missing at random"
     lines = [
         f"Of {len(frame):,} rows, {incomplete.sum():,} ({incomplete.mean():.0%}) lacked a value in "
         f"one of the {len(names)} modelled columns; a column lacked up to {rates.max():.0%}.",
-        f"Values were assumed to be missing at random, and imputed {times}"
+        f"Values were assumed to be {mechanism}, and imputed {times}"
         f"with MCR {version('mcr-tabular')}, from the columns {listed(names, NAMED)}.",
     ]
     lines += [
@@ -35,8 +37,9 @@ def methods(
         for name, amount in delta.items()
     ]
     by_method: dict[str, list[Any]] = {}
+    rate_of = dict(zip(names, rates, strict=True))
     for name, method in chains.methods.items():
-        if rates[names.index(name)]:
+        if rate_of[name]:
             by_method.setdefault(method, []).append(name)
     lines += [f"{listed(own, NAMED)}: {method}." for method, own in by_method.items()]
     if model.formula:

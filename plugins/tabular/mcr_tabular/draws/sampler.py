@@ -69,6 +69,7 @@ class Sampler:
             for index in sorted(wanted & self._joint_columns)
             if self.plan.codings[index].discrete
             and self.plan.codings[index].inputs_of_level is None
+            and not self.joint.blend.wide_  # a search for predictors is quadratic in the columns
         ]
         if gapped <= self._joint_columns - {step.index for step in reshaped}:
             return []
