@@ -11,10 +11,11 @@ from mcr_core.data.factors import FactorModel, Posterior
 from mcr_core.data.gaps import Gaps
 from mcr_core.data.linear import LinearModel, fit_gaussian
 from mcr_core.data.scaling import Scaler
+from mcr_core.errors import MCRError
 
 MAX_ROWS, MAX_CELLS = 50_000, 10_000_000
 MAX_OUTLIER_SHARE = 0.05
-WIDE_COLUMNS, FULL_COVARIANCE_COLUMNS = 500, 5000
+WIDE_COLUMNS, FULL_COVARIANCE_COLUMNS, MAX_COLUMNS = 500, 5000, 25_000
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,20 @@ class Dataset:
         """Whether a matrix has over 500 columns and more columns than rows, or over 5,000."""
         rows, width = values.shape
         return width > min(max(rows, WIDE_COLUMNS), FULL_COVARIANCE_COLUMNS)
+
+    @staticmethod
+    def check_width(width: int, wide: bool = True) -> None:
+        """Refuse more columns than the imputers of wide matrices take, or than the others do."""
+        if width > MAX_COLUMNS:
+            raise MCRError(
+                f"{width:,} columns are more than the limit of {MAX_COLUMNS:,}. "
+                "Fill related columns in separate runs, or reduce them first."
+            )
+        if width > FULL_COVARIANCE_COLUMNS and not wide:
+            raise MCRError(
+                f"{width:,} columns are more than the limit of {FULL_COVARIANCE_COLUMNS:,} for "
+                f"these imputers. The default blend, with no network set, takes {MAX_COLUMNS:,}."
+            )
 
     @classmethod
     def prepare(

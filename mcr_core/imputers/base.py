@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mcr_core.data.dataset import FULL_COVARIANCE_COLUMNS, Dataset
+from mcr_core.data.dataset import Dataset
 from mcr_core.data.shift import shifted_blocks
 from mcr_core.errors import MCRError, MCRWarning, listed
 from mcr_core.interfaces.imputer import Imputer
@@ -18,7 +18,6 @@ from mcr_core.runtime.progress import progress_bar
 from mcr_core.runtime.randomness import generator
 from mcr_core.runtime.threads import threads_for
 
-MAX_COLUMNS = 25_000
 CHUNK_ROWS, CHUNK_CELLS = 10_000, 4_000_000
 
 
@@ -72,7 +71,7 @@ class ArrayImputer(Imputer):
             What warnings call the columns.
         """
         values = self._checked(X, reset=True)
-        _check_width(values.shape[1], wide := self._takes_as_wide(values))
+        Dataset.check_width(values.shape[1], wide := self._takes_as_wide(values))
         if groups is not None and len(groups) != len(values):
             raise MCRError(
                 f"groups has {len(groups)} labels for {len(values)} rows: give one each."
@@ -161,19 +160,6 @@ class ArrayImputer(Imputer):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _check_width(width: int, wide: bool) -> None:
-    if width > MAX_COLUMNS:
-        raise MCRError(
-            f"{width:,} columns are more than the limit of {MAX_COLUMNS:,}. "
-            "Fill related columns in separate runs, or reduce them first."
-        )
-    if width > FULL_COVARIANCE_COLUMNS and not wide:
-        raise MCRError(
-            f"{width:,} columns are more than the limit of {FULL_COVARIANCE_COLUMNS:,} for these "
-            f"imputers. The default candidates, without a network, take {MAX_COLUMNS:,}."
-        )
 
 
 def fit_matrix(candidate: Any, data: Dataset, seed: int, progress: bool = False) -> Any:

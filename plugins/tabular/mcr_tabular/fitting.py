@@ -1,5 +1,6 @@
 """From a TableImputer's settings and a frame to a fitted model."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,6 +13,7 @@ from sklearn.base import clone
 
 from mcr_core import (
     BlendImputer,
+    Dataset,
     MCRError,
     MCRWarning,
     create,
@@ -36,6 +38,7 @@ PRESETS = ("default", "fast")
 NETWORK_OPTIONS = ("predictor", "discrepancy", "stopper", "weight", "device")
 EXACT = 0.05  # an error this small, against the mean's, shows a law that holds beyond the data
 MAX_SWEEPS = 1000
+SIGNED = 0.05  # the share of a wide table's columns that show its values to have either sign
 
 
 def fit_model(settings: Any, frame: pd.DataFrame, groups: Any) -> tuple[TableModel, np.ndarray]:
@@ -46,11 +49,17 @@ def fit_model(settings: Any, frame: pd.DataFrame, groups: Any) -> tuple[TableMod
     column, labels = _groups(frame, groups)
     leave = [*as_names(settings.leave), *[column] * (column is not None)]
     knowledge = (settings.bounds or {}, settings.derived or {}, settings.only_if or {})
+    Dataset.check_width(frame.shape[1] - len(leave))  # at once: reading each column takes a while
     rules = declare(frame, leave, labels, *knowledge)
     schema, values = rules.schema, rules.schema.compact(frame)
     table = Table(rules.deduce(values, labels), labels)
+    wide = Dataset.is_wide(values)
+    if wide and blend.candidates is FAST:
+        blend.candidates = DEFAULT  # which has no trees there
     if column is None or labels is None:
         grouped = Groups(None, labels, "" if labels is None else fingerprint(values))
+    elif wide:  # Its models find a row's relatives by themselves.
+        grouped = Groups(column)
     else:
         numbers = [isinstance(each, NumberColumn) or each.width == 2 for each in schema.columns]
         grouped = Groups(
@@ -76,7 +85,8 @@ def fit_model(settings: Any, frame: pd.DataFrame, groups: Any) -> tuple[TableMod
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", MCRWarning)  # the blend has given them
         model = _with_specialists(model, training, matrix[rows], rng)
-    limited = _limited(schema, blend, frame, {*knowledge[0], *knowledge[1]})
+    declared = {*knowledge[0], *knowledge[1]}
+    limited = _signed(schema, declared) if blend.wide_ else _limited(schema, blend, frame, declared)
     model = replace(model, rules=replace(rules, schema=limited), seed=int(rng.integers(2**31)))
     return replace(model, known=training.known, known_groups=training.groups), matrix
 
@@ -192,5 +202,21 @@ def _limited(
         if isinstance(column, NumberColumn) and inexact[start] and column.name not in declared
         else column
         for column, start in zip(schema.columns, schema.starts, strict=True)
+    ]
+    return replace(schema, columns=columns)
+
+
+def _signed(schema: Schema, declared: set[Any]) -> Schema:
+    """Among thousands of columns, some look bounded by chance. So a wide table infers no limit but
+    0, and not even that if it has negative values elsewhere.
+    """
+    signed = [getattr(column, "low", 0) < 0 for column in schema.columns]
+    if np.mean(signed) < SIGNED:
+        return schema
+    columns = [
+        replace(column, low=-math.inf)
+        if isinstance(column, NumberColumn) and not column.whole and column.name not in declared
+        else column
+        for column in schema.columns
     ]
     return replace(schema, columns=columns)

@@ -33,7 +33,8 @@ def column_errors(
 
 def summarise(errors: pd.DataFrame, report: Report, passed: dict[Any, str]) -> str:
     lines = [] if errors["gaps"].any() else ["The fitted table had no gaps to fill."]
-    details = [] if math.isnan(report.relative_error) else _table(errors)
+    stated = errors.dropna(subset="error") if report.caveat else errors
+    details = [] if math.isnan(report.relative_error) or stated.empty else _table(stated)
     lines.append(report.summary("the column mean", details=details))
     if passed:
         lines.append(f"Not modelled: {listed(f'{name} ({why})' for name, why in passed.items())}.")
