@@ -117,7 +117,7 @@ def test_an_empty_column_stays_empty_and_is_named(block):
     [
         ([[1, 2], [3, np.inf]], "infinite value .* row 1 of column 1"),
         ([[np.nan], [np.nan]], "Every value is missing"),
-        (np.zeros((2, 5001)), "limit of 5,000"),
+        (np.zeros((2, 25_001)), "limit of 25,000"),
     ],
 )
 def test_bad_input_is_named(values, message):

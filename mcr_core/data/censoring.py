@@ -150,11 +150,10 @@ def _likeliest(columns: _Columns) -> DetectionCurve:
     def loss(point: np.ndarray) -> float:
         evidence = columns.evidence(trial := curve(point), *columns.uncensored(trial))
         # Far from the answer every column would be exempt, so their price keeps some slope.
-        return float(
-            np.log1p((-evidence / EXEMPTION).clip(0)).sum() - evidence.clip(0).sum() / EXEMPTION
-        )
+        misfit = (-evidence / EXEMPTION).clip(1)
+        return float((EXEMPTION * np.log(misfit) / 2 - evidence.clip(-EXEMPTION)).sum())
 
     simplex = np.array([0, 0.5, -1]) + np.vstack([np.zeros(3), -np.eye(3)])
-    options = {"initial_simplex": simplex, "xatol": 0.05, "fatol": 0.1, "maxfev": 150}
+    options = {"initial_simplex": simplex, "xatol": 0.05, "fatol": 1, "maxfev": 150}
     bounds = [(None, None), (-4, 6), (-8, 4)]
     return curve(minimize(loss, simplex[0], method="Nelder-Mead", bounds=bounds, options=options).x)

@@ -1,8 +1,8 @@
 """Bayesian factor analysis of rows with gaps, in time and memory linear in the columns.
 
-A standardised row is scores @ loadings, plus noise whose variance is its own times each
-column's. Variational Bayes shrinks the loadings of each factor and of each column as far as the data ask, so there is no
-rank or penalty to tune. The first factor's score is always 1, which makes it the mean.
+A standardised row is scores @ loadings, plus noise whose variance is the row's times the column's.
+Variational Bayes shrinks the loadings of each factor and of each column as far as the data ask, so
+there is no rank or penalty to tune. The first factor's score is always 1, which makes it the mean.
 """
 
 from dataclasses import dataclass, replace

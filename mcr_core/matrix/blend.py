@@ -20,6 +20,7 @@ from mcr_core.matrix.unpaired import measure_unpaired, with_control
 from mcr_core.matrix.wide.calibration import WideCalibration
 from mcr_core.matrix.wide.task import WideTask
 from mcr_core.registry.lookup import create
+from mcr_core.runtime.progress import progress_bar
 from mcr_core.runtime.randomness import Seed, draw_seed, generator
 from mcr_core.stacking.candidates import DEFAULT, Candidate
 from mcr_core.stacking.engine import Stack
@@ -132,7 +133,9 @@ class BlendImputer(ArrayImputer, StackingImputer):
 
     def _learn_wide(self, data: Dataset, rng: np.random.Generator) -> None:
         candidates = clone(self).set_params(domain=WIDE).named_candidates()
-        task = WideTask(data, self.cv, self.progress, rng)
+        with progress_bar(None, self.progress) as show:
+            show(0, "Finding factors")
+            task = WideTask(data, self.cv, self.progress, rng)
         stack = self.stack(task, candidates)
         self.imputers_, self.weights_ = stack.models, task.column_weights(stack.model_weights)
         self.extremes_ = None

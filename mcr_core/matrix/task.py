@@ -120,7 +120,7 @@ class MatrixTask(Task):
         truth = data.untrimmed[masked.origin[row], column]
         fenced = truth.clip(*(fence[column] for fence in data.scaler.fences()))
         truth = np.where(masked.outlier[row], truth, fenced)
-        means = np.array([_means(fold.values) for fold in self.training]).reshape(-1, width)
+        means = np.array([column_means(fold.values) for fold in self.training]).reshape(-1, width)
         # The tested cells of a column share its gaps of their kind. A category counts once.
         gaps = np.array([data.gaps.isolated_rates, data.gaps.rates - data.gaps.isolated_rates])
         gaps /= np.bincount(self.variable_of)[self.variable_of]
@@ -140,5 +140,5 @@ class MatrixTask(Task):
         )
 
 
-def _means(values: np.ndarray) -> np.ndarray:
+def column_means(values: np.ndarray) -> np.ndarray:
     return np.nansum(values, axis=0) / (~np.isnan(values)).sum(axis=0).clip(1)

@@ -1,4 +1,4 @@
-"""A wide blend's intervals and draws: the factor model's deviations, set right by held-out errors."""
+"""A wide blend's intervals and draws: the factor model's spread, set right by held-out errors."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -82,7 +82,9 @@ class WideCalibration:
         strata = np.where(constant | data.is_level | np.isnan(spread.lowest), -1, task.group_of)
         used, real = strata[cells.column] >= 0, ~data.is_censored[cells.column]
         numbers = replace(cells, **{f.name: getattr(cells, f.name)[used] for f in fields(HeldOut)})
-        intervals = Intervals.fit(numbers, scores[used], features[used], numbers.group)
+        intervals = Intervals.fit(
+            numbers, scores[used].clip(-1e6, 1e6), features[used], numbers.group
+        )
         tested = np.array([rows, cells.column], np.int32)[:, real]
         outcomes = np.array([truth, fills])[:, real]
         return cls(spread, intervals, strata, data.one_hot, tested, outcomes, seed)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mcr_core.data.dataset import Dataset
 from mcr_core.imputers.base import ArrayImputer, fill_matrix, fit_matrix
+from mcr_core.matrix.task import column_means
 from mcr_core.matrix.wide.masking import mask_cells
 from mcr_core.runtime.randomness import draw_seed
 from mcr_core.stacking.candidates import Candidate
@@ -64,9 +65,9 @@ class WideTask(Task):
         if data.censoring:
             curve = data.censoring.curve
             caveat = (
-                f"The gaps lie at low values: half of the values at {curve.limit:.3g} go undetected."
-                " No known value is like them, so the error is that of abundant columns which were"
-                " lowered and censored alike. A column's own error cannot be known."
+                f"The gaps lie at low values, with a detection limit near {curve.limit:.3g}. No "
+                "known value is like them, so that error is of abundant columns which were lowered "
+                "and censored alike. A censored column's own error cannot be known."
             )
         elif _gaps_lie_low(data):
             unknown = np.ones_like(unknown)
@@ -74,7 +75,8 @@ class WideTask(Task):
             caveat = (
                 "The gaps lie where their columns are low, but no one detection limit fits them. "
                 "The fills may be too high and the intervals too short, by an amount that cannot "
-                "be known. If the values are intensities, take their logarithms."
+                "be known. Take logarithms of intensities. If each column has a limit of its own, "
+                "its minimum is the better fill."
             )
         else:
             return report
@@ -87,7 +89,7 @@ class WideTask(Task):
         parts = [
             (
                 own.truth,
-                own.training.factors.centre[own.cells[1]],
+                column_means(own.training.values)[own.cells[1]],
                 own.origins[own.cells[0]],
                 own.cells[1],
                 own.column,

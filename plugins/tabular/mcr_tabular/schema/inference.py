@@ -30,15 +30,15 @@ DATE_OR_TIME = re.compile(
 
 def infer(name: Any, series: pd.Series) -> Column | str:
     """The column's model, or the reason why it is passed through."""
-    known = series.dropna()
-    if known.empty:
+    known = _known(series)
+    if not len(known):
         return "empty"
     kind = infer_dtype(known)
     named_as_id = ID_NAME.search(str(name)) and kind not in ("categorical", "boolean")
     if named_as_id and (kind not in NUMBERS or (known % 1 == 0).all()):
         return "identifier"
     if kind in NUMBERS:
-        return _number(name, known)
+        return _number(name, np.asarray(known, float), str(series.dtype))
     if kind in CATEGORIES and all(map(pd.api.types.is_hashable, known.iloc[:100])):
         column = _category(name, known, kind == "categorical", len(known) < len(series))
         stray_words = isinstance(column, str) and np.mean([*map(is_number, known.iloc[:100])]) > 0.5
@@ -75,24 +75,33 @@ def within_observed_limits(column: NumberColumn, series: pd.Series) -> NumberCol
 
 def suspected_code(series: pd.Series) -> Any:
     """A recurring value that looks like a marker for a gap, such as -200, 9999 or "?"."""
-    known = series.dropna()
+    known = _known(series)
     if not is_numeric(known):
         return "?" if infer_dtype(known) == "string" and known.isin(["?", " ?"]).any() else None
-    values, counts = np.unique(known.to_numpy(float), return_counts=True)
+    values, counts = np.unique(np.asarray(known, float), return_counts=True)
     for end, rest in ((0, values[1:]), (-1, values[:-1])) if len(values) > 5 else ():
+        if counts[end] < 3:
+            continue
         code, distance = values[end], abs(values[end] - rest[end])
         nines = re.fullmatch(r"-?9{2,}(\.9+)?", f"{code:.10g}")
         far = distance > np.ptp(rest) * (0.25 if nines else 2)
         lone_negative = code < -1 and rest[0] >= 0
-        if counts[end] >= 3 and code != 0 and (code % 1 == 0 or nines) and (far or lone_negative):
+        if code != 0 and (code % 1 == 0 or nines) and (far or lone_negative):
             return f"{code:.10g}"
     return None
 
 
-def _number(name: Any, known: pd.Series) -> NumberColumn:
-    values = known.to_numpy(float)
+def _known(series: pd.Series) -> Any:
+    """Plain floats come as an array: pandas' overhead would be most of a wide table's time."""
+    if series.dtype != np.float64:
+        return series.dropna()
+    values = series.to_numpy()
+    return values[~np.isnan(values)]
+
+
+def _number(name: Any, values: np.ndarray, dtype: str) -> NumberColumn:
     # pandas cannot rebuild Arrow's decimal types from their names.
-    dtype = "double[pyarrow]" if str(known.dtype).startswith("decimal") else str(known.dtype)
+    dtype = "double[pyarrow]" if dtype.startswith("decimal") else dtype
     column = NumberColumn(name, dtype, whole=bool((values % 1 == 0).all()))
     if values.min() < 0:
         return column

@@ -121,8 +121,11 @@ class Schema:
 
     def compact(self, frame: pd.DataFrame) -> np.ndarray:
         """A matrix with one column for each of the table's, in which a level is its number."""
-        pairs = zip(self.columns, self.match(frame), strict=True)
-        return np.column_stack([column.compact(frame[name]) for column, name in pairs])
+        names = self.match(frame)
+        values, floats = _floats(frame, names, self.columns)
+        for index in np.flatnonzero(~floats):
+            values[:, index] = self.columns[index].compact(frame[names[index]])
+        return values
 
     def expand(self, values: np.ndarray) -> np.ndarray:
         return np.hstack([c.expand(own) for c, own in zip(self.columns, values.T, strict=True)])
@@ -134,12 +137,12 @@ class Schema:
         """A copy of the frame, with its gaps filled from the compact matrix."""
         filled, names = frame.copy(), self.match(frame)
         missing = frame[names].isna().to_numpy() & ~np.isnan(values)
-        dtypes, floats = frame.dtypes.to_dict(), {}
-        for column, name, gaps, own in zip(self.columns, names, missing.T, values.T, strict=True):
-            if not gaps.any():
-                continue
-            if isinstance(column, NumberColumn) and dtypes[name] == column.dtype == "float64":
-                floats[name] = np.where(gaps, column.valid(own), frame[name].to_numpy())
+        (known, plain), floats = _floats(frame, names, self.columns), {}
+        for index in np.flatnonzero(missing.any(axis=0)):
+            column, name = self.columns[index], names[index]
+            gaps, own = missing[:, index], values[:, index]
+            if isinstance(column, NumberColumn) and plain[index] and column.dtype == "float64":
+                floats[name] = np.where(gaps, column.valid(own), known[:, index])
             else:
                 filled[name] = column.put(frame[name], gaps, own[gaps])
         if floats:  # set together, since pandas takes as long for one column as for many
@@ -162,6 +165,19 @@ class Schema:
                 f"{code} looks like a code for a missing value in {listed(names)}. If it is one, "
                 f"pass --na '{code}' (in Python, replace it with NaN)."
             )
+
+
+def _floats(
+    frame: pd.DataFrame, names: list[Any], columns: list[Column]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix in which the columns of plain floats are set, in one step; and which those are."""
+    places = {name: place for place, name in enumerate(frame)}
+    found = np.array([places[name] for name in names], int)
+    plain = (frame.dtypes == np.float64).to_numpy(bool)[found]
+    plain = plain & [isinstance(column, NumberColumn) for column in columns]
+    values = np.empty((len(frame), len(names)))
+    values[:, plain] = frame.iloc[:, found[plain]].to_numpy(float)
+    return values, plain
 
 
 def foreign(data: Any) -> nw.DataFrame[Any] | None:
@@ -208,7 +224,10 @@ def check_named(frame: pd.DataFrame, names: Iterable[Any], purpose: str) -> None
 
 
 def check_finite(frame: pd.DataFrame, locate: Callable[[int], str] | None = None) -> None:
-    for name, series in frame.items():
+    floats = (frame.dtypes == np.float64).to_numpy(bool)  # checked together, as there may be many
+    suspect = ~floats
+    suspect[floats] = np.isinf(frame.iloc[:, floats].to_numpy(float)).any(axis=0)
+    for name, series in frame.iloc[:, suspect].items():
         if is_float_dtype(series) or is_object_dtype(series):
             for row in np.flatnonzero(series.isin([math.inf, -math.inf]))[:1]:
                 place = locate(int(row)) if locate else f"row {frame.index[row]}"

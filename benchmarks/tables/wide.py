@@ -1,0 +1,156 @@
+"""Wide tables beside KNNImputer and SoftImpute: errors on real data, then time and memory.
+
+python benchmarks/tables/wide.py DATA [--microarrays FOLDER] [--only random|censored|size]
+
+FOLDER has Khan_xtrain.csv and NCI60data.npy, from the `data` folder of the ISLP package.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+from scipy.special import ndtr
+from sklearn.impute import KNNImputer
+
+from mcr_tabular import TableImputer
+
+ROWS, RATE = 200, 0.2
+PBMC = "reader_files/scvi_pbmc10k_protein_obsm.h5ad"
+
+
+def expression(path: Path, genes: int) -> np.ndarray:
+    """Log counts of the first cells, in the genes that most of them express."""
+    with h5py.File(path) as file:
+        stored = file["mod/rna/X" if "mod" in file else "X"]
+        if isinstance(stored, h5py.Group):
+            parts = tuple(stored[part][:] for part in ("data", "indices", "indptr"))
+            stored = csr_array(parts, shape=stored.attrs["shape"])[:ROWS].toarray()
+        counts = stored[:ROWS].astype(float)
+    return np.log1p(counts[:, np.sort(np.argsort(-(counts > 0).sum(0), kind="stable")[:genes])])
+
+
+def tables(data: Path | None, microarrays: Path | None) -> Iterator[tuple[str, np.ndarray]]:
+    if data:
+        yield "Bone marrow RNA", expression(data / "singlecell/bmmc_cite.h5mu", 1000)
+        yield "Cortex RNA", expression(data / "singlecell/snareseq_cortex.h5mu", 1000)
+        yield "Blood RNA", expression(data / "singlecell" / PBMC, 5000)
+    if microarrays:
+        yield "Khan", pd.read_csv(microarrays / "Khan_xtrain.csv").to_numpy(float)
+        yield "NCI60", np.load(microarrays / "NCI60data.npy")
+
+
+def soft_impute(values: np.ndarray) -> np.ndarray:
+    """Mazumder, Hastie and Tibshirani's, on centred columns. Its penalty, and whether the columns
+    are scaled too, are chosen on a tenth of the known cells.
+    """
+    gaps, mean = np.isnan(values), np.nanmean(values, axis=0)
+    tested = ~gaps & (np.random.default_rng(0).random(values.shape) < 0.1)
+
+    def solve(
+        scaled: np.ndarray, hidden: np.ndarray, penalty: float, fit: np.ndarray
+    ) -> np.ndarray:
+        for _ in range(100):
+            filled, before = np.where(hidden, fit, scaled), fit
+            spectrum, axes = np.linalg.eigh(filled @ filled.T)
+            fit = (axes * (1 - penalty / np.sqrt(spectrum.clip(1e-12))).clip(0)) @ axes.T @ filled
+            if np.sum((fit - before) ** 2) <= 1e-5 * np.sum(fit**2):
+                break
+        return fit
+
+    trials = []
+    for scale in (1, np.nanstd(values, axis=0).clip(1e-6)):
+        scaled, fit, least = (values - mean) / scale, np.zeros(values.shape), np.inf
+        for penalty in np.linalg.norm(np.nan_to_num(scaled), 2) * np.geomspace(0.8, 0.005, 20):
+            fit = solve(scaled, gaps | tested, penalty, fit)
+            if (error := np.mean(((fit - scaled) * scale)[tested] ** 2)) > least:
+                break
+            least, best = error, (error, scale, penalty, fit)
+        trials.append(best)
+    _, scale, penalty, fit = min(trials, key=lambda trial: trial[0])
+    return mean + scale * solve((values - mean) / scale, gaps, penalty, fit)
+
+
+def down_shifted(values: np.ndarray) -> np.ndarray:
+    """The usual fill for undetected values: 1.8 standard deviations below the row's mean."""
+    return (np.nanmean(values, axis=1) - 1.8 * np.nanstd(values, axis=1))[:, None]
+
+
+PEERS = {
+    "KNNImputer": lambda values: KNNImputer().fit_transform(values),
+    "SoftImpute": soft_impute,
+}
+LOW = {"Column minimum": lambda values: np.nanmin(values, axis=0), "Down-shift": down_shifted}
+
+
+def compare(name: str, truth: np.ndarray, gaps: np.ndarray, peers: dict) -> None:
+    """Each RMSE is over the column mean's, in the data's own units, with its CPU seconds."""
+    truth, gaps = truth[:, ~gaps.all(axis=0)], gaps[:, ~gaps.all(axis=0)]
+    values = np.where(gaps, np.nan, truth)
+    model, frame = TableImputer(progress=False, random_state=0), pd.DataFrame(values)
+
+    def ratio(fills: np.ndarray, scale: np.ndarray | float = 1.0) -> float:
+        errors = (((each - truth) / scale)[gaps] for each in (fills, np.nanmean(values, axis=0)))
+        return np.divide(*map(np.linalg.norm, errors))
+
+    cells = []
+    for method in [*peers.values(), lambda _: model.fit_transform(frame).to_numpy()]:
+        start = time.process_time()
+        fills = method(values)
+        cells.append(f"{ratio(fills):.3f} ({time.process_time() - start:.1f} s)")
+    lower, upper = (side.to_numpy() for side in model.predict_interval(frame))
+    covered = ((lower <= truth) & (truth <= upper))[gaps].mean()
+    stated = f"{model.report_.relative_error:.2f}, {ratio(fills, truth.std(0).clip(1e-9)):.2f}"
+    size = f"{len(truth)} by {truth.shape[1]:,}"
+    print(f"| {name}, {size} | {' | '.join(cells)} | {stated} | {covered:.1%} |", flush=True)
+
+
+def header(peers: dict) -> None:
+    print(f"\n| Table | {' | '.join(peers)} | MCR | Stated, and true | 90% intervals hold |")
+
+
+def cost(rows: int, columns: int) -> str:
+    """In a process of its own, on a made-up table."""
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=(rows, 30)) / np.arange(1, 31) ** 0.7) @ rng.normal(
+        size=(30, columns)
+    )
+    values += rng.normal(size=values.shape)
+    values[rng.random(values.shape) < RATE] = np.nan
+    TableImputer(progress=False, random_state=0).fit_transform(pd.DataFrame(values))
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
+    return f"| {rows} by {columns:,} | {seconds:.0f} | {memory:.2f} |"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--microarrays", type=Path)
+    parser.add_argument("--only", choices=["random", "censored", "size"])
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    if options.only in (None, "random"):
+        header(PEERS)
+        for name, truth in tables(options.data, options.microarrays):
+            compare(name, truth, np.random.default_rng(0).random(truth.shape) < RATE, PEERS)
+    if options.only in (None, "censored"):
+        header(PEERS | LOW)
+        for name, whole in tables(None, options.microarrays):
+            for rows, width in ((None, 0.1), (None, 1), (12, 0.5)):
+                truth, rng = whole[:rows], np.random.default_rng(0)
+                chance = ndtr((np.quantile(truth, RATE) - truth) / (width * truth.std()))
+                gaps = rng.random(truth.shape) < 0.02 + 0.98 * chance
+                compare(f"{name}, width {width}", truth, gaps, PEERS | LOW)
+    if options.only in (None, "size"):
+        print("\n| Table | CPU seconds | Peak GB |")
+        for shape in ((200, 5000), (200, 20_000), (500, 20_000)):
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.apply(cost, shape), flush=True)
