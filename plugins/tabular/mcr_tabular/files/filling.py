@@ -1,7 +1,7 @@
 """Put fills into the cells of a text file or a worksheet, in the style of their neighbours."""
 
 import datetime as dt
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +12,15 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from mcr_tabular.files import numbers
 from mcr_tabular.files.grid import STRING, Grid, is_quoted, quote, unquote
 from mcr_tabular.files.reading import Sheet
+from mcr_tabular.files.wide import put_bare_fills
 
 
 def as_grid(sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame) -> Grid:
     """The filled table as cells of text."""
     grid, layout = sheet.grid, sheet.layout
     cells = [column for _, column in grid.cells.items()]
-    for position, rows, fills, observed in _fills(sheet, frame, filled):
+    done = put_bare_fills(cells, layout, sheet.decimal, frame, filled) if grid.is_wide else set()
+    for position, rows, fills, observed in _fills(sheet, frame, filled, done):
         spelled, neighbours = _spell(fills, unquote(observed), sheet.decimal), observed.head(100)
         always = not neighbours.empty and is_quoted(neighbours).all()
         spelled = quote(spelled, grid.separator, always)
@@ -40,6 +42,8 @@ def as_grid(sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame) -> Grid:
     # A short row grows as far as its last fill. R's header has no cell above the rows' names.
     is_data, is_header = grid.cells.index.isin(layout.rows), grid.cells.index == layout.header
     for position in reversed(range(len(cells) - 1)):
+        if not cells[position].hasnans:
+            continue
         skipped = cells[position].isna() & cells[position + 1].notna()
         skipped &= is_data | (is_header & (position > 0))
         cells[position] = cells[position].mask(skipped, "")
@@ -100,10 +104,12 @@ def _restore_dates(column: pd.Series, stored: pd.Series) -> pd.Series:
 
 
 def _fills(
-    sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame
+    sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame, done: Collection[int] = ()
 ) -> Iterator[tuple[int, np.ndarray, pd.Series, pd.Series]]:
     """For each column with fills: its position, their rows, the fills and observed cells."""
     for name, position in sheet.layout.positions.items():
+        if position in done:
+            continue
         observed = frame[name].notna().to_numpy()
         if (gaps := ~observed & filled[name].notna().to_numpy()).any():
             cells = sheet.grid.cells[position].iloc[sheet.layout.rows[observed]]

@@ -1,14 +1,16 @@
 """Every cell of a text file or a sheet, spelled as in a text file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 # Held in Arrow buffers, so a cell costs its bytes and not a Python object.
 STRING = pd.StringDtype("pyarrow", na_value=np.nan)
+WIDE_COLUMNS, SHORT_ROWS = 200, 2000
 QUOTED = r'"[^"]*(?:""[^"]*)*"'
 
 
@@ -54,6 +56,21 @@ class Grid:
     def text(self, position: int, rows: np.ndarray | slice = slice(None)) -> pd.Series:
         """What a column says, free of quotes and padding, indexed by row of the grid."""
         return unquote(self.cells[position].iloc[rows].fillna(""))
+
+    def texts(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Any]:
+        """The `text` of each column, as an array."""
+        if not self.is_wide:
+            yield from (self.text(position, rows).array for position in self.cells)
+            return
+        for start in range(0, self.cells.shape[1], WIDE_COLUMNS):
+            cells = self.cells.iloc[:, start : start + WIDE_COLUMNS].to_numpy(object)[rows].T
+            text = unquote(pd.Series(cells.ravel(), dtype=STRING).fillna(""))
+            yield from text.to_numpy(object).reshape(cells.shape)
+
+    @property
+    def is_wide(self) -> bool:
+        """If so, a column is too short to repay the calls to pandas."""
+        return self.cells.shape[1] > WIDE_COLUMNS and len(self.cells) <= SHORT_ROWS
 
     def place(self, row: int) -> str:
         return f"{'line' if self.stored is None else 'row'} {self.lines[row]}"

@@ -91,7 +91,7 @@ def check_names(names: Iterable[str]) -> None:
 
 
 def _used(grid: Grid) -> np.ndarray:
-    return np.column_stack([grid.text(position) != "" for position in grid.cells])
+    return np.column_stack([text != "" for text in grid.texts()])
 
 
 def _check_unnamed(grid: Grid, rows: np.ndarray, used: np.ndarray, named: dict[str, int]) -> None:
@@ -115,7 +115,7 @@ def _count_titles(used: np.ndarray) -> int:
 
 def _samples(grid: Grid, header: int, rows: np.ndarray) -> list[list[str]]:
     sample = np.r_[header, rows[:SAMPLE_ROWS]]
-    return [grid.text(position, sample).tolist() for position in grid.cells]
+    return [text.tolist() for text in grid.texts(sample)]
 
 
 def _lacks_a_name(grid: Grid, header: int, rows: np.ndarray, used: np.ndarray) -> bool:

@@ -13,6 +13,7 @@ from mcr_tabular.files.grid import STRING
 
 SIGNIFICANT_DIGITS = 6
 SAMPLE_CELLS = 1000
+VOTERS = 200  # columns
 MINUS = "\N{MINUS SIGN}"
 SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 CURRENCIES = "$€£¥₹"
@@ -64,7 +65,9 @@ def find_decimal(columns: Iterable[pd.Series], separator: str, place: Callable[[
     """The decimal mark of a file, from the cells that can be read in only one way."""
     votes: Counter[str] = Counter()
     doubtful = []
-    for cells in columns:
+    for count, cells in enumerate(columns):
+        if count >= VOTERS and votes.total() >= SAMPLE_CELLS:
+            break
         marked = cells[cells.str.contains("[.,]")].head(SAMPLE_CELLS)
         if marked.empty:
             continue
@@ -88,12 +91,15 @@ def round_fills(fills: pd.Series, observed: pd.Series, decimal: str) -> list[flo
     if not pd.api.types.is_float_dtype(fills):
         return fills.tolist()
     fractions = observed.str.replace(rf"^[^{decimal}]*[{decimal}]?|[^0-9].*", "", regex=True)
-    own = int(fractions.str.len().max()) if len(observed) else 0
+    return rounded(fills.tolist(), int(fractions.str.len().max()) if len(observed) else 0)
+
+
+def rounded(fills: list[float], decimals: int) -> list[float]:
     return [
-        round(fill, max(own, SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(abs(fill) or 1))))
+        round(fill, max(decimals, SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(abs(fill) or 1))))
         if math.isfinite(fill)
         else fill
-        for fill in fills.tolist()
+        for fill in fills
     ]
 
 

@@ -15,6 +15,7 @@ from mcr_tabular.files.columns import ColumnReader
 from mcr_tabular.files.grid import Grid
 from mcr_tabular.files.labelled import Labelled
 from mcr_tabular.files.layout import Layout, continue_layout, find_layout
+from mcr_tabular.files.wide import read_bare
 
 EXAMPLES = 100
 
@@ -128,10 +129,16 @@ class TableFile:
         )
         columns = {}
         for name, position in sheet.layout.positions.items():
-            column = reader.read(name, grid.text(position, rows), name in self.text_columns)
-            if position not in self.examples and column.count():
-                self.examples[position] = grid.cells[position][column.dropna().index[:EXAMPLES]]
-            columns[name] = column.array
+            as_text, column = name in self.text_columns, None
+            if grid.is_wide and not as_text:
+                column = read_bare(
+                    reader, name, grid.cells[position].to_numpy(object)[rows].tolist()
+                )
+            if column is None:
+                column = reader.read(name, grid.text(position, rows), as_text).array
+            if position not in self.examples and len(known := rows[~pd.isna(column)]):
+                self.examples[position] = grid.cells[position].take(known[:EXAMPLES])
+            columns[name] = column
         return pd.DataFrame(columns, copy=False)
 
     @property
