@@ -19,7 +19,7 @@ NOISE = 0.5
 def intensities(rows=40, columns=520, seed=0):
     rng = np.random.default_rng(seed)
     signal = rng.normal(size=(rows, 3)) @ rng.normal(0, 0.6, (3, columns))
-    return rng.normal(20, 2, columns) + signal + rng.normal(0, NOISE, signal.shape)
+    return rng.uniform(17, 25, columns) + signal + rng.normal(0, NOISE, signal.shape)
 
 
 def hidden(truth, chance):
@@ -171,3 +171,10 @@ def test_a_handful_of_rows_with_constant_and_huge_columns(rows):
 def test_imputers_that_need_the_full_covariance_are_refused_past_5000_columns():
     with pytest.raises(MCRError, match="limit of 5,000 for these imputers"):
         BlendImputer(["default", "regression"]).fit(np.zeros((2, 5001)))
+
+
+def test_a_category_counts_once_towards_being_wide():
+    values = np.zeros((100, 600))
+    assert Dataset.is_wide(values)
+    assert not Dataset.is_wide(values, np.arange(600).reshape(20, 30))
+    assert not Dataset.is_wide(np.zeros((600, 600)))

@@ -1,6 +1,6 @@
 """Wide tables beside KNNImputer and SoftImpute: errors on real data, then time and memory.
 
-python benchmarks/tables/wide.py DATA [--microarrays FOLDER] [--only random|censored|size]
+python benchmarks/tables/wide.py DATA [--microarrays FOLDER] [--only random|censored|draws|size]
 
 FOLDER has Khan_xtrain.csv and NCI60data.npy, from the `data` folder of the ISLP package.
 """
@@ -11,6 +11,7 @@ import resource
 import time
 import warnings
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import h5py
@@ -18,6 +19,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import ndtr
+from scipy.stats import t as student
 from sklearn.impute import KNNImputer
 
 from mcr_tabular import TableImputer
@@ -52,7 +54,7 @@ def soft_impute(values: np.ndarray) -> np.ndarray:
     are scaled too, are chosen on a tenth of the known cells.
     """
     gaps, mean = np.isnan(values), np.nanmean(values, axis=0)
-    tested = ~gaps & (np.random.default_rng(0).random(values.shape) < 0.1)
+    tested = ~gaps & (np.random.default_rng(1).random(values.shape) < 0.1)
 
     def solve(
         scaled: np.ndarray, hidden: np.ndarray, penalty: float, fit: np.ndarray
@@ -116,6 +118,34 @@ def header(peers: dict) -> None:
     print(f"\n| Table | {' | '.join(peers)} | MCR | Stated, and true | 90% intervals hold |")
 
 
+def pooled_coverage(rows: int, censored: bool, draws: int = 20) -> str:
+    """How often Rubin's 95% interval holds a difference between two arms, over made-up columns
+    of which a tenth differ. The columns counted lack a tenth of their values or more.
+    """
+    rng, arm = np.random.default_rng(0), np.arange(rows) % 2 == 1
+    effects = rng.normal(0, 1, 2000) * (rng.random(2000) < 0.1)
+    truth = rng.normal(20, 2, 2000) + np.outer(arm, effects) + rng.normal(0, 0.5, (rows, 2000))
+    gaps = rng.random(truth.shape) < (ndtr((18 - truth) / 0.5) if censored else RATE)
+    kept = ~gaps.all(axis=0)
+    frame = pd.DataFrame(np.where(gaps, np.nan, truth)[:, kept]).assign(arm=arm)
+    model = TableImputer(progress=False, random_state=0).fit(frame)
+    tables = np.array([draw.drop(columns="arm") for draw in model.sample(frame, draws)])
+    estimates = tables[:, arm].mean(axis=1) - tables[:, ~arm].mean(axis=1)
+    within = sum(tables[:, own].var(axis=1, ddof=1) / own.sum() for own in (arm, ~arm)).mean(axis=0)
+    between = (1 + 1 / draws) * estimates.var(axis=0, ddof=1)
+    lost = between / (within + between)  # Barnard and Rubin's degrees of freedom follow
+    freedom = 1 / (lost**2 / (draws - 1) + (rows + 1) / ((rows - 1) * (rows - 2) * (1 - lost)))
+    half = student.ppf(0.975, freedom) * np.sqrt(within + between)
+    held, counted = (
+        np.abs(estimates.mean(axis=0) - effects[kept]) <= half,
+        gaps.mean(0)[kept] >= 0.1,
+    )
+    shares = (
+        f"{held[counted & own].mean():.0%}" for own in (effects[kept] == 0, effects[kept] != 0)
+    )
+    return f"| {rows} | {'Low' if censored else 'At random'} | {' | '.join(shares)} |"
+
+
 def cost(rows: int, columns: int) -> str:
     """In a process of its own, on a made-up table."""
     rng = np.random.default_rng(0)
@@ -134,7 +164,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
     parser.add_argument("--microarrays", type=Path)
-    parser.add_argument("--only", choices=["random", "censored", "size"])
+    parser.add_argument("--only", choices=["random", "censored", "draws", "size"])
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     if options.only in (None, "random"):
@@ -149,6 +179,10 @@ if __name__ == "__main__":
                 chance = ndtr((np.quantile(truth, RATE) - truth) / (width * truth.std()))
                 gaps = rng.random(truth.shape) < 0.02 + 0.98 * chance
                 compare(f"{name}, width {width}", truth, gaps, PEERS | LOW)
+    if options.only in (None, "draws"):
+        print("\n| Rows | Gaps | Columns with no difference | With one |")
+        for rows, censored in product((12, 60), (False, True)):
+            print(pooled_coverage(rows, censored), flush=True)
     if options.only in (None, "size"):
         print("\n| Table | CPU seconds | Peak GB |")
         for shape in ((200, 5000), (200, 20_000), (500, 20_000)):

@@ -35,10 +35,11 @@ class Dataset:
     wide: bool = False  #: if so, nothing is quadratic in the columns, and `gaps` has no blocks
 
     @staticmethod
-    def is_wide(values: np.ndarray) -> bool:
-        """Whether a matrix has over 500 columns and more columns than rows, or over 5,000."""
+    def is_wide(values: np.ndarray, one_hot: Sequence[Sequence[int]] = ()) -> bool:
+        """Whether it has over 500 variables and more of them than rows, or over 5,000 columns."""
         rows, width = values.shape
-        return width > min(max(rows, WIDE_COLUMNS), FULL_COVARIANCE_COLUMNS)
+        variables = width - sum(len(levels) - 1 for levels in one_hot)
+        return variables > max(rows, WIDE_COLUMNS) or width > FULL_COVARIANCE_COLUMNS
 
     @staticmethod
     def check_width(width: int, wide: bool = True) -> None:

@@ -17,7 +17,7 @@ from mcr_core.storage.state import stored
 
 MAX_RANK, STEPS, ROW_STEPS = 64, 20, 3
 # What the usual noise of a column, that of a row, and the usual size of loadings are worth.
-PRIOR_ROWS, PRIOR_COLUMNS, PRIOR_FACTORS = 3, 20, 20
+PRIOR_ROWS, PRIOR_COLUMNS, PRIOR_FACTORS = 3, 20, 4
 NEGLIGIBLE = 1e-4  # of a column's variance
 FENCE = 15  # standard deviations: a value beyond them counts as if it lay there
 
@@ -96,13 +96,15 @@ class FactorModel:
             [residuals], [shares] = model._residuals(
                 row[None], (scores @ loadings)[None], noise[None]
             )
-            weights = shares / noise
-            weighted, penalty = loadings[1:] * np.sqrt(weights), 1 + doubts[1:] @ weights
-            covariance = np.linalg.inv(weighted @ weighted.T + np.diag(penalty))
+            if self.censoring or not step:  # otherwise only the noisiness has changed
+                weighted = loadings[1:] * np.sqrt(shares / self.noise)
+                gram, doubt = weighted @ weighted.T, doubts @ (shares / self.noise)
+            penalty = 1 + doubt[1:] / noisiness
+            covariance = np.linalg.inv(gram / noisiness + np.diag(penalty))
             change = covariance @ (loadings[1:] @ (residuals / noise) - penalty * scores[1:])
             scores[1:], variances[1:] = scores[1:] + change, covariance.diagonal()
             squares = ((residuals - shares * (change @ loadings[1:])) ** 2 / noise).sum()
-            squares += scores**2 @ (doubts @ weights) + len(change) - variances.sum()
+            squares += scores**2 @ doubt / noisiness + len(change) - variances.sum()
             noisiness = (noisiness * squares + PRIOR_COLUMNS) / (shares.sum() + PRIOR_COLUMNS)
         return scores, variances, noisiness
 

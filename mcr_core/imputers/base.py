@@ -71,7 +71,7 @@ class ArrayImputer(Imputer):
             What warnings call the columns.
         """
         values = self._checked(X, reset=True)
-        Dataset.check_width(values.shape[1], wide := self._takes_as_wide(values))
+        Dataset.check_width(values.shape[1], wide := self._takes_as_wide(values, one_hot))
         if groups is not None and len(groups) != len(values):
             raise MCRError(
                 f"groups has {len(groups)} labels for {len(values)} rows: give one each."
@@ -97,8 +97,8 @@ class ArrayImputer(Imputer):
         """A copy of X with its gaps filled."""
         return self._complete(self._fitted_input(X), lambda chunk: self.fill(chunk)[None], 1)[0]
 
-    def _takes_as_wide(self, values: np.ndarray) -> bool:
-        return "wide" in self.domains and Dataset.is_wide(values)
+    def _takes_as_wide(self, values: np.ndarray, one_hot: Sequence[Sequence[int]]) -> bool:
+        return "wide" in self.domains and Dataset.is_wide(values, one_hot)
 
     def _learn_named(self, data: Dataset, rng: np.random.Generator, names: list[str]) -> None:
         self.learn(data, rng)

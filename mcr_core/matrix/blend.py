@@ -144,9 +144,9 @@ class BlendImputer(ArrayImputer, StackingImputer):
         self.report_ = task.qualified(_report(stack, data, skipped))
         self.calibration_ = WideCalibration.fit(task, stack.fills, draw_seed(rng))
 
-    def _takes_as_wide(self, values: np.ndarray) -> bool:
+    def _takes_as_wide(self, values: np.ndarray, one_hot: Sequence[Sequence[int]]) -> bool:
         """Unless a network or a candidate was asked for that needs the full covariance."""
-        if self.domain != "table" or not Dataset.is_wide(values):
+        if self.domain != "table" or not Dataset.is_wide(values, one_hot):
             return self.domain == WIDE
         self.named_candidates()  # refuses a bad list
         named = (create("imputer", each) for each in self.candidates if each != DEFAULT)
