@@ -41,9 +41,9 @@ def converted(frame: pd.DataFrame, like: Any) -> Any:
 
 
 def selected(given: Any, names: dict[Any, Any]) -> Any:
-    """Some columns, in this order and under new names."""
+    """The columns, in this order and under new names."""
     if (native := foreign(given)) is None:
-        return given[list(names)].set_axis(list(names.values()), axis=1)
+        return given[list(names)].rename(columns={k: v for k, v in names.items() if k != v})
     return native.select(list(names)).rename({k: str(v) for k, v in names.items()}).to_native()
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
-from mcr_core import BlendImputer, Imputer, MCRError, Report, generator, listed, require
+from mcr_core import BlendImputer, Imputer, Report, generator, listed, require
 from mcr_tabular.draws.completion import Table
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.sensitivity import Delta, Shift
@@ -251,6 +251,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     def summary(self) -> str:
         """The error to expect, the blend's weights and what MCR added, in a few lines."""
+        check_is_fitted(self)
         censored = [self.schema_.names[index] for index in self.model_.rules.censored]
         note = f"\nCensored, so that no hidden value can show their error: {listed(censored)}."
         return summarise(self.errors_, self.report_, self.schema_.passed) + note * bool(censored)
@@ -286,13 +287,11 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     def _as_fitted(self, filled: Any) -> Any:
         frame = as_frame(filled)
-        own = dict(zip(self.schema_.names, self.schema_.match(frame), strict=True))
-        names = [own.get(name, name) for name in self.columns_]
-        if absent := [name for name in names if name not in frame]:
-            raise MCRError(
-                f"The pipeline was fitted with columns that are absent: {listed(absent)}."
-            )
-        return selected(filled, dict(zip(names, self.columns_, strict=True)))
+        fitted = dict(zip(self.schema_.match(frame), self.schema_.names, strict=True))
+        places = {name: place for place, name in enumerate(self.columns_)}
+        names = {name: fitted.get(name, name) for name in frame}
+        order = sorted(names, key=lambda name: places.get(names[name], len(places)))
+        return selected(filled, {name: names[name] for name in order})
 
     def _uses_mcr(self) -> bool:
         blend = make_blend(self)

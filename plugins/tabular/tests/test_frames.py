@@ -76,6 +76,7 @@ def test_in_a_pipeline_values_and_names_agree_in_any_order(frame):
     reordered = frame[["c", "b", "a"]].rename(columns={"b": "B"})
     assert pipeline.fit(frame, target).score(reordered, target) > 0.99
     assert list(pipeline[0].transform(reordered)) == list(pipeline[0].get_feature_names_out())
+    assert list(pipeline[0].transform(reordered.assign(new=1))) == ["a", "b", "c", "new"]
 
 
 @pytest.mark.parametrize(("kind", "cls"), [("pandas", pd.DataFrame), ("polars", pl.DataFrame)])
