@@ -6,8 +6,7 @@ FOLDER has Khan_xtrain.csv and NCI60data.npy, from the `data` folder of the ISLP
 """
 
 import argparse
-import multiprocessing
-import resource
+import tempfile
 import time
 import warnings
 from collections.abc import Iterator
@@ -23,6 +22,7 @@ from scipy.stats import t as student
 from sklearn.impute import KNNImputer
 
 from mcr_tabular import TableImputer
+from small_job import MCR, cost
 
 ROWS, RATE = 200, 0.2
 PBMC = "reader_files/scvi_pbmc10k_protein_obsm.h5ad"
@@ -146,18 +146,16 @@ def pooled_coverage(rows: int, censored: bool, draws: int = 20) -> str:
     return f"| {rows} | {'Low' if censored else 'At random'} | {' | '.join(shares)} |"
 
 
-def cost(rows: int, columns: int) -> str:
-    """In a process of its own, on a made-up table."""
+def command_cost(rows: int, columns: int) -> str:
+    """Of `mcr impute`, from one CSV to another, on a made-up table."""
     rng = np.random.default_rng(0)
-    values = (rng.normal(size=(rows, 30)) / np.arange(1, 31) ** 0.7) @ rng.normal(
-        size=(30, columns)
-    )
-    values += rng.normal(size=values.shape)
+    scores = rng.normal(size=(rows, 30)) / np.arange(1, 31) ** 0.7
+    values = scores @ rng.normal(size=(30, columns)) + rng.normal(size=(rows, columns))
     values[rng.random(values.shape) < RATE] = np.nan
-    TableImputer(progress=False, random_state=0).fit_transform(pd.DataFrame(values))
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
-    return f"| {rows} by {columns:,} | {seconds:.0f} | {memory:.2f} |"
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame(values.round(4)).add_prefix("g").to_csv(Path(folder, "in.csv"), index=False)
+        seconds, megabytes = cost([MCR, "impute", "in.csv", "-o", "out.csv"], folder)
+    return f"| {rows} by {columns:,} | {seconds:.0f} | {megabytes / 1000:.2f} |"
 
 
 if __name__ == "__main__":
@@ -186,5 +184,4 @@ if __name__ == "__main__":
     if options.only in (None, "size"):
         print("\n| Table | CPU seconds | Peak GB |")
         for shape in ((200, 5000), (200, 20_000), (500, 20_000)):
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                print(pool.apply(cost, shape), flush=True)
+            print(command_cost(*shape), flush=True)
