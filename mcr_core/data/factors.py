@@ -50,9 +50,8 @@ class FactorModel:
             centre = np.where(censoring.columns, censoring.mean, centre)
             scale = np.where(censoring.columns, np.sqrt(censoring.variance), scale)
         nothing = np.zeros((1, len(centre)), np.float32)
-        return _variational_bayes(
-            cls(centre, scale, nothing, nothing, nothing[0] + 1, censoring), values
-        )
+        start = cls(centre, scale, nothing, nothing, nothing[0] + 1, censoring)
+        return _variational_bayes(start, values)
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.centre) / self.scale).clip(-FENCE, FENCE)

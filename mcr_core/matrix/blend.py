@@ -49,7 +49,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         on it and it overfits. By default a network given by name is screened, and an
         instance is not.
     cv : int or scikit-learn splitter, optional
-        By default 5 folds, or 10 for a large table.
+        By default 5 folds; 10 for a long table, and 3 for a large wide one.
     domain : str
         The one that candidates must declare, and whose defaults are used. A table with over 500
         columns, and more columns than rows, is of the domain "wide" if its candidates allow.

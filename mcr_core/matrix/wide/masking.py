@@ -9,7 +9,8 @@ import numpy as np
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.splitters import folds
 
-FOLDS, ENOUGH_CELLS = 5, 400_000
+FOLDS, LARGE_FOLDS, LARGE_CELLS = 5, 3, 500_000
+ENOUGH_CELLS = 400_000  # held out; further folds are not fitted
 FEW_TESTS, SCATTERED = 5, 0.1  # a column with so few is also hidden at random, at this rate
 UNCENSORED = 0.01  # a column that loses less to the limit shows its whole distribution
 MIN_STAND_INS, MAX_STAND_INS = 0.05, 0.1  # shares of the columns: in all, and in one fold
@@ -28,7 +29,9 @@ def mask_cells(data: Dataset, cv: Any, rng: np.random.Generator) -> Iterator[Fol
     """Tested rows stay in the training data, less their hidden cells, as the rows with real gaps
     do. With groups or a splitter, which ask about new rows, they are left out.
     """
-    cv, count, everyone = FOLDS if cv is None else cv, 0, np.arange(len(data.values))
+    if cv is None:
+        cv = LARGE_FOLDS if data.values.size >= LARGE_CELLS and data.groups is None else FOLDS
+    count, everyone = 0, np.arange(len(data.values))
     apart = data.groups is not None or not isinstance(cv, int)
     borrowed, stand_ins = _borrowed(data, rng) & ~data.is_censored, _stand_ins(data, rng)
     splits = list(folds(data, cv, rng))
