@@ -82,7 +82,7 @@ class Censoring:
 
 class _Columns(NamedTuple):
     values: np.ndarray
-    count: np.ndarray
+    known: np.ndarray
     gaps: np.ndarray
     mean: np.ndarray
     squares: np.ndarray
@@ -98,30 +98,30 @@ class _Columns(NamedTuple):
     def uncensored(self, curve: DetectionCurve) -> tuple[np.ndarray, np.ndarray]:
         """Each column's mean and variance, by EM. Its neighbours steady one with few values."""
         rows, centre, between = len(self.values), np.median(self.mean), 2 * self.mean.var()
-        mean, variance = self.mean, self._variance(self.squares, self.count)
+        mean, variance = self.mean, self._variance(self.squares, self.known)
         for _ in range(EM_STEPS):
             shift, left = curve.given_gap(mean, variance)
             lost, prior = mean + shift, variance / between
-            mean = (self.count * self.mean + self.gaps * lost + prior * centre) / (rows + prior)
-            squares = self.count * (self.mean - mean) ** 2 + self.gaps * ((lost - mean) ** 2 + left)
+            mean = (self.known * self.mean + self.gaps * lost + prior * centre) / (rows + prior)
+            squares = self.known * (self.mean - mean) ** 2 + self.gaps * ((lost - mean) ** 2 + left)
             variance = self._variance(self.squares + squares, rows)
         return mean, variance
 
     def evidence(self, curve: DetectionCurve, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Each column's log-likelihood, less that with gaps at random at a rate of its own."""
         detected = np.nansum(log_ndtr((self.values - curve.limit) / curve.width), axis=0)
-        detected += self.count * np.log1p(-curve.floor)
+        detected += self.known * np.log1p(-curve.floor)
         censored = detected + xlogy(self.gaps, curve.chance(mean, variance) + 1e-300)
-        random = sum(xlogy(part, part / len(self.values)) for part in (self.count, self.gaps))
-        plain = self._normal(self.mean, self._variance(self.squares, self.count))
+        random = sum(xlogy(part, part / len(self.values)) for part in (self.known, self.gaps))
+        plain = self._normal(self.mean, self._variance(self.squares, self.known))
         return censored + self._normal(mean, variance) - random - plain
 
     def _variance(self, squares: np.ndarray, rows: Any) -> np.ndarray:
         return (squares + PRIOR_ROWS * self.usual) / (rows - 1 + PRIOR_ROWS)
 
     def _normal(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        squares = self.squares + self.count * (self.mean - mean) ** 2 + PRIOR_ROWS * self.usual
-        return -(squares / variance + (self.count - 1 + PRIOR_ROWS) * np.log(variance)) / 2
+        squares = self.squares + self.known * (self.mean - mean) ** 2 + PRIOR_ROWS * self.usual
+        return -(squares / variance + (self.known - 1 + PRIOR_ROWS) * np.log(variance)) / 2
 
 
 def _rates_fall(means: np.ndarray, rates: np.ndarray) -> bool:
@@ -148,7 +148,8 @@ def _likeliest(columns: _Columns) -> DetectionCurve:
         return DetectionCurve(float(limit), float(width), float(rate * floor))
 
     def loss(point: np.ndarray) -> float:
-        evidence = columns.evidence(trial := curve(point), *columns.uncensored(trial))
+        trial = curve(point)
+        evidence = columns.evidence(trial, *columns.uncensored(trial))
         # Far from the answer every column would be exempt, so their price keeps some slope.
         misfit = (-evidence / EXEMPTION).clip(1)
         return float((EXEMPTION * np.log(misfit) / 2 - evidence.clip(-EXEMPTION)).sum())

@@ -81,7 +81,9 @@ class WideTask(Task):
         else:
             return report
         figures = ("errors", "standard_errors", "baseline_errors")
-        blanked = {name: np.where(unknown, np.nan, getattr(report, name)) for name in figures}
+        blanked: dict[str, Any] = {
+            name: np.where(unknown, np.nan, getattr(report, name)) for name in figures
+        }
         return replace(report, caveat=caveat, **blanked)
 
     def _cells(self) -> HeldOut:
