@@ -183,5 +183,5 @@ if __name__ == "__main__":
             print(pooled_coverage(rows, censored), flush=True)
     if options.only in (None, "size"):
         print("\n| Table | CPU seconds | Peak GB |")
-        for shape in ((200, 5000), (200, 20_000), (500, 20_000)):
+        for shape in ((200, 5000), (200, 20_000)):
             print(command_cost(*shape), flush=True)

@@ -139,7 +139,7 @@ class TableFile:
             if position not in self.examples and len(known := rows[~pd.isna(column)]):
                 self.examples[position] = grid.cells[position].take(known[:EXAMPLES])
             columns[name] = column
-        return pd.DataFrame(columns, copy=False)
+        return pd.DataFrame(columns, copy=grid.is_wide)  # a copy joins the floats in one block
 
     @property
     def _codes(self) -> list[str]:
