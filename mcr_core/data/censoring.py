@@ -16,7 +16,7 @@ from mcr_core.storage.state import stored
 MIN_COLUMNS, FITTED_COLUMNS, FITTED_ROWS, EM_STEPS = 100, 600, 200, 25
 PRIOR_ROWS = 4  # what the usual variance is worth against a column's own
 EXEMPTION = 10  # in log-likelihood: the price of leaving a column, such as an age, off the curve
-CHANCE = 3  # standard errors
+CHANCE, MIN_CORRELATION = 3, 0.1  # the former in standard errors
 
 
 @stored("detection-curve")
@@ -125,17 +125,19 @@ class _Columns(NamedTuple):
 
 
 def _rates_fall(means: np.ndarray, rates: np.ndarray) -> bool:
-    """Whether the rate falls twice over, from the columns that hold the lowest quarter of the gaps
-    to those of the third. A missing block that has a scale of its own makes one step at most.
+    """Whether the rate falls as the mean rises, both among the lower columns and among the rest.
+    A missing block that has a scale of its own makes one step, which cannot lie in both.
     """
+
+    def falls(part: np.ndarray) -> bool:
+        if len(np.unique(part)) < 2:
+            return False
+        correlation = np.corrcoef(np.arange(len(part)), part)[0, 1]
+        return bool(-correlation > max(CHANCE / np.sqrt(len(part)), MIN_CORRELATION))
+
     rates = rates[np.argsort(means, kind="stable")]
-    ends = np.searchsorted(rates.cumsum(), rates.sum() * np.array([0.25, 0.5, 0.75]))
-    parts = np.split(rates, ends)[:3]
-    if min(map(len, parts)) < 2:
-        return False
-    levels, doubts = np.array([(part.mean(), part.var() / len(part)) for part in parts]).T
-    noise = np.sqrt(doubts[1:] + doubts[:-1])
-    return bool((-np.diff(levels) > CHANCE * noise + 0.02 * levels[1:]).all())
+    cuts = np.searchsorted(rates.cumsum(), rates.sum() * np.array([0.5, 0.75]))
+    return any(falls(rates[:cut]) and falls(rates[cut:]) for cut in cuts)
 
 
 def _likeliest(columns: _Columns) -> DetectionCurve:
