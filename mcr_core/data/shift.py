@@ -5,7 +5,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from mcr_core.data.gaps import Gaps, knows
 
-GROUP_ROWS, PERMUTATIONS, TESTED_BLOCKS, LEVEL = 200, 2000, 10, 0.01
+GROUP_ROWS, PERMUTATIONS, TESTED_BLOCKS, LEVEL = 200, 1999, 10, 0.01
 BATCH, ENOUGH = 100, 20
 
 
@@ -28,7 +28,8 @@ def shift_test(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) 
     observed, beyond = -contrast @ distances @ contrast, np.ones(1, bool)
     # Most p-values are plainly large after a few permutations (Besag and Clifford, 1991).
     while len(beyond) <= PERMUTATIONS and beyond.sum() <= ENOUGH:
-        contrasts = rng.permuted(np.tile(contrast, (BATCH, 1)), axis=1)
+        count = min(BATCH, PERMUTATIONS + 1 - len(beyond))
+        contrasts = rng.permuted(np.tile(contrast, (count, 1)), axis=1)
         energy = -((contrasts @ distances) * contrasts).sum(axis=1)
         beyond = np.append(beyond, energy >= observed - 1e-12)
     return float(beyond.mean())
