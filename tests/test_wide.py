@@ -178,3 +178,16 @@ def test_a_category_counts_once_towards_being_wide():
     assert Dataset.is_wide(values)
     assert not Dataset.is_wide(values, np.arange(600).reshape(20, 30))
     assert not Dataset.is_wide(np.zeros((600, 600)))
+
+
+def test_a_missing_block_keeps_the_imputers_of_long_tables():
+    values = np.where(np.random.default_rng(0).random((100, 600)) < 0.02, np.nan, 0)
+    assert Dataset.is_wide(values)
+    values[40:, 400:] = np.nan
+    assert not Dataset.is_wide(values) and Dataset.is_wide(np.tile(values, 4))
+
+
+def test_more_columns_than_rows_are_not_taken_for_exact_relations():
+    values = np.random.default_rng(0).normal(size=(30, 60))
+    linear = Dataset.prepare(values, (), None, np.random.default_rng(0)).linear
+    assert np.linalg.eigvalsh(linear.gaussian.covariance)[0] > 0.1

@@ -16,6 +16,7 @@ from mcr_core.errors import MCRError
 MAX_ROWS, MAX_CELLS = 50_000, 10_000_000
 MAX_OUTLIER_SHARE = 0.05
 WIDE_COLUMNS, FULL_COVARIANCE_COLUMNS, MAX_COLUMNS = 500, 5000, 25_000
+BLOCK_COLUMNS, BLOCK_ROWS = 2000, 50
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,15 @@ class Dataset:
 
     @staticmethod
     def is_wide(values: np.ndarray, one_hot: Sequence[Sequence[int]] = ()) -> bool:
-        """Whether it has over 500 variables and more of them than rows, or over 5,000 columns."""
+        """Whether it has over 500 variables and more of them than rows, or over 5,000 columns.
+
+        Missing blocks are filled better by the other imputers, for as long as those are affordable.
+        """
         rows, width = values.shape
         variables = width - sum(len(levels) - 1 for levels in one_hot)
-        return variables > max(rows, WIDE_COLUMNS) or width > FULL_COVARIANCE_COLUMNS
+        if variables <= max(rows, WIDE_COLUMNS):
+            return width > FULL_COVARIANCE_COLUMNS
+        return width > BLOCK_COLUMNS or rows < BLOCK_ROWS or not _in_blocks(np.isnan(values))
 
     @staticmethod
     def check_width(width: int, wide: bool = True) -> None:
@@ -133,6 +139,13 @@ class Dataset:
     @cached_property
     def censored_factors(self) -> FactorModel:
         return FactorModel.fit(self.values, self.censoring) if self.censoring else self.factors
+
+
+def _in_blocks(missing: np.ndarray) -> bool:
+    """Whether three patterns explain most of how the rows' gaps differ."""
+    centred = missing - missing.mean(axis=0)
+    spectrum = np.linalg.eigvalsh(centred @ centred.T)
+    return bool(spectrum[-3:].sum() > 0.75 * spectrum.sum())
 
 
 def _sample(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:

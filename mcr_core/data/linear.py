@@ -178,9 +178,11 @@ def _regularised(covariance: np.ndarray, n: int, is_level: np.ndarray) -> np.nda
     spectrum, squares = spectrum.clip(0)[:, None], axes**2
     inverse = 1 / (spectrum + PENALTIES)
     residual = squares @ (spectrum * inverse**2) / (squares @ inverse) ** 2
-    freedom = np.maximum(1 - ((spectrum * inverse).sum(axis=0) + 1) / n, 1e-6)
+    freedom = 1 - ((spectrum * inverse).sum(axis=0) + 1) / n
+    # With more columns than rows, the smallest penalties would score 0 over 0.
+    scores = np.where(freedom > 1e-3, residual / freedom.clip(1e-3) ** 2, np.inf)
     variance = covariance.diagonal()
-    unexplained = np.minimum((residual / freedom**2).min(axis=1), variance)
+    unexplained = np.minimum(scores.min(axis=1), variance)
     # A category's levels explain each other exactly, which says nothing of their noise.
     unexplained = np.where(is_level, 0.25, unexplained)
     return covariance + np.diag(unexplained * min(len(variance) / n, 1) + JITTER)
