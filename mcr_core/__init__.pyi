@@ -32,6 +32,7 @@ from .registry.discovery import Record as Record, hookimpl as hookimpl
 from .registry.lookup import create as create, with_critic as with_critic
 from .runtime.progress import progress_bar as progress_bar
 from .runtime.randomness import generator as generator, torch_seed as torch_seed
+from .runtime.threads import threads_for as threads_for
 from .stacking.candidates import Candidate as Candidate
 from .stacking.engine import Stack as Stack
 from .stacking.estimator import StackingImputer as StackingImputer

@@ -1,8 +1,10 @@
 """The imputer for sensor recordings."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+import warnings
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -11,32 +13,39 @@ from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import (
     Candidate,
-    Dataset,
     Discrepancy,
     MCRError,
+    MCRWarning,
     Predictor,
     ReferenceRange,
     StackingImputer,
     Stopper,
     create,
     generator,
-    progress_bar,
     require,
+    threads_for,
 )
-from mcr_sensor.data.neighbours import bands
-from mcr_sensor.data.recording import WINDOWS, Recording, choose_windows, windows
-from mcr_sensor.data.sensors import Sensors, find_sensors
+from mcr_sensor.data.absent import Absences
+from mcr_sensor.data.encoding import Encoded, Encoding
+from mcr_sensor.data.kinds import Kinds
+from mcr_sensor.data.pivot import Pivot
+from mcr_sensor.data.recording import WINDOWS, choose_windows, windows
+from mcr_sensor.data.sensors import Sensors
+from mcr_sensor.data.steps import in_steps
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.model import format1  # noqa: F401  (registers what old files hold)
-from mcr_sensor.model.blend import Fills, chunks
-from mcr_sensor.model.uncertainty import draw_scores
+from mcr_sensor.model.blend import chunks
 from mcr_sensor.network.training import NetworkSettings
-from mcr_sensor.stacking.report import SensorReport, build_report
-from mcr_sensor.stacking.task import INTERPOLATION, LINEAR, SeriesTask
-from mcr_tabular.schema import as_frame, as_names, check_finite, check_named
+from mcr_sensor.prediction import Prediction, statistics
+from mcr_sensor.stacking.report import SensorReport, build_report, timing
+from mcr_sensor.stacking.task import LINEAR, MEAN, RowTask
+from mcr_sensor.stacking.time_task import BOOSTING, TimeTask
+from mcr_sensor.stream import Stream
+from mcr_sensor.temporal.blend import AUTOREGRESSION, KRIGING, TimeBlend
+from mcr_tabular.schema import as_frame, as_names, check_named
 
 DISCREPANCY, WEIGHT = "core:sinkhorn", 0.03
-MIN_ROWS, COMPARED_ROWS = 8, 2000
+MIN_ROWS = 8
 FITS = 10  # a whole model takes about this many times the effort of one fit
 
 
@@ -56,8 +65,20 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         They belong to no sensor, whatever `sensors` says.
     time_format : str, optional
         How times are written, such as "%d/%m/%Y %H:%M", if that is in doubt.
+    time_zone : str, optional
+        Such as "Europe/Paris", for local times. The common clock changes are found without it.
+    pivot : column or list of columns, optional
+        For a long table or a fleet: their labels, such as a device and a variable, name the
+        channels. The other columns of numbers hold the readings.
+    angles, meters : list of columns or patterns
+        Directions in degrees, and running totals. A channel that never falls is a meter anyway.
+    max_gap : number or duration, optional
+        Gaps of more steps than this, or longer than a duration such as "6h", stay empty.
+    live : bool
+        Fill each row from itself and the past alone, and measure the errors of that. See `stream`.
     candidates, time_budget, n_jobs, progress, random_state
-        As for `StackingImputer`. The linear model, interpolation and the network always take part.
+        As for `StackingImputer`. The linear model, the network and, with times, the autoregression
+        and the simple methods always take part.
     predictor, discrepancy, stopper : str or instance
         The network's parts.
     weight : float, optional
@@ -88,6 +109,9 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 
     domain = "series"
     report_: SensorReport
+    # Models that were saved before these existed have none.
+    pivot_: Pivot | None = None
+    kinds_ = Kinds()
 
     def __init__(
         self,
@@ -97,6 +121,12 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         groups: Any = None,
         leave: Collection[Any] = (),
         time_format: str | None = None,
+        time_zone: str | None = None,
+        pivot: Any = None,
+        angles: Collection[Any] = (),
+        meters: Collection[Any] = (),
+        max_gap: Any = None,
+        live: bool = False,
         candidates: Sequence[str | Any] = ("default",),
         predictor: str | Predictor = "sensor:sensor-vae",
         discrepancy: str | Discrepancy = DISCREPANCY,
@@ -115,6 +145,12 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         self.groups = groups
         self.leave = leave
         self.time_format = time_format
+        self.time_zone = time_zone
+        self.pivot = pivot
+        self.angles = angles
+        self.meters = meters
+        self.max_gap = max_gap
+        self.live = live
         self.candidates = candidates
         self.predictor = predictor
         self.discrepancy = discrepancy
@@ -132,25 +168,37 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         """Learn from a recording, with gaps or without."""
         frame, rng = as_frame(X), generator(self.random_state)
         candidates, effort = self._candidates(), self.seconds / FITS
-        if len(frame) < MIN_ROWS:
-            raise MCRError(f"There are {len(frame)} rows, too few to learn from. Give {MIN_ROWS}.")
-        timeline = Timeline.of(self.time, self.groups, self.time_format)
-        check_named(frame, timeline.groups, "to group by")
-        check_named(frame, timeline.columns, "for the time")
+        timeline = self._timeline(frame)
         check_named(frame, leave := as_names(self.leave), "to leave alone")
-        schema, sensors = find_sensors(frame, self.sensors, [*timeline.columns, *leave])
-        values = schema.encode(frame)
-        timeline = timeline.measured(frame, values.shape[1])
-        scaler = Dataset.prepare(values, (), None, rng).scaler
-        recording, _ = timeline.record(frame, (values - scaler.centre) / scaler.scale)
-        owners = np.repeat(np.arange(len(sensors)), list(map(len, sensors.values())))
-        self._learn(SeriesTask(_excerpt(recording, rng), owners, self.cv, effort, rng), candidates)
-        names = [str(column.name) for column in schema.columns]
-        names += ["the number of gaps in a row", "the length of gaps"]
-        self.reference_ = ReferenceRange.fit(_statistics(recording), names)
-        self.schema_, self.sensors_, self.timeline_ = schema, sensors, timeline
-        self.centre_, self.scale_ = scaler.centre, scaler.scale
-        self.gaps_, self.seed_ = np.isnan(values).sum(axis=0), int(rng.integers(2**31))
+        _check_rows(len(frame))
+        named = leave, as_names(self.angles), as_names(self.meters)
+        encoding, sensors, fences = Encoding.fit(
+            frame, timeline, as_names(self.pivot), self.sensors, named, rng
+        )
+        encoded, kinds = (
+            encoding.encode(frame, self._longest_gap(encoding.timeline)),
+            encoding.kinds,
+        )
+        _check_rows(len(encoded.order))
+        owners = kinds.extended(
+            np.repeat(np.arange(len(sensors)), list(map(len, sensors.values())))
+        )
+        rows = _excerpt(encoded.recording.missing, rng)
+        recording = encoded.recording.take(rows)
+        if timeline.time:
+            gaps, calendar = kinds.extended(encoded.gaps[rows]), encoding.timeline.calendar
+            with threads_for(0):  # its matrices are small, however long the recording
+                task = TimeTask(recording, gaps, owners, fences, calendar, self.cv, effort, rng)
+                self._learn(task, self._timed_candidates(candidates, task))
+        else:
+            self._learn(RowTask(recording, owners, self.cv, effort, rng), candidates)
+        names = kinds.extended(np.array([str(column.name) for column in encoding.schema.columns]))
+        measures = [*names.tolist(), "the number of gaps in a row", "the length of gaps"]
+        self.reference_ = ReferenceRange.fit(statistics(encoded.recording), measures)
+        self.schema_, self.sensors_, self.timeline_ = encoding.schema, sensors, encoding.timeline
+        self.pivot_, self.kinds_ = encoding.pivot, kinds
+        self.centre_, self.scale_ = encoding.centre, encoding.scale
+        self.gaps_, self.seed_ = encoded.gaps.sum(axis=0), int(rng.integers(2**31))
         self.n_features_in_ = frame.shape[1]
         if all(isinstance(name, str) for name in frame.columns):
             self.feature_names_in_ = frame.columns.to_numpy(object)
@@ -158,9 +206,15 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
         """A copy of the frame with a best guess in each gap. Columns are matched by name."""
-        frame, recording, order = self._recorded(X)
-        fills = self._fills(recording)
-        return self._decoded(frame, order, fills, [fills.values])[0]
+        prediction = self._predicted(X)
+        if self.timeline_.time:
+            frame, timeline = prediction.encoded.frame, self._outer_timeline
+            if len((absences := self._absences(frame, timeline)).counts):
+                advice = "To fill them, restore them first (restore_rows, or --restore-rows)."
+                warnings.warn(
+                    f"{absences.notice(frame, timeline)} {advice}", MCRWarning, stacklevel=2
+                )
+        return prediction.encoded.filled_frame(prediction.best())
 
     def predict_interval(
         self, X: pd.DataFrame, coverage: float = 0.9
@@ -170,32 +224,48 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         They hold `coverage` of the true values, if the gaps are like the held-out rows.
         """
         self.check_request(coverage=coverage)
-        frame, recording, order = self._recorded(X)
-        fills = self._fills(recording)
-        half = self.uncertainty_.half_widths(fills, coverage)
-        limits = fills.values - half, fills.values + half
-        lower, upper = self._decoded(frame, order, fills, limits)
+        prediction = self._predicted(X)
+        lower, upper = map(prediction.encoded.filled_frame, prediction.limits(coverage, self.seed_))
         return lower, upper
 
     def sample(
         self, X: pd.DataFrame, n_draws: int = 10, *, random_state: int | None = None
     ) -> list[pd.DataFrame]:
-        """Independently completed copies of the frame, whose errors last as real ones do.
+        """Independently completed copies of the frame, in which each gap is a path.
 
         The same model gives the same draws, unless `random_state` asks for others.
         """
         self.check_request(n_draws)
-        frame, recording, order = self._recorded(X)
-        fills = self._fills(recording)
-        rng = generator(self.seed_ if random_state is None else random_state)
-        pools, spreads = self.uncertainty_.pools, self.uncertainty_.spreads(fills)
-        scores = (draw_scores(pools, fills, recording, rng) for _ in range(n_draws))
-        draws = (fills.values + each * spreads for each in scores)
-        return self._decoded(frame, order, fills, draws)
+        prediction = self._predicted(X)
+        draws = prediction.draws(self.seed_ if random_state is None else random_state)
+        return list(map(prediction.encoded.filled_frame, islice(draws, n_draws)))
+
+    def restore_rows(self, X: pd.DataFrame) -> pd.DataFrame:
+        """A copy of the frame with an empty row for each absent time. It needs no fit.
+
+        Unless the index is the time, the rows are numbered anew. Absences beyond `max_gap` stay.
+        """
+        return self._restored(as_frame(X))[0]
+
+    def stream(self) -> Stream:
+        """For a `live` model, an object whose `fill(rows)` takes new rows in pieces of any size.
+
+        It remembers the rows that later fills need. To resume, give it the latest rows again.
+        """
+        check_is_fitted(self)
+        if not self.timeline_.past_only:
+            raise MCRError("This model uses the readings after a gap. Fit one with live=True.")
+
+        def fill(frame: pd.DataFrame) -> tuple[Encoded, pd.DataFrame]:
+            prediction = self._predicted(frame)
+            return prediction.encoded, prediction.encoded.filled_frame(prediction.best())
+
+        return Stream(fill, self.blend_.reach)
 
     def embed(self, X: pd.DataFrame) -> pd.DataFrame:
         """Each row's place in the network's latent space, from whichever sensors it has."""
-        frame, recording, order = self._recorded(X)
+        encoded = self._encoded(X)
+        recording, order = encoded.recording, encoded.order
         if not hasattr(self.network_.predictor, "embed"):
             raise MCRError(
                 "The predictor has no latent space. Fit with 'sensor-vae' or 'plain-vae'."
@@ -205,25 +275,38 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         latent = np.vstack(
             [self.network_.call("embed", cleaned(recording.features(r))) for r in rows]
         )
-        return pd.DataFrame(latent, frame.index).add_prefix("embedding_")
+        latent = latent[encoded.wide.rows] if encoded.wide else latent
+        return pd.DataFrame(latent, encoded.frame.index).add_prefix("embedding_")
 
     def summary(self) -> str:
         """The error to expect, the stand-ins, the blend's weights and what MCR added."""
         check_is_fitted(self)
         report, supposed = self.report_, "There were no gaps, so errors are for losing one sensor."
-        details = [supposed] * (not self.gaps_.any()) + report.table(self.sensors_, self.gaps_)
-        return report.summary(source=f"{report.held_out} that were held out", details=details)
+        errors = self.errors_[["error", "baseline"]].div(self._scales, axis=0)
+        details = [supposed] * (not self.gaps_.any()) + report.table(
+            self.sensors_, self.gaps_, errors
+        )
+        if isinstance(self.blend_, TimeBlend):
+            meters = [self.schema_.columns[channel].name for channel in self.kinds_.meters]
+            details += timing(self._outer_timeline, self.blend_, meters)
+        baseline = (
+            report.baseline if "interpolation" in report.baseline else f"the {report.baseline}"
+        )
+        return report.summary(baseline, f"{report.held_out} that were held out", details)
 
     @property
     def errors_(self) -> pd.DataFrame:
-        """For a channel without gaps, the error if its sensor alone were lost for long."""
+        """Each channel's RMSE in its own units, beside the `baseline`, the best simple method's.
+
+        For a channel without gaps it is that of losing its sensor for good; for a meter, of a step.
+        """
         check_is_fitted(self)
         columns = {
             "sensor": [sensor for sensor, names in self.sensors_.items() for _ in names],
             "gaps": self.gaps_,
-            "error": self.report_.errors * self.scale_,
-            "baseline": self.report_.baseline_errors * self.scale_,
-            "standard_error": self.report_.standard_errors * self.scale_,
+            "error": self.kinds_.folded(self.report_.errors * self.scale_),
+            "baseline": self.kinds_.folded(self.report_.baseline_errors * self.scale_),
+            "standard_error": self.kinds_.folded(self.report_.standard_errors * self.scale_),
         }
         return pd.DataFrame(columns, [column.name for column in self.schema_.columns])
 
@@ -236,6 +319,45 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
             self.report_.stand_ins, names, pd.Index([*names, "all others"], name="from")
         )
 
+    @property
+    def _scales(self) -> np.ndarray:
+        return self.kinds_.folded(self.scale_)
+
+    @property
+    def _outer_timeline(self) -> Timeline:
+        """That of the user's own table, long or wide."""
+        return self.pivot_.timeline if self.pivot_ else self.timeline_
+
+    def _timeline(self, frame: pd.DataFrame) -> Timeline:
+        keys, groups = as_names(self.pivot), as_names(self.groups)
+        timeline = Timeline.of(
+            self.time, groups + keys, self.time_format, self.time_zone, bool(self.live)
+        )
+        needs = {"pivot": keys, "live": self.live, "max_gap": self.max_gap is not None}
+        for name in (name for name, given in needs.items() if given and not timeline.time):
+            raise MCRError(f"{name} needs times. Give time (--time or --in-order).")
+        check_named(frame, keys, "to pivot on")
+        check_named(frame, groups, "to group by")
+        check_named(frame, timeline.columns, "for the time")
+        return timeline
+
+    def _longest_gap(self, timeline: Timeline) -> float:
+        if self.max_gap is None or not timeline.time:
+            return math.inf
+        return in_steps(self.max_gap, timeline.step, "max_gap")
+
+    def _absences(self, frame: pd.DataFrame, timeline: Timeline) -> Absences:
+        return Absences.find(
+            frame, timeline, bool(as_names(self.pivot)), self._longest_gap(timeline)
+        )
+
+    def _restored(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+        fitted = hasattr(self, "timeline_")
+        timeline = self._outer_timeline if fitted else self._timeline(frame).measured(frame, 1)
+        if not timeline.time:
+            raise MCRError("Absent rows are found by their times. Give time (--time).")
+        return self._absences(frame, timeline).restored(frame, timeline)
+
     def _candidates(self) -> dict[str, Candidate]:
         weight = WEIGHT if self.weight is None else self.weight
         require(0 <= weight < math.inf, "weight", weight, "a number from 0 up")
@@ -246,68 +368,60 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         for kind, part in zip(("predictor", "discrepancy", "stopper"), parts, strict=True):
             create(kind, part)  # a misspelt name should fail now, not minutes into the fit
         plain = NetworkSettings(*parts, 0, self.max_steps, self.device, self.progress)
-        own = {LINEAR: LINEAR, INTERPOLATION: INTERPOLATION}
-        candidates = {LINEAR: Candidate(LINEAR)}
-        candidates |= {n: each for n, each in self.named_candidates(own).items() if n not in own}
+        timed = bool(Timeline.of(self.time, None, None).time)
+        always = [AUTOREGRESSION, LINEAR, KRIGING] if timed else [LINEAR]
+        own = [AUTOREGRESSION, BOOSTING, LINEAR, KRIGING, "interpolation"]
+        named = self.named_candidates({name: name for name in own})
+        candidates = {name: Candidate(name, required=True) for name in always}
+        candidates |= {n: c for n, c in named.items() if n not in own or (timed and n == BOOSTING)}
         # `embed` needs the network, whatever weight it earns.
         candidates[Candidate.NETWORK] = Candidate(plain, costly=True, required=True)
         if weight:
             screened = self.weight is None and self.discrepancy == DISCREPANCY
             penalised = replace(plain, weight=weight)
             candidates[Candidate.MCR] = Candidate(penalised, costly=True, screened=screened)
-        return candidates | {INTERPOLATION: Candidate(INTERPOLATION, required=True)}
+        return candidates if timed else candidates | {MEAN: Candidate(MEAN, required=True)}
 
-    def _learn(self, task: SeriesTask, candidates: dict[str, Candidate]) -> None:
+    def _timed_candidates(self, candidates: dict[str, Candidate], task: TimeTask) -> dict[str, Candidate]:
+        """Where gaps keep to no pattern, the default learners of a row cost much and add little."""
+        if list(self.candidates) == ["default"] and not task.common_cases.any():
+            own = (str, NetworkSettings)
+            candidates = {n: c for n, c in candidates.items() if isinstance(c.estimator, own)}
+        return candidates | {n: Candidate(each, required=True) for n, each in task.baselines.items()}
+
+    def _learn(self, task: RowTask | TimeTask, candidates: dict[str, Candidate]) -> None:
         gaps, skipped = task.training.recording.missing, {}
         partial = (gaps.any(axis=1) & ~gaps.all(axis=1)).any()
         if not partial and Candidate.MCR in candidates:
             del candidates[Candidate.MCR]
             skipped[Candidate.MCR] = "it learns from rows with gaps, and none could be used"
         stack = self.stack(task, candidates)
-        self.blend_ = task.blend(stack.models, stack.model_weights, task.everything)
-        self.uncertainty_ = task.uncertainty(stack)
+        self.blend_: Any = task.final_blend(stack)
+        self.uncertainty_: Any = task.uncertainty(stack)
         self.report_ = build_report(task, stack, skipped)
         best = max(self.report_.stop_reasons, key=self.report_.weights.__getitem__)
         self.network_ = (stack.validated | stack.models)[best]
 
-    def _recorded(self, X: Any) -> tuple[pd.DataFrame, Recording, np.ndarray]:
+    def _encoded(self, X: Any) -> Encoded:
         check_is_fitted(self)
-        frame = as_frame(X)
-        check_finite(frame[self.schema_.match(frame)])
-        scaled = (self.schema_.encode(frame) - self.centre_) / self.scale_
-        return frame, *self.timeline_.record(frame, scaled)
+        parts = self.pivot_, self.schema_, self.timeline_, self.kinds_, self.centre_, self.scale_
+        return Encoding(*parts).encode(as_frame(X), self._longest_gap(self.timeline_))
 
-    def _fills(self, recording: Recording) -> Fills:
+    def _predicted(self, X: Any) -> Prediction:
+        encoded = self._encoded(X)
         if hasattr(self, "reference_"):  # format 1 has none
-            self.reference_.check(_statistics(recording))
-        rows, parts = np.flatnonzero(recording.missing.any(axis=1)), []
-        with progress_bar(len(recording), self.progress) as show:
-            for part in self.blend_.fills(recording, rows):
-                show(part.rows[-1], "Filling")
-                parts.append(part)
-        return Fills.join(parts)
-
-    def _decoded(
-        self, frame: pd.DataFrame, order: np.ndarray, fills: Fills, versions: Iterable[np.ndarray]
-    ) -> list[pd.DataFrame]:
-        values, frames = np.full((len(frame), len(self.scale_)), np.nan), []
-        centre, scale = self.centre_[fills.channels], self.scale_[fills.channels]
-        for version in versions:
-            values[order[fills.rows], fills.channels] = centre + version * scale
-            frames.append(self.schema_.decode(frame, values))
-        return frames
+            self.reference_.check(statistics(encoded.recording))
+        return Prediction.of(encoded, self.blend_, self.uncertainty_, self.progress)
 
 
-def _statistics(recording: Recording) -> np.ndarray:
-    """For some rows: the readings, the number of gaps, and the band of the first gap."""
-    rows = np.arange(0, len(recording), 1 + len(recording) // COMPARED_ROWS)
-    gaps = recording.missing[rows]
-    kinds = np.column_stack([gaps.sum(axis=1), bands(recording, rows, gaps.argmax(axis=1))])
-    return np.hstack([recording.values[rows], np.where(kinds[:, :1], kinds, np.nan)])
+def _check_rows(count: int) -> None:
+    if count < MIN_ROWS:
+        raise MCRError(f"There are {count} rows, too few to learn from. Give {MIN_ROWS}.")
 
 
-def _excerpt(recording: Recording, rng: np.random.Generator) -> Recording:
-    if len(parts := windows(len(recording), recording.width)) <= WINDOWS:
-        return recording
-    known = np.array([(~recording.missing[part]).sum(axis=0) for part in parts])
-    return recording.take(np.r_[*(parts[index] for index in choose_windows(known, rng))])
+def _excerpt(missing: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The rows to learn from."""
+    if len(parts := windows(*missing.shape)) <= WINDOWS:
+        return np.arange(len(missing))
+    known = np.array([(~missing[part]).sum(axis=0) for part in parts])
+    return np.r_[*(parts[index] for index in choose_windows(known, rng))]

@@ -1,6 +1,7 @@
-"""Hold out whole groups or whole stretches, and stage outages in them."""
+"""Hold out whole groups or whole stretches."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from mcr_core import MCRError, require
 from mcr_sensor.data.recording import Recording
 
 MIN_STRETCHES, MAX_STRETCHES, SHORTEST_STRETCH = 24, 400, 24
-PIECE_ROWS, LONGEST = 100, 2000
-SHORT_OUTAGES = np.array([mark == "x" for mark in "..x...x....x...xx.."])
+FEW_STRETCHES, USUAL_STRETCHES = 12, 48
+PIECE_ROWS, PIECES = 100, 12
 
 
 def outage_lengths(recording: Recording) -> np.ndarray:
@@ -19,9 +20,25 @@ def outage_lengths(recording: Recording) -> np.ndarray:
     return np.bincount(recording.runs(rows, channels))
 
 
-def hold_out(recording: Recording, cv: Any, rng: np.random.Generator) -> np.ndarray:
+def short_stretches(rows: int, outage: int) -> int:
+    """Long enough for the outage that a typical gap is in, if enough stretches remain."""
+    return min(max(outage, SHORTEST_STRETCH, rows // MAX_STRETCHES), -(-rows // MIN_STRETCHES))
+
+
+def long_stretches(rows: int, outage: int) -> int:
+    """For models of time, which learn little from a recording in many pieces."""
+    length = max(2 * outage, 4 * SHORTEST_STRETCH, rows // USUAL_STRETCHES)
+    return min(length, -(-rows // FEW_STRETCHES))
+
+
+def hold_out(
+    recording: Recording,
+    cv: Any,
+    rng: np.random.Generator,
+    stretch: Callable[[int, int], int] = short_stretches,
+) -> np.ndarray:
     """A mask of one fold. Folds share the readings of scarce channels evenly."""
-    units = recording.units if recording.units.any() else _stretches(recording)
+    units = recording.units if recording.units.any() else _stretches(recording, stretch)
     held = np.zeros(len(recording), bool)
     if hasattr(cv, "split") and not isinstance(cv, str):
         # The last, since a splitter for time series gives its longest training stretch last.
@@ -43,24 +60,11 @@ def hold_out(recording: Recording, cv: Any, rng: np.random.Generator) -> np.ndar
     return np.isin(units, dealt[1::cv])
 
 
-def stage_outages(
-    recording: Recording, held: np.ndarray, rng: np.random.Generator
-) -> list[np.ndarray]:
-    """Held-out rows to black out. With times there are two rounds: outages as long as real ones or
-    of any length, and then many short ones, which would otherwise have few rows to show for them.
-    """
-    rows, lengths = np.flatnonzero(held), outage_lengths(recording)
-    if recording.steps is None:
-        return [rows]
-    outages = []
-    for block in np.split(rows, np.flatnonzero(np.diff(recording.runs(rows))) + 1):
-        start = 0
-        while start < len(block):
-            real = len(lengths) and rng.random() < 0.5
-            length = rng.choice(lengths) if real else int(min(len(block), LONGEST) ** rng.random())
-            outages.append(block[start : start + length])
-            start += 2 * length + 4
-    return [np.concatenate(outages), rows[np.resize(SHORT_OUTAGES, len(rows))]]
+def excerpt(rows: np.ndarray, limit: int) -> np.ndarray:
+    """At most about `limit` of the rows, in a few long pieces that are evenly spread."""
+    if len(rows) <= limit:
+        return rows
+    return np.concatenate([part[: -(-limit // PIECES)] for part in np.array_split(rows, PIECES)])
 
 
 def thinned(rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
@@ -70,9 +74,7 @@ def thinned(rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarra
     return rows[np.isin(pieces, rng.permutation(-(-len(rows) // size))[: limit // size])]
 
 
-def _stretches(recording: Recording) -> np.ndarray:
-    """Long enough for the outage that a typical gap is in, if enough stretches remain."""
-    n, lengths = len(recording), np.sort(outage_lengths(recording))
+def _stretches(recording: Recording, stretch: Callable[[int, int], int]) -> np.ndarray:
+    lengths = np.sort(outage_lengths(recording))
     typical = lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)] if len(lengths) else 0
-    length = min(max(typical, SHORTEST_STRETCH, n // MAX_STRETCHES), -(-n // MIN_STRETCHES))
-    return np.arange(n) // length
+    return np.arange(len(recording)) // stretch(len(recording), typical)

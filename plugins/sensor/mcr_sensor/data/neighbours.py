@@ -8,7 +8,7 @@ from mcr_sensor.data.recording import Recording
 #: These edges sort it into bands, and one more band is for gaps with no reading at all.
 EDGES = (0.6, 2, 6, 20, 80, 400)
 ALONE = len(EDGES) + 1
-SPAN, NOISE_READINGS = 2, 8
+SPAN, NOISE_READINGS, SUPPOSED_LENGTH = 2, 8, 24
 
 
 def bands(recording: Recording, rows: np.ndarray, channels: np.ndarray) -> np.ndarray:
@@ -28,10 +28,22 @@ def band_of(distances: np.ndarray) -> np.ndarray:
 
 
 def outage_lengths_at(recording: Recording, rows: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    if recording.past_only:  # its end is not known yet
+        return np.full(len(rows), SUPPOSED_LENGTH)
     before, after = neighbours(recording, rows, channels, np.zeros(len(rows)), 1).T
     series = recording.series[rows]
     start, stop = (np.searchsorted(recording.series, series, side) for side in ("left", "right"))
     return np.where(after < 0, stop, after) - np.where(before < 0, start, before + 1)
+
+
+def gap_lengths(recording: Recording, rows: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    """The steps that each gap's outage lasts, absent rows included; if past only, has lasted."""
+    before, after = neighbours(recording, rows, channels, np.zeros(len(rows)), 1).T
+    series, times = recording.series[rows], recording.times
+    first, stop = (np.searchsorted(recording.series, series, side) for side in ("left", "right"))
+    last = rows if recording.past_only else stop - 1
+    end = np.where(after < 0, times[last], times[after] - 1)
+    return end - np.where(before < 0, times[first] - 1, times[before])
 
 
 def neighbours(
@@ -50,6 +62,7 @@ def neighbours(
     places = np.hstack([after - 1 - offsets, after + offsets])
     channel, row = np.divmod(known[places.clip(0, len(known) - 1)], size)
     found = (places >= 0) & (places < len(known)) & (channel == channels[:, None])
+    found[:, count:] &= not recording.past_only
     return np.where(found & (recording.series[row] == recording.series[rows, None]), row, -1)
 
 

@@ -17,6 +17,7 @@ class Recording:
     steps: np.ndarray | None = None  #: times, in units of the usual step
     clock: np.ndarray | None = None  #: waves of the day and the week
     lags: tuple[int, ...] = ()
+    past_only: bool = False  #: whether a gap may use no reading that is later than its row
 
     def __len__(self) -> int:
         return len(self.values)
@@ -24,6 +25,12 @@ class Recording:
     @property
     def width(self) -> int:
         return self.values.shape[1]
+
+    @property
+    def times(self) -> np.ndarray:
+        """The steps, for code that only sees recordings that have them."""
+        assert self.steps is not None
+        return self.steps
 
     @cached_property
     def missing(self) -> np.ndarray:
@@ -37,7 +44,15 @@ class Recording:
     def take(self, rows: np.ndarray) -> "Recording":
         steps, clock = (None if part is None else part[rows] for part in (self.steps, self.clock))
         parts = self.values[rows], self.units[rows], self.series[rows]
-        return Recording(*parts, steps, clock, self.lags)
+        return Recording(*parts, steps, clock, self.lags, self.past_only)
+
+    def shifted(self, lag: float) -> np.ndarray:
+        """For each row, the one of its series that is so many steps later; -1 for none."""
+        if self.past_only and lag > 0:
+            return np.full(len(self), -1)
+        keys = self.series + 1j * self.times  # complex numbers sort by one part, then the other
+        rows = np.searchsorted(keys, keys + 1j * (lag - SAME_STEP)).clip(max=len(self) - 1)
+        return np.where(np.abs(keys[rows] - keys - 1j * lag) <= SAME_STEP, rows, -1)
 
     def without(self, rows: np.ndarray, channels: np.ndarray) -> "Recording":
         values = self.values.copy()

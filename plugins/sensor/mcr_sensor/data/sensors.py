@@ -2,26 +2,56 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from mcr_core import MCRError, listed, require
-from mcr_tabular.schema import NumberColumn, Schema, check_finite, check_named, infer
+from mcr_core import MCRError, listed, require, stored
+from mcr_tabular.schema import (
+    CategoryColumn,
+    NumberColumn,
+    Schema,
+    check_finite,
+    check_named,
+    infer,
+)
 
 Sensors = Mapping[str, Any]
 MAX_CHANNELS = 2000
 
 
+@stored("sensor-state-column")
+@dataclass(frozen=True)
+class StateColumn(CategoryColumn):
+    """Two words, such as on and off, or booleans, as one channel of 0 and 1."""
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def encode(self, series: pd.Series) -> np.ndarray:
+        return np.array([0, 1, np.nan])[self.codes(series), None]
+
+    def place(self, series: pd.Series, gaps: np.ndarray, guesses: np.ndarray) -> pd.Series:
+        return super().place(series, gaps, np.hstack([1 - guesses, guesses]))
+
+
 def find_sensors(
-    frame: pd.DataFrame, sensors: Sensors | None, reserved: Collection[Any]
+    frame: pd.DataFrame, sensors: Sensors | None, reserved: Collection[Any], timed: bool
 ) -> tuple[Schema, dict[str, list[Any]]]:
-    """The schema of the channels, and each sensor's columns. Empty columns are left out."""
+    """The schema of the channels, and each sensor's columns. Empty columns are left out.
+
+    By default the channels are the numbers and, if there are times, the states that have gaps.
+    """
     free = [name for name in frame if name not in reserved]
     if sensors is None:
         check_finite(frame[free])
-        groups = _by_prefix([n for n in free if isinstance(infer(n, frame[n]), NumberColumn)])
+        found = {name: infer(name, frame[name]) for name in free}
+        states = {n for n in free if timed and _is_state(found[n]) and frame[n].hasnans}
+        groups = _by_prefix([n for n in free if isinstance(found[n], NumberColumn) or n in states])
     else:
         valid = isinstance(sensors, Mapping) and len(sensors) > 0
         require(valid, "sensors", sensors, "a dict such as {'acc': 'acc_*', 'gyro': 'gyro_*'}")
@@ -40,26 +70,44 @@ def find_sensors(
             "needed. Name the sensors' columns, which must hold numbers."
         )
     for name in owners:
-        NumberColumn(name, "float64", whole=False).encode(frame[name])  # names any stray word
+        if not _is_state(infer(name, frame[name])):
+            NumberColumn(name, "float64", whole=False).encode(frame[name])  # names any stray word
     schema = Schema.infer(frame[list(owners)], ())
-    numbers = {column.name for column in schema.columns if isinstance(column, NumberColumn)}
+    channels = [StateColumn(**vars(c)) if _is_state(c) else c for c in schema.columns]
+    schema = replace(schema, columns=channels)
+    numbers = {c.name for c in channels if isinstance(c, NumberColumn | StateColumn)}
     if odd := [n for n in owners if n not in numbers and schema.passed.get(n) != "empty"]:
         raise MCRError(
-            f"Sensors give numbers, but these columns hold booleans, text, dates or identifiers: "
-            f"{listed(odd)}. Convert or rename them, or leave them out of the sensors."
+            f"Sensors give numbers or two states, but these columns hold booleans that never change, "
+            f"text, dates or identifiers: {listed(odd)}. Convert or rename them, or leave them out of the sensors."
         )
     kept = {sensor: [c for c in columns if c in numbers] for sensor, columns in groups.items()}
     return schema, {sensor: columns for sensor, columns in kept.items() if columns}
 
 
-def _columns(frame: pd.DataFrame, free: list[Any], sensor: str, given: Any) -> list[Any]:
+def channel_numbers(schema: Schema, patterns: Collection[Any], what: str) -> list[int]:
+    """The places of the channels with these names or patterns."""
+    names, found = [column.name for column in schema.columns], []
+    for pattern in patterns:
+        if not (matches := _matches(names, pattern)):
+            raise MCRError(f"No channel matches {pattern!r} in {what}. There are {listed(names)}.")
+        found += map(names.index, matches)
+    return sorted(set(found))
+
+
+def _is_state(column: Any) -> bool:
+    return isinstance(column, CategoryColumn) and column.width == 2
+
+
+def _matches(names: list[Any], entry: Any) -> list[Any]:
     """A column's own name comes before a pattern, so `T [C]` needs no escape."""
+    return [n for n in names if n == entry] or [n for n in names if fnmatchcase(str(n), str(entry))]
+
+
+def _columns(frame: pd.DataFrame, free: list[Any], sensor: str, given: Any) -> list[Any]:
     found = []
     for entry in given if pd.api.types.is_list_like(given) else [given]:
-        matches = [n for n in free if n == entry] or [
-            n for n in free if fnmatchcase(str(n), str(entry))
-        ]
-        if not matches:
+        if not (matches := _matches(free, entry)):
             check_named(frame, [entry], f"for the sensor {sensor!r}")
             raise MCRError(
                 f"Column {entry!r} is a time, a group or left alone. Take it out of {sensor!r}."

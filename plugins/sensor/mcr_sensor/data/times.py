@@ -16,6 +16,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from mcr_core import MCRError, listed
 
+OFFSET = r"(?<=\d)( ?(?:Z|UTC|[+-]\d\d:?\d\d))$"
 DOTTED_TIME = r"(?<=[ T])(\d\d?)\.(\d\d)\.(\d\d)$"
 
 
@@ -52,6 +53,12 @@ def read_times(
     return _dates(texts, names, spelling, strict)
 
 
+def is_zoned(columns: pd.DataFrame) -> bool:
+    """Whether the times say how far they are from UTC."""
+    texts = columns.iloc[:1, -1].astype(str).str.strip()
+    return bool((texts.str.contains(":") & texts.str.extract(OFFSET, expand=False).notna()).any())
+
+
 def as_numbers(times: pd.Series) -> np.ndarray:
     """Dates become seconds since 1970."""
     if is_datetime64_any_dtype(times):
@@ -63,7 +70,7 @@ def _dates(
     texts: pd.Series, names: str, spelling: str | None, strict: bool
 ) -> tuple[pd.Series, str | None]:
     unread = texts
-    stages: list[Sequence[str | None]] = [[spelling], ["ISO8601"], _guesses(texts)]
+    stages: list[Sequence[str | None]] = [[spelling], ["ISO8601"], guess_formats(texts)]
     for formats in stages[: 1 if strict else None]:
         tries = {}
         for form in filter(None, formats):
@@ -86,7 +93,7 @@ def _dates(
     )
 
 
-def _guesses(texts: pd.Series) -> list[str]:
+def guess_formats(texts: pd.Series) -> list[str]:
     """From several rows, since pandas sees no format in some, such as 12:00 AM."""
     samples = texts.sample(min(len(texts), 10), random_state=0)
     with warnings.catch_warnings():

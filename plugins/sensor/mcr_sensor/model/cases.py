@@ -61,6 +61,11 @@ class Cases:
     def sensors(self) -> list[np.ndarray]:
         return [np.flatnonzero(member) for member in self.members]
 
+    @property
+    def learnable(self) -> np.ndarray:
+        """Marks the cases that are a set of channels, with others left to learn it from."""
+        return np.r_[[False] * GENERAL, ~self.sets.all(axis=1)]
+
     def turns(self, case: int, parts: int = 2) -> list[np.ndarray]:
         """The channels that a case's validation hides, turn by turn. None is hidden twice.
 

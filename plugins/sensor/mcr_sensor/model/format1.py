@@ -6,12 +6,12 @@ import numpy as np
 
 from mcr_core import stored
 from mcr_sensor.model.blend import Fills
-from mcr_sensor.model.uncertainty import Pool, base_spreads
+from mcr_sensor.model.uncertainty import BorrowedErrors, Pool, base_spreads
 
 
 @stored("sensor-uncertainty")
 @dataclass(frozen=True)
-class LinearUncertainty:
+class LinearUncertainty(BorrowedErrors):
     """As `Uncertainty`, but the root of the last factor is linear, and quantiles are by case."""
 
     ratios: np.ndarray

@@ -73,7 +73,7 @@ class EachSet:
         # Half of the effort follows the gaps, and half is spread evenly.
         gaps = np.bincount(lacking[lacking > 0], minlength=len(sets)) * sets.sum(axis=1) + 1e-9
         efforts = SET_EFFORT * data.effort * (gaps / gaps.sum() + 1 / len(sets)) / 2
-        for index in np.flatnonzero(wanted[GENERAL:] & ~sets.all(axis=1)).tolist():
+        for index in np.flatnonzero((wanted & training.cases.learnable)[GENERAL:]).tolist():
             outputs = np.flatnonzero(sets[index])
             lost = np.flatnonzero(np.tile(sets[index], copies))
             inputs = np.delete(np.arange(data.values.shape[1]), lost)

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mcr_core import stored
+from mcr_sensor.data.holdout import excerpt
 from mcr_sensor.data.neighbours import ALONE, band_of, neighbours, outage_lengths_at
 from mcr_sensor.data.recording import Recording, distinct_rows
 from mcr_sensor.model.cases import Cases
 from mcr_sensor.model.kriging import Covariances
 from mcr_sensor.model.learners import BaseLearners, linear_fill
 
-SHORT_OUTAGE, FEW_NEIGHBOURS, MANY_NEIGHBOURS = 2, 5, 16  # neighbours on each side
+SHORT_OUTAGE, LONG_RUN, FITTED_ROWS, FITTED_CELLS = 2, 4, 3000, 500_000
 DISTURBED = 1.3  # times the usual deviation
 IGNORED = 1e9  # the noise of a reading that must not count
 CHUNK_CELLS, CHUNK_SEGMENTS, CHUNK_SEGMENT_CELLS = 60_000, 2000, 300_000
@@ -45,6 +46,7 @@ class ResidualKriging:
     base: BaseLearners
     readings: Covariances  #: of each channel
     errors: Covariances  #: of the linear model, for each case and channel
+    counts: tuple[int, int] = (5, 16)  #: neighbours on each side of a short and of a long outage
 
     @classmethod
     def fit(cls, base: BaseLearners, recording: Recording, cases: Cases) -> "ResidualKriging":
@@ -52,9 +54,11 @@ class ResidualKriging:
         width = recording.width
         if recording.steps is None:
             return cls(base, Covariances.white(0), Covariances.white(0))
+        limit = min(FITTED_ROWS, FITTED_CELLS // width)
+        recording = recording.take(excerpt(np.arange(len(recording)), limit))
         low, high = (fence[:width] for fence in base.linear.scaler.fences())
         values, rows = recording.values.clip(low, high), np.arange(len(recording))
-        errors, timing = Covariances.white(len(cases) * width), (recording.steps, recording.series)
+        errors, timing = Covariances.white(len(cases) * width), (recording.times, recording.series)
         for case in range(len(cases)):
             residuals = np.full(values.shape, np.nan)
             for channels in cases.turns(case):
@@ -67,7 +71,11 @@ class ResidualKriging:
                 fitted = Covariances.fit(residuals[:, channels], *timing)
                 errors.shapes[case * width + channels] = fitted.shapes
                 errors.weights[case * width + channels] = fitted.weights
-        return cls(base, Covariances.fit(values, *timing), errors)
+        # Each run of rows with the same gaps has its own neighbours: many runs can afford few.
+        rows = np.flatnonzero(recording.missing.any(axis=1))
+        runs = recording.runs(rows, distinct_rows(recording.missing[rows])[1])
+        counts = (2, 2) if len(rows) < LONG_RUN * runs.max(initial=0) else (4, 12)
+        return cls(base, Covariances.fit(values, *timing), errors, counts)
 
     def alone(self, recording: Recording, rows: np.ndarray, sets: np.ndarray) -> Predictions:
         """As if no channel had a reading of its own nearby."""
@@ -96,7 +104,7 @@ class ResidualKriging:
         segments = Segments(starts[run], np.append(starts[1:], len(rows))[run] - 1, channels)
         lengths = outage_lengths_at(recording, rows[segments.first], channels)
         size = min(CHUNK_SEGMENTS, CHUNK_SEGMENT_CELLS // recording.width)
-        for short, count in ((True, FEW_NEIGHBOURS), (False, MANY_NEIGHBOURS)):
+        for short, count in zip((True, False), self.counts, strict=True):
             alike = np.flatnonzero((lengths <= SHORT_OUTAGE) == short)
             for chunk in np.split(alike, range(size, len(alike), size)):
                 some = segments.take(chunk)

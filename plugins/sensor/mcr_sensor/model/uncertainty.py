@@ -1,6 +1,9 @@
 """Intervals and draws, from the blend's errors on held-out rows."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,27 +13,7 @@ from mcr_sensor.data.recording import Recording
 from mcr_sensor.model.blend import Fills
 
 NORMAL_SIZE = np.sqrt(2 / np.pi)  # the mean absolute value of a standard normal
-PRIOR_CELLS, MIN_POOL_ROWS, NEGLIGIBLE = 10, 20, 1e-9
-
-
-def banded_means(fills: Fills, sizes: np.ndarray, width: int) -> np.ndarray:
-    """The mean size in each band and channel of one case; NaN for a channel never tried.
-
-    A band with few cells takes after the next farther one, which errs on the side of caution.
-    """
-    means = np.full((ALONE + 1, width), np.nan)
-    for band in range(ALONE, -1, -1):
-        channels, own = fills.channels[fills.bands == band], sizes[fills.bands == band]
-        counts, sums = np.bincount(channels, None, width), np.bincount(channels, own, width)
-        if band == ALONE:
-            means[band] = sums / np.where(counts, counts, np.nan)
-            continue
-        farther = means[band + 1] + NEGLIGIBLE
-        # Errors shrink or grow from band to band by a like factor in all channels.
-        prior_cells = PRIOR_CELLS * (counts > 0).sum() / 3 + NEGLIGIBLE
-        factor = (np.nansum(sums / farther) + prior_cells) / (counts.sum() + prior_cells)
-        means[band] = (sums + PRIOR_CELLS * factor * farther) / (counts + PRIOR_CELLS)
-    return means
+MIN_POOL_ROWS, NEGLIGIBLE = 20, 1e-9
 
 
 @stored("sensor-pool")
@@ -63,9 +46,35 @@ class Pool:
         return (starts[runs] + offsets) % len(self.room)
 
 
+class BorrowedErrors(ABC):
+    """Limits that lie evenly about the fill, and draws that borrow held-out errors."""
+
+    pools: dict[int, Pool]
+
+    @abstractmethod
+    def spreads(self, fills: Fills) -> np.ndarray: ...
+
+    @abstractmethod
+    def half_widths(self, fills: Fills, coverage: float) -> np.ndarray: ...
+
+    def best(self, fills: Fills) -> np.ndarray:
+        return fills.values
+
+    def limits(self, fills: Fills, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+        half = self.half_widths(fills, coverage)
+        return fills.values - half, fills.values + half
+
+    def draws(
+        self, fills: Fills, blend: Any, recording: Recording, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        spreads = self.spreads(fills)
+        while True:
+            yield fills.values + spreads * _draw_scores(self.pools, fills, recording, rng)
+
+
 @stored("sensor-intervals")
 @dataclass(frozen=True)
-class Uncertainty:
+class Uncertainty(BorrowedErrors):
     """A gap's spread is the linear model's deviation, times a ratio for its case, band and
     channel, times the factor that the core's intervals learn from the noise nearby.
     """
@@ -75,19 +84,18 @@ class Uncertainty:
     intervals: Intervals
 
     @classmethod
-    def fit(
-        cls, cells: HeldOut, fills: Fills, repeated: np.ndarray, cases: int, width: int
-    ) -> "Uncertainty":
+    def fit(cls, cells: HeldOut, fills: Fills, cases: int, width: int) -> "Uncertainty":
         errors = cells.truth - fills.values
         errors[np.abs(errors) <= NEGLIGIBLE] = 0
-        sizes, chosen = np.abs(errors) / fills.deviations, fills.cases == np.arange(cases)[:, None]
-        means = [banded_means(fills.take(own), sizes[own], width) for own in chosen]
-        ratios = np.nan_to_num(means, nan=NORMAL_SIZE)
+        sums, counts = np.zeros((2, cases, ALONE + 1, width))
+        np.add.at(sums, fills.kinds, np.abs(errors) / fills.deviations)
+        np.add.at(counts, fills.kinds, 1)
+        ratios = np.where(counts, sums / counts.clip(1), NORMAL_SIZE)
         base = base_spreads(ratios, fills)
         model = cls(ratios, {}, Intervals.fit(cells, errors / base, *_features(fills, base)))
         scores = errors / model.spreads(fills)
         for case in np.unique(fills.cases).tolist():
-            own = chosen[case] & ~repeated
+            own = fills.cases == case
             model.pools[case] = Pool.of(fills.take(own), scores[own])
         return model
 
@@ -101,7 +109,7 @@ class Uncertainty:
         return base * self.intervals.half_widths(features, coverage, stratum)
 
 
-def draw_scores(
+def _draw_scores(
     pools: dict[int, Pool], fills: Fills, recording: Recording, rng: np.random.Generator
 ) -> np.ndarray:
     """Errors borrowed a stretch at a time, so they keep their ties across time and channels."""
@@ -122,11 +130,15 @@ def base_spreads(ratios: np.ndarray, fills: Fills) -> np.ndarray:
     return fills.deviations * ratios[fills.kinds] + NEGLIGIBLE
 
 
-def _features(fills: Fills, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What the size of an error may depend on, and the strata in which coverage should hold."""
+def spread_features(fills: Fills, base: np.ndarray) -> np.ndarray:
+    """What the size of an error may depend on."""
     noise = np.where(fills.noise < 0, -1, np.log1p(fills.noise.clip(0) / base))
     level, disagreement = np.arcsinh(fills.values), np.log1p(fills.disagreement / base)
-    features = np.column_stack(
+    return np.column_stack(
         [noise, level, disagreement, fills.deviations, fills.bands, fills.channels]
     )
-    return features, fills.cases * (ALONE + 1) + fills.bands
+
+
+def _features(fills: Fills, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With the strata in which coverage should hold."""
+    return spread_features(fills, base), fills.cases * (ALONE + 1) + fills.bands

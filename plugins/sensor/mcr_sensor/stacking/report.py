@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcr_core import Report, Stack, stored
+from mcr_core import Report, Stack, listed, stored
 from mcr_sensor.data.neighbours import ALONE
 from mcr_sensor.data.recording import Recording
+from mcr_sensor.data.steps import in_words
+from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.model.blend import Blend
 from mcr_sensor.model.learners import Network
-from mcr_sensor.stacking.task import INTERPOLATION, SeriesTask
+from mcr_sensor.stacking.task import RowTask
+from mcr_sensor.stacking.time_task import TimeTask
+from mcr_sensor.temporal.blend import TimeBlend
 
 STAND_IN_CELLS, SHOWN_SENSORS, USEFUL = 2_000_000, 12, 0.05
 
@@ -27,11 +31,14 @@ class SensorReport(Report):
     stand_ins: np.ndarray
     held_out: str  #: in words
     stop_reasons: dict[str, str]  #: of each network
+    baseline: str = "mean"  #: the best simple method, which the errors are compared with
 
-    def table(self, sensors: dict[str, list[Any]], gaps: np.ndarray) -> list[str]:
-        """A line for each of the sensors with the most gaps."""
+    def table(
+        self, sensors: dict[str, list[Any]], gaps: np.ndarray, errors: pd.DataFrame
+    ) -> list[str]:
+        """A line for each of the sensors with the most gaps, from errors beside the baseline's."""
         owners = np.repeat(list(sensors), list(map(len, sensors.values())))
-        squares = pd.DataFrame({"new": self.errors**2, "old": self.baseline_errors**2})
+        squares = errors.reset_index(drop=True) ** 2
         sums = squares.dropna().reindex(range(len(gaps))).assign(gaps=gaps, channels=1)
         shown = sums.groupby(owners, sort=False).sum().nlargest(SHOWN_SENSORS, "gaps")
         explained = pd.DataFrame(self.stand_ins[:, :-1], list(sensors), list(sensors)).fillna(0)
@@ -45,22 +52,33 @@ class SensorReport(Report):
         return lines + [f"  and {len(sensors) - len(shown)} more"] * (len(sensors) > len(shown))
 
 
-def build_report(task: SeriesTask, stack: Stack, skipped: dict[str, str]) -> SensorReport:
-    validated = {name: stack.validated[name] for name in stack.models}
-    blend, cells = task.blend(validated, stack.model_weights, task.training), task.held_out
-    # With no readings to go on, interpolation is the mean.
-    own = stack.weights[cells.group, -1] * (task.cells.bands == ALONE)
-    mean, weights = float(np.average(own, weights=cells.importance)), stack.report.weights
-    changes: dict[str, Any] = {
-        "weights": weights | {INTERPOLATION: max(weights[INTERPOLATION] - mean, 0), "mean": mean},
-        "skipped": stack.report.skipped | skipped,
-    }
+def build_report(task: RowTask | TimeTask, stack: Stack, skipped: dict[str, str]) -> SensorReport:
+    changes: dict[str, Any] = {"skipped": stack.report.skipped | skipped}
+    if isinstance(task, RowTask):
+        validated = {name: stack.validated[name] for name in stack.models}
+        blend = task.blend(validated, stack.model_weights, task.training)
+    else:
+        linear = np.broadcast_to([1, 0], (len(task.cases), ALONE + 1, task.recording.width, 2))
+        blend, changes["baseline"] = Blend(task.cases, task.draft.kriging, linear), task.baseline
     networks = {name: each for name, each in stack.validated.items() if isinstance(each, Network)}
     return SensorReport(
         **vars(stack.report) | changes,
         stand_ins=_stand_ins(blend, task.recording, task.held, np.random.default_rng(task.seed)),
         held_out=_described(task.recording, task.held),
         stop_reasons={name: each.stop_reason for name, each in networks.items()},
+    )
+
+
+def timing(timeline: Timeline, blend: TimeBlend, meters: list[Any]) -> list[str]:
+    """What was found out about the times, or assumed."""
+    periods = blend.autoregression.seasonality.periods
+    cycles = [in_words(period * timeline.step, timeline.dated) for period in periods]
+    parts = [f"a step of {in_words(timeline.step, timeline.dated)}"]
+    parts += [f"cycles of {' and '.join(cycles)}"] * bool(cycles)
+    parts += [f"the clock changes of {timeline.zone}"] * bool(timeline.zone)
+    parts += ["each row filled from the past alone"] * timeline.past_only
+    return [f"Time: {'; '.join(parts)}."] + [f"Meters, which never fall: {listed(meters)}."] * bool(
+        meters
     )
 
 

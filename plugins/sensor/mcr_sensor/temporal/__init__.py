@@ -1,0 +1,1 @@
+"""Models of time and channels together, for a recording that has times."""

@@ -1,0 +1,148 @@
+"""Estimate the covariance of a window of all channels, by EM.
+
+A sample covariance has too many entries for the windows at hand. So it is shrunk towards a linear
+model of coregionalisation, the sum over k of K[k] (x) B[k]: a few fixed kernels in time, each with
+its own covariance of the channels.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcr_sensor.temporal.state_space import StateSpace
+
+JITTER, PRIOR_WINDOWS = 1e-6, 1.5  # the windows that the model is worth, for each cell of one
+PHASES, SHIFTS, DRAWS, UPDATES, FOLDS = 6, 4, 4, 4, 4
+
+
+def kernels(length: int, periods: Sequence[float]) -> np.ndarray:
+    """Over two blocks: noise, rough and smooth variation, a trend, and cycles that change shape.
+
+    If a block is a whole number of cycles, variance may also depend on the phase.
+    """
+    rows = np.arange(2 * length)
+    lags = np.abs(rows[:, None] - rows)
+
+    def smooth(scale: float) -> np.ndarray:
+        return (1 + lags / scale + (lags / scale) ** 2 / 3) * np.exp(-lags / scale)
+
+    def cyclic(period: float, sharpness: float, cycles: float) -> np.ndarray:
+        return np.exp(-sharpness * np.sin(np.pi * lags / period) ** 2 - lags / period / cycles)
+
+    found = [lags == 0, np.exp(-lags / 3), np.exp(-lags / 20), smooth(1), smooth(4), smooth(100)]
+    for period in (period for period in periods if period <= length):
+        found += [cyclic(period, 200, 8), cyclic(period, 8, 8), cyclic(period, 2, 2)]
+        for phase in range(PHASES if length % period == 0 else 0):
+            away = np.abs((PHASES * rows / period - phase + PHASES / 2) % PHASES - PHASES / 2)
+            taper = np.cos(np.pi / 2 * away.clip(max=1))
+            found += [
+                np.outer(taper, taper) * k for k in (np.exp(-lags / 1.5), cyclic(period, 6, 2))
+            ]
+    return np.array(found, float)
+
+
+@dataclass(frozen=True)
+class Coregionalisation:
+    kernels: np.ndarray  #: (terms, rows, rows)
+    coefficients: np.ndarray  #: (terms, channels, channels)
+
+    @classmethod
+    def start(cls, kernels: np.ndarray, values: np.ndarray) -> "Coregionalisation":
+        """Every kernel gets an equal share of a rough covariance of the channels."""
+        scaled = np.nan_to_num(values) / np.sqrt((~np.isnan(values)).sum(axis=0).clip(1))
+        rough = scaled.T @ scaled
+        shared = 0.9 * rough + 0.1 * np.diag(rough.diagonal() + JITTER)
+        return cls(kernels, np.tile(shared / kernels[:, 0, 0].sum(), (len(kernels), 1, 1)))
+
+    def covariance(self) -> np.ndarray:
+        terms = np.tensordot(self.kernels, self.coefficients, (0, 0)).transpose(0, 2, 1, 3)
+        size = terms.shape[0] * terms.shape[1]
+        return terms.reshape(size, size) + JITTER * np.eye(size)
+
+    def updated(self, sample: np.ndarray) -> "Coregionalisation":
+        """A step that raises the likelihood of a sample covariance (Zhou et al., 2019)."""
+        precision = np.linalg.inv(self.covariance())
+        shape, old = (self.kernels.shape[1], self.coefficients.shape[1]) * 2, self.coefficients
+        expected, found = (
+            np.tensordot(self.kernels, matrix.reshape(shape), ([1, 2], [0, 2]))
+            for matrix in (precision, precision @ sample @ precision)
+        )
+        root, inverse = _power(expected, 0.5), _power(expected, -0.5)
+        new = inverse @ _power(root @ old @ found @ old @ root, 0.5) @ inverse
+        return Coregionalisation(self.kernels, (new + new.mT) / 2)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    target: Coregionalisation
+    model: StateSpace
+    folds: Sequence[StateSpace] = ()  #: each without the sample of one part of the blocks
+
+    @classmethod
+    def start(cls, kernels: np.ndarray, values: np.ndarray) -> "Estimate":
+        target = Coregionalisation.start(kernels, values)
+        return cls(target, StateSpace(target.covariance(), values.shape[1]))
+
+    def improved(
+        self,
+        blocks: np.ndarray,
+        starts: np.ndarray,
+        periodic: bool,
+        steps: int,
+        rng: np.random.Generator,
+    ) -> "Estimate":
+        """After so many steps of EM, whose expectations come from a few draws."""
+        target, model, width = self.target, self.model, self.model.width
+        cells, worth = _windows(blocks, starts, width, periodic)
+        if not len(cells):
+            return Estimate(target, model, [model] * FOLDS)
+        for _ in range(steps):
+            shocks = rng.standard_normal((*blocks.shape, DRAWS))
+            means, _, errors = model.condition(blocks, starts, shocks, variances=False)
+            paths = np.vstack([means.ravel(), errors.reshape(-1, DRAWS).T / np.sqrt(DRAWS)])
+            parts = [
+                paths[:, part].reshape(-1, cells.shape[1]) for part in np.array_split(cells, FOLDS)
+            ]
+            sums = np.array([part.T @ part for part in parts])
+            total = sums.sum(axis=0)
+            for _ in range(UPDATES):
+                target = target.updated(total / len(cells))
+            prior = target.covariance()
+            model = StateSpace(_shrunk(total, len(cells), worth, prior), width)
+        counts = [len(cells) - len(part) // len(paths) for part in parts]
+        folds = [_shrunk(total - s, n, worth, prior) for s, n in zip(sums, counts, strict=True)]
+        return Estimate(target, model, [StateSpace(each, width) for each in folds])
+
+
+def _windows(
+    blocks: np.ndarray, starts: np.ndarray, width: int, periodic: bool
+) -> tuple[np.ndarray, float]:
+    """The flat cells of each window that has a reading, and how many independent ones it is worth.
+
+    Without a cycle to keep in step with, windows start between blocks too.
+    """
+    size = blocks.shape[1]
+    stride = size if periodic else width * -(-size // width // SHIFTS)
+    cells = np.arange(0, blocks.size - 2 * size + 1, stride)[:, None] + np.arange(2 * size)
+    chains = np.cumsum(starts)[cells[:, [0, -1]] // size]
+    usable = (chains[:, 0] == chains[:, 1]) & ~np.isnan(blocks.ravel()[cells]).all(axis=1)
+    return cells[usable], np.sqrt(stride / size)
+
+
+def _shrunk(sums: np.ndarray, count: int, worth: float, prior: np.ndarray) -> np.ndarray:
+    """Both blocks then get the same covariance, which makes the chain stationary."""
+    strength, half = PRIOR_WINDOWS * len(prior), len(prior) // 2
+    mixed = (worth * sums + strength * prior) / (worth * count + strength)
+    mixed += JITTER * np.eye(len(prior))
+    own = np.array([mixed[:half, :half], mixed[half:, half:]])
+    shared = own.mean(axis=0)
+    first, second = _power(shared, 0.5) @ _power(own, -0.5)
+    cross = first @ mixed[:half, half:] @ second.T
+    return np.block([[shared, cross], [cross.T, shared]])
+
+
+def _power(matrices: np.ndarray, exponent: float) -> np.ndarray:
+    spectrum, axes = np.linalg.eigh(matrices)
+    floor = 1e-18 * spectrum[..., -1:].clip(1e-100)
+    return (axes * np.maximum(spectrum, floor)[..., None, :] ** exponent) @ axes.mT

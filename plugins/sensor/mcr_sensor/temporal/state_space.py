@@ -1,0 +1,119 @@
+"""The Kalman filter and smoother of a Gaussian Markov chain whose states are blocks of rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from mcr_core import stored
+
+CHUNK_CELLS, MARGIN = 12_000_000, 8  # the entries of a chunk's covariances; blocks on each side
+
+
+class Posterior(NamedTuple):
+    means: np.ndarray  #: a known cell is its own
+    variances: np.ndarray
+    errors: np.ndarray  #: joint draws of the cells less their means, along the last axis
+
+
+@stored("sensor-state-space")
+@dataclass(frozen=True)
+class StateSpace:
+    """x[k] = A x[k - 1] + noise, where x[k] is a block of rows, flattened row by row.
+
+    Readings are exact, so only a block's gaps are uncertain, and only they are carried along.
+    """
+
+    covariance: np.ndarray  #: of two consecutive blocks
+    width: int  #: the channels in a row
+
+    @cached_property
+    def dynamics(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The covariance of a first block, A transposed, and the covariance of the noise."""
+        (first, cross), (_, second) = (np.hsplit(half, 2) for half in np.vsplit(self.covariance, 2))
+        transposed = np.linalg.solve(first, cross)
+        return first.copy(), transposed, second - cross.T @ transposed
+
+    def condition(
+        self,
+        blocks: np.ndarray,
+        starts: np.ndarray,
+        shocks: np.ndarray,
+        past_only: bool = False,
+        variances: bool = True,
+    ) -> Posterior:
+        """The gaps given all readings or, if `past_only`, those up to their own row.
+
+        `starts` marks the blocks that begin a chain. `shocks` (blocks, cells, draws) are standard
+        normal. A path that they drive, less its own estimate, is a draw of the errors (Durbin and
+        Koopman, 2002), so draws are further columns of the same recursion.
+        """
+        first, transposed, noise = self.dynamics
+        missing, known = np.isnan(blocks), np.nan_to_num(blocks)
+        forecasts = np.where(starts[:, None], 0, np.roll(known, 1, axis=0) @ transposed)
+        drive = np.concatenate([(forecasts - known)[:, :, None], shocks], axis=2)
+        for chosen, covariance in ((starts, first), (~starts, noise)) if shocks.size else ():
+            drive[chosen, :, 1:] = np.linalg.cholesky(covariance) @ shocks[chosen]
+        states, spreads = np.zeros(drive.shape), np.zeros(blocks.shape)
+        size = max(CHUNK_CELLS // first.size, 4 * MARGIN)
+        for start in range(0, len(blocks), size):
+            near = slice(max(start - MARGIN, 0), start + size + MARGIN)
+            found = self._recursion(drive[near], missing[near], starts[near], past_only, variances)
+            own = slice(start - near.start, start - near.start + size)
+            states[start : start + size], spreads[start : start + size] = (x[own] for x in found)
+        return Posterior(known + states[:, :, 0], spreads.clip(0), states[:, :, 1:])
+
+    def _recursion(
+        self,
+        drive: np.ndarray,
+        missing: np.ndarray,
+        starts: np.ndarray,
+        past_only: bool,
+        variances: bool,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The filter, then the smoother in Bryson and Frazier's form, which inverts nothing."""
+        first, transposed, noise = self.dynamics
+        states, spreads = np.zeros(drive.shape), np.zeros(missing.shape)
+        orders, counts = missing.argsort(axis=1, kind="stable"), (~missing).sum(axis=1)
+        nothing = np.zeros(0, int), np.zeros((0, drive.shape[2])), np.zeros((0, 0))
+        (gaps, state, covariance), steps = nothing, []
+        for k, (order, count) in enumerate(zip(orders, counts, strict=True)):
+            if starts[k]:
+                gaps, state, covariance = nothing
+            if count == len(order) and not len(gaps):
+                continue
+            # From here on, a block's readings come first and its gaps last.
+            links = transposed[gaps].take(order, axis=1).T
+            prior = (first if starts[k] else noise).take(order, axis=0).take(order, axis=1)
+            prior += links @ covariance @ links.T
+            forecast, gaps = drive[k, order] + links @ state, order[count:]
+            factor = cholesky(prior[:count, :count], lower=True, check_finite=False)
+            known = np.hstack([prior[:count, count:], -forecast[:count], links[:count]])
+            whitened = solve_triangular(factor, known, lower=True, check_finite=False)
+            gains = whitened[:, : len(gaps)]
+            innovations, loadings = np.hsplit(whitened[:, len(gaps) :], [drive.shape[2]])
+            state = forecast[count:] + gains.T @ innovations
+            covariance = prior[count:, count:] - gains.T @ gains
+            if past_only:
+                # Readings are whitened in time order, so later ones can just be left out.
+                gains = gains * (order[:count, None] // self.width <= gaps // self.width)
+                states[k, gaps] = forecast[count:] + gains.T @ innovations
+                spreads[k, gaps] = prior.diagonal()[count:] - (gains**2).sum(axis=0)
+            else:
+                states[k, gaps] = state
+                passed = links[count:] - gains.T @ loadings
+                steps.append((k, gaps, covariance, passed, loadings, innovations))
+        score, information = nothing[1:]
+        for k, gaps, covariance, passed, loadings, innovations in reversed(steps):
+            if len(score) != len(gaps):  # the end of a chain
+                score = np.zeros((len(gaps), drive.shape[2]))
+                information = np.zeros(covariance.shape)
+            states[k, gaps] += covariance @ score
+            score = loadings.T @ innovations + passed.T @ score
+            if variances:
+                explained = (covariance @ information * covariance).sum(axis=1)
+                spreads[k, gaps] = covariance.diagonal() - explained
+                information = loadings.T @ loadings + passed.T @ information @ passed
+        return states, spreads

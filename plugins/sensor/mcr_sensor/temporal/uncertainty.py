@@ -1,0 +1,136 @@
+"""Intervals and paths. The autoregression gives their shape, and held-out errors their size."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+from sklearn.isotonic import IsotonicRegression
+
+from mcr_core import HeldOut, Intervals, stored
+from mcr_sensor.data.recording import Recording
+from mcr_sensor.model.blend import Fills
+from mcr_sensor.model.uncertainty import NEGLIGIBLE, spread_features
+from mcr_sensor.temporal.blend import TimeBlend
+from mcr_sensor.temporal.gaps import KINDS, MIN_DEVIATION, without_glitches
+
+PRIOR_CELLS, MIN_SCORES, BATCH = 30, 200, 8
+MOSTLY_IDLE, SURELY_IDLE = 0.25, 0.8
+
+
+@stored("sensor-floor")
+@dataclass(frozen=True)
+class Floor:
+    """For a channel that often rests at its lowest value, as rain does, or a switch."""
+
+    low: float
+    high: float | None  #: a switch's other value
+    fills: np.ndarray
+    chances: np.ndarray  #: of the lowest value, at those fills
+
+    @classmethod
+    def fit(cls, readings: np.ndarray, fills: np.ndarray, truth: np.ndarray) -> "Floor | None":
+        levels, counts = np.unique(readings[~np.isnan(readings)], return_counts=True)
+        if not len(fills) or len(levels) < 2:
+            return None
+        if len(levels) > 2 and counts[0] < MOSTLY_IDLE * counts.sum():
+            return None
+        curve = IsotonicRegression(increasing=False).fit(fills, truth == levels[0])
+        high = float(levels[1]) if len(levels) == 2 else None
+        return cls(float(levels[0]), high, curve.X_thresholds_, curve.y_thresholds_)
+
+    def quantiles(self, fills: np.ndarray, levels: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Correct the `values` that a continuous model gives for these quantile `levels`."""
+        idle = levels < np.interp(fills, self.fills, self.chances)
+        return np.where(idle, self.low, values.clip(self.low) if self.high is None else self.high)
+
+    def best(self, fills: np.ndarray) -> np.ndarray:
+        if self.high is not None:
+            return np.where(fills < (self.low + self.high) / 2, self.low, self.high)
+        return self.quantiles(fills, np.array(SURELY_IDLE), fills)
+
+
+@stored("sensor-time-uncertainty")
+@dataclass(frozen=True)
+class TimeUncertainty:
+    """A gap's spread is the autoregression's deviation, times a ratio for its channel and for how
+    much of its row is lost, times what the core's intervals learn. They hold at each gap length.
+    """
+
+    ratios: np.ndarray
+    intervals: Intervals
+    floors: dict[int, Floor]
+
+    @classmethod
+    def fit(cls, cells: HeldOut, fills: Fills, recording: Recording) -> "TimeUncertainty":
+        errors = cells.truth - fills.values
+        errors[np.abs(errors) <= NEGLIGIBLE] = 0
+        # Roots, since the mean of the ratios themselves would follow a few large ones.
+        roots, counts = np.zeros((2, KINDS[0], recording.width))
+        index = fills.cases // KINDS[1], fills.channels
+        np.add.at(roots, index, np.sqrt(np.abs(errors) / fills.deviations))
+        np.add.at(counts, index, 1)
+        usual = (roots.sum(axis=0) + roots.sum() / counts.sum()) / (counts.sum(axis=0) + 1)
+        ratios = ((roots + PRIOR_CELLS * usual) / (counts + PRIOR_CELLS)) ** 2
+        base, features, lengths = _described(ratios, fills)
+        floors = {}
+        for channel, readings in enumerate(recording.values.T):
+            own = fills.channels == channel
+            if floor := Floor.fit(readings, fills.values[own], cells.truth[own]):
+                floors[channel] = floor
+        return cls(ratios, Intervals.fit(cells, errors / base, features, lengths), floors)
+
+    def best(self, fills: Fills) -> np.ndarray:
+        values = fills.values.copy()
+        for channel, floor in self.floors.items():
+            values[fills.channels == channel] = floor.best(values[fills.channels == channel])
+        return values
+
+    def limits(self, fills: Fills, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+        base, features, lengths = _described(self.ratios, fills)
+        half, best = (
+            base * self.intervals.half_widths(features, coverage, lengths),
+            self.best(fills),
+        )
+        lower, upper = (
+            self._floored(fills, np.full(len(half), 0.5 + side * coverage / 2), side * half)
+            for side in (-1, 1)
+        )
+        return np.minimum(lower, best), np.maximum(upper, best)
+
+    def draws(
+        self, fills: Fills, blend: TimeBlend, recording: Recording, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Paths without end. A Gaussian copula gives the autoregression's errors, which are tied
+        across time and channels, the distribution of held-out ones.
+        """
+        base, features, lengths = _described(self.ratios, fills)
+        spreads, scores = base * self.intervals.spreads(features, lengths), self.intervals.scores
+        pools = [scores[self.intervals.stratum == length] for length in range(KINDS[1])]
+        pools = [np.sort(pool if len(pool) >= MIN_SCORES else scores) for pool in pools]
+        cleaned, cells = without_glitches(recording, blend.fences), (fills.rows, fills.channels)
+        while True:
+            seeds = rng.integers(2**31, size=BATCH).tolist()
+            _, variances, errors = blend.autoregression.posterior(
+                cleaned, np.unique(cells[1]), seeds
+            )
+            deviations = np.sqrt(variances[cells]).clip(MIN_DEVIATION**2)
+            for levels in ndtr(errors[cells].T / deviations):
+                drawn = np.zeros(len(levels))
+                for length, pool in enumerate(pools):
+                    ranks = (levels[lengths == length] * len(pool)).astype(int)
+                    drawn[lengths == length] = pool.take(ranks, mode="clip") - np.median(pool)
+                yield self._floored(fills, levels, drawn * spreads)
+
+    def _floored(self, fills: Fills, levels: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        values = fills.values + errors
+        for channel, floor in self.floors.items():
+            own = fills.channels == channel
+            values[own] = floor.quantiles(fills.values[own], levels[own], values[own])
+        return values
+
+
+def _described(ratios: np.ndarray, fills: Fills) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    lost, lengths = np.divmod(fills.cases, KINDS[1])
+    base = fills.deviations * ratios[lost, fills.channels] + NEGLIGIBLE
+    return base, np.column_stack([spread_features(fills, base), lost, lengths]), lengths
