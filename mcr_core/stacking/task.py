@@ -61,6 +61,8 @@ class Task(ABC):
         each level move towards those that are best there.
     prior_rows : tuple of float
         For each level, how many held-out rows the weights of the level above are worth.
+    min_rows : int
+        Below the coarsest level, a group with fewer held-out rows keeps the weights above it.
     scale : array of shape (columns,)
         Turns each column's RMSE into the user's units.
     """
@@ -69,6 +71,7 @@ class Task(ABC):
     n_folds: int = 1
     groups: np.ndarray = np.zeros((1, 1), int)
     prior_rows: tuple[float, ...] = (10,)
+    min_rows: int = 0
     scale: np.ndarray = np.ones(1)
 
     @abstractmethod
@@ -82,6 +85,10 @@ class Task(ABC):
     def refit(self, candidate: Candidate, model: Any, weights: np.ndarray) -> Any:
         """The model to keep, for a candidate that earned these weights with that fold's model."""
         return self.fit(candidate, None)
+
+    def influence(self, fills: np.ndarray) -> np.ndarray:
+        """Each held-out cell's say in the weights, given the candidates' fills (cells, models)."""
+        return np.ones(len(fills))
 
     def loss(self, fills: np.ndarray) -> np.ndarray:
         """Each held-out cell's loss. The root of its mean is the error that the user is told."""

@@ -46,9 +46,11 @@ class Stacker:
             for node in self.nodes
         ]
         self.sums = np.zeros((self.sizes.size, self.count, self.count))
+        factors = np.sqrt(task.influence(fills))[:, None]
         for key, members in _split(4 * group + part, used):
             errors = np.where(self.filled[members], fills[members] - cells.truth[members, None], 0)
-            self.sums[key] = errors.T.astype(float) @ errors
+            errors = errors * factors[members]
+            self.sums[key] = errors.T @ errors
         self.sums = self.sums.reshape(-1, 2, 2, self.count, self.count)
 
     def weights(self, active: np.ndarray, halves: tuple[int, ...] = BOTH) -> np.ndarray:
@@ -120,6 +122,8 @@ class Stacker:
         for level, node in enumerate(self.nodes):
             rows = self.rows[level][:, *parts].sum(axis=(1, 2))
             for label, own in _split(node[groups], np.arange(len(groups))):
+                if level and rows[label] < self.task.min_rows:
+                    continue
                 # The same cells must not move the weights twice.
                 size, first = sizes[own].sum(), own[0]
                 if 0 < size < above[first] and (len(own) > 1 or level in (0, len(self.nodes) - 1)):

@@ -382,12 +382,16 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
             candidates[Candidate.MCR] = Candidate(penalised, costly=True, screened=screened)
         return candidates if timed else candidates | {MEAN: Candidate(MEAN, required=True)}
 
-    def _timed_candidates(self, candidates: dict[str, Candidate], task: TimeTask) -> dict[str, Candidate]:
+    def _timed_candidates(
+        self, candidates: dict[str, Candidate], task: TimeTask
+    ) -> dict[str, Candidate]:
         """Where gaps keep to no pattern, the default learners of a row cost much and add little."""
-        if list(self.candidates) == ["default"] and not task.common_cases.any():
+        if list(self.candidates) == ["default"] and not task.patterned:
             own = (str, NetworkSettings)
             candidates = {n: c for n, c in candidates.items() if isinstance(c.estimator, own)}
-        return candidates | {n: Candidate(each, required=True) for n, each in task.baselines.items()}
+        return candidates | {
+            n: Candidate(each, required=True) for n, each in task.baselines.items()
+        }
 
     def _learn(self, task: RowTask | TimeTask, candidates: dict[str, Candidate]) -> None:
         gaps, skipped = task.training.recording.missing, {}

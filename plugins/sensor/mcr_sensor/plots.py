@@ -1,24 +1,25 @@
 """Figures of a fitted model. They are made without pyplot, so they need no display."""
 
 from collections.abc import Iterable
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure, FigureBase
-from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import MCRError, listed
 from mcr_sensor.data.recording import Recording
 from mcr_sensor.fusion import SensorFusion
-from mcr_tabular.schema import as_frame, as_names
+from mcr_tabular.schema import as_names
 from mcr_tabular.style import BLUE, ORANGE, PLAIN, SHADES
 
-__all__ = ["overview", "stand_ins", "traces"]
+__all__ = ["longest_gaps", "overview", "stand_ins", "traces"]
 
 WIDTH, PANEL_HEIGHT = 10, 1.6  # inches
-PANELS, MIN_ROWS, MAX_ROWS, MARGIN = 4, 200, 3000, 5000
+PANELS, CHANNELS, GAPS, MIN_ROWS, MAX_ROWS = 4, 12, 2, 200, 3000
 SENSORS, NUMBERED_SENSORS, LABEL = 40, 12, 24
 
 
@@ -47,9 +48,29 @@ def traces(
     truth : DataFrame, optional
         The frame before you hid some of it.
     """
-    figure = Figure(layout="constrained")
-    panels = _draw_traces(figure, model, frame, columns, rows, coverage, truth)
-    figure.set_size_inches(WIDTH, 0.7 + PANEL_HEIGHT * panels)
+    found = _Traces(model, frame, coverage)
+    recording, gaps = found.recording, found.encoded.gaps
+    watched = gaps if columns is None else gaps[:, found.chosen(columns, rows, PANELS)]
+    shown = (
+        np.arange(len(gaps))[rows]
+        if rows
+        else _around(recording, _outages(recording, watched)[0], 4, MIN_ROWS)
+    )
+    if not len(shown):
+        raise MCRError("There are no rows to draw. Check `rows`.")
+    channels = found.chosen(columns, shown, PANELS)
+    figure = Figure((WIDTH, 0.7 + PANEL_HEIGHT * len(channels)), layout="constrained")
+    panels = figure.subplots(len(channels), sharex=True, squeeze=False)[:, 0]
+    hidden = None
+    if truth is not None:
+        table = model.pivot_.widen(truth).frame if model.pivot_ else truth
+        hidden = found.values(table.reindex(columns=found.names))
+    for axes, channel in zip(panels, channels, strict=True):
+        found.draw(axes, channel, shown, hidden)
+        axes.set_ylabel(_label(found.names[channel]), **PLAIN)
+    if not model.timeline_.dated:
+        axes.set_xlabel("time" if model.timeline_.time else "row")
+    _add_legend(panels[0])
     return figure
 
 
@@ -61,67 +82,131 @@ def stand_ins(model: SensorFusion) -> Figure:
     return figure
 
 
-def overview(model: SensorFusion, frame: pd.DataFrame, coverage: float = 0.9) -> Figure:
-    """`traces` beside `stand_ins`."""
+def longest_gaps(
+    model: SensorFusion,
+    frame: pd.DataFrame,
+    columns: Iterable[Any] | None = None,
+    *,
+    coverage: float = 0.9,
+) -> Figure:
+    """A row of panels for each channel: its longest gaps, with the fills and their bands.
+
+    Parameters
+    ----------
+    model : SensorFusion
+    frame : DataFrame
+        With its gaps.
+    columns : list, optional
+        By default every channel that has gaps, up to twelve.
+    coverage : float
+        Of the bands.
+    """
     figure = Figure(layout="constrained")
-    grid = figure.add_gridspec(1, 2, width_ratios=[2, 1])
-    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-    panels = _draw_traces(left, model, frame, None, None, coverage, None)
-    _draw_stand_ins(right, model)
-    figure.set_size_inches(1.5 * WIDTH, 0.7 + PANEL_HEIGHT * max(panels, 2))
+    rows = _draw_longest(figure, _Traces(model, frame, coverage), columns)
+    figure.set_size_inches(WIDTH, 0.7 + PANEL_HEIGHT * rows)
     return figure
 
 
-def _draw_traces(
-    figure: FigureBase,
-    model: SensorFusion,
-    frame: pd.DataFrame,
-    columns: Iterable[Any] | None,
-    rows: slice | None,
-    coverage: float,
-    truth: pd.DataFrame | None,
-) -> int:
-    check_is_fitted(model)
-    frame = as_frame(frame)
-    recording, order = model.timeline_.record(frame, model.schema_.encode(frame))
-    channels = model.schema_.match(frame)
-    chosen = None if columns is None else as_names(columns)
-    if unknown := [name for name in chosen or () if name not in channels]:
-        raise MCRError(f"{listed(unknown)} is no sensor's column. Choose from {listed(channels)}.")
-    watched = recording.missing[:, [channels.index(name) for name in chosen or channels]]
-    shown = np.arange(len(frame))[rows] if rows else _around_outage(recording, watched)
-    if not len(shown):
-        raise MCRError("There are no rows to draw. Check the frame and `rows`.")
-    # Only the rows around those shown can change their fills.
-    first = max(shown.min() - MARGIN, 0)
-    part = frame.iloc[order[first : shown.max() + MARGIN]]
-    versions = part, model.transform(part), *model.predict_interval(part, coverage)
-    known, *estimates = (version.iloc[shown - first] for version in versions)
-    chosen = chosen or _gappiest(known[channels].isna().sum(), model.blend_.cases.owners)
-    timed = recording.steps is not None
-    times = model.timeline_.times(known)[0].to_numpy() if timed else shown
-    panels = figure.subplots(len(chosen), sharex=True, squeeze=False)[:, 0]
-    for axes, name in zip(panels, chosen, strict=True):
-        readings, fill, low, high = (_floats(each[name]) for each in (known, *estimates))
-        gaps = np.isnan(readings)
+def overview(model: SensorFusion, frame: pd.DataFrame, coverage: float = 0.9) -> Figure:
+    """`longest_gaps` beside `stand_ins`."""
+    figure = Figure(layout="constrained")
+    grid = figure.add_gridspec(1, 2, width_ratios=[2, 1])
+    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+    rows = _draw_longest(left, _Traces(model, frame, coverage), None)
+    _draw_stand_ins(right, model)
+    figure.set_size_inches(1.5 * WIDTH, 0.7 + PANEL_HEIGHT * max(rows, 2))
+    return figure
+
+
+class _Traces:
+    """A recording's readings, fills and limits, as (rows, channels) in time order."""
+
+    def __init__(self, model: SensorFusion, frame: pd.DataFrame, coverage: float) -> None:
+        model.check_request(coverage=coverage)
+        prediction = model._predicted(frame)
+        self.model, self.coverage, self.encoded = model, coverage, prediction.encoded
+        self.recording, self.names = self.encoded.original, model.schema_.match(self.encoded.table)
+        if not len(self.recording):
+            raise MCRError("There are no rows to draw. Check the frame.")
+        versions = prediction.best(), *prediction.limits(coverage, model.seed_)
+        self.fill, self.low, self.high = (
+            self.values(self.encoded.filled_table(v)) for v in versions
+        )
+        self.times = np.arange(len(self.recording))
+        if model.timeline_.time:
+            times = model.timeline_.times(self.encoded.table)[0]
+            if model.timeline_.dated:  # as the file has them, where its zone is known
+                times = times.dt.tz_convert(model._outer_timeline.zone or "UTC").dt.tz_localize(
+                    None
+                )
+            self.times = times.to_numpy()[self.encoded.order]
+
+    def values(self, table: pd.DataFrame) -> np.ndarray:
+        return self.model.schema_.encode(table)[self.encoded.order]
+
+    def chosen(self, columns: Iterable[Any] | None, rows: Any, limit: int) -> list[int]:
+        """By default channels with gaps, taking one of each sensor before a second of any."""
+        if columns is not None:
+            if unknown := [name for name in as_names(columns) if name not in self.names]:
+                raise MCRError(
+                    f"{listed(unknown)} is no sensor's column. Choose from {listed(self.names)}."
+                )
+            return list(map(self.names.index, as_names(columns)))
+        gaps = pd.Series(self.encoded.gaps[rows].sum(axis=0))
+        turn = gaps.groupby(self.model.blend_.cases.owners[: len(gaps)]).rank(
+            "first", ascending=False
+        )
+        ranked = gaps.iloc[np.lexsort((-gaps, turn))]
+        return list((ranked[ranked > 0] if ranked.any() else ranked).index[:limit])
+
+    def draw(
+        self, axes: Axes, channel: int, rows: np.ndarray, truth: np.ndarray | None = None
+    ) -> None:
+        times, cells = self.times[rows], (rows, channel)
         # A fill's line runs on to the readings beside it.
-        joined = np.convolve(np.pad(gaps, 1), [1, 1, 1], "valid") > 0
+        joined = np.convolve(np.pad(self.encoded.gaps[cells], 1), [1, 1, 1], "valid") > 0
+        band = f"{self.coverage:.0%} band"
         axes.fill_between(
-            times, low, high, joined, color=ORANGE, alpha=0.2, lw=0, label=f"{coverage:.0%} band"
+            times,
+            self.low[cells],
+            self.high[cells],
+            joined,
+            color=ORANGE,
+            alpha=0.2,
+            lw=0,
+            label=band,
         )
         if truth is not None:
-            hidden = np.where(joined, _floats(truth[name].iloc[order[shown]]), np.nan)
+            hidden = np.where(joined, truth[cells], np.nan)
             axes.plot(times, hidden, color="black", lw=0.8, ls=":", label="hidden truth")
-        axes.plot(times, np.where(joined, fill, np.nan), color=ORANGE, lw=1.3, label="fill")
+        axes.plot(
+            times, np.where(joined, self.fill[cells], np.nan), color=ORANGE, lw=1.3, label="fill"
+        )
+        readings = self.recording.values[cells]
         axes.plot(times, readings, ".-", color=BLUE, lw=1, markersize=1.5, label="reading")
-        axes.set_ylabel(_label(name), **PLAIN)
         axes.spines[["top", "right"]].set_visible(False)
-    if model.timeline_.dated:
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    else:
-        axes.set_xlabel("time" if timed else "row")
-    panels[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, reverse=True)
-    return len(chosen)
+        if self.model.timeline_.dated:
+            axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=7))
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def _draw_longest(figure: FigureBase, traces: _Traces, columns: Iterable[Any] | None) -> int:
+    channels = traces.chosen(columns, slice(None), CHANNELS)
+    panels = figure.subplots(len(channels), GAPS, sharey="row", squeeze=False)
+    for channel, row in zip(channels, panels, strict=True):
+        outages = _outages(traces.recording, traces.encoded.gaps[:, [channel]])
+        for axes, outage in zip_longest(row, outages[:GAPS]):
+            if outage is None:
+                axes.remove()
+            else:
+                traces.draw(axes, channel, _around(traces.recording, outage, 3, MIN_ROWS // 4))
+        row[0].set_ylabel(_label(traces.names[channel]), **PLAIN)
+    _add_legend(panels[0, 0])
+    return len(channels)
+
+
+def _add_legend(axes: Axes) -> None:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, reverse=True)
 
 
 def _draw_stand_ins(figure: FigureBase, model: SensorFusion) -> None:
@@ -149,31 +234,21 @@ def _draw_stand_ins(figure: FigureBase, model: SensorFusion) -> None:
             )
 
 
-def _around_outage(recording: Recording, gaps: np.ndarray) -> np.ndarray:
-    """The rows of one series around the largest outage that leaves room for readings."""
-    rows, centre, length = np.flatnonzero(gaps.any(axis=1)), 0, 0
-    if len(rows):
-        runs = recording.runs(rows)
-        sizes = (
-            np.bincount(runs, gaps[rows].sum(axis=1))
-            / np.maximum(np.bincount(runs) * 4 / MAX_ROWS, 1) ** 2
-        )
-        outage = rows[runs == sizes.argmax()]
-        centre, length = outage[len(outage) // 2 if len(outage) < MAX_ROWS else 0], len(outage)
-    half = np.clip(4 * length, MIN_ROWS, MAX_ROWS) // 2
+def _outages(recording: Recording, gaps: np.ndarray) -> list[np.ndarray]:
+    """The rows of the largest few outages of these channels; the first row if there is none."""
+    if not len(rows := np.flatnonzero(gaps.any(axis=1))):
+        return [np.zeros(1, int)]
+    runs = recording.runs(rows)
+    sizes = np.bincount(runs, gaps[rows].sum(axis=1))
+    return [rows[runs == run] for run in np.argsort(-sizes, kind="stable")[:GAPS]]
+
+
+def _around(recording: Recording, outage: np.ndarray, times: int, least: int) -> np.ndarray:
+    """So many times its rows, in its own series. Of a very long outage, those around its start."""
+    centre = outage[len(outage) // 2 if len(outage) < MAX_ROWS else 0]
+    half = np.clip(times * len(outage), least, MAX_ROWS) // 2
     near = np.arange(max(centre - half, 0), min(centre + half, len(recording)))
-    return near[recording.series[near] == recording.series[centre : centre + 1]]
-
-
-def _gappiest(gaps: pd.Series, owners: np.ndarray) -> list[Any]:
-    """Channels with gaps, taking one of each sensor before a second of any."""
-    turn = gaps.groupby(owners).rank(method="first", ascending=False)
-    ranked = gaps.iloc[np.lexsort((-gaps, turn))]
-    return list((ranked[ranked > 0] if ranked.any() else ranked).index[:PANELS])
-
-
-def _floats(series: pd.Series) -> np.ndarray:
-    return pd.to_numeric(series).to_numpy(float, na_value=np.nan)
+    return near[recording.series[near] == recording.series[centre]]
 
 
 def _label(name: Any) -> str:

@@ -29,9 +29,13 @@ def sensor(
         ),
     ] = None,
     time: Annotated[
-        list[str] | None, _recording("The column of times. Repeat it for a date and a time.")
+        list[str] | None,
+        _recording(
+            "The column of times; by default one of dates. Repeat it for a date and a time."
+        ),
     ] = None,
     time_format: Annotated[str | None, _recording("Such as '%d/%m/%Y %H:%M'.")] = None,
+    time_zone: Annotated[str | None, _recording("Of local times, such as 'Europe/Paris'.")] = None,
     in_order: Annotated[
         bool, _recording("There is no time column, but rows are evenly spaced.", "--in-order")
     ] = False,
@@ -39,6 +43,23 @@ def sensor(
         list[str] | None,
         _recording("A column of subjects to hold out whole. More tell their recordings apart."),
     ] = None,
+    pivot: Annotated[
+        list[str] | None,
+        _recording("In a long table, a column that names the device or the variable. Repeatable."),
+    ] = None,
+    angle: Annotated[
+        list[str] | None, _recording("A column of directions in degrees. Repeatable.")
+    ] = None,
+    meter: Annotated[
+        list[str] | None, _recording("A column of running totals that may be reset. Repeatable.")
+    ] = None,
+    restore_rows: Annotated[
+        bool, _flag("--restore-rows", "Add and fill a row for each absent time.")
+    ] = False,
+    max_gap: Annotated[
+        str | None, typer.Option(help="Leave longer gaps empty: steps, or a duration such as 6h.")
+    ] = None,
+    live: Annotated[bool, _flag("--live", "Fill each row from itself and the past alone.")] = False,
     save: shared.Save = None,
     model: shared.Model = None,
     mark: Annotated[bool, _flag("--mark", "Add columns that mark the fills.")] = False,
@@ -47,7 +68,7 @@ def sensor(
     draws: shared.Draws = 0,
     embedding: Annotated[bool, _flag("--embedding", "Add each row's fused embedding.")] = False,
     plot: Annotated[
-        Path | None, typer.Option(help="Draw fills and stand-ins: PNG, PDF or SVG.")
+        Path | None, typer.Option(help="Draw the longest gaps and the stand-ins: PNG, PDF or SVG.")
     ] = None,
     na: options.Na = None,
     separator: options.Separator = None,
@@ -68,16 +89,26 @@ def sensor(
     """Restore dead sensors from the others and from time, and say what error to expect."""
     from mcr_sensor.cli import filling, hdf5
 
-    request = filling.Request(output, mark, intervals, coverage, draws, embedding, plot)
+    request = filling.Request(
+        output, mark, intervals, coverage, draws, embedding, plot, restore_rows
+    )
     request.check(data, model or save)
     if in_order and time:
         raise MCRError("Give --time or --in-order, not both.")
     if hdf5.is_hdf5(data):
-        time, group, leave = map(_dataset_names, (time, group, leave))
+        time, group, leave, angle, meter = map(_dataset_names, (time, group, leave, angle, meter))
+        if pivot or restore_rows:
+            raise MCRError("--pivot and --restore-rows are for tables. Export the file to Parquet.")
     settings = {
         "sensors": _parse_sensors(sensor or []) or None,
         "time": time or in_order or None,
         "time_format": time_format,
+        "time_zone": time_zone,
+        "pivot": pivot or None,
+        "angles": angle or None,
+        "meters": meter or None,
+        "max_gap": max_gap,
+        "live": live or None,
         "groups": group or None,
         "leave": leave or None,
         "candidates": candidates or None,
@@ -90,7 +121,7 @@ def sensor(
         "n_jobs": jobs,
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-    if model and (save or checkpoints or given.keys() - {"leave"}):
+    if model and (save or checkpoints or given.keys() - {"leave", "max_gap"}):
         raise MCRError(
             "A saved model knows its sensors, times, groups and network. With --model, leave out "
             "--save, --checkpoints and the options that set those."
@@ -98,6 +129,8 @@ def sensor(
     fusion = (
         filling.load_model(model) if model else filling.SensorFusion(**given, random_state=seed)
     )
+    if max_gap is not None:
+        fusion.set_params(max_gap=max_gap)
     reading = filling.Reading(data, na or [], separator, decimal, sheet, leave or [])
     filling.fill(fusion, reading, request, save, checkpoints)
 

@@ -7,7 +7,7 @@ import pandas as pd
 import typer
 
 from mcr_core import MCRError, checkpoints, closing_warnings, generator, listed, load
-from mcr_sensor.cli import hdf5
+from mcr_sensor.cli import hdf5, tables
 from mcr_sensor.cli.outputs import Request
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.fusion import SensorFusion
@@ -31,16 +31,22 @@ def fill(
     fitted = hasattr(fusion, "sensors_")
     fusion.gap_codes_ = codes = [*getattr(fusion, "gap_codes_", ()), *na]
     labels = Timeline.of(fusion.time, fusion.groups, None).columns
-    left = [*labels, *as_names(fusion.leave), *leave]
+    left = [*labels, *as_names(fusion.pivot), *as_names(fusion.leave), *leave]
     with closing_warnings(), checkpoints(resume):
         if hdf5.is_hdf5(data):
             _fill_archive(fusion, data, labels, left, codes, request, save)
         else:
             table = read_whole(data, codes, separator, decimal, sheet, left)
             request.check_table(table)
+            frame = table.frame
+            if not fitted and not fusion.time and (note := tables.find_time(fusion, frame)):
+                typer.echo(f"Note: {note}", err=True)
+            if request.restore_rows:
+                count, (table, frame) = len(frame), tables.with_restored_rows(fusion, table)
+                typer.echo(f"Restored {len(frame) - count:,} absent rows.")
             if not fitted:
-                _fit(fusion, table.frame, save)
-            request.write_table(fusion, table, _with_floats(fusion, table.frame))
+                _fit(fusion, frame, save)
+            request.write_table(fusion, table, _with_floats(fusion, frame))
         if fitted:
             typer.echo(FROM_THE_FIT)
         typer.echo(fusion.summary())
@@ -92,6 +98,8 @@ def load_model(path: Path) -> SensorFusion:
 
 def _with_floats(fusion: SensorFusion, frame: pd.DataFrame) -> pd.DataFrame:
     """In a few rows, a channel of floats can look like one of integers."""
+    if fusion.pivot_:
+        return frame
     pairs = zip(fusion.schema_.columns, fusion.schema_.match(frame), strict=True)
     floats = [n for column, n in pairs if isinstance(column, NumberColumn) and not column.whole]
     integers = [n for n in floats if pd.api.types.is_integer_dtype(frame[n]) and frame[n].hasnans]

@@ -15,7 +15,7 @@ from mcr_core import MCRError, listed
 from mcr_sensor.data.recording import WINDOWS, choose_windows, windows
 from mcr_sensor.data.sensors import MAX_CHANNELS
 
-SUFFIXES = (".h5", ".hdf5", ".hdf")
+SUFFIXES = (".h5", ".hdf5", ".hdf", ".nc")
 CHUNK_CELLS, MAX_CHUNK_ROWS = 4_000_000, 100_000
 MARGIN = 0.1  # of a chunk, read on each side so that its gaps have neighbours
 
@@ -66,6 +66,7 @@ def choose_sensors(
         name
         for name, each in found.items()
         if name not in reserved and each.dtype.kind in "fiu"
+        if not each.is_scale  # a coordinate, in netCDF
         if not name.startswith("mcr/")  # the limits and draws of an earlier run
     ]
     if not free:
@@ -192,9 +193,15 @@ class Archive:
         return sum(int(mask.sum()) for mask in changed.values())
 
     def _numbers(self, dataset: h5py.Dataset, rows: slice) -> np.ndarray:
-        stored, declared = dataset[rows], np.ravel(dataset.attrs.get("_FillValue", []))
-        codes = np.array([*self.codes, *(declared if declared.dtype.kind in "fiu" else ())])
+        stored, codes = dataset[rows], np.array([*self.codes, *_declared_gaps(dataset)])
         # -999.9 in single precision is another number than in double.
         with np.errstate(over="ignore"):
             codes = codes.astype(stored.dtype) if stored.dtype.kind == "f" else codes
         return np.where(np.isin(stored, codes), np.nan, stored.astype(float))
+
+
+def _declared_gaps(dataset: h5py.Dataset) -> list[float]:
+    """netCDF's attributes, and HDF5's own fill value unless that is 0, which it is by default."""
+    declared = [np.ravel(dataset.attrs.get(name, [])) for name in ("_FillValue", "missing_value")]
+    codes = [code for each in declared if each.dtype.kind in "fiu" for code in each]
+    return codes + [dataset.fillvalue] * bool(dataset.fillvalue)

@@ -29,6 +29,7 @@ class Request:
     draws: int
     embedding: bool
     plot: Path | None
+    restore_rows: bool
 
     @property
     def draw_paths(self) -> list[Path]:
@@ -52,11 +53,8 @@ class Request:
     def check_table(self, table: Table) -> None:
         check_output(self.path, table)
         ends = ["filled"] * self.mark + ["lower", "upper"] * self.intervals
-        added = {
-            f"{name}_{end}"
-            for name in table.frame.columns[table.frame.isna().any()]
-            for end in ends
-        }
+        gappy = table.frame.columns[table.frame.isna().any() | self.restore_rows]
+        added = {f"{name}_{end}" for name in gappy for end in ends}
         starts = ("embedding_",) * self.embedding
         if taken := [name for name in table.frame if name in added or name.startswith(starts)]:
             raise MCRError(

@@ -89,7 +89,7 @@ class Pivot:
         ]
 
     def widen(self, frame: pd.DataFrame) -> Wide:
-        """Rows within half a step of each other are one moment. Of repeated readings, the first."""
+        """Times that round to the same step are one moment, whose first reading is used."""
         timeline = self.timeline
         check_named(
             frame, [*self.keys, *(column.name for column in self.values)], "of the long table"

@@ -78,8 +78,9 @@ def find_sensors(
     numbers = {c.name for c in channels if isinstance(c, NumberColumn | StateColumn)}
     if odd := [n for n in owners if n not in numbers and schema.passed.get(n) != "empty"]:
         raise MCRError(
-            f"Sensors give numbers or two states, but these columns hold booleans that never change, "
-            f"text, dates or identifiers: {listed(odd)}. Convert or rename them, or leave them out of the sensors."
+            f"Sensors give numbers or two states, but these columns hold booleans that never "
+            f"change, text, dates or identifiers: {listed(odd)}. Convert or rename them, or leave "
+            "them out of the sensors."
         )
     kept = {sensor: [c for c in columns if c in numbers] for sensor, columns in groups.items()}
     return schema, {sensor: columns for sensor, columns in kept.items() if columns}

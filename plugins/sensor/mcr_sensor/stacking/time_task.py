@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mcr_core import Candidate, HeldOut, Stack, Task
+from mcr_core import Candidate, HeldOut, Stack, Task, simplex_weights
 from mcr_sensor.data.holdout import excerpt, hold_out, long_stretches
-from mcr_sensor.data.recording import Recording
+from mcr_sensor.data.recording import Recording, distinct_rows
 from mcr_sensor.model.blend import Fills, combine
-from mcr_sensor.model.cases import Cases
+from mcr_sensor.model.cases import MAX_SETS, Cases
 from mcr_sensor.model.learners import TrainingSet
-from mcr_sensor.model.residual_kriging import ResidualKriging
+from mcr_sensor.model.residual_kriging import LONG_RUN, ResidualKriging
 from mcr_sensor.stacking.outages import Outages, raked
 from mcr_sensor.stacking.task import (
     COUNTED_CELLS,
@@ -36,7 +36,8 @@ BOOSTING = "boosted-autoregression"
 HELD_ROWS, HELD_CELLS = 4000, 300_000
 STAGED_SHARE, STAGED_CELLS, MIN_ROUNDS, MAX_ROUNDS, MAX_TURNS = 0.12, 16_000, 3, 6, 8
 REAL_SHARE, OTHER_SHARE, EXAMPLES, MIN_EXAMPLES, EXAMPLES_A_SECOND = 0.17, 0.04, 60_000, 500, 30_000
-MIN_EFFORT, CHANNELS_A_SECOND, COMMON_CASE = 1.0, 6, 0.1
+HUBER, REWEIGHTINGS = 0.5, 3  # the threshold is in mean errors
+MIN_EFFORT, CHANNELS_A_SECOND, COMMON_CASE = 1.0, 6, 0.05
 
 
 class TimeTask(Task):
@@ -47,7 +48,7 @@ class TimeTask(Task):
     `calendar` has the steps in a day and in a week, by the name of the one before.
     """
 
-    prior_rows = (30, 40, 40, 100)  # many, since neighbouring rows err alike
+    prior_rows, min_rows = (5, 150, 150, 150, 300), 50  # many, since neighbouring rows err alike
 
     def __init__(
         self,
@@ -81,7 +82,7 @@ class TimeTask(Task):
             [],
             np.zeros(0),
         )
-        self.groups = np.argwhere(np.ones((*KINDS, self.draft.labels.max() + 1)))
+        self.groups = np.argwhere(np.ones((1, *KINDS, self.draft.labels.max() + 1)))
         self.maskings = list(self._maskings(rng))
         self.cells = Fills.join(
             [described(each)._replace(rows=rows) for each, rows in self.maskings]
@@ -91,6 +92,16 @@ class TimeTask(Task):
     @cached_property
     def everything(self) -> TrainingSet:
         return self._training_set(self.recording)
+
+    @property
+    def patterned(self) -> bool:
+        """Whether a few sets of channels, lost for a while, make up most gaps, or there are none."""
+        missing = self.recording.missing
+        rows = np.flatnonzero(missing.any(axis=1) & ~missing.all(axis=1))
+        patterns, which = distinct_rows(missing[rows])
+        cells = np.sort(np.bincount(which) * patterns.sum(axis=1))
+        lasting = LONG_RUN * self.recording.runs(rows, which).max(initial=0) <= len(rows)
+        return not missing.any() or (lasting and cells[-MAX_SETS:].sum() >= missing.sum() / 2)
 
     def fit(self, candidate: Candidate, fold: int | None) -> Any:
         estimator = candidate.estimator
@@ -114,6 +125,17 @@ class TimeTask(Task):
     def predict(self, models: list[Any], fold: int) -> np.ndarray:
         return np.vstack([self.draft.guesses(gaps, models) for gaps, _ in self.maskings])
 
+    def influence(self, fills: np.ndarray) -> np.ndarray:
+        """Those of a Huber fit. Squared error would let a few wild hours choose the weights."""
+        cells = self.held_out
+        errors, influence = fills - cells.truth[:, None], np.ones(len(fills))
+        importance = np.where(cells.outlier, 0, cells.importance)
+        for _ in range(REWEIGHTINGS if importance.any() else 0):
+            sizes = np.abs(errors @ simplex_weights(errors.T * (influence * importance) @ errors))
+            threshold = HUBER * np.average(sizes, weights=importance) + NEGLIGIBLE
+            influence = threshold / sizes.clip(threshold)
+        return influence
+
     def loss(self, fills: np.ndarray) -> np.ndarray:
         """A channel with two values is filled with one of them."""
         values, channels = self.recording.values, self.held_out.column
@@ -123,9 +145,7 @@ class TimeTask(Task):
         return super().loss(np.where(switch[channels], nearest, fills))
 
     def final_blend(self, stack: Stack) -> TimeBlend:
-        final = self.estimation.continued(
-            self.recording, self.effort, np.random.default_rng(self.seed)
-        )
+        final = self.estimation.continued(self.recording, np.random.default_rng(self.seed))
         return replace(
             self.draft,
             autoregression=final.model,
@@ -146,14 +166,11 @@ class TimeTask(Task):
 
     @cached_property
     def _learned_cases(self) -> np.ndarray:
-        return self.common_cases if self.common_cases.any() else self.cases.learnable
-
-    @cached_property
-    def common_cases(self) -> np.ndarray:
-        """Marks the sets of channels that are often lost together while others work."""
-        missing = self.recording.missing
+        """The sets of channels that are often lost together get learners of their own."""
+        missing, learnable = self.recording.missing, self.cases.learnable
         counts = np.bincount(self.cases.classify(missing)[1][missing], minlength=len(self.cases))
-        return self.cases.learnable & (counts >= COMMON_CASE * counts.sum())
+        common = learnable & (counts >= COMMON_CASE * counts.sum())
+        return common if common.any() else learnable
 
     def _maskings(self, rng: np.random.Generator) -> Iterator[tuple[Gaps, np.ndarray]]:
         """Hidden readings, with their rows: in outages like the real ones, in others, in sensors
@@ -166,7 +183,7 @@ class TimeTask(Task):
             if len(rows) * recording.width < STAGED_CELLS
             else excerpt(rows, min(HELD_ROWS, HELD_CELLS // recording.width))
         )
-        known, all_rows = ~recording.missing[rows], np.arange(len(recording))
+        known = ~recording.missing[rows]
         rounds = int(
             np.clip(STAGED_CELLS / STAGED_SHARE / max(known.sum(), 1), MIN_ROUNDS, MAX_ROUNDS)
         )
@@ -182,7 +199,7 @@ class TimeTask(Task):
             yield gaps, rows[gaps.rows]
         if (glitches := recording.missing & ~np.isnan(self.truth)).any():
             place, channels = np.nonzero(glitches)
-            yield Gaps(recording, place, channels, model), all_rows[place]
+            yield Gaps(recording, place, channels, model), place
 
     def _held_out(self, gaps: np.ndarray, rng: np.random.Generator) -> tuple[HeldOut, str]:
         """With the best of the simple methods as the baseline, and its name."""
@@ -208,7 +225,7 @@ class TimeTask(Task):
             row=cells.rows,
             column=cells.channels,
             group=np.ravel_multi_index(
-                (*kinds, self.draft.labels[cells.channels]), self.groups[-1] + 1
+                (*kinds, self.draft.labels[cells.channels]), self.groups[-1, 1:] + 1
             ),
             importance=importance,
             outlier=outlier,

@@ -16,7 +16,7 @@ from mcr_sensor.temporal.state_space import Posterior, StateSpace
 MAX_CHANNELS, OWN_CHANNELS, NEIGHBOURS = 14, 8, 4
 MAX_LENGTH, BLOCK_CELLS, PERIODIC_CELLS, FEW_PANELS, WIDE_LENGTH = 24, 170, 340, 6, 8
 MAX_BLOCKS, BRIDGED_BLOCKS = 1500, 4
-MIN_STEPS, MORE_STEPS, STEPS_A_SECOND = 4, 10, 4
+MIN_SWEEPS, MORE_SWEEPS, SWEEPS_A_SECOND = 3, 3, 3
 
 
 class Grid(NamedTuple):
@@ -103,15 +103,13 @@ class Estimation:
             kernels(length, periods),
         )
         estimates = [Estimate.start(basis, anomalies[:, np.concatenate(p)]) for p in panels]
-        return cls._run(model, recording, estimates, _steps(recording, effort), rng)
+        return cls._run(model, recording, estimates, _sweeps(recording, effort), rng)
 
-    def continued(
-        self, recording: Recording, effort: float, rng: np.random.Generator
-    ) -> "Estimation":
+    def continued(self, recording: Recording, rng: np.random.Generator) -> "Estimation":
         """On more rows, from where this one ended."""
         seasonality = Seasonality.fit(recording, self.model.seasonality.periods)
-        model, steps = replace(self.model, seasonality=seasonality), _steps(recording, effort) // 2
-        return self._run(model, recording, self.estimates, steps, rng)
+        model = replace(self.model, seasonality=seasonality)
+        return self._run(model, recording, self.estimates, 1, rng)
 
     def folds(self) -> list[tuple[Autoregression, Recording]]:
         """Parts of the rows, each with a model that has hardly learned from it."""
@@ -131,7 +129,7 @@ class Estimation:
         model: Autoregression,
         recording: Recording,
         estimates: list[Estimate],
-        steps: int,
+        sweeps: int,
         rng: np.random.Generator,
     ) -> "Estimation":
         limit = int(model.length * MAX_BLOCKS / np.sqrt(len(model.panels)))
@@ -141,17 +139,17 @@ class Estimation:
         periodic = any(model.length % period == 0 for period in model.seasonality.periods)
         estimates = [
             each.improved(
-                grid.blocks(anomalies[:, np.concatenate(panel)]), grid.starts, periodic, steps, rng
+                grid.blocks(anomalies[:, np.concatenate(panel)]), grid.starts, periodic, sweeps, rng
             )
             for each, panel in zip(estimates, model.panels, strict=True)
         ]
         return cls(replace(model, models=[each.model for each in estimates]), recording, estimates)
 
 
-def _steps(recording: Recording, effort: float) -> int:
+def _sweeps(recording: Recording, effort: float) -> int:
     """EM is the slower the more is missing."""
-    wanted = MIN_STEPS + MORE_STEPS * recording.missing.mean()
-    return int(max(min(wanted, STEPS_A_SECOND * effort), 2))
+    wanted = MIN_SWEEPS + MORE_SWEEPS * recording.missing.mean()
+    return int(max(min(wanted, SWEEPS_A_SECOND * effort), 2))
 
 
 def _panels(values: np.ndarray, owners: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

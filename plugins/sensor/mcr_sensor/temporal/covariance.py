@@ -7,13 +7,14 @@ its own covariance of the channels.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise, product
 
 import numpy as np
 
 from mcr_sensor.temporal.state_space import StateSpace
 
 JITTER, PRIOR_WINDOWS = 1e-6, 1.5  # the windows that the model is worth, for each cell of one
-PHASES, SHIFTS, DRAWS, UPDATES, FOLDS = 6, 4, 4, 4, 4
+PHASES, SHIFTS, DRAWS, UPDATES, FOLDS, MIN_WINDOWS = 6, 4, 4, 2, 4, 30
 
 
 def kernels(length: int, periods: Sequence[float]) -> np.ndarray:
@@ -72,6 +73,12 @@ class Coregionalisation:
         new = inverse @ _power(root @ old @ found @ old @ root, 0.5) @ inverse
         return Coregionalisation(self.kernels, (new + new.mT) / 2)
 
+    def extrapolated(self, before: "Coregionalisation") -> "Coregionalisation":
+        """Take the step from `before` once more, by its ratio, which keeps variances positive."""
+        new, ridge = self.coefficients, JITTER**2 * np.eye(self.coefficients.shape[1])
+        new = new @ np.linalg.solve(before.coefficients + ridge, new)
+        return Coregionalisation(self.kernels, (new + new.mT) / 2)
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -89,36 +96,41 @@ class Estimate:
         blocks: np.ndarray,
         starts: np.ndarray,
         periodic: bool,
-        steps: int,
+        sweeps: int,
         rng: np.random.Generator,
     ) -> "Estimate":
-        """After so many steps of EM, whose expectations come from a few draws."""
+        """After so many sweeps of incremental EM (Neal and Hinton, 1998), which updates the model
+        after each part of the blocks. All but the last sweep move the target alone, in long steps.
+        """
         target, model, width = self.target, self.model, self.model.width
-        cells, worth = _windows(blocks, starts, width, periodic)
-        if not len(cells):
-            return Estimate(target, model, [model] * FOLDS)
-        for _ in range(steps):
-            shocks = rng.standard_normal((*blocks.shape, DRAWS))
-            means, _, errors = model.condition(blocks, starts, shocks, variances=False)
+        ends = np.linspace(0, len(blocks), FOLDS + 1).astype(int)
+        parts = [slice(start, stop + 1) for start, stop in pairwise(ends)]
+        windows = [_windows(blocks[part], starts[part], width, periodic) for part in parts]
+        sums, counts = np.zeros((FOLDS, *model.covariance.shape)), np.zeros(FOLDS)
+        prior, worth = target.covariance(), 1 if periodic else SHIFTS**-0.5
+        for sweep, k in product(range(sweeps), np.flatnonzero(list(map(len, windows)))):
+            own, first = blocks[parts[k]], np.r_[True, starts[parts[k]][1:]]
+            shocks = rng.standard_normal((*own.shape, DRAWS))
+            means, _, errors = model.condition(own, first, shocks, variances=False)
+            # The expected products are those of the means plus those of the errors.
             paths = np.vstack([means.ravel(), errors.reshape(-1, DRAWS).T / np.sqrt(DRAWS)])
-            parts = [
-                paths[:, part].reshape(-1, cells.shape[1]) for part in np.array_split(cells, FOLDS)
-            ]
-            sums = np.array([part.T @ part for part in parts])
-            total = sums.sum(axis=0)
+            sample = paths[:, windows[k]].reshape(-1, len(prior))
+            sums[k], counts[k] = sample.T @ sample, len(windows[k])
+            early, before = sweep < sweeps - 1, target
+            used = [k] if early and counts[k] >= MIN_WINDOWS else slice(None)
             for _ in range(UPDATES):
-                target = target.updated(total / len(cells))
+                target = target.updated(sums[used].sum(axis=0) / counts[used].sum())
+            target = target.extrapolated(before) if early else target
             prior = target.covariance()
-            model = StateSpace(_shrunk(total, len(cells), worth, prior), width)
-        counts = [len(cells) - len(part) // len(paths) for part in parts]
-        folds = [_shrunk(total - s, n, worth, prior) for s, n in zip(sums, counts, strict=True)]
-        return Estimate(target, model, [StateSpace(each, width) for each in folds])
+            mixed = prior if early else _shrunk(sums.sum(axis=0), counts.sum(), worth, prior)
+            model = StateSpace(mixed, width)
+        others = zip(sums.sum(axis=0) - sums, counts.sum() - counts, strict=True)
+        folds = [StateSpace(_shrunk(*each, worth, prior), width) for each in others]
+        return Estimate(target, model, folds)
 
 
-def _windows(
-    blocks: np.ndarray, starts: np.ndarray, width: int, periodic: bool
-) -> tuple[np.ndarray, float]:
-    """The flat cells of each window that has a reading, and how many independent ones it is worth.
+def _windows(blocks: np.ndarray, starts: np.ndarray, width: int, periodic: bool) -> np.ndarray:
+    """The flat cells of each window that has a reading.
 
     Without a cycle to keep in step with, windows start between blocks too.
     """
@@ -127,7 +139,7 @@ def _windows(
     cells = np.arange(0, blocks.size - 2 * size + 1, stride)[:, None] + np.arange(2 * size)
     chains = np.cumsum(starts)[cells[:, [0, -1]] // size]
     usable = (chains[:, 0] == chains[:, 1]) & ~np.isnan(blocks.ravel()[cells]).all(axis=1)
-    return cells[usable], np.sqrt(stride / size)
+    return cells[usable]
 
 
 def _shrunk(sums: np.ndarray, count: int, worth: float, prior: np.ndarray) -> np.ndarray:

@@ -1,0 +1,63 @@
+"""What `mcr sensor` does to a table before it is filled: find its times, and restore its rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mcr_core import MCRError, listed
+from mcr_sensor.fusion import SensorFusion
+from mcr_tabular.files import Table
+from mcr_tabular.schema import as_names, infer
+
+
+def find_time(fusion: SensorFusion, frame: pd.DataFrame) -> str | None:
+    """Give the model the column of dates, or a date and a time, and return a note of that."""
+    taken = [*as_names(fusion.leave), *as_names(fusion.groups), *as_names(fusion.pivot)]
+    dated = [n for n in frame if n not in taken and infer(n, frame[n]) == "dates or times"]
+    problems = []
+    for columns in [dated[:count] for count in (1, 2) if count <= len(dated)]:
+        try:
+            fusion.set_params(time=columns)._timeline(frame).measured(frame, 1)
+        except MCRError as error:
+            problems.append(error)
+        else:
+            return f"The time is read from {listed(columns)}. --time or --leave changes that."
+    fusion.set_params(time=None)
+    return f"The times were not used; --time insists on them. {problems[-1]}" if problems else None
+
+
+def with_restored_rows(fusion: SensorFusion, table: Table) -> tuple[Table, pd.DataFrame]:
+    """The table with a blank row for each absent one, and its frame with their times and groups.
+
+    To the writer, those times are fills like any other.
+    """
+    frame, old = fusion._restored(table.frame)
+    if not (new := old < 0).any():
+        return table, table.frame
+    blank = frame.mask(np.repeat(new[:, None], frame.shape[1], axis=1))
+    if isinstance(source := table.source, pa.Table):
+        return replace(table, frame=blank, source=source.take(pa.array(old, mask=new))), frame
+    grid, layout = source.grid, source.layout
+    # A new row is a copy of the file's row before it, emptied. Rows that hold no data stay put.
+    beside = layout.rows[np.maximum.accumulate(old).clip(0)[new]]
+    copied = np.r_[np.arange(len(grid.cells)), beside]
+    order = np.argsort(copied, kind="stable")
+    rows, added = copied[order], order >= len(grid.cells)
+
+    def taken(cells: pd.DataFrame) -> pd.DataFrame:
+        cells = cells.iloc[rows].reset_index(drop=True)
+        return cells.mask(cells.notna() & added[:, None], "")
+
+    ends = (
+        grid.line_ends
+        if isinstance(grid.line_ends, str)
+        else grid.line_ends.iloc[rows].reset_index(drop=True)
+    )
+    stored = None if grid.stored is None else taken(grid.stored)
+    grid = replace(
+        grid, cells=taken(grid.cells), lines=grid.lines[rows], line_ends=ends, stored=stored
+    )
+    layout = replace(layout, rows=np.flatnonzero(np.isin(rows, layout.rows)))
+    return replace(table, frame=blank, source=replace(source, grid=grid, layout=layout)), frame
