@@ -7,7 +7,7 @@ from scipy.optimize import nnls
 
 from mcr_core import stored
 
-TERMS, SHORT_LAGS, LONG_LAGS = 4, 6, 12
+TERMS, LONG_LAGS = 4, 12
 JITTER, MIN_NOISE = 1e-7, 0.03  # with no noise at all, smooth shapes overshoot in long gaps
 MIN_PAIRS, MAX_CELLS = 8, 60_000
 #: A Matérn kernel times a cosine: its rate, the frequency, and its derivatives (0 to 2).
@@ -15,6 +15,13 @@ SHAPES = np.array(
     [
         *((1 / scale, 0, 0) for scale in np.geomspace(1, 16_384, 8)),
         *((1 / scale, 0, 2) for scale in np.geomspace(0.5, 128, 9)),
+    ]
+)
+#: With damped oscillations, which need more lags to be told apart.
+WAVES = np.array(
+    [
+        *SHAPES,
+        *((1 / (n * p), 2 * np.pi / p, 2) for n in (0.2, 1.5) for p in np.geomspace(2.5, 250, 48)),
     ]
 )
 
@@ -39,20 +46,23 @@ class Covariances:
         return cls(np.zeros((count, TERMS, 3)), np.zeros((count, TERMS)))
 
     @classmethod
-    def fit(cls, signals: np.ndarray, steps: np.ndarray, series: np.ndarray) -> "Covariances":
+    def fit(
+        cls, signals: np.ndarray, steps: np.ndarray, series: np.ndarray, waves: bool = True
+    ) -> "Covariances":
         """From columns of mean about 0, with NaN for gaps, by non-negative least squares."""
         fitted = cls.white(signals.shape[1])
-        design, variograms, counts = _variograms(signals, steps, series)
+        shapes, short_lags = (WAVES, 32) if waves else (SHAPES, 6)
+        design, variograms, counts = _variograms(signals, steps, series, shapes, short_lags)
         for index, (variogram, count) in enumerate(zip(variograms.T, counts.T, strict=True)):
             used = (count >= MIN_PAIRS) & (variogram > 0)
             if used.sum() < 3:
                 continue
             # Errors are relative, since the small values at short lags matter most.
-            ranks = np.arange(1, used.sum() + 1)
+            ranks = np.arange(1, used.sum() + 1).clip(max=short_lags)
             trust = np.sqrt(count[used] / ranks) / np.maximum.accumulate(variogram[used])
             kept, weights = _select(design[used] * trust[:, None], variogram[used] * trust)
             weights[0] = max(weights[0], MIN_NOISE * variogram[used][0])
-            fitted.shapes[index, : len(kept)] = SHAPES[kept - 1]
+            fitted.shapes[index, : len(kept)] = shapes[kept - 1]
             fitted.weights[index, : len(kept)] = weights[1:] / weights.sum()
         return fitted
 
@@ -89,24 +99,24 @@ def _select(system: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _variograms(
-    signals: np.ndarray, steps: np.ndarray, series: np.ndarray
+    signals: np.ndarray, steps: np.ndarray, series: np.ndarray, shapes: np.ndarray, short_lags: int
 ) -> tuple[np.ndarray, ...]:
     """Half the mean squared difference between rows k apart: that of each shape (noise first),
     that of each signal, and the pairs counted. The last entry is for unrelated rows.
     """
     n = len(signals)
     rows = np.random.default_rng(0).permutation(n)[: max(MAX_CELLS // signals.shape[1], 500)]
-    longer = np.geomspace(SHORT_LAGS, max(n // 4, SHORT_LAGS), LONG_LAGS).astype(int)
-    lags = np.union1d(np.arange(SHORT_LAGS) + 1, longer)
+    longer = np.geomspace(short_lags, max(n // 4, short_lags), LONG_LAGS).astype(int)
+    lags = np.union1d(np.arange(short_lags) + 1, longer)
     design, squares = [], []
     for lag in lags:
         first = rows[rows < n - lag]
         if len(first := first[series[first] == series[first + lag]]):
             # Times may be uneven, so a shape is averaged over the lags that these pairs have.
             apart = np.sort(steps[first + lag] - steps[first])[:: -(-len(first) // 16)]
-            design.append([1, *1 - correlation(SHAPES[:, None], apart).mean(axis=1)])
+            design.append([1, *1 - correlation(shapes[:, None], apart).mean(axis=1)])
             squares.append(_mean_square((signals[first + lag] - signals[first]) / np.sqrt(2)))
-    design.append([1] * (1 + len(SHAPES)))
+    design.append([1] * (1 + len(shapes)))
     squares.append(_mean_square(signals))
     return np.array(design), *np.array(squares).transpose(1, 0, 2)
 

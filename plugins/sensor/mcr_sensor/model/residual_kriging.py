@@ -68,7 +68,7 @@ class ResidualKriging:
                 usual = deviations <= DISTURBED * np.median(deviations, axis=0)
                 residuals[:, channels] = np.where(usual, residual, np.nan)
             if len(channels := np.flatnonzero(~np.isnan(residuals).all(axis=0))):
-                fitted = Covariances.fit(residuals[:, channels], *timing)
+                fitted = Covariances.fit(residuals[:, channels], *timing, waves=False)
                 errors.shapes[case * width + channels] = fitted.shapes
                 errors.weights[case * width + channels] = fitted.weights
         # Each run of rows with the same gaps has its own neighbours: many runs can afford few.

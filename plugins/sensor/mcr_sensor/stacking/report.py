@@ -71,7 +71,7 @@ def build_report(task: RowTask | TimeTask, stack: Stack, skipped: dict[str, str]
 
 def timing(timeline: Timeline, blend: TimeBlend, meters: list[Any]) -> list[str]:
     """What was found out about the times, or assumed."""
-    periods = blend.autoregression.seasonality.periods
+    periods = blend.autoregression.seasonality.marked
     cycles = [in_words(period * timeline.step, timeline.dated) for period in periods]
     parts = [f"a step of {in_words(timeline.step, timeline.dated)}"]
     parts += [f"cycles of {' and '.join(cycles)}"] * bool(cycles)

@@ -96,11 +96,12 @@ class Estimation:
         rng: np.random.Generator,
     ) -> "Estimation":
         panels = _panels(recording.values, owners)
-        length = _length(recording, panels, periods)
-        model = Autoregression(Seasonality.fit(recording, periods), length, panels, [])
+        seasonality = Seasonality.fit(recording, periods)
+        length = _length(recording, panels, seasonality.marked)
+        model = Autoregression(seasonality, length, panels, [])
         anomalies, basis = (
-            recording.values - model.seasonality.at(recording),
-            kernels(length, periods),
+            recording.values - seasonality.at(recording),
+            kernels(length, seasonality.marked),
         )
         estimates = [Estimate.start(basis, anomalies[:, np.concatenate(p)]) for p in panels]
         return cls._run(model, recording, estimates, _sweeps(recording, effort), rng)
@@ -136,7 +137,7 @@ class Estimation:
         recording = recording.take(excerpt(np.flatnonzero(~recording.missing.all(axis=1)), limit))
         grid = Grid.of(recording, model.length)
         anomalies = recording.values - model.seasonality.at(recording)
-        periodic = any(model.length % period == 0 for period in model.seasonality.periods)
+        periodic = any(model.length % period == 0 for period in model.seasonality.marked)
         estimates = [
             each.improved(
                 grid.blocks(anomalies[:, np.concatenate(panel)]), grid.starts, periodic, sweeps, rng

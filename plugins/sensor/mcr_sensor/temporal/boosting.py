@@ -42,7 +42,8 @@ class Boosting:
 
     @classmethod
     def fit(cls, table: np.ndarray, seed: int) -> "Boosting":
-        data = lightgbm.Dataset(table[:, 2:], table[:, 1], weight=table[:, 0] / table[:, 0].mean())
+        deviations, errors, inputs = table[:, 0], table[:, 1].copy(), table[:, 2:].copy()
+        data = lightgbm.Dataset(inputs, errors, weight=deviations / deviations.mean())
         rounds = int(np.clip(len(table) / EXAMPLES_A_ROUND, MIN_ROUNDS, MAX_ROUNDS))
         text = lightgbm.train(SETTINGS | {"seed": seed}, data, rounds).model_to_string()
         return cls(np.frombuffer(zlib.compress(text.encode(), 1), np.uint8))

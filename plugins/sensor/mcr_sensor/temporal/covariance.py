@@ -13,6 +13,7 @@ import numpy as np
 
 from mcr_sensor.temporal.state_space import StateSpace
 
+FREEDOM = 8
 JITTER, PRIOR_WINDOWS = 1e-6, 1.5  # the windows that the model is worth, for each cell of one
 PHASES, SHIFTS, DRAWS, UPDATES, FOLDS, MIN_WINDOWS = 6, 4, 4, 2, 4, 30
 
@@ -114,7 +115,9 @@ class Estimate:
             means, _, errors = model.condition(own, first, shocks, variances=False)
             # The expected products are those of the means plus those of the errors.
             paths = np.vstack([means.ravel(), errors.reshape(-1, DRAWS).T / np.sqrt(DRAWS)])
-            sample = paths[:, windows[k]].reshape(-1, len(prior))
+            sample = paths[:, windows[k]]
+            sample[0] *= _robust_factors(sample[0], ~np.isnan(own.ravel()[windows[k]]), model)
+            sample = sample.reshape(-1, len(prior))
             sums[k], counts[k] = sample.T @ sample, len(windows[k])
             early, before = sweep < sweeps - 1, target
             used = [k] if early and counts[k] >= MIN_WINDOWS else slice(None)
@@ -140,6 +143,14 @@ def _windows(blocks: np.ndarray, starts: np.ndarray, width: int, periodic: bool)
     chains = np.cumsum(starts)[cells[:, [0, -1]] // size]
     usable = (chains[:, 0] == chains[:, 1]) & ~np.isnan(blocks.ravel()[cells]).all(axis=1)
     return cells[usable]
+
+
+def _robust_factors(means: np.ndarray, known: np.ndarray, model: StateSpace) -> np.ndarray:
+    """The roots of the windows' weights under Student's t, so that a few wild ones do not rule."""
+    distances = (means * np.linalg.solve(model.covariance, means.T).T).sum(axis=1)
+    counts = known.sum(axis=1)
+    usual = distances.sum() / counts.sum() + 1e-300
+    return np.sqrt((FREEDOM + counts) / (FREEDOM + distances / usual))[:, None]
 
 
 def _shrunk(sums: np.ndarray, count: int, worth: float, prior: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from mcr_core import stored
 from mcr_sensor.data.recording import Recording
 
 HARMONICS, LONG_HARMONICS, MAX_PHASES = 12, 28, 2016
+PARTS, EVIDENCE, MARKED = 6, 10, 0.02
 MAX_DETECTED, MIN_CYCLES, MIN_ROWS, MAX_CHANNELS = 2, 5, 64, 32
 PEAK, BACKGROUND_BINS, OVERSAMPLING, LONGEST_HOLE = 40, 15, 16, 200
 
@@ -24,7 +25,8 @@ class Seasonality:
     @classmethod
     def fit(cls, recording: Recording, periods: Sequence[float]) -> "Seasonality":
         """Harmonic regression on the changes between readings, which levels and trends leave
-        alone. A harmonic is shrunk by its own standard error, to nothing if it may be chance.
+        alone. A harmonic is shrunk by its jackknife error, alike in all channels, which keeps
+        the relations between them. A period whose every harmonic may be chance gets no profile.
         """
         if not periods:
             return cls([], [])
@@ -32,14 +34,23 @@ class Seasonality:
         frequencies = np.concatenate(harmonics)
         waves = _waves(recording.times, frequencies).reshape(len(recording), -1)
         design = np.column_stack([waves, recording.times])
-        weights = np.zeros((len(frequencies), 2, recording.width))
-        for channel in range(recording.width):
-            weights[:, :, channel] = _regression(recording, channel, design)
-        profiles, ends = [], np.cumsum([len(own) for own in harmonics])
-        for period, own, part in zip(periods, harmonics, np.split(weights, ends), strict=False):
+        fits = np.stack([_regressions(recording, c, design) for c in range(recording.width)], -1)
+        weights, noise = fits.mean(axis=0), (PARTS - 1) * fits.var(axis=0).sum(axis=(1, 2))
+        doubts = (noise + 1e-30) / ((weights**2).sum(axis=(1, 2)) + 1e-30)
+        weights *= (1 - doubts).clip(0)[:, None, None]
+        profiles, start = [], 0
+        for period, own in zip(periods, harmonics, strict=True):
+            span = slice(start, start := start + len(own))
+            part = weights[span] * (doubts[span] < 1 / EVIDENCE).any()
             count = min(int(period) if period % 1 == 0 else 8 * int(period), MAX_PHASES)
             profiles.append(np.tensordot(_waves(np.arange(count) * period / count, own), part))
         return cls(list(periods), profiles)
+
+    @property
+    def marked(self) -> list[float]:
+        """The periods that explain some of a channel's variance, which is 1."""
+        pairs = zip(self.periods, self.profiles, strict=True)
+        return [period for period, profile in pairs if profile.var(axis=0).max() > MARKED]
 
     def at(self, recording: Recording) -> np.ndarray:
         total = np.zeros(recording.values.shape)
@@ -102,17 +113,17 @@ def _waves(times: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
     return np.stack([np.sin(angles), np.cos(angles)], axis=2)
 
 
-def _regression(recording: Recording, channel: int, design: np.ndarray) -> np.ndarray:
-    """The weights of each harmonic's sine and cosine. The design's last column is the trend."""
-    rows = np.flatnonzero(~recording.missing[:, channel])
+def _regressions(recording: Recording, channel: int, design: np.ndarray) -> np.ndarray:
+    """(parts, harmonics, 2): the weights of sines and cosines, without each part of the readings.
+
+    The design's last column is the trend.
+    """
+    rows, size = np.flatnonzero(~recording.missing[:, channel]), design.shape[1]
     trust = (np.diff(recording.series[rows]) == 0) / np.sqrt(np.diff(recording.times[rows]).clip(1))
-    x = np.diff(design[rows], axis=0) * trust[:, None]
-    y, count = np.diff(recording.values[rows, channel]) * trust, np.count_nonzero(trust)
-    if count < 2 * design.shape[1] or not y.any():
-        return np.zeros((design.shape[1] // 2, 2))
-    inverse = np.linalg.inv(x.T @ x + y @ y / count * np.eye(design.shape[1]))
-    weights = inverse @ (x.T @ y)
-    variances = ((y - x @ weights) ** 2).sum() / (count - design.shape[1]) * inverse.diagonal()
-    pairs = weights[:-1].reshape(-1, 2)
-    evidence = (pairs**2 / variances[:-1].reshape(-1, 2)).sum(axis=1, keepdims=True)
-    return pairs * (1 - 3 / evidence.clip(3))
+    changes = np.diff(np.column_stack([design[rows], recording.values[rows, channel]]), axis=0)
+    grams = np.array([p.T @ p for p in np.array_split(changes * trust[:, None], PARTS)])
+    # A weight's prior variance is that of the channel.
+    penalty = grams[:, -1, -1].sum() / max(np.count_nonzero(trust), 1) + 1e-9
+    grams = grams.sum(axis=0) - grams
+    weights = np.linalg.solve(grams[:, :-1, :-1] + penalty * np.eye(size), grams[:, :-1, -1:])
+    return weights[:, :-1].reshape(PARTS, -1, 2)

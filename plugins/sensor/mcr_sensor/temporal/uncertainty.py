@@ -31,7 +31,9 @@ class Floor:
     @classmethod
     def fit(cls, readings: np.ndarray, fills: np.ndarray, truth: np.ndarray) -> "Floor | None":
         levels, counts = np.unique(readings[~np.isnan(readings)], return_counts=True)
-        if not len(fills) or len(levels) < 2:
+        if len(levels) == 1:
+            return cls(float(levels[0]), float(levels[0]), levels, np.ones(1))
+        if not len(fills) or not len(levels):
             return None
         if len(levels) > 2 and counts[0] < MOSTLY_IDLE * counts.sum():
             return None
