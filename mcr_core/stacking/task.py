@@ -61,6 +61,8 @@ class Task(ABC):
         each level move towards those that are best there.
     prior_rows : tuple of float
         For each level, how many held-out rows the weights of the level above are worth.
+    starts_equal : bool
+        If False, the weights start with the first candidate alone.
     min_rows : int
         Below the coarsest level, a group with fewer held-out rows keeps the weights above it.
     scale : array of shape (columns,)
@@ -71,6 +73,7 @@ class Task(ABC):
     n_folds: int = 1
     groups: np.ndarray = np.zeros((1, 1), int)
     prior_rows: tuple[float, ...] = (10,)
+    starts_equal: bool = True
     min_rows: int = 0
     scale: np.ndarray = np.ones(1)
 

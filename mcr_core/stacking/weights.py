@@ -66,7 +66,8 @@ class Stacker:
             late = identity[active[root] & ~self.everywhere[root]]
             if len(early):
                 basis = np.tile(early, (len(groups), 1, 1))
-                prior = np.full(len(early), 1 / len(early)), self.task.prior_rows[0]
+                start = np.ones(len(early)) if self.task.starts_equal else np.eye(len(early))[0]
+                prior = start / start.sum(), self.task.prior_rows[0]
                 weights[groups] = self._shrunk(groups, basis, *prior, np.ix_(halves, BOTH))
             if len(late):
                 basis = np.hstack([weights[groups, None], np.tile(late, (len(groups), 1, 1))])

@@ -1,13 +1,14 @@
 """The kinds of gap. Each is validated on its own, and has its own weights and errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
 from mcr_core import stored
-from mcr_sensor.data.recording import distinct_rows
+from mcr_sensor.data.recording import Recording, distinct_rows
 
 #: The general cases come first: a channel of a sensor that works, a few sensors, most of them.
 PARTIAL, FEW, MOST, GENERAL = range(4)
@@ -96,6 +97,12 @@ class Cases:
         general = np.where(absent[:, self.owners], np.where(most, MOST, FEW), PARTIAL)
         inside = matched[:, None] & self.sets[nearest]
         return np.where(matched, nearest, -1), np.where(inside, GENERAL + nearest[:, None], general)
+
+    def bridged(self, recording: Recording) -> Recording:
+        """With the last value in the gaps of sensors that work, as each pattern costs a solve."""
+        held = pd.DataFrame(recording.values).ffill().to_numpy()
+        absent = self._absent(recording.missing)[:, self.owners]
+        return replace(recording, values=np.where(absent, np.nan, held))
 
     def _absent(self, missing: np.ndarray) -> np.ndarray:
         return ~missing @ self.members.T == 0

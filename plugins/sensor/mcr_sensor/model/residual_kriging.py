@@ -21,6 +21,13 @@ IGNORED = 1e9  # the noise of a reading that must not count
 CHUNK_CELLS, CHUNK_SEGMENTS, CHUNK_SEGMENT_CELLS = 60_000, 2000, 300_000
 
 
+def is_scattered(recording: Recording) -> bool:
+    """Whether a row's pattern of gaps seldom lasts."""
+    rows = np.flatnonzero(recording.missing.any(axis=1))
+    runs = recording.runs(rows, distinct_rows(recording.missing[rows])[1])
+    return len(rows) < LONG_RUN * runs.max(initial=0)
+
+
 class Predictions(NamedTuple):
     """For some rows; every array starts with the axes (rows, channels)."""
 
@@ -59,10 +66,12 @@ class ResidualKriging:
         low, high = (fence[:width] for fence in base.linear.scaler.fences())
         values, rows = recording.values.clip(low, high), np.arange(len(recording))
         errors, timing = Covariances.white(len(cases) * width), (recording.times, recording.series)
+        # Each run of rows with the same gaps has its own neighbours: many runs can afford few.
+        counts, bridged = (2, 2) if is_scattered(recording) else (4, 12), cases.bridged(recording)
         for case in range(len(cases)):
             residuals = np.full(values.shape, np.nan)
             for channels in cases.turns(case):
-                features = recording.features(rows, np.isin(np.arange(width), channels))
+                features = bridged.features(rows, np.isin(np.arange(width), channels))
                 deviations = base.deviations(features, width)[:, channels]
                 residual = values[:, channels] - linear_fill(base.linear, features)[:, channels]
                 usual = deviations <= DISTURBED * np.median(deviations, axis=0)
@@ -71,10 +80,6 @@ class ResidualKriging:
                 fitted = Covariances.fit(residuals[:, channels], *timing, waves=False)
                 errors.shapes[case * width + channels] = fitted.shapes
                 errors.weights[case * width + channels] = fitted.weights
-        # Each run of rows with the same gaps has its own neighbours: many runs can afford few.
-        rows = np.flatnonzero(recording.missing.any(axis=1))
-        runs = recording.runs(rows, distinct_rows(recording.missing[rows])[1])
-        counts = (2, 2) if len(rows) < LONG_RUN * runs.max(initial=0) else (4, 12)
         return cls(base, Covariances.fit(values, *timing), errors, counts)
 
     def alone(self, recording: Recording, rows: np.ndarray, sets: np.ndarray) -> Predictions:
@@ -92,8 +97,12 @@ class ResidualKriging:
         sets: np.ndarray,
         cases: np.ndarray,
         alone: Predictions,
+        completed: Recording | None = None,
     ) -> Predictions:
-        """Correct the cells whose entry in `cases` is not -1."""
+        """Correct the cells whose entry in `cases` is not -1.
+
+        Neighbours are read from `completed` if given, which spares a solve for each one's own gaps.
+        """
         if recording.steps is None:
             return alone
         predictions = Predictions(alone.guesses.copy(), alone.bands.copy(), alone.deviations)
@@ -114,10 +123,11 @@ class ResidualKriging:
                 if len(found := np.flatnonzero((around >= 0).any(axis=1))):
                     some, around = some.take(found), around[found]
                     kinds = patterns[some.first], sets[some.first]
-                    nearby = self._at_neighbours(recording, around, some.channels, masks, *kinds)
                     covariances = self.errors.take(
                         cases[some.first, some.channels] * recording.width + some.channels
                     )
+                    source = completed or recording
+                    nearby = self._at_neighbours(source, around, some.channels, masks, *kinds)
                     self._correct(recording, rows, some, around, covariances, *nearby, predictions)
         return predictions
 
@@ -135,13 +145,14 @@ class ResidualKriging:
         """
         # A neighbour that is not there borrows another's row, and is ignored later.
         around = np.where(around < 0, around.max(axis=1, keepdims=True), around)
+        readings = recording.values[around, channels[:, None]]
         keys = patterns[:, None] * len(recording) + around
         keys, first, which = np.unique(keys, return_index=True, return_inverse=True)
         features = recording.features(keys % len(recording), masks[keys // len(recording)])
         cells = which.reshape(around.shape), channels[:, None]
         guesses = self.base.guesses(features, sets[first // around.shape[1]], recording.width)
         deviations = self.base.deviations(features, recording.width)
-        return recording.values[around, channels[:, None]], guesses[cells], deviations[cells]
+        return readings, guesses[cells], deviations[cells]
 
     def _correct(
         self,

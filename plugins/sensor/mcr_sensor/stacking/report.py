@@ -96,12 +96,13 @@ def _stand_ins(
     owners, count = blend.cases.owners, len(blend.cases.members)
     limit = int(np.clip(STAND_IN_CELLS / count / (recording.width + 100), 30, 1500))
     rows = np.sort(rng.permutation(np.flatnonzero(held))[:limit])
+    bridged = recording if recording.steps is None else blend.cases.bridged(recording)
     # Only the rows and their lags are needed, so the copies below stay small.
     near = np.unique((rows[:, None] + [0, *recording.lags]).clip(0, len(recording) - 1))
-    recording, rows = recording.take(near), np.searchsorted(near, rows)
+    recording, bridged, rows = recording.take(near), bridged.take(near), np.searchsorted(near, rows)
 
     def squares(hidden: np.ndarray) -> np.ndarray:
-        shown = recording.without(np.arange(len(near)), hidden)
+        shown = bridged.without(np.arange(len(near)), hidden)
         result = np.zeros(recording.values.shape)
         for fills in blend.fills(shown, rows, in_time=False):
             cells = fills.rows, fills.channels

@@ -13,7 +13,7 @@ from mcr_sensor.data.recording import Recording, distinct_rows
 from mcr_sensor.model.blend import Fills, combine
 from mcr_sensor.model.cases import MAX_SETS, Cases
 from mcr_sensor.model.learners import TrainingSet
-from mcr_sensor.model.residual_kriging import LONG_RUN, ResidualKriging
+from mcr_sensor.model.residual_kriging import ResidualKriging, is_scattered
 from mcr_sensor.stacking.outages import Outages, raked
 from mcr_sensor.stacking.task import (
     COUNTED_CELLS,
@@ -36,6 +36,7 @@ BOOSTING = "boosted-autoregression"
 HELD_ROWS, HELD_CELLS = 4000, 300_000
 STAGED_SHARE, STAGED_CELLS, MIN_ROUNDS, MAX_ROUNDS, MAX_TURNS = 0.12, 16_000, 3, 6, 8
 REAL_SHARE, OTHER_SHARE, EXAMPLES, MIN_EXAMPLES, EXAMPLES_A_SECOND = 0.17, 0.04, 60_000, 500, 30_000
+OTHER_ROUNDS, TRIED_ROWS, ROUNDS_A_SECOND = 2, 4000, 10
 HUBER, REWEIGHTINGS = 0.5, 3  # the threshold is in mean errors
 MIN_EFFORT, CHANNELS_A_SECOND, COMMON_CASE = 1.0, 6, 0.05
 
@@ -48,7 +49,8 @@ class TimeTask(Task):
     `calendar` has the steps in a day and in a week, by the name of the one before.
     """
 
-    prior_rows, min_rows = (5, 150, 150, 150, 300), 50  # many, since neighbouring rows err alike
+    prior_rows, min_rows = (100, 150, 150, 300), 30  # many, since neighbouring rows err alike
+    starts_equal = False
 
     def __init__(
         self,
@@ -82,7 +84,7 @@ class TimeTask(Task):
             [],
             np.zeros(0),
         )
-        self.groups = np.argwhere(np.ones((1, *KINDS, self.draft.labels.max() + 1)))
+        self.groups = np.argwhere(np.ones((*KINDS, self.draft.labels.max() + 1)))
         self.maskings = list(self._maskings(rng))
         self.cells = Fills.join(
             [described(each)._replace(rows=rows) for each, rows in self.maskings]
@@ -95,13 +97,11 @@ class TimeTask(Task):
 
     @property
     def patterned(self) -> bool:
-        """Whether a few sets of channels, lost for a while, make up most gaps, or there are none."""
+        """Whether a few sets of channels, lost for a while, make up most of the gaps."""
         missing = self.recording.missing
-        rows = np.flatnonzero(missing.any(axis=1) & ~missing.all(axis=1))
-        patterns, which = distinct_rows(missing[rows])
+        patterns, which = distinct_rows(missing[~missing.all(axis=1)])
         cells = np.sort(np.bincount(which) * patterns.sum(axis=1))
-        lasting = LONG_RUN * self.recording.runs(rows, which).max(initial=0) <= len(rows)
-        return not missing.any() or (lasting and cells[-MAX_SETS:].sum() >= missing.sum() / 2)
+        return cells[-MAX_SETS:].sum() >= missing.sum() / 2 and not is_scattered(self.recording)
 
     def fit(self, candidate: Candidate, fold: int | None) -> Any:
         estimator = candidate.estimator
@@ -177,17 +177,11 @@ class TimeTask(Task):
         that are lost for good, and last every outlier, since a held-out part has too few or many.
         """
         recording, owners, model = self.recording, self.cases.owners, self.estimation.model
-        rows = np.flatnonzero(self.held)
-        rows = (
-            rows
-            if len(rows) * recording.width < STAGED_CELLS
-            else excerpt(rows, min(HELD_ROWS, HELD_CELLS // recording.width))
-        )
-        known = ~recording.missing[rows]
-        rounds = int(
-            np.clip(STAGED_CELLS / STAGED_SHARE / max(known.sum(), 1), MIN_ROUNDS, MAX_ROUNDS)
-        )
-        for outages in [self.real or self.other] * rounds + [self.other] * (rounds // 2):
+        rows = excerpt(np.flatnonzero(self.held), min(HELD_ROWS, HELD_CELLS // recording.width))
+        readings = max((~recording.missing[rows]).sum(), 1)
+        wanted = max(STAGED_CELLS / STAGED_SHARE / readings, TRIED_ROWS / len(rows))
+        rounds = int(np.clip(min(wanted, ROUNDS_A_SECOND * self.effort), MIN_ROUNDS, MAX_ROUNDS))
+        for outages in [self.real or self.other] * rounds + [self.other] * OTHER_ROUNDS:
             hidden = np.zeros(recording.values.shape, bool)
             hidden[rows] = outages.staged(len(rows), STAGED_SHARE, rng)
             if (gaps := _hidden(recording, hidden, model)) is not None:
@@ -225,7 +219,7 @@ class TimeTask(Task):
             row=cells.rows,
             column=cells.channels,
             group=np.ravel_multi_index(
-                (*kinds, self.draft.labels[cells.channels]), self.groups[-1, 1:] + 1
+                (*kinds, self.draft.labels[cells.channels]), self.groups[-1] + 1
             ),
             importance=importance,
             outlier=outlier,

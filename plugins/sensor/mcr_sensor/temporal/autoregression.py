@@ -57,17 +57,13 @@ class Autoregression:
     panels: list[tuple[np.ndarray, np.ndarray]]
     models: list[StateSpace]
 
-    def posterior(
-        self, recording: Recording, wanted: np.ndarray, seeds: Sequence[int] = ()
-    ) -> Posterior:
-        """(rows, channels), for the `wanted` channels at least, with a draw for each seed."""
+    def posterior(self, recording: Recording, seeds: Sequence[int] = ()) -> Posterior:
+        """(rows, channels), with a draw for each seed."""
         grid, seasons = Grid.of(recording, self.length), self.seasonality.at(recording)
         anomalies, streams = recording.values - seasons, list(map(np.random.default_rng, seeds))
         shape = recording.values.shape
         whole = Posterior(seasons, np.zeros(shape), np.zeros((*shape, len(seeds))))
         for (own, neighbours), model in zip(self.panels, self.models, strict=True):
-            if not np.isin(own, wanted).any():
-                continue
             blocks = grid.blocks(anomalies[:, np.r_[own, neighbours]])
             shocks = np.zeros((*blocks.shape, len(seeds)))
             for index, rng in enumerate(streams):
@@ -104,7 +100,13 @@ class Estimation:
             kernels(length, seasonality.marked),
         )
         estimates = [Estimate.start(basis, anomalies[:, np.concatenate(p)]) for p in panels]
-        return cls._run(model, recording, estimates, _sweeps(recording, effort), rng)
+        return cls._run(
+            model,
+            recording,
+            estimates,
+            _sweeps(recording, effort if len(panels) <= FEW_PANELS else 0),
+            rng,
+        )
 
     def continued(self, recording: Recording, rng: np.random.Generator) -> "Estimation":
         """On more rows, from where this one ended."""
@@ -117,7 +119,7 @@ class Estimation:
         parts = np.array_split(np.arange(len(self.recording)), FOLDS)
         return [
             (
-                replace(self.model, models=[e.folds[k] for e in self.estimates]),
+                replace(self.model, models=[e.without(k) for e in self.estimates]),
                 self.recording.take(rows),
             )
             for k, rows in enumerate(parts)

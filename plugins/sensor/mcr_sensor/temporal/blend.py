@@ -70,6 +70,7 @@ class TimeBlend:
         """The guesses from each gap's own row, moved by their errors at the readings nearby."""
         kriging = replace(self.kriging, base=replace(self.kriging.base, learners=learners))
         recording, parts = gaps.recording, []
+        completed = replace(recording, values=gaps.smoothed[0])
         for rows in chunks(np.unique(gaps.rows), recording.width):
             own = (gaps.rows >= rows[0]) & (gaps.rows <= rows[-1])
             place, channels = np.searchsorted(rows, gaps.rows[own]), gaps.channels[own]
@@ -80,7 +81,9 @@ class TimeBlend:
             asked[runs[place], channels] = True
             alone, cases = kriging.alone(recording, rows, sets), np.where(asked[runs], cases, -1)
             parts.append(
-                kriging.in_time(recording, rows, sets, cases, alone).guesses[place, channels]
+                kriging.in_time(recording, rows, sets, cases, alone, completed).guesses[
+                    place, channels
+                ]
             )
         return np.vstack(parts)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from mcr_sensor.temporal.state_space import StateSpace
 
-FREEDOM = 8
+FREEDOM, MAX_RATIO = 8, 2
 JITTER, PRIOR_WINDOWS = 1e-6, 1.5  # the windows that the model is worth, for each cell of one
 PHASES, SHIFTS, DRAWS, UPDATES, FOLDS, MIN_WINDOWS = 6, 4, 4, 2, 4, 30
 
@@ -71,21 +71,24 @@ class Coregionalisation:
             for matrix in (precision, precision @ sample @ precision)
         )
         root, inverse = _power(expected, 0.5), _power(expected, -0.5)
-        new = inverse @ _power(root @ old @ found @ old @ root, 0.5) @ inverse
-        return Coregionalisation(self.kernels, (new + new.mT) / 2)
+        factors = inverse @ _power(root @ old @ found @ old @ root, 0.25)
+        return Coregionalisation(self.kernels, factors @ factors.mT)
 
-    def extrapolated(self, before: "Coregionalisation") -> "Coregionalisation":
-        """Take the step from `before` once more, by its ratio, which keeps variances positive."""
-        new, ridge = self.coefficients, JITTER**2 * np.eye(self.coefficients.shape[1])
-        new = new @ np.linalg.solve(before.coefficients + ridge, new)
-        return Coregionalisation(self.kernels, (new + new.mT) / 2)
+    def extrapolated(self, before: "Coregionalisation", share: float) -> "Coregionalisation":
+        """Go on from `before` by this share of the step, in ratios, so variances stay positive."""
+        old = before.coefficients + JITTER**1.5 * np.eye(self.coefficients.shape[1])
+        inverse = _power(old, -0.5)
+        ratios, axes = np.linalg.eigh(inverse @ self.coefficients @ inverse)
+        ratios = ratios.clip(0) * ratios.clip(1 / MAX_RATIO, MAX_RATIO) ** share
+        factors = _power(old, 0.5) @ axes * np.sqrt(ratios)[:, None]
+        return Coregionalisation(self.kernels, factors @ factors.mT)
 
 
 @dataclass(frozen=True)
 class Estimate:
     target: Coregionalisation
     model: StateSpace
-    folds: Sequence[StateSpace] = ()  #: each without the sample of one part of the blocks
+    parts: Sequence[tuple[np.ndarray, float]] = ()  #: of the blocks: sums of products, and windows
 
     @classmethod
     def start(cls, kernels: np.ndarray, values: np.ndarray) -> "Estimate":
@@ -101,14 +104,15 @@ class Estimate:
         rng: np.random.Generator,
     ) -> "Estimate":
         """After so many sweeps of incremental EM (Neal and Hinton, 1998), which updates the model
-        after each part of the blocks. All but the last sweep move the target alone, in long steps.
+        after each part of the blocks. All but the last sweep move the target alone, in steps that
+        are the longer the more is missing, since that is what slows EM.
         """
         target, model, width = self.target, self.model, self.model.width
         ends = np.linspace(0, len(blocks), FOLDS + 1).astype(int)
         parts = [slice(start, stop + 1) for start, stop in pairwise(ends)]
         windows = [_windows(blocks[part], starts[part], width, periodic) for part in parts]
         sums, counts = np.zeros((FOLDS, *model.covariance.shape)), np.zeros(FOLDS)
-        prior, worth = target.covariance(), 1 if periodic else SHIFTS**-0.5
+        worth = 1 if periodic else SHIFTS**-0.5  # windows that overlap count for less
         for sweep, k in product(range(sweeps), np.flatnonzero(list(map(len, windows)))):
             own, first = blocks[parts[k]], np.r_[True, starts[parts[k]][1:]]
             shocks = rng.standard_normal((*own.shape, DRAWS))
@@ -117,19 +121,26 @@ class Estimate:
             paths = np.vstack([means.ravel(), errors.reshape(-1, DRAWS).T / np.sqrt(DRAWS)])
             sample = paths[:, windows[k]]
             sample[0] *= _robust_factors(sample[0], ~np.isnan(own.ravel()[windows[k]]), model)
-            sample = sample.reshape(-1, len(prior))
+            sample = sample.reshape(-1, sample.shape[2])
             sums[k], counts[k] = sample.T @ sample, len(windows[k])
             early, before = sweep < sweeps - 1, target
             used = [k] if early and counts[k] >= MIN_WINDOWS else slice(None)
             for _ in range(UPDATES):
                 target = target.updated(sums[used].sum(axis=0) / counts[used].sum())
-            target = target.extrapolated(before) if early else target
+            target = target.extrapolated(before, early * min(2 * np.isnan(own).mean(), 1))
             prior = target.covariance()
-            mixed = prior if early else _shrunk(sums.sum(axis=0), counts.sum(), worth, prior)
+            mixed = (
+                prior if early else _shrunk(worth * sums.sum(axis=0), worth * counts.sum(), prior)
+            )
             model = StateSpace(mixed, width)
-        others = zip(sums.sum(axis=0) - sums, counts.sum() - counts, strict=True)
-        folds = [StateSpace(_shrunk(*each, worth, prior), width) for each in others]
-        return Estimate(target, model, folds)
+        return Estimate(target, model, list(zip(worth * sums, worth * counts, strict=True)))
+
+    def without(self, part: int) -> StateSpace:
+        """The model without the sample of one part of the blocks."""
+        sums, counts = zip(*(each for k, each in enumerate(self.parts) if k != part), strict=True)
+        return StateSpace(
+            _shrunk(sum(sums), sum(counts), self.target.covariance()), self.model.width
+        )
 
 
 def _windows(blocks: np.ndarray, starts: np.ndarray, width: int, periodic: bool) -> np.ndarray:
@@ -153,10 +164,10 @@ def _robust_factors(means: np.ndarray, known: np.ndarray, model: StateSpace) -> 
     return np.sqrt((FREEDOM + counts) / (FREEDOM + distances / usual))[:, None]
 
 
-def _shrunk(sums: np.ndarray, count: int, worth: float, prior: np.ndarray) -> np.ndarray:
+def _shrunk(sums: np.ndarray, count: float, prior: np.ndarray) -> np.ndarray:
     """Both blocks then get the same covariance, which makes the chain stationary."""
     strength, half = PRIOR_WINDOWS * len(prior), len(prior) // 2
-    mixed = (worth * sums + strength * prior) / (worth * count + strength)
+    mixed = (sums + strength * prior) / (count + strength)
     mixed += JITTER * np.eye(len(prior))
     own = np.array([mixed[:half, :half], mixed[half:, half:]])
     shared = own.mean(axis=0)

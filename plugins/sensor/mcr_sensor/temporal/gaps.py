@@ -76,7 +76,7 @@ class Gaps:
         asked[self.rows] = True
         near = maximum_filter1d(asked, 2 * NEAR_BLOCKS * self.model.length + 1)
         rows = np.flatnonzero(near & np.isin(recording.series, recording.series[self.rows]))
-        means, variances, _ = self.model.posterior(recording.take(rows), np.unique(self.channels))
+        means, variances, _ = self.model.posterior(recording.take(rows))
         completed = recording.values.copy()
         completed[rows] = np.where(recording.missing[rows], means, completed[rows])
         deviations = np.sqrt(variances[np.searchsorted(rows, self.rows), self.channels])

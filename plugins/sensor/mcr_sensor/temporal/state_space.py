@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import blas, lapack
 
 from mcr_core import stored
 
@@ -89,13 +89,14 @@ class StateSpace:
             prior = (first if starts[k] else noise).take(order, axis=0).take(order, axis=1)
             prior += links @ covariance @ links.T
             forecast, gaps = drive[k, order] + links @ state, order[count:]
-            factor = cholesky(prior[:count, :count], lower=True, check_finite=False)
-            known = np.hstack([prior[:count, count:], -forecast[:count], links[:count]])
-            whitened = solve_triangular(factor, known, lower=True, check_finite=False)
-            gains = whitened[:, : len(gaps)]
-            innovations, loadings = np.hsplit(whitened[:, len(gaps) :], [drive.shape[2]])
+            known = np.concatenate([prior[:count, count:], -forecast[:count], links[:count]], 1)
+            whitened, split = _whitened(prior[:count, :count], known), len(gaps) + drive.shape[2]
+            gains, innovations = whitened[:, : len(gaps)], whitened[:, len(gaps) : split]
             state = forecast[count:] + gains.T @ innovations
             covariance = prior[count:, count:] - gains.T @ gains
+            covariance = (
+                covariance + covariance.T
+            ) / 2  # or rounding would grow from block to block
             if past_only:
                 # Readings are whitened in time order, so later ones can just be left out.
                 gains = gains * (order[:count, None] // self.width <= gaps // self.width)
@@ -103,17 +104,28 @@ class StateSpace:
                 spreads[k, gaps] = prior.diagonal()[count:] - (gains**2).sum(axis=0)
             else:
                 states[k, gaps] = state
+                loadings = whitened[:, split:].copy()
                 passed = links[count:] - gains.T @ loadings
-                steps.append((k, gaps, covariance, passed, loadings, innovations))
+                steps.append((k, gaps, covariance, passed, loadings, loadings.T @ innovations))
         score, information = nothing[1:]
-        for k, gaps, covariance, passed, loadings, innovations in reversed(steps):
+        for k, gaps, covariance, passed, loadings, evidence in reversed(steps):
             if len(score) != len(gaps):  # the end of a chain
                 score = np.zeros((len(gaps), drive.shape[2]))
                 information = np.zeros(covariance.shape)
             states[k, gaps] += covariance @ score
-            score = loadings.T @ innovations + passed.T @ score
+            score = evidence + passed.T @ score
             if variances:
                 explained = (covariance @ information * covariance).sum(axis=1)
                 spreads[k, gaps] = covariance.diagonal() - explained
                 information = loadings.T @ loadings + passed.T @ information @ passed
         return states, spreads
+
+
+def _whitened(covariance: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """inv(L) columns, where L L' is the covariance. SciPy's wrappers would take longer than this."""
+    if not len(columns):
+        return columns
+    factor, failed = lapack.dpotrf(covariance, lower=True, clean=False)
+    if failed:
+        raise np.linalg.LinAlgError("The covariance of a block is not positive definite.")
+    return blas.dtrsm(1.0, factor, columns.T, side=True, lower=True, trans_a=True).T

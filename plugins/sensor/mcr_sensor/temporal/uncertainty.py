@@ -113,9 +113,7 @@ class TimeUncertainty:
         cleaned, cells = without_glitches(recording, blend.fences), (fills.rows, fills.channels)
         while True:
             seeds = rng.integers(2**31, size=BATCH).tolist()
-            _, variances, errors = blend.autoregression.posterior(
-                cleaned, np.unique(cells[1]), seeds
-            )
+            _, variances, errors = blend.autoregression.posterior(cleaned, seeds)
             deviations = np.sqrt(variances[cells]).clip(MIN_DEVIATION**2)
             for levels in ndtr(errors[cells].T / deviations):
                 drawn = np.zeros(len(levels))
