@@ -23,7 +23,8 @@ def folder(tmp_path, monkeypatch, holed):
         counts = (holed[GYRO] * 100).round().fillna(-32768).to_numpy("i2")
         file.create_dataset("imu/gyro", data=counts, chunks=(64, 2), compression="gzip")
         file["imu/gyro"].attrs["_FillValue"] = np.int16(-32768)
-        file["mic"] = holed["mic"].mask(holed.index == 3, -999.9).to_numpy("f4")
+        mic = holed["mic"].mask(holed.index == 3, -999.9).mask(holed.index == 9, -9999)
+        file.create_dataset("mic", data=mic.to_numpy("f4"), fillvalue=-9999)
         file["calibration"], file.attrs["site"] = [1.0, np.nan], "roof"
     return tmp_path
 
@@ -33,23 +34,27 @@ def test_a_table_is_filled_in_its_own_dialect_and_the_model_can_be_applied(
 ):
     day, hour = (holed["time"].dt.strftime(form) for form in ("%d/%m/%Y", "%H.%M.%S"))
     table = holed.drop(columns="time").round(4).assign(Date=day, Time=hour)
-    table.to_csv("log.csv", sep=";", decimal=",", na_rep="-200", index=False)
+    table.drop(index=[3, 4, 600]).to_csv(
+        "log.csv", sep=";", decimal=",", na_rep="-200", index=False
+    )
     reading = "log.csv", "--na", -200
     extras = "--mark", "--intervals", "--embedding", "--draws", 2, "--plot", "fills.png"
     sensors = "--sensor", "acc=acc_*", "--sensor", "gyro=gyro_x, gyro_y"
-    timing = "--time", "Date", "--time", "Time"
+    timing = ["--restore-rows"]
+    table.loc[[3, 4, 600], :"note"] = np.nan
     status, printed = mcr(
         "sensor", *reading, "-o", "out.csv", "--save", "m.mcr", *sensors, *timing, *extras, *QUICK
     )
-    assert status == 0 and "Filled 320 readings" in printed and "Error to expect" in printed
-    out, gaps = pd.read_csv("out.csv", sep=";", decimal=","), holed["gyro_x"].isna()
+    assert status == 0 and "Filled 332 readings" in printed and "Error to expect" in printed
+    assert "time is read from Date, Time" in printed and "Restored 3 absent rows" in printed
+    out, gaps = pd.read_csv("out.csv", sep=";", decimal=","), table["gyro_x"].isna()
     assert out[table.columns].mask(table.isna()).equals(table)
     assert (out["gyro_x"] - truth["gyro_x"])[gaps].std() < 0.2 * truth["gyro_x"].std()
     assert out["gyro_x_filled"].equals(gaps.rename("gyro_x_filled")) and "embedding_0" in out
     assert (out["gyro_x_lower"] < out["gyro_x_upper"]).tolist() == gaps.tolist()
     assert (folder / "fills.png").read_bytes().startswith(b"\x89PNG")
     assert (folder / "out.draw-1.csv").read_text() != (folder / "out.draw-2.csv").read_text()
-    status, printed = mcr("sensor", "log.csv", "-o", "again.parquet", "--model", "m.mcr")
+    status, printed = mcr("sensor", "log.csv", "-o", "again.parquet", "--model", "m.mcr", *timing)
     assert status == 0 and "from the model's fit" in printed
     assert pd.read_parquet("again.parquet")[GYRO].to_numpy() == pytest.approx(out[GYRO], rel=1e-4)
 
@@ -58,7 +63,7 @@ def test_hdf5_is_filled_in_chunks_and_keeps_everything_else(mcr, folder, truth, 
     monkeypatch.setattr(recording, "MAX_ROWS", 600)
     reading, before = ("sensor", "log.h5", "--na", -999.9), (folder / "log.h5").read_bytes()
     status, printed = mcr(*reading, "-o", "whole.h5", "--time", "/clock", "--save", "m.mcr", *QUICK)
-    assert status == 0 and "Learning from 600 rows" in printed and "Filled 321" in printed
+    assert status == 0 and "Learning from 600 rows" in printed and "Filled 322" in printed
     assert list(load("m.mcr").sensors_) == ["imu/acc", "imu/gyro", "mic"]
     monkeypatch.setattr(hdf5, "MAX_CHUNK_ROWS", 210)
     monkeypatch.setattr(hdf5, "MARGIN", 0.4)
@@ -73,7 +78,7 @@ def test_hdf5_is_filled_in_chunks_and_keeps_everything_else(mcr, folder, truth, 
         assert np.abs(gyro[:] / 100 - truth[GYRO].to_numpy())[gaps].mean() < 0.2
         for name in ("imu/acc", "calibration"):
             assert np.array_equal(new[name], old[name], equal_nan=True)
-        assert abs(new["mic"][3]) < 3 and len(new["mcr/embedding"]) == len(truth)
+        assert abs(new["mic"][:]).max() < 5 and len(new["mcr/embedding"]) == len(truth)
         assert np.array_equal(new["mcr/filled/imu/gyro"], gaps)
         assert np.array_equal(new["mcr/lower/imu/gyro"][:] < new["mcr/upper/imu/gyro"][:], gaps)
         with h5py.File("out.draw-1.h5") as drawn:
@@ -84,7 +89,7 @@ def test_an_interrupted_command_resumes_without_training_again(mcr, folder, monk
     def fail(*_):
         raise OSError("interrupted")
 
-    command = "sensor", "log.csv", *QUICK, "--checkpoints", "kept", "-o"
+    command = "sensor", "log.csv", *QUICK, "--leave", "time", "--checkpoints", "kept", "-o"
     assert mcr(*command, "unbroken.csv")[0] == 0
     with monkeypatch.context() as patch:
         patch.setattr(SensorFusion, "transform", fail)
@@ -114,6 +119,11 @@ def test_datasets_that_live_in_other_files_are_never_written(folder):
         ("log.csv -o out.csv --save log.csv", "named twice"),
         ("log.csv -o out.csv --plot fills.txt", "--plot takes"),
         ("log.csv -o out.csv --discrepancy nearest", "no discrepancy named"),
+        ("log.csv -o out.csv --max-gap soon", "a duration such as"),
+        ("log.csv -o out.csv --time time --time-zone Mars", "no time zone 'Mars'"),
+        ("log.csv -o out.csv --angle wind", "No channel matches 'wind'"),
+        ("log.csv -o out.csv --leave time --live", "live needs times"),
+        ("log.h5 -o out.h5 --restore-rows", "are for tables"),
         ("none.h5 -o out.h5", "no such file"),
         ("log.h5 -o nowhere/out.h5", "folder that exists"),
         ("log.h5 -o out.h5 --sensor a=acc", "There are calibration, imu/acc"),

@@ -67,6 +67,9 @@ def test_draws_err_as_the_truth_does_across_time_and_channels(quick, truth):
         rmse(filled, truth, lost), rel=0.35
     )
     assert errors["gyro_x"].autocorr() > 0.6
+    # A path sets out from the reading beside it, so its first step is an ordinary one.
+    steps = np.abs([draw["gyro_x"].diff()[[80, 130, 260, 310]] for draw in draws]).mean()
+    assert steps == pytest.approx(truth["gyro_x"].diff().abs().mean(), rel=0.4)
     assert_frame_equal(draws[0].mask(lost.isna()), lost, check_exact=True)
     assert draws[0].equals(model.sample(lost, 1)[0]) and not draws[0].equals(draws[1])
     assert not draws[0].equals(model.sample(lost, 1, random_state=5)[0])
@@ -78,6 +81,7 @@ def test_stand_ins_and_the_summary_tell_which_sensors_are_related(model):
     assert shares.loc["mic"].max() < 0.1 and shares["mic"].max() < 0.1
     assert model.sensors_ == {"acc": ACC, "gyro": GYRO, "mic": ["mic"]}
     assert "acc (explains" in model.summary() and "the network's error" in model.summary()
+    assert "times linear interpolation's" in model.summary()
     assert sum(model.report_.weights.values()) == pytest.approx(1)
     histories = model.report_.histories
     assert (
@@ -227,5 +231,7 @@ def test_the_plots_show_the_fills_and_the_shares(model, truth, holed):
     assert lines["hidden truth"] == pytest.approx(truth["gyro_x"][25:35])
     assert np.isnan(lines["reading"]).all() and len(axes.collections) == 1
     assert {axes.get_ylabel() for axes in plots.traces(model, holed).axes} == set(GYRO)
+    panels = plots.longest_gaps(model, without(holed, slice(300, 340), "mic"), ["mic"]).axes
+    assert len(panels) == 1 and np.isfinite(panels[0].lines[0].get_ydata()).sum() == 43
     texts = [text.get_text() for text in plots.stand_ins(model).axes[0].texts]
     assert f"{model.stand_ins_.loc['gyro', 'acc']:.0%}" in texts

@@ -7,14 +7,18 @@ from scipy.optimize import nnls
 
 from mcr_core import stored
 
-TERMS, LONG_LAGS = 4, 12
+TERMS, SHORTLIST, MIN_GAIN, LONG_LAGS = 5, 3, 0.05, 16
 JITTER, MIN_NOISE = 1e-7, 0.03  # with no noise at all, smooth shapes overshoot in long gaps
 MIN_PAIRS, MAX_CELLS = 8, 60_000
 #: A Matérn kernel times a cosine: its rate, the frequency, and its derivatives (0 to 2).
 SHAPES = np.array(
     [
-        *((1 / scale, 0, 0) for scale in np.geomspace(1, 16_384, 8)),
-        *((1 / scale, 0, 2) for scale in np.geomspace(0.5, 128, 9)),
+        (0, 0, 0),
+        *(
+            (1 / scale, 0, smooth)
+            for smooth in (0, 1, 2)
+            for scale in np.geomspace(0.5, 30_000, 17)
+        ),
     ]
 )
 #: With damped oscillations, which need more lags to be told apart.
@@ -62,7 +66,7 @@ class Covariances:
             trust = np.sqrt(count[used] / ranks) / np.maximum.accumulate(variogram[used])
             kept, weights = _select(design[used] * trust[:, None], variogram[used] * trust)
             weights[0] = max(weights[0], MIN_NOISE * variogram[used][0])
-            fitted.shapes[index, : len(kept)] = shapes[kept - 1]
+            fitted.shapes[index, : len(kept)] = shapes[np.array(kept, int) - 1]
             fitted.weights[index, : len(kept)] = weights[1:] / weights.sum()
         return fitted
 
@@ -91,11 +95,27 @@ class Covariances:
         return np.linalg.solve(gram, readings)
 
 
-def _select(system: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The shapes that explain the most, and the weights of the noise and of those."""
-    shares = nnls(system, target, maxiter=1000)[0] * np.linalg.norm(system, axis=0)
-    kept = 1 + np.argsort(-shares[1:])[:TERMS]
-    return kept, nnls(system[:, [0, *kept]], target, maxiter=1000)[0]
+def _select(system: np.ndarray, target: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """Add shapes to the noise one at a time, while they pay. Fitted all at once, they would
+    follow the variogram's chance ripples, and ring in the gaps.
+    """
+
+    def solve(shapes: list[int]) -> tuple[float, list[int], np.ndarray]:
+        weights, misfit = nnls(system[:, [0, *shapes]], target, maxiter=1000)
+        return misfit, shapes, weights
+
+    misfit, kept, weights = solve([])
+    while len(kept) < TERMS:
+        basis = np.linalg.qr(system[:, [0, *kept] if kept else []])[0]
+        novel = system - basis @ (basis.T @ system)
+        sizes = np.linalg.norm(novel, axis=0) + 1e-6 * np.linalg.norm(system, axis=0)
+        promise = target @ novel / sizes
+        promise[[0, *kept]] = -np.inf
+        best = min(solve([*kept, shape]) for shape in np.argsort(-promise)[:SHORTLIST].tolist())
+        if best[0] >= (1 - MIN_GAIN) * misfit:
+            break
+        misfit, kept, weights = best
+    return kept, weights
 
 
 def _variograms(

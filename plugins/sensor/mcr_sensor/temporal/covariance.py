@@ -6,14 +6,15 @@ its own covariance of the channels.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise, product
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from mcr_sensor.temporal.state_space import StateSpace
 
 FREEDOM, MAX_RATIO = 8, 2
+WEAKENING, MAX_WEAKENINGS, MIN_GAIN = 4, 4, 0.01
 JITTER, PRIOR_WINDOWS = 1e-6, 1.5  # the windows that the model is worth, for each cell of one
 PHASES, SHIFTS, DRAWS, UPDATES, FOLDS, MIN_WINDOWS = 6, 4, 4, 2, 4, 30
 
@@ -51,11 +52,17 @@ class Coregionalisation:
 
     @classmethod
     def start(cls, kernels: np.ndarray, values: np.ndarray) -> "Coregionalisation":
-        """Every kernel gets an equal share of a rough covariance of the channels."""
+        """Kernels share a rough covariance of the channels equally, except that a rough kernel
+        gets no more than the changes between a channel's readings allow.
+        """
         scaled = np.nan_to_num(values) / np.sqrt((~np.isnan(values)).sum(axis=0).clip(1))
-        rough = scaled.T @ scaled
-        shared = 0.9 * rough + 0.1 * np.diag(rough.diagonal() + JITTER)
-        return cls(kernels, np.tile(shared / kernels[:, 0, 0].sum(), (len(kernels), 1, 1)))
+        shared = scaled.T @ scaled
+        shared = 0.9 * shared + 0.1 * np.diag(shared.diagonal() + JITTER)
+        changes = [np.diff(column[~np.isnan(column)]) for column in values.T]
+        roughness = [(each @ each + JITTER) / (2 * len(each) + JITTER) for each in changes]
+        own = 1 - kernels.diagonal(1, 1, 2).mean(axis=1) / kernels.diagonal(0, 1, 2).mean(axis=1)
+        roots = np.sqrt(roughness / shared.diagonal() / own.clip(JITTER)[:, None]).clip(max=1)
+        return cls(kernels, shared * roots[:, None] * roots[:, :, None] / kernels[:, 0, 0].sum())
 
     def covariance(self) -> np.ndarray:
         terms = np.tensordot(self.kernels, self.coefficients, (0, 0)).transpose(0, 2, 1, 3)
@@ -88,12 +95,15 @@ class Coregionalisation:
 class Estimate:
     target: Coregionalisation
     model: StateSpace
-    parts: Sequence[tuple[np.ndarray, float]] = ()  #: of the blocks: sums of products, and windows
+    strength: float  #: the windows that the target is worth
+    sums: np.ndarray  #: for each part of the blocks, the expected products of its windows
+    counts: np.ndarray
 
     @classmethod
     def start(cls, kernels: np.ndarray, values: np.ndarray) -> "Estimate":
-        target = Coregionalisation.start(kernels, values)
-        return cls(target, StateSpace(target.covariance(), values.shape[1]))
+        prior = (target := Coregionalisation.start(kernels, values)).covariance()
+        model, sums = StateSpace(prior, values.shape[1]), np.zeros((FOLDS, *prior.shape))
+        return cls(target, model, PRIOR_WINDOWS * len(prior), sums, np.zeros(FOLDS))
 
     def improved(
         self,
@@ -104,43 +114,73 @@ class Estimate:
         rng: np.random.Generator,
     ) -> "Estimate":
         """After so many sweeps of incremental EM (Neal and Hinton, 1998), which updates the model
-        after each part of the blocks. All but the last sweep move the target alone, in steps that
-        are the longer the more is missing, since that is what slows EM.
-        """
-        target, model, width = self.target, self.model, self.model.width
-        ends = np.linspace(0, len(blocks), FOLDS + 1).astype(int)
-        parts = [slice(start, stop + 1) for start, stop in pairwise(ends)]
-        windows = [_windows(blocks[part], starts[part], width, periodic) for part in parts]
-        sums, counts = np.zeros((FOLDS, *model.covariance.shape)), np.zeros(FOLDS)
-        worth = 1 if periodic else SHIFTS**-0.5  # windows that overlap count for less
-        for sweep, k in product(range(sweeps), np.flatnonzero(list(map(len, windows)))):
-            own, first = blocks[parts[k]], np.r_[True, starts[parts[k]][1:]]
-            shocks = rng.standard_normal((*own.shape, DRAWS))
-            means, _, errors = model.condition(own, first, shocks, variances=False)
-            # The expected products are those of the means plus those of the errors.
-            paths = np.vstack([means.ravel(), errors.reshape(-1, DRAWS).T / np.sqrt(DRAWS)])
-            sample = paths[:, windows[k]]
-            sample[0] *= _robust_factors(sample[0], ~np.isnan(own.ravel()[windows[k]]), model)
-            sample = sample.reshape(-1, sample.shape[2])
-            sums[k], counts[k] = sample.T @ sample, len(windows[k])
-            early, before = sweep < sweeps - 1, target
-            used = [k] if early and counts[k] >= MIN_WINDOWS else slice(None)
-            for _ in range(UPDATES):
-                target = target.updated(sums[used].sum(axis=0) / counts[used].sum())
-            target = target.extrapolated(before, early * min(2 * np.isnan(own).mean(), 1))
-            prior = target.covariance()
-            mixed = (
-                prior if early else _shrunk(worth * sums.sum(axis=0), worth * counts.sum(), prior)
-            )
-            model = StateSpace(mixed, width)
-        return Estimate(target, model, list(zip(worth * sums, worth * counts, strict=True)))
+        after each part of the blocks. All but the last sweep move the target alone.
 
-    def without(self, part: int) -> StateSpace:
-        """The model without the sample of one part of the blocks."""
-        sums, counts = zip(*(each for k, each in enumerate(self.parts) if k != part), strict=True)
-        return StateSpace(
-            _shrunk(sum(sums), sum(counts), self.target.covariance()), self.model.width
-        )
+        If a weaker target then explains held-out parts better, as when one channel follows another
+        with a delay, it is weakened and EM goes on.
+        """
+        ends = np.linspace(0, len(blocks), FOLDS + 1).astype(int)
+        parts = [(blocks[a : b + 1], np.r_[True, starts[a + 1 : b + 1]]) for a, b in pairwise(ends)]
+        estimate = self
+        for sweep in range(sweeps + MAX_WEAKENINGS):
+            for k, (own, first) in enumerate(parts):
+                estimate = estimate._step(k, own, first, periodic, sweep < sweeps - 1, rng)
+            if sweep >= sweeps - 1:
+                weaker = replace(estimate, strength=estimate.strength / WEAKENING)
+                if not weaker._deviance() < estimate._deviance() - MIN_GAIN:
+                    break
+                estimate = replace(weaker, model=weaker.without(None))
+        return estimate
+
+    def without(self, part: int | None) -> StateSpace:
+        """The target shrunk with the sample of all parts but one.
+
+        Both blocks then get the same covariance, which makes the chain stationary.
+        """
+        prior, kept = self.target.covariance(), np.arange(FOLDS) != part
+        mixed = self.sums[kept].sum(axis=0) + self.strength * prior
+        mixed = mixed / (self.counts[kept].sum() + self.strength) + JITTER * np.eye(len(prior))
+        half = len(prior) // 2
+        own = np.array([mixed[:half, :half], mixed[half:, half:]])
+        shared = own.mean(axis=0)
+        first, second = np.linalg.cholesky(shared) @ np.linalg.inv(np.linalg.cholesky(own))
+        cross = first @ mixed[:half, half:] @ second.T
+        return StateSpace(np.block([[shared, cross], [cross.T, shared]]), self.model.width)
+
+    def _step(
+        self,
+        part: int,
+        blocks: np.ndarray,
+        starts: np.ndarray,
+        periodic: bool,
+        early: bool,
+        rng: np.random.Generator,
+    ) -> "Estimate":
+        model, target, sums, counts = self.model, self.target, self.sums.copy(), self.counts.copy()
+        if not len(windows := _windows(blocks, starts, model.width, periodic)):
+            return self
+        shocks = rng.standard_normal((*blocks.shape, DRAWS))
+        means, _, errors = model.condition(blocks, starts, shocks, variances=False)
+        # The expected products are those of the means plus those of the errors.
+        sample = np.vstack([means.ravel(), errors.reshape(-1, DRAWS).T / DRAWS**0.5])[:, windows]
+        sample[0] *= _robust_factors(sample[0], ~np.isnan(blocks.ravel()[windows]), model)
+        sample = sample.reshape(-1, windows.shape[1])
+        worth = 1 if periodic else SHIFTS**-0.5  # windows that overlap count for less
+        sums[part], counts[part] = worth * (sample.T @ sample), worth * len(windows)
+        used = [part] if early and counts[part] >= MIN_WINDOWS else list(range(FOLDS))
+        for _ in range(UPDATES):
+            target = target.updated(sums[used].sum(axis=0) / counts[used].sum())
+        # EM is the slower the more is missing, so early steps are then made longer.
+        target = target.extrapolated(self.target, early * min(2 * np.isnan(blocks).mean(), 1))
+        moved = replace(self, target=target, sums=sums, counts=counts)
+        model = StateSpace(target.covariance(), model.width) if early else moved.without(None)
+        return replace(moved, model=model)
+
+    def _deviance(self) -> float:
+        """For each cell of the largest part, under the model of the others."""
+        covariance = self.without(part := int(self.counts.argmax())).covariance
+        spread = np.linalg.solve(covariance, self.sums[part]).trace() / max(self.counts[part], 1e-9)
+        return (spread + np.linalg.slogdet(covariance).logabsdet) / len(covariance)
 
 
 def _windows(blocks: np.ndarray, starts: np.ndarray, width: int, periodic: bool) -> np.ndarray:
@@ -162,18 +202,6 @@ def _robust_factors(means: np.ndarray, known: np.ndarray, model: StateSpace) -> 
     counts = known.sum(axis=1)
     usual = distances.sum() / counts.sum() + 1e-300
     return np.sqrt((FREEDOM + counts) / (FREEDOM + distances / usual))[:, None]
-
-
-def _shrunk(sums: np.ndarray, count: float, prior: np.ndarray) -> np.ndarray:
-    """Both blocks then get the same covariance, which makes the chain stationary."""
-    strength, half = PRIOR_WINDOWS * len(prior), len(prior) // 2
-    mixed = (sums + strength * prior) / (count + strength)
-    mixed += JITTER * np.eye(len(prior))
-    own = np.array([mixed[:half, :half], mixed[half:, half:]])
-    shared = own.mean(axis=0)
-    first, second = _power(shared, 0.5) @ _power(own, -0.5)
-    cross = first @ mixed[:half, half:] @ second.T
-    return np.block([[shared, cross], [cross.T, shared]])
 
 
 def _power(matrices: np.ndarray, exponent: float) -> np.ndarray:
