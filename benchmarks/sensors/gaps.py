@@ -18,6 +18,7 @@ from mcr_core import MCRWarning
 from mcr_sensor import SensorFusion
 
 SHARE, LENGTHS, WINDOW, ETT_HOURS = 0.1, (2, 6, 12, 24, 48), 48, 8760
+DRAWS = 39
 LIVE_FROM = 0.7  # the share of the rows that a live model learns from
 
 
@@ -96,6 +97,17 @@ def saits(holed: pd.DataFrame, known: int, live: bool, seed: int) -> pd.DataFram
     return pd.DataFrame(sums / counts.clip(1), holed.index, holed.columns) * scale + centre
 
 
+def daily_coverage(
+    model: SensorFusion, truth: pd.DataFrame, holed: pd.DataFrame, scored: np.ndarray
+) -> float:
+    """Of the 90% intervals that draws give for a channel's total on a day with gaps."""
+    days = truth.index.normalize()
+    draws = [draw.where(scored).groupby(days).sum() for draw in model.sample(holed, DRAWS)]
+    low, high = np.quantile(draws, [0.05, 0.95], axis=0, method="weibull")
+    totals = truth.where(scored).groupby(days).sum(min_count=1)
+    return float(((low <= totals) & (totals <= high)).to_numpy()[totals.notna()].mean())
+
+
 def measure(folder: Path, recording: str, case: str, seed: int, peer: bool) -> dict:
     truth, sensors = RECORDINGS[recording](folder)
     holed, live = truth.mask(hidden_cells(truth, case, np.random.default_rng(seed))), case == "live"
@@ -126,6 +138,8 @@ def measure(folder: Path, recording: str, case: str, seed: int, peer: bool) -> d
         runs = holed.isna().apply(lambda gaps: gaps.groupby((~gaps).cumsum()).transform("sum"))
         classes = np.digitize(runs.to_numpy()[scored], np.add(LENGTHS[:-1], 0.5))
         result |= {f"cover {n}": inside[classes == k].mean() for k, n in enumerate(LENGTHS)}
+        if isinstance(holed.index, pd.DatetimeIndex):
+            result["cover day"] = daily_coverage(model, truth, holed, scored)
     print(recording, case, pd.Series(result).to_json(double_precision=3), flush=True)
     return result
 

@@ -63,8 +63,8 @@ class Task(ABC):
         For each level, how many held-out rows the weights of the level above are worth.
     starts_equal : bool
         If False, the weights start with the first candidate alone.
-    min_rows : int
-        Below the coarsest level, a group with fewer held-out rows keeps the weights above it.
+    min_rows : tuple of int, optional
+        For each level, the held-out rows that a group needs to move its weights at all.
     scale : array of shape (columns,)
         Turns each column's RMSE into the user's units.
     """
@@ -74,7 +74,7 @@ class Task(ABC):
     groups: np.ndarray = np.zeros((1, 1), int)
     prior_rows: tuple[float, ...] = (10,)
     starts_equal: bool = True
-    min_rows: int = 0
+    min_rows: tuple[int, ...] = ()
     scale: np.ndarray = np.ones(1)
 
     @abstractmethod

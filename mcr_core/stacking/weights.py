@@ -123,7 +123,7 @@ class Stacker:
         for level, node in enumerate(self.nodes):
             rows = self.rows[level][:, *parts].sum(axis=(1, 2))
             for label, own in _split(node[groups], np.arange(len(groups))):
-                if level and rows[label] < self.task.min_rows:
+                if self.task.min_rows and rows[label] < self.task.min_rows[level]:
                     continue
                 # The same cells must not move the weights twice.
                 size, first = sizes[own].sum(), own[0]

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any, Self
 
@@ -29,19 +28,19 @@ from mcr_sensor.data.absent import Absences
 from mcr_sensor.data.encoding import Encoded, Encoding
 from mcr_sensor.data.kinds import Kinds
 from mcr_sensor.data.pivot import Pivot
-from mcr_sensor.data.recording import WINDOWS, choose_windows, windows
+from mcr_sensor.data.recording import learned_rows
 from mcr_sensor.data.sensors import Sensors
-from mcr_sensor.data.steps import in_steps
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.model import format1  # noqa: F401  (registers what old files hold)
 from mcr_sensor.model.blend import chunks
 from mcr_sensor.network.training import NetworkSettings
 from mcr_sensor.prediction import Prediction, statistics
+from mcr_sensor.stacking.candidates import BUILTIN, plan_candidates
 from mcr_sensor.stacking.report import SensorReport, build_report, timing
-from mcr_sensor.stacking.task import LINEAR, MEAN, RowTask
-from mcr_sensor.stacking.time_task import BOOSTING, TimeTask
+from mcr_sensor.stacking.task import RowTask
+from mcr_sensor.stacking.time_task import TimeTask
 from mcr_sensor.stream import Stream
-from mcr_sensor.temporal.blend import AUTOREGRESSION, KRIGING, TimeBlend
+from mcr_sensor.temporal.blend import TimeBlend
 from mcr_tabular.schema import as_frame, as_names, check_named
 
 DISCREPANCY, WEIGHT = "core:sinkhorn", 0.03
@@ -167,31 +166,23 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
         """Learn from a recording, with gaps or without."""
         frame, rng = as_frame(X), generator(self.random_state)
-        candidates, effort = self._candidates(), self.seconds / FITS
-        timeline = self._timeline(frame)
+        named, network = self.named_candidates(BUILTIN), self._network()
+        timeline, effort = self._timeline(frame), self.seconds / FITS
         check_named(frame, leave := as_names(self.leave), "to leave alone")
         _check_rows(len(frame))
-        named = leave, as_names(self.angles), as_names(self.meters)
-        encoding, sensors, fences = Encoding.fit(
-            frame, timeline, as_names(self.pivot), self.sensors, named, rng
-        )
-        encoded, kinds = (
-            encoding.encode(frame, self._longest_gap(encoding.timeline)),
-            encoding.kinds,
-        )
+        keys, special = as_names(self.pivot), (leave, as_names(self.angles), as_names(self.meters))
+        encoding, sensors, fences = Encoding.fit(frame, timeline, keys, self.sensors, special, rng)
+        encoded, kinds = encoding.encode(frame, self.max_gap), encoding.kinds
         _check_rows(len(encoded.order))
-        owners = kinds.extended(
-            np.repeat(np.arange(len(sensors)), list(map(len, sensors.values())))
-        )
-        rows = _excerpt(encoded.recording.missing, rng)
-        recording = encoded.recording.take(rows)
+        owners = kinds.extended(np.repeat(range(len(sensors)), list(map(len, sensors.values()))))
+        recording = encoded.recording.take(rows := learned_rows(encoded.recording.missing, rng))
         if timeline.time:
             gaps, calendar = kinds.extended(encoded.gaps[rows]), encoding.timeline.calendar
             with threads_for(0):  # its matrices are small, however long the recording
                 task = TimeTask(recording, gaps, owners, fences, calendar, self.cv, effort, rng)
-                self._learn(task, self._timed_candidates(candidates, task))
+                self._learn(task, named, network)
         else:
-            self._learn(RowTask(recording, owners, self.cv, effort, rng), candidates)
+            self._learn(RowTask(recording, owners, self.cv, effort, rng), named, network)
         names = kinds.extended(np.array([str(column.name) for column in encoding.schema.columns]))
         measures = [*names.tolist(), "the number of gaps in a row", "the length of gaps"]
         self.reference_ = ReferenceRange.fit(statistics(encoded.recording), measures)
@@ -207,13 +198,10 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
         """A copy of the frame with a best guess in each gap. Columns are matched by name."""
         prediction = self._predicted(X)
-        if self.timeline_.time:
-            frame, timeline = prediction.encoded.frame, self._outer_timeline
-            if len((absences := self._absences(frame, timeline)).counts):
-                advice = "To fill them, restore them first (restore_rows, or --restore-rows)."
-                warnings.warn(
-                    f"{absences.notice(frame, timeline)} {advice}", MCRWarning, stacklevel=2
-                )
+        frame, timeline = prediction.encoded.frame, self._outer_timeline
+        if timeline.time and len((absent := self._absences(frame, timeline)).counts):
+            advice = "To fill them, restore them first (restore_rows, or --restore-rows)."
+            warnings.warn(f"{absent.notice(frame, timeline)} {advice}", MCRWarning, stacklevel=2)
         return prediction.encoded.filled_frame(prediction.best())
 
     def predict_interval(
@@ -282,17 +270,14 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         """The error to expect, the stand-ins, the blend's weights and what MCR added."""
         check_is_fitted(self)
         report, supposed = self.report_, "There were no gaps, so errors are for losing one sensor."
-        errors = self.errors_[["error", "baseline"]].div(self._scales, axis=0)
-        details = [supposed] * (not self.gaps_.any()) + report.table(
-            self.sensors_, self.gaps_, errors
-        )
+        errors = self.errors_[["error", "baseline"]].div(self.kinds_.folded(self.scale_), axis=0)
+        details = [supposed] * (not self.gaps_.any())
+        details += report.table(self.sensors_, self.gaps_, errors)
         if isinstance(self.blend_, TimeBlend):
             meters = [self.schema_.columns[channel].name for channel in self.kinds_.meters]
             details += timing(self._outer_timeline, self.blend_, meters)
-        baseline = (
-            report.baseline if "interpolation" in report.baseline else f"the {report.baseline}"
-        )
-        return report.summary(baseline, f"{report.held_out} that were held out", details)
+        source = f"{report.held_out} that were held out"
+        return report.summary(report.baseline_in_words, source, details)
 
     @property
     def errors_(self) -> pd.DataFrame:
@@ -320,10 +305,6 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         )
 
     @property
-    def _scales(self) -> np.ndarray:
-        return self.kinds_.folded(self.scale_)
-
-    @property
     def _outer_timeline(self) -> Timeline:
         """That of the user's own table, long or wide."""
         return self.pivot_.timeline if self.pivot_ else self.timeline_
@@ -341,15 +322,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         check_named(frame, timeline.columns, "for the time")
         return timeline
 
-    def _longest_gap(self, timeline: Timeline) -> float:
-        if self.max_gap is None or not timeline.time:
-            return math.inf
-        return in_steps(self.max_gap, timeline.step, "max_gap")
-
     def _absences(self, frame: pd.DataFrame, timeline: Timeline) -> Absences:
-        return Absences.find(
-            frame, timeline, bool(as_names(self.pivot)), self._longest_gap(timeline)
-        )
+        return Absences.find(frame, timeline, bool(as_names(self.pivot)), self.max_gap)
 
     def _restored(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
         fitted = hasattr(self, "timeline_")
@@ -358,7 +332,7 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
             raise MCRError("Absent rows are found by their times. Give time (--time).")
         return self._absences(frame, timeline).restored(frame, timeline)
 
-    def _candidates(self) -> dict[str, Candidate]:
+    def _network(self) -> NetworkSettings:
         weight = WEIGHT if self.weight is None else self.weight
         require(0 <= weight < math.inf, "weight", weight, "a number from 0 up")
         require(
@@ -367,38 +341,14 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         parts = self.predictor, self.discrepancy, self.stopper
         for kind, part in zip(("predictor", "discrepancy", "stopper"), parts, strict=True):
             create(kind, part)  # a misspelt name should fail now, not minutes into the fit
-        plain = NetworkSettings(*parts, 0, self.max_steps, self.device, self.progress)
-        timed = bool(Timeline.of(self.time, None, None).time)
-        always = [AUTOREGRESSION, LINEAR, KRIGING] if timed else [LINEAR]
-        own = [AUTOREGRESSION, BOOSTING, LINEAR, KRIGING, "interpolation"]
-        named = self.named_candidates({name: name for name in own})
-        candidates = {name: Candidate(name, required=True) for name in always}
-        candidates |= {n: c for n, c in named.items() if n not in own or (timed and n == BOOSTING)}
-        # `embed` needs the network, whatever weight it earns.
-        candidates[Candidate.NETWORK] = Candidate(plain, costly=True, required=True)
-        if weight:
-            screened = self.weight is None and self.discrepancy == DISCREPANCY
-            penalised = replace(plain, weight=weight)
-            candidates[Candidate.MCR] = Candidate(penalised, costly=True, screened=screened)
-        return candidates if timed else candidates | {MEAN: Candidate(MEAN, required=True)}
+        return NetworkSettings(*parts, weight, self.max_steps, self.device, self.progress)
 
-    def _timed_candidates(
-        self, candidates: dict[str, Candidate], task: TimeTask
-    ) -> dict[str, Candidate]:
-        """Where gaps keep to no pattern, the default learners of a row cost much and add little."""
-        if list(self.candidates) == ["default"] and not task.patterned:
-            own = (str, NetworkSettings)
-            candidates = {n: c for n, c in candidates.items() if isinstance(c.estimator, own)}
-        return candidates | {
-            n: Candidate(each, required=True) for n, each in task.baselines.items()
-        }
-
-    def _learn(self, task: RowTask | TimeTask, candidates: dict[str, Candidate]) -> None:
-        gaps, skipped = task.training.recording.missing, {}
-        partial = (gaps.any(axis=1) & ~gaps.all(axis=1)).any()
-        if not partial and Candidate.MCR in candidates:
-            del candidates[Candidate.MCR]
-            skipped[Candidate.MCR] = "it learns from rows with gaps, and none could be used"
+    def _learn(
+        self, task: RowTask | TimeTask, named: dict[str, Candidate], network: NetworkSettings
+    ) -> None:
+        chosen = list(self.candidates) != ["default"]
+        screened = self.weight is None and self.discrepancy == DISCREPANCY
+        candidates, skipped = plan_candidates(task, named, chosen, network, screened)
         stack = self.stack(task, candidates)
         self.blend_: Any = task.final_blend(stack)
         self.uncertainty_: Any = task.uncertainty(stack)
@@ -409,7 +359,7 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
     def _encoded(self, X: Any) -> Encoded:
         check_is_fitted(self)
         parts = self.pivot_, self.schema_, self.timeline_, self.kinds_, self.centre_, self.scale_
-        return Encoding(*parts).encode(as_frame(X), self._longest_gap(self.timeline_))
+        return Encoding(*parts).encode(as_frame(X), self.max_gap)
 
     def _predicted(self, X: Any) -> Prediction:
         encoded = self._encoded(X)
@@ -421,11 +371,3 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 def _check_rows(count: int) -> None:
     if count < MIN_ROWS:
         raise MCRError(f"There are {count} rows, too few to learn from. Give {MIN_ROWS}.")
-
-
-def _excerpt(missing: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The rows to learn from."""
-    if len(parts := windows(*missing.shape)) <= WINDOWS:
-        return np.arange(len(missing))
-    known = np.array([(~missing[part]).sum(axis=0) for part in parts])
-    return np.r_[*(parts[index] for index in choose_windows(known, rng))]

@@ -1,5 +1,7 @@
 """Kinds of channel, fleets and live filling."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,7 +112,7 @@ def test_a_live_model_never_looks_ahead(live, holed):
 def test_a_stream_fills_pieces_as_the_whole_and_forgets_old_rows(live, model, truth, holed):
     stream, whole = live.stream(), live.transform(holed)
     cuts = [0, 500, 566, 567, 570, 570, 720]
-    pieces = pd.concat(stream.fill(holed[a:b]) for a, b in zip(cuts, cuts[1:], strict=False))
+    pieces = pd.concat(stream.fill(holed[a:b]) for a, b in pairwise(cuts))
     assert_frame_equal(pieces, whole, atol=1e-3)
     assert len(stream.history) < 450
     errors = [(each["gyro_x"] - truth["gyro_x"])[500:].std() for each in (whole, holed.ffill())]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from pandas.api.types import (
 )
 
 from mcr_core import MCRError, listed
-from mcr_sensor.data.steps import absent_counts, in_words, usual_step
+from mcr_sensor.data.steps import absent_counts, in_words, longest_gap, usual_step
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.data.times import OFFSET, as_numbers, guess_formats
 
@@ -33,9 +34,9 @@ class Absences:
 
     @classmethod
     def find(
-        cls, frame: pd.DataFrame, timeline: Timeline, own_steps: bool, max_gap: float
+        cls, frame: pd.DataFrame, timeline: Timeline, own_steps: bool, max_gap: Any
     ) -> "Absences":
-        """With `own_steps`, each series has its own rate. `max_gap` is in the timeline's steps."""
+        """With `own_steps`, each series has its own rate."""
         series, seconds = timeline.series(frame)[1], as_numbers(timeline.times(frame)[0])
         order = np.lexsort((seconds, series))
         pairs = np.flatnonzero(np.diff(series[order]) == 0)
@@ -45,7 +46,8 @@ class Absences:
             if own_steps and len(own) >= OWN_STEP_ROWS:
                 steps[own] = usual_step(apart[own], timeline.dated)
         counts = absent_counts(apart, steps)
-        kept = (counts > 0) & (counts * steps <= (max_gap + 1e-6) * timeline.step)
+        longest = (longest_gap(max_gap, timeline.step) + 1e-6) * timeline.step
+        kept = (counts > 0) & (counts * steps <= longest)
         return cls(before[kept], after[kept], counts[kept], steps[kept])
 
     def notice(self, frame: pd.DataFrame, timeline: Timeline) -> str:

@@ -14,6 +14,7 @@ from mcr_sensor.data.neighbours import gap_lengths
 from mcr_sensor.data.pivot import Pivot, Wide
 from mcr_sensor.data.recording import Recording
 from mcr_sensor.data.sensors import Sensors, channel_numbers, find_sensors
+from mcr_sensor.data.steps import longest_gap
 from mcr_sensor.data.timeline import Timeline
 from mcr_tabular.schema import Schema, check_finite
 
@@ -69,12 +70,13 @@ class Encoding:
         encoding = cls(pivot, schema.with_bounds(free), timeline, kinds, centre, scaler.scale)
         return encoding, columns, (np.array(scaler.fences()) - centre) / scaler.scale
 
-    def encode(self, frame: pd.DataFrame, max_gap: float = np.inf) -> "Encoded":
+    def encode(self, frame: pd.DataFrame, max_gap: Any) -> "Encoded":
         wide = self.pivot.widen(frame) if self.pivot else None
         table = wide.frame if wide else frame
         check_finite(table[self.schema.match(table)])
+        longest = longest_gap(max_gap if self.timeline.time else None, self.timeline.step)
         return Encoded(
-            self, frame, wide, *self.timeline.record(table, self.schema.encode(table)), max_gap
+            self, frame, wide, *self.timeline.record(table, self.schema.encode(table)), longest
         )
 
 

@@ -97,6 +97,14 @@ def choose_windows(known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.sort(np.argsort(rng.exponential(size=len(known)) / odds)[:WINDOWS])
 
 
+def learned_rows(missing: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """All rows, or those of as many windows as a model learns from."""
+    if len(parts := windows(*missing.shape)) <= WINDOWS:
+        return np.arange(len(missing))
+    known = np.array([(~missing[part]).sum(axis=0) for part in parts])
+    return np.r_[*(parts[index] for index in choose_windows(known, rng))]
+
+
 def distinct_rows(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct masks, and which of them each row has."""
     packed = np.ascontiguousarray(np.packbits(masks, axis=1))

@@ -88,7 +88,8 @@ def find_sensors(
 
 def channel_numbers(schema: Schema, patterns: Collection[Any], what: str) -> list[int]:
     """The places of the channels with these names or patterns."""
-    names, found = [column.name for column in schema.columns], []
+    names = [column.name for column in schema.columns]
+    found: list[int] = []
     for pattern in patterns:
         if not (matches := _matches(names, pattern)):
             raise MCRError(f"No channel matches {pattern!r} in {what}. There are {listed(names)}.")

@@ -39,8 +39,10 @@ def absent_counts(apart: np.ndarray, step: np.ndarray | float) -> np.ndarray:
     return (counts - 1).clip(0).astype(int)
 
 
-def in_steps(length: Any, step: float, name: str) -> float:
-    """From a number of steps, or a duration such as "6h"."""
+def longest_gap(length: Any, step: float) -> float:
+    """In steps, from `max_gap`: a number of them, a duration such as "6h", or None."""
+    if length is None:
+        return np.inf
     try:
         try:
             steps = float(length)
@@ -50,7 +52,7 @@ def in_steps(length: Any, step: float, name: str) -> float:
         steps = np.nan
     if not steps >= 0:
         raise MCRError(
-            f"{name} must be a number of steps or a duration such as '6h', not {length!r}."
+            f"max_gap must be a number of steps or a duration such as '6h', not {length!r}."
         )
     return steps
 

@@ -33,6 +33,10 @@ class SensorReport(Report):
     stop_reasons: dict[str, str]  #: of each network
     baseline: str = "mean"  #: the best simple method, which the errors are compared with
 
+    @property
+    def baseline_in_words(self) -> str:
+        return self.baseline if "interpolation" in self.baseline else f"the {self.baseline}"
+
     def table(
         self, sensors: dict[str, list[Any]], gaps: np.ndarray, errors: pd.DataFrame
     ) -> list[str]:

@@ -49,8 +49,8 @@ class TimeTask(Task):
     `calendar` has the steps in a day and in a week, by the name of the one before.
     """
 
-    prior_rows, min_rows = (100, 150, 150, 300), 30  # many, since neighbouring rows err alike
-    starts_equal = False
+    prior_rows = (100, 150, 150, 300)  # many, since neighbouring rows err alike
+    min_rows, starts_equal = (8, 30, 30, 30), False
 
     def __init__(
         self,
@@ -97,17 +97,18 @@ class TimeTask(Task):
 
     @property
     def patterned(self) -> bool:
-        """Whether a few sets of channels, lost for a while, make up most of the gaps."""
+        """Whether channels are lost for a while, in sets that recur, or else are many."""
         missing = self.recording.missing
         patterns, which = distinct_rows(missing[~missing.all(axis=1)])
-        cells = np.sort(np.bincount(which) * patterns.sum(axis=1))
-        return cells[-MAX_SETS:].sum() >= missing.sum() / 2 and not is_scattered(self.recording)
+        common = np.sort(np.bincount(which) * patterns.sum(axis=1))[-MAX_SETS:].sum()
+        many = len(self.estimation.model.panels) > 1 and common > missing.sum() / 8
+        return (many or common >= 2 / 3 * missing.sum()) and not is_scattered(self.recording)
 
     def fit(self, candidate: Candidate, fold: int | None) -> Any:
         estimator = candidate.estimator
         if estimator == BOOSTING:
-            enough = len(self._examples) >= MIN_EXAMPLES
-            return Boosting.fit(self._examples, self.seed) if enough else None
+            enough = sum(map(len, self._examples)) >= MIN_EXAMPLES
+            return Boosting.fit(np.vstack(self._examples), self.seed) if enough else None
         if isinstance(estimator, Baseline):
             return estimator
         return fit_learner(estimator, self.training, self._learned_cases)
@@ -117,7 +118,7 @@ class TimeTask(Task):
             rows = np.flatnonzero(self.held)
             part = self.recording.take(excerpt(rows, len(self.estimation.recording) // 3 + 1))
             more = self._staged_examples([(self.estimation.model, part)], 1 / 3)
-            return Boosting.fit(np.vstack([self._examples, more]), self.seed)
+            return Boosting.fit(np.vstack(self._examples + more), self.seed)
         if isinstance(model, Baseline | str):
             return model
         return refit_learner(candidate.estimator, model, self.everything, self._learned_cases)
@@ -126,7 +127,7 @@ class TimeTask(Task):
         return np.vstack([self.draft.guesses(gaps, models) for gaps, _ in self.maskings])
 
     def influence(self, fills: np.ndarray) -> np.ndarray:
-        """Those of a Huber fit. Squared error would let a few wild hours choose the weights."""
+        """The weights of a Huber fit. In least squares a few wild hours would decide."""
         cells = self.held_out
         errors, influence = fills - cells.truth[:, None], np.ones(len(fills))
         importance = np.where(cells.outlier, 0, cells.importance)
@@ -211,16 +212,14 @@ class TimeTask(Task):
         readings = (~np.isnan(self.truth)).sum(axis=0).clip(1)
         shares = np.bincount(cells.channels, importance, width) / readings
         importance[outlier] = shares[cells.channels[outlier]]
-        held = np.unique(cells.rows[~outlier])
+        held, labels = np.unique(cells.rows[~outlier]), self.draft.labels[cells.channels]
         self.held_out = HeldOut(
             truth=self.truth[cells.rows, cells.channels],
             baseline=np.zeros(1),
             unit=np.searchsorted(held, cells.rows) * PARTS // (len(held) + 1),
             row=cells.rows,
             column=cells.channels,
-            group=np.ravel_multi_index(
-                (*kinds, self.draft.labels[cells.channels]), self.groups[-1] + 1
-            ),
+            group=np.ravel_multi_index((*kinds, labels), self.groups[-1] + 1),
             importance=importance,
             outlier=outlier,
         )
@@ -229,32 +228,23 @@ class TimeTask(Task):
         return replace(self.held_out, baseline=fills[best]), list(self.baselines)[best]
 
     @cached_property
-    def _examples(self) -> np.ndarray:
+    def _examples(self) -> list[np.ndarray]:
         return self._staged_examples(self.estimation.folds(), 1)
 
     def _staged_examples(
         self, parts: list[tuple[Autoregression, Recording]], size: float
-    ) -> np.ndarray:
+    ) -> list[np.ndarray]:
         """The errors of each part's model on readings that are hidden from it, for the trees."""
-        rng, wanted = (
-            np.random.default_rng(self.seed),
-            size * min(EXAMPLES, EXAMPLES_A_SECOND * self.effort),
-        )
-        readings = sum((~part.missing).sum() for _, part in parts)
-        rounds = np.clip(
-            np.ceil(wanted / (REAL_SHARE + OTHER_SHARE) / max(readings, 1)), 1, MAX_ROUNDS
-        )
+        rng = np.random.default_rng(self.seed)
+        wanted = size * min(EXAMPLES, EXAMPLES_A_SECOND * self.effort)
+        each = (REAL_SHARE + OTHER_SHARE) * sum((~part.missing).sum() for _, part in parts)
         tables = []
-        for model, part in parts * int(rounds):
+        for model, part in parts * int(np.clip(np.ceil(wanted / max(each, 1)), 1, MAX_ROUNDS)):
             hidden = (self.real or self.other).staged(len(part), REAL_SHARE, rng)
             hidden |= self.other.staged(len(part), OTHER_SHARE, rng)
             if (gaps := _hidden(part, hidden, model)) is not None:
                 tables.append(examples(gaps, part.values))
-        return (
-            rng.permutation(np.vstack(tables))[: int(1.5 * wanted) + 1]
-            if tables
-            else np.zeros((0, 0))
-        )
+        return [table[rng.random(len(table)) * each < 1.5 * wanted] for table in tables]
 
 
 def _hidden(recording: Recording, mask: np.ndarray, model: Autoregression) -> Gaps | None:

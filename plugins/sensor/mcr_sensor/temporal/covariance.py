@@ -38,10 +38,10 @@ def kernels(length: int, periods: Sequence[float]) -> np.ndarray:
         found += [cyclic(period, 200, 8), cyclic(period, 8, 8), cyclic(period, 2, 2)]
         for phase in range(PHASES if length % period == 0 else 0):
             away = np.abs((PHASES * rows / period - phase + PHASES / 2) % PHASES - PHASES / 2)
-            taper = np.cos(np.pi / 2 * away.clip(max=1))
-            found += [
-                np.outer(taper, taper) * k for k in (np.exp(-lags / 1.5), cyclic(period, 6, 2))
-            ]
+            narrow, broad = (np.cos(np.pi / 2 * (away / width).clip(max=1)) for width in (1, 1.5))
+            found.append(np.outer(narrow, narrow) * np.exp(-lags / 1.5))
+            found.append(np.outer(narrow, narrow) * cyclic(period, 6, 2))
+            found.append(np.outer(broad, broad) * np.exp(-2 * lags / period))
     return np.array(found, float)
 
 

@@ -122,7 +122,7 @@ class StateSpace:
 
 
 def _whitened(covariance: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """inv(L) columns, where L L' is the covariance. SciPy's wrappers would take longer than this."""
+    """inv(L) columns, where L L' is the covariance. SciPy's wrappers take longer than this."""
     if not len(columns):
         return columns
     factor, failed = lapack.dpotrf(covariance, lower=True, clean=False)
