@@ -137,7 +137,7 @@ def measure(folder: Path, recording: str, case: str, seed: int, peer: bool) -> d
         inside = ((lower <= truth) & (truth <= upper)).to_numpy()[scored]
         runs = holed.isna().apply(lambda gaps: gaps.groupby((~gaps).cumsum()).transform("sum"))
         classes = np.digitize(runs.to_numpy()[scored], np.add(LENGTHS[:-1], 0.5))
-        result |= {f"cover {n}": inside[classes == k].mean() for k, n in enumerate(LENGTHS)}
+        result |= {f"cover {LENGTHS[k]}": inside[classes == k].mean() for k in np.unique(classes)}
         if isinstance(holed.index, pd.DatetimeIndex):
             result["cover day"] = daily_coverage(model, truth, holed, scored)
     print(recording, case, pd.Series(result).to_json(double_precision=3), flush=True)

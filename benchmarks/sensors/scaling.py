@@ -39,7 +39,6 @@ if __name__ == "__main__":
             time.process_time() - started,
             resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
         )
-        print(
-            f"| {rows:,} | {fitting:.0f} | {both - fitting:.1f} | {both / before:.1f} | {peak // 1024} |"
-        )
+        seconds = f"{fitting:.0f} | {both - fitting:.1f} | {both / before:.1f}"
+        print(f"| {rows:,} | {seconds} | {peak // 1024} |", flush=True)
         before = both

@@ -39,6 +39,8 @@ def with_restored_rows(fusion: SensorFusion, table: Table) -> tuple[Table, pd.Da
     blank = frame.mask(np.repeat(new[:, None], frame.shape[1], axis=1))
     if isinstance(source := table.source, pa.Table):
         return replace(table, frame=blank, source=source.take(pa.array(old, mask=new))), frame
+    if not hasattr(source, "grid"):
+        raise MCRError(f"Rows cannot be added to {table.path}. Export it to CSV or Parquet.")
     grid, layout = source.grid, source.layout
     # A new row is a copy of the file's row before it, emptied. Rows that hold no data stay put.
     beside = layout.rows[np.maximum.accumulate(old).clip(0)[new]]

@@ -66,12 +66,20 @@ def neighbours(
     return np.where(found & (recording.series[row] == recording.series[rows, None]), row, -1)
 
 
-def local_noise(recording: Recording, rows: np.ndarray, channels: np.ndarray) -> np.ndarray:
-    """The mean step between consecutive readings on both sides of each gap; -1 if there is none."""
-    if recording.steps is None:
+def local_noise(
+    recording: Recording, rows: np.ndarray, channels: np.ndarray, count: int = NOISE_READINGS
+) -> np.ndarray:
+    """The mean step between so many readings on each side of each gap; -1 if there is none."""
+    known, origins = recording.known_cells, channels * len(recording)
+    if recording.steps is None or not len(known):
         return np.full(len(rows), -1.0)
-    around = neighbours(recording, rows, channels, np.zeros(len(rows)), NOISE_READINGS)
-    readings = np.where(around < 0, np.nan, recording.values[around, channels[:, None]])
-    steps = np.abs(np.diff(readings.reshape(len(rows), 2, NOISE_READINGS)))
-    count = np.isfinite(steps).sum(axis=(1, 2))
-    return np.where(count, np.nansum(steps, axis=(1, 2)) / count.clip(1), -1.0)
+    readings, series = recording.values.T[~recording.missing.T], recording.series
+    totals = np.cumsum(np.abs(np.diff(readings, prepend=0)))
+    start, stop = (np.searchsorted(series, series[rows], side) for side in ("left", "right"))
+    first, after, end = (np.searchsorted(known, origins + row) for row in (start, rows, stop))
+    end = after if recording.past_only else np.minimum(end, after + count)
+    # Each side's first reading, and the one after its last.
+    sides = np.array([[np.maximum(first, after - count), after], [after, end]])
+    steps = (sides[:, 1] - sides[:, 0] - 1).clip(0)
+    sums = totals.take(sides[:, 0] + steps, mode="clip") - totals.take(sides[:, 0], mode="clip")
+    return np.where(steps.any(axis=0), sums.sum(axis=0) / steps.sum(axis=0).clip(1), -1.0)

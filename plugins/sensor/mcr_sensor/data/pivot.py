@@ -109,7 +109,7 @@ class Pivot:
             MAX_CELLS, MAX_GROWTH * columns[key].size
         ):
             raise MCRError(
-                f"The channels seldom report at the same time, and side by side would have {size:,} "
+                f"The channels seldom report at the same time, and together would take {size:,} "
                 "cells. Name the devices as groups (--group), or round the times to one rate."
             )
         table = np.full((len(first), len(self.channels)), np.nan)

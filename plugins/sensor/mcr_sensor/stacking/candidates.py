@@ -11,6 +11,7 @@ from mcr_sensor.temporal.blend import AUTOREGRESSION, KRIGING
 
 #: The names that `candidates` may hold besides those of imputers. Only the trees can be left out.
 BUILTIN = {name: name for name in (AUTOREGRESSION, BOOSTING, LINEAR, KRIGING, "interpolation")}
+FOR_PATTERNS = "mixture", "kernel-ridge"
 
 
 def plan_candidates(
@@ -30,8 +31,10 @@ def plan_candidates(
     if isinstance(task, TimeTask):
         first, last = [AUTOREGRESSION, LINEAR, KRIGING], task.baselines
         if not (chosen or task.patterned):  # they would cost much and add little
-            learners, skipped = {}, dict.fromkeys(learners, "the gaps keep to no pattern")
-        learners = {name: named[name] for name in named if name == BOOSTING} | learners
+            skipped = dict.fromkeys(FOR_PATTERNS, "the gaps keep to no pattern")
+        learners = {name: named[name] for name in named if name == BOOSTING} | {
+            name: each for name, each in learners.items() if name not in skipped
+        }
     candidates = {name: Candidate(name, required=True) for name in first} | learners
     # `embed` needs the network, whatever weight it earns.
     candidates[Candidate.NETWORK] = Candidate(

@@ -42,15 +42,15 @@ MIN_EFFORT, CHANNELS_A_SECOND, COMMON_CASE = 1.0, 6, 0.05
 
 
 class TimeTask(Task):
-    """Weights are shared by how much of a row is lost, then by a gap's length, then by the
-    distance from its edges, then by a channel.
+    """Weights are shared by how much of a row is lost, then by a channel, then by a gap's length,
+    then by the distance from its edges.
 
     `gaps` marks the cells that the user wants filled, and `fences` bound the usual readings.
     `calendar` has the steps in a day and in a week, by the name of the one before.
     """
 
-    prior_rows = (100, 150, 150, 300)  # many, since neighbouring rows err alike
-    min_rows, starts_equal = (8, 30, 30, 30), False
+    prior_rows = (100, 150, 200, 200)  # many, since neighbouring rows err alike
+    min_rows, starts_equal = (8, 15, 30, 30), False
 
     def __init__(
         self,
@@ -84,7 +84,8 @@ class TimeTask(Task):
             [],
             np.zeros(0),
         )
-        self.groups = np.argwhere(np.ones((*KINDS, self.draft.labels.max() + 1)))
+        self.shape = *KINDS, self.draft.labels.max() + 1
+        self.groups = np.argwhere(np.ones(self.shape))[:, [0, 3, 1, 2]]
         self.maskings = list(self._maskings(rng))
         self.cells = Fills.join(
             [described(each)._replace(rows=rows) for each, rows in self.maskings]
@@ -152,7 +153,7 @@ class TimeTask(Task):
             autoregression=final.model,
             kriging=replace(self.draft.kriging, base=self.everything.base),
             models=list(stack.models.values()),
-            weights=stack.model_weights.astype(np.float32).reshape(*KINDS, -1, len(stack.models)),
+            weights=stack.model_weights.astype(np.float32).reshape(*self.shape, -1),
         )
 
     def uncertainty(self, stack: Stack) -> TimeUncertainty:
@@ -219,7 +220,7 @@ class TimeTask(Task):
             unit=np.searchsorted(held, cells.rows) * PARTS // (len(held) + 1),
             row=cells.rows,
             column=cells.channels,
-            group=np.ravel_multi_index((*kinds, labels), self.groups[-1] + 1),
+            group=np.ravel_multi_index((*kinds, labels), self.shape),
             importance=importance,
             outlier=outlier,
         )

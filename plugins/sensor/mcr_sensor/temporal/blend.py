@@ -93,7 +93,8 @@ def described(gaps: Gaps) -> Fills:
     where = gaps.recording, gaps.rows, gaps.channels
     lost, length, band = gap_kinds(*where)
     cases, blank = lost * KINDS[1] + length, np.zeros(len(band))
-    return Fills(*where[1:], cases, band, gaps.deviations, local_noise(*where), blank, blank)
+    noise = (local_noise(*where) + 2 * local_noise(*where, EDGE_READINGS)) / 3
+    return Fills(*where[1:], cases, band, gaps.deviations, noise, blank, blank)
 
 
 def context(recording: Recording, first: int, last: int) -> np.ndarray:

@@ -15,6 +15,10 @@ from mcr_sensor.temporal.blend import TimeBlend
 from mcr_sensor.temporal.gaps import KINDS, MIN_DEVIATION, without_glitches
 
 PRIOR_CELLS, MIN_SCORES, BATCH = 30, 200, 8
+CALMEST, RESTLESSNESS = 0.15, 0.8
+# The refitted model's deviations are a little too small on its own rows, and a few held-out
+# stretches show less variety than the rest. Without this, 90% intervals cover about 88%.
+MARGIN = 1.07
 MOSTLY_IDLE, SURELY_IDLE = 0.25, 0.8
 
 
@@ -56,10 +60,12 @@ class Floor:
 @dataclass(frozen=True)
 class TimeUncertainty:
     """A gap's spread is the autoregression's deviation, times a ratio for its channel and for how
-    much of its row is lost, times what the core's intervals learn. They hold at each gap length.
+    much of its row is lost, times a power of how restless the channel is nearby, times what the
+    core's intervals learn. They hold at each length of gap.
     """
 
     ratios: np.ndarray
+    noise: np.ndarray  #: each channel's usual step between readings
     intervals: Intervals
     floors: dict[int, Floor]
 
@@ -67,20 +73,25 @@ class TimeUncertainty:
     def fit(cls, cells: HeldOut, fills: Fills, recording: Recording) -> "TimeUncertainty":
         errors = cells.truth - fills.values
         errors[np.abs(errors) <= NEGLIGIBLE] = 0
+        known, width = fills.noise >= 0, recording.width
+        noise = np.bincount(fills.channels, known * fills.noise, width)
+        noise = noise / np.bincount(fills.channels, known, width).clip(1)
         # Roots, since the mean of the ratios themselves would follow a few large ones.
         roots, counts = np.zeros((2, KINDS[0], recording.width))
         index = fills.cases // KINDS[1], fills.channels
-        np.add.at(roots, index, np.sqrt(np.abs(errors) / fills.deviations))
+        np.add.at(roots, index, np.sqrt(np.abs(errors) / _deviations(noise, fills)))
         np.add.at(counts, index, 1)
         usual = (roots.sum(axis=0) + roots.sum() / counts.sum()) / (counts.sum(axis=0) + 1)
         ratios = ((roots + PRIOR_CELLS * usual) / (counts + PRIOR_CELLS)) ** 2
-        base, features, lengths = _described(ratios, fills)
+        base, features, lengths = _described(ratios, noise, fills)
         floors = {}
         for channel, readings in enumerate(recording.values.T):
             own = fills.channels == channel
             if floor := Floor.fit(readings, fills.values[own], cells.truth[own]):
                 floors[channel] = floor
-        return cls(ratios, Intervals.fit(cells, errors / base, features, lengths), floors)
+        return cls(
+            MARGIN * ratios, noise, Intervals.fit(cells, errors / base, features, lengths), floors
+        )
 
     def best(self, fills: Fills) -> np.ndarray:
         values = fills.values.copy()
@@ -89,7 +100,7 @@ class TimeUncertainty:
         return values
 
     def limits(self, fills: Fills, coverage: float) -> tuple[np.ndarray, np.ndarray]:
-        base, features, lengths = _described(self.ratios, fills)
+        base, features, lengths = _described(self.ratios, self.noise, fills)
         half, best = (
             base * self.intervals.half_widths(features, coverage, lengths),
             self.best(fills),
@@ -106,7 +117,7 @@ class TimeUncertainty:
         """Paths without end. A Gaussian copula gives the autoregression's errors, which are tied
         across time and channels, the distribution of held-out ones.
         """
-        base, features, lengths = _described(self.ratios, fills)
+        base, features, lengths = _described(self.ratios, self.noise, fills)
         spreads, scores = base * self.intervals.spreads(features, lengths), self.intervals.scores
         pools = [scores[self.intervals.stratum == length] for length in range(KINDS[1])]
         pools = [np.sort(pool if len(pool) >= MIN_SCORES else scores) for pool in pools]
@@ -130,7 +141,16 @@ class TimeUncertainty:
         return values
 
 
-def _described(ratios: np.ndarray, fills: Fills) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _deviations(noise: np.ndarray, fills: Fills) -> np.ndarray:
+    """Trees could learn this too, but not for a season that is wilder than any they saw."""
+    usual = noise[fills.channels]
+    ratios = np.where((fills.noise >= 0) & (usual > 0), fills.noise / usual.clip(NEGLIGIBLE), 1)
+    return fills.deviations * (CALMEST + (1 - CALMEST) * ratios) ** RESTLESSNESS
+
+
+def _described(
+    ratios: np.ndarray, noise: np.ndarray, fills: Fills
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     lost, lengths = np.divmod(fills.cases, KINDS[1])
-    base = fills.deviations * ratios[lost, fills.channels] + NEGLIGIBLE
+    base = _deviations(noise, fills) * ratios[lost, fills.channels] + NEGLIGIBLE
     return base, np.column_stack([spread_features(fills, base), lost, lengths]), lengths
