@@ -42,15 +42,15 @@ MIN_EFFORT, CHANNELS_A_SECOND, COMMON_CASE = 1.0, 6, 0.05
 
 
 class TimeTask(Task):
-    """Weights are shared by how much of a row is lost, then by a channel, then by a gap's length,
-    then by the distance from its edges.
+    """Weights are shared by all gaps, then by a channel, by how much of the row is lost, by the
+    gap's length, and last by the distance from its edges.
 
     `gaps` marks the cells that the user wants filled, and `fences` bound the usual readings.
     `calendar` has the steps in a day and in a week, by the name of the one before.
     """
 
-    prior_rows = (100, 150, 200, 200)  # many, since neighbouring rows err alike
-    min_rows, starts_equal = (8, 15, 30, 30), False
+    prior_rows = (100, 200, 200, 200, 200)  # many, since neighbouring rows err alike
+    min_rows, starts_equal = (8, 12, 20, 30, 30), False
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class TimeTask(Task):
             np.zeros(0),
         )
         self.shape = *KINDS, self.draft.labels.max() + 1
-        self.groups = np.argwhere(np.ones(self.shape))[:, [0, 3, 1, 2]]
+        self.groups = np.argwhere(np.ones((1, *self.shape)))[:, [0, 4, 1, 2, 3]]
         self.maskings = list(self._maskings(rng))
         self.cells = Fills.join(
             [described(each)._replace(rows=rows) for each, rows in self.maskings]
