@@ -38,7 +38,7 @@ STAGED_SHARE, STAGED_CELLS, MIN_ROUNDS, MAX_ROUNDS, MAX_TURNS = 0.12, 16_000, 3,
 REAL_SHARE, OTHER_SHARE, EXAMPLES, MIN_EXAMPLES, EXAMPLES_A_SECOND = 0.17, 0.04, 60_000, 500, 30_000
 OTHER_ROUNDS, TRIED_ROWS, ROUNDS_A_SECOND = 2, 4000, 10
 HUBER, REWEIGHTINGS = 0.5, 3  # the threshold is in mean errors
-MIN_EFFORT, CHANNELS_A_SECOND, COMMON_CASE = 1.0, 6, 0.05
+MIN_EFFORT, CHANNELS_A_SECOND, COMMON_CASE, PATTERNED = 1.0, 6, 0.05, 0.4
 
 
 class TimeTask(Task):
@@ -98,12 +98,15 @@ class TimeTask(Task):
 
     @property
     def patterned(self) -> bool:
-        """Whether channels are lost for a while, in sets that recur, or else are many."""
+        """Whether channels are lost for a while, in sets that recur and leave half of the row.
+
+        With many channels less is asked, since the autoregression sees only a few at a time.
+        """
         missing = self.recording.missing
-        patterns, which = distinct_rows(missing[~missing.all(axis=1)])
+        patterns, which = distinct_rows(missing[missing.mean(axis=1) <= 0.5])
         common = np.sort(np.bincount(which) * patterns.sum(axis=1))[-MAX_SETS:].sum()
-        many = len(self.estimation.model.panels) > 1 and common > missing.sum() / 8
-        return (many or common >= 2 / 3 * missing.sum()) and not is_scattered(self.recording)
+        share = PATTERNED / len(self.estimation.model.panels) ** 0.5
+        return common >= share * missing.sum() and not is_scattered(self.recording)
 
     def fit(self, candidate: Candidate, fold: int | None) -> Any:
         estimator = candidate.estimator
