@@ -192,7 +192,7 @@ class _Traces:
 
 def _draw_longest(figure: FigureBase, traces: _Traces, columns: Iterable[Any] | None) -> int:
     channels = traces.chosen(columns, slice(None), CHANNELS)
-    panels = figure.subplots(len(channels), GAPS, sharey="row", squeeze=False)
+    panels = figure.subplots(len(channels), GAPS, squeeze=False)
     for channel, row in zip(channels, panels, strict=True):
         outages = _outages(traces.recording, traces.encoded.gaps[:, [channel]])
         for axes, outage in zip_longest(row, outages[:GAPS]):

@@ -65,8 +65,8 @@ def test_hdf5_is_filled_in_chunks_and_keeps_everything_else(mcr, folder, truth, 
     status, printed = mcr(*reading, "-o", "whole.h5", "--time", "/clock", "--save", "m.mcr", *QUICK)
     assert status == 0 and "Learning from 600 rows" in printed and "Filled 322" in printed
     assert list(load("m.mcr").sensors_) == ["imu/acc", "imu/gyro", "mic"]
-    monkeypatch.setattr(hdf5, "MAX_CHUNK_ROWS", 210)
-    monkeypatch.setattr(hdf5, "MARGIN", 0.4)
+    monkeypatch.setattr(hdf5, "MAX_CHUNK_ROWS", 190)
+    monkeypatch.setattr(hdf5, "MARGIN", 1.8)  # a fill may look two weeks away
     extras = "--mark", "--intervals", "--embedding", "--draws", 1
     assert mcr(*reading, "-o", "out.h5", "--model", "m.mcr", *extras)[0] == 0
     assert (folder / "log.h5").read_bytes() == before

@@ -10,7 +10,7 @@ from mcr_core import MCRError, require
 from mcr_sensor.data.recording import Recording
 
 MIN_STRETCHES, MAX_STRETCHES, SHORTEST_STRETCH = 24, 400, 24
-FEW_STRETCHES, USUAL_STRETCHES = 12, 48
+FEW_STRETCHES, USUAL_STRETCHES = 12, 64
 PIECE_ROWS, PIECES = 100, 12
 
 
@@ -27,7 +27,7 @@ def short_stretches(rows: int, outage: int) -> int:
 
 def long_stretches(rows: int, outage: int) -> int:
     """For models of time, which learn little from a recording in many pieces."""
-    length = max(2 * outage, 4 * SHORTEST_STRETCH, rows // USUAL_STRETCHES)
+    length = max(2 * outage, 2 * SHORTEST_STRETCH, rows // USUAL_STRETCHES)
     return min(length, -(-rows // FEW_STRETCHES))
 
 

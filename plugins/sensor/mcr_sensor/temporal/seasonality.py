@@ -11,7 +11,7 @@ from mcr_core import stored
 from mcr_sensor.data.recording import Recording
 
 HARMONICS, LONG_HARMONICS, MAX_PHASES = 12, 28, 2016
-PARTS, EVIDENCE, MARKED = 6, 10, 0.02
+PARTS, EVIDENCE, OWN_EVIDENCE, MARKED = 6, 10, 20, 0.02
 MAX_DETECTED, MIN_CYCLES, MIN_ROWS, MAX_CHANNELS = 2, 5, 64, 32
 PEAK, BACKGROUND_BINS, OVERSAMPLING, LONGEST_HOLE = 40, 15, 16, 200
 
@@ -25,8 +25,7 @@ class Seasonality:
     @classmethod
     def fit(cls, recording: Recording, periods: Sequence[float]) -> "Seasonality":
         """Harmonic regression on the changes between readings, which levels and trends leave
-        alone. A harmonic is shrunk by its jackknife error, alike in all channels, which keeps
-        the relations between them. A period whose every harmonic may be chance gets no profile.
+        alone. Each harmonic is shrunk by its jackknife error.
         """
         if not periods:
             return cls([], [])
@@ -35,15 +34,12 @@ class Seasonality:
         waves = _waves(recording.times, frequencies).reshape(len(recording), -1)
         design = np.column_stack([waves, recording.times])
         fits = np.stack([_regressions(recording, c, design) for c in range(recording.width)], -1)
-        weights, noise = fits.mean(axis=0), (PARTS - 1) * fits.var(axis=0).sum(axis=(1, 2))
-        doubts = (noise + 1e-30) / ((weights**2).sum(axis=(1, 2)) + 1e-30)
-        weights *= (1 - doubts).clip(0)[:, None, None]
-        profiles, start = [], 0
-        for period, own in zip(periods, harmonics, strict=True):
-            span = slice(start, start := start + len(own))
-            part = weights[span] * (doubts[span] < 1 / EVIDENCE).any()
+        profiles, ends = [], np.cumsum([len(own) for own in harmonics])
+        for period, own, part in zip(periods, harmonics, np.split(fits, ends, 1), strict=False):
             count = min(int(period) if period % 1 == 0 else 8 * int(period), MAX_PHASES)
-            profiles.append(np.tensordot(_waves(np.arange(count) * period / count, own), part))
+            profiles.append(
+                np.tensordot(_waves(np.arange(count) * period / count, own), _shrunk(part))
+            )
         return cls(list(periods), profiles)
 
     @property
@@ -106,6 +102,21 @@ def _harmonics(periods: Sequence[float]) -> list[np.ndarray]:
         taken = np.isclose(own[:, None], np.concatenate([[], *found]), atol=0).any(axis=1)
         found.append(own[~taken])
     return found
+
+
+def _shrunk(fits: np.ndarray) -> np.ndarray:
+    """One period's weights, from (parts, harmonics, 2, channels); 0 if all may be chance.
+
+    Channels are shrunk alike, which keeps the relations between them, unless one has strong
+    evidence of its own.
+    """
+    weights, noise = fits.mean(axis=0), (PARTS - 1) * fits.var(axis=0).sum(axis=1) + 1e-30
+    power = (weights**2).sum(axis=1)
+    pooled = power.sum(axis=1, keepdims=True) / noise.sum(axis=1, keepdims=True)
+    evidence = np.maximum(
+        pooled * (pooled > EVIDENCE).any(), power / noise * (power / noise > OWN_EVIDENCE).any(0)
+    )
+    return weights * (1 - 1 / evidence.clip(1))[:, None]
 
 
 def _waves(times: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
