@@ -42,8 +42,8 @@ MIN_EFFORT, CHANNELS_A_SECOND, COMMON_CASE, PATTERNED = 1.0, 6, 0.05, 0.4
 
 
 class TimeTask(Task):
-    """Weights are shared by all gaps, then by a channel, by how much of the row is lost, by the
-    gap's length, and last by the distance from its edges.
+    """Weights are shared by blackouts and by other gaps, then by a channel, by how much of the row
+    is lost, by the gap's length, and last by the distance from its edges.
 
     `gaps` marks the cells that the user wants filled, and `fences` bound the usual readings.
     `calendar` has the steps in a day and in a week, by the name of the one before.
@@ -85,7 +85,8 @@ class TimeTask(Task):
             np.zeros(0),
         )
         self.shape = *KINDS, self.draft.labels.max() + 1
-        self.groups = np.argwhere(np.ones((1, *self.shape)))[:, [0, 4, 1, 2, 3]]
+        lost, length, band, label = np.argwhere(np.ones(self.shape)).T
+        self.groups = np.column_stack([lost == KINDS[0] - 1, label, lost, length, band])
         self.maskings = list(self._maskings(rng))
         self.cells = Fills.join(
             [described(each)._replace(rows=rows) for each, rows in self.maskings]

@@ -15,7 +15,7 @@ from mcr_sensor.temporal.state_space import Posterior, StateSpace
 
 MAX_CHANNELS, OWN_CHANNELS, NEIGHBOURS = 14, 8, 4
 MAX_LENGTH, BLOCK_CELLS, PERIODIC_CELLS, FEW_PANELS, WIDE_LENGTH = 24, 170, 340, 6, 8
-MAX_BLOCKS, BRIDGED_BLOCKS = 1500, 4
+MAX_BLOCKS, BRIDGED_BLOCKS, DRIFT = 1500, 4, 3
 MIN_SWEEPS, MORE_SWEEPS, SWEEPS_A_SECOND = 3, 3, 3
 
 
@@ -56,6 +56,10 @@ class Autoregression:
     length: int  #: the rows in a block
     panels: list[tuple[np.ndarray, np.ndarray]]
     models: list[StateSpace]
+
+    def using(self, models: list[StateSpace], past_only: bool) -> "Autoregression":
+        """Live rows come after those that were learned from, when levels may have moved."""
+        return replace(self, models=[m.drifting(DRIFT) for m in models] if past_only else models)
 
     def posterior(self, recording: Recording, seeds: Sequence[int] = ()) -> Posterior:
         """(rows, channels), with a draw for each seed."""
@@ -119,7 +123,7 @@ class Estimation:
         parts = np.array_split(np.arange(len(self.recording)), FOLDS)
         return [
             (
-                replace(self.model, models=[e.without(k) for e in self.estimates]),
+                self.model.using([e.without(k) for e in self.estimates], self.recording.past_only),
                 self.recording.take(rows),
             )
             for k, rows in enumerate(parts)
@@ -146,7 +150,8 @@ class Estimation:
             )
             for each, panel in zip(estimates, model.panels, strict=True)
         ]
-        return cls(replace(model, models=[each.model for each in estimates]), recording, estimates)
+        model = model.using([each.model for each in estimates], recording.past_only)
+        return cls(model, recording, estimates)
 
 
 def _sweeps(recording: Recording, effort: float) -> int:

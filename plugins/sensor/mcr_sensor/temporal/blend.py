@@ -61,7 +61,11 @@ class TimeBlend:
         columns: dict[Any, np.ndarray] = {AUTOREGRESSION: gaps.means}
         if learners or LINEAR in models or KRIGING in models:
             names = [LINEAR, *map(id, learners), KRIGING]
-            columns |= zip(names, self._kriged(gaps, learners).T, strict=True)
+            kriged = self._kriged(gaps, learners)
+            # A learner of rows has nothing to go on in a blackout, and would pull to the old mean.
+            empty = gaps.recording.missing.all(axis=1)[gaps.rows]
+            kriged[empty, :-1] = gaps.means[empty, None]
+            columns |= zip(names, kriged.T, strict=True)
         keys = [model if isinstance(model, str) else id(model) for model in models]
         pairs = zip(keys, models, strict=True)
         return np.column_stack([columns[k] if k in columns else m.guess(gaps) for k, m in pairs])

@@ -36,6 +36,17 @@ class StateSpace:
         transposed = np.linalg.solve(first, cross)
         return first.copy(), transposed, second - cross.T @ transposed
 
+    def drifting(self, factor: float) -> "StateSpace":
+        """With so many times more variance in the level that both blocks share, so that forecasts
+        hold a new level rather than return to the old mean.
+        """
+        rows = len(self.covariance) // self.width
+        cells = self.covariance.reshape(rows, self.width, rows, self.width)
+        shared = cells[: rows // 2, :, rows // 2 :].mean(axis=(0, 2))
+        spectrum, axes = np.linalg.eigh((shared + shared.T) / 2)
+        level = np.tile(axes * spectrum.clip(0) @ axes.T, (rows, rows))
+        return StateSpace(self.covariance + factor * level, self.width)
+
     def condition(
         self,
         blocks: np.ndarray,

@@ -19,7 +19,7 @@ CALMEST, RESTLESSNESS = 0.15, 0.8
 # The refitted model's deviations are a little too small on its own rows, and a few held-out
 # stretches show less variety than the rest. Without this, 90% intervals cover about 88%.
 MARGIN = 1.07
-MOSTLY_IDLE, SURELY_IDLE = 0.25, 0.8
+MOSTLY_IDLE, SURELY_IDLE, PRIOR_ROWS = 0.25, 0.8, 4
 
 
 @stored("sensor-floor")
@@ -29,26 +29,31 @@ class Floor:
 
     low: float
     high: float | None  #: a switch's other value
+    least: float  #: of the values above the lowest
     fills: np.ndarray
     chances: np.ndarray  #: of the lowest value, at those fills
 
     @classmethod
-    def fit(cls, readings: np.ndarray, fills: np.ndarray, truth: np.ndarray) -> "Floor | None":
+    def fit(cls, readings: np.ndarray, rows: np.ndarray, fills: np.ndarray) -> "Floor | None":
         levels, counts = np.unique(readings[~np.isnan(readings)], return_counts=True)
         if len(levels) == 1:
-            return cls(float(levels[0]), float(levels[0]), levels, np.ones(1))
+            return cls(levels[0], levels[0], levels[0], levels, np.ones(1))
         if not len(fills) or not len(levels):
             return None
         if len(levels) > 2 and counts[0] < MOSTLY_IDLE * counts.sum():
             return None
-        curve = IsotonicRegression(increasing=False).fit(fills, truth == levels[0])
-        high = float(levels[1]) if len(levels) == 2 else None
-        return cls(float(levels[0]), high, curve.X_thresholds_, curve.y_thresholds_)
+        idle = readings[rows] == levels[0]
+        curve = IsotonicRegression(increasing=False).fit(fills, idle)
+        # Held-out rows may have seen hardly any rain.
+        doubt = PRIOR_ROWS / (PRIOR_ROWS + len(np.unique(rows[~idle])))
+        chances = doubt * counts[0] / counts.sum() + (1 - doubt) * curve.y_thresholds_
+        high = levels[1] if len(levels) == 2 else None
+        return cls(levels[0], high, levels[1], curve.X_thresholds_, chances)
 
     def quantiles(self, fills: np.ndarray, levels: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Correct the `values` that a continuous model gives for these quantile `levels`."""
         idle = levels < np.interp(fills, self.fills, self.chances)
-        return np.where(idle, self.low, values.clip(self.low) if self.high is None else self.high)
+        return np.where(idle, self.low, values.clip(self.least) if self.high is None else self.high)
 
     def best(self, fills: np.ndarray) -> np.ndarray:
         if self.high is not None:
@@ -87,7 +92,7 @@ class TimeUncertainty:
         floors = {}
         for channel, readings in enumerate(recording.values.T):
             own = fills.channels == channel
-            if floor := Floor.fit(readings, fills.values[own], cells.truth[own]):
+            if floor := Floor.fit(readings, fills.rows[own], fills.values[own]):
                 floors[channel] = floor
         return cls(
             MARGIN * ratios, noise, Intervals.fit(cells, errors / base, features, lengths), floors
@@ -118,9 +123,8 @@ class TimeUncertainty:
         across time and channels, the distribution of held-out ones.
         """
         base, features, lengths = _described(self.ratios, self.noise, fills)
-        spreads, scores = base * self.intervals.spreads(features, lengths), self.intervals.scores
-        pools = [scores[self.intervals.stratum == length] for length in range(KINDS[1])]
-        pools = [np.sort(pool if len(pool) >= MIN_SCORES else scores) for pool in pools]
+        spreads = base * self.intervals.spreads(features, lengths)
+        pools = [self._pool(length) for length in range(KINDS[1])]
         cleaned, cells = without_glitches(recording, blend.fences), (fills.rows, fills.channels)
         while True:
             seeds = rng.integers(2**31, size=BATCH).tolist()
@@ -130,8 +134,23 @@ class TimeUncertainty:
                 drawn = np.zeros(len(levels))
                 for length, pool in enumerate(pools):
                     ranks = (levels[lengths == length] * len(pool)).astype(int)
-                    drawn[lengths == length] = pool.take(ranks, mode="clip") - np.median(pool)
+                    drawn[lengths == length] = pool.take(ranks, mode="clip")
                 yield self._floored(fills, levels, drawn * spreads)
+
+    def _pool(self, length: int) -> np.ndarray:
+        """The held-out scores for a length of gap, sorted and centred.
+
+        Large scores came with spreads that were too small. Draws pair them with any spread, which
+        would overstate the errors, so they are scaled back.
+        """
+        intervals, own = self.intervals, self.intervals.stratum == length
+        own = own | (own.sum() < MIN_SCORES)
+        scores = intervals.scores[own] - np.median(intervals.scores[own])
+        spreads = (intervals.features[:, -1] * intervals.held_out_spreads)[own]
+        ratio = np.mean((scores * spreads) ** 2) / (
+            np.mean(scores**2) * np.mean(spreads**2) + 1e-300
+        )
+        return np.sort(scores) * np.sqrt(min(ratio, 1))
 
     def _floored(self, fills: Fills, levels: np.ndarray, errors: np.ndarray) -> np.ndarray:
         values = fills.values + errors
@@ -153,4 +172,4 @@ def _described(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     lost, lengths = np.divmod(fills.cases, KINDS[1])
     base = _deviations(noise, fills) * ratios[lost, fills.channels] + NEGLIGIBLE
-    return base, np.column_stack([spread_features(fills, base), lost, lengths]), lengths
+    return base, np.column_stack([spread_features(fills, base), lost, lengths, base]), lengths
