@@ -7,6 +7,7 @@ import pandas as pd
 
 from mcr_core import MCRError, listed
 from mcr_sensor.data.encoding import Encoded
+from mcr_sensor.data.recording import outage_so_far
 from mcr_sensor.temporal.blend import context
 
 LONGEST_OUTAGE = 2000  # rows of it that are remembered
@@ -47,8 +48,7 @@ class Stream:
         """For each series, the rows within reach of its last, or of the start of an outage."""
         recording, kept = encoded.recording, np.zeros(len(encoded.order), bool)
         for rows in np.split(np.arange(len(kept)), np.flatnonzero(np.diff(recording.series)) + 1):
-            known = ~recording.missing[rows[::-1]][:LONGEST_OUTAGE]
-            outage = np.where(known.any(axis=0), known.argmax(axis=0), len(known)).max()
+            outage = outage_so_far(recording.missing[rows[-LONGEST_OUTAGE:]])
             first = max(rows[-1] - outage - self._reach, rows[0])
             kept[encoded.order[context(recording, first, rows[-1])]] = True
         return kept[encoded.wide.rows] if encoded.wide else kept

@@ -8,6 +8,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from mcr_core import MCRError, load
+from mcr_sensor.temporal import blend, state_space
 
 pytestmark = pytest.mark.filterwarnings("ignore:These data are unlike")
 
@@ -107,6 +108,18 @@ def test_a_live_model_never_looks_ahead(live, holed):
         assert_frame_equal(use(other).loc[:571], use(frame).loc[:571], rtol=1e-9)
         assert not use(other).equals(use(frame))
     assert "past alone" in live.summary() and "linear interpolation" not in live.report_.weights
+
+
+def test_an_outage_keeps_its_edge_across_the_chunks_of_a_long_recording(
+    live, recorder, monkeypatch
+):
+    frame = recorder(1100)
+    frame.loc[330:1000, "acc_x":"mic"] = np.nan
+    frame.loc[:329, "gyro_x"] += 2
+    whole = live.transform(frame)
+    monkeypatch.setattr(blend, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(state_space, "CHUNK_CELLS", 1)
+    assert_frame_equal(live.transform(frame), whole, atol=1e-3)
 
 
 def test_a_stream_fills_pieces_as_the_whole_and_forgets_old_rows(live, model, truth, holed):

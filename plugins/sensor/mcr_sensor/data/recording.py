@@ -97,6 +97,11 @@ def choose_windows(known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.sort(np.argsort(rng.exponential(size=len(known)) / odds)[:WINDOWS])
 
 
+def outage_so_far(missing: np.ndarray) -> int:
+    """The most rows at the end of a mask in which one channel has no reading."""
+    return int(np.logical_and.accumulate(missing[::-1]).sum(axis=0).max(initial=0))
+
+
 def learned_rows(missing: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """All rows, or those of as many windows as a model learns from."""
     if len(parts := windows(*missing.shape)) <= WINDOWS:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mcr_core import stored
 from mcr_sensor.data.neighbours import local_noise, neighbours
-from mcr_sensor.data.recording import Recording, distinct_rows
+from mcr_sensor.data.recording import Recording, distinct_rows, outage_so_far
 from mcr_sensor.model.blend import Fills, chunks, combine
 from mcr_sensor.model.cases import Cases
 from mcr_sensor.model.learners import Learner
@@ -45,7 +45,10 @@ class TimeBlend:
         cleaned = without_glitches(recording, self.fences)
         size = max(CHUNK_CELLS // recording.width, 2 * self.reach)
         for chunk in np.split(rows, np.flatnonzero(np.diff(rows // size)) + 1) if len(rows) else ():
-            near = context(cleaned, chunk[0] - self.reach, chunk[-1] + self.reach)
+            first, last, missing = chunk[0], chunk[-1], cleaned.missing
+            first -= outage_so_far(missing[max(first - size, 0) : first]) + self.reach
+            last += outage_so_far(missing[last + 1 : last + size][::-1]) + self.reach
+            near = context(cleaned, first, last)
             place, channels = np.nonzero(recording.missing[chunk])
             own = np.searchsorted(near, chunk[place])
             gaps = Gaps(cleaned.take(near), own, channels, self.autoregression)

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from mcr_core import stored
+from mcr_sensor.data.recording import outage_so_far
 
-CHUNK_CELLS, MARGIN = 12_000_000, 8  # the entries of a chunk's covariances; blocks on each side
+CHUNK_CELLS, MARGIN = 8_000_000, 8  # the entries of a chunk's covariances; blocks on each side
 
 
 class Posterior(NamedTuple):
@@ -69,8 +70,12 @@ class StateSpace:
             drive[chosen, :, 1:] = np.linalg.cholesky(covariance) @ shocks[chosen]
         states, spreads = np.zeros(drive.shape), np.zeros(blocks.shape)
         size = max(CHUNK_CELLS // first.size, 4 * MARGIN)
+        silent = missing.reshape(len(blocks), -1, self.width).all(axis=1)
         for start in range(0, len(blocks), size):
-            near = slice(max(start - MARGIN, 0), start + size + MARGIN)
+            # A chunk takes in the far edges of the outages that cross its ends.
+            before = outage_so_far(silent[max(start - size, 0) : start]) + MARGIN
+            after = outage_so_far(silent[start + size : start + 2 * size][::-1]) + MARGIN
+            near = slice(max(start - before, 0), start + size + after)
             found = self._recursion(drive[near], missing[near], starts[near], past_only, variances)
             own = slice(start - near.start, start - near.start + size)
             states[start : start + size], spreads[start : start + size] = (x[own] for x in found)
