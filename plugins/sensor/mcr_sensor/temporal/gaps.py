@@ -74,9 +74,8 @@ class Gaps:
         """The recording as the autoregression completes it near the outages, and their deviations."""
         recording, count = self.recording, len(self.recording) + 1
         first, last = np.where(self.edges < 0, self.rows[:, None], self.edges).T
-        asked = (
-            np.cumsum(np.bincount(first, None, count) - np.bincount(last + 1, None, count))[:-1] > 0
-        )
+        changes = np.bincount(first, None, count) - np.bincount(last + 1, None, count)
+        asked = np.cumsum(changes)[:-1] > 0
         near = maximum_filter1d(asked, 2 * NEAR_BLOCKS * self.model.length + 1)
         rows = np.flatnonzero(near & np.isin(recording.series, recording.series[self.rows]))
         means, variances, _ = self.model.posterior(recording.take(rows))
