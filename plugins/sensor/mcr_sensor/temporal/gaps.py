@@ -71,7 +71,7 @@ class Gaps:
 
     @cached_property
     def smoothed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The recording as the autoregression completes it near the outages, and their deviations."""
+        """The recording as the autoregression completes it nearby, and the gaps' deviations."""
         recording, count = self.recording, len(self.recording) + 1
         first, last = np.where(self.edges < 0, self.rows[:, None], self.edges).T
         changes = np.bincount(first, None, count) - np.bincount(last + 1, None, count)
