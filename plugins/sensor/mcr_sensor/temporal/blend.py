@@ -66,7 +66,7 @@ class TimeBlend:
             names = [LINEAR, *map(id, learners), KRIGING]
             kriged = self._kriged(gaps, learners)
             # A learner of rows has nothing to go on in a blackout, and would pull to the old mean.
-            empty = gaps.recording.missing.all(axis=1)[gaps.rows]
+            empty = gaps.recording.missing[gaps.rows].all(axis=1)
             kriged[empty, :-1] = gaps.means[empty, None]
             columns |= zip(names, kriged.T, strict=True)
         keys = [model if isinstance(model, str) else id(model) for model in models]
