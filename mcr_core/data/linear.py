@@ -146,6 +146,7 @@ def _along_exact_lines(scaled: np.ndarray) -> np.ndarray:
 
 
 def _expectation_maximisation(scaled: np.ndarray, is_level: np.ndarray, seconds: float) -> Gaussian:
+    scaled = scaled[~np.isnan(scaled).all(axis=1)]  # such rows would pass for evidence
     scaled = _along_exact_lines(scaled) if len(scaled) <= HANDFUL else scaled
     missing, (n, width) = np.isnan(scaled), scaled.shape
     if width == 0:

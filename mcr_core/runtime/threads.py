@@ -46,6 +46,18 @@ _BLAS = _ProcessLimit()
 
 @contextmanager
 def threads_for(cells: int) -> Iterator[None]:
+    """Keep BLAS and OpenMP to one thread inside the block, unless the job is large.
+
+    Parameters
+    ----------
+    cells : int
+        The size of the job's data.
+
+    Examples
+    --------
+    >>> with threads_for(100):
+    ...     product = np.eye(10) @ np.eye(10)
+    """
     if cells > SMALL_CELLS:
         yield
         return

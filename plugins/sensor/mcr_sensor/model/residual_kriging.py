@@ -8,16 +8,24 @@ from typing import NamedTuple
 import numpy as np
 
 from mcr_core import stored
+from mcr_sensor.data.holdout import excerpt
 from mcr_sensor.data.neighbours import ALONE, band_of, neighbours, outage_lengths_at
 from mcr_sensor.data.recording import Recording, distinct_rows
 from mcr_sensor.model.cases import Cases
 from mcr_sensor.model.kriging import Covariances
 from mcr_sensor.model.learners import BaseLearners, linear_fill
 
-SHORT_OUTAGE, FEW_NEIGHBOURS, MANY_NEIGHBOURS = 2, 5, 16  # neighbours on each side
+SHORT_OUTAGE, LONG_RUN, FITTED_ROWS, FITTED_CELLS = 2, 4, 3000, 500_000
 DISTURBED = 1.3  # times the usual deviation
 IGNORED = 1e9  # the noise of a reading that must not count
 CHUNK_CELLS, CHUNK_SEGMENTS, CHUNK_SEGMENT_CELLS = 60_000, 2000, 300_000
+
+
+def is_scattered(recording: Recording) -> bool:
+    """Whether a row's pattern of gaps seldom lasts."""
+    rows = np.flatnonzero(recording.missing.any(axis=1))
+    runs = recording.runs(rows, distinct_rows(recording.missing[rows])[1])
+    return len(rows) < LONG_RUN * runs.max(initial=0)
 
 
 class Predictions(NamedTuple):
@@ -45,6 +53,7 @@ class ResidualKriging:
     base: BaseLearners
     readings: Covariances  #: of each channel
     errors: Covariances  #: of the linear model, for each case and channel
+    counts: tuple[int, int] = (5, 16)  #: neighbours on each side of a short and of a long outage
 
     @classmethod
     def fit(cls, base: BaseLearners, recording: Recording, cases: Cases) -> "ResidualKriging":
@@ -52,22 +61,26 @@ class ResidualKriging:
         width = recording.width
         if recording.steps is None:
             return cls(base, Covariances.white(0), Covariances.white(0))
+        limit = min(FITTED_ROWS, FITTED_CELLS // width)
+        recording = recording.take(excerpt(np.arange(len(recording)), limit))
         low, high = (fence[:width] for fence in base.linear.scaler.fences())
         values, rows = recording.values.clip(low, high), np.arange(len(recording))
-        errors, timing = Covariances.white(len(cases) * width), (recording.steps, recording.series)
+        errors, timing = Covariances.white(len(cases) * width), (recording.times, recording.series)
+        # Each run of rows with the same gaps has its own neighbours: many runs can afford few.
+        counts, bridged = (2, 2) if is_scattered(recording) else (4, 12), cases.bridged(recording)
         for case in range(len(cases)):
             residuals = np.full(values.shape, np.nan)
             for channels in cases.turns(case):
-                features = recording.features(rows, np.isin(np.arange(width), channels))
+                features = bridged.features(rows, np.isin(np.arange(width), channels))
                 deviations = base.deviations(features, width)[:, channels]
                 residual = values[:, channels] - linear_fill(base.linear, features)[:, channels]
                 usual = deviations <= DISTURBED * np.median(deviations, axis=0)
                 residuals[:, channels] = np.where(usual, residual, np.nan)
             if len(channels := np.flatnonzero(~np.isnan(residuals).all(axis=0))):
-                fitted = Covariances.fit(residuals[:, channels], *timing)
+                fitted = Covariances.fit(residuals[:, channels], *timing, waves=False)
                 errors.shapes[case * width + channels] = fitted.shapes
                 errors.weights[case * width + channels] = fitted.weights
-        return cls(base, Covariances.fit(values, *timing), errors)
+        return cls(base, Covariances.fit(values, *timing), errors, counts)
 
     def alone(self, recording: Recording, rows: np.ndarray, sets: np.ndarray) -> Predictions:
         """As if no channel had a reading of its own nearby."""
@@ -84,8 +97,12 @@ class ResidualKriging:
         sets: np.ndarray,
         cases: np.ndarray,
         alone: Predictions,
+        completed: Recording | None = None,
     ) -> Predictions:
-        """Correct the cells whose entry in `cases` is not -1."""
+        """Correct the cells whose entry in `cases` is not -1.
+
+        Neighbours are read from `completed` if given, which spares a solve for each one's own gaps.
+        """
         if recording.steps is None:
             return alone
         predictions = Predictions(alone.guesses.copy(), alone.bands.copy(), alone.deviations)
@@ -96,7 +113,7 @@ class ResidualKriging:
         segments = Segments(starts[run], np.append(starts[1:], len(rows))[run] - 1, channels)
         lengths = outage_lengths_at(recording, rows[segments.first], channels)
         size = min(CHUNK_SEGMENTS, CHUNK_SEGMENT_CELLS // recording.width)
-        for short, count in ((True, FEW_NEIGHBOURS), (False, MANY_NEIGHBOURS)):
+        for short, count in zip((True, False), self.counts, strict=True):
             alike = np.flatnonzero((lengths <= SHORT_OUTAGE) == short)
             for chunk in np.split(alike, range(size, len(alike), size)):
                 some = segments.take(chunk)
@@ -106,10 +123,11 @@ class ResidualKriging:
                 if len(found := np.flatnonzero((around >= 0).any(axis=1))):
                     some, around = some.take(found), around[found]
                     kinds = patterns[some.first], sets[some.first]
-                    nearby = self._at_neighbours(recording, around, some.channels, masks, *kinds)
                     covariances = self.errors.take(
                         cases[some.first, some.channels] * recording.width + some.channels
                     )
+                    source = completed or recording
+                    nearby = self._at_neighbours(source, around, some.channels, masks, *kinds)
                     self._correct(recording, rows, some, around, covariances, *nearby, predictions)
         return predictions
 
@@ -127,13 +145,14 @@ class ResidualKriging:
         """
         # A neighbour that is not there borrows another's row, and is ignored later.
         around = np.where(around < 0, around.max(axis=1, keepdims=True), around)
+        readings = recording.values[around, channels[:, None]]
         keys = patterns[:, None] * len(recording) + around
         keys, first, which = np.unique(keys, return_index=True, return_inverse=True)
         features = recording.features(keys % len(recording), masks[keys // len(recording)])
         cells = which.reshape(around.shape), channels[:, None]
         guesses = self.base.guesses(features, sets[first // around.shape[1]], recording.width)
         deviations = self.base.deviations(features, recording.width)
-        return recording.values[around, channels[:, None]], guesses[cells], deviations[cells]
+        return readings, guesses[cells], deviations[cells]
 
     def _correct(
         self,
