@@ -80,10 +80,38 @@ def mosaic_of_cells():
     return MuData({"rna": rna[:50].copy(), "protein": protein[np.r_[:10, 50:90]].copy()})
 
 
+def censored():
+    values = 3 * waves(12, 200) + np.linspace(-1, 3, 200)
+    return np.where(values < 0.7, np.nan, values)
+
+
+def survey():
+    frame = pd.concat([table()] * 3, ignore_index=True).assign(sum=lambda own: own.a_x + own.a_y)
+    return frame.assign(code=[f"c{row % 54}" if row % 7 else None for row in range(270)])
+
+
+def photo():
+    pixels = waves(48, 48)[None]
+    pixels[:, 20:24, 20:24] = np.nan
+    return pixels
+
+
+def series():
+    hours = np.arange(400)
+    frame = pd.DataFrame(waves(400, 2), columns=["a", "b"]).assign(meter=hours**1.1)
+    frame = frame.mask(waves(400, 3) > 0.9)
+    return frame.assign(time=pd.Timestamp("2024") + pd.to_timedelta(hours, "h"))
+
+
+def fleet():
+    return series().drop(columns="meter").melt("time", var_name="device")
+
+
 def network(predictor):
     return MCRImputer(create("predictor", predictor, hidden=(8,)), max_steps=20)
 
 
+TINY_VAE = create("predictor", "sensor-vae", hidden=8, latent=2)
 LEARNERS = ("constant", "regression", "mixture", "kernel-ridge", "extra-trees", "boosting")
 CASES = {
     **{name: (array, create("imputer", name)) for name in LEARNERS},
@@ -120,9 +148,27 @@ LATER = {
     "mosaic": (mosaic, BlendImputer(["transport"], None)),
     "cell-mosaic": (mosaic_of_cells, CellImputer(candidates=["regression"])),
 }
+RULES = {
+    "derived": {"sum": "a_x + a_y"},
+    "only_if": {"b_y": "time < 80"},
+    "bounds": {"b_x": (0, "a_y + 1")},
+    "formula": "a_y ~ a_x * kind",
+    "column_imputers": {"a_x": "constant"},
+}
+THIRD = {
+    **{n: (array, create("imputer", n)) for n in ("low-rank", "dual-ridge", "neighbours")},
+    "wide": (censored, BlendImputer(["left-censored"], None, domain="wide")),
+    "rules": (survey, TableImputer("regression", n_sweeps=2, **RULES)),
+    "photo": (photo, Inpainter()),
+    "series": (series, SensorFusion(time="time", meters=["meter"], predictor=TINY_VAE)),
+    "fleet": (fleet, SensorFusion(time="time", pivot="device", live=True, predictor=TINY_VAE)),
+}
 FILES = [(1, name) for name in CASES]
 CASES |= LATER
-FILES += [(version, name) for version in range(2, FORMAT_VERSION + 1) for name in CASES]
+FILES += [(2, name) for name in CASES]
+# The classes of the other cases are stored as they were in format 2.
+CASES |= THIRD
+FILES += [(3, name) for name in ("table", "sensors", "images", *THIRD)]
 
 
 def outputs(model, data, version=FORMAT_VERSION):
@@ -168,7 +214,8 @@ def test_every_class_that_the_release_stored_is_in_some_file():
 
 
 if __name__ == "__main__":
-    for name, (make, model) in CASES.items():
+    for name in (name for version, name in FILES if version == FORMAT_VERSION):
+        make, model = CASES[name]
         if not (file := FOLDER / f"format-{FORMAT_VERSION}" / f"{name}.mcr").exists():
             file.parent.mkdir(parents=True, exist_ok=True)
             model.fit(make()).save(file)

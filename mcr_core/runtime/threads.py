@@ -55,6 +55,7 @@ def threads_for(cells: int) -> Iterator[None]:
 
     Examples
     --------
+    >>> import numpy as np
     >>> with threads_for(100):
     ...     product = np.eye(10) @ np.eye(10)
     """

@@ -14,7 +14,7 @@ from mcr_core.errors import MCRError
 from mcr_core.storage.atomic import atomic_path
 from mcr_core.storage.state import is_tensor, pack, unpack
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def save(value: Any, path: str | os.PathLike[str]) -> None:

@@ -41,6 +41,7 @@ from mcr_sensor.stacking.task import RowTask
 from mcr_sensor.stacking.time_task import TimeTask
 from mcr_sensor.stream import Stream
 from mcr_sensor.temporal.blend import TimeBlend
+from mcr_tabular.frames import converted, with_fills
 from mcr_tabular.schema import as_frame, as_names, check_named
 
 DISCREPANCY, WEIGHT = "core:sinkhorn", 0.03
@@ -202,7 +203,7 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         if timeline.time and len((absent := self._absences(frame, timeline)).counts):
             advice = "To fill them, restore them first (restore_rows, or --restore-rows)."
             warnings.warn(f"{absent.notice(frame, timeline)} {advice}", MCRWarning, stacklevel=2)
-        return prediction.encoded.filled_frame(prediction.best())
+        return with_fills(X, prediction.encoded.filled_frame(prediction.best()))
 
     def predict_interval(
         self, X: pd.DataFrame, coverage: float = 0.9
@@ -214,7 +215,7 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         self.check_request(coverage=coverage)
         prediction = self._predicted(X)
         lower, upper = map(prediction.encoded.filled_frame, prediction.limits(coverage, self.seed_))
-        return lower, upper
+        return with_fills(X, lower), with_fills(X, upper)
 
     def sample(
         self, X: pd.DataFrame, n_draws: int = 10, *, random_state: int | None = None
@@ -226,14 +227,14 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         self.check_request(n_draws)
         prediction = self._predicted(X)
         draws = prediction.draws(self.seed_ if random_state is None else random_state)
-        return list(map(prediction.encoded.filled_frame, islice(draws, n_draws)))
+        return [with_fills(X, prediction.encoded.filled_frame(d)) for d in islice(draws, n_draws)]
 
     def restore_rows(self, X: pd.DataFrame) -> pd.DataFrame:
         """A copy of the frame with an empty row for each absent time. It needs no fit.
 
         Unless the index is the time, the rows are numbered anew. Absences beyond `max_gap` stay.
         """
-        return self._restored(as_frame(X))[0]
+        return converted(self._restored(as_frame(X))[0], X)
 
     def stream(self) -> Stream:
         """For a `live` model, an object whose `fill(rows)` takes new rows in pieces of any size.

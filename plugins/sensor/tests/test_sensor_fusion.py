@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 from pandas.testing import assert_frame_equal
@@ -235,3 +236,15 @@ def test_the_plots_show_the_fills_and_the_shares(model, truth, holed):
     assert len(panels) == 1 and np.isfinite(panels[0].lines[0].get_ydata()).sum() == 43
     texts = [text.get_text() for text in plots.stand_ins(model).axes[0].texts]
     assert f"{model.stand_ins_.loc['gyro', 'acc']:.0%}" in texts
+
+
+@pytest.mark.filterwarnings("ignore::mcr_core.MCRWarning")
+def test_a_polars_frame_comes_back_as_one():
+    hours = np.delete(np.arange(200), 50)
+    times = np.datetime64("2024-01-01T00:00:00.000") + hours.astype("timedelta64[h]")
+    frame = pl.DataFrame({"time": times, "a": np.sin(hours / 9), "b": np.cos(hours / 9)})
+    fusion = SensorFusion(time="time", candidates=["kriging"], random_state=0)
+    filled = fusion.fit_transform(fusion.restore_rows(frame))
+    assert filled.schema == frame.schema and filled["a"][50] == pytest.approx(
+        np.sin(50 / 9), abs=0.02
+    )
