@@ -13,6 +13,7 @@ import pytest
 from anndata import AnnData
 from mudata import MuData
 from safetensors import safe_open
+from scipy.special import ndtri
 
 from mcr_core import BlendImputer, MCRError, MCRImputer, create, load
 from mcr_core.storage.saving import FORMAT_VERSION
@@ -81,13 +82,18 @@ def mosaic_of_cells():
 
 
 def censored():
-    values = 3 * waves(12, 200) + np.linspace(-1, 3, 200)
-    return np.where(values < 0.7, np.nan, values)
+    noise = ndtri(np.arange(1, 2401) ** 2 * np.sqrt(2) % 1).reshape(12, 200)
+    values = noise + np.linspace(0, 4, 200)
+    return np.where(values < 0.5, np.nan, values)
 
 
 def survey():
-    frame = pd.concat([table()] * 3, ignore_index=True).assign(sum=lambda own: own.a_x + own.a_y)
-    return frame.assign(code=[f"c{row % 54}" if row % 7 else None for row in range(270)])
+    return table().assign(sum=lambda own: own.a_x + own.a_y)
+
+
+def codes():
+    levels = [f"c{row % 52}" if row % 7 else None for row in range(130)]
+    return pd.DataFrame({"x": np.arange(130) % 52, "code": levels})
 
 
 def photo():
@@ -159,6 +165,8 @@ THIRD = {
     **{n: (array, create("imputer", n)) for n in ("low-rank", "dual-ridge", "neighbours")},
     "wide": (censored, BlendImputer(["left-censored"], None, domain="wide")),
     "rules": (survey, TableImputer("regression", n_sweeps=2, **RULES)),
+    "levels": (codes, TableImputer("constant", cv=2, n_sweeps=2)),
+    "image-diffusion": (images, Inpainter(None, candidates=["diffusion", "mean"])),
     "photo": (photo, Inpainter()),
     "series": (series, SensorFusion(time="time", meters=["meter"], predictor=TINY_VAE)),
     "fleet": (fleet, SensorFusion(time="time", pivot="device", live=True, predictor=TINY_VAE)),

@@ -32,11 +32,11 @@ class StateColumn(CategoryColumn):
     def width(self) -> int:
         return 1
 
-    def encode(self, series: pd.Series) -> np.ndarray:
-        return np.array([0, 1, np.nan])[self.codes(series), None]
+    def expand(self, values: np.ndarray) -> np.ndarray:
+        return values[..., None]
 
-    def place(self, series: pd.Series, gaps: np.ndarray, guesses: np.ndarray) -> pd.Series:
-        return super().place(series, gaps, np.hstack([1 - guesses, guesses]))
+    def collapse(self, guesses: np.ndarray) -> np.ndarray:
+        return guesses[:, 0].clip(0, 1).round()
 
 
 def find_sensors(
