@@ -18,7 +18,7 @@ def _flag(name: str, text: str) -> Any:
 
 
 def sensor(
-    data: Annotated[Path, typer.Argument(help="CSV or TSV (gzipped too), Parquet, Excel or HDF5.")],
+    data: Annotated[Path, typer.Argument(help="A table, as for `mcr impute`, or an HDF5 file.")],
     output: options.Output,
     sensor: Annotated[
         list[str] | None,

@@ -1,6 +1,7 @@
 """What `mcr sensor` does to a table before it is filled: find its times, and restore its rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,8 @@ def with_restored_rows(fusion: SensorFusion, table: Table) -> tuple[Table, pd.Da
     if not (new := old < 0).any():
         return table, table.frame
     blank = frame.mask(np.repeat(new[:, None], frame.shape[1], axis=1))
-    if isinstance(source := table.source, pa.Table):
+    source: Any = table.source
+    if isinstance(source, pa.Table):
         return replace(table, frame=blank, source=source.take(pa.array(old, mask=new))), frame
     if not hasattr(source, "grid"):
         raise MCRError(f"Rows cannot be added to {table.path}. Export it to CSV or Parquet.")
