@@ -85,10 +85,8 @@ def _ordered(frame: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:
     check_named(frame, orders, "to order")
     frame = frame.copy(deep=False)
     for name, levels in orders.items():
-        places, values = (
-            {level_key(x): i for i, x in enumerate(levels)},
-            frame[name].dropna().unique(),
-        )
+        places = {level_key(level): place for place, level in enumerate(levels)}
+        values = frame[name].dropna().unique()
         if unlisted := [value for value in values if level_key(value) not in places]:
             raise MCRError(
                 f"--ordered leaves out {listed(unlisted)}, of {name!r}. List every level."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class JointDraws:
         draws = self.blend.sample(self.expand(table), count, random_state=seed, part=part)
         return [self._within_limits(draws.pop(0)) for _ in range(count)]
 
-    @property
+    @cached_property
     def blocks(self) -> list[set[int]]:
         """The columns that go missing together in the training rows."""
         starts, gapped = self.plan.rules.schema.starts, np.isnan(self.plan.known).any(axis=0)
@@ -36,16 +37,16 @@ class JointDraws:
         compact = np.array([self._within_limits(draw) for draw in draws])
         return origins, shown[:, self.plan.rules.schema.starts], compact
 
+    @cached_property
+    def _least(self) -> np.ndarray:
+        return np.fmin.reduce(self.plan.known)
+
     def _within_limits(self, expanded: np.ndarray) -> np.ndarray:
         """Draws are reflected. Clipping would pile them up, as only some columns' values do."""
         schema = self.plan.rules.schema
         values = schema.collapse(expanded)
         for own, column, coding, least in zip(
-            values.T,
-            schema.columns,
-            self.plan.codings,
-            np.fmin.reduce(self.plan.known),
-            strict=True,
+            values.T, schema.columns, self.plan.codings, self._least, strict=True
         ):
             if isinstance(column, NumberColumn):
                 piled = own.clip(*coding.piles)

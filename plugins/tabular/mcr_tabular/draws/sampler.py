@@ -4,9 +4,8 @@ from functools import cached_property
 
 import numpy as np
 from joblib import Parallel, delayed
-from threadpoolctl import threadpool_limits
 
-from mcr_core import progress_bar
+from mcr_core import progress_bar, threads_for
 from mcr_tabular.draws.blocks import MAX_CHAINED, joint_columns
 from mcr_tabular.draws.chain import Chain, Step, step_inputs
 from mcr_tabular.draws.completion import Completion, Table
@@ -42,7 +41,8 @@ class Sampler:
         plan, blend, seed = self.plan, self.joint.blend, self.seed if seed is None else seed
         stream = 0 if not part and table.equals(self.training) else part + 1
         gapped = set(np.flatnonzero(np.isnan(table.known).any(axis=0)).tolist())
-        with threadpool_limits(1), progress_bar(count, blend.progress) as show:
+        # Each step of a chain is a small job, whatever the size of the table.
+        with threads_for(cells=0), progress_bar(count, blend.progress) as show:
             show(0, "Choosing how to draw")
             steps = self._steps(gapped)
             starts = self.joint(table, count, seed, stream)
@@ -77,10 +77,8 @@ class Sampler:
 
     def _chained(self, indices: set[int]) -> list[Step]:
         """Those with the fewest gaps go first."""
-        gaps, indices = (
-            np.isnan(self.plan.known).sum(axis=0),
-            indices - self.plan.rules.derived.keys(),
-        )
+        gaps = np.isnan(self.plan.known).sum(axis=0)
+        indices = indices - self.plan.rules.derived.keys()
         self._validated |= {index: self._step(index) for index in indices - self._validated.keys()}
         return [self._validated[index] for index in sorted(indices, key=lambda i: (gaps[i], i))]
 

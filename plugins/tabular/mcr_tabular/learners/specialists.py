@@ -62,14 +62,10 @@ class ManyLevels:
         rng: np.random.Generator,
     ) -> "ManyLevels":
         """`filled` is the expanded matrix, filled without sight of this column."""
-        rows, count = (
-            np.flatnonzero(~np.isnan(known[:, index])),
-            int(np.nanmax(known[:, index])) + 1,
-        )
-        inputs, levels = (
-            _inputs(schema, predictors, filled, known)[rows],
-            known[rows, index].astype(int),
-        )
+        rows = np.flatnonzero(~np.isnan(known[:, index]))
+        inputs = _inputs(schema, predictors, filled, known)[rows]
+        levels = known[rows, index].astype(int)
+        count = int(levels.max()) + 1
         units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
         folds, misses = rng.permutation(units.max() + 1)[units] % FOLDS, np.zeros(0)
         for tested in (folds == fold for fold in np.unique(folds)):
