@@ -9,7 +9,7 @@ install: .venv/installed
 # constraints.txt fixes the torch that the figures in the docs were measured with.
 .venv/installed: pyproject.toml constraints.txt $(PLUGINS:%=%/pyproject.toml)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]' $(PLUGINS:%=-e ./%)
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dask,dev]' $(PLUGINS:%=-e ./%)
 	touch $@
 
 demo: install

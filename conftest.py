@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -46,6 +47,17 @@ def torchrun(tmp_path, monkeypatch):
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def scheduler():
+    """The address of a Dask cluster of two processes on loopback, which all tests share."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, dashboard_address=None, silence_logs=logging.CRITICAL
+    ) as cluster:
+        yield cluster.scheduler_address
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ from .matrix.blend import BlendImputer as BlendImputer
 from .matrix.pooling import pool as pool
 from .registry.discovery import Record as Record, hookimpl as hookimpl
 from .registry.lookup import create as create, with_critic as with_critic
+from .runtime.cluster import cluster as cluster, map_parts as map_parts
 from .runtime.progress import progress_bar as progress_bar
 from .runtime.randomness import generator as generator, torch_seed as torch_seed
 from .runtime.threads import threads_for as threads_for
@@ -42,6 +43,12 @@ from .stacking.report import Gain as Gain, Report as Report
 from .stacking.simplex import shrunk_weights as shrunk_weights, simplex_weights as simplex_weights
 from .stacking.task import HeldOut as HeldOut, Task as Task
 from .storage.atomic import atomic_path as atomic_path
+from .storage.locations import (
+    check_new_folder as check_new_folder,
+    local_copy as local_copy,
+    location as location,
+    resumable_folder as resumable_folder,
+)
 from .storage.saving import load as load
 from .storage.state import stored as stored
 from .training.checkpoints import Checkpoint as Checkpoint, checkpoints as checkpoints

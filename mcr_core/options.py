@@ -39,6 +39,15 @@ Checkpoints = Annotated[
 ]
 Seed = Annotated[int, _model(min=0, help="The same seed gives the same result.")]
 
+Scheduler = Annotated[
+    str | None,
+    Option(rich_help_panel="A cluster", metavar="ADDRESS", help="Join this Dask cluster."),
+]
+Workers = Annotated[
+    int | None,
+    Option(rich_help_panel="A cluster", min=1, help="Share the parts among this many processes."),
+]
+
 __all__ = [
     "Candidates",
     "Checkpoints",
@@ -50,7 +59,9 @@ __all__ = [
     "Model",
     "Part",
     "Save",
+    "Scheduler",
     "Seed",
     "TimeBudget",
     "Weight",
+    "Workers",
 ]

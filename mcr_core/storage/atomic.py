@@ -33,6 +33,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     Parameters
     ----------
     path : path-like
+        Or a URL from `location`, to which the finished file is uploaded.
 
     Examples
     --------
@@ -41,6 +42,11 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     >>> Path("note.txt").read_text()
     'whole, or not at all'
     """
+    if (remote := getattr(path, "fs", None)) is not None:  # from `location`
+        with tempfile.TemporaryDirectory() as temporary:
+            yield (scratch := Path(temporary, path.name))  # type: ignore[union-attr]
+            remote.put_file(str(scratch), path.path)  # type: ignore[union-attr]
+        return
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
