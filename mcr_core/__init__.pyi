@@ -4,6 +4,7 @@ from .components.adversarial import CriticDiscrepancy as CriticDiscrepancy
 from .components.metric import LipschitzDiscrepancy as LipschitzDiscrepancy
 from .data.dataset import Dataset as Dataset
 from .data.linear import leave_one_out as leave_one_out
+from .data.sampling import Census as Census, lowest_ranked as lowest_ranked
 from .errors import (
     MCRError as MCRError,
     MCRWarning as MCRWarning,
@@ -42,7 +43,7 @@ from .stacking.reference import ReferenceRange as ReferenceRange
 from .stacking.report import Gain as Gain, Report as Report
 from .stacking.simplex import shrunk_weights as shrunk_weights, simplex_weights as simplex_weights
 from .stacking.task import HeldOut as HeldOut, Task as Task
-from .storage.atomic import atomic_path as atomic_path
+from .storage.atomic import atomic_path as atomic_path, scratch_folder as scratch_folder
 from .storage.locations import (
     check_new_folder as check_new_folder,
     local_copy as local_copy,

@@ -10,10 +10,11 @@ from mcr_core.data.censoring import Censoring
 from mcr_core.data.factors import FactorModel, Posterior
 from mcr_core.data.gaps import Gaps
 from mcr_core.data.linear import LinearModel, fit_gaussian
+from mcr_core.data.sampling import matrix_ranks, sample_size
 from mcr_core.data.scaling import Scaler
 from mcr_core.errors import MCRError
+from mcr_core.runtime.randomness import draw_seed
 
-MAX_ROWS, MAX_CELLS = 50_000, 10_000_000
 MAX_OUTLIER_SHARE = 0.05
 WIDE_COLUMNS, FULL_COVARIANCE_COLUMNS, MAX_COLUMNS = 500, 5000, 25_000
 BLOCK_COLUMNS, BLOCK_ROWS = 2000, 50
@@ -72,7 +73,9 @@ class Dataset:
     ) -> "Dataset":
         """Sample a huge table, and set aside the rows that hold an outlier."""
         levels = tuple(tuple(map(int, group)) for group in one_hot)
-        rows = _sample(values, rng)
+        rows, size = np.arange(len(values)), sample_size(values.shape[1])
+        if len(rows) > size:
+            rows = np.sort(np.argsort(matrix_ranks(values, levels, draw_seed(rng)))[:size])
         untrimmed = values[rows]
         if wide:  # Among so many columns, every row has an outlier.
             gaps, kept = Gaps.find(np.isnan(untrimmed), levels, False), np.arange(len(rows))
@@ -146,16 +149,3 @@ def _in_blocks(missing: np.ndarray) -> bool:
     centred = missing - missing.mean(axis=0)
     spectrum = np.linalg.eigvalsh(centred @ centred.T)
     return bool(spectrum[-3:].sum() > 0.75 * spectrum.sum())
-
-
-def _sample(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Row numbers, in order. Rows that know a scarce column are the likeliest to be kept."""
-    limit = min(MAX_ROWS, MAX_CELLS // values.shape[1])
-    if len(values) <= limit:
-        return np.arange(len(values))
-    rarity = np.zeros(len(values))
-    for column in values.T:
-        known = ~np.isnan(column)
-        rarity = np.maximum(rarity, known / max(known.sum(), 1))
-    odds = rarity / max(rarity.sum(), 1e-12) + 1 / len(values)
-    return np.sort(np.argsort(rng.exponential(size=len(values)) / odds)[:limit])

@@ -43,6 +43,28 @@ def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: 
 
     EM alone crawls on a block that most rows lack, and leaves it near its mean.
     """
+    scarce = scarce_blocks(scaled, gaps, seconds)
+    done = np.setdiff1d(np.arange(scaled.shape[1]), np.concatenate([[], *scarce]))
+    model = _expectation_maximisation(scaled[:, done], is_level[done], seconds)
+    filled = model.fill(scaled[:, done]) if scarce else scaled
+    while scarce:
+        started = ~np.isnan(scaled[:, done]).all(axis=1)
+        # A block that is never seen with those so far waits for one that is seen with both.
+        block = scarce.pop(int(np.argmax([(knows(scaled, b) & started).sum() for b in scarce])))
+        rows = gaps.teachers(scaled, block)
+        rows = rows if rows.any() else ~np.isnan(scaled[:, block]).all(axis=1)
+        targets = _mean_filled(scaled[rows][:, block])
+        slopes, intercept, residuals = ridge(filled[rows], targets)
+        noise = regularised(residuals.T @ residuals / rows.sum(), rows.sum(), is_level[block])
+        model = extended(model, slopes, intercept, noise)
+        guess = np.where(np.isnan(scaled[:, block]), filled @ slopes + intercept, scaled[:, block])
+        filled, done = np.hstack([filled, guess]), np.concatenate([done, block])
+    order = np.argsort(done)
+    return Gaussian(model.mean[order], model.covariance[np.ix_(order, order)])
+
+
+def scarce_blocks(scaled: np.ndarray, gaps: Gaps, seconds: float) -> list[np.ndarray]:
+    """Those that get a regression of their own, as far as the time allows."""
     (n, width), counts = scaled.shape, (~np.isnan(scaled)).sum(axis=0)
     pairs = [gaps.pairs(scaled, block) for block in gaps.blocks]
     # Of the blocks that are seldom seen with the others, the best known is the one to start from.
@@ -57,28 +79,18 @@ def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: 
         or index in apart
     ]
     scarce = [block for block in scarce if counts[block].any()]
-    scarce = scarce[: max(int(seconds / (3e-10 * width**2 * (n + 10 * width))), 1)]
-    done = np.setdiff1d(np.arange(width), np.concatenate([[], *scarce]))
-    model = _expectation_maximisation(scaled[:, done], is_level[done], seconds)
-    filled = model.fill(scaled[:, done]) if scarce else scaled
-    while scarce:
-        started = ~np.isnan(scaled[:, done]).all(axis=1)
-        # A block that is never seen with those so far waits for one that is seen with both.
-        block = scarce.pop(int(np.argmax([(knows(scaled, b) & started).sum() for b in scarce])))
-        rows = gaps.teachers(scaled, block)
-        rows = rows if rows.any() else ~np.isnan(scaled[:, block]).all(axis=1)
-        targets = _mean_filled(scaled[rows][:, block])
-        slopes, intercept, residuals = ridge(filled[rows], targets)
-        noise = _regularised(residuals.T @ residuals / rows.sum(), rows.sum(), is_level[block])
-        cross = model.covariance @ slopes
-        model = Gaussian(
-            np.concatenate([model.mean, model.mean @ slopes + intercept]),
-            np.block([[model.covariance, cross], [cross.T, slopes.T @ cross + noise]]),
-        )
-        guess = np.where(np.isnan(scaled[:, block]), filled @ slopes + intercept, scaled[:, block])
-        filled, done = np.hstack([filled, guess]), np.concatenate([done, block])
-    order = np.argsort(done)
-    return Gaussian(model.mean[order], model.covariance[np.ix_(order, order)])
+    return scarce[: max(int(seconds / (3e-10 * width**2 * (n + 10 * width))), 1)]
+
+
+def extended(
+    model: Gaussian, slopes: np.ndarray, intercept: np.ndarray, noise: np.ndarray
+) -> Gaussian:
+    """The joint distribution of the model's columns and of a regression's targets."""
+    cross = model.covariance @ slopes
+    return Gaussian(
+        np.concatenate([model.mean, model.mean @ slopes + intercept]),
+        np.block([[model.covariance, cross], [cross.T, slopes.T @ cross + noise]]),
+    )
 
 
 def ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -156,20 +168,20 @@ def _expectation_maximisation(scaled: np.ndarray, is_level: np.ndarray, seconds:
     # Filling with means shrinks each covariance by the share of rows that lack either column.
     known = 1 - missing.mean(axis=0).clip(max=0.9)
     model = Gaussian(
-        raw.mean, _regularised(raw.covariance / np.sqrt(np.outer(known, known)), n, is_level)
+        raw.mean, regularised(raw.covariance / np.sqrt(np.outer(known, known)), n, is_level)
     )
     if missing.any():
         step_seconds = conditioning_seconds(missing) + 1e-9 * width**3
         for _ in range(int(np.clip(seconds / step_seconds, 2, EM_STEPS))):
             posterior = model.condition(scaled, weights)
             before, raw = raw, moments(posterior.filled, weights, posterior.spread)
-            model = Gaussian(raw.mean, _regularised(raw.covariance, n, is_level))
+            model = Gaussian(raw.mean, regularised(raw.covariance, n, is_level))
             if np.abs(raw.covariance - before.covariance).max() < 1e-4:
                 break
     return model
 
 
-def _regularised(covariance: np.ndarray, n: int, is_level: np.ndarray) -> np.ndarray:
+def regularised(covariance: np.ndarray, n: int, is_level: np.ndarray) -> np.ndarray:
     """Add to each variance a part of what the other columns leave unexplained.
 
     Noisy columns are thus shrunk, and exact relations stay exact. The unexplained part is that

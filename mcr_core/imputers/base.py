@@ -3,13 +3,14 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mcr_core.data.dataset import Dataset
+from mcr_core.data.rest import Rest, enlarged, left_out
 from mcr_core.data.shift import shifted_blocks
 from mcr_core.errors import MCRError, MCRWarning, listed
 from mcr_core.interfaces.imputer import Imputer
@@ -24,6 +25,12 @@ CHUNK_ROWS, CHUNK_CELLS = 10_000, 4_000_000
 class ArrayImputer(Imputer):
     """An imputer for a matrix in which NaN marks a gap. Write `learn` and `fill`.
 
+    Attributes
+    ----------
+    scalable : bool
+        If True, `learn` may be given millions of rows, and keeps to the data's `effort`.
+        Otherwise it gets a sample of at most 50,000.
+
     Examples
     --------
     >>> class Median(ArrayImputer):
@@ -35,6 +42,8 @@ class ArrayImputer(Imputer):
     >>> Median().fit_transform([[1.0], [2.0], [6.0], [np.nan]])[-1].tolist()
     [2.0]
     """
+
+    scalable: ClassVar[bool] = False
 
     @abstractmethod
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
@@ -56,6 +65,7 @@ class ArrayImputer(Imputer):
         groups: Any = None,
         one_hot: Sequence[Sequence[int]] = (),
         names: Sequence[str] | None = None,
+        rest: Rest | None = None,
     ) -> Self:
         """Learn from the known values of X.
 
@@ -69,6 +79,9 @@ class ArrayImputer(Imputer):
             The 0/1 columns of each category, which is then filled with probabilities.
         names : list of str, optional
             What warnings call the columns.
+        rest : callable, optional
+            If X is a sample, the table's other rows. Given a function of one part's values and
+            their `Census.ranks`, it gives the result for each part, as `map_parts` does.
         """
         values = self._checked(X, reset=True)
         Dataset.check_width(values.shape[1], wide := self._takes_as_wide(values, one_hot))
@@ -86,7 +99,8 @@ class ArrayImputer(Imputer):
         labels = None if groups is None else np.asarray(groups)
         with threads_for(values.size):
             data = Dataset.prepare(values, one_hot, labels, rng, wide)
-            self._learn_named(data, rng, self._names(range(values.shape[1]), names))
+            names = self._names(range(values.shape[1]), names)
+            self._learn_table(data, left_out(values, data, rest), rng, names)
             shifted = [] if wide else shifted_blocks(data.scaled, data.gaps, rng)
         self.shifted_ = self._named(np.concatenate(shifted), names) if shifted else ""
         if shifted:
@@ -100,8 +114,10 @@ class ArrayImputer(Imputer):
     def _takes_as_wide(self, values: np.ndarray, one_hot: Sequence[Sequence[int]]) -> bool:
         return "wide" in self.domains and Dataset.is_wide(values, one_hot)
 
-    def _learn_named(self, data: Dataset, rng: np.random.Generator, names: list[str]) -> None:
-        self.learn(data, rng)
+    def _learn_table(
+        self, data: Dataset, rest: Rest | None, rng: np.random.Generator, names: list[str]
+    ) -> None:
+        self.learn((rest and self.scalable and enlarged(data, rest)) or data, rng)
 
     def _complete(
         self, values: np.ndarray, guess: Callable[[np.ndarray], np.ndarray], count: int

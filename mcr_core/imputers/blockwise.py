@@ -38,7 +38,14 @@ class BlockTask:
         hidden = self.data.gaps.hide(self.data.scaled[rows], self.block, rng)
         hidden[:, self.unseen] = np.nan
         inputs = np.delete(self.data.linear.gaussian.fill(hidden), self.block, axis=1)
-        return inputs, self.data.filled[np.ix_(rows, self.block)]
+        return inputs, self.data.linear.gaussian.fill(self.data.scaled[rows])[:, self.block]
+
+    def all_inputs(self, limit: int) -> np.ndarray:
+        """Inputs with no gaps, for at most `limit` rows, whether they know the block or not."""
+        scaled = self.data.scaled
+        rows = np.flatnonzero(~np.delete(np.isnan(scaled), self.block, axis=1).all(axis=1))
+        rows = (rows if len(rows) else np.arange(len(scaled)))[:: 1 + len(rows) // limit]
+        return np.delete(self.data.linear.gaussian.fill(scaled[rows]), self.block, axis=1)
 
 
 class BlockImputer(ArrayImputer):

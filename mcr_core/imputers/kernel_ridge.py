@@ -17,8 +17,8 @@ PENALTIES = np.logspace(-5, 1.5, 12)
 INTERCEPT = 10.0  # added to every kernel, so that the mean is hardly penalised
 MAX_ROWS, CHUNK_ROWS, REFITTED_KERNELS = 4000, 500, 4
 # With twice the rows that an exact solve affords, the kernel is approximated: on a third as many
-# anchors, from up to six times as many rows.
-NYSTROM_FROM, NYSTROM_ANCHORS, NYSTROM_ROWS = 2, 1 / 3, 6
+# anchors, from six times as many rows, or from more if there is time for them.
+NYSTROM_FROM, NYSTROM_ANCHORS, NYSTROM_ROWS, NYSTROM_GROWTH = 2, 1 / 3, 6, 0.4
 SHARED_ROWS = 100  # what the weights shared by all outputs are worth against one output's own
 # Few rows cannot choose among so many settings, so those are averaged by their errors instead.
 CONFIDENCE, AVERAGED_ROWS = 0.5, 200
@@ -74,6 +74,8 @@ class KernelRidgeImputer(BlockImputer):
     scaled by relevance. Each output averages the kernels by their leave-one-out errors.
     """
 
+    scalable = True
+
     def affords(self, task: BlockTask) -> bool:
         tuning, fitting = _affordable_rows(task)
         return tuning >= min(len(task.rows), 200) and fitting >= min(len(task.rows) / 2, 1200)
@@ -82,10 +84,9 @@ class KernelRidgeImputer(BlockImputer):
         """Tune on some rows; if more are affordable, solve again on those with the best kernels."""
         tuning, fitting = (max(rows, 100) for rows in _affordable_rows(task))
         approximate = len(task.rows) > NYSTROM_FROM * fitting
-        inputs, targets = task.examples(fitting * (NYSTROM_ROWS if approximate else 1), rng)
-        values, filled = task.data.values, np.delete(task.data.filled, task.block, axis=1)
-        others = filled[~np.isnan(np.delete(values, task.block, axis=1)).all(axis=1)]
-        others = (others if len(others) else filled)[:: 1 + len(others) // MAX_ROWS]
+        times = max(NYSTROM_ROWS, NYSTROM_GROWTH * task.seconds) if approximate else 1
+        inputs, targets = task.examples(int(fitting * times), rng)
+        others = task.all_inputs(MAX_ROWS)
         if len(inputs) <= tuning:
             return tuned_model(inputs, targets, others)[0]
         inputs = soften(inputs)

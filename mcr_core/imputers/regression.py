@@ -9,6 +9,8 @@ from mcr_core.imputers.base import ArrayImputer
 class RegressionImputer(ArrayImputer):
     """For one block, this is ridge regression with its penalty chosen by leave-one-out."""
 
+    scalable = True
+
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
         self.linear_ = data.linear
 

@@ -9,13 +9,14 @@ from sklearn.base import clone
 
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import knows
+from mcr_core.data.rest import Rest
 from mcr_core.errors import require
 from mcr_core.imputers.base import ArrayImputer, fill_matrix
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.matrix.calibration import Calibration
 from mcr_core.matrix.extremes import Extremes
 from mcr_core.matrix.residuals import Residuals
-from mcr_core.matrix.task import MatrixTask
+from mcr_core.matrix.task import MatrixTask, is_scalable
 from mcr_core.matrix.unpaired import measure_unpaired, with_control
 from mcr_core.matrix.wide.calibration import WideCalibration
 from mcr_core.matrix.wide.task import WideTask
@@ -61,7 +62,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
     imputers_ : dict
         The fitted candidates that earned a weight, by name.
     rows_ : array of int
-        The rows that it learned from: all, unless the matrix is huge.
+        The rows that it was validated on: all, unless the matrix is huge.
     wide_ : bool
         Whether it was fitted as a wide table.
 
@@ -98,16 +99,21 @@ class BlendImputer(ArrayImputer, StackingImputer):
         self.random_state = random_state
 
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
-        self._learn_named(data, rng, self._names(range(data.values.shape[1]), None))
+        self._learn_table(data, None, rng, self._names(range(data.values.shape[1]), None))
 
-    def _learn_named(self, data: Dataset, rng: np.random.Generator, names: list[str]) -> None:
-        (self._learn_wide if data.wide else self._learn_tall)(data, rng)
+    def _learn_table(
+        self, data: Dataset, rest: Rest | None, rng: np.random.Generator, names: list[str]
+    ) -> None:
+        if data.wide:
+            self._learn_wide(data, rng)
+        else:
+            self._learn_tall(data, rest, rng)
         self.rows_ = data.sampled
         gaps = data.gaps.missing[: data.gaps.n_incomplete] | self.calibration_.is_empty
         labels = [*names, *(f"the gaps of {name}" for name in names), "the number of gaps in a row"]
         self.reference_ = ReferenceRange.fit(_statistics(data.untrimmed, gaps), labels)
 
-    def _learn_tall(self, data: Dataset, rng: np.random.Generator) -> None:
+    def _learn_tall(self, data: Dataset, rest: Rest | None, rng: np.random.Generator) -> None:
         data = replace(data, effort=min(data.effort, self.seconds / FITS))
         networks = self._networks()
         off = bool(networks) and Candidate.MCR not in networks
@@ -117,6 +123,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
         few = len(data.values) < MIN_NETWORK_ROWS or pairs < MIN_NETWORK_ROWS / 2
         small = self._is_screened and few
         task = MatrixTask(data, self.cv, self.progress, rng)
+        if rest and any(is_scalable(each) for each in (candidates | networks).values()):
+            task.enlarge(rest, self.seconds / FITS)
         stack = self.stack(task, candidates if small else candidates | networks)
         self.imputers_, self.weights_ = stack.models, task.column_weights(stack.model_weights)
         self.extremes_ = Extremes.collect(data)

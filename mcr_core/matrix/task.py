@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mcr_core.data.dataset import Dataset
+from mcr_core.data.rest import Rest, enlarged
 from mcr_core.imputers.base import ArrayImputer, fill_matrix, fit_matrix
 from mcr_core.matrix.extremes import Extremes
 from mcr_core.matrix.masking import mask_rows
@@ -20,6 +21,7 @@ class MatrixTask(Task):
     """Weights are shared by isolated gaps or whole blocks, then by a block, then by a variable."""
 
     prior_rows = (10, 100, 400)
+    larger: Dataset | None = None  #: the fold's training data, with rows from beyond the sample
 
     def __init__(self, data: Dataset, cv: Any, progress: bool, rng: np.random.Generator) -> None:
         self.data, self.progress = data, progress
@@ -44,6 +46,13 @@ class MatrixTask(Task):
         )
         self.held_out = self._cells()
 
+    def enlarge(self, rest: Rest, seconds: float) -> None:
+        """With several folds, known values are so scarce that the sample holds them all. A splitter
+        may hold out the future, which the other rows would give away.
+        """
+        if self.n_folds == 1 and isinstance(self.cv, int):
+            self.larger = enlarged(self.training[0], rest, seconds)
+
     def column_weights(self, weights: np.ndarray) -> np.ndarray:
         """(2, candidates, columns): for isolated gaps, then for whole blocks."""
         return weights.reshape(2, -1, weights.shape[1])[:, self.variable_of].mT.copy()
@@ -54,11 +63,13 @@ class MatrixTask(Task):
         if optional and isinstance(imputer, ArrayImputer) and not imputer.suits(self.data):
             return None
         data = self.data if fold is None else self.training[fold]
+        data = self.larger if self.larger and is_scalable(candidate) else data
         return fit_matrix(imputer, data, self.seed, self.progress)
 
     def refit(self, candidate: Candidate, model: Any, weights: np.ndarray) -> Any:
-        enough = candidate.costly and model is not None and len(self.data.values) >= LARGE_ROWS
-        return model if enough else self.fit(candidate, None)
+        enough = candidate.costly and len(self.data.values) >= LARGE_ROWS
+        enough |= bool(self.larger) and is_scalable(candidate)
+        return model if enough and model is not None else self.fit(candidate, None)
 
     def predict(self, models: list[Any], fold: int) -> np.ndarray:
         masked, fills = self.masked.take(self.masked.fold == fold), []
@@ -138,6 +149,10 @@ class MatrixTask(Task):
             importance=gaps.clip(0)[whole, column] * shares,
             outlier=masked.outlier[row],
         )
+
+
+def is_scalable(candidate: Candidate) -> bool:
+    return getattr(candidate.estimator, "scalable", False)
 
 
 def column_means(values: np.ndarray) -> np.ndarray:

@@ -66,7 +66,12 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """An empty folder, under a lock that the system frees however the process ends."""
+    """Yield an empty, hidden folder. What a killed run leaves is removed by the next run there.
+
+    Parameters
+    ----------
+    parent : Path
+    """
     from filelock import FileLock  # It is slow to import, and --help does not need it.
 
     _remove_abandoned(parent.resolve())

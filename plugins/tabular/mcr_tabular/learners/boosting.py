@@ -1,5 +1,6 @@
 """Gradient-boosted trees, one model for each column or category, kept as LightGBM's text."""
 
+import math
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,8 +12,10 @@ import numpy as np
 from mcr_core import BlockImputer, BlockTask, Dataset, stored
 
 MIN_ROWS, MIN_ROUNDS, MAX_ROUNDS, PATIENCE = 500, 40, 300, 12
+# Beyond a sample's rows, four times as many are taken for as long as that lowers the loss enough.
+SAMPLE_ROWS, GROWTH, ENOUGH, HELD_OUT_ROWS = 50_000, 4, 0.005, 20_000
+LEAVES, LEARNING_RATE = 15, 0.06
 SETTINGS = {
-    "num_leaves": 15,
     "max_bin": 63,
     "min_data_in_leaf": 10,
     "feature_fraction": 0.4,
@@ -40,13 +43,14 @@ class BoostedTrees:
 class BoostingImputer(BlockImputer):
     """Takes the inputs with their gaps, so it can learn from what is missing. Suits many rows."""
 
-    costly = True
+    costly = scalable = True
 
     def targets(self, data: Dataset) -> list[np.ndarray]:
         return [variable for variable in data.gaps.variables if data.gaps.rates[variable[0]]]
 
     def affords(self, task: BlockTask) -> bool:
-        return len(task.rows) >= MIN_ROWS and _affordable_rounds(task) >= MIN_ROUNDS
+        rounds = _affordable_rounds(task, _shares(task)[0])
+        return len(task.rows) >= MIN_ROWS and rounds >= MIN_ROUNDS
 
     def learn_block(self, task: BlockTask, rng: np.random.Generator) -> BoostedTrees:
         data, block = task.data, task.block
@@ -54,35 +58,43 @@ class BoostingImputer(BlockImputer):
         for levels in data.one_hot:
             inputs[list(levels)] = levels[0]
         inputs = np.delete(inputs, block)
-        rows = rng.permutation(task.rows)
-        natural, hidden = (
-            _codes(np.delete(version, block, axis=1), inputs)
-            for version in (data.scaled[rows], data.gaps.hide(data.scaled[rows], block, rng))
-        )
-        # Where only some gaps come with others, rows teach both with those others and without.
-        changed = np.flatnonzero((np.isnan(hidden) != np.isnan(natural)).any(axis=1))
-        if len(changed) < len(rows):
-            changed = changed[: len(rows) // 2]
-            hidden, rows = (
-                np.vstack([natural, hidden[changed]]),
-                np.concatenate([rows, rows[changed]]),
-            )
-        labels = rows if data.groups is None else data.groups[rows]
-        units = rng.permutation(np.unique(labels))
-        held_out = np.isin(labels, units[: len(units) // 10])
-        rounds = int(np.clip(_affordable_rounds(task), MIN_ROUNDS, MAX_ROUNDS))
-        settings = {
-            **SETTINGS,
-            "num_iterations": rounds,
-            "learning_rate": max(0.06, 8 / rounds),
-            "seed": int(rng.integers(2**31)),
-        }
-        text = _train(hidden, data.scaled[np.ix_(rows, block)], held_out, settings)
-        return BoostedTrees(inputs, len(block), text)
+        shares = _shares(task)
+        rows = rng.permutation(task.rows)[: math.ceil(shares[-1] * len(task.rows))]
+        codes, rows = _examples(task, rows, inputs, rng)
+        targets = data.scaled[np.ix_(rows, block)]
+        units = np.unique(rows if data.groups is None else data.groups[rows], return_inverse=True)
+        turn = np.argsort(rng.permutation(count := len(units[0])))[units[1]]
+        held_out, best = min(count // 10, HELD_OUT_ROWS), None
+        for share in shares:
+            used = turn < held_out + share / shares[-1] * count
+            settings = _settings(task, share) | {"seed": int(rng.integers(2**31))}
+            trial = _train(codes[used], targets[used], turn[used] < held_out, settings)
+            if best and _loss(trial) > (1 - ENOUGH) * _loss(best):
+                break
+            best = trial
+        text = zlib.compress((best or trial).model_to_string().encode(), 1)
+        return BoostedTrees(inputs, len(block), np.frombuffer(text, np.uint8))
 
     def predict_block(self, model: BoostedTrees, filled: np.ndarray, raw: np.ndarray) -> np.ndarray:
         guess = np.reshape(model.booster.predict(_codes(raw, model.inputs)), (len(raw), -1))
         return np.hstack([1 - guess, guess]) if model.levels == 2 else guess
+
+
+def _examples(
+    task: BlockTask, rows: np.ndarray, inputs: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Inputs, and the row that each is from."""
+    scaled = task.data.scaled[rows].astype(np.float32)
+    natural, hidden = (
+        _codes(np.delete(version, task.block, axis=1), inputs)
+        for version in (scaled, task.data.gaps.hide(scaled, task.block, rng))
+    )
+    changed = np.flatnonzero((np.isnan(hidden) != np.isnan(natural)).any(axis=1))
+    if len(changed) == len(rows):
+        return hidden, rows
+    # Where only some gaps come with others, rows teach both with those others and without.
+    changed = changed[: len(rows) // 2]
+    return np.vstack([natural, hidden[changed]]), np.concatenate([rows, rows[changed]])
 
 
 def _codes(values: np.ndarray, variable_of: np.ndarray) -> np.ndarray:
@@ -90,13 +102,32 @@ def _codes(values: np.ndarray, variable_of: np.ndarray) -> np.ndarray:
     order = np.argsort(variable_of, kind="stable")
     _, starts, sizes = np.unique(variable_of[order], return_index=True, return_counts=True)
     levels = np.arange(1, len(order) + 1) - np.repeat(starts, sizes)
-    return np.add.reduceat(values[:, order] * levels, starts, axis=1)
+    return np.add.reduceat(values[:, order] * levels.astype(values.dtype), starts, axis=1)
 
 
-def _affordable_rounds(task: BlockTask) -> float:
+def _shares(task: BlockTask) -> list[float]:
+    """Of the rows, to be tried in turn. More rows must not cost rounds."""
+    first = min(SAMPLE_ROWS / len(task.data.values), 1)
+    steps = math.ceil(math.log(1 / first, GROWTH))
+    more = np.geomspace(first, 1, steps + 1)[1:].tolist()
+    return [first, *(share for share in more if _affordable_rounds(task, share) >= MAX_ROUNDS)]
+
+
+def _settings(task: BlockTask, share: float) -> dict[str, Any]:
+    """More rows bear larger trees and longer steps."""
+    rounds = int(np.clip(_affordable_rounds(task, share), MIN_ROUNDS, MAX_ROUNDS))
+    times = max(share * len(task.rows) / SAMPLE_ROWS, 1)
+    return SETTINGS | {
+        "num_iterations": rounds,
+        "num_leaves": int(LEAVES * times**0.5),
+        "learning_rate": max(LEARNING_RATE * times**0.25, 8 / rounds),
+    }
+
+
+def _affordable_rounds(task: BlockTask, share: float) -> float:
     """As many as the variable's own time allows, or as all could have alike."""
     data = task.data
-    known = len(data.values) * (1 - data.gaps.rates)
+    known = share * len(data.values) * (1 - data.gaps.rates)
     seconds = 4e-4 + len(data.gaps.variables) * (1.3e-5 + 1e-9 * known)  # a round, in each column
     for levels in data.one_hot:
         seconds[list(levels)] /= 2 if len(levels) == 2 else 1
@@ -108,7 +139,7 @@ def _affordable_rounds(task: BlockTask) -> float:
 
 def _train(
     codes: np.ndarray, targets: np.ndarray, held_out: np.ndarray, settings: dict[str, Any]
-) -> np.ndarray:
+) -> lightgbm.Booster:
     levels = targets.shape[1]
     labels = targets[:, 0] if levels == 1 else targets.argmax(axis=1)
     objective: dict[str, Any] = {"objective": "multiclass", "num_class": levels}
@@ -117,5 +148,9 @@ def _train(
     parts = [rows for rows in (~held_out, held_out) if rows.any()]
     training, *checks = (lightgbm.Dataset(codes[rows], labels[rows]) for rows in parts)
     stop = [lightgbm.early_stopping(PATIENCE, verbose=False) for _ in checks]
-    booster = lightgbm.train(settings | objective, training, valid_sets=checks, callbacks=[*stop])
-    return np.frombuffer(zlib.compress(booster.model_to_string().encode(), 1), np.uint8)
+    return lightgbm.train(settings | objective, training, valid_sets=checks, callbacks=[*stop])
+
+
+def _loss(booster: lightgbm.Booster) -> float:
+    [loss] = booster.best_score["valid_0"].values()
+    return loss

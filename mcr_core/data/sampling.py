@@ -1,0 +1,176 @@
+"""Choose rows of a table that is seen only in parts. The choice does not depend on the parts."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MAX_ROWS, MAX_CELLS = 50_000, 10_000_000
+MAX_STRATA, LEVEL_ROWS = 2000, 30
+PATTERN = ("pattern of gaps",)  # no column has this name
+
+
+class Strata(NamedTuple):
+    labels: np.ndarray  #: sorted
+    counts: np.ndarray
+    least: np.ndarray  #: the least random key among the stratum's rows
+
+    @classmethod
+    def merged(cls, labels: np.ndarray, counts: np.ndarray, keys: np.ndarray) -> "Strata | None":
+        """None if there are too many, as with names or with gaps scattered over many columns."""
+        distinct, places = np.unique(labels, return_inverse=True)
+        if len(distinct) > MAX_STRATA:
+            return None
+        np.minimum.at(least := np.ones(len(distinct)), places, keys)
+        return cls(distinct, np.bincount(places, counts, len(distinct)), least)
+
+
+@dataclass(frozen=True)
+class Census:
+    """How common each column, pattern of gaps and level of a category is. Parts add up with `+`.
+
+    A second pass then ranks the rows. In a sample of the lowest ranks, a scarce column is known
+    about as often as any other, and every pattern and every level has some rows.
+
+    Attributes
+    ----------
+    n_rows : int
+    known : array of int
+        The number of rows that know each column.
+
+    Examples
+    --------
+    >>> known = np.ones((100_000, 2), bool)
+    >>> known[3:, 1] = False
+    >>> census = Census.count(known, {}, offset=0, seed=0)
+    >>> bool(np.isin([0, 1, 2], np.argsort(census.ranks(known, {}, 0))[: census.size]).all())
+    True
+    """
+
+    n_rows: int
+    known: np.ndarray
+    strata: dict[Any, Strata | None]
+    seed: int
+
+    @classmethod
+    def count(
+        cls, known: np.ndarray, levels: Mapping[Any, np.ndarray], offset: int, seed: int
+    ) -> "Census":
+        """Of one part.
+
+        Parameters
+        ----------
+        known : array of bool, of shape (rows, columns)
+        levels : dict
+            For each category, a whole number for each row's level; 0 for a gap.
+        offset : int
+            The number of rows in earlier parts.
+        seed : int
+        """
+        keys = _keys(offset, len(known), seed)
+        strata = {
+            name: Strata.merged(own[own != 0], np.ones(np.count_nonzero(own)), keys[own != 0])
+            for name, own in {PATTERN: _patterns(known), **levels}.items()
+        }
+        return cls(len(known), known.sum(axis=0), strata, seed)
+
+    def __add__(self, other: "Census") -> "Census":
+        strata = self.strata | other.strata
+        for name in self.strata.keys() & other.strata.keys():
+            ours, theirs = self.strata[name], other.strata[name]
+            strata[name] = ours and theirs and Strata.merged(*map(np.append, ours, theirs))
+        return Census(self.n_rows + other.n_rows, self.known + other.known, strata, self.seed)
+
+    @property
+    def size(self) -> int:
+        """The number of rows in the sample that imputers are validated on."""
+        return min(self.n_rows, sample_size(len(self.known)))
+
+    def ranks(self, known: np.ndarray, levels: Mapping[Any, np.ndarray], offset: int) -> np.ndarray:
+        """For the part that `count` was given. About r rows or more have a rank below r."""
+        keys = _keys(offset, len(known), self.seed)
+        rarest = np.full(len(known), self.n_rows)
+        for column in np.flatnonzero(self.known < self.n_rows):
+            np.minimum(rarest, self.known[column], out=rarest, where=known[:, column])
+        ranks = keys * rarest
+        for name, own in {PATTERN: _patterns(known), **levels}.items():
+            if name in self._thresholds:
+                labels, thresholds = self._thresholds[name]
+                reserved = (own != 0) & (keys <= thresholds[np.searchsorted(labels, own)])
+                ranks[reserved] = keys[reserved] - 1
+        return ranks
+
+    @cached_property
+    def _thresholds(self) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
+        """The keys up to which a stratum's rows have a place. Patterns may take a fifth of the
+        sample. Levels get few rows, since more would distort how likely they seem.
+        """
+        kinds = [(name, own) for name, own in self.strata.items() if own and len(own.labels)]
+        kinds.sort(key=lambda kind: (len(kind[1].labels), str(kind[0])))
+        totals = np.cumsum([len(own.labels) for _, own in kinds])
+        kinds, room = kinds[: (totals <= self.size / 5).sum()], self.size / 5
+        thresholds = {}
+        for name, (labels, counts, least) in kinds:
+            rows = min(room / totals[len(kinds) - 1], LEVEL_ROWS)
+            rows = room / len(labels) if name == PATTERN else rows
+            thresholds[name] = labels, np.maximum(rows / counts, least)
+        return thresholds
+
+
+def sample_size(width: int) -> int:
+    return min(MAX_ROWS, MAX_CELLS // width)
+
+
+def matrix_ranks(values: np.ndarray, one_hot: Sequence[Sequence[int]], seed: int) -> np.ndarray:
+    known = ~np.isnan(values)
+    levels = {
+        own[0]: (values[:, list(own)].argmax(axis=1) + 1) * known[:, own[0]] for own in one_hot
+    }
+    return Census.count(known, levels, 0, seed).ranks(known, levels, 0)
+
+
+def lowest_ranked(
+    pieces: Iterable[tuple[Any, np.ndarray]], size: int, join: Callable[[list[Any]], Any]
+) -> tuple[Any, np.ndarray]:
+    """The rows of lowest rank among all pieces, in their order, and their ranks.
+
+    Parameters
+    ----------
+    pieces : iterable of (rows, ranks)
+        Arrays or frames, which are thinned as they come.
+    size : int
+    join : callable
+        Concatenates a list of those.
+
+    Examples
+    --------
+    >>> pieces = [(np.array([7, 8]), np.array([0.3, 0.9])), (np.array([9]), np.array([0.1]))]
+    >>> lowest_ranked(pieces, 2, np.concatenate)[0].tolist()
+    [7, 9]
+    """
+
+    def thinned() -> tuple[Any, np.ndarray]:
+        ranks = np.concatenate([own for _, own in held])
+        kept = np.sort(np.argsort(ranks, kind="stable")[:size])
+        return join([rows for rows, _ in held]).take(kept, axis=0), ranks[kept]
+
+    held, count = [], 0
+    for piece in pieces:
+        held.append(piece)
+        if (count := count + len(piece[1])) > 1.5 * size:
+            held, count = [thinned()], size
+    return thinned()
+
+
+def _keys(offset: int, count: int, seed: int) -> np.ndarray:
+    """A uniform random number for each row, which depends on its position alone."""
+    return np.random.Generator(np.random.PCG64(seed).advance(int(offset))).random(count)
+
+
+def _patterns(known: np.ndarray) -> np.ndarray:
+    """A hash of each row's gaps; odd, so never 0."""
+    packed = np.packbits(known, axis=1)
+    salts = np.random.default_rng(0).integers(2**63, size=packed.shape[1], dtype=np.uint64)
+    return (packed @ salts) | np.uint64(1)
