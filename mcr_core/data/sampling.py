@@ -83,7 +83,7 @@ class Census:
             strata[name] = ours and theirs and Strata.merged(*map(np.append, ours, theirs))
         return Census(self.n_rows + other.n_rows, self.known + other.known, strata, self.seed)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of rows in the sample that imputers are validated on."""
         return min(self.n_rows, sample_size(len(self.known)))

@@ -29,6 +29,7 @@ from mcr_tabular.model import TableModel
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.declaring import declare
 from mcr_tabular.rules.membership import Groups, fingerprint
+from mcr_tabular.sampling import Sample
 from mcr_tabular.schema import NumberColumn, Schema, as_names, check_named
 from mcr_tabular.schema.inference import within_observed_limits
 
@@ -41,8 +42,10 @@ MAX_SWEEPS = 1000
 SIGNED = 0.05  # the share of a wide table's columns that show its values to have either sign
 
 
-def fit_model(settings: Any, frame: pd.DataFrame, groups: Any) -> tuple[TableModel, np.ndarray]:
-    """The model, and the matrix that its blend learned from."""
+def fit_model(
+    settings: Any, frame: pd.DataFrame, groups: Any, sample: Sample | None
+) -> tuple[TableModel, np.ndarray]:
+    """The model, and the matrix that its blend learned from. The frame may be a `sample`'s."""
     blend, sweeps = make_blend(settings), settings.n_sweeps
     valid = sweeps is None or (sweeps in range(2, MAX_SWEEPS + 1) and isinstance(sweeps, Integral))
     require(valid, "n_sweeps", sweeps, f"a whole number from 2 to {MAX_SWEEPS:,}")
@@ -79,7 +82,8 @@ def fit_model(settings: Any, frame: pd.DataFrame, groups: Any) -> tuple[TableMod
     )
     matrix = model.expand(table)
     names = [*schema.labels, *(f"the group's {schema.names[index]}" for index in grouped.lending)]
-    blend.fit(matrix, groups=labels, one_hot=schema.one_hot, names=names)
+    rest = sample.rest(rules) if sample else None
+    blend.fit(matrix, groups=labels, one_hot=schema.one_hot, names=names, rest=rest)
     rows, rng = blend.rows_, generator(blend.random_state)
     training = Table(table.known[rows], None if labels is None else grouping.numbered(labels[rows]))
     with warnings.catch_warnings():

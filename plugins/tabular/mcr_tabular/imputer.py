@@ -10,15 +10,18 @@ import pandas as pd
 from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
-from mcr_core import BlendImputer, Imputer, Report, generator, listed, require
+from mcr_core import BlendImputer, Imputer, Report, listed, require
 from mcr_tabular.draws.completion import Table
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.sensitivity import Delta, Shift
 from mcr_tabular.fitting import DEFAULT, fit_model, make_blend
 from mcr_tabular.frames import KINDS, as_kind, converted, selected, with_fills
+from mcr_tabular.lazy import lazily, sample_of
 from mcr_tabular.model import TableModel
+from mcr_tabular.partitions import is_dask
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.declaring import Bounds
+from mcr_tabular.sampling import Sample, sampling_seed
 from mcr_tabular.schema import Schema, as_frame, check_finite
 from mcr_tabular.schema.schema import warn
 from mcr_tabular.summary import column_errors, summarise
@@ -34,7 +37,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
     """Fill a DataFrame's gaps. Its index, column order, dtypes and observed values are kept.
 
     Numbers, integers, booleans and categories are modelled. Identifiers, dates and free text are
-    passed through. A polars frame or an Arrow table comes back as one.
+    passed through. A polars frame or an Arrow table comes back as one. So does a Dask DataFrame,
+    lazily, from `transform`, `sample` and `predict_interval`.
 
     Parameters
     ----------
@@ -144,10 +148,15 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             Rows that share a label, such as a patient's visits, are held out together. A column
             that is constant within groups stays so, and the others borrow from their group.
         """
-        frame = as_frame(X)
-        self.model_, matrix = fit_model(self, frame, groups)
+        given = sample_of(X, groups, self.random_state, self.progress) if is_dask(X) else X
+        sample = given if isinstance(given, Sample) else None
+        frame = sample.frame if sample else as_frame(X)
+        self.model_, matrix = fit_model(self, frame, groups, sample)
         self.support_ = Support.fit(matrix, self.blend_.blocks_)
-        self.gaps_ = frame[self.schema_.names].isna().to_numpy(bool).sum(axis=0).tolist()
+        gaps = (
+            sample.gaps if sample else pd.Series(frame.isna().to_numpy(bool).sum(0), frame.columns)
+        )
+        self.gaps_ = gaps.loc[self.schema_.names].tolist()
         self.n_features_in_, self.in_pipeline_ = frame.shape[1], y is not NO_TARGET
         self.columns_ = list(frame.columns)
         if all(isinstance(name, str) for name in frame.columns):
@@ -160,6 +169,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         They keep their order; but inside scikit-learn, which goes by position, they take the names
         and the order that they were fitted with.
         """
+        if is_dask(X):
+            return lazily(self, X, lambda own, rows, _: [own.transform(rows)], 1)[0]
         frame, table = self._to_fill(X)
         filled = with_fills(X, self.schema_.write(frame, self.model_.guess(table)))
         kind = (
@@ -204,9 +215,17 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         part : int
             To draw a large table in parts, number them.
         """
+        check_is_fitted(self)
+        BlendImputer.check_request(n_draws)
+        shift, seed = Shift(delta or {}, self.model_.rules), _whole_seed(random_state)
+        if is_dask(X):
+
+            def draw(own: Self, rows: pd.DataFrame, block: int) -> list[pd.DataFrame]:
+                return own.sample(rows, n_draws, delta=delta, random_state=seed, part=part + block)
+
+            return lazily(self, X, draw, n_draws, random=True)
         frame, table = self._to_fill(X)
-        shift = Shift(delta or {}, self.model_.rules)
-        draws = self._draw(table, n_draws, random_state, part)
+        draws = self._draw(table, n_draws, seed, part)
         rng = np.random.default_rng([self.model_.seed, part])
         shown = (shift.applied(draw, *table, rng) for draw in draws)
         return [with_fills(X, self.schema_.write(frame, draw)) for draw in shown]
@@ -230,6 +249,11 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         Each block's intervals hold `coverage` of its true values, if the rows that lack it are like
         the rows that have it. Categories keep their gaps: see `predict_proba`.
         """
+        if is_dask(X):
+            lower, upper = lazily(
+                self, X, lambda own, rows, _: own.predict_interval(rows, coverage), 2
+            )
+            return lower, upper
         frame, table = self._to_fill(X)
         lower, upper = (
             self.schema_.write(frame, side) for side in self.model_.limits(table, coverage)
@@ -317,9 +341,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     def _draw(self, table: Table, count: int, seed: Any = None, part: int = 0) -> list[np.ndarray]:
         BlendImputer.check_request(count)
-        if not (seed is None or (isinstance(seed, int) and seed >= 0)):
-            seed = int(generator(seed).integers(2**31))
-        draws, convergence = self.model_.draw(table, count, seed, part)
+        draws, convergence = self.model_.draw(table, count, _whole_seed(seed), part)
         if unsettled := convergence.unsettled:
             warn(
                 f"The chains still differ for {listed(unsettled)} (R-hat above 1.5). Raise "
@@ -334,3 +356,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         modelled = pd.DataFrame(flags, columns=self.schema_.match(frame))
         spread = modelled.reindex(columns=frame.columns, fill_value=False).to_numpy(bool)
         return frame.isna().astype(bool) & spread
+
+
+def _whole_seed(seed: Any) -> int | None:
+    return seed if seed is None or (isinstance(seed, int) and seed >= 0) else sampling_seed(seed)

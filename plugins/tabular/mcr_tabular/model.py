@@ -47,6 +47,11 @@ class TableModel:
     def schema(self) -> Schema:
         return self.rules.schema
 
+    @property
+    def uses_groups(self) -> bool:
+        """Whether a row's best guess depends on the other rows of its group."""
+        return bool(self.rules.constant or self.groups.lending)
+
     def table(self, frame: pd.DataFrame) -> Table:
         values = self.schema.compact(frame)
         groups = self.groups.of(frame, values)

@@ -21,10 +21,14 @@ class Groups:
     fingerprint: str = ""
     lending: dict[int, tuple[float, float]] = field(default_factory=dict)
 
+    def name_in(self, frame: pd.DataFrame) -> Any:
+        """What the frame calls the column, if it has it."""
+        names = {str(name).strip().casefold(): name for name in frame}
+        return None if self.column is None else names.get(str(self.column).strip().casefold())
+
     def of(self, frame: pd.DataFrame, values: np.ndarray) -> np.ndarray | None:
         if self.column is not None:
-            names = {str(name).strip().casefold(): name for name in frame}
-            name = names.get(str(self.column).strip().casefold())
+            name = self.name_in(frame)
             return None if name is None or frame.empty else grouping.numbered(frame[name])
         fitted = self.labels is not None and fingerprint(values) == self.fingerprint
         return self.labels if fitted else None

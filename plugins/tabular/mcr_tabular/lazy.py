@@ -1,0 +1,65 @@
+"""TableImputer on a Dask DataFrame."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from mcr_core import require
+from mcr_tabular.partitions import Blocks, map_rows
+from mcr_tabular.sampling import Sample, count, sampling_seed
+
+Compute = Callable[[Any, pd.DataFrame, int], Sequence[pd.DataFrame]]
+
+
+def sample_of(frame: Any, groups: Any, random_state: Any, progress: bool) -> Sample:
+    from dask.dataframe.dispatch import concat
+
+    require(np.ndim(groups) == 0, "groups", type(groups), "a column's name, for a Dask DataFrame")
+    blocks = _blocks(frame)
+
+    def each(function: Callable[[pd.DataFrame, int], Any], description: str) -> Any:
+        return blocks.map(function, description if progress else None)
+
+    census = reduce(add, each(partial(count, sampling_seed(random_state)), "Counting"))
+    sample = Sample.take(census, each, concat)
+    for name, series in frame.select_dtypes("category").items():
+        if not (series.cat.known or series.cat.ordered):  # Their order is that of the partitions.
+            sample.frame[name] = sample.frame[name].astype(object).astype("category")
+    return sample
+
+
+def lazily(
+    imputer: Any, frame: Any, compute: Compute, count: int, random: bool = False
+) -> list[Any]:
+    """The `count` frames that `compute` makes from the imputer, some rows and their part number."""
+    check_is_fitted(imputer)
+    imputer.schema_.match(frame._meta)
+    model, call = imputer.model_, partial(compute, for_parts(imputer, n_jobs=1))
+    group = model.groups.name_in(frame._meta) if random or model.uses_groups else None
+    if random or group is not None or model.rules.censored:
+        return _blocks(frame).apply(call, [frame._meta] * count, by=group)
+    return [map_rows(frame, partial(_chosen, call, place)) for place in range(count)]
+
+
+def for_parts(imputer: Any, n_jobs: int | None) -> Any:
+    """A copy that shows no progress of its own, and that a later fit leaves as it is."""
+    own, blend = copy.copy(imputer), copy.copy(imputer.blend_)
+    own.model_ = replace(imputer.model_, blend=blend.set_params(progress=False, n_jobs=n_jobs))
+    return own
+
+
+def _blocks(frame: Any) -> Blocks:
+    from mcr_tabular.files.formats import part_rows  # the file readers are slow to import
+
+    return Blocks(frame, part_rows(len(frame.columns) or 1))
+
+
+def _chosen(call: Callable[..., Sequence[pd.DataFrame]], place: int, rows: Any) -> pd.DataFrame:
+    return call(rows, 0)[place]

@@ -1,0 +1,132 @@
+"""A Dask DataFrame in blocks of rows that do not depend on its partitions, nor then do results."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mcr_core import map_parts, threads_for
+
+__all__ = ["Blocks", "is_dask", "map_rows"]
+
+POSITION = "__position__"
+TASKS = {"shuffle_method": "tasks"}  # The other method takes only what Arrow can hold.
+
+
+def is_dask(data: Any) -> bool:
+    return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
+
+
+def map_rows(frame: Any, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Any:
+    """Lazily, for a function that treats each row apart from the others. It needs no blocks."""
+    call = _delayed(function, traverse=False)
+    return frame.map_partitions(_call, call, meta=function(frame._meta), enforce_metadata=False)
+
+
+class Blocks:
+    """Making them counts the rows, in one pass. All else is lazy, but for `map`."""
+
+    def __init__(self, frame: Any, size: int) -> None:
+        self.frame = frame.optimize()  # which may join partitions
+        self.partitions = self.frame.to_delayed(optimize_graph=False)
+        self.cuts = np.cumsum([0, *map_parts(len, self.partitions)]).tolist()
+        self.n_rows = self.cuts[-1]
+        self.edges = [*range(0, self.n_rows or 1, size), self.n_rows]
+
+    def rows(self, start: int, stop: int) -> Any:
+        """A delayed frame."""
+        return _rows(self.partitions, self.cuts, start, stop)
+
+    def map(
+        self, function: Callable[[pd.DataFrame, int], Any], description: str | None = None
+    ) -> Iterator[Any]:
+        """The result for each block and the position of its first row."""
+        blocks = [_delayed((self.rows(start, stop), start)) for start, stop in pairwise(self.edges)]
+        return map_parts(partial(_unpacked, function), blocks, description)
+
+    def apply(
+        self,
+        function: Callable[[pd.DataFrame, int], Sequence[pd.DataFrame]],
+        metas: Sequence[pd.DataFrame],
+        overlap: int = 0,
+        by: Any = None,
+    ) -> list[Any]:
+        """Dask frames, in the first one's partitions.
+
+        Given a block and its number, `function` returns frames with the same rows, which are like
+        `metas`. A block comes with `overlap` more rows on either side; or, with `by`, it is made of
+        whole groups of the rows that share that column's value.
+        """
+        spans = [(max(a - overlap, 0), min(b + overlap, self.n_rows)) for a, b in self._spans]
+        blocks, call = [self.rows(*span) for span in spans], _delayed(function, traverse=False)
+        if shuffled := by is not None and len(blocks) > 1:
+            blocks = self._by_group(blocks, by)
+        results = [_delayed(_call)(block, call, number) for number, block in enumerate(blocks)]
+        frames = []
+        for place, meta in enumerate(metas):
+            own = [result[place] for result in results]
+            own = self._in_order(own, meta) if shuffled else self._trimmed(own, spans)
+            parts = [_rows(own, self.edges, start, stop) for start, stop in pairwise(self.cuts)]
+            if shuffled:
+                parts = [a.set_axis(b.index) for a, b in zip(parts, self.partitions, strict=True)]
+            frames.append(_collection(parts, meta, self.frame.divisions))
+        return frames
+
+    @property
+    def _spans(self) -> list[tuple[int, int]]:
+        return list(pairwise(self.edges))
+
+    def _trimmed(self, blocks: list[Any], spans: list[tuple[int, int]]) -> list[Any]:
+        return [
+            _delayed(_slice)(block, start - first, stop - first)
+            for block, (start, stop), (first, _) in zip(blocks, self._spans, spans, strict=True)
+        ]
+
+    def _by_group(self, blocks: list[Any], column: Any) -> list[Any]:
+        """Rows carry their positions as an index."""
+        indexes = [pd.RangeIndex(*span) for span in self._spans]
+        numbered = [block.set_axis(index) for block, index in zip(blocks, indexes, strict=True)]
+        frame = _collection(numbered, self.frame._meta.reset_index(drop=True))
+        return [block.sort_index() for block in frame.shuffle([column], **TASKS).to_delayed()]
+
+    def _in_order(self, blocks: list[Any], meta: pd.DataFrame) -> list[Any]:
+        blocks = [block.reset_index(names=POSITION) for block in blocks]
+        frame = _collection(blocks, meta.reset_index(drop=True).reset_index(names=POSITION))
+        return frame.set_index(POSITION, divisions=self.edges, **TASKS).to_delayed()
+
+
+def _rows(frames: Sequence[Any], cuts: Sequence[int], start: int, stop: int) -> Any:
+    """`frames[i]` has the rows from `cuts[i]` up to `cuts[i + 1]`."""
+    first = min(int(np.searchsorted(cuts, start, "right")), len(frames)) - 1
+    last = max(int(np.searchsorted(cuts, stop)), first + 1)
+    pieces = [
+        _delayed(_slice)(frames[index], max(start - cuts[index], 0), stop - cuts[index])
+        for index in range(first, last)
+    ]
+    return _delayed(sys.modules["dask.dataframe.dispatch"].concat)(pieces)  # it joins categories
+
+
+def _collection(parts: list[Any], meta: pd.DataFrame, divisions: Any = None) -> Any:
+    with sys.modules["dask"].config.set({"dataframe.convert-string": False}):
+        return sys.modules["dask.dataframe"].from_delayed(parts, meta, divisions, verify_meta=False)
+
+
+def _delayed(value: Any, **options: Any) -> Any:
+    return sys.modules["dask"].delayed(value, **options)
+
+
+def _slice(frame: pd.DataFrame, start: int, stop: int) -> pd.DataFrame:
+    return frame.iloc[start:stop]
+
+
+def _unpacked(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    return function(*arguments)
+
+
+def _call(frame: pd.DataFrame, function: Callable[..., Any], *arguments: Any) -> Any:
+    with threads_for(cells=0):  # Dask has the cores, and the result must not depend on them.
+        return function(frame, *arguments)
