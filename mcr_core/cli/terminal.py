@@ -32,6 +32,6 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] 
     for path in filter(None, outputs):
         if path.resolve() in taken:
             raise MCRError(f"{path} is named twice, and would be overwritten. Rename one.")
-        if path.is_dir() or not path.parent.is_dir():
+        if path.is_dir() or (isinstance(path, Path) and not path.parent.is_dir()):
             raise MCRError(f"{path} is not a file in a folder that exists. Check the path.")
         taken.add(path.resolve())

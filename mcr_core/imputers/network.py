@@ -54,7 +54,7 @@ class MCRImputer(ArrayImputer):
     False
     """
 
-    costly = True
+    costly = scalable = True
 
     def __init__(
         self,

@@ -92,6 +92,8 @@ def map_parts(
     """
     from mcr_core.runtime.progress import progress_bar
 
+    if records:
+        records.mkdir(exist_ok=True)
     jobs = [(part, records and records / f"{index}.json") for index, part in enumerate(parts)]
     recorded = [_recorded(record) for _, record in jobs]
     left = [job for job, outcome in zip(jobs, recorded, strict=True) if outcome is None]

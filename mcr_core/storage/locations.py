@@ -27,7 +27,7 @@ def location(text: Any) -> Path:
     'table.csv'
     """
     if not isinstance(text, str):
-        return text
+        return text if hasattr(text, "fs") else Path(text)
     if "://" not in text:
         return Path(text)
     try:
@@ -67,7 +67,8 @@ def resumable_folder(path: Path, inputs: Iterable[Path], settings: Any) -> Itera
     Parameters
     ----------
     path : path
-        It must not exist yet. Other subfolders of the working folder are moved beside it.
+        It must not exist yet. Other subfolders are moved beside it, unless their names begin
+        with a dot.
     inputs : list of paths
         The files that the job reads. It is another job if one's size or time changes.
     settings : object
@@ -91,7 +92,11 @@ def resumable_folder(path: Path, inputs: Iterable[Path], settings: Any) -> Itera
     (work / path.name).mkdir(parents=True, exist_ok=True)
     (work / JOB).write_text(job)
     yield work
-    results = [each for each in work.iterdir() if each.is_dir()]
+    results = [
+        each
+        for each in work.iterdir()
+        if each.is_dir() and (each.name == path.name or each.name[0] != ".")
+    ]
     for result in sorted(results, key=lambda each: each.name == path.name):
         _move(result, path.with_name(result.name))
     _remove(work)

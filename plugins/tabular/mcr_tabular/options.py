@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from mcr_core import MCRError
+from mcr_core import MCRError, location
 
 if TYPE_CHECKING:
     from mcr_tabular.simulation import GapSimulator
@@ -43,11 +43,21 @@ def _model(*names: str, **settings: Any) -> Any:
 Data = Annotated[
     Path,
     Argument(
-        help="CSV or TSV (gzipped too), Parquet or a folder of it, Excel, Stata, SPSS or SAS."
+        parser=location,
+        metavar="DATA",
+        help="CSV or TSV (gzipped too), Parquet or a folder of it, Excel, Stata, SPSS or SAS. "
+        "A path, or a URL such as s3://bucket/table.",
     ),
 ]
 Output = Annotated[
-    Path, Option("--output", "-o", help="Where to write; its suffix sets the format.")
+    Path,
+    Option(
+        "--output",
+        "-o",
+        parser=location,
+        metavar="PATH",
+        help="Where to write; its suffix sets the format.",
+    ),
 ]
 Mark = Annotated[bool, Option("--mark", help="Add columns that mark filled and doubtful cells.")]
 Intervals = Annotated[

@@ -113,10 +113,11 @@ def test_rare_levels_and_patterns_are_learned_from(small_parts):
     assert np.isnan(model.model_.known[:, 0]).any()
 
 
-def test_the_linear_model_is_that_of_all_rows(monkeypatch):
+def test_a_scarce_columns_regression_is_that_of_all_rows(monkeypatch):
     monkeypatch.setattr(formats, "part_rows", lambda width: 25_000)
     monkeypatch.setattr(sampling, "MAX_ROWS", 3000)
     frame = people(60_000).drop(columns="kind")
+    frame.iloc[::2, 2] = np.nan
     known, gaps = frame.dropna(), frame["y"].isna()
     slopes = np.linalg.lstsq(known[["x", "z"]].assign(one=1), known["y"])[0]
     exact = frame[["x", "z"]].assign(one=1) @ slopes

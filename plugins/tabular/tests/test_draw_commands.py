@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mcr_tabular.cli import scan
+from mcr_tabular.files import formats
 
 QUICK = "--imputer", "regression", "--sweeps", 3
 
@@ -62,18 +62,8 @@ def test_an_order_carries_draws_beyond_the_data(mcr):
 
 
 def test_a_group_that_spans_parts_stays_whole(mcr, frame, monkeypatch):
-    read = scan.TableFile.read
-
-    def in_halves(self, in_parts):
-        [whole] = read(self, False)
-        for start in (0, 60):
-            part = whole.frame[start : start + 60].reset_index(drop=True)
-            yield scan.replace(
-                whole, frame=part, source=whole.source[start : start + 60], offset=start
-            )
-
     frame.to_parquet("in.parquet", index=False)
-    monkeypatch.setattr(scan.TableFile, "read", in_halves)
+    monkeypatch.setattr(formats, "part_rows", lambda width: 60)
     options = "--group", "site", "--draws", 1, *QUICK
     assert mcr("impute", "in.parquet", "-o", "out.parquet", *options)[0] == 0
     for name in ("out.parquet", "out.draw-1.parquet"):

@@ -58,8 +58,8 @@ def check_passed_through(folder, columns):
     fields = [pa.field(f"c{n}", c.type, metadata={"unit": "m"}) for n, c in enumerate(columns)]
     schema = pa.schema([("x", pa.float64()), *fields], metadata={"origin": "lab"})
     pq.write_table(pa.table([[0.5, None, 2.5], *columns], schema=schema), folder / "in.parquet")
-    scan = TableScan(TableFile(folder / "in.parquet"), 0)
-    model, [part] = Schema.infer(scan.sample, []), scan.parts("")
+    scan = TableScan(TableFile(folder / "in.parquet"), 0, folder)
+    model, [part] = Schema.infer(scan.sample.frame, []), scan.parts
     guesses = np.full_like(model.encode(part.frame), np.nan)
     guesses[:, 0] = 1.5
     write_table(part, model.decode(part.frame, guesses), folder / "out.parquet")
@@ -138,7 +138,7 @@ def test_a_dictionary_is_a_category_and_stays_a_dictionary(tmp_path, monkeypatch
     again = read_table(tmp_path / "out.parquet").frame["grade"]
     pd.testing.assert_extension_array_equal(again.array, grades.fillna(levels[1]))
     monkeypatch.setattr(formats, "part_rows", lambda width: 2)
-    sample = TableScan(TableFile(tmp_path / "in.parquet"), 0).sample
+    sample = TableScan(TableFile(tmp_path / "in.parquet"), 0, tmp_path).sample.frame
     pd.testing.assert_extension_array_equal(sample["grade"].array, grades)
 
 

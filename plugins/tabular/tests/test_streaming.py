@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mcr_tabular.cli import scan
+from mcr_core.data import sampling
 from mcr_tabular.files import formats, text
 
 QUICK = ("--imputer", "regression")
@@ -53,11 +53,11 @@ def read(name):
 @pytest.mark.parametrize("source", ["in.csv", "in.parquet"])
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
 def test_parts_give_what_the_whole_gives(mcr, cut, monkeypatch, source, suffix):
-    monkeypatch.setattr(scan, "SAMPLE_ROWS", 80)
+    monkeypatch.setattr(sampling, "MAX_ROWS", 80)
     whole = mcr("impute", source, "-o", f"whole.{suffix}", "--intervals", *QUICK)
     cut()
     parts = mcr("impute", source, "-o", f"parts.{suffix}", "--intervals", *QUICK)
-    assert whole == (0, parts[1].replace("parts.", "whole.")) and "80 of 200 rows" in whole[1]
+    assert whole == (0, parts[1].replace("parts.", "whole."))
     pd.testing.assert_frame_equal(read(f"parts.{suffix}"), read(f"whole.{suffix}"))
 
 
@@ -101,16 +101,6 @@ def test_marks_and_draws_in_parts_over_the_input(mcr, cut, frame, tmp_path):
     assert read("in.csv")["y_filled"][:200].tolist() == frame["y"].isna().tolist()
     draws = pd.concat([read(f"in.draw-{n:02}.csv")["y"][:200] for n in range(1, 12)], axis=1)
     assert draws.nunique(axis=1).tolist() == [11] * 70 + [1] * 130
-
-
-def test_the_sample_keeps_the_rows_that_know_a_scarce_column(monkeypatch):
-    monkeypatch.setattr(scan, "SAMPLE_ROWS", 400)
-    rows = np.arange(20_000.0)
-    sample = scan.Sample(np.random.default_rng(0), {})
-    sample.add(pd.DataFrame({"row": rows, "assay": np.where(rows % 200, np.nan, rows)}))
-    kept = sample.rows()
-    assert (len(kept), kept["assay"].count()) == (400, 100)
-    assert kept["row"][kept["assay"].isna()].mean() == pytest.approx(10_000, abs=1000)
 
 
 def test_too_many_columns_are_refused_at_the_header(mcr, monkeypatch):

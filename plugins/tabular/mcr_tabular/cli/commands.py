@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mcr_core import closing_warnings, options as shared
+from mcr_core import closing_warnings, cluster, location, options as shared
 from mcr_tabular import options
 from mcr_tabular.cli import flags
 
@@ -49,13 +49,17 @@ def impute(
     long: flags.Long = None,
     delta: flags.Delta = None,
     tipping_point: flags.TippingPoint = None,
+    scheduler: shared.Scheduler = None,
+    workers: shared.Workers = None,
 ) -> None:
     """Fill the gaps of a table, and say what error to expect."""
     from mcr_tabular.cli import filling
     from mcr_tabular.imputer import TableImputer
 
     drawing = filling.Drawing(draws, long, flags.delta(delta), tipping_point)
-    outputs = filling.Outputs(output, mark, intervals, coverage, drawing, report)
+    outputs = filling.Outputs(
+        output, mark, intervals, coverage, drawing, report, bool(scheduler or workers)
+    )
     outputs.check(data, save)
     left = [*(leave or []), *([group] if group else [])]
     model = TableImputer(
@@ -77,17 +81,20 @@ def impute(
         leave=left,
         preset=preset,
         time_budget=time_budget,
-        n_jobs=jobs,
+        n_jobs=jobs or workers,
         random_state=seed,
     )
     reading = filling.Reading(data, na or (), separator, decimal, sheet)
-    filling.fit_and_fill(
-        model, reading, outputs, group, save, checkpoints, flags.lists("--ordered", ordered)
-    )
+    orders = flags.lists("--ordered", ordered)
+    with cluster(scheduler, workers):
+        filling.fit_and_fill(model, reading, outputs, group, save, checkpoints, orders)
 
 
 def apply(
-    model: Annotated[Path, typer.Argument(help="A model from `mcr impute --save`.")],
+    model: Annotated[
+        Path,
+        typer.Argument(parser=location, metavar="MODEL", help="A model from `mcr impute --save`."),
+    ],
     data: options.Data,
     output: options.Output,
     mark: options.Mark = False,
@@ -102,14 +109,20 @@ def apply(
     long: flags.Long = None,
     delta: flags.Delta = None,
     tipping_point: flags.TippingPoint = None,
+    scheduler: shared.Scheduler = None,
+    workers: shared.Workers = None,
 ) -> None:
     """Fill the gaps of a table with a saved model. Columns are matched by name."""
     from mcr_tabular.cli import filling
 
     drawing = filling.Drawing(draws, long, flags.delta(delta), tipping_point)
-    outputs = filling.Outputs(output, mark, intervals, coverage, drawing, report)
+    outputs = filling.Outputs(
+        output, mark, intervals, coverage, drawing, report, bool(scheduler or workers)
+    )
     outputs.check(data, model)
-    filling.apply_model(model, filling.Reading(data, na or (), separator, decimal, sheet), outputs)
+    reading = filling.Reading(data, na or (), separator, decimal, sheet)
+    with cluster(scheduler, workers):
+        filling.apply_model(model, reading, outputs)
 
 
 def evaluate(

@@ -1,10 +1,10 @@
 """Write multiple imputations, and say how their chains went and what the analysis model gives."""
 
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import typer
 
 from mcr_core import MCRError, listed
 from mcr_tabular.analysis import IMPUTATION, ROW, check_analysis, pooled_formula, tipping_point
+from mcr_tabular.cli.destination import Destination, Results
 from mcr_tabular.cli.scan import TableScan
 from mcr_tabular.draws.sensitivity import Delta, Shift
 from mcr_tabular.files import Table, draw_paths
@@ -52,39 +53,42 @@ class Drawing:
             )
         if whole := [name for name in self.delta if scan.gaps.get(name) == 0]:
             raise MCRError(f"--delta shifts draws, and {listed(whole)} has no gaps. Leave it out.")
-        if self.term and len(scan.sample) < scan.n_rows:
-            raise MCRError(f"--tipping-point takes at most {len(scan.sample):,} rows. Use Python.")
+        if self.term and scan.census.size < scan.n_rows:
+            raise MCRError(f"--tipping-point takes at most {scan.census.size:,} rows. Use Python.")
 
     def check_model(self, model: TableImputer) -> None:
         Shift(self.delta, model.model_.rules)
         if self.term:
             check_analysis(model, self.term)
 
-    def write(self, model: TableImputer, scan: TableScan, output: Path) -> list[np.ndarray]:
+    def write(self, model: TableImputer, to: Destination, output: Path) -> list[np.ndarray]:
         """Return the draws in compact form, if the formula is to be fitted to them."""
         kept: list[np.ndarray] = []
-        grouped = model.model_.groups.column is not None
+        scan, grouped = to.scan, model.model_.groups.column is not None
         formula = model.model_.analysis
         analysed = formula and scan.is_whole and scan.n_rows > 2 * len(formula.labels) + 2
         analysed = analysed and self.count > 1 and not grouped
+
+        def draw(numbers: range, frame: pd.DataFrame, part: int) -> Results:
+            seed = (model.random_state or 0) + numbers.start if numbers.start else None
+            return model.sample(frame, len(numbers), delta=self.delta, random_state=seed, part=part)
+
+        def write(numbers: range, writers: list[Any], part: Table, draws: Results) -> None:
+            for number, writer, own in zip(numbers, writers, draws, strict=True):
+                kept.extend([model.schema_.compact(own)] if analysed else [])
+                writer.write(part, self._numbered(part, own, number + 1) if self.long else own)
+
         with ExitStack() as whole:
             if long := self.long and whole.enter_context(TableWriter(self.long)):
-                for part in scan.parts("Copying"):
+                to = replace(to, work=None)
+                for part in scan.parts:
                     long.write(part, self._numbered(part, part.frame, 0))
             for start in range(0, self.count, DRAWS_A_PASS):
-                count = min(DRAWS_A_PASS, self.count - start)
-                seed = (model.random_state or 0) + start if start else None
-                sample = partial(model.sample, n_draws=count, delta=self.delta, random_state=seed)
+                numbers, paths = range(self.count)[start : start + DRAWS_A_PASS], self.paths(output)
                 with ExitStack() as stack:
-                    paths = [] if long else self.paths(output)[start : start + count]
-                    writers = [stack.enter_context(TableWriter(path)) for path in paths]
-                    for part, draws in by_part(scan, "Drawing", sample, grouped):
-                        for place, draw in enumerate(draws):
-                            kept += [model.schema_.compact(draw)] if analysed else []
-                            if long:
-                                long.write(part, self._numbered(part, draw, start + place + 1))
-                            else:
-                                writers[place].write(part, draw)
+                    writers = [long or stack.enter_context(to.writer(paths[n])) for n in numbers]
+                    calls = partial(draw, numbers), partial(write, numbers, writers)
+                    list(to.each_part(f"Draws {start + 1} to {numbers.stop}", *calls, grouped))
         return kept
 
     def echo(
@@ -93,7 +97,9 @@ class Drawing:
         typer.echo(f"Draws: {listed(self.paths(output), 2)}")
         if (
             scan.is_whole
-            and (chains := model.convergence(scan.sample, min(self.count, DRAWS_A_PASS))).traces
+            and (
+                chains := model.convergence(scan.sample.frame, min(self.count, DRAWS_A_PASS))
+            ).traces
         ):
             typer.echo(chains.summary())
         if kept:
@@ -103,7 +109,9 @@ class Drawing:
         elif model.model_.formula:
             typer.echo("No pooled fit: it needs two draws of a small table with no groups.")
         if self.term:
-            found = tipping_point(model, scan.sample, self.term, self.delta, n_draws=self.count)
+            found = tipping_point(
+                model, scan.sample.frame, self.term, self.delta, n_draws=self.count
+            )
             typer.echo(f"{self.term}, at multiples of the delta:")
             typer.echo(found.table.to_string(float_format="{:.4g}".format))
             typer.echo(
@@ -119,18 +127,3 @@ class Drawing:
     def _numbered(self, part: Table, frame: pd.DataFrame, draw: int) -> pd.DataFrame:
         numbers = draw, part.offset + np.arange(len(frame)) + 1
         return frame.assign(**dict(zip(self._names, numbers, strict=True)))
-
-
-def by_part(
-    scan: TableScan, description: str, compute: Callable[..., list[pd.DataFrame]], grouped: bool
-) -> Iterator[tuple[Table, list[pd.DataFrame]]]:
-    """Each part with its results. A group may span parts, so then the whole table is in memory."""
-    if scan.is_whole or not grouped:
-        for number, part in enumerate(scan.parts(description)):
-            yield part, compute(part.frame, part=number)
-        return
-    frames = [part.frame for part in scan.parts("Reading")]
-    results = compute(pd.concat(frames, ignore_index=True), part=0)
-    for part in scan.parts(description):
-        rows = slice(part.offset, part.offset + len(part.frame))
-        yield part, [result.iloc[rows].set_axis(part.frame.index) for result in results]

@@ -1,20 +1,32 @@
 """Fill a file of any size, with a new model or a saved one."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, checkpoints, closing_warnings, listed, load
+from mcr_core import (
+    MCRError,
+    checkpoints,
+    closing_warnings,
+    listed,
+    load,
+    local_copy,
+    resumable_folder,
+    scratch_folder,
+)
+from mcr_tabular.cli.destination import Destination
 from mcr_tabular.cli.drawing import Drawing as Drawing
 from mcr_tabular.cli.hints import time_hint
 from mcr_tabular.cli.outputs import Outputs
 from mcr_tabular.cli.scan import TableScan
 from mcr_tabular.files import FROM_THE_FIT
 from mcr_tabular.files.reading import TableFile
-from mcr_tabular.files.writing import TableWriter
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.schema import CategoryColumn, NumberColumn, Schema, check_named, level_key
 
@@ -37,48 +49,82 @@ def fit_and_fill(
     orders: dict[str, list[str]],
 ) -> None:
     data, left = reading.path, list(model.leave)
-    with closing_warnings() as so_far:
-        scan = TableScan(TableFile(*reading, (), left), model.random_state or 0)
-        outputs.check_table(scan)
+    settings = reading, model.get_params() | {"n_jobs": None}, group, orders
+    file, seed = TableFile(*reading, (), left), model.random_state or 0
+    with closing_warnings() as so_far, _destination(file, seed, outputs, group, settings) as to:
+        scan = to.scan
         if not (save or outputs.drawing.count or outputs.report or scan.gaps.any()):
-            Schema.infer(scan.sample, left)  # warns of codes such as -200
-            with TableWriter(outputs.path) as writer:
-                for part in scan.parts("Copying"):
+            Schema.infer(scan.sample.frame, left)  # warns of codes such as -200
+            with to.writer(outputs.path) as writer:
+                for part in scan.parts:
                     writer.write(part, part.frame)
             typer.echo(f"{data} has no gaps, so {outputs.path} has the same values.")
             return
-        of_all = f" of {scan.n_rows:,}" * (len(scan.sample) < scan.n_rows)
-        typer.echo(f"Learning from {len(scan.sample):,}{of_all} rows...", err=True)
-        with checkpoints(resume):
-            model.fit(_ordered(scan.sample, orders), groups=group)
-        model.gaps_ = [int(scan.gaps[column.name]) for column in model.schema_.columns]
-        model.gap_codes_ = list(reading.na)
+        kept = to.work and to.work / "model"
+        if kept and kept.exists():
+            typer.echo(f"Going on with the model and the parts in {to.work}.", err=True)
+            model = _loaded(kept)
+        else:
+            typer.echo(f"Learning from {scan.n_rows:,} rows...", err=True)
+            with checkpoints(resume):
+                sample = replace(scan.sample, frame=_ordered(scan.sample.frame, orders))
+                model.fit(sample, groups=group)
+            model.gap_codes_ = list(reading.na)
+            if kept:
+                model.save(kept)
         if save:
             model.save(save)
-        outputs.write(model, scan, so_far)
+        outputs.write(model, to, so_far)
         if hint := time_hint(model.schema_, scan):
             typer.echo(hint)
 
 
 def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
-    imputer = load(model)
-    if not isinstance(imputer, TableImputer):
-        raise MCRError(f"{model} is no model of a table. Make one with `mcr impute --save`.")
+    imputer = _loaded(model)
     schema, left = imputer.schema_, list(imputer.schema_.passed)
     # In a few rows, a category can look like a number and a float like an integer.
     texts = [c.name for c in schema.columns if isinstance(c, CategoryColumn) and c.is_text]
     codes = [*getattr(imputer, "gap_codes_", ()), *reading.na]
-    with closing_warnings() as so_far:
-        scan = TableScan(TableFile(*reading._replace(na=codes), texts, left), 0)
-        outputs.check_table(scan)
-        scan.types |= {
+    file, group = TableFile(*reading._replace(na=codes), texts, left), imputer.model_.groups.column
+    with closing_warnings() as so_far, _destination(file, 0, outputs, group, reading, model) as to:
+        scan = to.scan
+        scan.parts.types |= {
             name: float
-            for column, name in zip(schema.columns, schema.match(scan.sample), strict=True)
+            for column, name in zip(schema.columns, schema.match(scan.last.frame), strict=True)
             if isinstance(column, NumberColumn) and not column.whole and scan.gaps[name]
-            if pd.api.types.is_integer_dtype(scan.sample[name])
+            if pd.api.types.is_integer_dtype(scan.last.frame[name])
         }
         typer.echo(FROM_THE_FIT)
-        outputs.write(imputer, scan, so_far)
+        outputs.write(imputer, to, so_far)
+
+
+@contextmanager
+def _destination(
+    file: TableFile, seed: int, outputs: Outputs, group: Any, settings: Any, *inputs: Path
+) -> Iterator[Destination]:
+    """Scan the file. A folder of results is resumed if the settings and the inputs are the same."""
+    path = outputs.path
+    with ExitStack() as stack:
+        parent = path.parent if isinstance(path, Path) else Path(tempfile.gettempdir())
+        scan = TableScan(file, seed, stack.enter_context(scratch_folder(parent.resolve())))
+        outputs.check_table(scan)
+        if group is not None and outputs.on_cluster and not scan.is_whole:
+            raise MCRError(
+                "A group may span the parts that workers share. Leave out --workers and "
+                "--scheduler, or give the table to TableImputer as a Dask DataFrame."
+            )
+        files = [*(file.parquet.files if file.is_parquet else [file.path]), *inputs]
+        job = settings, replace(outputs, on_cluster=False)
+        work = resumable_folder(path, files, job) if outputs.is_folder else nullcontext()
+        yield Destination(scan, stack.enter_context(work))
+
+
+def _loaded(path: Path) -> TableImputer:
+    with local_copy(path) as own:
+        imputer = load(own)
+    if not isinstance(imputer, TableImputer):
+        raise MCRError(f"{path} is no model of a table. Make one with `mcr impute --save`.")
+    return imputer
 
 
 def _ordered(frame: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:

@@ -12,7 +12,9 @@ MIN_TIMES, READ_ROWS = 20, 2000
 
 def time_hint(schema: Schema, scan: TableScan) -> str | None:
     """For a column of times of which most follow the last by the same step."""
-    frame = (scan.last.frame if len(scan.last.frame) >= READ_ROWS else scan.sample).head(READ_ROWS)
+    frame = (scan.last.frame if len(scan.last.frame) >= READ_ROWS else scan.sample.frame).head(
+        READ_ROWS
+    )
     for name in (name for name, why in schema.passed.items() if why == "dates or times"):
         texts = frame[name].dropna().drop_duplicates().astype(str)
         steps = pd.to_datetime(texts, errors="coerce", format="mixed", utc=True).diff().dropna()

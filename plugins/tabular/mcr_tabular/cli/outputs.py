@@ -5,14 +5,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from warnings import catch_warnings, filterwarnings
 
+import numpy as np
 import pandas as pd
 import typer
 
 from mcr_core import MCRError, check_outputs, listed
-from mcr_tabular.cli.drawing import Drawing, by_part
+from mcr_tabular.cli.destination import Destination, Results
+from mcr_tabular.cli.drawing import Drawing
 from mcr_tabular.cli.scan import TableScan
-from mcr_tabular.files.writing import TableWriter, check_output
+from mcr_tabular.files.reading import Table
+from mcr_tabular.files.writing import (
+    FolderWriter,
+    TableWriter,
+    check_folder,
+    check_output,
+    is_folder,
+)
 from mcr_tabular.imputer import TableImputer
+from mcr_tabular.lazy import for_parts
 from mcr_tabular.support import EXTRAPOLATING, warn_of_extrapolation
 
 
@@ -24,17 +34,27 @@ class Outputs:
     coverage: float
     drawing: Drawing
     report: Path | None
+    on_cluster: bool
+
+    @property
+    def is_folder(self) -> bool:
+        return is_folder(self.path, self.on_cluster)
 
     def check(self, data: Path, model: Path | None) -> None:
         """Refuse now what would fail, or overwrite something, after minutes of fitting."""
-        check_output(self.path)
+        draws = [] if self.drawing.long else self.drawing.paths(self.path)
+        for folder in [self.path, *draws] if self.is_folder else []:
+            check_folder(folder, data)
+        if not self.is_folder:
+            check_output(self.path)
         self.drawing.check()
         if not 0 < self.coverage < 1:
             raise MCRError(f"--coverage must be between 0 and 1, such as 0.9, not {self.coverage}.")
         check_outputs([model, self.report, *self.drawing.paths(self.path)], [data, self.path])
 
     def check_table(self, scan: TableScan) -> None:
-        check_output(self.path, scan.last)
+        if not self.is_folder:
+            check_output(self.path, scan.last)
         self.drawing.check_table(scan)
         kinds = ["filled", "extrapolated"] * self.mark + ["lower", "upper", "p_"] * self.intervals
         names = scan.gaps.index
@@ -46,15 +66,18 @@ class Outputs:
             )
 
     def write(
-        self, model: TableImputer, scan: TableScan, warnings: Callable[[], list[str]]
+        self, model: TableImputer, to: Destination, warnings: Callable[[], list[str]]
     ) -> None:
         self.drawing.check_model(model)
+        scan = to.scan
+        if not scan.is_whole:
+            model = for_parts(model, 1 if self.on_cluster else model.blend_.n_jobs)
         with catch_warnings():
             filterwarnings("ignore", EXTRAPOLATING)  # Said once, for all the parts.
             # Last to appear, as it may replace the input.
-            with TableWriter(self.path) as writer:
-                rows, cells, outside = self._write_fills(model, scan, writer)
-                draws = self.drawing.write(model, scan, self.path)
+            with to.writer(self.path) as writer:
+                rows, cells, outside = self._write_fills(model, to, writer)
+                draws = self.drawing.write(model, to, self.path)
         warn_of_extrapolation(outside)
         gaps = scan.gaps
         if gaps.any():
@@ -69,7 +92,7 @@ class Outputs:
         if self.report:
             from mcr_tabular.report import write_report  # matplotlib is slow to import
 
-            title, frame = scan.file.path.name, scan.sample
+            title, frame = scan.file.path.name, scan.sample.frame
             if len(frame) < scan.n_rows:
                 title += f" (a sample of its {scan.n_rows:,} rows)"
             with catch_warnings():
@@ -89,26 +112,28 @@ class Outputs:
             self.drawing.echo(model, scan, self.path, draws)
 
     def _write_fills(
-        self, model: TableImputer, scan: TableScan, writer: TableWriter
+        self, model: TableImputer, to: Destination, writer: TableWriter | FolderWriter
     ) -> tuple[int, pd.Series, pd.Series]:
         """Return the number of filled rows, and of each column's fills and extrapolated fills."""
-        names, rows, cells, outside = _filled_columns(model, scan), 0, 0, 0
+        names, is_whole = _filled_columns(model, to.scan), to.scan.is_whole
 
-        def compute(frame: pd.DataFrame, part: int) -> list[pd.DataFrame]:
+        def compute(frame: pd.DataFrame, part: int) -> Results:
             added = self._uncertainty(model, frame, frame[names].isna()) if self.intervals else []
             return [model.extrapolated(frame)[names], model.transform(frame), *added]
 
-        grouped = bool(model.model_.rules.constant or model.model_.groups.lending)
-        for part, (flags, filled, *added) in by_part(scan, "Filling", compute, grouped):
+        def write(part: Table, results: Results) -> tuple[int, list[int], list[int]]:
+            flags, filled, *added = results
             fills = part.frame.isna() & filled.notna()
             if self.mark:
                 # The header is written before the later parts are seen.
-                doubtful = flags.loc[:, flags.any()] if scan.is_whole else flags
+                doubtful = flags.loc[:, flags.any()] if is_whole else flags
                 added[:0] = fills[names].add_suffix("_filled"), doubtful.add_suffix("_extrapolated")
             writer.write(part, pd.concat([filled, *added], axis=1))
-            rows, cells = rows + int(fills.any(axis=1).sum()), cells + fills.sum()
-            outside += flags.sum()
-        return rows, cells, outside
+            return int(fills.any(axis=1).sum()), fills.sum().tolist(), flags.sum().tolist()
+
+        counts = to.each_part("Filling", compute, write, model.model_.uses_groups)
+        rows, cells, outside = (np.sum(own, axis=0) for own in zip(*counts, strict=True))
+        return rows, pd.Series(cells, to.scan.gaps.index), pd.Series(outside, names, int)
 
     def _uncertainty(
         self, model: TableImputer, frame: pd.DataFrame, gaps: pd.DataFrame
@@ -124,5 +149,5 @@ class Outputs:
 
 
 def _filled_columns(model: TableImputer, scan: TableScan) -> list[str]:
-    modelled = set(model.schema_.match(scan.sample))
+    modelled = set(model.schema_.match(scan.last.frame))
     return [name for name, count in scan.gaps.items() if count and name in modelled]

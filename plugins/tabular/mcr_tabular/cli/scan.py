@@ -1,132 +1,106 @@
 """A first pass over a file of any size: its errors, types and gaps, and rows to learn from."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import is_numeric_dtype
 
-from mcr_core import progress_bar
+from mcr_core import Census, progress_bar
 from mcr_tabular.files.console import echo_notes
 from mcr_tabular.files.grid import STRING
+from mcr_tabular.files.parts import Parts, cast
 from mcr_tabular.files.reading import Table, TableFile
+from mcr_tabular.sampling import Sample, count, sampling_seed
 from mcr_tabular.schema import check_finite
 
-SAMPLE_ROWS, SAMPLE_CELLS = 50_000, 10_000_000
+
+class Findings(NamedTuple):
+    """Of one part."""
+
+    census: Census
+    types: dict[str, tuple[Any, str]]  #: of each column with a value, and where the first one is
+    coded: set[str]
+    notes: list[str]
 
 
 class TableScan:
     """Holds one part of the file and the sample, whatever the number of rows."""
 
-    def __init__(self, file: TableFile, seed: int) -> None:
-        self.file = file
-        while not self._scan(np.random.default_rng(seed)):
+    def __init__(self, file: TableFile, seed: int, scratch: Path) -> None:
+        self.file, self.parts = file, Parts(file, scratch)
+        while not self._scan(sampling_seed(seed)):
             pass
+        self.n_rows, self.last = self.census.n_rows, self.parts.load(self.parts.count - 1)
+        self.gaps = pd.Series(self.n_rows - self.census.known, self.last.frame.columns)
         echo_notes(file.notes)
-        pa.default_memory_pool().release_unused()  # Arrow would keep it from the fit.
-
-    @property
-    def n_rows(self) -> int:
-        return self.last.offset + len(self.last.frame)
 
     @property
     def is_whole(self) -> bool:
         """Whether the file came as one part."""
-        return not self.last.offset
+        return self.parts.count == 1
 
-    def parts(self, description: str) -> Iterator[Table]:
-        """The file again, with one type for each column throughout."""
-        if self.is_whole:
-            yield replace(self.last, frame=_cast(self.last.frame, self.types))
-            return
-        with progress_bar(self.n_rows, True) as show:
-            for part in self.file.read(in_parts=True):
-                show(part.offset, description)
-                yield replace(part, frame=_cast(part.frame, self.types))
+    @cached_property
+    def sample(self) -> Sample:
+        def each(function: Callable[[pd.DataFrame, int], Any], description: str) -> Iterator[Any]:
+            return self.parts.map(lambda part, _: function(part.frame, part.offset), description)
 
-    def _scan(self, rng: np.random.Generator) -> bool:
+        def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
+            return cast(pd.concat(frames), self.parts.types)  # categories may differ
+
+        sample = Sample.take(self.census, each, join)
+        pa.default_memory_pool().release_unused()  # Arrow would keep it from the fit.
+        return sample
+
+    def _scan(self, seed: int) -> bool:
         """False if a late part changed how earlier ones should have been read."""
-        self.types: dict[str, Any] = {}
-        self.gaps: Any = 0
-        coded: set[str] = set()
-        sample, settled = Sample(rng, self.types), True
+        self.parts.types, settled, coded, census = {}, True, [], None
         with progress_bar(None, True) as show:
-            for part in self.file.read(in_parts=True):
-                show(0, f"Read {part.offset + len(part.frame):,} rows")
-                checked = part.frame.drop(columns=list(self.file.left_columns), errors="ignore")
-                check_finite(checked, part.locate)
-                coded = coded if part.offset else set(self.file.coded)
-                settled &= self._learn_types(part)
-                self.last, self.gaps = part, self.gaps + part.frame.isna().sum()
-                if settled:
-                    sample.add(part.frame)
-        if settled := settled and coded == self.file.coded:
-            self.sample = sample.rows()
-        return settled
+            for found in self.parts.read(partial(_examine, self.file, seed)):
+                census = census + found.census if census else found.census
+                show(0, f"Read {census.n_rows:,} rows")
+                self.file.notes[:] = dict.fromkeys([*self.file.notes, *found.notes])
+                settled &= self._learn_types(found.types)
+                coded.append(found.coded)
+                self.census = census
+        self.file.coded.update(*coded)
+        return settled and all(own == self.file.coded for own in coded)
 
-    def _learn_types(self, part: Table) -> bool:
-        settled = True
-        for name, series in part.frame.items():
-            if not series.count():
-                continue
-            kind = series.dtype
+    def _learn_types(self, found: dict[str, tuple[Any, str]]) -> bool:
+        settled, types = True, self.parts.types
+        for name, (kind, place) in found.items():
             if isinstance(kind, pd.CategoricalDtype):
-                self.types[name] = kind = _joined(self.types.get(name, kind), kind)
-            kinds = {str(kind), str(self.types.setdefault(name, kind))}
+                types[name] = _joined(types.get(name, kind), kind)
+                continue
+            kinds = {str(kind), str(types.setdefault(name, kind))}
             if kinds == {"Int64", "float64"}:
-                self.types[name] = np.dtype(float)
+                types[name] = np.dtype(float)
             elif len(kinds) > 1 or kind == STRING:
-                self.types[name] = STRING
+                types[name] = STRING
                 self.file.text_columns = {*self.file.text_columns, name}
                 if len(kinds) > 1 and settled:
-                    row = int(series.notna().argmax())
                     self.file.notes.append(
-                        f"Column {name!r} changes type in the rows from {part.locate(row)} on, so "
+                        f"Column {name!r} changes type in the rows from {place} on, so "
                         "it is read as text. If a word in it marks a gap, pass --na."
                     )
                 settled &= len(kinds) == 1
         return settled
 
 
-class Sample:
-    """Random rows, among which a scarce column is known about as often as any other.
-
-    Each row gets a random place in a queue, and is ranked by how early it comes among the rows that
-    know any one of its columns. Which rows stay does not depend on how the file was cut into parts.
-    """
-
-    def __init__(self, rng: np.random.Generator, types: dict[str, Any]) -> None:
-        self.rng, self.types, self.seen = rng, types, 0
-        self.pieces: list[pd.DataFrame] = []
-        self.places = np.zeros(0)
-
-    def add(self, frame: pd.DataFrame) -> None:
-        self.limit = min(SAMPLE_ROWS, SAMPLE_CELLS // frame.shape[1])
-        while len(frame):
-            room = self.limit - self.seen % self.limit
-            piece, frame = frame.iloc[:room], frame.iloc[room:]
-            self.pieces.append(piece)
-            self.places = np.append(self.places, self.rng.random(len(piece)))
-            self.seen += len(piece)
-            if not self.seen % self.limit:
-                self.rows()
-
-    def rows(self) -> pd.DataFrame:
-        """Thin what has gathered to the limit, and return it in the file's order."""
-        typed = [_cast(piece, self.types) for piece in self.pieces]
-        rows = _cast(pd.concat(typed, ignore_index=True), self.types)  # categories may differ
-        if len(rows) > self.limit:
-            queue = np.argsort(self.places)
-            known, ranks = rows.notna().to_numpy()[queue], np.arange(len(rows)) + 1
-            for column in known.T:
-                ranks = np.where(column, np.minimum(ranks, column.cumsum()), ranks)
-            kept = np.sort(queue[np.argsort(ranks, kind="stable")[: self.limit]])
-            rows, self.places = rows.iloc[kept].reset_index(drop=True), self.places[kept]
-        self.pieces = [rows]
-        return rows
+def _examine(file: TableFile, seed: int, part: Table) -> Findings:
+    frame = part.frame
+    check_finite(frame.drop(columns=list(file.left_columns), errors="ignore"), part.locate)
+    census, known = count(seed, frame, part.offset), frame.notna().to_numpy(bool)
+    types = {
+        name: (kind, part.locate(int(column.argmax())))
+        for (name, kind), column in zip(frame.dtypes.items(), known.T, strict=True)
+        if column.any()
+    }
+    return Findings(census, types, set(file.coded), list(dict.fromkeys(file.notes)))
 
 
 def _joined(earlier: Any, kind: pd.CategoricalDtype) -> Any:
@@ -135,8 +109,3 @@ def _joined(earlier: Any, kind: pd.CategoricalDtype) -> Any:
         return "category"
     levels = earlier.categories.union(kind.categories, sort=False)
     return pd.CategoricalDtype(levels.sort_values() if is_numeric_dtype(levels) else levels, True)
-
-
-def _cast(frame: pd.DataFrame, types: dict[str, Any]) -> pd.DataFrame:
-    changes = {name: kind for name, kind in types.items() if frame[name].dtype != kind}
-    return frame.astype(changes) if changes else frame

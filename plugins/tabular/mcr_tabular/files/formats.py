@@ -11,7 +11,7 @@ READABLE = (*TEXT, ".parquet", *WORKBOOKS, *LABELLED)
 WRITABLE = (*TEXT, ".parquet", ".xlsx", *LABELLED)
 
 MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 2_000_000_000, 200_000_000, 25_000
-IN_PARTS = 50  # How many times larger a file may be if it is read in parts.
+IN_PARTS = 1000  # How many times larger a file may be if it is read in parts.
 PART_CELLS = 2_000_000
 MIN_PART_ROWS = 5000  # Each column of each part has a fixed cost, which fewer rows do not repay.
 

@@ -2,9 +2,13 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from itertools import chain, groupby
+from operator import itemgetter
+from pathlib import Path, PurePath
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,22 +22,76 @@ from mcr_tabular.files.layout import check_names
 Partition = dict[str, str | int | None]  # What the folders above a file say of all its rows.
 
 
-def read_parquet(path: Path, in_parts: bool, notes: list[str]) -> Iterator[pa.Table]:
-    try:
-        files = _partitions(path, notes) if path.is_dir() else {path: {}}
-        n_rows, n_cells = 0, 0
-        for metadata in map(pq.read_metadata, files):
-            n_rows += metadata.num_rows
-            n_cells += metadata.num_rows * metadata.num_columns
-        formats.check_size(n_cells=n_cells, in_parts=in_parts)
-        if not n_cells:
-            raise MCRError("It has no rows. Add the data.")
-        size = formats.part_rows(n_cells // n_rows)
-        schema = _common_schema(files, size)
-        tables = (t for file, keys in files.items() for t in _read(file, keys, schema, size))
-        yield from _gathered(tables, size if in_parts else n_rows)
-    except (pa.ArrowException, OSError) as error:
-        raise MCRError(f"It cannot be opened as Parquet ({error}). Export it again.") from error
+class ParquetTable:
+    """Gives any stretch of rows, and holds no more than those. Other processes can be sent one."""
+
+    def __init__(self, path: Path, in_parts: bool, notes: list[str]) -> None:
+        path = path.absolute()  # Workers have their own directories.
+        with _opening():
+            self.files = _partitions(path, notes) if path.is_dir() else {path: {}}
+            self.groups: list[tuple[Path, int]] = []
+            self.starts, n_cells = [0], 0
+            for file in self.files:
+                with _open(file) as opened:
+                    metadata = opened.metadata
+                n_cells += metadata.num_rows * metadata.num_columns
+                for index in range(metadata.num_row_groups):
+                    self.groups.append((file, index))
+                    self.starts.append(self.starts[-1] + metadata.row_group(index).num_rows)
+            formats.check_size(n_cells=n_cells, in_parts=in_parts)
+            if not n_cells:
+                raise MCRError("It has no rows. Add the data.")
+            self.n_rows = self.starts[-1]
+            self.part_rows = formats.part_rows(n_cells // self.n_rows)
+            self.schema = _common_schema(self.files, self.part_rows)
+
+    @property
+    def keys(self) -> list[str]:
+        """The columns that its folders are named after."""
+        return list(dict.fromkeys(name for keys in self.files.values() for name in keys))
+
+    def rows(self, start: int, stop: int) -> pa.Table:
+        """A row group is read from its beginning. So the next call goes on from here, if it can."""
+        group, stop = bisect_right(self.starts, start) - 1, min(stop, self.n_rows)
+        position, held, tables = vars(self).pop(
+            "_cursor", (-1, [], None)
+        )  # in one step, for threads
+        if not (position <= start and position + sum(map(len, held)) > self.starts[group]):
+            position, held, tables = self.starts[group], [], self._tables(group)
+        pieces = []
+        with _opening():
+            for table in chain(held, tables):
+                if position + len(table) > start:
+                    pieces.append(table[max(start - position, 0) : stop - position])
+                if position + len(table) >= stop:
+                    break
+                position += len(table)
+        if stop < self.n_rows:
+            self._cursor = position, [table], tables
+        return pa.concat_tables(pieces)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_cursor"}
+
+    def _tables(self, first: int) -> Iterator[pa.Table]:
+        for file, groups in groupby(self.groups[first:], itemgetter(0)):
+            numbers = [index for _, index in groups]
+            yield from _read(file, numbers, self.files[file], self.schema, self.part_rows)
+
+
+def write_part(table: pa.Table, folder: Any, name: str, keys: Sequence[str]) -> None:
+    """Add files to a folder, in subfolders by the keys' values. A second call replaces them."""
+    ds.write_dataset(
+        table,
+        **_located(folder, "base_dir"),
+        basename_template=f"{name}-{{i}}.parquet",
+        format="parquet",
+        partitioning=ds.HivePartitioning(table.select(keys).schema) if keys else None,
+        max_partitions=len(table) + 1,
+        existing_data_behavior="overwrite_or_ignore",
+        use_threads=False,  # which keeps the rows' order
+        min_rows_per_group=min(len(table), 1 << 20),
+    )
 
 
 @contextmanager
@@ -61,10 +119,27 @@ def parquet_writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
         flush()
 
 
+@contextmanager
+def _opening() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise MCRError(f"It cannot be opened as Parquet ({error}). Export it again.") from error
+
+
+def _located(path: Any, argument: str = "source") -> dict[str, Any]:
+    """A path or a URL, as Arrow takes it."""
+    local = isinstance(path, Path)
+    return {argument: path} if local else {argument: path.path, "filesystem": path.fs}
+
+
 def _open(path: Path, int96_unit: str = "us") -> pq.ParquetFile:
     # With a buffer and no read-ahead, a row group is not read whole.
     return pq.ParquetFile(
-        path, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit
+        **_located(path),
+        buffer_size=1 << 16,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit=int96_unit,
     )
 
 
@@ -72,11 +147,12 @@ def _partitions(folder: Path, notes: list[str]) -> dict[Path, Partition]:
     """A folder's files, with month=2 before month=10."""
     if (folder / "_delta_log").exists():
         raise MCRError("It is a Delta table, whose files hold deleted rows. Export it as Parquet.")
-    found = ds.dataset(folder, format="parquet", partitioning="hive")
+    found = ds.dataset(**_located(folder), format="parquet", partitioning="hive")
     if not found.files:
         raise MCRError("The folder holds no Parquet files. Give the path of a table.")
-    paths = sorted(map(Path, found.files), key=_natural_order)
-    folders = [path.relative_to(folder).parent for path in paths]
+    inside = (PurePath(file).relative_to(_located(folder)["source"]) for file in found.files)
+    paths = sorted(inside, key=_natural_order)
+    folders = [path.parent for path in paths]
     names = dict.fromkeys(p.split("=")[0] for each in folders for p in each.parts if "=" in p)
     # As text first: Arrow would read zip=01234 as 1234.
     hive = ds.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
@@ -88,10 +164,10 @@ def _partitions(folder: Path, notes: list[str]) -> dict[Path, Partition]:
                 each[name] = int(each[name])
     added = f", with its folders' {', '.join(names)} as columns" if names else ""
     notes.append(f"The folder is read as one table{added}. Files in it: {len(paths):,}.")
-    return dict(zip(paths, keys, strict=True))
+    return {folder / path.as_posix(): own for path, own in zip(paths, keys, strict=True)}
 
 
-def _natural_order(path: Path) -> str:
+def _natural_order(path: PurePath) -> str:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), path.as_posix())
 
 
@@ -144,12 +220,14 @@ def _has_nanoseconds(file: pq.ParquetFile, fine: pq.ParquetFile, name: str, size
     return found
 
 
-def _read(path: Path, keys: Partition, schema: pa.Schema, size: int) -> Iterator[pa.Table]:
+def _read(
+    path: Path, groups: list[int], keys: Partition, schema: pa.Schema, size: int
+) -> Iterator[pa.Table]:
     with _open(path) as file, _open(path, "ns") as fine:
         pairs = zip(file.schema_arrow, fine.schema_arrow, strict=True)
         exact = [b.name for a, b in pairs if a.type != b.type == schema.field(b.name).type]
-        nanoseconds = fine.iter_batches(size, columns=exact)
-        for batch in file.iter_batches(size):
+        nanoseconds = fine.iter_batches(size, groups, columns=exact)
+        for batch in file.iter_batches(size, groups):
             columns = {name: pa.repeat(value, len(batch)) for name, value in keys.items()}
             for source in (batch, next(nanoseconds)) if exact else (batch,):
                 columns |= zip(source.schema.names, source.columns, strict=True)
@@ -173,15 +251,3 @@ def _conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
         return pa.DictionaryArray.from_arrays(codes, levels, ordered=kind.ordered)
 
     return pa.table([conform(field) for field in schema], schema=schema)
-
-
-def _gathered(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    """Small files are joined into parts of at least `size` rows."""
-    held, n_rows = [], 0
-    for table in tables:
-        held.append(table)
-        if (n_rows := n_rows + len(table)) >= size:
-            yield pa.concat_tables(held)
-            held, n_rows = [], 0
-    if n_rows:
-        yield pa.concat_tables(held)

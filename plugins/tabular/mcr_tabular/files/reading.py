@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
 
-from mcr_core import MCRError
-from mcr_tabular.files import arrow, excel, formats, labelled, numbers, parquet, text
+from mcr_core import MCRError, local_copy, location
+from mcr_tabular.files import arrow, excel, formats, labelled, numbers, text
 from mcr_tabular.files.columns import ColumnReader
 from mcr_tabular.files.grid import Grid
 from mcr_tabular.files.labelled import Labelled
 from mcr_tabular.files.layout import Layout, continue_layout, find_layout
+from mcr_tabular.files.parquet import ParquetTable
 from mcr_tabular.files.wide import read_bare
 
 EXAMPLES = 100
@@ -55,6 +58,7 @@ class Table:
 @dataclass
 class TableFile:
     """A table in the format that the suffix of `path` names, or a folder of Parquet files.
+    The path may be a URL, from `location`.
 
     `na` adds to the usual markers of a gap. `separator`, `decimal` and `sheet` are detected
     unless given. Columns named in `text_columns` stay strings, whatever they look like;
@@ -73,33 +77,63 @@ class TableFile:
     coded: set[str] = field(default_factory=set, init=False)
     examples: dict[int, pd.Series] = field(default_factory=dict, init=False)
 
+    @cached_property
+    def is_parquet(self) -> bool:
+        with self._naming():
+            if not (self.path.is_file() or self.path.is_dir()):
+                raise MCRError("There is no such file. Check the path.")
+            return self.path.is_dir() or formats.format_of(self.path) == ".parquet"
+
+    @cached_property
+    def parquet(self) -> ParquetTable:
+        with self._naming():
+            return ParquetTable(self.path, True, self.notes)
+
+    def rows(self, start: int, stop: int) -> Table:
+        """Any part of a Parquet table."""
+        source = self.parquet
+        with self._naming():
+            table = source.rows(start, stop)
+            frame = arrow.to_frame(table, self._reader, self.text_columns)
+        return Table(frame, self.notes, self.path, table, start)
+
     def read(self, in_parts: bool) -> Iterator[Table]:
         """The whole table, or parts of a bounded size if it is text or Parquet."""
         if self.decimal not in (None, ".", ","):
             raise MCRError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
-        try:
-            if not (self.path.is_file() or self.path.is_dir()):
-                raise MCRError("There is no such file. Check the path.")
-            suffix = ".parquet" if self.path.is_dir() else formats.format_of(self.path)
-            reader = ColumnReader(self._codes, ".", "row {}".format, self.notes, (), self.coded)
+        if self.is_parquet:
+            if not in_parts:
+                with self._naming():
+                    self.parquet = ParquetTable(self.path, False, self.notes)
+            n_rows = self.parquet.n_rows
+            size = self.parquet.part_rows if in_parts else n_rows
+            yield from (self.rows(start, start + size) for start in range(0, n_rows, size))
+            return
+        with self._naming(), local_copy(self.path) as path:
             parts: Iterable[tuple[pd.DataFrame, Source]]
-            if suffix == ".parquet":
-                tables = parquet.read_parquet(self.path, in_parts, self.notes)
-                parts = ((arrow.to_frame(t, reader, self.text_columns), t) for t in tables)
-            elif suffix in formats.LABELLED:
-                parts = [labelled.read_labelled(self.path, reader, self.text_columns)]
+            if (suffix := formats.format_of(path)) in formats.LABELLED:
+                parts = [labelled.read_labelled(path, self._reader, self.text_columns)]
             elif suffix in formats.TEXT:
-                grids = text.read_text(self.path, self.separator, in_parts)
+                grids = text.read_text(path, self.separator, in_parts)
                 parts = self._sheet_parts(grids, self.decimal, None)
             else:
-                grid, mark, name = excel.read_sheet(self.path, self.sheet, self.decimal, self.notes)
+                grid, mark, name = excel.read_sheet(path, self.sheet, self.decimal, self.notes)
                 parts = self._sheet_parts([(grid, True)], mark, name)
             offset = 0
             for frame, source in parts:
                 yield Table(frame, self.notes, self.path, source, offset)
                 offset += len(frame)
+
+    @contextmanager
+    def _naming(self) -> Iterator[None]:
+        try:
+            yield
         except (MCRError, OSError) as error:
             raise MCRError(f"Cannot read {self.path}. {error}") from error
+
+    @property
+    def _reader(self) -> ColumnReader:
+        return ColumnReader(self._codes, ".", "row {}".format, self.notes, (), self.coded)
 
     def _sheet_parts(
         self, grids: Iterable[tuple[Grid, bool]], decimal: str | None, name: str | None
@@ -156,6 +190,6 @@ def read_table(
     left_columns: Collection[str] = (),
 ) -> Table:
     """A whole table in memory. The arguments are those of `TableFile`."""
-    file = TableFile(Path(path), na, separator, decimal, sheet, text_columns, left_columns)
+    file = TableFile(location(path), na, separator, decimal, sheet, text_columns, left_columns)
     [table] = file.read(in_parts=False)
     return table

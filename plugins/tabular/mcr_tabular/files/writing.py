@@ -1,8 +1,9 @@
 """Write a filled table in any format, changing nothing but the gaps that were filled."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mcr_core import MCRError, atomic_path
+from mcr_core import MCRError, atomic_path, check_new_folder, location
 from mcr_tabular.files import arrow, excel, filling, formats, labelled_writing, parquet, text
 from mcr_tabular.files.grid import STRING, Grid, quote
 from mcr_tabular.files.labelled import Labelled
@@ -22,20 +23,16 @@ Add = Callable[[Table, pd.DataFrame], None]
 
 def check_output(path: str | os.PathLike[str], table: Table | None = None) -> None:
     """Refuse a path that cannot be written or, given the table's last part, that cannot take it."""
-    file = Path(path)
+    file = location(path)
     with _naming(path):
         suffix = formats.format_of(file, formats.WRITABLE)
-        if not file.parent.is_dir():
-            raise MCRError(f"Create the folder {file.parent} first.")
         if file.is_dir():
             raise MCRError("It is a folder. Give a file name.")
-        if not os.access(file.parent, os.W_OK):
-            raise MCRError(f"The folder {file.parent} is read-only. Choose another.")
+        _check_place(file, table.path if table else None)
         if table is None:
             return
-        if table.path.resolve() in file.resolve().parents:
-            raise MCRError("It would become a part of the input. Choose another folder.")
-        is_input = file.exists() and table.path.exists() and file.samefile(table.path)
+        both = [own for own in (file, table.path) if isinstance(own, Path) and own.exists()]
+        is_input = file == table.path or (len(both) == 2 and file.samefile(table.path))
         n_rows, n_columns = table.offset + len(table.frame), table.frame.shape[1]
         if suffix == ".xlsx":
             if is_input:
@@ -53,9 +50,20 @@ def check_output(path: str | os.PathLike[str], table: Table | None = None) -> No
             labelled_writing.check_shape(n_rows, n_columns)
 
 
+def is_folder(path: Path, on_cluster: bool) -> bool:
+    """Whether an output is a folder of Parquet files, which workers can write side by side."""
+    return path.suffix.lower() == ".parquet" if on_cluster and path.suffix else not path.suffix
+
+
+def check_folder(path: Path, source: Path) -> None:
+    with _naming(path):
+        _check_place(path, source)
+    check_new_folder(path)
+
+
 def write_table(table: Table, filled: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write `table` with the fills of `filled`, whose extra columns are added at the right."""
-    with TableWriter(Path(path)) as writer:
+    with TableWriter(location(path)) as writer:
         writer.write(table, filled)
 
 
@@ -89,6 +97,29 @@ class TableWriter(ExitStack):
             yield stack.enter_context(_writer(scratch, table))
             with _naming(self.path):
                 stack.close()
+
+
+@dataclass(frozen=True)
+class FolderWriter:
+    """Takes a table's parts in any order and in any process, as Parquet files of their own."""
+
+    path: Path
+    keys: Sequence[str] = ()  #: the columns that name its subfolders
+
+    def write(self, table: Table, filled: pd.DataFrame) -> None:
+        with _naming(self.path):
+            name = f"part-{table.offset:012}"
+            parquet.write_part(_as_arrow(table, filled), self.path, name, self.keys)
+
+
+def _check_place(path: Path, source: Path | None) -> None:
+    if isinstance(path, Path):  # A URL's folders need not exist.
+        if not path.parent.is_dir():
+            raise MCRError(f"Create the folder {path.parent} first.")
+        if not os.access(path.parent, os.W_OK):
+            raise MCRError(f"The folder {path.parent} is read-only. Choose another.")
+    if source and source.resolve() in path.resolve().parents:
+        raise MCRError("It would become a part of the input. Choose another folder.")
 
 
 @contextmanager

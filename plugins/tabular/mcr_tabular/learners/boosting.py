@@ -65,13 +65,16 @@ class BoostingImputer(BlockImputer):
         units = np.unique(rows if data.groups is None else data.groups[rows], return_inverse=True)
         turn = np.argsort(rng.permutation(count := len(units[0])))[units[1]]
         held_out, best = min(count // 10, HELD_OUT_ROWS), None
-        for share in shares:
+        for steps_left, share in zip(reversed(range(len(shares))), shares, strict=True):
             used = turn < held_out + share / shares[-1] * count
             settings = _settings(task, share) | {"seed": int(rng.integers(2**31))}
             trial = _train(codes[used], targets[used], turn[used] < held_out, settings)
-            if best and _loss(trial) > (1 - ENOUGH) * _loss(best):
+            ratio = _loss(trial) / _loss(best) if best else 0
+            if ratio > 1 - ENOUGH:
                 break
             best = trial
+            if ratio and steps_left and _loss(best) * ratio**steps_left > _linear_loss(task, rng):
+                break  # Even at this pace, all the rows would not beat the linear fill.
         text = zlib.compress((best or trial).model_to_string().encode(), 1)
         return BoostedTrees(inputs, len(block), np.frombuffer(text, np.uint8))
 
@@ -153,4 +156,11 @@ def _train(
 
 def _loss(booster: lightgbm.Booster) -> float:
     [loss] = booster.best_score["valid_0"].values()
-    return loss
+    return max(loss, 1e-12)
+
+
+def _linear_loss(task: BlockTask, rng: np.random.Generator) -> float:
+    """Its squared error. It has no loss to compare with a category's."""
+    known = task.data.scaled[rng.choice(task.rows, HELD_OUT_ROWS)]
+    filled = task.data.linear.gaussian.fill(task.data.gaps.hide(known, task.block, rng))
+    return np.mean((filled - known)[:, task.block] ** 2) if len(task.block) == 1 else math.inf
