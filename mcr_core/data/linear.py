@@ -63,8 +63,12 @@ def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: 
     return Gaussian(model.mean[order], model.covariance[np.ix_(order, order)])
 
 
-def scarce_blocks(scaled: np.ndarray, gaps: Gaps, seconds: float) -> list[np.ndarray]:
-    """Those that get a regression of their own, as far as the time allows."""
+def scarce_blocks(
+    scaled: np.ndarray, gaps: Gaps, seconds: float, share: float = 0.5
+) -> list[np.ndarray]:
+    """Those that get a regression of their own, as far as the time allows. Among them are those
+    known in under a `share` of as many rows as the best-known column.
+    """
     (n, width), counts = scaled.shape, (~np.isnan(scaled)).sum(axis=0)
     pairs = [gaps.pairs(scaled, block) for block in gaps.blocks]
     # Of the blocks that are seldom seen with the others, the best known is the one to start from.
@@ -74,7 +78,7 @@ def scarce_blocks(scaled: np.ndarray, gaps: Gaps, seconds: float) -> list[np.nda
     scarce = [
         block
         for index, block in enumerate(gaps.blocks)
-        if known[index] < counts.max() / 2
+        if known[index] < share * counts.max()
         or (len(block) > 2 and known[index] < min(10 * width, 0.9 * counts.max()))
         or index in apart
     ]

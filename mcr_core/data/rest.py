@@ -15,6 +15,7 @@ from mcr_core.data.linear import LinearModel, extended, regularised, scarce_bloc
 from mcr_core.data.sampling import lowest_ranked, matrix_ranks
 
 MORE_ROWS, MORE_CELLS, PART_CELLS = 2_000_000, 20_000_000, 2_000_000
+SCARCE = 0.7  # A block that under half the rows know is known in up to two thirds of the sample.
 WORTHWHILE = 0.25  # more rows that know a block
 
 #: The rows of a large table that are not in its sample. It takes a function of a part's values and
@@ -48,7 +49,7 @@ class Regressions:
 
     def __init__(self, data: Dataset) -> None:
         self.scaler, pilot = data.scaler, data.linear.gaussian
-        scarce = scarce_blocks(data.scaled, data.gaps, data.effort / 4)
+        scarce = scarce_blocks(data.scaled, data.gaps, data.effort / 4, SCARCE)
         scarce.sort(key=lambda block: data.gaps.rates[block].mean())
         common = np.setdiff1d(np.arange(len(pilot.mean)), np.concatenate([[], *scarce]))
         self.blocks = [block for block in (common, *scarce) if len(block)]
