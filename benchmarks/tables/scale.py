@@ -34,10 +34,10 @@ PAIRS = {
 }
 
 
-def write(path: Path, size: Size) -> None:
+def write(path: Path, size: Size, seed: int = 0) -> None:
     """Columns that depend on a few shared factors, not linearly, plus noise."""
-    rng = np.random.default_rng(0)
-    loadings = rng.normal(size=(FACTORS, size.columns)) / FACTORS**0.5
+    loadings = np.random.default_rng(0).normal(size=(FACTORS, size.columns)) / FACTORS**0.5
+    rng = np.random.default_rng([1, seed])
     schema = pa.schema({f"x{column}": pa.float64() for column in range(size.columns)})
     writer = pyarrow.csv.CSVWriter if path.suffix == ".csv" else pyarrow.parquet.ParquetWriter
     with writer(path, schema) as file:
@@ -69,6 +69,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", nargs="*", default=list(PAIRS))
     print("| grows | seconds | ratio | peak GB |")
+    seconds = {}
     for name in parser.parse_args().pairs:
         suffix = ".csv" if name == "csv" else ".parquet"
         (small, _), (large, memory) = (measure(size, suffix) for size in PAIRS[name])
@@ -76,3 +77,6 @@ if __name__ == "__main__":
             f"| {name} | {small:.0f} to {large:.0f} | {large / small:.1f} | {memory:.2f} |",
             flush=True,
         )
+        seconds[name] = large
+    if {"csv", "parquet"} <= seconds.keys():
+        print(f"CSV takes {seconds['csv'] / seconds['parquet']:.2f} times as long as Parquet.")

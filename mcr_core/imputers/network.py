@@ -54,7 +54,7 @@ class MCRImputer(ArrayImputer):
     False
     """
 
-    costly = scalable = True
+    costly = True
 
     def __init__(
         self,

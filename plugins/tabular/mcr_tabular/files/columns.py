@@ -38,6 +38,9 @@ class ColumnReader:
         """Type a column of stripped strings."""
         cells = cells.mask(cells.isin([*(MARKERS - {"NA"}), *self.na]))
         cells = self._mask_na_unless_code(name, cells)
+        is_usual = self.decimal == "." and not (as_text or self.na or DATE_NAME.search(name))
+        if is_usual and (floats := numbers.bare_floats(cells)) is not None:
+            return floats
         digits = numbers.standardise(cells, self.decimal)
         floats = numbers.to_floats(digits)
         if (is_code := floats.isin(self.numeric_codes)).any():

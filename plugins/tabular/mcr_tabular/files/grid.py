@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 # Held in Arrow buffers, so a cell costs its bytes and not a Python object.
 STRING = pd.StringDtype("pyarrow", na_value=np.nan)
@@ -76,12 +77,25 @@ class Grid:
         return f"{'line' if self.stored is None else 'row'} {self.lines[row]}"
 
 
+def utf8(cells: pd.Series) -> bytes:
+    """All the cells' text, joined. A look at that is much quicker than one at each cell."""
+    strings = pa.table({"": cells})[0].cast(pa.large_string()).combine_chunks()
+    if not len(strings):
+        return b""
+    _, offsets, data = strings.buffers()
+    start, stop = np.frombuffer(offsets, np.int64)[[strings.offset, strings.offset + len(strings)]]
+    return data[start:stop].to_pybytes()
+
+
 def is_quoted(cells: pd.Series) -> pd.Series:
     return cells.str.fullmatch(f" *{QUOTED} *")
 
 
 def unquote(cells: pd.Series) -> pd.Series:
     """Drop quotes, and padding on either side of them."""
+    text = np.frombuffer(utf8(cells), np.int8)
+    if text.min(initial=127) > ord('"'):  # ASCII, with no space and no quote
+        return cells
     cells = cells.str.strip()
     if not cells.str.startswith('"').any():  # Much faster than the expression.
         return cells

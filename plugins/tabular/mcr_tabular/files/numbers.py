@@ -1,15 +1,15 @@
 """Numbers as people and spreadsheets spell them: 2,6 or $1,200.50 or 12 %."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from mcr_core import MCRError
-from mcr_tabular.files.grid import STRING
+from mcr_tabular.files.grid import STRING, utf8
 
 SIGNIFICANT_DIGITS = 6
 SAMPLE_CELLS = 1000
@@ -56,6 +56,18 @@ def standardise(cells: pd.Series, decimal: str) -> pd.Series:
     return numbers if decimal == "." else numbers.str.replace(",", ".", regex=False)
 
 
+def bare_floats(cells: pd.Series) -> pd.Series | None:
+    """A shortcut for fractions as programs write them, with a point. None for any other column."""
+    if b"." not in (text := utf8(cells)) or text.translate(None, b"0123456789.-+eE"):
+        return None
+    if cells[cells.str.startswith("0") & ~cells.str.startswith("0.")].str.len().max() > 1:
+        return None
+    try:
+        return to_floats(cells)
+    except pa.ArrowInvalid:
+        return None
+
+
 def to_floats(numbers: pd.Series) -> pd.Series:
     floats = pa.array(numbers).cast(pa.float64())
     return pd.Series(floats.to_numpy(zero_copy_only=False), numbers.index)
@@ -95,12 +107,15 @@ def round_fills(fills: pd.Series, observed: pd.Series, decimal: str) -> list[flo
 
 
 def rounded(fills: list[float], decimals: int) -> list[float]:
-    return [
-        round(fill, max(decimals, SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(abs(fill) or 1))))
-        if math.isfinite(fill)
-        else fill
-        for fill in fills
-    ]
+    values = np.array(fills, float)
+    with np.errstate(all="ignore"):
+        magnitudes = np.floor(np.log10(np.where(values == 0, 1, np.abs(values))))
+        places = np.maximum(decimals, SIGNIFICANT_DIGITS - 1 - magnitudes)
+        result = np.rint(values * 10**places) / 10**places
+    # That is exact while both whole numbers fit in a float.
+    for index in np.flatnonzero((places > 22) | (places + magnitudes > 14)):
+        result[index] = round(fills[index], int(places[index]))
+    return (result + 0).tolist()  # no -0.0
 
 
 def spell(values: list[float], observed: pd.Series, decimal: str) -> pd.Series:
@@ -109,6 +124,8 @@ def spell(values: list[float], observed: pd.Series, decimal: str) -> pd.Series:
     before = _first(f"^\\D*?([{CURRENCIES}][{SPACES}]?)", longest)
     after = _first(f"([{SPACES}]?[%{CURRENCIES}])[-)]?$", longest)
     marks = {ord(","): _first(rf"[0-9]([{GROUPERS[decimal]}])[0-9]", longest), ord("."): decimal}
+    if not (before or after or marks[ord(",")]):
+        return pd.Series(pd.array(list(map(str, values)), STRING)).str.replace(".", decimal)
     return pd.Series(
         [f"{'-' * (value < 0)}{before}{abs(value):,}{after}".translate(marks) for value in values],
         dtype=STRING,

@@ -9,7 +9,7 @@ import gzip
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -29,7 +29,8 @@ SAMPLE_CHARACTERS = 200_000
 MAX_QUOTED, MAX_RECORD = 1_000_000, 100_000_000
 BOM = "\N{BYTE ORDER MARK}"
 
-Record = tuple[list[str], int, str]  # Its cells, how many lines it spans, and its line end.
+#: Its cells, or its text if that has no quotes; how many lines it spans; and its line end.
+Record = tuple[list[str] | str, int, str]
 
 
 def read_text(path: Path, separator: str | None, in_parts: bool) -> Iterator[tuple[Grid, bool]]:
@@ -57,9 +58,10 @@ def read_text(path: Path, separator: str | None, in_parts: bool) -> Iterator[tup
         rows, batch_heights, batch_ends = zip(*batch, strict=True)
         heights += batch_heights
         line_ends += batch_ends
-        width, n_rows = max(width, *map(len, rows)), n_rows + len(rows)
+        lists = _split(rows, separator)
+        width, n_rows = max(width, pc.max(lists.value_lengths()).as_py()), n_rows + len(rows)
         formats.check_size(n_cells=n_rows * width, in_parts=in_parts)
-        blocks.append(_transpose(rows, width))
+        blocks.append(_transpose(lists, width))
     if not blocks:
         raise MCRError("It is empty. Give a file with a header and rows of data.")
     yield _grid(blocks, heights, line_ends, separator, has_bom), True
@@ -137,7 +139,7 @@ def _records(chunks: Iterable[str], separator: str) -> Iterator[Record]:
             if with_quotes:
                 yield split(with_quotes + separator), 1 + with_quotes.count("\n"), line_end
             elif simple or line_end:
-                yield simple.split(separator), 1, line_end
+                yield simple, 1, line_end
 
 
 def _grid(
@@ -149,8 +151,14 @@ def _grid(
     return Grid(frame, np.cumsum(heights), pd.Series(line_ends, dtype=STRING), separator, has_bom)
 
 
-def _transpose(rows: tuple[list[str], ...], width: int) -> pa.Table:
-    lists = pa.array(rows, pa.list_(pa.large_string()))
+def _split(rows: Sequence[list[str] | str], separator: str) -> pa.ListArray:
+    if all(isinstance(row, str) for row in rows):
+        return pc.split_pattern(pa.array(rows, pa.large_string()), separator)
+    cells = [row.split(separator) if isinstance(row, str) else row for row in rows]
+    return pa.array(cells, pa.list_(pa.large_string()))
+
+
+def _transpose(lists: pa.ListArray, width: int) -> pa.Table:
     starts, widths = lists.offsets.to_numpy()[:-1], np.diff(lists.offsets)
     return pa.table(
         {
@@ -165,8 +173,9 @@ def _find_separator(text: str, suffix: str) -> str:
     sample = text[:SAMPLE_CHARACTERS]
 
     def score(separator: str) -> int:
-        records = islice(_records([sample], separator), 200)
-        widths = [len(cells) for cells, _, _ in records if len(cells) > 1 or cells[0].strip()]
+        rows = [row for row, _, _ in islice(_records([sample], separator), 200)]
+        records = _split(rows, separator).to_pylist()
+        widths = [len(cells) for cells in records if len(cells) > 1 or cells[0].strip()]
         split = Counter(width for width in widths if width > 1)
         if not split or (widths[0] == 1 and 2 * split.total() < len(widths)):
             return 0
