@@ -50,6 +50,8 @@ def cluster(scheduler: str | None = None, workers: int | None = None) -> Iterato
                 n_workers=workers,
                 threads_per_worker=1,
                 dashboard_address=None,
+                # Even so it serves HTTP, and would warn if another cluster had the usual port.
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                 silence_logs=logging.CRITICAL,
             )
         )
