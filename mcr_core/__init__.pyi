@@ -32,6 +32,7 @@ from .matrix.pooling import pool as pool
 from .registry.discovery import Record as Record, hookimpl as hookimpl
 from .registry.lookup import create as create, with_critic as with_critic
 from .runtime.cluster import cluster as cluster, map_parts as map_parts
+from .runtime.parallel import run_jobs as run_jobs
 from .runtime.progress import progress_bar as progress_bar
 from .runtime.randomness import generator as generator, torch_seed as torch_seed
 from .runtime.threads import threads_for as threads_for

@@ -79,6 +79,21 @@ def test_a_costly_candidate_is_tried_once_and_refitted_only_if_it_counts():
     assert [fold for each, fold in task.fits if each is weak] == [0]
 
 
+@pytest.mark.parametrize(("deviation", "promoted"), [(1.5, True), (5, False)])
+def test_a_costly_candidate_stops_at_its_draft_unless_that_earns_weight(deviation, promoted):
+    cheap, full, draft = noise(1, 0.5, deviation)
+    task = Given(20_000)
+    stack = run(task, cheap=cheap, slow=Candidate(full, costly=True, draft=draft))
+    assert any(each.estimator is full for each, _ in task.fits) == promoted
+    assert stack.models["slow"] is (full if promoted else draft)
+
+
+def test_another_candidate_is_validated_as_its_draft_and_kept_in_full():
+    first, full, draft = noise(1, 0.5, 1)
+    stack = run(Given(20_000), first=first, second=Candidate(full, draft=draft))
+    assert stack.validated["second"] is draft and stack.models["second"] is full
+
+
 def test_a_failing_candidate_is_named():
     task = Given(10)
     task.fit = lambda candidate, fold: 1 / 0

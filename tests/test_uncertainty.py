@@ -82,7 +82,7 @@ def test_draws_repeat_after_loading_unless_others_are_asked_for(block, tmp_path)
 
 def test_balancing_uses_the_donors_evenly(block):
     calibration = fitted(block[1]).calibration_
-    recipients = calibration.spread.spreads(calibration.incomplete)
+    recipients = calibration.incomplete
 
     def unevenness(sampler):
         odds = sampler._nearness(0, recipients) * sampler.scaling[0]

@@ -6,6 +6,7 @@ python benchmarks/tables/mcr_on_off.py DATA [--seeds 5] [--tasks sports air]
 import argparse
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -41,8 +42,10 @@ def measure(truth: pd.DataFrame, hidden: np.ndarray, **settings: float | None) -
 
 def compare(folder: Path, task: Task, seeds: int) -> str:
     problems = [hide(folder, task, seed) for seed in range(seeds)]
+    # Naming a part has the network trained in full, at a weight of 0 too.
+    measured = partial(measure, discrepancy="sinkhorn")
     on, off = (
-        pd.DataFrame(measure(*p, weight=weight, random_state=s) for s, p in enumerate(problems))
+        pd.DataFrame(measured(*p, weight=weight, random_state=s) for s, p in enumerate(problems))
         for weight in (WEIGHT, 0)
     )
     changes = (on / off - 1).assign(network=on["network"])

@@ -2,6 +2,7 @@
 
 python benchmarks/tables/peers.py DATA [--methods default fast iterative ...]
 
+"fills" are the seconds of `fit` and `transform`, and "draws" those of ten draws and the intervals.
 HyperImpute is not a dependency of MCR: docs/scale.md says how to install it.
 """
 
@@ -24,15 +25,15 @@ from sklearn.model_selection import GridSearchCV
 from mcr_tabular import TableImputer
 from tasks import TASKS, hide
 
-Method = Callable[[pd.DataFrame], np.ndarray]
+#: It gives the fills, and a function that goes on to draws and intervals if it has those.
+Method = Callable[[pd.DataFrame], tuple[np.ndarray, Callable[[], object] | None]]
 
 
 def ours(preset: str) -> Method:
-    def fill(holed: pd.DataFrame) -> np.ndarray:
+    def fill(holed: pd.DataFrame) -> tuple[np.ndarray, Callable[[], object]]:
         imputer = TableImputer(preset=preset, random_state=0).fit(holed)
-        imputer.sample(holed, 10)
-        imputer.predict_interval(holed)
-        return imputer.transform(holed).to_numpy()
+        filled = imputer.transform(holed).to_numpy()
+        return filled, lambda: (imputer.sample(holed, 10), imputer.predict_interval(holed))
 
     return fill
 
@@ -68,9 +69,9 @@ def peer(name: str) -> Method:
     elif name == "neighbours":
         complete = KNNImputer().fit_transform
 
-    def fill(holed: pd.DataFrame) -> np.ndarray:
+    def fill(holed: pd.DataFrame) -> tuple[np.ndarray, None]:
         mean, scale = holed.mean().to_numpy(), holed.std().replace(0, 1).to_numpy()
-        return np.asarray(complete((holed.to_numpy() - mean) / scale)) * scale + mean
+        return np.asarray(complete((holed.to_numpy() - mean) / scale)) * scale + mean, None
 
     return fill
 
@@ -81,9 +82,18 @@ METHODS = {"default": ours, "fast": ours} | dict.fromkeys(PEERS, peer)
 
 def measure(method: Method, truth: pd.DataFrame, hidden: np.ndarray) -> dict[str, float]:
     started = time.perf_counter()
-    filled = method(truth.mask(hidden))
+    filled, draw = method(truth.mask(hidden))
+    fills = time.perf_counter() - started
+    if draw:
+        draw()
+    total = time.perf_counter() - started
     errors = ((filled - truth) / truth.std(ddof=0)).to_numpy()[hidden]
-    return {"seconds": time.perf_counter() - started, "rmse": np.sqrt(np.mean(errors**2))}
+    return {
+        "fills": fills,
+        "draws": total - fills,
+        "sum": total,
+        "rmse": np.sqrt(np.mean(errors**2)),
+    }
 
 
 if __name__ == "__main__":
@@ -100,9 +110,14 @@ if __name__ == "__main__":
     ).pivot(index="task", columns="method")
     print(results.round(3).to_string())
     errors = results["rmse"].div(results["rmse"][arguments.methods[0]], axis=0)
-    totals = {"seconds": results["seconds"].sum(), "relative RMSE": np.exp(np.log(errors).mean())}
+    totals = {part: results[part].sum() for part in ("fills", "draws", "sum")}
+    if "hyperimpute" in methods:
+        whole = totals["sum"]["hyperimpute"]
+        totals |= {f"{part} over HyperImpute": totals[part] / whole for part in ("fills", "sum")}
+    totals["relative RMSE"] = np.exp(np.log(errors).mean())
     print(pd.DataFrame(totals).round(3).to_string())
-    rivals = errors.filter(PEERS)
+    if (rivals := errors.filter(PEERS)).empty:
+        raise SystemExit
     best = pd.DataFrame(
         {"best peer": rivals.idxmin(axis=1), "ours over it": 1 / rivals.min(axis=1)}
     )

@@ -10,6 +10,7 @@ import numpy as np
 from mcr_core.storage.state import stored
 
 CHUNK_CELLS = 2**21
+BATCH_WORK = 1000
 
 
 class Posterior(NamedTuple):
@@ -38,8 +39,10 @@ class Gaussian:
         With precision P, the gaps m given the known cells o have covariance inv(P_mm) and mean
         mu_m - inv(P_mm) P_mo (x_o - mu_o).
         """
-        filled, pull = np.where(np.isnan(values), self.mean, values), self._pull(values)
-        for rows, columns in pattern_groups(np.isnan(values)):
+        missing = np.isnan(values)
+        filled = np.where(missing, self.mean, values)
+        pull = (filled - self.mean) @ self.precision
+        for rows, columns in pattern_groups(missing):
             cells = rows[:, :, None], columns[:, None, :]
             precision = self.precision.take(self._corner(columns))
             filled[cells] -= np.linalg.solve(precision, pull[cells].mT).mT
@@ -48,7 +51,8 @@ class Gaussian:
     def condition(self, values: np.ndarray, weights: np.ndarray | None = None) -> Posterior:
         """`fill`, with what EM needs besides. The spread is summed only if `weights` are given."""
         missing, width = np.isnan(values), len(self.mean)
-        centred, pull = np.where(missing, 0, values - self.mean), self._pull(values)
+        centred = np.where(missing, 0, values - self.mean)
+        pull = centred @ self.precision
         log_determinants = np.full(len(values), self.log_determinant)
         spread = np.zeros(width**2 if weights is not None else 0)
         for rows, columns in pattern_groups(missing):
@@ -63,7 +67,7 @@ class Gaussian:
                 centred[cells] = -pull[cells] @ covariance
                 covariance *= weights[rows].sum(axis=1)[:, None, None]
                 np.add.at(spread, corner.ravel(), covariance.ravel())
-        log_density = -0.5 * ((pull * centred).sum(axis=1) + log_determinants)
+        log_density = -0.5 * (np.vecdot(pull, centred) + log_determinants)
         filled = np.where(missing, centred + self.mean, values)
         return Posterior(filled, log_density, spread.reshape(-1, width))
 
@@ -88,9 +92,6 @@ class Gaussian:
             errors[:, rows[:, :, None], columns[:, None, :]] = drawn
         return errors
 
-    def _pull(self, values: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(values), 0, values - self.mean) @ self.precision
-
     def _corner(self, columns: np.ndarray) -> np.ndarray:
         """The flat indices of each pattern's P_mm."""
         return columns[:, :, None] * len(self.mean) + columns[:, None, :]
@@ -98,27 +99,37 @@ class Gaussian:
 
 def pattern_groups(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the rows (patterns, count) and missing columns (patterns, size) of patterns that can
-    be solved in one batch: each is factorised once, however many rows have it.
+    be solved in one batch. A common one is factorised once, however many rows have it.
     """
-    packed = np.ascontiguousarray(np.packbits(missing, axis=1))
-    keys = packed.view(f"V{packed.shape[1]}").ravel()
-    _, pattern, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    by_pattern, starts = np.argsort(pattern, kind="stable"), np.cumsum(counts) - counts
-    masks = missing[by_pattern[starts]]
-    sizes = masks.sum(axis=1)
-    for size, count in sorted(set(zip(sizes.tolist(), counts.tolist(), strict=True))):
-        if size:
-            alike = np.flatnonzero((sizes == size) & (counts == count))
-            batch = max(CHUNK_CELLS // size**2, 1)
-            for chunk in (alike[start : start + batch] for start in range(0, len(alike), batch)):
-                rows = by_pattern[starts[chunk, None] + np.arange(count)]
-                yield rows, np.nonzero(masks[chunk])[1].reshape(-1, size)
+    pattern, counts = _patterns(missing)
+    sizes, counts = missing.sum(axis=1), counts[pattern]
+    # A batch of their own would cost the others more than a factorisation for each row.
+    counts[(counts - 1) * (sizes + 4) ** 2 < BATCH_WORK] = 1
+    order = np.lexsort([pattern, counts, sizes])
+    changes = np.flatnonzero(np.diff(sizes[order]) | np.diff(counts[order])) + 1
+    for alike in np.split(order, changes):
+        if len(alike) and (size := sizes[alike[0]]):
+            rows, batch = alike.reshape(-1, counts[alike[0]]), max(CHUNK_CELLS // size**2, 1)
+            for chunk in (rows[start : start + batch] for start in range(0, len(rows), batch)):
+                yield chunk, np.nonzero(missing[chunk[:, 0]])[1].reshape(-1, size)
+
+
+def _patterns(missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The number of each row's pattern, and how many rows have each."""
+    packed = np.packbits(missing, axis=1)
+    keys = np.zeros((len(packed), max(packed.shape[1], 8)), np.uint8)
+    keys[:, : packed.shape[1]] = packed
+    kind = np.uint64 if keys.shape[1] == 8 else f"V{keys.shape[1]}"  # numbers sort far faster
+    return np.unique(keys.view(kind).ravel(), return_inverse=True, return_counts=True)[1:]
 
 
 def conditioning_seconds(missing: np.ndarray) -> float:
     """Roughly what one `condition` of these rows takes, for planning."""
-    sizes = np.concatenate([[0], *([c.shape[1]] * len(c) for _, c in pattern_groups(missing))])
-    solves = 4e-6 * len(sizes) + 5e-8 * (sizes**2).sum() + 1e-10 * (sizes**3).sum()
+    pattern, counts = _patterns(missing)
+    sizes = np.bincount(pattern, missing.sum(axis=1)) / counts
+    solves = (
+        4e-6 * (1 + np.count_nonzero(sizes)) + 5e-8 * (sizes**2).sum() + 1e-10 * (sizes**3).sum()
+    )
     return float(solves + missing.size * (3e-8 + 5e-11 * missing.shape[1]))
 
 

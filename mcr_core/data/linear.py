@@ -30,11 +30,10 @@ class LinearModel:
         An outlier that nothing else speaks of is believed, so exact laws extrapolate.
         """
         scaled, outliers = self.scaler.standardise(values), self.scaler.beyond(values)
-        for row in np.flatnonzero(outliers.any(axis=1)):
-            masked = np.where(outliers[row], np.nan, scaled[row])
-            guess = self.gaussian.condition(masked[None], np.ones(1))
-            replaced = outliers[row] & (guess.spread.diagonal() < 0.9)
-            scaled[row, replaced] = guess.filled[0, replaced]
+        if len(rows := np.flatnonzero(outliers.any(axis=1))):
+            masked = np.where(outliers[rows], np.nan, scaled[rows])
+            replaced = outliers[rows] & (self.gaussian.deviations(masked) ** 2 < 0.9)
+            scaled[rows] = np.where(replaced, self.gaussian.fill(masked), scaled[rows])
         return scaled
 
 

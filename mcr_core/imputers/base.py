@@ -57,6 +57,10 @@ class ArrayImputer(Imputer):
         """Whether the blend should spend time on this candidate."""
         return True
 
+    def draft(self, data: Dataset) -> Self | None:
+        """A quicker copy that is good enough to tell what weight the blend should give it."""
+        return None
+
     def fit(
         self,
         X: Any,

@@ -1,11 +1,11 @@
 """Kernel ridge regression that tunes itself by closed-form leave-one-out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.special import softmax
 
 from mcr_core.data.linear import leave_one_out
@@ -42,7 +42,9 @@ class Kernel:
             x @ self.metric if self.metric.ndim == 2 else x * self.metric for x in (first, second)
         )
         if self.distance == "l1":
-            return cdist(a, b, "cityblock")
+            return (
+                squareform(pdist(a, "cityblock")) if first is second else cdist(a, b, "cityblock")
+            )
         # In place from here on: these are the largest arrays of a fit.
         squares = -2 * a @ b.T
         squares += (a**2).sum(axis=1)[:, None]
@@ -51,9 +53,20 @@ class Kernel:
         return squares if self.distance == "rbf" else np.sqrt(squares, out=squares)
 
     def __call__(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        values = self.distances(first, second)
-        values *= -self.rate
+        return self.of(distances := self.distances(first, second), out=distances)
+
+    def of(self, distances: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        values = np.multiply(distances, -self.rate, out=out)
         return np.add(np.exp(values, out=values), INTERCEPT, out=values)
+
+
+def grams(kernels: Sequence[Kernel], first: np.ndarray, second: np.ndarray) -> Iterator[np.ndarray]:
+    """Each kernel's matrix. Those that differ only in their rate share their distances."""
+    found: dict[tuple[str, bytes], np.ndarray] = {}
+    for kernel in kernels:
+        if (key := (kernel.distance, kernel.metric.tobytes())) not in found:
+            found[key] = kernel.distances(first, second)
+        yield kernel.of(found[key])
 
 
 @stored("kernel-ridge")
@@ -64,9 +77,9 @@ class KernelModel:
     coefficients: list[np.ndarray]
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        pairs = list(zip(self.kernels, self.coefficients, strict=True))
         chunks = np.split(soften(inputs), range(CHUNK_ROWS, len(inputs), CHUNK_ROWS))
-        return np.vstack([sum(k(chunk, self.anchors) @ c for k, c in pairs) for chunk in chunks])
+        matrices = (grams(self.kernels, chunk, self.anchors) for chunk in chunks)
+        return np.vstack([sum(map(np.matmul, own, self.coefficients)) for own in matrices])
 
 
 class KernelRidgeImputer(BlockImputer):
@@ -122,7 +135,7 @@ def _tuned_kernels(
         *_kernels(x, _half_whitening(soften(others)), WHITENED),
         *_kernels(x, _relevance(x, z), RELEVANT),
     ]
-    fits = [tuned(kernel(x, x), z) for kernel in kernels]
+    fits = [tuned(gram, z) for gram in grams(kernels, x, x)]
     weights = _weights(residuals := np.array([fit[1] for fit in fits]))
     ranked = np.argsort(-weights.mean(axis=1), kind="stable")
     used = ranked[((weights.mean(axis=1) > 0.02) | (weights.max(axis=1) > 0.5))[ranked]][:limit]
@@ -154,21 +167,21 @@ def tuned(gram: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """Dual coefficients, leave-one-out residuals and the typical penalty of each output."""
     duals, residuals = leave_one_out(gram, targets, PENALTIES)
     odds = _odds(residuals)
-    duals, residuals = ((each * odds[:, None]).sum(axis=0) for each in (duals, residuals))
+    duals, residuals = (np.einsum("pro,po->ro", each, odds) for each in (duals, residuals))
     return duals, residuals, np.exp(np.log(PENALTIES) @ odds)
 
 
 def _odds(residuals: np.ndarray) -> np.ndarray:
     """(settings, outputs), by pseudo-Bayesian model averaging. Outputs borrow from each other."""
-    errors = (residuals**2).mean(axis=1) + 1e-300
+    errors = np.einsum("pro,pro->po", residuals, residuals) / residuals.shape[1] + 1e-300
     scores = (np.log(errors) + np.log(errors.mean(axis=1, keepdims=True))) / 2
     return softmax(-CONFIDENCE * residuals.shape[1] * scores, axis=0)
 
 
 def _weights(residuals: np.ndarray) -> np.ndarray:
-    grams, rows = column_grams(residuals), residuals.shape[1]
-    shared = simplex_weights(grams.mean(axis=0))
-    stacked = np.array([shrunk_weights(gram, rows, shared, SHARED_ROWS) for gram in grams]).T
+    errors, rows = column_grams(residuals), residuals.shape[1]
+    shared = simplex_weights(errors.mean(axis=0))
+    stacked = shrunk_weights(errors, rows, shared, SHARED_ROWS).T
     return np.average([stacked, _odds(residuals)], axis=0, weights=[rows, AVERAGED_ROWS])
 
 
@@ -201,7 +214,7 @@ def _half_whitening(rows: np.ndarray) -> np.ndarray:
 def _relevance(x: np.ndarray, z: np.ndarray) -> np.ndarray:
     """The root mean square gradient, in each input, of a first fit with a Laplace kernel."""
     [kernel] = _kernels(x, np.ones(x.shape[1]), [("l2", 0.5)])
-    distances, gram = kernel.distances(x, x), kernel(x, x)
+    gram = kernel.of(distances := kernel.distances(x, x))
     dual = tuned(gram, z)[0]
     dual = dual @ np.linalg.svd(gram @ dual, full_matrices=False)[2][:12].T
     pull = np.where(distances > 1e-3, (gram - INTERCEPT) / distances, 0)

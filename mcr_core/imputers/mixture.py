@@ -28,9 +28,13 @@ class Mixture:
         conditioned on it, so the cost does not grow with the number of components.
         """
         means = np.array([component.mean for component in self.components])
-        distances = ~np.isnan(values) @ (means**2).T - 2 * np.nan_to_num(values) @ means.T
-        shortlist = np.argsort(distances, axis=1, kind="stable")[:, :NEAREST]
-        return [np.flatnonzero((shortlist == k).any(axis=1)) for k in range(len(means))]
+        terms = np.hstack([~np.isnan(values), np.nan_to_num(values)])
+        distances, rows = terms @ np.hstack([means**2, -2 * means]).T, np.arange(len(values))
+        listed = np.zeros(distances.shape[::-1], bool)
+        for _ in range(min(NEAREST, len(means))):
+            best = distances.argmin(axis=1)
+            listed[best, rows], distances[rows, best] = True, np.inf
+        return list(map(np.flatnonzero, listed))
 
     def fill(self, values: np.ndarray) -> np.ndarray:
         members = self.nearest(values)

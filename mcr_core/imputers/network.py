@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from mcr_core.interfaces.stopper import Stopper
 
 MIN_VALIDATED_ROWS = 20
+DRAFT_SHARE = 0.25  # of the steps
 AVERAGING, WEIGHT_DECAY, PENALTY_EVERY = 0.98, 0.1, 4
 
 
@@ -87,6 +89,10 @@ class MCRImputer(ArrayImputer):
         pairs = (data.gaps.pairs(data.values, block).sum() for block in data.gaps.blocks)
         return max(pairs) >= MIN_VALIDATED_ROWS
 
+    def draft(self, data: Dataset) -> Self | None:
+        steps = math.ceil(DRAFT_SHARE * self._steps(data))
+        return create("imputer", self, max_steps=steps) if self.max_steps is None else None
+
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
         from mcr_core.training.sources import ArraySource
         from mcr_core.training.trainer import Trainer
@@ -104,7 +110,7 @@ class MCRImputer(ArrayImputer):
             create("stopper", "core:any", stoppers=stoppers),
             weight=self.weight,
             penalty_every=PENALTY_EVERY,
-            max_steps=max(int(120 * data.effort), 1) if self.max_steps is None else self.max_steps,
+            max_steps=self._steps(data),
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
             weight_decay=WEIGHT_DECAY,
@@ -113,7 +119,7 @@ class MCRImputer(ArrayImputer):
             progress=self.progress,
             random_state=draw_seed(rng),
         )
-        with threads_for(data.untrimmed.size):  # again, now that torch is loaded
+        with threads_for(self.batch_size * training.shape[1]):  # the size of a step
             trainer.fit(source)
         self.predictor_ = trainer.predictor_.cpu()
         self.history_, self.stop_reason_ = trainer.history_, trainer.stop_reason_
@@ -133,6 +139,9 @@ class MCRImputer(ArrayImputer):
             guess = _predict(predictor, np.where(unmet, np.nan, scaled[rows]))
             filled[np.ix_(rows, block)] = guess[:, block]
         return self.linear_.scaler.restore(filled)
+
+    def _steps(self, data: Dataset) -> int:
+        return max(int(120 * data.effort), 1) if self.max_steps is None else self.max_steps
 
 
 def _predict(predictor: Predictor, scaled: np.ndarray) -> np.ndarray:

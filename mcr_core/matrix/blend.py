@@ -125,7 +125,12 @@ class BlendImputer(ArrayImputer, StackingImputer):
         task = MatrixTask(data, self.cv, self.progress, rng)
         if rest and any(is_scalable(each) for each in (candidates | networks).values()):
             task.enlarge(rest, self.seconds / FITS)
-        stack = self.stack(task, candidates if small else candidates | networks)
+        # A network that the user has set up is trained in full.
+        drafted = [*candidates, *[Candidate.NETWORK] * self._is_screened]
+        candidates |= {} if small else networks
+        stack = self.stack(
+            task, {n: task.with_draft(c) if n in drafted else c for n, c in candidates.items()}
+        )
         self.imputers_, self.weights_ = stack.models, task.column_weights(stack.model_weights)
         self.extremes_ = Extremes.collect(data)
         self.blocks_, self.co_missing_ = data.gaps.blocks, data.gaps.co_missing

@@ -8,7 +8,7 @@ from mcr_core.matrix.residuals import FilledRows, probabilities
 from mcr_core.matrix.samplers import HotDeck, Normal, Sampler
 from mcr_core.matrix.spread import SpreadModel, Spreads
 
-SCORING_DRAWS, SCORED_ROWS, MIN_NETWORK_ROWS = 12, 1500, 100
+SCORING_DRAWS, SCORED_ROWS, MIN_NETWORK_ROWS, ROWS_A_COLUMN = 12, 1500, 100, 8
 RICH_POOL, MARGIN = 100, 0.03  # with this many donors a pattern, rivals must win by this share
 
 
@@ -56,8 +56,7 @@ class ErrorSampler:
         self, model: SpreadModel, incomplete: FilledRows, weight: float, networks: bool
     ) -> None:
         self.model, held_out = model, model.held_out
-        recipients, rng = model.spreads(incomplete), np.random.default_rng(held_out.seed)
-        balanced = recipients if weight else None
+        balanced, rng = incomplete if weight else None, np.random.default_rng(held_out.seed)
         samplers: dict[str, Sampler] = {
             "neighbours": HotDeck(model, 1 / 4, balanced),
             "close neighbours": HotDeck(model, 1 / 12, balanced),
@@ -67,16 +66,20 @@ class ErrorSampler:
         # HotDeck alone tie categories to the rest of their block.
         if not incomplete.gaps[:, ~held_out.is_number].any():
             samplers["normal"] = Normal(held_out)
-            # What a network adds is the dependence within a block.
+            # What a network adds is the dependence within a block, if it has the rows to learn it.
             wide = any(
-                len(columns) > 1 and pattern in incomplete.pattern
-                for pattern, columns in enumerate(held_out.columns)
+                1 < len(columns) <= len(rows) / ROWS_A_COLUMN and pattern in incomplete.pattern
+                for pattern, (rows, columns) in enumerate(
+                    zip(held_out.members, held_out.columns, strict=True)
+                )
             )
             if networks and wide and used.sum() >= MIN_NETWORK_ROWS:
                 from mcr_core.matrix.network import NetworkSampler  # torch is slow to import
 
                 training = np.flatnonzero(used & ~scored_rows)
-                samplers["network"] = NetworkSampler(model, training, recipients, weight)
+                samplers["network"] = NetworkSampler(
+                    model, training, model.spreads(incomplete), weight
+                )
         self.scored_rows = rng.permutation(np.flatnonzero(used & scored_rows))[:SCORED_ROWS]
         self.scores = {name: self._energy_score(each) for name, each in samplers.items()}
         # The energy score hardly sees the shape of a distribution, which real errors get right.
@@ -104,15 +107,12 @@ class ErrorSampler:
             taken = rows.pattern[:, columns] == pattern
             if len(recipients := np.flatnonzero(taken.any(axis=1))):
                 cells = np.ix_(recipients, columns)
-                spread[cells] *= np.where(taken[recipients], uncertainty.room, 1)
+                taken, near = taken[recipients], context[recipients]
+                spread[cells] *= np.where(taken, uncertainty.room, 1)
+                sizes, numbers = taken * spread[cells], taken & held_out.is_number[columns]
                 for centre, draw, seed in zip(centres, drawn, seeds, strict=True):
                     own = np.random.default_rng([seed, pattern])
-                    centre[cells] += (
-                        taken[recipients]
-                        * spread[cells]
-                        * uncertainty.shift(context[recipients], own)
-                    )
-                    numbers = taken[recipients] & held_out.is_number[columns]
+                    centre[cells] += sizes * uncertainty.shift(near, own)
                     draw[cells] *= np.where(numbers, uncertainty.stretch(own), 1)
         return self._completed(rows, centres, drawn, spread)
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
-from mcr_core.matrix.residuals import Residuals, probabilities
+from mcr_core.matrix.residuals import FilledRows, Residuals, probabilities
 from mcr_core.matrix.spread import SpreadModel, Spreads
 
 MIN_DONORS, MAX_DONORS = 20, 1000
 BALANCING_STEPS = 10
+FAR = 2.9  # radii; odds beyond that would underflow, which is slow
 
 
 class Sampler(Protocol):
@@ -45,7 +45,7 @@ class HotDeck(Normal):
     the distribution of the real ones.
     """
 
-    def __init__(self, model: SpreadModel, share: float, incomplete: Spreads | None) -> None:
+    def __init__(self, model: SpreadModel, share: float, incomplete: FilledRows | None) -> None:
         super().__init__(model.held_out)
         self.model, self.share = model, share
         self.donors = {
@@ -62,51 +62,68 @@ class HotDeck(Normal):
         self, target: Spreads, normals: np.ndarray, rng: np.random.Generator, origins: np.ndarray
     ) -> np.ndarray:
         drawn, held_out = super().draw(target, normals, rng, origins), self.model.held_out
-        for pattern, rows in self._recipients(target):
+        for pattern, rows in self._recipients(target.rows):
             columns, donors = held_out.columns[pattern], self.donors[pattern]
             pool = self.positions[np.ix_(donors, columns)]
-            odds = self._nearness(pattern, target.take(rows)) * self.scaling[pattern] + 1e-200
-            odds *= origins[rows, None] != held_out.origins[donors]
             # Donors are ranked by their first error and picked by the row's normal there, which
             # carries the dependence between different blocks of a row.
             order = np.argsort(np.nan_to_num(pool[:, 0]), kind="stable")
-            cumulative = np.cumsum(odds[:, order], axis=1)
+            odds = self._nearness(pattern, target.rows.take(rows)) * self.scaling[pattern]
+            if (origins >= 0).any():
+                odds *= origins[rows, None] != held_out.origins[donors]
+            cumulative = np.cumsum(odds.take(order, axis=1), axis=1)
             taken = target.rows.pattern[np.ix_(rows, columns)] == pattern
-            cells, first = np.ix_(rows, columns), columns[taken.argmax(axis=1)]
-            for draw, normal in zip(drawn, normals, strict=True):
-                level = ndtr(normal[rows, first])[:, None] * cumulative[:, -1:]
-                borrowed = pool[order[(cumulative < level).sum(axis=1)]]
+            levels = ndtr(normals[:, rows, columns[taken.argmax(axis=1)]]) * cumulative[:, -1]
+            cells = np.ix_(rows, columns)
+            for draw, places in zip(drawn, _bisect(cumulative, levels), strict=True):
+                borrowed = pool[order[places]]
                 draw[cells] = np.where(taken & ~np.isnan(borrowed), borrowed, draw[cells])
         return drawn
 
-    def _balance(self, incomplete: Spreads) -> None:
+    def _balance(self, incomplete: FilledRows) -> None:
         for pattern, rows in self._recipients(incomplete):
             if len(rows) >= len(self.donors[pattern]) / 2:
-                kernel = self._nearness(pattern, incomplete.take(rows)) + 1e-4
+                kernel = self._nearness(pattern, incomplete.take(rows)).astype(float) + 1e-4
                 for _ in range(BALANCING_STEPS):
                     self.scaling[pattern] = 1 / (kernel.T @ (1 / (kernel @ self.scaling[pattern])))
 
-    def _recipients(self, target: Spreads) -> Iterator[tuple[int, np.ndarray]]:
+    def _recipients(self, target: FilledRows) -> Iterator[tuple[int, np.ndarray]]:
         for pattern in self.donors:
             columns = self.model.held_out.columns[pattern]
-            if len(
-                rows := np.flatnonzero((target.rows.pattern[:, columns] == pattern).any(axis=1))
-            ):
+            if len(rows := np.flatnonzero((target.pattern[:, columns] == pattern).any(axis=1))):
                 yield pattern, rows
 
-    def _nearness(self, pattern: int, target: Spreads) -> np.ndarray:
+    def _nearness(self, pattern: int, target: FilledRows) -> np.ndarray:
         """Rows are near when their fills are, and to a lesser degree the rest of them."""
         held_out = self.model.held_out
-        columns = held_out.columns[pattern]
-        pair = target.rows, held_out.tested.take(self.donors[pattern])
-        distances = cdist(*(rows.filled[:, columns] for rows in pair), "sqeuclidean") / len(columns)
-        rest = cdist(*map(held_out.context, pair), "sqeuclidean") / len(self.is_number)
-        distances = np.sqrt(distances + rest / 4)
-        rank = int(np.clip(self.share * distances.shape[1], 8, 400 * self.share))
-        nearest = np.partition(distances, [0, rank], axis=1)
-        return np.exp(
-            -(((distances - nearest[:, :1]) / (nearest[:, [rank]] - nearest[:, :1] + 1e-9)) ** 4)
+        columns, rest = held_out.columns[pattern], 2 * np.sqrt(len(self.is_number))
+        first, second = (
+            np.hstack(
+                [rows.filled[:, columns] / len(columns) ** 0.5, held_out.context(rows) / rest]
+            )
+            for rows in (target, held_out.tested.take(self.donors[pattern]))
         )
+        # In place and in single precision: large tables spend most of their joint draws here.
+        squares = first @ (-2 * second.T)
+        squares += np.vecdot(first, first)[:, None]
+        squares += np.vecdot(second, second)
+        distances = np.sqrt(squares.clip(0, 1e30, out=squares), dtype=np.float32)
+        distances -= distances.min(axis=1, keepdims=True)
+        rank = int(np.clip(self.share * distances.shape[1], 8, 400 * self.share))
+        distances /= np.partition(distances, rank, axis=1)[:, [rank]] + 1e-9
+        distances.clip(None, FAR, out=distances)
+        return np.exp(-np.square(np.square(distances)))
+
+
+def _bisect(cumulative: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """For levels (draws, rows): how many entries of each row of `cumulative` lie below."""
+    rows, low = np.arange(len(cumulative)), np.zeros(levels.shape, int)
+    high = low + cumulative.shape[1] - 1
+    for _ in range(cumulative.shape[1].bit_length()):
+        middle = (low + high) // 2
+        below = cumulative[rows, middle] < levels
+        low, high = np.where(below, middle + 1, low), np.where(below, high, middle)
+    return high
 
 
 def _positions(model: SpreadModel, rng: np.random.Generator) -> np.ndarray:

@@ -84,15 +84,18 @@ class SpreadModel:
         by_row = np.column_stack([context[:, :8], np.linalg.norm(context, axis=1), misfit])
         by_row = np.hstack([by_row, rows.filled[:, self._inputs]])
         guess = rows.filled[cells]
-        by_cell = [
+        own = [
             guess,
             np.abs(guess),
             np.log(base),
             np.log(linear_sd[cells]),
             np.log1p(nonlinearity),
         ]
-        features = np.column_stack([by_row[cells[0]], *by_cell, cells[1]])
-        return features.clip(-1e6, 1e6).astype(np.float32)
+        by_row, by_cell = (
+            each.clip(-1e6, 1e6).astype(np.float32)
+            for each in (by_row, np.column_stack([*own, cells[1]]))
+        )
+        return np.hstack([by_row[cells[0]], by_cell])
 
 
 def _telling_columns(held_out: Residuals, relative: np.ndarray) -> np.ndarray:

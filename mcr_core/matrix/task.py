@@ -1,5 +1,6 @@
 """The engine's task for a matrix: which cells share weights, and how a fill is scored."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,12 +16,13 @@ from mcr_core.stacking.candidates import Candidate
 from mcr_core.stacking.task import HeldOut, Task
 
 LARGE_ROWS = 8000  # from here on a fold is a tenth, and costly candidates are not refitted
+NEGLIGIBLE = 0.02  # a weight that lowers a squared error by well under a thousandth
 
 
 class MatrixTask(Task):
     """Weights are shared by isolated gaps or whole blocks, then by a block, then by a variable."""
 
-    prior_rows = (10, 100, 400)
+    prior_rows, picklable = (10, 100, 400), True
     larger: Dataset | None = None  #: the fold's training data, with rows from beyond the sample
 
     def __init__(self, data: Dataset, cv: Any, progress: bool, rng: np.random.Generator) -> None:
@@ -45,6 +47,8 @@ class MatrixTask(Task):
             ]
         )
         self.held_out = self._cells()
+        for each in (data, *self.training):
+            _ = each.linear  # here once, and not in every process that fits a candidate
 
     def enlarge(self, rest: Rest, seconds: float) -> None:
         """With several folds, known values are so scarce that the sample holds them all. A splitter
@@ -54,8 +58,17 @@ class MatrixTask(Task):
             self.larger = enlarged(self.training[0], rest, seconds)
 
     def column_weights(self, weights: np.ndarray) -> np.ndarray:
-        """(2, candidates, columns): for isolated gaps, then for whole blocks."""
+        """(2, candidates, columns): for isolated gaps, then for whole blocks. A negligible weight
+        becomes 0, so that a candidate which serves a few columns is not run for the others' gaps.
+        """
+        weights = np.where(weights < np.minimum(NEGLIGIBLE, 0.5 / weights.shape[1]), 0, weights)
+        weights /= weights.sum(axis=1, keepdims=True)
         return weights.reshape(2, -1, weights.shape[1])[:, self.variable_of].mT.copy()
+
+    def with_draft(self, candidate: Candidate) -> Candidate:
+        if not isinstance(candidate.estimator, ArrayImputer):
+            return candidate
+        return replace(candidate, draft=candidate.estimator.draft(self.data))
 
     def fit(self, candidate: Candidate, fold: int | None) -> Any:
         imputer = candidate.estimator

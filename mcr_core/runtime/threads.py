@@ -6,10 +6,11 @@ threads gain little there, and cost five times the time when another program hol
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from threading import Lock
 
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 SMALL_CELLS = 1_000_000
@@ -25,20 +26,27 @@ class _ProcessLimit:
     """BLAS has one limit for the whole process, so the last job to end is the one to lift it."""
 
     def __init__(self) -> None:
-        self.lock, self.jobs, self.undo = Lock(), 0, ExitStack()
+        self.lock, self.jobs = Lock(), 0
 
     def __enter__(self) -> None:
-        with self.lock:
+        with self._turn():
             if not self.jobs:
-                blas = _pools(len(sys.modules)).select(user_api="blas")
-                self.undo.enter_context(blas.limit(limits=1))
+                self.limit = _pools(len(sys.modules)).select(user_api="blas").limit(limits=1)
             self.jobs += 1
 
     def __exit__(self, *_: object) -> None:
-        with self.lock:
+        with self._turn():
             self.jobs -= 1
             if not self.jobs:
-                self.undo.close()
+                self.limit.restore_original_limits()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Once a thread has set OpenBLAS, threadpoolctl 3.8 ignores the others until that thread
+        leaves the block of some limit. This one changes nothing.
+        """
+        with self.lock, _openmp().limit(limits=None):
+            yield
 
 
 _BLAS = _ProcessLimit()
@@ -59,10 +67,23 @@ def threads_for(cells: int) -> Iterator[None]:
     >>> with threads_for(100):
     ...     product = np.eye(10) @ np.eye(10)
     """
-    if cells > SMALL_CELLS:
+    with job_threads(1) if cells <= SMALL_CELLS else nullcontext():
         yield
-        return
+
+
+@contextmanager
+def job_threads(openmp: int) -> Iterator[None]:
+    """Keep BLAS to one thread, and OpenMP to at most so many."""
     if torch := sys.modules.get("torch"):
         torch.get_num_threads()  # torch sets up a thread's OpenMP on first use, over any limit
-    with _BLAS, _pools(len(sys.modules)).select(user_api="openmp").limit(limits=1):
+    with _BLAS, _openmp().limit(limits=min(openmp, openmp_threads())):
         yield
+
+
+def openmp_threads() -> int:
+    """How many threads OpenMP may use at present."""
+    return min((pool.num_threads for pool in _openmp().lib_controllers), default=cpu_count())
+
+
+def _openmp() -> ThreadpoolController:
+    return _pools(len(sys.modules)).select(user_api="openmp")

@@ -26,6 +26,9 @@ class Candidate:
         Validate it on every fold, whatever the time. The first candidate always is.
     screened : bool
         Try it only if the network without MCR earned weight and overfitted.
+    draft : object, optional
+        A quicker version of the estimator, which is validated in its place. A costly candidate
+        whose draft earns little weight stops there.
     """
 
     NETWORK: ClassVar[str] = "network"
@@ -37,6 +40,7 @@ class Candidate:
     costly: bool = False
     required: bool = False
     screened: bool = False
+    draft: Any = None
 
 
 def resolve(given: Sequence[Any], domain: str, builtin: Mapping[str, Any]) -> dict[str, Candidate]:

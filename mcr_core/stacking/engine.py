@@ -2,25 +2,26 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextvars import copy_context
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel
 
 from mcr_core.errors import MCRError
 from mcr_core.runtime.distributed import ProcessGroup
+from mcr_core.runtime.parallel import in_context, run_jobs
 from mcr_core.runtime.progress import progress_bar
 from mcr_core.stacking.candidates import Candidate
 from mcr_core.stacking.report import OUT_OF_TIME, Report, measure
 from mcr_core.stacking.task import Task
 from mcr_core.stacking.weights import Stacker
+from mcr_core.training.checkpoints import ACTIVE
 
 LAST_START, LAST_REFIT = 0.6, 0.9  # shares of the time budget
-REFIT_SHARE = 0.15  # of the weight, for a costly candidate
+MUCH_WEIGHT = 0.15  # with less, a costly candidate stops at its draft, and is not refitted
 # MCR helps a network that overfits, and that matters only if the blend uses the network.
 SCREEN_SHARE, OVERFITTING = 0.25, 1.5
 SCREENED_OUT = (
@@ -52,7 +53,7 @@ class Engine:
     ) -> None:
         self.task, self.budget, self.started = task, budget, time.monotonic()
         self.candidates = {
-            name: each if index else replace(each, required=True)
+            name: each if index else replace(each, required=True, draft=None)
             for index, (name, each) in enumerate(candidates.items())
         }
         # Processes that train networks together must make the same choices, in the same order.
@@ -69,6 +70,7 @@ class Engine:
             self._validate([name for name in self.candidates if name not in screened])
             if not self.validated:
                 raise MCRError("None of the candidates suits these data. Choose others.")
+            self._validate(self._promoted())
             if screened and self._penalty_may_pay():
                 self._validate(screened)
             elif screened:
@@ -93,14 +95,15 @@ class Engine:
         """Fit candidates on the folds, and record their fills of the held-out cells."""
         fitted: dict[str, list[Any]] = {}
         # With a budget, the clock is read before each candidate.
-        for batch in [names] if math.isinf(self.budget) else [[name] for name in names]:
+        for batch in [names] if names and math.isinf(self.budget) else [[name] for name in names]:
             if not self.candidates[batch[0]].required and self._spent() > LAST_START:
-                self.skipped[batch[0]] = OUT_OF_TIME
+                if batch[0] not in self.validated:  # as its draft
+                    self.skipped[batch[0]] = OUT_OF_TIME
                 continue
             fitted |= {name: [] for name in batch}
             jobs = [(name, fold) for name in batch for fold in range(self._n_folds(name))]
-            models = self._map([partial(self._fit, *job) for job in jobs])
-            for (name, _), model in zip(jobs, models, strict=True):
+            calls = [partial(_named, n, self.task.fit, self._on_folds(n), f) for n, f in jobs]
+            for (name, _), model in zip(self._shown(jobs), self._map(calls), strict=True):
                 fitted[name].append(model)
         for name in [name for name, own in fitted.items() if any(model is None for model in own)]:
             self.skipped[name] = "does not suit these data"
@@ -129,30 +132,47 @@ class Engine:
         models, jobs, in_time = {}, {}, self._spent() < LAST_REFIT
         for name, weights in earned.items():
             candidate, models[name] = self.candidates[name], self.validated[name]
-            pays = not candidate.costly or shares[name] >= REFIT_SHARE
+            pays = not candidate.costly or shares[name] >= MUCH_WEIGHT
             if models[name] is None or (pays and (in_time or candidate.required)):
                 jobs[name] = partial(self.task.refit, candidate, models[name], weights)
         return models | dict(zip(jobs, self._map(list(jobs.values())), strict=True))
 
-    def _fit(self, name: str, fold: int) -> Any:
-        self._show(list(self.candidates).index(name), f"Validating {name}")
-        try:
-            return self.task.fit(self.candidates[name], fold)
-        except (MCRError, OSError):
-            raise
-        except Exception as error:
-            raise MCRError(
-                f"The candidate {name} failed ({type(error).__name__}: {error}). Name the "
-                "candidates to use (candidates=, or --candidate), and leave it out."
-            ) from error
+    def _on_folds(self, name: str) -> Candidate:
+        candidate = self.candidates[name]
+        if candidate.draft is None or name in self.validated:
+            return candidate
+        return replace(candidate, estimator=candidate.draft)
+
+    def _promoted(self) -> list[str]:
+        """The costly candidates whose drafts earned enough weight to be validated in full."""
+        drafted = [
+            name
+            for name, each in self.candidates.items()
+            if each.costly and each.draft is not None and name in self.validated
+        ]
+        if not drafted or self._spent() > LAST_START:
+            return []
+        shares = self._shares()
+        return [name for name in drafted if shares[name] >= MUCH_WEIGHT]
+
+    def _shown(self, jobs: list[tuple[str, int]]) -> Iterator[tuple[str, int]]:
+        for name, fold in jobs:
+            self._show(list(self.candidates).index(name), f"Validating {name}")
+            yield name, fold
 
     def _penalty_may_pay(self) -> bool:
-        share, history = 0.0, getattr(self.validated.get(Candidate.NETWORK), "history_", None)
-        if history and history[-1].get("validation", 0) >= OVERFITTING * history[-1]["loss"]:
-            names, stacker = self._stacker()
-            shares = stacker.shares(stacker.weights(np.ones(len(names), bool)))
-            share = shares[names.index(Candidate.NETWORK)]
-        return self.processes.broadcast(share) >= SCREEN_SHARE
+        history = getattr(self.validated.get(Candidate.NETWORK), "history_", None)
+        overfits = history and history[-1].get("validation", 0) >= OVERFITTING * history[-1]["loss"]
+        return (
+            self.processes.broadcast(bool(overfits))
+            and self._shares()[Candidate.NETWORK] >= SCREEN_SHARE
+        )
+
+    def _shares(self) -> dict[str, float]:
+        """Of the candidates that have been validated so far."""
+        names, stacker = self._stacker()
+        shares = stacker.shares(stacker.weights(np.ones(len(names), bool)))
+        return dict(zip(names, self.processes.broadcast(shares).tolist(), strict=True))
 
     def _stacker(self) -> tuple[list[str], Stacker]:
         names = [name for name in self.candidates if name in self.fills]
@@ -165,7 +185,21 @@ class Engine:
     def _spent(self) -> float:
         return self.processes.broadcast((time.monotonic() - self.started) / self.budget)
 
-    def _map(self, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
-        """In threads, each of which sees the caller's context, such as its checkpoints."""
-        calls = [delayed(copy_context().run)(job) for job in jobs]
-        return Parallel(self.n_jobs, require="sharedmem")(calls)
+    def _map(self, jobs: Sequence[Callable[[], Any]]) -> Iterable[Any]:
+        if not self.task.picklable:
+            threads = Parallel(self.n_jobs, require="sharedmem", return_as="generator")
+            return threads(in_context(jobs))
+        # Checkpoints, and the group of processes that train together, exist only in this process.
+        return run_jobs(jobs, self.n_jobs, local=bool(ACTIVE.get()) or self.processes.size > 1)
+
+
+def _named(name: str, fit: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return fit(*arguments)
+    except (MCRError, OSError):
+        raise
+    except Exception as error:
+        raise MCRError(
+            f"The candidate {name} failed ({type(error).__name__}: {error}). Name the "
+            "candidates to use (candidates=, or --candidate), and leave it out."
+        ) from error

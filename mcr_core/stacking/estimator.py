@@ -29,7 +29,8 @@ class StackingImputer(Imputer):
     time_budget : float, optional
         Seconds that fitting should take. Models shrink to fit, and the last may be skipped.
     n_jobs : int, optional
-        Threads that fit candidates and folds; -1 for one a core. The result is the same.
+        Candidates and folds to fit at once; -1 for one a core. The result is the same. They run in
+        threads, unless `joblib.parallel_config` names another backend, such as "loky" or "dask".
     progress : bool
         Show progress on a terminal or in a notebook.
     random_state : int, optional

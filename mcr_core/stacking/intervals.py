@@ -11,7 +11,7 @@ from mcr_core.stacking.task import HeldOut
 from mcr_core.storage.state import stored
 
 FOLDS, TREES, MAX_CELLS, MIN_CELLS, KEPT_CELLS = 3, 16, 15_000, 60, 40_000
-CHUNK_CELLS = 200_000
+CHUNK_CELLS = 10_000  # few enough to stay in the cache from tree to tree
 
 
 class _Trees(NamedTuple):
@@ -71,9 +71,10 @@ class Intervals:
     def spreads(self, features: np.ndarray, stratum: Any = 0) -> np.ndarray:
         """The size of the residual to expect in each gap, where a typical one has 1."""
         roots = np.ones(len(features))
-        for start in range(0, len(features) if self._trees.forests else 0, CHUNK_CELLS):
+        trees = [tree for forest in self._trees.forests for tree in forest]
+        for start in range(0, len(features) if trees else 0, CHUNK_CELLS):
             chunk = features[start : start + CHUNK_CELLS].astype(np.float32)
-            guesses = [forest.predict(chunk) for forest in self._trees.forests]
+            guesses = [tree.predict(chunk, check_input=False) for tree in trees]
             roots[start : start + CHUNK_CELLS] = np.mean(guesses, axis=0)
         return self._spread(roots, stratum)
 

@@ -67,6 +67,9 @@ class Task(ABC):
         For each level, the held-out rows that a group needs to move its weights at all.
     scale : array of shape (columns,)
         Turns each column's RMSE into the user's units.
+    picklable : bool
+        Whether a copy of it may fit and predict in another process, as joblib's loky and Dask
+        backends need. If not, they run in threads, and set their own limits on BLAS and OpenMP.
     """
 
     held_out: HeldOut
@@ -76,6 +79,7 @@ class Task(ABC):
     starts_equal: bool = True
     min_rows: tuple[int, ...] = ()
     scale: np.ndarray = np.ones(1)
+    picklable: bool = False
 
     @abstractmethod
     def fit(self, candidate: Candidate, fold: int | None) -> Any:

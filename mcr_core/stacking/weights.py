@@ -121,17 +121,21 @@ class Stacker:
         handicap = np.diag([0, *[EXACT**2] * (len(prior) - 1)])
         mixtures, above = np.tile(prior, (len(groups), 1)), np.full(len(groups), np.inf)
         for level, node in enumerate(self.nodes):
-            rows = self.rows[level][:, *parts].sum(axis=(1, 2))
-            for label, own in _split(node[groups], np.arange(len(groups))):
-                if self.task.min_rows and rows[label] < self.task.min_rows[level]:
-                    continue
-                # The same cells must not move the weights twice.
-                size, first = sizes[own].sum(), own[0]
-                if 0 < size < above[first] and (len(own) > 1 or level in (0, len(self.nodes) - 1)):
-                    gram = sums[own].sum(axis=0) / size + handicap
-                    worth = self.task.prior_rows[level] if level else strength
-                    mixtures[own] = shrunk_weights(gram, rows[label], mixtures[first], worth)
-                    above[own] = size
+            labels, first, which = np.unique(node[groups], return_index=True, return_inverse=True)
+            rows, size = (
+                self.rows[level][labels][:, *parts].sum(axis=(1, 2)),
+                np.bincount(which, sizes),
+            )
+            # The same cells must not move the weights twice.
+            moving = (size > 0) & (size < above[first])
+            moving &= (np.bincount(which) > 1) | (level in (0, len(self.nodes) - 1))
+            moving &= rows >= (self.task.min_rows[level] if self.task.min_rows else 0)
+            np.add.at(totals := np.zeros((len(labels), *handicap.shape)), which, sums)
+            grams = totals[moving] / size[moving, None, None] + handicap
+            worth, moved = self.task.prior_rows[level] if level else strength, mixtures[first]
+            moved[moving] = shrunk_weights(grams, rows[moving], moved[moving], worth)
+            own = moving[which]
+            mixtures[own], above[own] = moved[which[own]], size[which[own]]
         return (mixtures[:, None] @ basis)[:, 0]
 
 

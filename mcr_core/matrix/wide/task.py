@@ -23,7 +23,7 @@ class WideTask(Task):
     and by the others, then by those with about as many gaps.
     """
 
-    prior_rows = (10, 100)
+    prior_rows, picklable = (10, 100), True
     groups = np.array([(kind, rate) for kind in (0, 1) for rate in range(len(RATES) + 1)])
 
     def __init__(self, data: Dataset, cv: Any, progress: bool, rng: np.random.Generator) -> None:

@@ -41,9 +41,9 @@ def test_slopes_are_drawn_with_the_variance_of_least_squares():
     frame, rng = normal(200, "abe")
     x, y = frame[["a", "b"]].to_numpy(), frame.eval("a - b + e").to_numpy()[:, None]
     exact, unit = sm.OLS(y, sm.add_constant(x)).fit(), np.array([[0, 0], [1, 0]])
-    fits = [ridge(x, y, rng) for _ in range(300)]
-    assert np.ptp(fits[0].predict(unit)) == pytest.approx(exact.params[1], rel=0.02)
-    deviations = [np.diff(fit.deviation(unit)[:, 0]) for fit in fits]
+    fit = ridge(x, y)
+    assert np.ptp(fit.predict(unit)) == pytest.approx(exact.params[1], rel=0.02)
+    deviations = [np.diff(fit.posterior(rng)(unit)[:, 0]) for _ in range(300)]
     assert np.std(deviations) == pytest.approx(exact.bse[1], rel=0.12)
 
 

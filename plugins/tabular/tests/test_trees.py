@@ -21,6 +21,12 @@ def test_node_arrays_predict_as_scikit_learn_does(targets):
     )
 
 
+def test_leaves_take_the_means_of_other_targets():
+    forest = Forest.of(grow(X[:100], Z, 3, np.random.default_rng(0), min_samples_leaf=4))
+    other = forest.with_means(X[:100], 2 * Z[:, ::-1] + 1)
+    np.testing.assert_allclose(other.predict(X), 2 * forest.predict(X)[:, ::-1] + 1, atol=1e-5)
+
+
 @pytest.mark.parametrize("link", [0, 10**6, -(10**6)])
 def test_nodes_that_loop_or_point_nowhere_are_refused(link):
     forest = Forest.of(grow(X[:100], Z, 2, np.random.default_rng(0)))

@@ -24,12 +24,13 @@ def redraw_censored(
     latest = [forward(table.values[table.units(index), index]) for table in tables]
     latest[0] = np.where(np.isfinite(latest[0]), latest[0], centre - scale)
     for _ in range(AUGMENTATIONS):
-        fit = ridge(inputs[0], (latest[0][:, None] - centre) / scale, rng)
+        fit = ridge(inputs[0], (latest[0][:, None] - centre) / scale)
+        deviation = fit.posterior(rng)
         noise = np.sqrt((fit.residuals**2).sum() / rng.chisquare(len(fit.rows))) + 1e-9
         level = noise * rng.normal() / np.sqrt(len(fit.rows))
         for table, own, values in zip(tables, inputs, latest, strict=True):
             units = table.recipients(index)
-            mean = (fit.predict(own[units]) + fit.deviation(own[units]))[:, 0] + level
+            mean = (fit.predict(own[units]) + deviation(own[units]))[:, 0] + level
             low, high = map(forward, rules.limits(index, table.shown[table.units(index)[units]].T))
             values[units] = truncated_normal(
                 centre + scale * mean, scale * noise, low, high, table.rng

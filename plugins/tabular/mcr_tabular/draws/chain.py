@@ -13,6 +13,8 @@ from mcr_tabular.draws.regression import RandomIntercepts
 from mcr_tabular.rules.constraints import Rows
 
 TRIALS, BOUNDED_TRIALS, CHUNK_ROWS = 64, 8, 4000
+#: A large table's models learn in every third sweep. Those of new rows learn once, in four rounds.
+LEARNING_PERIOD, ROUNDS = 3, 4
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,8 @@ class Step:
 
 
 class Chain:
-    """Models learn from the `training` rows alone. New rows are drawn from the same models, with
-    their own random stream, so the parts of a large table share their uncertainty about them.
+    """Models learn from the `training` rows alone. With `new` rows, only those are drawn, with
+    their own random stream, so the parts of a large table share their uncertainty about the models.
     """
 
     def __init__(self, training: Completion, new: Completion | None, seed: list[int]) -> None:
@@ -40,37 +42,48 @@ class Chain:
         for sweep, record in enumerate(trace):
             for step in steps:
                 if len(trace) - sweep <= step.sweeps:
-                    self._redraw(step, np.random.default_rng([*self.seed, sweep, step.index]))
-            for table in self.tables:
-                table.enforce()
+                    stream = [*self.seed, sweep, step.index, len(self.tables)]
+                    self._redraw(step, sweep, np.random.default_rng(stream))
+            asked.enforce()
             for step, own in zip(steps, record, strict=True):
                 drawn = asked.shown[asked.gaps[:, step.index], step.index]
                 if len(drawn := drawn[~np.isnan(drawn)]) and len(trace) - sweep <= step.sweeps:
                     own[:] = drawn.mean(), drawn.std()
         return trace
 
-    def _redraw(self, step: Step, rng: np.random.Generator) -> None:
-        plan, index, training = self.plan, step.index, self.training
-        inputs = step_inputs(self.tables, index, step.predictors, rng)
+    def _redraw(self, step: Step, sweep: int, rng: np.random.Generator) -> None:
+        plan, index, table = self.plan, step.index, self.tables[-1]
         if index in plan.rules.censored:
+            inputs = step_inputs(self.tables, index, step.predictors, rng)
             return redraw_censored(self.tables, index, inputs, rng)
-        weighted = plan.is_covariate(index)
-        if index not in self.donors:
-            self.donors[index] = Donors(
-                plan.codings[index], step.method.leaf, plan.imputers.get(index)
+        if not len(units := table.recipients(index)):
+            return None
+        if rounds := self._rounds(step, sweep):
+            inputs = step_inputs(self.tables, index, step.predictors, rng)
+            donors = self.donors.setdefault(
+                index, Donors(plan.codings[index], step.method.leaf, plan.imputers.get(index))
             )
-        values = training.values[training.units(index), index]
-        donors = self.donors[index].learn(
-            inputs[0], values, training.teachers(index, weighted), rng
-        )
-        likelihood = Likelihood(self.tables, rng) if weighted else None
-        for table, own in zip(self.tables, inputs, strict=True):
-            if len(units := table.recipients(index)):
-                chunks = np.split(units, range(CHUNK_ROWS, len(units), CHUNK_ROWS))
-                drawn = [
-                    self._draw(table, step, donors, own, chunk, likelihood) for chunk in chunks
-                ]
-                table.put(index, units, np.concatenate(drawn))
+            values = self.training.values[self.training.units(index), index]
+            teachers = self.training.teachers(index, plan.is_covariate(index))
+            donors.learn(inputs[0], values, teachers, rng, rounds)
+        else:
+            inputs, donors = [table.inputs(step.predictors, index)], self.donors[index]
+            donors.reweight(rng)
+        likelihood = Likelihood(self.tables, rng) if plan.is_covariate(index) else None
+        chunks = np.split(units, range(CHUNK_ROWS, len(units), CHUNK_ROWS))
+        drawn = [self._draw(table, step, donors, inputs[-1], own, likelihood) for own in chunks]
+        table.put(index, units, np.concatenate(drawn))
+
+    def _rounds(self, step: Step, sweep: int) -> int:
+        """0 to keep the column's model. Most of what it learns from is known, and never changes."""
+        plan, index = self.plan, step.index
+        # These models learn from drawn values, or are themselves the draw from their posterior.
+        if plan.grouped or plan.is_covariate(index) or index in plan.imputers:
+            return 1
+        if len(self.tables) > 1:
+            return 0 if index in self.donors else ROUNDS
+        kept = index in self.donors and not self.donors[index].is_small and sweep % LEARNING_PERIOD
+        return 0 if kept else 1
 
     def _draw(
         self,
@@ -80,6 +93,7 @@ class Chain:
         inputs: np.ndarray,
         units: np.ndarray,
         likelihood: Likelihood | None,
+        count: int = 1,
     ) -> np.ndarray:
         """One of several trial values, chosen by the rules and by the outcome's likelihood."""
         rules, index, rows = self.plan.rules, step.index, table.units(step.index)[units]
@@ -88,10 +102,16 @@ class Chain:
             np.broadcast_to(end, (len(rows), 1))
             for end in rules.limits(index, Rows(table.shown, rows))
         )
-        count = TRIALS if likelihood or index in rules.involved else BOUNDED_TRIALS
+        count = TRIALS if likelihood or index in rules.involved else count
         offer = donors.offer(inputs[units], count, table.rng)
         trial = offer.values + step.method.shift * offer.shifts
         trial = (trial.round() if getattr(column, "whole", False) else trial).clip(*coding.piles)
+        if count == 1:  # Most rows need no other.
+            drawn = trial[:, 0]
+            if (outside := ((trial < low) | (trial > high))[:, 0]).any():
+                again = units[outside], None, BOUNDED_TRIALS
+                drawn[outside] = self._draw(table, step, donors, inputs, *again)
+            return drawn
         odds = np.ones(trial.shape)
         if likelihood:
             # With its present value among the trials, a row's draw follows the exact posterior.

@@ -62,7 +62,8 @@ class Completion:
                 self._inputs[other] = self.plan.codings[other].inputs(self.shown[:, other])
         parts = [self._inputs[other] for other in predictors]
         parts += [] if index is None else self.plan.extra_inputs(index, self.shown)
-        inputs = np.hstack(parts or [np.zeros((len(self.known), 1))])
+        # Stacked by rows, each column is one copy in place of a strided one.
+        inputs = np.concatenate([part.T for part in parts] or [np.zeros((1, len(self.known)))]).T
         if not self.plan.grouped:
             return inputs
         means = grouping.means(inputs, self.groups)

@@ -46,7 +46,8 @@ class Coding:
     def inputs(self, values: np.ndarray) -> np.ndarray:
         if self.inputs_of_level is not None:
             return self.inputs_of_level[np.nan_to_num(values, nan=-1).astype(int)]
-        return np.nan_to_num((values - self.centre) / self.scale).clip(-1e6, 1e6)[:, None]
+        scaled = ((values - self.centre) / self.scale).clip(-1e6, 1e6)
+        return np.where(np.isnan(scaled), 0, scaled)[:, None]
 
     def targets(self, values: np.ndarray) -> np.ndarray:
         if self.targets_of_level is not None:

@@ -1,6 +1,8 @@
 """Draws for one column, borrowed from donors: rows like the recipient that have a value there."""
 
 from collections import deque
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +13,8 @@ from mcr_tabular.draws.design import MAX_TARGETS, OUTLIER, Coding
 from mcr_tabular.draws.regression import Regression, bootstrapped, ridge
 from mcr_tabular.learners.extra_trees import grow
 
-KEPT_SWEEPS, MAX_FEATURES, MAX_ROWS = 4, 10, 4000
-SMALL_CELLS = 30_000  # below this a sweep grows two trees; above, one has leaves enough
+KEPT_TREES, MAX_FEATURES, MAX_ROWS = 8, 10, 4000
+SMALL_CELLS = 30_000  # below this a round grows two trees; above, one has leaves enough
 MAX_CLASSES, CALIBRATION_STEPS = 100, 8
 
 
@@ -36,13 +38,15 @@ class Offer(NamedTuple):
     shifts: np.ndarray
 
 
-class Sweep(NamedTuple):
-    """What one sweep learned. Its trees split on the inputs and on its linear prediction."""
+class Tree:
+    """A tree that splits on the inputs and on their linear prediction, and its leaves' teachers."""
 
-    regression: Regression
-    teachers: np.ndarray
-    trees: list[Any]
-    leaves: list[np.ndarray]
+    def __init__(self, nodes: Any, leaves: np.ndarray, teachers: np.ndarray, fit: Regression):
+        order = np.argsort(leaves, kind="stable")
+        self.nodes, self.predict = nodes, fit.predict
+        self.teachers, self.guesses = teachers[order], fit.guesses[order, 0]
+        #: Node n's teachers lie from `edges[n]` up to `edges[n + 1]`.
+        self.edges = np.append(0, np.bincount(leaves, minlength=nodes.node_count).cumsum())
 
 
 class Donors:
@@ -52,49 +56,60 @@ class Donors:
 
     def __init__(self, coding: Coding, leaf: int, imputer: Any = None) -> None:
         self.coding, self.leaf, self.imputer = coding, leaf, imputer
-        self.sweeps: deque[Sweep] = deque(maxlen=KEPT_SWEEPS)
+        self.trees: deque[Tree] = deque(maxlen=KEPT_TREES)
 
     def learn(
-        self, inputs: np.ndarray, values: np.ndarray, teachers: np.ndarray, rng: np.random.Generator
+        self,
+        inputs: np.ndarray,
+        values: np.ndarray,
+        teachers: np.ndarray,
+        rng: np.random.Generator,
+        rounds: int = 1,
     ) -> "Donors":
+        """Fit the regression again, and add so many rounds of trees to the forest."""
         x, y = inputs[teachers], self.coding.targets(values[teachers])
-        fit = ridge(x, y, rng) if self.imputer is None else bootstrapped(self.imputer, x, y, rng)
-        self.values, self.weights = values.copy(), rng.exponential(size=len(values))
-        trees, leaves = [], []
+        fit = ridge(x, y) if self.imputer is None else bootstrapped(self.imputer, x, y, rng)
+        self.fit, self.teachers, self.values = fit, teachers[fit.rows], values.copy()
+        self.is_small = x.size < SMALL_CELLS
         if self.leaf:
-            features, rows = _features(x, fit.guesses), rng.permutation(len(x))[:MAX_ROWS]
-            settings = {
-                "min_samples_leaf": self.leaf,
-                "max_features": min(max(features.shape[1] // 2, 1), MAX_FEATURES),
-            }
-            trees = grow(
+            features = _features(x, fit.guesses)
+            rows = rng.choice(len(x), MAX_ROWS, replace=False) if len(x) > MAX_ROWS else slice(None)
+            grown = grow(
                 features[rows],
                 y[rows].clip(-OUTLIER, OUTLIER),
-                1 + (x.size < SMALL_CELLS),
+                rounds * (1 + self.is_small),
                 rng,
-                **settings,
+                min_samples_leaf=self.leaf,
+                max_features=min(max(features.shape[1] // 2, 1), MAX_FEATURES),
             )
-            leaves = [tree.apply(features) for tree in trees]
-        self.sweeps.append(Sweep(fit, teachers[fit.rows], trees, leaves))
+            self.trees.extend(Tree(own, own.apply(features), self.teachers, fit) for own in grown)
+        self._pool = np.concatenate([self.teachers[:0], *(tree.teachers for tree in self.trees)])
+        # Trees stop at the edge of the data. A line that explains most of them goes on.
+        telling = fit.guesses.shape[1] == 1 and fit.guesses.var() > fit.residuals.var()
+        self.reach = (fit.guesses.min(), fit.guesses.max()) if telling else (-np.inf, np.inf)
+        return self.reweight(rng)
+
+    def reweight(self, rng: np.random.Generator) -> "Donors":
+        """Draw the slopes and the donors' weights again."""
+        self.deviation = self.fit.posterior(rng)
+        self.weights = rng.exponential(size=len(self.values))
+        self._cumulative = np.append(0, self.weights[self._pool].cumsum())
         return self
 
     def offer(self, inputs: np.ndarray, trials: int, rng: np.random.Generator) -> Offer:
-        fit = self.sweeps[-1].regression
-        guesses, deviation = fit.predict(inputs), np.zeros((len(inputs), 1)) + fit.deviation(inputs)
+        guesses = self.fit.predict(inputs)
+        deviation = np.broadcast_to(self.deviation(inputs), guesses.shape)
         if not self.leaf:
             return self._linear_offer(guesses + deviation, trials, rng)
         donors, shifts = self._of_leaves(inputs, trials, rng)
         offer = Offer(donors, self.values[donors], (shifts + deviation[:, :1]) * self.coding.scale)
-        # Trees stop at the edge of the data. A line that explains most of them goes on.
-        if guesses.shape[1] == 1 and fit.guesses.var() > fit.residuals.var():
-            beyond = (guesses < fit.guesses.min())[:, 0] | (guesses > fit.guesses.max())[:, 0]
-            if beyond.any():
-                linear = self._linear_offer((guesses + deviation)[beyond], trials, rng)
-                offer.values[beyond], offer.shifts[beyond] = linear.values + linear.shifts, 0
+        if (beyond := (guesses[:, 0] < self.reach[0]) | (guesses[:, 0] > self.reach[1])).any():
+            linear = self._linear_offer((guesses + deviation)[beyond], trials, rng)
+            offer.values[beyond], offer.shifts[beyond] = linear.values + linear.shifts, 0
         return offer
 
     def _linear_offer(self, guesses: np.ndarray, trials: int, rng: np.random.Generator) -> Offer:
-        fit, teachers = self.sweeps[-1][:2]
+        fit, teachers = self.fit, self.teachers
         weights = self.weights[teachers]
         if self.coding.discrete:
             classes, odds = self._class_odds(guesses)
@@ -109,7 +124,7 @@ class Donors:
         """Each teacher's class, and each recipient's odds of them. Discriminant analysis follows
         from the regression's residuals, with priors that give the teachers their own shares back.
         """
-        fit, teachers = self.sweeps[-1][:2]
+        fit, teachers = self.fit, self.teachers
         distinct, classes = np.unique(self.values[teachers], return_inverse=True)
         classes = classes * min(len(distinct), MAX_CLASSES) // len(distinct)
         centres = self.coding.targets(
@@ -131,26 +146,22 @@ class Donors:
         self, inputs: np.ndarray, trials: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """A tree is chosen by the mean weight in the recipient's leaf, and then a donor there."""
-        reached, predicted, entries, start = [], [], [], 0
-        for fit, teachers, trees, leaves in self.sweeps:
-            features = _features(inputs, guesses := fit.predict(inputs))
-            for tree, own in zip(trees, leaves, strict=True):
-                reached.append(start + tree.apply(features))
+        firsts, ends, predicted, start = [], [], [], 0
+        for predict, trees in groupby(self.trees, attrgetter("predict")):
+            features = _features(inputs, guesses := predict(inputs))
+            for tree in trees:
+                leaves = tree.nodes.apply(features)
+                firsts.append(start + tree.edges[leaves])
+                ends.append(start + tree.edges[leaves + 1])
                 predicted.append(guesses[:, 0])
-                entries.append((start + own, teachers, fit.guesses[:, 0]))
-                start += tree.node_count
-        options, wanted = np.transpose(reached), np.zeros(start, bool)
-        wanted[options] = True
-        leaf, teacher, guess = map(np.concatenate, zip(*entries, strict=True))
-        leaf, teacher, guess = (each[wanted[leaf]] for each in (leaf, teacher, guess))
-        weights = self.weights[teacher]
-        tree_of = choose(
-            np.bincount(leaf, weights)[options] / np.bincount(leaf)[options], trials, rng
-        )
-        chosen = _members(leaf, weights, np.take_along_axis(options, tree_of, 1), rng)
-        return teacher[chosen], np.take_along_axis(np.transpose(predicted), tree_of, 1) - guess[
-            chosen
-        ]
+                start += len(tree.teachers)
+        first, end, cumulative = np.transpose(firsts), np.transpose(ends), self._cumulative
+        sums = cumulative[end] - cumulative[first]
+        taken = np.arange(len(inputs))[:, None], choose(sums / (end - first), trials, rng)
+        levels = cumulative[first[taken]] + rng.random(taken[1].shape) * sums[taken]
+        chosen = (cumulative.searchsorted(levels) - 1).clip(first[taken], end[taken] - 1)
+        guess = np.concatenate([tree.guesses for tree in self.trees])[chosen]
+        return self._pool[chosen], np.transpose(predicted)[taken] - guess
 
 
 def choose(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -11,6 +11,7 @@ from mcr_tabular.draws.design import OUTLIER
 from mcr_tabular.rules import groups as grouping
 
 PENALTIES = np.logspace(-10, 2, 37)  # per row
+Predict = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,12 @@ class Regression:
     rows: np.ndarray  #: those with the guesses and residuals below
     guesses: np.ndarray  #: made without the row itself
     residuals: np.ndarray  #: scaled to the variance of the noise
-    predict: Callable[[np.ndarray], np.ndarray]
-    #: What one draw of the slopes from their posterior adds to a prediction.
-    deviation: Callable[[np.ndarray], Any] = lambda inputs: 0.0
+    predict: Predict
+    #: Draws the slopes from their posterior, and gives what that adds to a prediction.
+    posterior: Callable[[np.random.Generator], Predict] = lambda rng: lambda new: np.zeros((1, 1))
 
 
-def ridge(inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> Regression:
+def ridge(inputs: np.ndarray, targets: np.ndarray) -> Regression:
     """Bayesian linear regression. The prior's variance is the likeliest one, and then each input's
     follows its slope, so that idle inputs do not shrink the telling ones.
     """
@@ -43,14 +44,19 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> 
         sizes = (slopes**2).sum(axis=1) + noise * (axes**2 @ inverse) + 1e-300
         relevance = np.sqrt(sizes / sizes.max(initial=0)) + 1e-3
     errors, leverage = y - x @ slopes, ((x @ axes) ** 2 @ inverse)[:, None]
-    spread = np.sqrt((errors * y).sum(axis=0).clip(0) / rng.chisquare(max(n - 1, 1)))
-    drawn = axes @ (np.sqrt(inverse)[:, None] * rng.normal(size=slopes.shape)) * spread
+    squares = (errors * y).sum(axis=0).clip(0)
+
+    def posterior(rng: np.random.Generator) -> Predict:
+        spread = np.sqrt(squares / rng.chisquare(max(n - 1, 1)))
+        drawn = axes @ (np.sqrt(inverse)[:, None] * rng.normal(size=slopes.shape)) * spread
+        return lambda new: new @ drawn - centre @ drawn
+
     return Regression(
         np.arange(n),
         fitted - errors / (1 - leverage).clip(1e-6),
         targets - fitted + errors / np.sqrt((1 - 1 / n - leverage).clip(1e-6)),
-        lambda new: mean + (new - centre) @ slopes,
-        lambda new: (new - centre) @ drawn,
+        lambda new: new @ slopes + (mean - centre @ slopes),
+        posterior,
     )
 
 
@@ -80,7 +86,7 @@ def bootstrapped(
 class RandomIntercepts:
     """One posterior draw of a linear model in which each group has its own intercept."""
 
-    predict: Callable[[np.ndarray], np.ndarray]
+    predict: Predict
     ratio: float  #: of the intercepts' variance to the noise's
     noise: np.ndarray
 
@@ -89,7 +95,7 @@ class RandomIntercepts:
         cls, inputs: np.ndarray, targets: np.ndarray, groups: np.ndarray, rng: np.random.Generator
     ) -> "RandomIntercepts":
         """Generalised least squares is least squares, less a share of each group's means."""
-        sizes, residuals = np.bincount(groups), ridge(inputs, targets, rng).residuals
+        sizes, residuals = np.bincount(groups), ridge(inputs, targets).residuals
         count = np.count_nonzero(sizes)
         # The groups' own inputs explain some of the variance between them by chance.
         shared = (np.abs(inputs - grouping.means(inputs, groups)[groups]) < 1e-9).all(axis=0).sum()
@@ -100,11 +106,11 @@ class RandomIntercepts:
         centre = inputs.mean(axis=0)
         x, y = (each - each.mean(axis=0) for each in (inputs, targets))
         x, y = (each - share * grouping.means(each, groups)[groups] for each in (x, y))
-        fit = ridge(x, y, rng)
-        noise = fit.residuals.std(axis=0)
+        fit = ridge(x, y)
+        deviation, noise = fit.posterior(rng), fit.residuals.std(axis=0)
         mean = targets.mean(axis=0) + noise * np.sqrt(ratio / count) * rng.normal(size=len(noise))
         return cls(
-            lambda new: mean + fit.predict(new - centre) + fit.deviation(new - centre), ratio, noise
+            lambda new: mean + fit.predict(new - centre) + deviation(new - centre), ratio, noise
         )
 
     def draw(

@@ -1,22 +1,24 @@
 """Run a chain for each draw."""
 
-from functools import cached_property
+from copy import copy
+from functools import cached_property, partial
 
 import numpy as np
-from joblib import Parallel, delayed
 
-from mcr_core import progress_bar, threads_for
+from mcr_core import progress_bar, run_jobs, threads_for
 from mcr_tabular.draws.blocks import MAX_CHAINED, joint_columns
 from mcr_tabular.draws.chain import Chain, Step, step_inputs
 from mcr_tabular.draws.completion import Completion, Table
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.donors import Method
 from mcr_tabular.draws.joint import JointDraws
+from mcr_tabular.draws.plan import Plan
 from mcr_tabular.draws.selection import best_method, nonlinear_columns
 
 SWEEPS, SLOW_SWEEPS = 5, 10  # the latter where models also learn from drawn values
 LEAVES, WEIGHTED_LEAVES = (0, 5, 1), (0, 10)  # there a row would be alone in its own leaf
 MIN_VALIDATED_ROWS = 15
+KEPT_CELLS = 20_000_000
 JOINT = "joint draw of its block"
 
 
@@ -33,6 +35,7 @@ class Sampler:
         slow = self.plan.formula or self.plan.rules.censored
         self.sweeps = sweeps or (SLOW_SWEEPS if slow else SWEEPS)
         self._validated: dict[int, Step] = {}
+        self._kept: tuple[tuple[int, int] | None, list[np.ndarray]] = None, []
 
     def draw(
         self, table: Table, count: int, seed: int | None, part: int
@@ -46,19 +49,29 @@ class Sampler:
             show(0, "Choosing how to draw")
             steps = self._steps(gapped)
             starts = self.joint(table, count, seed, stream)
-            taught = self.joint(self.training, count, seed) if stream and steps else None
-
-            def run(draw: int) -> tuple[np.ndarray, np.ndarray]:
-                show(draw, "Drawing")
-                own = Completion(plan, table, starts[draw], [seed, draw, stream])
-                if taught is None:
-                    return own.values, Chain(own, None, [seed, draw]).run(steps)
-                training = Completion(plan, self.training, taught[draw], [seed, draw, 0])
-                return own.values, Chain(training, own, [seed, draw]).run(steps)
-
-            results = Parallel(blend.n_jobs, require="sharedmem")(map(delayed(run), range(count)))
+            taught = self._settled(count, seed) if stream and steps else [None] * count
+            jobs = [
+                partial(_chain, plan, steps, table, starts[n], [seed, n, stream], taught[n])
+                for n in range(count)
+            ]
+            results = []
+            # Without steps, there is too little work to send anywhere.
+            for result in run_jobs(jobs, blend.n_jobs, local=not steps):
+                results.append(result)
+                show(len(results), "Drawing")
         traces = np.array([trace for _, trace in results])
         return [draw for draw, _ in results], self._account(steps, traces, gapped)
+
+    def _settled(self, count: int, seed: int) -> list[tuple[Table, np.ndarray]]:
+        """The training rows with each draw of their gaps, from which that draw's models of new rows
+        learn. The last ones are kept, for the next part of a large table.
+        """
+        key, draws = self._kept
+        if key != (count, seed):
+            gaps = np.isnan(self.training.known)
+            draws = [own[gaps] for own in self.draw(self.training, count, seed, 0)[0]]
+            self._kept = ((count, seed), draws) if count * gaps.sum() <= KEPT_CELLS else (None, [])
+        return [(self.training, own) for own in draws]
 
     def _steps(self, gapped: set[int]) -> list[Step]:
         """The training rows' gaps are drawn too, since the models learn from those rows."""
@@ -79,11 +92,13 @@ class Sampler:
         """Those with the fewest gaps go first."""
         gaps = np.isnan(self.plan.known).sum(axis=0)
         indices = indices - self.plan.rules.derived.keys()
-        self._validated |= {index: self._step(index) for index in indices - self._validated.keys()}
+        for index in indices:
+            if index not in self._validated:
+                self._validated[index] = self._step(index)
         return [self._validated[index] for index in sorted(indices, key=lambda i: (gaps[i], i))]
 
     def _step(self, index: int) -> Step:
-        plan, pilot, rng = self.plan, self._pilot, np.random.default_rng([self.seed, index])
+        plan, pilot, rng = self.plan, copy(self._pilot), np.random.default_rng([self.seed, index])
         coding, weighted = plan.codings[index], plan.is_covariate(index)
         predictors, teachers = plan.predictors(index), pilot.teachers(index, weighted)
         method = Method(0, 0 if coding.discrete else 1)
@@ -136,3 +151,21 @@ class Sampler:
         if plan.grouped:
             words += ", once a group" if plan.is_constant(index) else ", with a random intercept"
         return words + ", weighted by the analysis model" * plan.is_covariate(index)
+
+
+def _chain(
+    plan: Plan,
+    steps: list[Step],
+    table: Table,
+    start: np.ndarray,
+    seed: list[int],
+    taught: tuple[Table, np.ndarray] | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """A draw and its trace. For new rows, `taught` has the training rows and their gaps' values."""
+    own, shared = Completion(plan, table, start, seed), seed[:2]
+    if taught is None:
+        return own.values, Chain(own, None, shared).run(steps)
+    rows, drawn = taught
+    values = rows.known.copy()
+    values[np.isnan(values)] = drawn
+    return own.values, Chain(Completion(plan, rows, values, [*shared, 0]), own, shared).run(steps)

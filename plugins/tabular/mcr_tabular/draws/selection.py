@@ -67,9 +67,7 @@ def nonlinear_columns(table: Completion, tested: list[int], rng: np.random.Gener
         parts = [plan.codings[other].inputs(table.shown[rows, other]) for other in predictors]
         owners = np.repeat(predictors, [part.shape[1] for part in parts])
         x = np.hstack(parts).clip(-REACH, REACH)
-        errors = ridge(
-            x, plan.codings[index].targets(table.values[rows, index])[:, :1], rng
-        ).residuals
+        errors = ridge(x, plan.codings[index].targets(table.values[rows, index])[:, :1]).residuals
         x -= x.mean(axis=0)
         weighted = (errors - errors.mean()) * x
         scores = (weighted.T @ x) ** 2 / (weighted.T**2 @ x**2 + 1e-9)

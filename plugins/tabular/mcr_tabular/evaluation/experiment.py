@@ -158,6 +158,9 @@ class Experiment:
         variants = {OURS: self.imputer}
         if self.imputer._uses_mcr():
             variants[WITHOUT] = clone(self.imputer).set_params(weight=0)
+            if self.imputer.weight and not (self.imputer.discrepancy or self.imputer.critic):
+                # Naming a part has the network trained in full, as it is with a weight.
+                variants[WITHOUT].set_params(discrepancy="core:sinkhorn")
         for name, variant in variants.items():
             model = clone(variant).fit(training, groups=groups)
             fills[name] = self._strict(self.schema.compact(model.transform(probes)), rows)
