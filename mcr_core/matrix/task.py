@@ -17,6 +17,7 @@ from mcr_core.stacking.task import HeldOut, Task
 
 LARGE_ROWS = 8000  # from here on a fold is a tenth, and costly candidates are not refitted
 NEGLIGIBLE = 0.02  # a weight that lowers a squared error by well under a thousandth
+LARGE_MIN_SHARE = 0.08  # In a large table, filling with one more model takes longer than the fit.
 
 
 class MatrixTask(Task):
@@ -56,6 +57,8 @@ class MatrixTask(Task):
         """
         if self.n_folds == 1 and isinstance(self.cv, int):
             self.larger = enlarged(self.training[0], rest, seconds)
+        if self.larger:
+            self.min_share = LARGE_MIN_SHARE
 
     def column_weights(self, weights: np.ndarray) -> np.ndarray:
         """(2, candidates, columns): for isolated gaps, then for whole blocks. A negligible weight

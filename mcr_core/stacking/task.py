@@ -65,6 +65,8 @@ class Task(ABC):
         If False, the weights start with the first candidate alone.
     min_rows : tuple of int, optional
         For each level, the held-out rows that a group needs to move its weights at all.
+    min_share : float
+        A candidate with less of the weight is dropped, unless some group leans on it.
     scale : array of shape (columns,)
         Turns each column's RMSE into the user's units.
     picklable : bool
@@ -78,6 +80,7 @@ class Task(ABC):
     prior_rows: tuple[float, ...] = (10,)
     starts_equal: bool = True
     min_rows: tuple[int, ...] = ()
+    min_share: float = 0.02
     scale: np.ndarray = np.ones(1)
     picklable: bool = False
 

@@ -10,7 +10,7 @@ from mcr_core.stacking.task import Task
 # Errors below this many standard deviations tie, and a tie goes to the first candidate: where
 # a line and a tree both fit exactly, only the line holds beyond the data.
 EXACT = 3e-3
-MIN_SHARE, STRONG_WEIGHT = 0.02, 0.3
+STRONG_WEIGHT = 0.3
 NO_WEIGHT_ROWS = 50  # the prior, of no weight, for a candidate that was validated on one fold
 BOTH = (0, 1)
 
@@ -81,7 +81,7 @@ class Stacker:
 
         def counts(importance: np.ndarray) -> np.ndarray:
             strong = weights[importance > 0].max(axis=0, initial=0) > STRONG_WEIGHT
-            return strong | (importance @ weights >= MIN_SHARE * importance.sum())
+            return strong | (importance @ weights >= self.task.min_share * importance.sum())
 
         roots = np.arange(len(self.somewhere))[:, None] == self.nodes[0]
         active = counts(self.importance) & np.array(
