@@ -44,7 +44,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("cases", nargs="*", default=CASES)
     arguments = parser.parse_args()
-    print("| case | rows | RMSE | CPU seconds to fit | rows filled a second |")
+    print("| case | rows | RMSE | stated | CPU seconds to fit | rows filled a second |")
     for case in arguments.cases:
         rng = np.random.default_rng(0)
         rows, truth = patches(arguments.data, rng) if "patches" in case else made_up(rng)
@@ -56,4 +56,6 @@ if __name__ == "__main__":
             errors = (model.transform(tested) - truth).to_numpy()[tested.isna()]
             rate = TESTED / (time.process_time() - fitted)
             rmse = np.sqrt(np.mean(errors**2))
-            print(f"| {case} | {size:,} | {rmse:.4g} | {fitted - started:.0f} | {rate:,.0f} |")
+            stated = np.sqrt(np.mean(model.errors_["error"] ** 2))
+            figures = f"{rmse:.4g} | {stated:.4g} | {fitted - started:.0f} | {rate:,.0f}"
+            print(f"| {case} | {size:,} | {figures} |", flush=True)
