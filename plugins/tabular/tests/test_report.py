@@ -46,7 +46,9 @@ def model():
     frame = related(NAMES)
     frame["kind"] = np.where(frame[SCRIPT] > 0, "$b_$", "<img src=x>")
     frame["id"] = [f"p{row}" for row in frame.index]
-    frame.loc[:29, [*NAMES[:4], "kind"]] = np.nan
+    # Apart, since whether a block is drawn by chains, and so has traces, is a close contest.
+    for start, name in zip(range(0, 100, 20), ["kind", *NAMES[:4]], strict=True):
+        frame.loc[start : start + 29, name] = np.nan
     return fitted(frame), frame
 
 
