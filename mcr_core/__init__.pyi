@@ -31,7 +31,7 @@ from .matrix.blend import BlendImputer as BlendImputer
 from .matrix.pooling import pool as pool
 from .registry.discovery import Record as Record, hookimpl as hookimpl
 from .registry.lookup import create as create, with_critic as with_critic
-from .runtime.cluster import cluster as cluster, map_parts as map_parts
+from .runtime.cluster import cluster as cluster, map_parts as map_parts, optional as optional
 from .runtime.parallel import run_jobs as run_jobs
 from .runtime.progress import progress_bar as progress_bar
 from .runtime.randomness import generator as generator, torch_seed as torch_seed

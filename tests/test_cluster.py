@@ -74,6 +74,13 @@ def test_a_second_run_does_only_what_is_left(tmp_path, root):
         run("new")
 
 
+def test_a_folder_that_workers_cannot_see_is_refused(scheduler, tmp_path):
+    output = location(f"memory://{tmp_path}/out")  # each process has its own
+    refused = pytest.raises(MCRError, match="cannot see")
+    with cluster(scheduler), refused, resumable_folder(output, [], 0) as work:
+        list(map_parts(abs, [1], records=work))
+
+
 def test_a_changed_input_is_another_job(tmp_path):
     source = tmp_path / "data.txt"
     for text in ("one", "three"):

@@ -18,7 +18,19 @@ LARGE_GRAPH = {"distributed.admin.large-graph-warning-threshold": "2GB"}
 
 
 def optional(module: str, purpose: str) -> Any:
-    """A module of the `dask` extra."""
+    """A module of the `dask` extra, or an error that says how to install it.
+
+    Parameters
+    ----------
+    module : str
+    purpose : str
+        What needs it, as the subject of a sentence.
+
+    Examples
+    --------
+    >>> optional("dask", "A cluster").__name__
+    'dask'
+    """
     try:
         return import_module(module)
     except ImportError as error:
@@ -118,6 +130,10 @@ class _Call:
     def run(self, part: Any, record: Path | None, catching: bool) -> tuple[Any, list[str]]:
         from mcr_core.runtime.threads import threads_for
 
+        if record and not record.parent.exists():  # its results would be lost in silence
+            raise MCRError(
+                f"A worker cannot see {record.parent}. Write to a place that all workers share."
+            )
         with ExitStack() as stack:
             stack.enter_context(threads_for(cells=0))
             caught = stack.enter_context(warnings.catch_warnings(record=True)) if catching else []
