@@ -14,6 +14,7 @@ from mcr_core import MCRError, MCRWarning, generator, progress_bar, require
 from mcr_singlecell.auto.embedding import Embedding
 from mcr_singlecell.confounders import Confounders, abundant, splines
 from mcr_singlecell.data.cells import MIN_PAIRED, Cells, annotations, labels
+from mcr_singlecell.data.sampling import sampled
 from mcr_singlecell.data.scales import CONTINUOUS, bounds, scored
 from mcr_singlecell.imputation import Imputation
 from mcr_singlecell.imputer import CellImputer
@@ -32,6 +33,7 @@ def evaluate(
     features: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """One row a feature. `tl.evaluate` describes the columns."""
+    [cells] = sampled([cells], imputer.batch_key, imputer.random_state)
     target, rng = cells.checked_target(), generator(imputer.random_state)
     columns = columns_of(features, target.var.index, target.name)
     hidden = _hidden(cells, holdout, group_key, rng)

@@ -8,6 +8,7 @@ import numpy as np
 from anndata import AnnData, read_h5ad
 
 from mcr_core import progress_bar
+from mcr_singlecell.data.blocks import BLOCK_CELLS
 from mcr_singlecell.data.cells import Cells
 from mcr_singlecell.data.modality import CHUNK_VALUES
 from mcr_singlecell.data.scales import CONTINUOUS, bounds, unscored
@@ -15,6 +16,11 @@ from mcr_singlecell.data.writing import Output, write
 from mcr_singlecell.uncertainty import Uncertainty
 
 WORKING_COPIES = 10  # of a chunk, while its limits or draws are worked out
+
+
+def drawn_together(features: int) -> int:
+    """How many cells share a random stream, which is seeded by the position of the first."""
+    return int(np.clip(CHUNK_VALUES // WORKING_COPIES // features, 1, BLOCK_CELLS))
 
 
 @dataclass(frozen=True)
@@ -30,12 +36,13 @@ class Imputation:
     average: np.ndarray
     scale: str
     progress: bool
+    first: int = 0  #: the first cell's position, if these are a block of more
 
     def scored(self, rows: slice | np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Probabilities, log1p of counts, or continuous values."""
         values = self.decode(self.codes[rows], columns)
         values[self._empty[rows]] = self.average[columns]
-        if (target := self.cells.target) and target.panel:
+        if (target := self.cells.target) and target.panel and target.panel.guesses is not None:
             # The rest of a cell's panel tells more than its source alone.
             partners, at = self.cells.partners[rows], self._places[columns]
             cells = np.ix_(partners, at)
@@ -44,7 +51,7 @@ class Imputation:
         return values.clip(*bounds(self.scale), out=values)
 
     def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        for rows in self._slices(CHUNK_VALUES):
+        for rows in self._slices(max(CHUNK_VALUES // len(self.average), 1)):
             yield rows, unscored(self.scored(rows, self.columns), self.scale)
 
     def result(self, output: Output | None) -> AnnData:
@@ -57,7 +64,8 @@ class Imputation:
         return result
 
     def limits(self, uncertainty: Uncertainty, coverage: float) -> list[AnnData]:
-        def limits(fills: np.ndarray, near: np.ndarray, empty: np.ndarray) -> list[np.ndarray]:
+        def limits(fills: np.ndarray, near: np.ndarray, rows: slice) -> list[np.ndarray]:
+            empty = self._empty[rows]
             lower, upper = uncertainty.limits(fills, near, self.columns, coverage)
             # Nothing is known of a cell with no source.
             lower[empty], upper[empty] = bounds(self.scale)
@@ -65,10 +73,9 @@ class Imputation:
 
         return self._versions(uncertainty, limits, 2)
 
-    def draws(
-        self, uncertainty: Uncertainty, count: int, rng: np.random.Generator
-    ) -> list[AnnData]:
-        def draws(fills: np.ndarray, near: np.ndarray, empty: np.ndarray) -> Iterator[np.ndarray]:
+    def draws(self, uncertainty: Uncertainty, count: int, seed: int) -> list[AnnData]:
+        def draws(fills: np.ndarray, near: np.ndarray, rows: slice) -> Iterator[np.ndarray]:
+            empty, rng = self._empty[rows], np.random.default_rng([seed, self.first + rows.start])
             for _ in range(count):
                 donors = near[np.arange(len(near)), rng.integers(near.shape[1], size=len(near))]
                 # A cell with no source could be any cell.
@@ -86,9 +93,9 @@ class Imputation:
         self, uncertainty: Uncertainty, make: Callable[..., Iterable[np.ndarray]], count: int
     ) -> list[AnnData]:
         results = self._blanks(count)
-        for rows in self._slices(CHUNK_VALUES // WORKING_COPIES):
+        for rows in self._slices(drawn_together(len(self.average))):
             near = uncertainty.neighbours(self.scored(rows, uncertainty.markers))
-            versions = make(self.scored(rows, self.columns), near, self._empty[rows])
+            versions = make(self.scored(rows, self.columns), near, rows)
             for result, values in zip(results, versions, strict=True):
                 result.X[rows] = unscored(values, self.scale)
         if (target := self.cells.target) is not None:  # what was measured is certain
@@ -118,8 +125,7 @@ class Imputation:
             blank.X = np.empty(blank.shape, np.float32)
         return blanks
 
-    def _slices(self, values: int) -> Iterator[slice]:
-        size = max(values // len(self.average), 1)
+    def _slices(self, size: int) -> Iterator[slice]:
         with progress_bar(self.frame.n_obs, self.progress) as show:
             for start in range(0, self.frame.n_obs, size):
                 show(start, f"Imputing {self.frame.uns['mcr']['target']}")

@@ -25,10 +25,12 @@ from mcr_core import (
     progress_bar,
     require,
 )
-from mcr_singlecell import panels
+from mcr_singlecell import lazy, panels
 from mcr_singlecell.auto.model import AutoModel
 from mcr_singlecell.data.cells import Cells, Design
 from mcr_singlecell.data.finding import Data, Finder, Layer, Names, as_list, kind_named
+from mcr_singlecell.data.sampling import sampled
+from mcr_singlecell.data.stores import with_tables
 from mcr_singlecell.data.writing import Output
 from mcr_singlecell.imputation import Imputation
 from mcr_singlecell.model import CrossModalModel, summarise
@@ -148,10 +150,11 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         Parameters
         ----------
         X : MuData or AnnData
+            With Dask arrays, a sample of the cells is learned from, and results are lazy.
         y : AnnData, optional
             The other modality, if it is not in X.
         """
-        return self._learn([self._completed(cells) for cells in self._find(X, y)])
+        return self._learn(self._prepared(self._find(with_tables(X), with_tables(y))))
 
     def transform(
         self,
@@ -176,7 +179,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         features : list of str, optional
             The target's features to impute; by default all.
         output : path-like, optional
-            An h5ad file to stream the values to. The result is backed by it.
+            An h5ad file or a .zarr store to stream the values to. The result is backed by it.
 
         Returns
         -------
@@ -220,8 +223,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         StackingImputer.check_request(n_draws)
         model, imputation = self._predict(X, other, target, layer, features, copies=n_draws)
         uncertainty = model.checked_uncertainty()
-        rng = generator(uncertainty.seed if random_state is None else random_state)
-        return imputation.draws(uncertainty, n_draws, rng)
+        return imputation.draws(uncertainty, n_draws, uncertainty.checked_seed(random_state))
 
     def predict_interval(
         self,
@@ -293,18 +295,13 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         features: Sequence[str] | None,
         output: Output | None = None,
         copies: int | None = None,
-    ) -> tuple[CrossModalModel, Imputation]:
+    ) -> tuple[CrossModalModel, Imputation | lazy.LazyImputation]:
+        data, other = with_tables(data), with_tables(other)
         model = self._applicable(data, other, target)[0]
-        imputation = model.predict(
-            data,
-            other,
-            layer=layer,
-            features=features,
-            output=output,
-            copies=copies,
-            progress=self.progress,
-        )
-        embed([imputation], self._embedding)
+        cells, joint = model.find(data, other, layer), self._embedding
+        if lazy.suits(cells, output):
+            return model, lazy.plan(model, joint, cells, model.columns(features), self.progress)
+        embed([imputation := model.predict(cells, self.progress, features, output, copies)], joint)
         return model, imputation
 
     @property
@@ -331,6 +328,9 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         for modality in dict.fromkeys(m for cells in jobs for m in cells.modalities):
             modality.suggest_counts()
         return jobs
+
+    def _prepared(self, jobs: Sequence[Cells]) -> list[Cells]:
+        return list(map(self._completed, sampled(jobs, self.batch_key, self.random_state)))
 
     def _completed(self, cells: Cells) -> Cells:
         return panels.complete(cells, self.batch_key) if self.method == "auto" else cells

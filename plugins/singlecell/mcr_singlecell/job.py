@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from mcr_core import MCRError, MCRWarning, require
+from mcr_singlecell import panels
 from mcr_singlecell.data.finding import Data, as_list
 from mcr_singlecell.data.writing import check_room
 from mcr_singlecell.imputation import Imputation
@@ -24,6 +25,7 @@ class Job:
     imputer: CellImputer
     requests: list[Request]
     models: list[CrossModalModel]  #: one a request, once there are any
+    completed: bool = False  #: whether fitting has filled the requests' panels
 
     @classmethod
     def plan(
@@ -71,19 +73,23 @@ class Job:
     def fit(self, features: Sequence[str] | None) -> None:
         """Unless the model was given."""
         if not self.models:
-            jobs = [self.imputer._completed(request.cells) for request in self.requests]
+            jobs = self.imputer._prepared([request.cells for request in self.requests])
             self.models = self.imputer._learn(jobs)._models
             self.requests = [
-                Request(cells, model.target.name, model.columns(features))
+                Request(cells.population or cells, model.target.name, model.columns(features))
                 for cells, model in zip(jobs, self.models, strict=True)
             ]
+            self.completed = not jobs[0].population
 
     def impute(self) -> tuple[list[Imputation], pd.DataFrame]:
         """Also returns the embedding of every cell that has one."""
-        imputations = [
-            model.impute(request.cells, request.columns, self.imputer.progress)
-            for model, request in zip(self.models, self.requests, strict=True)
-        ]
+        imputations = []
+        for index, (cells, name, columns) in enumerate(self.requests):
+            model = self.models[index]
+            cells = cells if self.completed else panels.complete(cells, model.design.batch_key)
+            cells.warn_of_empty()
+            self.requests[index] = Request(cells, name, columns)
+            imputations.append(model.impute(cells, columns, self.imputer.progress))
         return imputations, embed(imputations, self.imputer._embedding)
 
 

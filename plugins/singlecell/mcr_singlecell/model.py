@@ -1,7 +1,6 @@
 """What the two methods share once fitted: names, settings, and held-out errors."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from mcr_core import MCRError, MCRWarning, Report, load, progress_bar, stored
+from mcr_core import MCRError, Report, load, progress_bar, stored
 from mcr_singlecell import panels
 from mcr_singlecell.data.cells import MIN_PRESENT, AlignedCounts, Cells, Design
 from mcr_singlecell.data.finding import MARK, Data, Finder, Layer, has, pick
@@ -115,15 +114,16 @@ class CrossModalModel:
         )
         average = np.asarray(total / cells.known.sum(), np.float32)
         uncertainty = Uncertainty.fit(*held_out, average, scale, int(rng.integers(2**31)))
+        counted = cells.population or cells
         metadata = {
             MARK: f"mcr-singlecell {version('mcr-singlecell')}",
             "source": cells.source.name,
             **({"sources": [m.name for m in cells.sources]} if cells.others else {}),
             "target": target.name,
             "values": VALUES.get(scale, COUNT_VALUES),
-            "n_paired": len(cells.paired),
-            "n_unpaired": len(cells.unpaired),
-            "n_target_only": len(cells.target_only),
+            "n_paired": len(counted.paired),
+            "n_unpaired": len(counted.unpaired),
+            "n_target_only": len(counted.target_only),
             "n_empty_in_target": cells.n_empty_in_target,
             **({"rmse": uncertainty.errors.rmse} if uncertainty else {}),
             **model.metadata(),
@@ -164,19 +164,17 @@ class CrossModalModel:
 
     def predict(
         self,
-        data: Data,
-        other: AnnData | None = None,
-        *,
-        layer: Layer = None,
+        cells: Cells,
+        progress: bool,
         features: Sequence[str] | None = None,
         output: Output | None = None,
         copies: int | None = None,
-        progress: bool,
     ) -> Imputation:
-        """Find and encode new cells, once it is sure that the result will have room."""
-        cells, columns = self.find(data, other, layer), self.columns(features)
+        """Encode new cells, once it is sure that the result will have room."""
+        columns = self.columns(features)
         check_room((len(cells.obs), len(columns)), output, cells.files, copies)
-        return self.impute(cells, columns, progress)
+        cells.warn_of_empty()
+        return self.impute(panels.complete(cells, self.design.batch_key), columns, progress)
 
     def find(self, data: Data, other: AnnData | None, layer: Layer) -> Cells:
         """New cells. Counts come from the layer used in fitting if they have it, else from X."""
@@ -194,8 +192,7 @@ class CrossModalModel:
             finder = replace(finder, layer=self.settings.get("layer"))
         chosen = finder.with_layers([*sources, *filter(None, [target])], strict=layer is not None)
         target = chosen.pop() if target else None
-        cells = Cells.match(data, chosen, target, self.design.keys)
-        return panels.complete(cells, self.design.batch_key)
+        return Cells.match(data, chosen, target, self.design.keys)
 
     def reads(self, data: Data, other: AnnData | None) -> bool:
         """Whether the data hold the features of a source."""
@@ -211,22 +208,21 @@ class CrossModalModel:
     def columns(self, features: Sequence[str] | None) -> np.ndarray:
         return columns_of(features, pd.Index(self.target.features), self.target.name)
 
-    def impute(self, cells: Cells, columns: np.ndarray, progress: bool) -> Imputation:
+    def aligned(self, cells: Cells) -> list[AlignedCounts | None]:
         pairs = zip(self.sources, self._sources_among(cells.sources), strict=True)
-        counts, empty = [assay.aligned(modality) for assay, modality in pairs], ~cells.measured
-        with progress_bar(None, progress) as show:
-            show(0, f"Reading {len(empty):,} cells")
-            embedding, codes = self.model.encode(counts, cells.obs)
-        if empty.any():
-            warnings.warn(
-                f"{empty.sum():,} cells have no count in {cells.source_names}, so they get the "
-                "average cell's values. obs['empty_source'] marks them.",
-                MCRWarning,
-                stacklevel=3,
-            )
-        obs = cells.annotated().assign(imputed=cells.partners < 0, empty_source=empty)
+        return [assay.aligned(modality) for assay, modality in pairs]
+
+    def frame(self, cells: Cells, columns: np.ndarray) -> AnnData:
+        """A result, without its values and its embedding."""
+        obs = cells.annotated().assign(imputed=cells.partners < 0, empty_source=~cells.measured)
         var = pd.DataFrame(index=pd.Index(self.target.features[columns]))
-        frame = AnnData(obs=obs, var=var, uns={"mcr": dict(self.settings)})
+        return AnnData(obs=obs, var=var, uns={"mcr": dict(self.settings)})
+
+    def impute(self, cells: Cells, columns: np.ndarray, progress: bool) -> Imputation:
+        counts, frame = self.aligned(cells), self.frame(cells, columns)
+        with progress_bar(None, progress) as show:
+            show(0, f"Reading {frame.n_obs:,} cells")
+            embedding, codes = self.model.encode(counts, cells.obs)
         frame.obsm[EMBEDDING] = embedding.astype(np.float32)
         parts = codes, self.model.decode, self.target.features, columns, self.average
         return Imputation(cells, frame, *parts, self.target.scale, progress)

@@ -1,7 +1,7 @@
 """A fitted model for each target, and the embedding that all cells share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -61,6 +61,12 @@ class MosaicEmbedding:
         assays = [Assay.of(modality) for modality in modalities]
         sources = [assay.aligned(m) for assay, m in zip(assays, modalities, strict=True)]
         return cls(assays, JointEmbedding.fit(encoders, sources, obs, int(rng.integers(2**31))))
+
+    def aligning(self, cells: Cells) -> "MosaicEmbedding":
+        """As `SourceEncoder.aligning`."""
+        counts = (assay.aligned(assay.holding(cells.modalities)) for assay in self.assays)
+        encoders = [e.aligning(c, cells) for e, c in zip(self.joint.encoders, counts, strict=True)]
+        return replace(self, joint=replace(self.joint, encoders=encoders))
 
     def transform(self, jobs: Sequence[Cells]) -> pd.DataFrame:
         """A row for each cell of any modality, by name."""

@@ -3,12 +3,15 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from mcr_core import BlendImputer, MCRWarning, listed
+from mcr_core import BlendImputer, MCRWarning, listed, map_parts
 from mcr_singlecell.auto.encoders import SourceEncoder
+from mcr_singlecell.data.blocks import split
 from mcr_singlecell.data.cells import Cells, labels
 from mcr_singlecell.data.modality import MAX_PANEL, Modality, Panel
 from mcr_singlecell.data.scales import CONTINUOUS, bounds, is_counted, unscored
@@ -21,8 +24,11 @@ def complete(cells: Cells, batch_key: str | None) -> Cells:
     """The same cells, with every gap in a panel filled."""
     modalities, count = cells.modalities, len(cells.sources)
     for index, modality in enumerate(modalities):
-        batches = labels(cells.described(modality.cells)[batch_key]) if batch_key else None
-        if (gaps := _unmeasured(modality, batches)) is not None:
+        if (
+            not modality.panel
+            and (absent := absent_features(modality, cells, batch_key)) is not None
+        ):
+            gaps = _gaps(modality, absent, _batches(modality, cells, batch_key))
             usable = cells.known if index == count else modality.measured
             # A source must not be filled from the target that it will predict.
             others = [m for m in modalities[:count] if m is not modality and not m.qc.n_unknown]
@@ -39,23 +45,52 @@ def _components(modality: Modality, cells: pd.Index) -> np.ndarray:
     return np.nan_to_num(described[:, :-2][:, :COMPONENTS])
 
 
-def _unmeasured(modality: Modality, batches: np.ndarray | None) -> np.ndarray | None:
-    """(cells, features), or None if every measured cell has every feature.
+def absent_features(modality: Modality, cells: Cells, batch_key: str | None) -> pd.DataFrame | None:
+    """(batches, features), or None if every measured cell has every feature, and none is NaN.
 
-    Besides NaN, it marks an antibody that one batch never shows, though another often does: a
-    stained cell always has some background, and a sparse outer join writes 0 for absent features.
+    It marks an antibody that one batch never shows, though another often does: a stained cell
+    always has some background, and a sparse outer join writes 0 for absent features.
     """
-    stained = batches is not None and modality.kind == "protein" and len(modality.var) <= MAX_PANEL
-    if modality.panel or not (stained or modality.qc.n_unknown):
-        return None
-    values, cells = modality.take(np.arange(len(modality.cells))).toarray(), modality.measured
-    gaps = np.isnan(values)
-    if stained and batches is not None:
-        seen = pd.DataFrame(np.nan_to_num(values[cells]) != 0).groupby(batches[cells])
-        shares = seen.mean()
-        absent = (shares == 0) & (np.outer(seen.size(), shares.max()) >= MIN_EXPECTED)
+    absent = pd.DataFrame(columns=range(len(modality.var)), dtype=bool)
+    rows = np.flatnonzero(modality.measured)
+    if batch_key and modality.kind == "protein" and len(modality.var) <= MAX_PANEL and len(rows):
+        batches = _batches(modality, cells, batch_key)[rows]
+        if modality.is_lazy:
+            from dask import delayed
+
+            blocks = zip(modality.blocks(split(rows)), split(batches), strict=True)
+            seen = pd.concat(map_parts(_detections, map(delayed, blocks))).groupby(level=0).sum()
+        else:
+            seen = _detections((modality.take(rows), batches))
+        sizes = pd.Series(batches).value_counts()[seen.index]
+        absent = (seen == 0) & (np.outer(sizes, seen.div(sizes, axis=0).max()) >= MIN_EXPECTED)
+    return absent if modality.qc.n_unknown or absent.any(axis=None) else None
+
+
+def with_gaps(modality: Modality, absent: pd.DataFrame, batch_key: str | None) -> Modality:
+    """A block's modality, whose gaps are marked and not filled."""
+    batches = labels(modality.owner.obs[batch_key]) if batch_key else None
+    return replace(modality, panel=Panel(modality, _gaps(modality, absent, batches), None))
+
+
+def _batches(modality: Modality, cells: Cells, batch_key: str | None) -> Any:
+    return labels(cells.described(modality.cells)[batch_key]) if batch_key else None
+
+
+def _detections(block: tuple[sparse.csr_array, np.ndarray]) -> pd.DataFrame:
+    values, batches = block
+    return pd.DataFrame(np.nan_to_num(values.toarray()) != 0).groupby(batches).sum()
+
+
+def _gaps(modality: Modality, absent: pd.DataFrame, batches: np.ndarray | None) -> np.ndarray:
+    """(cells, features)."""
+    gaps, cells = (
+        np.isnan(modality.take(np.arange(len(modality.cells))).toarray()),
+        modality.measured,
+    )
+    if batches is not None:
         gaps[cells] |= absent.reindex(batches[cells], fill_value=False).to_numpy(bool)
-    return gaps if gaps.any() else None
+    return gaps
 
 
 def _completed(
@@ -97,6 +132,7 @@ def with_fills(modality: Modality) -> np.ndarray:
     """The matrix that `complete` was given, with a best guess in each gap and nothing changed."""
     assert modality.panel
     original, gaps, guesses = modality.panel
+    assert guesses is not None
     values = original.take(np.arange(len(gaps))).toarray()
     at = original.var.index.get_indexer(modality.var.index)
     values[:, at] = np.where(gaps, unscored(guesses, modality.scale), values[:, at])

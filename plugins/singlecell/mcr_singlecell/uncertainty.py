@@ -5,13 +5,14 @@ Everything here is on the scored scale: log1p of counts, open and closed for pea
 
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import sparse, stats
 from sklearn.neighbors import NearestNeighbors
 
-from mcr_core import HeldOut, Intervals, stored
+from mcr_core import HeldOut, Intervals, generator, stored
 from mcr_singlecell.data.scales import CONTINUOUS, bounds
 
 MIN_CELLS, KEPT_CELLS, KEPT_VALUES = 3, 100, 2_000_000
@@ -80,6 +81,12 @@ class Uncertainty:
             true, filled = (each[:limit].astype(precision) for each in (truth, fills))
         marked = fills[: len(true), markers].astype(precision)
         return cls(scale, Errors.of(truth, fills, average), markers, marked, true, filled, seed)
+
+    def checked_seed(self, random_state: Any) -> int:
+        """That of the draws: the model's own, unless another is asked for."""
+        seed = self.seed if random_state is None else random_state
+        rng = generator(seed)
+        return int(seed if isinstance(seed, Integral) else rng.integers(2**31))
 
     def neighbours(self, marker_fills: np.ndarray) -> np.ndarray:
         """For each cell, the held-out cells whose fills are most like its own."""

@@ -1,6 +1,6 @@
 """Remove batch effects from an embedding, without mistaking a change of cell types for one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -72,6 +72,11 @@ class BatchShifts:
             known = name in self.shifts
             corrected[rows] -= self.shifts[name] if known else self._align(scores[rows & usable])
         return corrected
+
+    def including(self, scores: np.ndarray, batches: np.ndarray) -> "BatchShifts":
+        """With a shift for each of these new batches."""
+        new = {name: self._align(scores[batches == name]) for name in set(batches)}
+        return replace(self, shifts=self.shifts | new)
 
     def _align(self, scores: np.ndarray) -> np.ndarray:
         fits: list[tuple[float, np.ndarray, float]] = []

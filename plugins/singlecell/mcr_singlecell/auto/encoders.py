@@ -7,10 +7,12 @@ import pandas as pd
 from sklearn.linear_model import RidgeCV
 
 from mcr_core import stored
-from mcr_singlecell.auto.batches import BatchShifts
+from mcr_singlecell.auto.batches import SAMPLED_CELLS, BatchShifts
 from mcr_singlecell.auto.embedding import Embedding
-from mcr_singlecell.data.cells import AlignedCounts, Design, labels
+from mcr_singlecell.data.cells import AlignedCounts, Cells, Design, labels
 from mcr_singlecell.data.modality import Modality
+
+ALIGNED_CELLS = 500_000  # of all new batches together
 
 
 @stored("singlecell-source")
@@ -42,6 +44,23 @@ class SourceEncoder:
             return np.full((len(obs), self.embedding.axes.shape[1] + 2), np.nan)
         scores, depths = self.embedding.transform((c for _, c in counts.chunks()), counts.present)
         return self._described(counts.modality, obs, scores, depths)
+
+    def aligning(self, counts: AlignedCounts | None, cells: Cells) -> "SourceEncoder":
+        """A copy that knows the new batches of these cells, so that all blocks agree."""
+        if counts is None or self.shifts is None:
+            return self
+        modality, embedding = counts.modality, self.embedding
+        batches = pd.Series(labels(cells.described(modality.cells)[self.batch_key]))
+        new = batches[modality.measured & ~batches.isin(self.shifts.shifts)]
+        if new.empty:
+            return self
+        limit = min(SAMPLED_CELLS, ALIGNED_CELLS // new.nunique() + 1)
+        new = new.sample(frac=1, random_state=0).groupby(new).head(limit).sort_index()
+        order, present = counts.order, counts.present
+        parts = modality.map(
+            lambda block: embedding.transform([block @ order], present)[0], new.index.to_numpy()
+        )
+        return replace(self, shifts=self.shifts.including(np.vstack([*parts]), new.to_numpy()))
 
     def _described(
         self, modality: Modality, obs: pd.DataFrame, scores: np.ndarray, depths: np.ndarray

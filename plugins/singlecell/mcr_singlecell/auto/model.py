@@ -123,7 +123,8 @@ class AutoModel:
         described = [e.transform(counts, obs) for e, counts in zip(encoders, sources, strict=True)]
         table = _table(described, widths, count := self.code_effects.shape[1])
         guesses, usable = np.zeros((len(table), count)), ~np.isnan(table).all(axis=1)
-        guesses[usable] = self.blend.transform(table[usable])[:, -count:]
+        if usable.any():
+            guesses[usable] = self.blend.transform(table[usable])[:, -count:]
         inputs = np.c_[described[0], self.effects.columns(obs, described[0])]
         return np.nan_to_num(described[0][:, :-2][:, :SHOWN_COMPONENTS]), self._codes(
             guesses, inputs

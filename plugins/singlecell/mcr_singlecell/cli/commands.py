@@ -5,7 +5,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mcr_core import closing_warnings, options as shared
+from mcr_core import closing_warnings, location, options as shared
+
+OUTPUT_HELP = (
+    "An .h5ad for the imputation, an .h5mu with the counts too, or a .zarr, which a cluster can "
+    "write. It may be a URL."
+)
 
 
 def _model(text: str, **settings: Any) -> Any:
@@ -17,12 +22,11 @@ def _test(text: str) -> Any:
 
 
 def singlecell(
-    data: Annotated[Path, Argument(help="h5mu, h5ad, Zarr, or 10x output (.h5 or a folder).")],
-    other: Annotated[Path | None, Argument(help="The other modality, if it is apart.")] = None,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", help="An .h5ad for the imputation, or an .h5mu with the counts."),
-    ] = None,
+    data: Annotated[
+        str, Argument(help="h5mu, h5ad, Zarr, or 10x output (.h5 or a folder). It may be a URL.")
+    ],
+    other: Annotated[str | None, Argument(help="The other modality, if it is apart.")] = None,
+    output: Annotated[str | None, Option("--output", "-o", help=OUTPUT_HELP)] = None,
     source: Annotated[
         list[str] | None, Option(help="A modality to impute from; by default all. Repeatable.")
     ] = None,
@@ -63,10 +67,12 @@ def singlecell(
     jobs: shared.Jobs = None,
     checkpoints: shared.Checkpoints = None,
     seed: shared.Seed = 0,
+    scheduler: shared.Scheduler = None,
+    workers: shared.Workers = None,
 ) -> None:
     """Impute RNA, ATAC or protein for the cells that lack it, from the cells that have both."""
     from mcr_core import checkpoints as resumable
-    from mcr_singlecell.cli.run import Files, run
+    from mcr_singlecell.cli.run import Files, opened, run
     from mcr_singlecell.imputer import DISCREPANCY, STOPPER, CellImputer
 
     kinds = dict(pair.rpartition("=")[::2] for pair in (*(kind or ()), *(modality or ())))
@@ -89,9 +95,10 @@ def singlecell(
         n_jobs=jobs,
         random_state=seed,
     )
-    files = Files(data, other, features, model, output, save, evaluate, plot)
-    with closing_warnings(), resumable(checkpoints):
-        run(imputer, files, holdout, group_key)
+    first, second, result = map(location, (data, other, output))
+    files = Files(first, second, features, model, result, save, evaluate, plot)
+    with closing_warnings(), resumable(checkpoints), opened(files, scheduler, workers) as parts:
+        run(imputer, files, parts[0], parts[1], holdout, group_key)
 
 
 def _one_or_all(names: list[str] | None) -> str | list[str] | None:

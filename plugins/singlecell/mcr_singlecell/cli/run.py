@@ -1,17 +1,21 @@
 """The work of `mcr singlecell`: read, evaluate, fit and write."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import typer
+from anndata import AnnData
 from mudata import MuData
 
-from mcr_core import MCRError, atomic_path, check_outputs
-from mcr_singlecell import evaluation
+from mcr_core import MCRError, atomic_path, check_new_folder, check_outputs, cluster, local_copy
+from mcr_singlecell import evaluation, lazy
 from mcr_singlecell.data.combining import add_modality, as_mudata
 from mcr_singlecell.data.finding import Data
-from mcr_singlecell.data.reading import read
+from mcr_singlecell.data.reading import is_zarr, read
+from mcr_singlecell.data.stores import read_lazily
 from mcr_singlecell.data.writing import write
 from mcr_singlecell.imputer import CellImputer
 from mcr_singlecell.job import Job
@@ -19,7 +23,11 @@ from mcr_singlecell.model import summarise
 from mcr_singlecell.mosaic import annotate
 from mcr_singlecell.tl import check_holder
 
-SUFFIXES = {"output": (".h5ad", ".h5mu"), "evaluate": (".csv",), "plot": (".png", ".pdf", ".svg")}
+SUFFIXES = {
+    "output": (".h5ad", ".h5mu", ".zarr"),
+    "evaluate": (".csv",),
+    "plot": (".png", ".pdf", ".svg"),
+}
 
 
 class Files(NamedTuple):
@@ -32,7 +40,11 @@ class Files(NamedTuple):
     evaluate: Path | None
     plot: Path | None
 
-    def check(self) -> None:
+    @property
+    def to_zarr(self) -> bool:
+        return bool(self.output and self.output.suffix == ".zarr")
+
+    def check(self, on_cluster: bool) -> None:
         outputs = self.output, self.save, self.evaluate, self.plot
         if not any(outputs):
             raise MCRError(
@@ -41,18 +53,45 @@ class Files(NamedTuple):
         for flag, suffixes in SUFFIXES.items():
             if (path := getattr(self, flag)) and path.suffix not in suffixes:
                 raise MCRError(f"--{flag} must end in {' or '.join(suffixes)}, unlike {path}.")
-        check_outputs(outputs, [self.data, self.other, self.features, self.model])
+        if self.output and self.to_zarr:
+            check_new_folder(self.output)
+        elif self.output and on_cluster:
+            raise MCRError(f"Workers cannot share one file. Write a .zarr, and not {self.output}.")
+        check_outputs(outputs[self.to_zarr :], [self.data, self.other, self.features, self.model])
         if self.model and (self.save or self.evaluate or self.plot):
             raise MCRError("--model applies a saved model, so it goes with --output alone.")
 
 
-def run(imputer: CellImputer, files: Files, holdout: float, group_key: str | None) -> None:
-    files.check()
+@contextmanager
+def opened(files: Files, scheduler: str | None, workers: int | None) -> Iterator[list[Any]]:
+    """Yield the two inputs, under any cluster. For that or for Zarr they are read lazily."""
+    files.check(on_cluster := bool(scheduler or workers))
+    with ExitStack() as stack:
+        stack.enter_context(cluster(scheduler, workers))
+
+        def open_one(path: Path) -> Data:
+            if not (on_cluster or files.to_zarr):
+                return read(stack.enter_context(local_copy(path)), backed=True)
+            if scheduler and not (isinstance(path, Path) or is_zarr(path)):
+                raise MCRError(f"Workers read only Zarr from a URL. Convert {path}, or copy it.")
+            return read_lazily(path if is_zarr(path) else stack.enter_context(local_copy(path)))
+
+        yield [path and open_one(path) for path in (files.data, files.other)]
+
+
+def run(
+    imputer: CellImputer,
+    files: Files,
+    data: Data,
+    other: Data | None,
+    holdout: float,
+    group_key: str | None,
+) -> None:
     wanted = _read_names(files.features) if files.features else None
-    data, other = (read(path, backed=True) if path else None for path in (files.data, files.other))
-    single = "An .h5ad output" if files.output and files.output.suffix == ".h5ad" else None
+    suffix = files.output.suffix if files.output else None
+    single = {".h5ad": "An .h5ad output", ".zarr": "A .zarr output"}.get(suffix or "")
     job = Job.plan(imputer, data, other, files.model, wanted, single)
-    if files.output:
+    if files.output and not files.to_zarr:
         job.check_room(files.output, named=imputer.target is not None)
     for cells, name, _ in job.requests:
         if files.output and not single and isinstance(data, MuData):
@@ -74,7 +113,10 @@ def run(imputer: CellImputer, files: Files, holdout: float, group_key: str | Non
         imputer.save(files.save)
         typer.echo(f"Saved the model as {files.save}.")
     if files.output:
-        _write(job, files.output, data, other)
+        if files.to_zarr:
+            _write_zarr(job, files.output)
+        else:
+            _write(job, files.output, data, other)
         if single and len(job.requests[0].cells.target_only) and imputer.target is None:
             typer.echo("To fill the other cells' missing modality too, write an .h5mu.")
         if not (files.evaluate or files.plot or files.model):
@@ -116,9 +158,20 @@ def _write(job: Job, output: Path, data: Data, other: Data | None) -> None:
             written.uns[key] = imputation.frame.uns["mcr"]
         annotate(written, job.requests, embedding)
     write(output, written, {key: imputation.chunks() for key, imputation in named.items()})
-    for key, frame in ((key, imputation.frame) for key, imputation in named.items()):
-        values, count = frame.uns["mcr"]["values"], frame.obs["imputed"].sum()
-        typer.echo(
-            f"Wrote {key}, {frame.n_vars:,} features ({values}) for {frame.n_obs:,} cells, to "
-            f"{output}. obs['imputed'] marks the {count:,} that were not measured."
-        )
+    for key, imputation in named.items():
+        _announce(key, imputation.frame, output)
+
+
+def _write_zarr(job: Job, output: Path) -> None:
+    [model], [(cells, name, columns)] = job.models, job.requests
+    imputation = lazy.plan(model, job.imputer._embedding, cells, columns, progress=True)
+    imputation.write(output)
+    _announce(f"{name}_imputed", imputation.frame, output)
+
+
+def _announce(key: str, frame: AnnData, output: Path) -> None:
+    values, count = frame.uns["mcr"]["values"], frame.obs["imputed"].sum()
+    typer.echo(
+        f"Wrote {key}, {frame.n_vars:,} features ({values}) for {frame.n_obs:,} cells, to "
+        f"{output}. obs['imputed'] marks the {count:,} that were not measured."
+    )

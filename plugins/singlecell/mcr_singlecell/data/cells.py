@@ -30,6 +30,7 @@ class Cells:
     known: np.ndarray  #: the target's rows that may be used
     tables: list[pd.DataFrame]  #: where annotations are looked for
     others: Sequence[Modality] = ()  #: further sources
+    population: "Cells | None" = None  #: those that these are a sample of
 
     @classmethod
     def find(
@@ -96,6 +97,10 @@ class Cells:
         return [m for m in (*self.sources, self.target) if m is not None]
 
     @property
+    def is_lazy(self) -> bool:
+        return any(modality.is_lazy for modality in self.modalities)
+
+    @property
     def files(self) -> list[Output | None]:
         """Those that the counts are being read from."""
         return [modality.owner.filename for modality in self.modalities]
@@ -129,9 +134,19 @@ class Cells:
     @property
     def n_empty_in_target(self) -> int:
         """Source cells that the target lists, but with no count."""
-        if self.target is None:
+        cells = self.population or self
+        if cells.target is None:
             return 0
-        return int(self.target.cells[~self.target.measured].isin(self.obs.index).sum())
+        return int(cells.target.cells[~cells.target.measured].isin(cells.obs.index).sum())
+
+    def warn_of_empty(self) -> None:
+        if count := np.count_nonzero(~self.measured):
+            warnings.warn(
+                f"{count:,} cells have no count in {self.source_names}, so they get the "
+                "average cell's values. obs['empty_source'] marks them.",
+                MCRWarning,
+                stacklevel=4,
+            )
 
     def annotated(self) -> pd.DataFrame:
         """The sources' own `obs`: with several, the columns that all of them have."""
@@ -271,9 +286,13 @@ class AlignedCounts:
     def present(self) -> np.ndarray:
         return self.columns >= 0
 
-    def chunks(self) -> Iterator[tuple[slice, sparse.csr_array]]:
+    @cached_property
+    def order(self) -> sparse.csr_array:
+        """The modality's counts times this are the model's."""
         at = np.flatnonzero(self.present)
         shape = len(self.modality.var), len(self.columns)
-        order = sparse.csr_array((np.ones(len(at), np.float32), (self.columns[at], at)), shape)
+        return sparse.csr_array((np.ones(len(at), np.float32), (self.columns[at], at)), shape)
+
+    def chunks(self) -> Iterator[tuple[slice, sparse.csr_array]]:
         for start, chunk in self.modality.chunks():
-            yield slice(start, start + chunk.shape[0]), chunk @ order
+            yield slice(start, start + chunk.shape[0]), chunk @ self.order

@@ -51,6 +51,12 @@ class Finder:
     kinds: Mapping[str, str] | None = None
 
     def modalities(self, data: Data, other: AnnData | None = None) -> list[Modality]:
+        for part in (part for part in (data, other) if isinstance(part, AnnData)):
+            if not all(isinstance(table, pd.DataFrame) for table in (part.obs, part.var)):
+                raise MCRError(
+                    "obs or var is not in memory. Use a CellImputer, or load them first, as in "
+                    "adata.obs = adata.obs.to_memory()."
+                )
         if isinstance(data, MuData) and other is None:
             found = [
                 _whole(adata, name, f"mdata[{name!r}]")
@@ -150,6 +156,9 @@ class Finder:
             names = adata.uns.get("protein_names", ())
             if isinstance(matrix, pd.DataFrame):
                 names, matrix = matrix.columns, matrix.to_numpy(np.float32, na_value=np.nan)
+            elif hasattr(matrix, "columns"):  # a frame from anndata's `read_lazy`
+                names = matrix.columns
+                matrix = np.stack([matrix[name].data for name in names], axis=1)
             elif len(names) != matrix.shape[1]:
                 names = [f"{kind}_{index}" for index in range(matrix.shape[1])]
             name = key if len(keys) > 1 or key in self.named else kind

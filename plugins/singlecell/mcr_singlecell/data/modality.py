@@ -1,9 +1,10 @@
-"""One modality's values, read a chunk of cells at a time from memory or from disk."""
+"""One modality's values, read a chunk of cells at a time from memory, from disk or through Dask."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from anndata import AnnData
 from anndata.abc import CSCDataset
 from scipy import sparse
 
-from mcr_core import MCRError, MCRWarning
+from mcr_core import MCRError, MCRWarning, map_parts
+from mcr_singlecell.data.blocks import gather, is_dask, split
 from mcr_singlecell.data.scales import CONTINUOUS
 
 KINDS = ("rna", "atac", "protein")
@@ -34,7 +36,7 @@ class Panel(NamedTuple):
 
     original: "Modality"
     gaps: np.ndarray
-    guesses: np.ndarray  #: on the scored scale
+    guesses: np.ndarray | None  #: on the scored scale; None if the gaps are only marked
 
 
 @dataclass(eq=False)
@@ -54,6 +56,10 @@ class Modality:
     @property
     def cells(self) -> pd.Index:
         return self.owner.obs_names
+
+    @property
+    def is_lazy(self) -> bool:
+        return is_dask(self.matrix)
 
     @property
     def measured(self) -> np.ndarray:
@@ -90,37 +96,68 @@ class Modality:
     @cached_property
     def qc(self) -> QCMetrics:
         self._check_names()
-        totals, (sums, detections), unknown, counts = [], np.zeros((2, len(self.var))), 0, True
-        for _, chunk in self.chunks():
-            if np.isinf(chunk.data).any():
-                raise MCRError(f"{self._first(np.isinf)}. Replace it, or drop the cell.")
-            unknown += int(np.isnan(chunk.data).sum())
-            counts &= _are_counts(np.nan_to_num(chunk.data, copy=False))
-            totals.append(abs(chunk).sum(axis=1, dtype=float))
-            sums += np.bincount(chunk.indices, np.abs(chunk.data), len(self.var))
-            detections += np.bincount(chunk.indices, minlength=len(self.var))
-        fault = ""
-        if not counts:
-            negative, fraction = self._first(lambda v: v < 0), self._first(lambda v: v % 1 > 0)
-            cause = "scaled" if negative else "normalised"
-            fault = f"{negative or fraction}, which suggests {cause} data"
-        return QCMetrics(np.concatenate([np.zeros(0), *totals]), sums, detections, unknown, fault)
+        totals, by_feature, faults = [np.zeros(0)], np.zeros((2, len(self.var))), np.zeros(4, int)
+        if self.is_lazy:
+            parts = self.map(_metrics, np.arange(len(self.cells)), f"Checking {self.name}")
+        else:
+            parts = (_metrics(chunk) for _, chunk in self.chunks())
+        for own, features, found in parts:
+            totals.append(own)
+            by_feature += features
+            faults += found
+        (infinite, unknown, negative, fractional), fault = faults.tolist(), ""
+        if infinite:
+            raise MCRError(f"{self._first(np.isinf)}. Replace it, or drop the cell.")
+        if negative:
+            fault = f"{self._first(lambda v: v < 0)}, which suggests scaled data"
+        elif fractional:
+            fault = f"{self._first(lambda v: v % 1 > 0)}, which suggests normalised data"
+        return QCMetrics(np.concatenate(totals), by_feature[0], by_feature[1], unknown, fault)
 
     def chunks(self) -> Iterator[tuple[int, sparse.csr_array]]:
+        if self.is_lazy:
+            parts = split(np.arange(len(self.cells)))
+            for rows, block in zip(parts, self.blocks(parts), strict=True):
+                yield rows[0], block.compute()
+            return
         size = int(np.clip(CHUNK_VALUES // max(self._by_cell.shape[1], 1), 1, CHUNK_CELLS))
         for start in range(0, len(self.cells), size):
-            yield start, self._tidy(self._by_cell[start : start + size])
+            yield start, _tidy(self._by_cell[start : start + size], self.columns)
+
+    def blocks(self, parts: Sequence[np.ndarray]) -> Iterator[Any]:
+        """What `take` gives for each list of rows: delayed, if the matrix is Dask's."""
+        if not self.is_lazy:
+            values, ends = self.take(np.concatenate(parts)), np.cumsum([0, *map(len, parts)])
+            return (values[start:end] for start, end in pairwise(ends))
+        from dask import delayed
+
+        return (delayed(_tidy)(block, self.columns) for block in gather(self.matrix, parts))
+
+    def map(
+        self, function: Callable[[Any], Any], rows: np.ndarray, description: str | None = None
+    ) -> Iterator[Any]:
+        """The function of each block of these rows, on the workers if there are any."""
+        return map_parts(function, self.blocks(split(rows)), description)
 
     def take(self, rows: np.ndarray) -> sparse.csr_array:
         """These cells' counts, in this order; -1 gives a row of zeros."""
         wanted = np.unique(rows[rows >= 0])
-        parts = [
-            chunk[wanted[(start <= wanted) & (wanted < start + chunk.shape[0])] - start]
-            for start, chunk in self.chunks()
-        ]
+        if self.is_lazy:
+            parts = list(self.map(sparse.csr_array, wanted))
+        else:
+            parts = [
+                chunk[wanted[(start <= wanted) & (wanted < start + chunk.shape[0])] - start]
+                for start, chunk in self.chunks()
+            ]
         padding = sparse.csr_array((1, len(self.var)), dtype=np.float32)
         stacked = sparse.vstack([*parts, padding], format="csr")
         return stacked[np.where(rows >= 0, np.searchsorted(wanted, rows), len(wanted))]
+
+    def with_values(self, values: sparse.csr_array | None, obs: pd.DataFrame) -> "Modality":
+        """The same modality for some cells, which holds nothing of the others."""
+        own: dict[str, Any] = {"owner": AnnData(obs=obs), "matrix": values, "var": self.var[[]]}
+        continuous = self.continuous or (self.matrix is not None and self.scale == CONTINUOUS)
+        return replace(self, **own, columns=None, others={}, continuous=continuous)
 
     def to_anndata(self) -> AnnData:
         counts = sparse.csr_matrix(self.take(np.arange(len(self.cells))))
@@ -137,21 +174,6 @@ class Modality:
             raise MCRError(f"{self.place} is empty. {self._advice()}")
         matrix = self.matrix.to_memory() if isinstance(self.matrix, CSCDataset) else self.matrix
         return matrix.tocsr() if sparse.issparse(matrix) else matrix
-
-    def _tidy(self, rows: Any) -> sparse.csr_array:
-        if not sparse.issparse(rows):
-            rows = np.array(rows, dtype=np.float32)
-        chunk = sparse.csr_array(rows, dtype=np.float32, copy=True)
-        if self.columns is not None:
-            chunk = chunk[:, self.columns]
-        chunk.sum_duplicates()
-        if (unknown := np.isnan(chunk.data)).any():
-            # An outer join leaves whole rows of NaN for the cells that were not measured.
-            owners = np.repeat(np.arange(chunk.shape[0]), np.diff(chunk.indptr))
-            blank = np.bincount(owners, unknown, chunk.shape[0]) == chunk.shape[1]
-            chunk.data[blank[owners]] = 0
-        chunk.eliminate_zeros()
-        return chunk
 
     def _check_names(self) -> None:
         if len(repeated := self.cells[self.cells.duplicated()]):
@@ -187,6 +209,32 @@ UNIQUE_BARCODES = (
 )
 
 
+def _tidy(rows: Any, columns: np.ndarray | None) -> sparse.csr_array:
+    if not sparse.issparse(rows):
+        rows = np.array(rows, dtype=np.float32)
+    chunk = sparse.csr_array(rows, dtype=np.float32, copy=True)
+    if columns is not None:
+        chunk = chunk[:, columns]
+    chunk.sum_duplicates()
+    if (unknown := np.isnan(chunk.data)).any():
+        # An outer join leaves whole rows of NaN for the cells that were not measured.
+        owners = np.repeat(np.arange(chunk.shape[0]), np.diff(chunk.indptr))
+        blank = np.bincount(owners, unknown, chunk.shape[0]) == chunk.shape[1]
+        chunk.data[blank[owners]] = 0
+    chunk.eliminate_zeros()
+    return chunk
+
+
+def _metrics(chunk: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cells' totals; features' sums and detections; infinite, NaN, negative, fractional values."""
+    values, sizes = chunk.data, abs(chunk)
+    faults = np.isinf(values), np.isnan(values), values < 0, values > np.floor(values)
+    sizes.data[faults[0] | faults[1]] = 0
+    by_feature = [np.bincount(chunk.indices, each, chunk.shape[1]) for each in (sizes.data, None)]
+    counts = np.array([np.count_nonzero(fault) for fault in faults])
+    return sizes.sum(axis=1, dtype=float), np.array(by_feature), counts
+
+
 def _are_counts(values: np.ndarray) -> bool:
     return bool(np.isfinite(values).all() and (values >= 0).all() and (values % 1 == 0).all())
 
@@ -194,5 +242,7 @@ def _are_counts(values: np.ndarray) -> bool:
 def _starts_with_counts(matrix: Any) -> bool:
     if matrix is None:
         return False
+    if is_dask(matrix):
+        matrix = next(gather(matrix, [np.arange(min(matrix.shape[0], 200))])).compute()
     values = sparse.csr_array((matrix.tocsr() if sparse.issparse(matrix) else matrix)[:200]).data
     return bool(values.any()) and _are_counts(values)

@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import anndata
@@ -40,7 +42,20 @@ def read(path: str | os.PathLike[str], *, backed: bool = False) -> Data:
     --------
     >>> mdata = read("cells.h5mu", backed=True)  # doctest: +SKIP
     """
-    path = Path(path)
+    with reading(path := Path(path)):
+        if is_zarr(path):
+            return _read_zarr(path)
+        if path.is_dir() or "matrix.mtx" in path.name:
+            return _read_matrix_market(path)
+        return _read_hdf5(path, backed)
+
+
+def is_zarr(path: Path) -> bool:
+    return path.suffix == ".zarr" or any((path / name).is_file() for name in ZARR_MARKS)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
     if not path.exists():
         raise MCRError(f"There is no file or folder at {path}. Check the path.")
     try:
@@ -48,11 +63,7 @@ def read(path: str | os.PathLike[str], *, backed: bool = False) -> Data:
             # Old layouts are read correctly, with pages of warnings.
             warnings.simplefilter("ignore", anndata.OldFormatWarning)
             warnings.simplefilter("ignore", FutureWarning)
-            if path.suffix == ".zarr" or any((path / name).is_file() for name in ZARR_MARKS):
-                return _read_zarr(path)
-            if path.is_dir() or "matrix.mtx" in path.name:
-                return _read_matrix_market(path)
-            return _read_hdf5(path, backed)
+            yield
     except MCRError:
         raise
     except Exception as error:  # the readers raise all kinds for a damaged file

@@ -47,6 +47,8 @@ def check_room(
                 f"{remedy}, or choose some features with features=[...]."
             )
         return
+    if hasattr(output, "fs"):  # a URL, whose room is unknown
+        return
     check_outputs([Path(output)], [Path(name) for name in inputs if name])
     if size > (free := shutil.disk_usage(Path(output).resolve().parent).free):
         raise MCRError(

@@ -197,8 +197,9 @@ class MCRMultiVI(MULTIVI):
                 m.name: setup[f"{m.kind}_layer"] for m in registry.modalities(self.adata, setup)
             }
             data, options = self.adata, {"layer": layers, **options}
-        imputation = self._trained().predict(data, progress=self._progress, **options)
-        return imputation.result(options.get("output"))
+        fitted = self._trained()
+        cells = fitted.find(data, options.pop("other", None), options.pop("layer", None))
+        return fitted.predict(cells, self._progress, **options).result(options.get("output"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with no pickle, for `load`, `tl.impute` and `mcr singlecell`.
