@@ -2,13 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import MCRError, StackingImputer, generator, require
+from mcr_image.folders import parts
+from mcr_image.folders.filler import Filler
+from mcr_image.folders.output import fill_folder
 from mcr_image.inputs.collection import Collection
 from mcr_image.photos.fitting import PHOTO_CANDIDATES, STYLES, are_photos, fit_photos
 from mcr_image.photos.repair import METHODS
@@ -120,7 +125,8 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         Parameters
         ----------
         images : array (N, H, W[, C]), tensor (N[, C], H, W), torchvision dataset, folder or list
-            A list may hold arrays, tensors, PIL images or paths. NaN is a gap.
+            A list may hold arrays, tensors, PIL images or paths. NaN is a gap. A folder may be an
+            fsspec URL. Of very many files, a sample is learned from.
         masks : optional
             True where a pixel is missing: one for each image or one for all, as arrays, files or
             descriptions such as "lower-half", "box:LEFT,TOP,WIDTH,HEIGHT", "channel:red" and
@@ -129,13 +135,28 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
             Images that share a label are held out together.
         """
         collection = Collection.of(images, masks)
+        chosen = parts.sample(collection, generator(self.random_state), self.progress)
+        if groups is not None and len(groups) == len(collection) > len(chosen):
+            groups = np.asarray(groups)[chosen]
+        collection = collection.subset(chosen)
         return self._fit(collection, groups, self._repairs(collection))
 
-    def transform(self, images: Any, masks: Any = None) -> Any:
+    def transform(self, images: Any, masks: Any = None, *, output: Any = None) -> Any:
         """A copy of the images with a best guess in each gap, in the same type and range.
 
         An array gives an array and a tensor a tensor. Anything else that `fit` takes gives a list.
+        The workers of a Dask client share the files.
+
+        Parameters
+        ----------
+        images, masks : as for `fit`
+        output : path-like or URL, optional
+            A new folder to write the images of a folder to. Their paths are returned in place of
+            their pixels. If the run is cut short, the same call finishes it.
         """
+        if output is not None:
+            check_is_fitted(self)
+            return fill_folder(Filler(self, 0, 0), images, masks, output)[0]
         return self._complete(images, masks)[0]
 
     def fit_transform(self, images: Any, masks: Any = None, *, groups: Any = None) -> Any:
@@ -143,7 +164,13 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         return self.fit(images, masks, groups=groups).transform(images, masks)
 
     def sample(
-        self, images: Any, masks: Any = None, n_draws: int = 5, *, random_state: int | None = None
+        self,
+        images: Any,
+        masks: Any = None,
+        n_draws: int = 5,
+        *,
+        random_state: int | None = None,
+        output: Any = None,
     ) -> list[Any]:
         """Independently completed copies: sharper than the best guess, and less accurate.
 
@@ -153,11 +180,16 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         n_draws : int
         random_state : int, optional
             The same model gives the same draws, unless this asks for others.
+        output : path-like or URL, optional
+            As for `transform`. Each draw lies beside the best guess, as NAME.draw-1.png and so on.
         """
         check_is_fitted(self)
         self.check_request(n_draws)
-        rng = generator(self.seed_ if random_state is None else random_state)
-        return self._complete(images, masks, draws=rng.spawn(n_draws))[1:]
+        rng = generator(seed := self.seed_ if random_state is None else random_state)
+        seed = int(seed if isinstance(seed, Integral) else rng.integers(2**31))
+        if output is not None:
+            return fill_folder(Filler(self, n_draws, seed), images, masks, output)[1:]
+        return self._complete(images, masks, n_draws, seed)[1:]
 
     def predict_interval(
         self, images: Any, masks: Any = None, coverage: float = 0.9
@@ -180,19 +212,21 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         It is 0 for an image without gaps.
         """
         check_is_fitted(self)
-        completed = self.blend_.complete(Collection.of(images, masks), self.progress, errors=True)
-        return np.array([each.error for each in completed])
+        stated = partial(_stated_errors, self.blend_)
+        return np.array(parts.in_parts(stated, Collection.of(images, masks), self.progress))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `mcr_core.load` opens."""
         import_module("mcr_image.saved")  # the core names only classes whose record is imported
         super().save(path)
 
-    def _complete(self, images: Any, masks: Any, **wanted: Any) -> list[Any]:
+    def _complete(
+        self, images: Any, masks: Any, draws: int = 0, seed: int = 0, coverage: float | None = None
+    ) -> list[Any]:
         check_is_fitted(self)
         collection = Collection.of(images, masks)
-        completed = self.blend_.complete(collection, self.progress, **wanted)
-        rows = [list(map(picture.in_kind, versions)) for picture, versions, _ in completed]
+        versions = partial(_versions, self.blend_, draws, seed, coverage)
+        rows = parts.in_parts(versions, collection, self.progress)
         return [collection.gather(version) for version in zip(*rows, strict=True)]
 
     def _fit(self, collection: Collection, groups: Any, as_photos: bool) -> Self:
@@ -230,3 +264,20 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
     def _network_settings(self) -> list[str]:
         usual = Inpainter()
         return [name for name in NETWORK_SETTINGS if getattr(self, name) != getattr(usual, name)]
+
+
+def _versions(
+    blend: Any,
+    draws: int,
+    seed: int,
+    coverage: float | None,
+    images: Collection,
+    part: int,
+    progress: bool,
+) -> list[Any]:
+    completed = blend.complete(images, progress, parts.streams(seed, part, draws), coverage)
+    return [list(map(picture.in_kind, versions)) for picture, versions, _ in completed]
+
+
+def _stated_errors(blend: Any, images: Collection, part: int, progress: bool) -> list[float]:
+    return [each.error for each in blend.complete(images, progress, errors=True)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mcr_core import MCRError, closing_warnings, options as shared, with_critic
+from mcr_core import MCRError, closing_warnings, cluster, location, options as shared, with_critic
 
 GAP_HELP = (
     "box:LEFT,TOP,WIDTH,HEIGHT, colour:magenta[,TOLERANCE], transparent, channel:red, centre, or "
@@ -27,16 +27,16 @@ def _model(**settings: Any) -> Any:
 
 
 def inpaint(
-    images: Annotated[Path, Argument(help="An image file, or a folder of them.")],
-    output: Annotated[Path, Option("--output", "-o", help="The folder for the filled images.")],
+    images: Annotated[str, Argument(help="An image file, or a folder of them. It may be a URL.")],
+    output: Annotated[str, Option("--output", "-o", help="The folder for the filled images.")],
     masks: Annotated[
-        Path | None,
+        str | None,
         _gaps(help="A folder of masks named like the images, or one for all. White is missing."),
     ] = None,
     invert: Annotated[bool, _gaps("--invert", help="In the masks, black is missing.")] = False,
     gap: Annotated[str | None, _gaps(help=GAP_HELP)] = None,
     marked: Annotated[
-        Path | None, _gaps(help="A copy of the image with the gaps painted over, or a folder.")
+        str | None, _gaps(help="A copy of the image with the gaps painted over, or a folder.")
     ] = None,
     margin: Annotated[int, _gaps(min=0, help="Widen the gaps by this many pixels.")] = 0,
     style: Annotated[str | None, Option(help=STYLE_HELP)] = None,
@@ -47,7 +47,7 @@ def inpaint(
     draws: shared.Draws = 0,
     save: shared.Save = None,
     model: shared.Model = None,
-    whole: Annotated[Path | None, _model(help="A folder of whole images to learn from.")] = None,
+    whole: Annotated[str | None, _model(help="A folder of whole images to learn from.")] = None,
     candidates: shared.Candidates = None,
     network: Annotated[bool, _model(help="For a set of images. Without, it takes seconds.")] = True,
     steps: Annotated[int | None, _model(min=1, help="The network's training steps.")] = None,
@@ -61,10 +61,13 @@ def inpaint(
     jobs: shared.Jobs = None,
     checkpoints: shared.Checkpoints = None,
     seed: shared.Seed = 0,
+    scheduler: shared.Scheduler = None,
+    workers: shared.Workers = None,
 ) -> None:
     """Repair photos, or fill the gaps of a set of images, and say what error to expect."""
-    from mcr_image.cli.batch import Batch
     from mcr_image.cli.job import Job
+    from mcr_image.folders.batch import Batch
+    from mcr_image.folders.output import Output
 
     if len(flags := _given(masks=masks, gap=gap, marked=marked)) > 1:
         named = " and ".join(f"--{flag}" for flag in flags)
@@ -88,9 +91,10 @@ def inpaint(
     )
     if model and (settings or whole or save or checkpoints):
         raise MCRError("--model learns nothing, so leave out --save and the options for learning.")
-    with closing_warnings():
-        batch = Batch(images, output, whole, masks or marked or gap, bool(marked), invert, margin)
-        job = Job(batch, output, keep_jpeg, draws, save, report, seed)
+    folder, gaps = location(output), location(masks or marked) or gap
+    with closing_warnings(), cluster(scheduler, workers) as on_cluster:
+        batch = Batch(location(images), folder, location(whole), gaps, bool(marked), invert, margin)
+        job = Job(Output(batch, folder, keep_jpeg, draws, on_cluster), draws, save, report, seed)
         job.apply(model) if model else job.fit(settings, checkpoints)
     batch.check_finished()
 

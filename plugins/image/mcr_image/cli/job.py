@@ -1,21 +1,18 @@
-"""One run of `mcr inpaint`: fit, fill, and write the files."""
+"""One run of `mcr inpaint`: fit, fill, and say what was written."""
 
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from typer import echo
 
-from mcr_core import MCRError, check_outputs, checkpoints, load
-from mcr_image.cli.batch import Batch
+from mcr_core import MCRError, check_outputs, checkpoints, generator, load
+from mcr_image.folders.filler import Filler
+from mcr_image.folders.output import SHEET_NAME, Output
+from mcr_image.folders.parts import sample
 from mcr_image.inpainter import Inpainter
-from mcr_image.inputs.collection import Collection
-from mcr_image.inputs.files import SUFFIXES
 from mcr_image.outputs import files
 from mcr_image.outputs.gallery import Gallery
-from mcr_image.report import CLEARLY_SHARPER
 
-SHEET_NAME = "contact-sheet.png"
 LISTED = 20  # up to this many images of a set have their errors printed
 LOSSLESS = (
     "JPEG input was written losslessly, since saving as JPEG changes pixels outside the gaps. "
@@ -25,50 +22,37 @@ LOSSLESS = (
 
 class Job:
     def __init__(
-        self,
-        batch: Batch,
-        output: Path,
-        keep_jpeg: bool,
-        draws: int,
-        save: Path | None,
-        report: Path | None,
-        seed: int,
+        self, output: Output, draws: int, save: Path | None, report: Path | None, seed: int
     ) -> None:
-        if output.is_file() or output.suffix.lower() in SUFFIXES:
-            raise MCRError(f"The output {output} must be a folder, not a file. Name a folder.")
-        self.batch, self.output, self.sheet = batch, output, output / SHEET_NAME
+        self.output, self.batch, self.sheet = output, output.batch, output.folder / SHEET_NAME
         self.draws, self.save, self.report, self.seed = draws, save, report, seed
-        batch.survey()
-        if not (save or any(batch.found[path].has_gaps for path in batch.images)):
+        batch, folder = output.batch, output.folder
+        if not (save or any(batch.found[path].holes for path in batch.images)):
             batch.check_finished()
             raise MCRError(
                 f"Found no gap in {batch.source}. Give --masks, --gap or --marked, or make the "
                 "gaps transparent."
             )
-        self.formats = {
-            path: files.output_format(
-                batch.found[path].format, batch.found[path].channels, keep_jpeg
-            )
-            for path in batch.images
-        }
-        self.targets = {path: self._targets(path) for path in batch.images}
-        self._prepare_output()
+        if output.resumes and save and folder.resolve() in save.resolve().parents:
+            raise MCRError(f"With a cluster, {folder} is made last. Save the model outside it.")
+        folder.mkdir(parents=True, exist_ok=True)
+        if save or report:
+            written = (folder / name for names in output.targets.values() for name in names)
+            check_outputs([save, report], [*batch.inputs, *written, self.sheet])
         self.gallery = Gallery(bool(report))
 
     def fit(self, settings: dict[str, Any], folder: Path | None) -> None:
         batch, model = self.batch, Inpainter(**settings, random_state=self.seed)
         are_photos = not batch.whole and model._repairs(batch.collection(batch.images))
         if are_photos and not self.save:
-            for path, photo in batch.pictures(batch.images):
-                with batch.guard(path):
-                    self._repair(model, path, Collection([photo]))
-            return self._close()
+            return self._fill(model, True)
         if not are_photos:
             batch.keep_usual_channels()
-        training = batch.images + batch.whole
-        echo(f"Learning from {_images(len(training))}...", err=True)
+        images = batch.collection(paths := batch.images + batch.whole)
+        chosen = sample(images, generator(self.seed), True, [batch.found[path] for path in paths])
+        echo(f"Learning from {_images(len(chosen))}...", err=True)
         with checkpoints(folder):
-            model._fit(batch.collection(training), None, are_photos)
+            model._fit(images.subset(chosen), None, are_photos)
         if self.save:
             model.save(self.save)
         self._fill_all(model)
@@ -79,57 +63,28 @@ class Job:
         echo("The errors below are from the model's fit, and hold for gaps like those.")
         self._fill_all(model)
 
-    def _repair(self, model: Inpainter, path: Path, photo: Collection) -> None:
-        """Each photo gets a blend of its own."""
-        if not photo[0].holes.any():
-            files.write(photo[0], photo[0].pixels, self.formats[path], self.targets[path][0])
-            return self.gallery.add(path, photo[0], [], 0.0, "")
-        report = model._fit(photo, None, True).report_
-        blend = ", ".join(
-            f"{name} {share:.0%}" for name, share in report.weights.items() if share >= 0.005
-        )
-        note = f"Texture {report.similarity:.2f} of 1; {blend}."
-        if (sharpest := max(report.similarities.values())) > report.similarity + CLEARLY_SHARPER:
-            note += f" With --style natural, {sharpest:.2f}."
-        note += " That is rough: no test hole as deep as the real ones fits." * report.shallow
-        self._fill(model, [path], photo, True, note)
-
     def _fill_all(self, model: Inpainter) -> None:
-        batch = self.batch
-        for path, picture in batch.pictures([p for p in batch.images if batch.found[p].has_gaps]):
-            with batch.guard(path):
-                model.blend_.check(picture)
         echo(model.summary())
-        paths = batch.images
-        errors = bool(model.blend_.intervals) and (len(paths) <= LISTED or bool(self.report))
-        self._fill(model, paths, batch.collection(paths), errors, "")
-        self._close()
+        self._fill(model, len(self.batch.images) <= LISTED)
 
-    def _fill(
-        self, model: Inpainter, paths: list[Path], images: Collection, errors: bool, note: str
-    ) -> None:
-        draws = np.random.default_rng(self.seed).spawn(self.draws)
-        completed = model.blend_.complete(images, True, draws, errors=errors)
-        lines = []
-        for path, (picture, versions, error) in zip(paths, completed, strict=True):
-            versions = versions if self.batch.found[path].has_gaps else versions[:1]
-            with self.batch.guard(path):
-                for pixels, target in zip(versions, self.targets[path], strict=False):
-                    files.write(picture, pixels, self.formats[path], target)
-                self.gallery.add(path, picture, versions, error, note)
-                if error > 0 or note:
-                    lines.append(f"{path}: expect an RMSE of {error:.2g} of black to white. {note}")
-        if lines and len(paths) <= LISTED:
-            echo("\n".join(map(str.rstrip, lines)))
+    def _fill(self, model: Inpainter, listing: bool) -> None:
+        errors = hasattr(model, "blend_") and bool(model.blend_.intervals)
+        page = bool(self.report)
+        filler = Filler(model, self.draws, self.seed, errors and (listing or page), page)
+        for path, (error, note, exhibit, _) in self.output.write(filler, self.gallery.room):
+            self.gallery.add(path, self.batch.found[path].holes, error, note, exhibit)
+            if listing and (error > 0 or note):
+                echo(f"{path}: expect an RMSE of {error:.2g} of black to white. {note}".rstrip())
+        self._close()
 
     def _close(self) -> None:
         if not (written := self.batch.images):
             return
-        gapped = sum(self.batch.found[path].has_gaps for path in written)
-        echo(f"Wrote {_images(len(written))} to {self.output}; {gapped:,} had gaps.")
-        if any(self.formats[path] != self.batch.found[path].format for path in written):
+        gapped = sum(bool(self.batch.found[path].holes) for path in written)
+        echo(f"Wrote {_images(len(written))} to {self.output.folder}; {gapped:,} had gaps.")
+        if any(self.output.formats[path] != self.batch.found[path].format for path in written):
             echo(LOSSLESS)
-        if gapped:
+        if self.gallery.columns:
             with self.batch.guard(self.sheet):
                 files.write_bytes(self.gallery.sheet(), self.sheet)
                 echo(f"Contact sheet: {self.sheet}")
@@ -137,25 +92,6 @@ class Job:
             with self.batch.guard(self.report):
                 files.write_bytes(self.gallery.page().encode(errors="replace"), self.report)
                 echo(f"Report: {self.report}")
-
-    def _targets(self, path: Path) -> list[Path]:
-        source = self.batch.source
-        stem = self.output / path.relative_to(source if source.is_dir() else source.parent)
-        endings = ["", *(f".draw-{number}" for number in range(1, self.draws + 1))]
-        suffix = files.suffix(path, self.formats[path])
-        return [Path(f"{stem.with_suffix('')}{ending}{suffix}") for ending in endings]
-
-    def _prepare_output(self) -> None:
-        taken, owners = {path.resolve() for path in self.batch.inputs}, dict[str, Any]()
-        for image, targets in (*self.targets.items(), ("the contact sheet", [self.sheet])):
-            for target in targets:
-                if target.resolve() in taken:
-                    raise MCRError(f"The output would overwrite {target}. Choose another folder.")
-                if (owner := owners.setdefault(str(target).casefold(), image)) != image:
-                    raise MCRError(f"Both {image} and {owner} would be {target}. Rename one.")
-        self.output.mkdir(parents=True, exist_ok=True)
-        written = (target for targets in self.targets.values() for target in targets)
-        check_outputs([self.save, self.report], [*self.batch.inputs, *written, self.sheet])
 
 
 def _images(count: int) -> str:

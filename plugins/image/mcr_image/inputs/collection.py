@@ -1,6 +1,5 @@
 """Images and masks in any of the accepted forms, read one at a time."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -12,7 +11,14 @@ from PIL import Image
 
 from mcr_core import MCRError
 from mcr_image.inputs import files
-from mcr_image.inputs.masks import as_path, is_tensor, match_files, missing_cells, one_each
+from mcr_image.inputs.masks import (
+    absolute,
+    as_path,
+    is_tensor,
+    match_files,
+    missing_cells,
+    one_each,
+)
 from mcr_image.inputs.regions import widened
 
 MAX_CHANNELS = 32
@@ -53,13 +59,14 @@ class Collection:
         self, images: Any, masks: Any = None, invert: bool = False, margin: int = 0
     ) -> None:
         masks = as_path(masks)
-        if isinstance(images, str | os.PathLike):
-            images = listed(Path(images), masks if isinstance(masks, Path) else None)
+        if _is_file(images):
+            images = listed(files.path_of(images), masks if files.is_path(masks) else None)
         _check_many(images)
-        if isinstance(masks, Path) and masks.is_dir():
-            if not all(isinstance(image, str | os.PathLike) for image in images):
+        self.are_files = isinstance(images, list | tuple) and all(map(_is_file, images))
+        if files.is_path(masks) and masks.is_dir():
+            if not all(map(_is_file, images)):
                 raise MCRError("A folder of masks is matched by name, so give the images as files.")
-            masks = match_files([Path(image) for image in images], masks)
+            masks = match_files(list(map(files.path_of, images)), masks)
         self._images, self._invert, self._margin = images, invert, margin
         shape = _unmasked(images[0], 0)[1].shape if hasattr(masks, "shape") else (0, 0, 0)
         self._masks = one_each(masks, len(images), shape)
@@ -90,6 +97,20 @@ class Collection:
         missing = np.broadcast_to(widened(missing, self._margin), pixels.shape)
         return Picture(name, pixels, missing, source)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process may have another working directory."""
+        if not self.are_files:
+            return vars(self)
+        images = [files.path_of(image).absolute() for image in self._images]
+        return vars(self) | {"_images": images, "_masks": list(map(absolute, self._masks))}
+
+    def subset(self, places: Iterable[Any]) -> "Collection":
+        """These images, in rising order."""
+        if len(places := list(map(int, places))) == len(self):
+            return self
+        images, masks = ([each[at] for at in places] for each in (self._images, self._masks))
+        return Collection(images, masks, self._invert, self._margin)
+
     def gather(self, images: Iterable[Any]) -> Any:
         """An array or a tensor, if that is what was given; otherwise a list."""
         if is_tensor(self._images):
@@ -99,12 +120,23 @@ class Collection:
         return list(images)
 
 
+def balanced(shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Take whole and gapped images in turn, so that the rarer kind is never crowded out."""
+    kinds = [rng.permutation(np.flatnonzero(k)) for k in (shares == 0, (shares > 0) & (shares < 1))]
+    turns = np.concatenate([np.arange(len(kind)) for kind in kinds])
+    return np.sort(np.concatenate(kinds)[np.argsort(turns, kind="stable")[:count]])
+
+
+def _is_file(item: Any) -> bool:
+    return isinstance(item, str) or files.is_path(item)
+
+
 def _unmasked(item: Any, index: int) -> tuple[str, np.ndarray, Any]:
     name = f"image {index}"
     if isinstance(item, tuple):  # a dataset's image and label
         item = item[0]
-    if isinstance(item, str | os.PathLike):
-        decoded = files.read(Path(item))
+    if _is_file(item):
+        decoded = files.read(files.path_of(item))
         return str(item), decoded.pixels, decoded
     if isinstance(item, Image.Image):
         decoded = files.decode(item)

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
-from mcr_core import MCRError, MCRWarning
+from mcr_core import MCRError, MCRWarning, location
 
 FORMATS = {
     "PNG": (".png",),
@@ -43,6 +43,25 @@ class Decoded:
     profile: bytes | None = None  #: the ICC colour profile
     format: str = ""
     orientation: Any = None  #: EXIF's, by which the file's pixels were turned
+    path: Path | None = None
+
+
+def is_path(item: Any) -> TypeGuard[Path]:
+    """Or a URL from `location`."""
+    return isinstance(item, os.PathLike) or hasattr(item, "fs")
+
+
+def path_of(item: Any) -> Path:
+    return location(os.fspath(item)) if isinstance(item, str | os.PathLike) else item
+
+
+def plain(path: Any) -> Path:
+    """An absolute path, also for a URL, to compare names by."""
+    return path.absolute() if isinstance(path, Path) else Path("/", path.path)
+
+
+def relative(path: Path, folder: Path) -> Path:
+    return plain(path).relative_to(plain(folder))
 
 
 def image_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
@@ -53,9 +72,11 @@ def image_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
         return [folder]
     skipped = {path.resolve() for path in without} - {folder.resolve()}
     found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if _wanted(Path(parent, name), skipped)]
-        images = (Path(parent, name) for name in names if name.lower().endswith(SUFFIXES))
+    walk: Any = os.walk if isinstance(folder, Path) else type(folder).walk
+    for top, folders, names in walk(folder):
+        parent = path_of(top)
+        folders[:] = [name for name in folders if _wanted(parent / name, skipped)]
+        images = (parent / name for name in names if name.lower().endswith(SUFFIXES))
         found += [path for path in images if _wanted(path, skipped)]
     if not found:
         raise MCRError(f"{folder} holds no {KINDS} file. Convert other formats to PNG.")
@@ -85,7 +106,7 @@ def read(path: Path) -> Decoded:
             with opened(path) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
-                return _read(image, path)
+                return replace(_read(image, path), path=path.absolute())
     except MCRError:
         raise
     except Image.DecompressionBombError:

@@ -31,14 +31,21 @@ def is_tensor(item: Any) -> bool:
 
 def as_path(item: Any) -> Any:
     """A text is a path if it names a folder or looks like a file; otherwise it describes a gap."""
-    if isinstance(item, str) and (item.lower().endswith(files.SUFFIXES) or Path(item).is_dir()):
-        return Path(item)
-    return Path(item) if isinstance(item, os.PathLike) else item
+    if isinstance(item, str):
+        named = "://" in item or item.lower().endswith(files.SUFFIXES) or Path(item).is_dir()
+        return files.path_of(item) if named else item
+    return files.path_of(item) if files.is_path(item) else item
+
+
+def absolute(mask: Any) -> Any:
+    if isinstance(mask, Marked):
+        return Marked(mask.path.absolute())
+    return mask.absolute() if files.is_path(mask := as_path(mask)) else mask
 
 
 def one_each(masks: Any, count: int, shape: tuple[int, ...]) -> Sequence[Any]:
     """A mask for each of `count` images, the first of which has this shape."""
-    if masks is None or isinstance(masks, str | Path | Image.Image):
+    if masks is None or isinstance(masks, str | Image.Image) or files.is_path(masks):
         return [masks] * count
     if not hasattr(masks, "__len__") or getattr(masks, "ndim", 1) == 0:
         raise MCRError(f"masks must be an array, a list, a path or a description, not {masks!r}.")
@@ -57,17 +64,17 @@ def one_each(masks: Any, count: int, shape: tuple[int, ...]) -> Sequence[Any]:
 
 def match_files(images: Sequence[Path], folder: Path) -> list[Path | None]:
     """A mask has its image's name, or that and "_mask", in the same subfolder or at the top."""
-    root = Path(os.path.commonpath([path.absolute().parent for path in images]))
+    root = Path(os.path.commonpath([files.plain(path).parent for path in images]))
     own = {path.resolve() for path in images}
     found: dict[Path, Path] = {}
     for mask in (path for path in files.image_files(folder) if path.resolve() not in own):
-        key = _key(mask.relative_to(folder))
+        key = _key(files.relative(mask, folder))
         if found.setdefault(key, mask) != mask:
             raise MCRError(f"{found[key]} and {mask} are masks of one image. Remove one of them.")
     matched = []
     for image in images:
-        parts = _key(image.absolute()).parts
-        depth = len(image.absolute().relative_to(root).parts)
+        parts = _key(files.plain(image)).parts
+        depth = len(files.plain(image).relative_to(root).parts)
         keys = (Path(*parts[-n:]) for n in (*range(depth, len(parts)), 1))
         matched.append(next((found[key] for key in keys if key in found), None))
     if not any(matched):
@@ -97,7 +104,7 @@ def missing_cells(mask: Any, image: files.Decoded, name: str, invert: bool) -> n
     if isinstance(mask, Marked):
         return _painted(mask.path, image, name)
     tensor = is_tensor(mask)
-    if isinstance(mask, Path):
+    if files.is_path(mask):
         title = f"The mask {mask}"
         mask = _brightness(files.read(mask), title)
     elif isinstance(mask, Image.Image):

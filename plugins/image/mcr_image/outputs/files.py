@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from contextlib import nullcontext
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -34,22 +35,22 @@ def suffix(source: Path, kind: str) -> str:
     return source.suffix.lower() if source.suffix.lower() in FORMATS[kind] else FORMATS[kind][0]
 
 
-def write(picture: Picture, pixels: np.ndarray, kind: str, path: Path) -> None:
+def write(picture: Picture, pixels: np.ndarray, kind: str, path: Path, atomic: bool = True) -> None:
     image = picture.source
     if image.alpha is not None:
         pixels = np.dstack([pixels, _filled_alpha(picture)])
     planes, holes = (as_stored(each, image.orientation) for each in (pixels, picture.holes))
     try:
-        with opened(Path(picture.name)) as original:
+        with opened(image.path) as original:
             content = ENCODERS[kind](original, planes, holes)
     except (png.Error, struct.error, SyntaxError, TypeError, ValueError) as error:  # bad metadata
-        raise damaged(Path(picture.name), error) from error
-    write_bytes(content, path)
+        raise damaged(image.path, error) from error
+    write_bytes(content, path, atomic)
 
 
-def write_bytes(content: bytes, path: Path) -> None:
+def write_bytes(content: bytes, path: Path, atomic: bool = True) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path) as scratch:
+    with atomic_path(path) if atomic else nullcontext(path) as scratch:
         scratch.write_bytes(content)
 
 

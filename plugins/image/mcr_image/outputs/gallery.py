@@ -1,10 +1,12 @@
 """What a run shows of its images: a contact sheet, and a page with each one's before and after."""
 
 import math
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from html import escape
+from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -47,20 +49,20 @@ class Gallery:
         self.rows: list[str] = []
         self.sections: list[str] = []
 
-    def add(
-        self, path: Path, picture: Picture, versions: Sequence[np.ndarray], error: float, note: str
-    ) -> None:
-        name, count = escape(str(path)), np.count_nonzero(picture.holes)
+    @property
+    def room(self) -> int:
+        """How many images it shows."""
+        return PAGE_IMAGES if self.with_page else SHEET_COLUMNS
+
+    def add(self, path: Path, holes: int, error: float, note: str, exhibit: Any) -> None:
+        name = escape(str(path))
         figures = f"{error:.2g}<td>{-20 * math.log10(error):.1f} dB" if error > 0 else "<td>"
-        self.rows.append(f"<tr><td>{name}<td>{count:,}<td>{figures}<td>{escape(note)}")
-        if count and len(self.columns) < SHEET_COLUMNS:
-            [box] = close_ups(picture.holes, SHEET_SIDE, 1)
-            self.columns.append(thumbnails(picture, versions[: 1 + SHEET_DRAWS], SHEET_SIDE, box))
-        if count and self.with_page and len(self.sections) < PAGE_IMAGES:
-            is_large = max(picture.holes.shape) > PAGE_SIDE
-            boxes = [WHOLE, *close_ups(picture.holes, PAGE_SIDE, CLOSE_UPS) * is_large]
-            views = "\n".join(_view(picture, versions[0], box) for box in boxes)
+        self.rows.append(f"<tr><td>{name}<td>{holes:,}<td>{figures}<td>{escape(note)}")
+        if exhibit:
+            column, views = exhibit
             self.sections.append(f"<h2>{name}</h2>\n{views}")
+            if len(self.columns) < SHEET_COLUMNS:
+                self.columns.append([Image.open(BytesIO(b64decode(cell))) for cell in column])
 
     def sheet(self) -> bytes:
         labels = ["best guess", *(f"draw {n}" for n in range(1, len(self.columns[0]) - 1))]
@@ -68,6 +70,22 @@ class Gallery:
 
     def page(self) -> str:
         return PAGE.format(rows="\n".join(self.rows), sections="\n".join(self.sections))
+
+
+def exhibit(
+    picture: Picture, versions: Sequence[np.ndarray], with_page: bool
+) -> tuple[list[str], str]:
+    """An image's column of the sheet and its views for the page, as text that JSON can hold."""
+    [box] = close_ups(picture.holes, SHEET_SIDE, 1)
+    column = thumbnails(picture, versions[: 1 + SHEET_DRAWS], SHEET_SIDE, box)
+    boxes: list[Box] = [WHOLE] * with_page
+    if with_page and max(picture.holes.shape) > PAGE_SIDE:
+        boxes += close_ups(picture.holes, PAGE_SIDE, CLOSE_UPS)
+    return list(map(_as_text, column)), "\n".join(_view(picture, versions[0], b) for b in boxes)
+
+
+def _as_text(image: Image.Image, profile: bytes | None = None) -> str:
+    return b64encode(encoded(image, "PNG", icc_profile=profile, compress_level=1)).decode()
 
 
 def _view(picture: Picture, filled: np.ndarray, box: Box) -> str:
@@ -78,8 +96,7 @@ def _view(picture: Picture, filled: np.ndarray, box: Box) -> str:
     title = "The whole image" if box == WHOLE else f"From {box[1].start}, {box[0].start}"
     profile = picture.source.profile if picture.pixels.shape[2] == 3 else None
     figures = (
-        f'<figure><img alt="{label}" src="data:image/png;base64,'
-        f'{b64encode(encoded(image, "PNG", icc_profile=profile, compress_level=1)).decode()}">'
+        f'<figure><img alt="{label}" src="data:image/png;base64,{_as_text(image, profile)}">'
         f"<figcaption>{label}</figcaption></figure>"
         for label, image in {"Before": before, "Gaps": gaps, "After": after}.items()
     )

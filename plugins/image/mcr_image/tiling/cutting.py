@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mcr_core import progress_bar
+from mcr_image.inputs.collection import balanced
 from mcr_image.inputs.dataset import ImageDataset
 from mcr_image.tiling.inference import depths, padded
 from mcr_image.tiling.pyramid import halve
@@ -29,7 +30,7 @@ def cut(
     tile, aligned = data.tile, data.aligned
     cells = data.scale.channels * tile[0] * tile[1]
     room = MAX_CELLS // cells
-    chosen = _balanced(data.shares, room if aligned else min(room, MAX_CROPPED_IMAGES), rng)
+    chosen = balanced(data.shares, room if aligned else min(room, MAX_CROPPED_IMAGES), rng)
     pieces: list[tuple[Tensor, Tensor, int]] = []
     gaps: list[Tensor] = []
     with progress_bar(len(chosen), progress) as show:
@@ -54,13 +55,6 @@ def cut(
     masks = torch.stack([gap for gap in gaps if gap.any()])
     stacks = torch.stack(all_values), torch.stack(all_known)
     return Tiles(*stacks, np.array(owners), masks, aligned, augment, effort)
-
-
-def _balanced(shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Take whole and gapped images in turn, so that the rarer kind is never crowded out."""
-    kinds = [rng.permutation(np.flatnonzero(k)) for k in (shares == 0, (shares > 0) & (shares < 1))]
-    turns = np.concatenate([np.arange(len(kind)) for kind in kinds])
-    return np.sort(np.concatenate(kinds)[np.argsort(turns, kind="stable")[:count]])
 
 
 def _levels(

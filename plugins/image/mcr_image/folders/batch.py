@@ -3,24 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from typer import echo
 
-from mcr_core import MCRError, listed as some_of, progress_bar
-from mcr_image.inputs.collection import Collection, Picture, listed
+from mcr_core import MCRError, listed as some_of
+from mcr_image.folders.parts import Found, survey
+from mcr_image.inputs.collection import Collection, listed
+from mcr_image.inputs.files import is_path
 from mcr_image.inputs.masks import Marked, match_files
 from mcr_image.inputs.regions import check_description
-
-
-class Found(NamedTuple):
-    """What a first reading of a file shows."""
-
-    format: str
-    channels: int
-    has_gaps: bool
 
 
 class Batch:
@@ -30,28 +23,31 @@ class Batch:
         output: Path,
         whole: Path | None,
         gaps: Path | str | None,
-        marked: bool,
-        invert: bool,
-        margin: int,
+        marked: bool = False,
+        invert: bool = False,
+        margin: int = 0,
+        progress: bool = True,
     ) -> None:
-        self.source, self._invert, self._margin = source, invert, margin
-        mask_path = gaps if isinstance(gaps, Path) else None
+        self.source, self._invert, self._margin, self.progress = source, invert, margin, progress
+        self.root = source if source.is_dir() else source.parent
+        self.settings = gaps, marked, invert, margin
+        mask_path = gaps if is_path(gaps) else None
         if mask_path and not mask_path.exists():
             raise MCRError(f"There is no file {mask_path}. Check the path.")
         if isinstance(gaps, str):
             check_description(gaps)
-        self._images = listed(source, mask_path, filter(None, [output, whole]))
-        self._whole = listed(whole, mask_path, [output, source]) if whole else []
+        outputs = [output, output.resolve().parent / f"{output.resolve().name}.unfinished"]
+        self._images = listed(source, mask_path, filter(None, [*outputs, whole]))
+        self._whole = listed(whole, mask_path, [*outputs, source]) if whole else []
         masks: list[Any] = [gaps] * len(self._images)
         if mask_path and mask_path.is_dir():
             masks = match_files(self._images, mask_path)
-        self.inputs = [*self._images, *self._whole, *(m for m in masks if isinstance(m, Path))]
+        self.inputs = [*self._images, *self._whole, *(m for m in masks if is_path(m))]
         masks = [Marked(mask) if marked and mask else mask for mask in masks]
         self._masks = dict(zip(self._images, masks, strict=True))
         self.found: dict[Path, Found] = {}
         self._failed: dict[Path, str] = {}
-        # So that a lone photo is decoded once.
-        self._picture = lru_cache(1)(lambda path: self._of([path])[0])
+        self._lone: Collection | None = None
 
     @property
     def images(self) -> list[Path]:
@@ -65,23 +61,17 @@ class Batch:
     def collection(self, paths: list[Path]) -> Collection:
         if not paths:
             self.check_finished()
-        return Collection([self._picture(paths[0])]) if len(paths) == 1 else self._of(paths)
-
-    def pictures(self, paths: list[Path]) -> Iterator[tuple[Path, Picture]]:
-        """Those that can be read."""
-        for path in paths:
-            picture = None
-            with self.guard(path):
-                picture = self._picture(path)
-            if picture:
-                yield path, picture
+        masks = list(map(self._masks.get, paths))
+        return self._lone or Collection(paths, masks, self._invert, self._margin)
 
     def survey(self) -> None:
-        with progress_bar(len(paths := self._images + self._whole), True) as show:
-            for done, (path, picture) in enumerate(self.pictures(paths)):
-                show(done, "Reading")
-                shape, has_gaps = picture.pixels.shape, bool(picture.holes.any())
-                self.found[path] = Found(picture.source.format, shape[2], has_gaps)
+        if len(paths := self._images + self._whole) == 1:  # so that a lone photo is decoded once
+            self._lone = Collection([self.collection(paths)[0]])
+        for path, found in zip(paths, survey(self.collection(paths), self.progress), strict=True):
+            if isinstance(found, str):
+                self.fail(path, found)
+            else:
+                self.found[path] = found
         if not self.images:
             self.check_finished()
 
@@ -90,15 +80,17 @@ class Batch:
         counts = Counter(found.channels for found in self.found.values() if found.channels > 1)
         for usual, _ in counts.most_common(1):
             for path in (p for p, found in self.found.items() if found.channels not in (1, usual)):
-                with self.guard(path):
-                    raise MCRError(f"{path} is CMYK among RGB images, or the reverse. Convert it.")
+                self.fail(path, f"{path} is CMYK among RGB images, or the reverse. Convert it.")
+
+    def fail(self, path: Path, cause: str) -> None:
+        self._failed[path] = cause if str(path) in cause else f"{path}: {cause}"
 
     @contextmanager
     def guard(self, path: Path) -> Iterator[None]:
         try:
             yield
         except (MCRError, OSError) as error:
-            self._failed[path] = str(error) if str(path) in str(error) else f"{path}: {error}"
+            self.fail(path, str(error))
 
     def check_finished(self) -> None:
         """End with a line for each file that failed, and so with a status of 1."""
@@ -110,6 +102,3 @@ class Batch:
         for message in others:
             echo(f"Error: {message}", err=True)
         raise MCRError(last)
-
-    def _of(self, paths: list[Path]) -> Collection:
-        return Collection(paths, list(map(self._masks.get, paths)), self._invert, self._margin)
