@@ -72,7 +72,7 @@ class LazyImputation:
     def result(self, output: Output | None) -> AnnData:
         if output is None:
             return self._versions(_best_guess, 1)[0]
-        self.write(store := location(str(output)))
+        self.write(store := location(output))
         return stores.read_lazily(store)
 
     def limits(self, uncertainty: Uncertainty, coverage: float) -> list[AnnData]:

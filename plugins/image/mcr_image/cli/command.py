@@ -16,6 +16,7 @@ STYLE_HELP = (
     "natural: continues the texture."
 )
 JPEG_HELP = "Write a JPEG as JPEG, which changes its visible pixels slightly, and not as PNG."
+PLACE: dict[str, Any] = {"parser": location, "metavar": "PATH"}  # a path or a URL
 
 
 def _gaps(*names: str, **settings: Any) -> Any:
@@ -27,16 +28,29 @@ def _model(**settings: Any) -> Any:
 
 
 def inpaint(
-    images: Annotated[str, Argument(help="An image file, or a folder of them. It may be a URL.")],
-    output: Annotated[str, Option("--output", "-o", help="The folder for the filled images.")],
+    images: Annotated[
+        Path,
+        Argument(
+            parser=location,
+            metavar="IMAGES",
+            help="An image file, or a folder of them. It may be a URL.",
+        ),
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", **PLACE, help="The folder for the filled images.")
+    ],
     masks: Annotated[
-        str | None,
-        _gaps(help="A folder of masks named like the images, or one for all. White is missing."),
+        Path | None,
+        _gaps(
+            **PLACE,
+            help="A folder of masks named like the images, or one for all. White is missing.",
+        ),
     ] = None,
     invert: Annotated[bool, _gaps("--invert", help="In the masks, black is missing.")] = False,
     gap: Annotated[str | None, _gaps(help=GAP_HELP)] = None,
     marked: Annotated[
-        str | None, _gaps(help="A copy of the image with the gaps painted over, or a folder.")
+        Path | None,
+        _gaps(**PLACE, help="A copy of the image with the gaps painted over, or a folder."),
     ] = None,
     margin: Annotated[int, _gaps(min=0, help="Widen the gaps by this many pixels.")] = 0,
     style: Annotated[str | None, Option(help=STYLE_HELP)] = None,
@@ -47,7 +61,9 @@ def inpaint(
     draws: shared.Draws = 0,
     save: shared.Save = None,
     model: shared.Model = None,
-    whole: Annotated[str | None, _model(help="A folder of whole images to learn from.")] = None,
+    whole: Annotated[
+        Path | None, _model(**PLACE, help="A folder of whole images to learn from.")
+    ] = None,
     candidates: shared.Candidates = None,
     network: Annotated[bool, _model(help="For a set of images. Without, it takes seconds.")] = True,
     steps: Annotated[int | None, _model(min=1, help="The network's training steps.")] = None,
@@ -91,10 +107,9 @@ def inpaint(
     )
     if model and (settings or whole or save or checkpoints):
         raise MCRError("--model learns nothing, so leave out --save and the options for learning.")
-    folder, gaps = location(output), location(masks or marked) or gap
     with closing_warnings(), cluster(scheduler, workers) as on_cluster:
-        batch = Batch(location(images), folder, location(whole), gaps, bool(marked), invert, margin)
-        job = Job(Output(batch, folder, keep_jpeg, draws, on_cluster), draws, save, report, seed)
+        batch = Batch(images, output, whole, masks or marked or gap, bool(marked), invert, margin)
+        job = Job(Output(batch, output, keep_jpeg, draws, on_cluster), draws, save, report, seed)
         job.apply(model) if model else job.fit(settings, checkpoints)
     batch.check_finished()
 

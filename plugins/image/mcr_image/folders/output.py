@@ -90,13 +90,15 @@ class Output:
 
 def fill_folder(filler: Filler, images: Any, masks: Any, output: Any) -> list[list[Path]]:
     """For Python: the paths of the best guesses, and then those of each draw."""
-    source, gaps, folder = location(images), as_path(masks), location(output)
-    if not is_path(source) or not (gaps is None or isinstance(gaps, str) or is_path(gaps)):
+    gaps, folder = as_path(masks), location(output)
+    if not all(
+        isinstance(each, str) or is_path(each) for each in (images, "" if gaps is None else gaps)
+    ):
         raise MCRError(
             "With an output, images must be a folder, and masks a path or a description of the "
             "gaps. Leave output out to get arrays."
         )
-    batch = Batch(source, folder, None, gaps, progress=filler.model.progress)
+    batch = Batch(location(images), folder, None, gaps, progress=filler.model.progress)
     result = Output(batch, folder, False, filler.draws, resumes=True)
     written = [path for path, _ in result.write(filler)]
     batch.check_finished()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mcr_core import MCRError
+from mcr_core import MCRError, location
 from mcr_image.inputs import files
 from mcr_image.inputs.masks import (
     absolute,
@@ -60,13 +60,13 @@ class Collection:
     ) -> None:
         masks = as_path(masks)
         if _is_file(images):
-            images = listed(files.path_of(images), masks if files.is_path(masks) else None)
+            images = listed(location(images), masks if files.is_path(masks) else None)
         _check_many(images)
         self.are_files = isinstance(images, list | tuple) and all(map(_is_file, images))
         if files.is_path(masks) and masks.is_dir():
             if not all(map(_is_file, images)):
                 raise MCRError("A folder of masks is matched by name, so give the images as files.")
-            masks = match_files(list(map(files.path_of, images)), masks)
+            masks = match_files(list(map(location, images)), masks)
         self._images, self._invert, self._margin = images, invert, margin
         shape = _unmasked(images[0], 0)[1].shape if hasattr(masks, "shape") else (0, 0, 0)
         self._masks = one_each(masks, len(images), shape)
@@ -101,7 +101,7 @@ class Collection:
         """Another process may have another working directory."""
         if not self.are_files:
             return vars(self)
-        images = [files.path_of(image).absolute() for image in self._images]
+        images = [location(image).absolute() for image in self._images]
         return vars(self) | {"_images": images, "_masks": list(map(absolute, self._masks))}
 
     def subset(self, places: Iterable[Any]) -> "Collection":
@@ -136,7 +136,7 @@ def _unmasked(item: Any, index: int) -> tuple[str, np.ndarray, Any]:
     if isinstance(item, tuple):  # a dataset's image and label
         item = item[0]
     if _is_file(item):
-        decoded = files.read(files.path_of(item))
+        decoded = files.read(location(item))
         return str(item), decoded.pixels, decoded
     if isinstance(item, Image.Image):
         decoded = files.decode(item)

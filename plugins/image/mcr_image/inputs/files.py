@@ -51,10 +51,6 @@ def is_path(item: Any) -> TypeGuard[Path]:
     return isinstance(item, os.PathLike) or hasattr(item, "fs")
 
 
-def path_of(item: Any) -> Path:
-    return location(os.fspath(item)) if isinstance(item, str | os.PathLike) else item
-
-
 def plain(path: Any) -> Path:
     """An absolute path, also for a URL, to compare names by."""
     return path.absolute() if isinstance(path, Path) else Path("/", path.path)
@@ -74,7 +70,7 @@ def image_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
     found = []
     walk: Any = os.walk if isinstance(folder, Path) else type(folder).walk
     for top, folders, names in walk(folder):
-        parent = path_of(top)
+        parent = location(top)
         folders[:] = [name for name in folders if _wanted(parent / name, skipped)]
         images = (parent / name for name in names if name.lower().endswith(SUFFIXES))
         found += [path for path in images if _wanted(path, skipped)]

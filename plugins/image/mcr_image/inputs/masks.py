@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mcr_core import MCRError, MCRWarning
+from mcr_core import MCRError, MCRWarning, location
 from mcr_image.inputs import files
 from mcr_image.inputs.regions import far_from, region
 
@@ -33,8 +33,8 @@ def as_path(item: Any) -> Any:
     """A text is a path if it names a folder or looks like a file; otherwise it describes a gap."""
     if isinstance(item, str):
         named = "://" in item or item.lower().endswith(files.SUFFIXES) or Path(item).is_dir()
-        return files.path_of(item) if named else item
-    return files.path_of(item) if files.is_path(item) else item
+        return location(item) if named else item
+    return location(item) if files.is_path(item) else item
 
 
 def absolute(mask: Any) -> Any:

@@ -13,6 +13,10 @@ OUTPUT_HELP = (
 )
 
 
+def _input(name: str, text: str) -> Any:
+    return Argument(parser=location, metavar=name, help=f"{text} It may be a URL.")
+
+
 def _model(text: str, **settings: Any) -> Any:
     return Option(help=text, rich_help_panel="The model", **settings)
 
@@ -22,11 +26,11 @@ def _test(text: str) -> Any:
 
 
 def singlecell(
-    data: Annotated[
-        str, Argument(help="h5mu, h5ad, Zarr, or 10x output (.h5 or a folder). It may be a URL.")
-    ],
-    other: Annotated[str | None, Argument(help="The other modality, if it is apart.")] = None,
-    output: Annotated[str | None, Option("--output", "-o", help=OUTPUT_HELP)] = None,
+    data: Annotated[Path, _input("DATA", "h5mu, h5ad, Zarr, or 10x output (.h5 or a folder).")],
+    other: Annotated[Path | None, _input("OTHER", "The other modality, if it is apart.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", parser=location, metavar="PATH", help=OUTPUT_HELP)
+    ] = None,
     source: Annotated[
         list[str] | None, Option(help="A modality to impute from; by default all. Repeatable.")
     ] = None,
@@ -95,8 +99,7 @@ def singlecell(
         n_jobs=jobs,
         random_state=seed,
     )
-    first, second, result = map(location, (data, other, output))
-    files = Files(first, second, features, model, result, save, evaluate, plot)
+    files = Files(data, other, features, model, output, save, evaluate, plot)
     with closing_warnings(), resumable(checkpoints), opened(files, scheduler, workers) as parts:
         run(imputer, files, parts[0], parts[1], holdout, group_key)
 
