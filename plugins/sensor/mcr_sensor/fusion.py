@@ -32,9 +32,9 @@ from mcr_sensor.data.recording import learned_rows
 from mcr_sensor.data.sensors import Sensors
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.model import format1  # noqa: F401  (registers what old files hold)
-from mcr_sensor.model.blend import chunks
 from mcr_sensor.network.training import NetworkSettings
-from mcr_sensor.prediction import Prediction, statistics
+from mcr_sensor.parts import lazy
+from mcr_sensor.prediction import Prediction, embedding, statistics
 from mcr_sensor.stacking.candidates import BUILTIN, plan_candidates
 from mcr_sensor.stacking.report import SensorReport, build_report, timing
 from mcr_sensor.stacking.task import RowTask
@@ -42,6 +42,7 @@ from mcr_sensor.stacking.time_task import TimeTask
 from mcr_sensor.stream import Stream
 from mcr_sensor.temporal.blend import TimeBlend
 from mcr_tabular.frames import converted, with_fills
+from mcr_tabular.partitions import is_dask
 from mcr_tabular.schema import as_frame, as_names, check_named
 
 DISCREPANCY, WEIGHT = "core:sinkhorn", 0.03
@@ -51,6 +52,8 @@ FITS = 10  # a whole model takes about this many times the effort of one fit
 
 class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """One model that restores any sensors from whichever others are present.
+
+    Given a Dask DataFrame, it learns from stretches of it, and its results are lazy.
 
     Parameters
     ----------
@@ -166,8 +169,9 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
         """Learn from a recording, with gaps or without."""
-        frame, rng = as_frame(X), generator(self.random_state)
         named, network = self.named_candidates(BUILTIN), self._network()
+        frame = lazy.learned_from(self, X) if is_dask(X) else as_frame(X)
+        rng = generator(self.random_state)
         timeline, effort = self._timeline(frame), self.seconds / FITS
         check_named(frame, leave := as_names(self.leave), "to leave alone")
         _check_rows(len(frame))
@@ -198,6 +202,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
         """A copy of the frame with a best guess in each gap. Columns are matched by name."""
+        if is_dask(X):
+            return lazy.transform(self, X)
         prediction = self._predicted(X)
         frame, timeline = prediction.encoded.frame, self._outer_timeline
         if timeline.time and len((absent := self._absences(frame, timeline)).counts):
@@ -213,6 +219,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         They hold `coverage` of the true values, if the gaps are like the held-out rows.
         """
         self.check_request(coverage=coverage)
+        if is_dask(X):
+            return lazy.limits(self, X, coverage)
         prediction = self._predicted(X)
         lower, upper = map(prediction.encoded.filled_frame, prediction.limits(coverage, self.seed_))
         return with_fills(X, lower), with_fills(X, upper)
@@ -225,6 +233,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         The same model gives the same draws, unless `random_state` asks for others.
         """
         self.check_request(n_draws)
+        if is_dask(X):
+            return lazy.sample(self, X, n_draws, random_state)
         prediction = self._predicted(X)
         draws = prediction.draws(self.seed_ if random_state is None else random_state)
         return [with_fills(X, prediction.encoded.filled_frame(d)) for d in islice(draws, n_draws)]
@@ -234,6 +244,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 
         Unless the index is the time, the rows are numbered anew. Absences beyond `max_gap` stay.
         """
+        if is_dask(X):
+            raise MCRError("Restore each partition: frame.map_partitions(fusion.restore_rows).")
         return converted(self._restored(as_frame(X))[0], X)
 
     def stream(self) -> Stream:
@@ -253,19 +265,9 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 
     def embed(self, X: pd.DataFrame) -> pd.DataFrame:
         """Each row's place in the network's latent space, from whichever sensors it has."""
-        encoded = self._encoded(X)
-        recording, order = encoded.recording, encoded.order
-        if not hasattr(self.network_.predictor, "embed"):
-            raise MCRError(
-                "The predictor has no latent space. Fit with 'sensor-vae' or 'plain-vae'."
-            )
-        cleaned = self.blend_.kriging.base.without_outliers
-        rows = chunks(np.argsort(order), recording.width) or [order]
-        latent = np.vstack(
-            [self.network_.call("embed", cleaned(recording.features(r))) for r in rows]
-        )
-        latent = latent[encoded.wide.rows] if encoded.wide else latent
-        return pd.DataFrame(latent, encoded.frame.index).add_prefix("embedding_")
+        if is_dask(X):
+            return lazy.embed(self, X)
+        return embedding(self._encoded(X), self.blend_, self.network_)
 
     def summary(self) -> str:
         """The error to expect, the stand-ins, the blend's weights and what MCR added."""

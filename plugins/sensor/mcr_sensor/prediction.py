@@ -6,12 +6,13 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from mcr_core import generator, progress_bar, threads_for
+from mcr_core import MCRError, generator, progress_bar, threads_for
 from mcr_sensor.data.encoding import Encoded
 from mcr_sensor.data.neighbours import bands
 from mcr_sensor.data.recording import Recording
-from mcr_sensor.model.blend import Blend, Fills
+from mcr_sensor.model.blend import Blend, Fills, chunks
 from mcr_sensor.temporal.blend import TimeBlend
 
 COMPARED_ROWS, LIMIT_DRAWS = 2000, 96
@@ -26,12 +27,19 @@ class Prediction:
 
     @classmethod
     def of(
-        cls, encoded: Encoded, blend: Blend | TimeBlend, uncertainty: Any, progress: bool
+        cls,
+        encoded: Encoded,
+        blend: Blend | TimeBlend,
+        uncertainty: Any,
+        progress: bool,
+        asked: np.ndarray | bool = True,
     ) -> "Prediction":
+        """Gaps stay empty outside the recording's rows that are `asked` for."""
         recording, parts = encoded.recording, []
+        rows = np.flatnonzero(recording.missing.any(axis=1) & asked)
         cells = 0 if isinstance(blend, TimeBlend) else recording.values.size
         with threads_for(cells), progress_bar(len(recording), progress) as show:
-            for part in blend.fills(recording, np.flatnonzero(recording.missing.any(axis=1))):
+            for part in blend.fills(recording, rows):
                 show(part.rows[-1], "Filling")
                 parts.append(part)
         return cls(encoded, blend, uncertainty, Fills.join(parts))
@@ -56,7 +64,7 @@ class Prediction:
                 limit[:, kinds.special] = special
         return lower, upper
 
-    def draws(self, seed: int) -> Iterator[np.ndarray]:
+    def draws(self, seed: int | np.random.Generator) -> Iterator[np.ndarray]:
         draws = self.uncertainty.draws(
             self.fills, self.blend, self.encoded.recording, generator(seed)
         )
@@ -67,6 +75,17 @@ class Prediction:
 
     def _completed(self, values: np.ndarray) -> np.ndarray:
         return self.encoded.completed((self.fills.rows, self.fills.channels), values)
+
+
+def embedding(encoded: Encoded, blend: Blend | TimeBlend, network: Any) -> pd.DataFrame:
+    recording, order = encoded.recording, encoded.order
+    if not hasattr(network.predictor, "embed"):
+        raise MCRError("The predictor has no latent space. Fit with 'sensor-vae' or 'plain-vae'.")
+    cleaned = blend.kriging.base.without_outliers
+    rows = chunks(np.argsort(order), recording.width) or [order]
+    latent = np.vstack([network.call("embed", cleaned(recording.features(r))) for r in rows])
+    latent = latent[encoded.wide.rows] if encoded.wide else latent
+    return pd.DataFrame(latent, encoded.frame.index).add_prefix("embedding_")
 
 
 def statistics(recording: Recording) -> np.ndarray:

@@ -76,6 +76,11 @@ class Blocks:
             frames.append(_collection(parts, meta, self.frame.divisions))
         return frames
 
+    def stitched(self, blocks: list[Any], meta: pd.DataFrame) -> Any:
+        """A Dask frame in the first one's partitions, from a delayed frame for each block."""
+        parts = [_rows(blocks, self.edges, start, stop) for start, stop in pairwise(self.cuts)]
+        return _collection(parts, meta, self.frame.divisions)
+
     @property
     def _spans(self) -> list[tuple[int, int]]:
         return list(pairwise(self.edges))

@@ -85,16 +85,24 @@ class Recording:
         return np.cumsum(np.concatenate([[False], breaks]))[: len(rows)]
 
 
+def window_rows(width: int) -> int:
+    """`WINDOWS` windows of this many rows are as much as a model learns from."""
+    return -(-min(MAX_ROWS, MAX_CELLS // width) // WINDOWS)
+
+
 def windows(rows: int, width: int) -> list[slice]:
-    """Cut a recording into windows, `WINDOWS` of which are as much as a model learns from."""
-    size = -(-min(MAX_ROWS, MAX_CELLS // width) // WINDOWS)
+    size = window_rows(width)
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
-def choose_windows(known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def ranked_windows(known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """From each window's count of readings of each channel, favour those with scarce ones."""
     odds = (known / np.maximum(known.sum(axis=0), 1)).max(axis=1) + 0.5 / len(known)
-    return np.sort(np.argsort(rng.exponential(size=len(known)) / odds)[:WINDOWS])
+    return np.argsort(rng.exponential(size=len(known)) / odds)
+
+
+def choose_windows(known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.sort(ranked_windows(known, rng)[:WINDOWS])
 
 
 def outage_so_far(missing: np.ndarray) -> int:

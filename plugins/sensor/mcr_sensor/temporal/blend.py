@@ -40,10 +40,15 @@ class TimeBlend:
         cycles = [period * cycles_back(periods, period) for period in periods]
         return int(max([2 * NEAR_BLOCKS * self.autoregression.length, *cycles])) + 1
 
+    @property
+    def chunk(self) -> int:
+        """The rows that are filled at once. An outage is followed as far beyond them."""
+        return max(CHUNK_CELLS // len(self.labels), 2 * self.reach)
+
     def fills(self, recording: Recording, rows: np.ndarray) -> Iterator[Fills]:
         """The gaps of these rows, a chunk at a time."""
         cleaned = without_glitches(recording, self.fences)
-        size = max(CHUNK_CELLS // recording.width, 2 * self.reach)
+        size = self.chunk
         for chunk in np.split(rows, np.flatnonzero(np.diff(rows // size)) + 1) if len(rows) else ():
             first, last, missing = chunk[0], chunk[-1], cleaned.missing
             first -= outage_so_far(missing[max(first - size, 0) : first]) + self.reach

@@ -1,0 +1,95 @@
+"""Choose the stretches of a large recording that a model learns from."""
+
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mcr_core import generator
+from mcr_sensor.data.recording import WINDOWS, ranked_windows, window_rows
+from mcr_sensor.parts.survey import Layout, Source, Survey, hashed, positions
+from mcr_tabular.schema import as_names, check_named
+
+RESERVED = 7  # stretches, for the patterns of outage that the others lack
+RAGGED = 4  # a long table's stretch may touch this many times its own rows
+NOTED_OUTAGES = 1000  # of a block; scattered gaps have any number of patterns
+
+
+def excerpt(fusion: Any, source: Source) -> pd.DataFrame:
+    """The rows to learn from: all of them, if they are few."""
+    header, timeline, n_rows = source.header, fusion._timeline(source.header), source.n_rows
+    check_named(header, leave := as_names(fusion.leave), "to leave alone")
+    columns = [name for name in header if name not in [*timeline.columns, *leave]]
+    layout = Layout.of(timeline, as_names(fusion.pivot), columns, header.shape[1])
+    few = max(layout.block, WINDOWS * layout.window)
+    if n_rows <= few or not columns:  # the fit says what is wrong with the latter
+        return pd.concat(source.map(lambda frame, _: frame, [[range(min(n_rows, few))]], None))
+    survey, outages = layout.surveyed(source, partial(_outages, layout), fusion.progress)
+    rng = generator(fusion.random_state)
+    begins, ends, starts = _stretches(survey, pd.concat(outages), layout, rng)
+    parts = [
+        [range(start, min(start + layout.window, n_rows)) for start in own]
+        for own in np.split(starts, np.flatnonzero(np.diff(starts // layout.block)) + 1)
+    ]
+    return pd.concat(source.map(partial(_within, layout, begins, ends), parts, None))
+
+
+def _outages(layout: Layout, frame: pd.DataFrame, ranges: list[range]) -> tuple[Survey, pd.Series]:
+    """With the cells that are lost, by the pattern of their row and the beginning of its entry."""
+    survey, entries = layout.survey(frame, positions(ranges))
+    missing, begins = frame[layout.columns].isna().to_numpy(bool), survey.begins[entries]
+    patterns = hashed(pd.DataFrame(np.packbits(missing, axis=1))) + survey.devices[entries]
+    lost = pd.Series(missing.sum(axis=1)).groupby([patterns, begins.real, begins.imag]).sum()
+    return survey, lost[lost > 0].nlargest(NOTED_OUTAGES)
+
+
+def _within(
+    layout: Layout, begins: np.ndarray, ends: np.ndarray, frame: pd.DataFrame, ranges: list[range]
+) -> pd.DataFrame:
+    moments = layout.moments(frame, positions(ranges))
+    return frame[np.searchsorted(begins, moments, "right") > np.searchsorted(ends, moments)]
+
+
+def _stretches(
+    survey: Survey, outages: pd.Series, layout: Layout, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first and last moments of each, in order, and the windows that hold their rows.
+
+    They are spread at random, and favour scarce channels, as those of a pandas frame do.
+    """
+    n_devices = len(np.unique(survey.devices))
+    steps = window_rows(n_devices * len(layout.columns)) if layout.keys else layout.window
+    stretch = pd.factorize((np.cumsum(survey.counts) - survey.counts) // (steps * n_devices))[0]
+    readings = pd.DataFrame(survey.readings).groupby([stretch, survey.devices]).sum()
+    known = readings.unstack(fill_value=0).to_numpy()
+    patterns, series, times = (outages.index.get_level_values(level) for level in range(3))
+    places = stretch[np.searchsorted(survey.begins, np.array(series + 1j * times))]
+    lost = outages.groupby([patterns, places]).sum()
+    chosen = _chosen(known, lost, rng)
+
+    firsts = np.flatnonzero(np.diff(stretch, prepend=-1))
+    begins, ends = survey.begins[firsts], np.maximum.reduceat(survey.ends, firsts)
+    begins, ends = begins[chosen], np.maximum.accumulate(ends[chosen])
+    entries = np.unique(np.r_[*(slice(*run) for run in survey.overlapping(begins, ends))])
+    wanted = survey.counts[np.isin(stretch, chosen)].sum()
+    if survey.counts[entries].sum() > max(RAGGED * wanted, layout.limit):
+        raise layout.scattered("Rows that are near in time lie all over the table.")
+    return begins, ends, np.unique(survey.starts[entries])
+
+
+def _chosen(known: np.ndarray, lost: pd.Series, rng: np.random.Generator) -> np.ndarray:
+    """From each stretch's readings of each channel, and the cells lost by pattern and stretch."""
+    ranked = ranked_windows(known, rng).tolist()
+    chosen = set(ranked[: WINDOWS - RESERVED])
+    for readings in known.T[known.any(axis=0)]:
+        if not readings[list(chosen)].any():
+            chosen.add(int(readings.argmax()))
+    for pattern in lost.groupby(level=0).sum().sort_values(ascending=False, kind="stable").index:
+        if len(chosen) >= WINDOWS:
+            break
+        if chosen.isdisjoint(lost[pattern].index):
+            chosen.add(lost[pattern].idxmax())
+    others = (each for each in ranked if each not in chosen)
+    return np.sort([*chosen, *islice(others, max(WINDOWS - len(chosen), 0))])
