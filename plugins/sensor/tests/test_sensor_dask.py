@@ -1,19 +1,27 @@
 """Recordings in parts: Dask frames and Parquet folders."""
 
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
 import dask
 import dask.dataframe as dd
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client, WorkerPlugin
 from hypothesis import given, settings, strategies as st
 from pandas.testing import assert_frame_equal
 
-from mcr_core import MCRError, MCRWarning, cluster
+from mcr_core import MCRError, MCRWarning, cluster, load
 from mcr_sensor import SensorFusion
 from mcr_sensor.data import recording
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.parts import lazy, survey
 from mcr_sensor.parts.context import contexts
+from mcr_tabular.files import FolderWriter
 
 GYRO = ["gyro_x", "gyro_y"]
 
@@ -144,3 +152,78 @@ def test_absent_rows_are_named_and_can_be_restored(model, holed):
     with pytest.raises(MCRError, match="map_partitions"):
         model.restore_rows(frame)
     assert len(frame.map_partitions(model.restore_rows).compute()) == len(holed)
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch, long, model, small_blocks):
+    monkeypatch.chdir(tmp_path)
+    model.save("m.mcr")
+    long.assign(week=long.index // 168).set_index("time").to_parquet("in", partition_cols=["week"])
+
+
+def read(path, like):
+    return pd.read_parquet(path).reset_index().sort_values("time", ignore_index=True)[like.columns]
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.parquet")}
+
+
+class Killer(WorkerPlugin):
+    """Of one worker, as it begins a task after the first block was written."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def transition(self, key, start, finish, **_):
+        if finish == "executing" and any(self.folder.glob("*.unfinished/**/*.parquet")):
+            with suppress(FileExistsError):
+                (self.folder / "killed").touch(exist_ok=False)
+                os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_cluster_that_loses_a_worker_writes_the_same_folder(mcr, files, model, long, scheduler):
+    command = "sensor", "in", "--model", "m.mcr", "--mark", "--intervals", "--draws", 1, "-o"
+    status, printed = mcr(*command, f"file://{Path('alone').resolve()}")
+    assert status == 0 and f"Filled {long.isna().sum().sum()} readings" in printed
+    with Client(scheduler, set_as_default=False) as client:
+        client.register_plugin(Killer(Path.cwd()), "killer")
+        assert mcr(*command, "shared", "--scheduler", scheduler)[0] == 0
+        client.wait_for_workers(2)
+        client.unregister_worker_plugin("killer")
+    assert Path("killed").exists() and Path("shared/week=7").is_dir()
+    for name in ("{}", "{}.draw-1"):
+        assert contents(name.format("shared")) == contents(name.format("alone"))
+    assert_frame_equal(read("shared", long), model.transform(long), atol=0.01)
+    marked = pd.read_parquet("shared").sort_index()
+    inside = marked["acc_x_lower"] < marked["acc_x_upper"]
+    assert inside.tolist() == marked["acc_x_filled"].tolist() == long["acc_x"].isna().tolist()
+
+
+def test_a_second_run_skips_the_fit_and_the_finished_blocks(
+    mcr, files, long, monkeypatch, tmp_path
+):
+    store, url, write, offsets = (
+        fsspec.filesystem("memory"),
+        f"memory://{tmp_path.name}",
+        FolderWriter.write,
+        [],
+    )
+    store.put("in", f"{url}/in", recursive=True)
+
+    def failing(self, table, filled):
+        offsets.append(table.offset)
+        if offsets == [0, 400, 800]:
+            raise OSError("The store is gone.")
+        write(self, table, filled)
+
+    monkeypatch.setattr(FolderWriter, "write", failing)
+    command = "sensor", f"{url}/in", "-o", f"{url}/out", "--time-budget", 0.5
+    status, printed = mcr(*command)
+    assert status == 1 and "Learning from 500 rows" in printed and not store.exists(f"{url}/out")
+    status, printed = mcr(*command, "--save", "new.mcr")
+    assert status == 0 and "Learning" not in printed and offsets == [0, 400, 800, 800, 1200]
+    fitted = load("new.mcr")
+    assert fitted.time == ["time"] and "week" not in fitted.errors_.index
+    assert_frame_equal(read(f"{url}/out", long), fitted.transform(long), atol=0.01)
+    store.rm(url, recursive=True)

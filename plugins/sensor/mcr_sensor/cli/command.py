@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mcr_core import MCRError, options as shared
+from mcr_core import MCRError, cluster, location, options as shared
 from mcr_tabular import options
 
 
@@ -18,7 +18,12 @@ def _flag(name: str, text: str) -> Any:
 
 
 def sensor(
-    data: Annotated[Path, typer.Argument(help="A table, as for `mcr impute`, or an HDF5 file.")],
+    data: Annotated[
+        Path,
+        typer.Argument(
+            parser=location, metavar="DATA", help="A table, as for `mcr impute`, or an HDF5 file."
+        ),
+    ],
     output: options.Output,
     sensor: Annotated[
         list[str] | None,
@@ -85,12 +90,22 @@ def sensor(
     jobs: shared.Jobs = None,
     checkpoints: shared.Checkpoints = None,
     seed: shared.Seed = 0,
+    scheduler: shared.Scheduler = None,
+    workers: shared.Workers = None,
 ) -> None:
     """Restore dead sensors from the others and from time, and say what error to expect."""
     from mcr_sensor.cli import filling, hdf5
 
     request = filling.Request(
-        output, mark, intervals, coverage, draws, embedding, plot, restore_rows
+        output,
+        mark,
+        intervals,
+        coverage,
+        draws,
+        embedding,
+        plot,
+        restore_rows,
+        bool(scheduler or workers),
     )
     request.check(data, model or save)
     if in_order and time:
@@ -132,7 +147,8 @@ def sensor(
     if max_gap is not None:
         fusion.set_params(max_gap=max_gap)
     reading = filling.Reading(data, na or [], separator, decimal, sheet, leave or [])
-    filling.fill(fusion, reading, request, save, checkpoints)
+    with cluster(scheduler, workers):
+        filling.fill(fusion, reading, request, save, checkpoints, model)
 
 
 def _dataset_names(paths: list[str] | None) -> list[str]:

@@ -1,17 +1,28 @@
 """Fill a table or an HDF5 file, with a new model or a saved one."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, checkpoints, closing_warnings, generator, listed, load
-from mcr_sensor.cli import hdf5, tables
+from mcr_core import (
+    MCRError,
+    checkpoints,
+    closing_warnings,
+    generator,
+    listed,
+    load,
+    local_copy,
+    resumable_folder,
+)
+from mcr_sensor.cli import folders, hdf5, tables
 from mcr_sensor.cli.outputs import Request
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.fusion import SensorFusion
-from mcr_tabular.files import FROM_THE_FIT, read_whole
+from mcr_sensor.parts.stretches import excerpt
+from mcr_tabular.files import FROM_THE_FIT, TableFile, read_whole
 from mcr_tabular.schema import NumberColumn, as_names
 
 
@@ -25,7 +36,12 @@ class Reading(NamedTuple):
 
 
 def fill(
-    fusion: SensorFusion, reading: Reading, request: Request, save: Path | None, resume: Path | None
+    fusion: SensorFusion,
+    reading: Reading,
+    request: Request,
+    save: Path | None,
+    resume: Path | None,
+    model: Path | None,
 ) -> None:
     data, na, separator, decimal, sheet, leave = reading
     fitted = hasattr(fusion, "sensors_")
@@ -33,14 +49,20 @@ def fill(
     labels = Timeline.of(fusion.time, fusion.groups, None).columns
     left = [*labels, *as_names(fusion.pivot), *as_names(fusion.leave), *leave]
     with closing_warnings(), checkpoints(resume):
-        if hdf5.is_hdf5(data):
-            _fill_archive(fusion, data, labels, left, codes, request, save)
+        if request.is_folder:
+            folder = folders.Folder.of(TableFile(data, codes, left_columns=left))
+            fusion = _fill_folder(fusion, folder, request, save, model)
+        elif hdf5.is_hdf5(data):
+            with local_copy(data) as own:
+                _fill_archive(fusion, own, labels, left, codes, request, save)
         else:
-            table = read_whole(data, codes, separator, decimal, sheet, left)
+            table = tables.with_index(
+                read_whole(data, codes, separator, decimal, sheet, left), left
+            )
             request.check_table(table)
             frame = table.frame
-            if not fitted and not fusion.time and (note := tables.find_time(fusion, frame)):
-                typer.echo(f"Note: {note}", err=True)
+            if not fitted:
+                tables.choose_time(fusion, frame)
             if request.restore_rows:
                 count, (table, frame) = len(frame), tables.with_restored_rows(fusion, table)
                 typer.echo(f"Restored {len(frame) - count:,} absent rows.")
@@ -50,6 +72,30 @@ def fill(
         if fitted:
             typer.echo(FROM_THE_FIT)
         typer.echo(fusion.summary())
+
+
+def _fill_folder(
+    fusion: SensorFusion,
+    folder: folders.Folder,
+    request: Request,
+    save: Path | None,
+    model: Path | None,
+) -> SensorFusion:
+    """The fitted model is kept with the parts, so that a second run fits none."""
+    settings = fusion.get_params() | {"n_jobs": None}, fusion.gap_codes_
+    job = settings, replace(request, plot=None, on_cluster=False)
+    inputs = [*folder.file.parquet.files, *filter(None, [model])]
+    with resumable_folder(request.path, inputs, job) as work:
+        if (kept := work / "model").exists():
+            typer.echo(f"Going on with the model and the parts in {work}.", err=True)
+            fusion = load_model(kept)
+        elif not model:
+            folder.describe_to(fusion)
+            _fit(fusion, excerpt(fusion, folder), kept)
+        if save:
+            fusion.save(save)
+        folders.write_folders(fusion, folder, request, work)
+    return fusion
 
 
 def _fill_archive(
@@ -91,7 +137,9 @@ def _fit(fusion: SensorFusion, frame: pd.DataFrame, save: Path | None) -> None:
 
 
 def load_model(path: Path) -> SensorFusion:
-    if not isinstance(fusion := load(path), SensorFusion):
+    with local_copy(path) as own:
+        fusion = load(own)
+    if not isinstance(fusion, SensorFusion):
         raise MCRError(f"{path} is no model of sensors. Make one with `mcr sensor --save`.")
     return fusion
 

@@ -1,10 +1,12 @@
 """Write what `mcr sensor` was asked for, into a table or an HDF5 file."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -14,7 +16,7 @@ import typer
 from mcr_core import MCRError, atomic_path, check_outputs, listed, progress_bar
 from mcr_sensor.cli.hdf5 import SUFFIXES, Archive, is_hdf5
 from mcr_sensor.fusion import SensorFusion
-from mcr_tabular.files import Table, check_output, draw_paths, write_table
+from mcr_tabular.files import Table, check_folder, check_output, draw_paths, is_folder, write_table
 
 PICTURES = (".png", ".pdf", ".svg")
 ADDED = "mcr"  # the group that an HDF5 file's extra datasets go in
@@ -30,10 +32,15 @@ class Request:
     embedding: bool
     plot: Path | None
     restore_rows: bool
+    on_cluster: bool
 
     @property
     def draw_paths(self) -> list[Path]:
         return draw_paths(self.path, self.draws)
+
+    @property
+    def is_folder(self) -> bool:
+        return is_folder(self.path, self.on_cluster)
 
     def check(self, data: Path, model: Path | None) -> None:
         """Refuse now what would fail, or overwrite something, after minutes of fitting."""
@@ -41,7 +48,17 @@ class Request:
             raise MCRError(
                 f"Either both the input and the output end in {listed(SUFFIXES)}, or neither."
             )
-        if not is_hdf5(data):
+        if self.is_folder:
+            for path in (self.path, *self.draw_paths):
+                check_folder(path, data)
+            if self.restore_rows:
+                raise MCRError(
+                    "--restore-rows cannot write a folder. Name a file, or restore the rows first, "
+                    "in Dask with map_partitions(fusion.restore_rows)."
+                )
+        elif self.on_cluster:
+            raise MCRError("A cluster writes a folder of Parquet. Give the output no suffix.")
+        elif not is_hdf5(data):
             check_output(self.path)
         if self.plot and self.plot.suffix.lower() not in PICTURES:
             raise MCRError(f"--plot takes a name that ends in {listed(PICTURES)}, not {self.plot}.")
@@ -52,11 +69,14 @@ class Request:
 
     def check_table(self, table: Table) -> None:
         check_output(self.path, table)
+        frame = table.frame
+        self.check_columns(frame, frame.columns[frame.isna().any() | self.restore_rows])
+
+    def check_columns(self, frame: pd.DataFrame, gappy: Iterable[str]) -> None:
         ends = ["filled"] * self.mark + ["lower", "upper"] * self.intervals
-        gappy = table.frame.columns[table.frame.isna().any() | self.restore_rows]
         added = {f"{name}_{end}" for name in gappy for end in ends}
         starts = ("embedding_",) * self.embedding
-        if taken := [name for name in table.frame if name in added or name.startswith(starts)]:
+        if taken := [name for name in frame if name in added or name.startswith(starts)]:
             raise MCRError(
                 f"The table has {listed(taken)}, which would be added again. Rename them."
             )
@@ -68,27 +88,32 @@ class Request:
     def write_table(self, model: SensorFusion, table: Table, frame: pd.DataFrame) -> None:
         filled = model.transform(frame)
         changed = frame.isna() & filled.notna()
-        changed, extras = changed.loc[:, changed.any()], []
-        if self.mark:
-            extras.append(changed.add_suffix("_filled"))
-        if self.intervals:
-            limits = dict(
-                zip(("lower", "upper"), model.predict_interval(frame, self.coverage), strict=True)
-            )
-            extras += [
-                side[name].where(changed[name]).rename(f"{name}_{end}")
-                for name in changed
-                for end, side in limits.items()
-            ]
-        if self.embedding:
-            extras.append(model.embed(frame))
-        write_table(table, pd.concat([filled, *extras], axis=1), self.path)
+        asked = partial(model.predict_interval, frame), partial(model.embed, frame)
+        write_table(table, self.extended(filled, changed.loc[:, changed.any()], *asked), self.path)
         if self.draws:
             for path, draw in zip(self.draw_paths, model.sample(frame, self.draws), strict=True):
                 write_table(table, draw, path)
-        self._finish(model, int(changed.sum().sum()), frame)
-        if (left := filled.isna().sum()).any():
-            typer.echo(f"Left {left.sum():,} gaps in {listed(left[left > 0].index)}.")
+        self.finish(model, int(changed.sum().sum()), frame, filled.isna().sum())
+
+    def extended(
+        self,
+        filled: pd.DataFrame,
+        changed: pd.DataFrame,
+        limits: Callable[[float], Sequence[pd.DataFrame]],
+        embedding: Callable[[], pd.DataFrame],
+    ) -> pd.DataFrame:
+        """With the columns that were asked for, for those of `changed`."""
+        extras: list[Any] = [changed.add_suffix("_filled")] * self.mark
+        if self.intervals:
+            sides = dict(zip(("lower", "upper"), limits(self.coverage), strict=True))
+            extras += [
+                side[name].where(changed[name]).rename(f"{name}_{end}")
+                for name in changed
+                for end, side in sides.items()
+            ]
+        if self.embedding:
+            extras.append(embedding())
+        return pd.concat([filled, *extras], axis=1)
 
     def write_archive(self, model: SensorFusion, archive: Archive, source: Path) -> None:
         # The draws come first, since the output may replace the source.
@@ -109,7 +134,7 @@ class Request:
                     copy.require_dataset(
                         f"{ADDED}/{name}", shape, values.dtype, compression="gzip"
                     )[rows] = values
-        self._finish(model, count, shown)
+        self.finish(model, count, shown)
 
     def _added(
         self,
@@ -131,7 +156,9 @@ class Request:
                 model.embed(frame).loc[rows.start : rows.stop - 1].to_numpy(np.float32),
             )
 
-    def _finish(self, model: SensorFusion, count: int, frame: pd.DataFrame) -> None:
+    def finish(
+        self, model: SensorFusion, count: int, frame: pd.DataFrame, left: pd.Series | None = None
+    ) -> None:
         typer.echo(f"Filled {count:,} readings: {self.path}")
         if self.draws:
             typer.echo(f"Draws: {listed(self.draw_paths, 2)}")
@@ -141,6 +168,8 @@ class Request:
             with atomic_path(self.plot) as scratch:
                 overview(model, frame, self.coverage).savefig(scratch)
             typer.echo(f"Plot: {self.plot}")
+        if left is not None and left.any():
+            typer.echo(f"Left {left.sum():,} gaps in {listed(left[left > 0].index)}.")
 
 
 @contextmanager

@@ -1,16 +1,36 @@
 """What `mcr sensor` does to a table before it is filled: find its times, and restore its rows."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import typer
 
 from mcr_core import MCRError, listed
 from mcr_sensor.fusion import SensorFusion
 from mcr_tabular.files import Table
 from mcr_tabular.schema import as_names, infer
+
+
+def with_index(table: Table, labels: Collection[str]) -> Table:
+    """What pandas or Dask stored in Parquet as an index is a column, if it has times or labels."""
+    if not isinstance(source := table.source, pa.Table):
+        return table
+    columns = {
+        field.name: source[field.name].to_pandas()
+        for field in source.schema
+        if field.name.strip() not in table.frame
+        if field.name in labels or pa.types.is_timestamp(field.type)
+    }
+    return replace(table, frame=table.frame.assign(**columns)) if columns else table
+
+
+def choose_time(fusion: SensorFusion, frame: pd.DataFrame) -> None:
+    if not fusion.time and (note := find_time(fusion, frame)):
+        typer.echo(f"Note: {note}", err=True)
 
 
 def find_time(fusion: SensorFusion, frame: pd.DataFrame) -> str | None:
