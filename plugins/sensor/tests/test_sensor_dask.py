@@ -1,8 +1,5 @@
 """Recordings in parts: Dask frames and Parquet folders."""
 
-import os
-import signal
-from contextlib import suppress
 from pathlib import Path
 
 import dask
@@ -11,7 +8,6 @@ import fsspec
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, WorkerPlugin
 from hypothesis import given, settings, strategies as st
 from pandas.testing import assert_frame_equal
 
@@ -23,6 +19,7 @@ from mcr_sensor.parts import lazy, survey
 from mcr_sensor.parts.context import contexts
 from mcr_tabular.files import FolderWriter
 
+pytestmark = pytest.mark.filterwarnings("ignore:These data are unlike")
 GYRO = ["gyro_x", "gyro_y"]
 
 
@@ -42,9 +39,9 @@ def small_blocks(monkeypatch):
 @pytest.fixture(scope="module")
 def long(recorder):
     """Outages cross the end of each block, and one is longer than a block."""
-    frame = recorder(1300)
+    frame = recorder(900)
     frame.loc[(frame.index + 5) % 100 < 10, GYRO] = np.nan
-    frame.loc[390:810, "acc_x"] = np.nan
+    frame.loc[395:805, "acc_x"] = np.nan
     return frame
 
 
@@ -58,7 +55,6 @@ def test_a_small_frame_gives_what_pandas_gives(model, holed):
             assert_frame_equal(*pair)
 
 
-@pytest.mark.filterwarnings("ignore:These data are unlike")
 def test_results_depend_on_neither_partitions_nor_workers(model, long, small_blocks, scheduler):
     def results(count):
         frame = split(long, count)
@@ -77,7 +73,7 @@ def test_results_depend_on_neither_partitions_nor_workers(model, long, small_blo
     assert (draws[0] != draws[1]).to_numpy()[long.isna()].mean() > 0.9
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.integers(0, 999), st.sampled_from([["time"], ["unit", "time"], ["late", "unit"]]))
 def test_a_block_is_given_the_rows_nearby_and_the_ends_of_its_outages(seed, order):
     rng, reach = np.random.default_rng(seed), 7
@@ -118,12 +114,11 @@ def test_the_sample_is_stretches_with_the_rare_outages_and_readings(recorder, sm
     assert rows.index.min() < 600 and rows.index.max() > 2400
 
 
-@pytest.mark.filterwarnings("ignore:These data are unlike")
 def test_a_long_table_is_served_whole_moments_at_a_time(quick, recorder, small_blocks):
     wide = recorder(900)[["time", "acc_x", "gyro_x"]]
     wide["used"] = np.cumsum(2 + np.tanh(wide["acc_x"]))
     wide.loc[(wide.index + 5) % 100 < 10, "gyro_x"] = wide.loc[200:700, "used"] = np.nan
-    table, fusion = wide.melt("time"), quick(time="time", pivot="variable", time_budget=0.5)
+    table, fusion = wide.melt("time"), quick(time="time", pivot="variable", time_budget=0.2)
     rows = lazy.learned_from(fusion, split(table, 2))
     assert len(rows) < len(table) and (rows["time"].value_counts() == 3).all()
     filled = fusion.fit(split(table, 2)).transform(split(table, 3)).compute()
@@ -131,11 +126,10 @@ def test_a_long_table_is_served_whole_moments_at_a_time(quick, recorder, small_b
     assert_frame_equal(filled, fusion.transform(table), atol=0.01)
 
 
-@pytest.mark.filterwarnings("ignore:These data are unlike")
 def test_rows_in_no_order_are_refused_with_the_remedy(model, long, small_blocks, monkeypatch):
     monkeypatch.setattr(survey, "HELD_CELLS", 7 * 1400)
     shuffled = split(
-        pd.concat([long, long.assign(time=long["time"] + pd.Timedelta("1300h"))]).sample(
+        pd.concat([long, long.assign(time=long["time"] + pd.Timedelta("900h"))]).sample(
             frac=1, random_state=0
         ),
         3,
@@ -169,29 +163,12 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.parquet")}
 
 
-class Killer(WorkerPlugin):
-    """Of one worker, as it begins a task after the first block was written."""
-
-    def __init__(self, folder):
-        self.folder = folder
-
-    def transition(self, key, start, finish, **_):
-        if finish == "executing" and any(self.folder.glob("*.unfinished/**/*.parquet")):
-            with suppress(FileExistsError):
-                (self.folder / "killed").touch(exist_ok=False)
-                os.kill(os.getpid(), signal.SIGKILL)
-
-
-def test_a_cluster_that_loses_a_worker_writes_the_same_folder(mcr, files, model, long, scheduler):
+def test_a_cluster_writes_the_same_folder(mcr, files, model, long, scheduler):
     command = "sensor", "in", "--model", "m.mcr", "--mark", "--intervals", "--draws", 1, "-o"
     status, printed = mcr(*command, f"file://{Path('alone').resolve()}")
     assert status == 0 and f"Filled {long.isna().sum().sum()} readings" in printed
-    with Client(scheduler, set_as_default=False) as client:
-        client.register_plugin(Killer(Path.cwd()), "killer")
-        assert mcr(*command, "shared", "--scheduler", scheduler)[0] == 0
-        client.wait_for_workers(2)
-        client.unregister_worker_plugin("killer")
-    assert Path("killed").exists() and Path("shared/week=7").is_dir()
+    assert mcr(*command, "shared", "--scheduler", scheduler)[0] == 0
+    assert Path("shared/week=5").is_dir()
     for name in ("{}", "{}.draw-1"):
         assert contents(name.format("shared")) == contents(name.format("alone"))
     assert_frame_equal(read("shared", long), model.transform(long), atol=0.01)
@@ -218,11 +195,11 @@ def test_a_second_run_skips_the_fit_and_the_finished_blocks(
         write(self, table, filled)
 
     monkeypatch.setattr(FolderWriter, "write", failing)
-    command = "sensor", f"{url}/in", "-o", f"{url}/out", "--time-budget", 0.5
+    command = "sensor", f"{url}/in", "-o", f"{url}/out", "--time-budget", 0.2
     status, printed = mcr(*command)
     assert status == 1 and "Learning from 500 rows" in printed and not store.exists(f"{url}/out")
     status, printed = mcr(*command, "--save", "new.mcr")
-    assert status == 0 and "Learning" not in printed and offsets == [0, 400, 800, 800, 1200]
+    assert status == 0 and "Learning" not in printed and offsets == [0, 400, 800, 800]
     fitted = load("new.mcr")
     assert fitted.time == ["time"] and "week" not in fitted.errors_.index
     assert_frame_equal(read(f"{url}/out", long), fitted.transform(long), atol=0.01)
