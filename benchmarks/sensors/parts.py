@@ -1,6 +1,6 @@
 """A recording in parts: its error beside a fit in memory, and a worker's speed and memory.
 
-python benchmarks/sensors/parts.py DATA [--seeds 4] [--rows 300000 3000000] [--workers 1]
+python benchmarks/sensors/parts.py DATA [--seeds 4] [--rows 200000 2000000] [--workers 1]
 """
 
 import argparse
@@ -57,7 +57,7 @@ def speed(sizes: list[int], workers: int, scratch: Path) -> None:
     for rows in sizes:
         (source := scratch / f"in-{rows}").mkdir()
         for start in range(0, rows, FILE_ROWS):
-            part = recording(min(FILE_ROWS, rows - start), np.random.default_rng(start))
+            part = recording(min(FILE_ROWS, rows - start), np.random.default_rng(0))
             times = pd.to_datetime(start + np.arange(len(part)), unit="m")
             part = part.add_prefix("x").assign(time=times)
             part.to_parquet(source / f"{start}.parquet", index=False)
@@ -84,7 +84,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=4)
-    parser.add_argument("--rows", type=int, nargs="*", default=[300_000, 3_000_000])
+    parser.add_argument("--rows", type=int, nargs="*", default=[200_000, 2_000_000])
     parser.add_argument("--workers", type=int, default=1)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -20,6 +20,7 @@ from mcr_sensor.data.recording import Recording
 from mcr_sensor.model.cases import GENERAL, Cases
 
 MIN_ROWS, CONSTANT = 10, 1e-5
+BATCH_ROWS = 1024  # for a network, whose layers take far more memory than its rows
 SET_EFFORT = 1.0  # what one candidate's models for all sets may cost, in fits of the whole table
 
 
@@ -136,7 +137,8 @@ class Network:
             torch.from_numpy(x) for x in (np.nan_to_num(features), ~np.isnan(features))
         )
         with torch.no_grad(), torch_seed(0):
-            return getattr(predictor, method)(inputs, given).numpy()
+            batches = inputs.split(BATCH_ROWS), given.split(BATCH_ROWS)
+            return torch.cat(list(map(getattr(predictor, method), *batches))).numpy()
 
 
 Learner = AnyPattern | EachSet | Network
