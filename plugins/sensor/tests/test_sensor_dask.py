@@ -126,14 +126,9 @@ def test_a_long_table_is_served_whole_moments_at_a_time(quick, recorder, small_b
     assert_frame_equal(filled, fusion.transform(table), atol=0.01)
 
 
-def test_rows_in_no_order_are_refused_with_the_remedy(model, long, small_blocks, monkeypatch):
+def test_rows_in_no_order_are_refused_with_the_remedy(model, recorder, small_blocks, monkeypatch):
     monkeypatch.setattr(survey, "HELD_CELLS", 7 * 1400)
-    shuffled = split(
-        pd.concat([long, long.assign(time=long["time"] + pd.Timedelta("900h"))]).sample(
-            frac=1, random_state=0
-        ),
-        3,
-    )
+    shuffled = split(recorder(2400).sample(frac=1, random_state=0), 3)
     for ask in (model.transform, SensorFusion(time="time").fit):
         with pytest.raises(MCRError, match=r"sort_values\(\['time'\]\)"):
             ask(shuffled)
