@@ -44,9 +44,10 @@ class Residuals:
     residuals: np.ndarray  #: their true values less their fills; NaN outside that pattern
     origins: np.ndarray  #: the training row that each came from
     seed: int
-    # Settings of the spread model. Format 1 has neither, and so keeps its intervals.
+    # Settings of the spread model. Earlier formats lack some, and so keep their intervals.
     n_inputs: int = 0  #: how many columns' own values an error's size may depend on
     freedom: float = 0.0
+    grid: float = 0.0
 
     @classmethod
     def gather(cls, task: MatrixTask, fills: np.ndarray, seed: int) -> "Residuals":
@@ -76,6 +77,7 @@ class Residuals:
             seed=seed,
             n_inputs=INPUTS,
             freedom=Intervals.freedom,
+            grid=2**-16,
         )
 
     def rows(self, values: np.ndarray, filled: np.ndarray, whole: np.ndarray) -> FilledRows:

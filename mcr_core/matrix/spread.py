@@ -47,7 +47,7 @@ class SpreadModel:
         labels = held_out.origins[row], row, column, tested.pattern[cells]
         features = self._features(tested, linear_sd, cells)
         self.intervals = Intervals(
-            features, relative[cells], *labels, held_out.seed, held_out.freedom
+            features, relative[cells], *labels, held_out.seed, held_out.freedom, held_out.grid
         )
         spread[cells] *= self.intervals.held_out_spreads
         self.tested = Spreads(tested, linear_sd, spread)

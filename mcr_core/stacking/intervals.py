@@ -47,6 +47,9 @@ class Intervals:
     stratum: np.ndarray
     seed: int = 0
     freedom: float = 0.5  #: the prior standard deviation of a stratum's own trust in the trees
+    #: The trees' targets are rounded to this. Else rounding error, which differs between machines,
+    #: would decide tied splits.
+    grid: float = 0.0
 
     @classmethod
     def fit(
@@ -127,6 +130,7 @@ class Intervals:
     @cached_property
     def _trees(self) -> _Trees:
         rng, targets = np.random.default_rng(self.seed), np.sqrt(np.abs(self.residuals))
+        targets = np.round(targets / self.grid) * self.grid if self.grid else targets
         folds = np.unique(self.unit, return_inverse=True)[1] % FOLDS
         forests, roots = [], np.ones(len(targets))
         if len(targets) < MIN_CELLS or folds.max() < FOLDS - 1:

@@ -44,7 +44,7 @@ def lazily(
     model, call = imputer.model_, partial(compute, for_parts(imputer, n_jobs=1))
     group = model.groups.name_in(frame._meta) if random or model.uses_groups else None
     if random or group is not None or model.rules.censored:
-        return _blocks(frame).apply(call, [frame._meta] * count, by=group)
+        return _blocks(frame).apply(call, count, by=group)
     return [map_rows(frame, partial(_chosen, call, place)) for place in range(count)]
 
 

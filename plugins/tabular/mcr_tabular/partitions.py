@@ -45,36 +45,30 @@ class Blocks:
         self, function: Callable[[pd.DataFrame, int], Any], description: str | None = None
     ) -> Iterator[Any]:
         """The result for each block and the position of its first row."""
-        blocks = [_delayed((self.rows(start, stop), start)) for start, stop in pairwise(self.edges)]
+        blocks = [_delayed((self.rows(start, stop), start)) for start, stop in self._spans]
         return map_parts(partial(_unpacked, function), blocks, description)
 
     def apply(
         self,
         function: Callable[[pd.DataFrame, int], Sequence[pd.DataFrame]],
-        metas: Sequence[pd.DataFrame],
-        overlap: int = 0,
+        count: int,
         by: Any = None,
     ) -> list[Any]:
-        """Dask frames, in the first one's partitions.
+        """Dask frames like the first one, in its partitions.
 
-        Given a block and its number, `function` returns frames with the same rows, which are like
-        `metas`. A block comes with `overlap` more rows on either side; or, with `by`, it is made of
-        whole groups of the rows that share that column's value.
+        Given a block and its number, `function` returns `count` frames with the same rows. With
+        `by`, a block is made of whole groups of the rows that share that column's value.
         """
-        spans = [(max(a - overlap, 0), min(b + overlap, self.n_rows)) for a, b in self._spans]
-        blocks, call = [self.rows(*span) for span in spans], _delayed(function, traverse=False)
+        blocks, call = (
+            [self.rows(*span) for span in self._spans],
+            _delayed(function, traverse=False),
+        )
         if shuffled := by is not None and len(blocks) > 1:
             blocks = self._by_group(blocks, by)
         results = [_delayed(_call)(block, call, number) for number, block in enumerate(blocks)]
-        frames = []
-        for place, meta in enumerate(metas):
-            own = [result[place] for result in results]
-            own = self._in_order(own, meta) if shuffled else self._trimmed(own, spans)
-            parts = [_rows(own, self.edges, start, stop) for start, stop in pairwise(self.cuts)]
-            if shuffled:
-                parts = [a.set_axis(b.index) for a, b in zip(parts, self.partitions, strict=True)]
-            frames.append(_collection(parts, meta, self.frame.divisions))
-        return frames
+        versions = ([result[place] for result in results] for place in range(count))
+        meta = self.frame._meta
+        return [self.stitched(self._in_order(own) if shuffled else own, meta) for own in versions]
 
     def stitched(self, blocks: list[Any], meta: pd.DataFrame) -> Any:
         """A Dask frame in the first one's partitions, from a delayed frame for each block."""
@@ -85,12 +79,6 @@ class Blocks:
     def _spans(self) -> list[tuple[int, int]]:
         return list(pairwise(self.edges))
 
-    def _trimmed(self, blocks: list[Any], spans: list[tuple[int, int]]) -> list[Any]:
-        return [
-            _delayed(_slice)(block, start - first, stop - first)
-            for block, (start, stop), (first, _) in zip(blocks, self._spans, spans, strict=True)
-        ]
-
     def _by_group(self, blocks: list[Any], column: Any) -> list[Any]:
         """Rows carry their positions as an index."""
         indexes = [pd.RangeIndex(*span) for span in self._spans]
@@ -98,10 +86,13 @@ class Blocks:
         frame = _collection(numbered, self.frame._meta.reset_index(drop=True))
         return [block.sort_index() for block in frame.shuffle([column], **TASKS).to_delayed()]
 
-    def _in_order(self, blocks: list[Any], meta: pd.DataFrame) -> list[Any]:
+    def _in_order(self, blocks: list[Any]) -> list[Any]:
+        """The rows go back to their own blocks, and get their own index again."""
         blocks = [block.reset_index(names=POSITION) for block in blocks]
-        frame = _collection(blocks, meta.reset_index(drop=True).reset_index(names=POSITION))
-        return frame.set_index(POSITION, divisions=self.edges, **TASKS).to_delayed()
+        meta = self.frame._meta.reset_index(drop=True).reset_index(names=POSITION)
+        frame = _collection(blocks, meta).set_index(POSITION, divisions=self.edges, **TASKS)
+        pairs = zip(frame.to_delayed(), self._spans, strict=True)
+        return [block.set_axis(self.rows(*span).index) for block, span in pairs]
 
 
 def _rows(frames: Sequence[Any], cuts: Sequence[int], start: int, stop: int) -> Any:

@@ -42,18 +42,15 @@ def small_parts(monkeypatch):
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)
-@given(st.lists(st.integers(0, 9), min_size=1, max_size=4), st.integers(1, 8), st.integers(0, 3))
-def test_blocks_with_overlap_give_what_the_whole_frame_gives(lengths, size, overlap):
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=4), st.integers(1, 8))
+def test_blocks_go_by_position_and_come_back_in_the_partitions(lengths, size):
     frame = pd.DataFrame({"x": np.arange(sum(lengths)) ** 2.0})
     ends = np.cumsum(lengths)
     parts = [frame.iloc[end - length : end] for end, length in zip(ends, lengths, strict=True)]
 
-    def smooth(rows, number=0):
-        return [rows.rolling(2 * overlap + 1, center=True, min_periods=1).sum()]
-
     blocks = Blocks(dd.from_delayed(list(map(dask.delayed, parts)), frame[:0]), size)
-    [result] = blocks.apply(smooth, [frame[:0]], overlap)
-    assert_frame_equal(result.compute(), smooth(frame)[0])
+    [result] = blocks.apply(lambda rows, number: [rows + number], 1)
+    assert_frame_equal(result.compute(), frame.add(np.arange(len(frame)) // size, axis=0))
     assert result.map_partitions(len).compute().tolist() == lengths
 
 
