@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import subprocess
@@ -11,6 +12,19 @@ from mcr_core.cli import main
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
+#: An idle cluster that watches itself takes time from all later tests.
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "2s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.worker.memory.monitor-interval": "10s",
+}
+
+
+def pytest_collection_finish():
+    """The imports leave a million objects, which every full collection would walk."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
@@ -52,11 +66,19 @@ def torchrun(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def scheduler():
     """The address of a Dask cluster of two processes on loopback, which all tests share."""
+    import dask
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, dashboard_address=None, silence_logs=logging.CRITICAL
-    ) as cluster:
+    with (
+        dask.config.set(UNWATCHED),
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
         yield cluster.scheduler_address
 
 

@@ -67,7 +67,8 @@ def test_candidates_are_fitted_on_the_cluster_unless_checkpoints_are_kept(schedu
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_a_job_has_one_blas_thread_and_its_share_of_the_others(n_jobs):
     def threads():
-        return {(pool["user_api"], pool["num_threads"]) for pool in threadpool_info()}
+        pools = {(pool["user_api"], pool["num_threads"]) for pool in threadpool_info()}
+        return {pool for pool in pools if pool[0] != "scipy"}  # that of its Matrix Market reader
 
     with threadpool_limits(2):
         before = threads()

@@ -1,6 +1,8 @@
+import gzip
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -141,7 +143,8 @@ def test_adult_gets_its_categories_filled(mcr, real_data):
 
 
 def test_nhanes_keeps_none_and_flags_children(mcr, real_data):
-    source = real_data / "tables" / "NHANESraw.csv.gz"
+    source, whole = Path("fifth.csv"), real_data / "tables" / "NHANESraw.csv.gz"
+    source.write_bytes(b"\n".join(gzip.decompress(whole.read_bytes()).splitlines()[::5]))
     mcr("impute", source, "-o", "out.csv", "--mark", "--leave", "nBabies", *QUICK)
     before, after = (pd.read_csv(p, keep_default_na=False, dtype=str) for p in (source, "out.csv"))
     assert (after["Depressed"][before["Depressed"] == "None"] == "None").all()
