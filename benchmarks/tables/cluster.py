@@ -1,4 +1,4 @@
-"""`mcr impute --workers` on partitioned Parquet: time and memory as rows and workers grow.
+"""Filling partitioned Parquet with `--workers`: time and memory as rows and workers grow.
 
 python benchmarks/tables/cluster.py [--rows 10000000]
 """
@@ -9,21 +9,14 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
 from scale import Size, write
 
-COLUMNS, COMPLETE, FILE_ROWS = 20, 0.1, 250_000
-
-
-class Run(NamedTuple):
-    seconds: float
-    filling: float  # the seconds after the fit
-    client: float  # peak gigabytes
-    worker: float
+COLUMNS, COMPLETE, FILE_ROWS = 20, 0.85, 250_000
 
 
 def make(folder: Path, rows: int) -> None:
@@ -33,11 +26,12 @@ def make(folder: Path, rows: int) -> None:
         write(folder / f"day={day}" / "part.parquet", size, seed=day)
 
 
-def measure(source: Path, output: Path, workers: int) -> Run:
-    model = output.with_suffix(".mcr")
-    command = [Path(sys.executable).with_name("mcr"), "impute", source, "-o", output]
-    started, client, worker = time.time(), 0, 0
-    process = psutil.Popen([*command, "--save", model, f"--workers={workers}"], stdout=sys.stderr)
+def measure(verb: list[str | Path], source: Path, output: Path, workers: int) -> float:
+    """Print the seconds, and the peak gigabytes of the client and of the largest worker."""
+    mcr = Path(sys.executable).with_name("mcr")
+    command = [mcr, *verb, source, "-o", output, f"--workers={workers}"]
+    started, client, worker = time.perf_counter(), 0, 0
+    process = psutil.Popen(command, stdout=sys.stderr)
     while process.poll() is None:
         with suppress(psutil.Error, OSError, StopIteration):
             client = max(client, peak_bytes(process))
@@ -45,8 +39,10 @@ def measure(source: Path, output: Path, workers: int) -> Run:
         time.sleep(0.5)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    ended = time.time()
-    return Run(ended - started, ended - model.stat().st_mtime, client / 1e9, worker / 1e9)
+    seconds = time.perf_counter() - started
+    figures = f"{seconds:.0f} | {client / 1e9:.2f} | {worker / 1e9:.2f}"
+    print(f"| {verb[0]} | {int(source.name):,} | {workers} | {figures} |", flush=True)
+    return seconds
 
 
 def peak_bytes(process: psutil.Process) -> int:
@@ -55,25 +51,23 @@ def peak_bytes(process: psutil.Process) -> int:
     return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
 
 
-def fills(folder: Path) -> list[bytes]:
-    return [path.read_bytes() for path in sorted(folder.rglob("*.parquet"))[::10]]
+def digests(folder: Path) -> list[bytes]:
+    return [sha256(path.read_bytes()).digest() for path in sorted(folder.rglob("*.parquet"))]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    most, runs = parser.parse_args().rows, []
-    print("| rows | workers | seconds | of which filling | client's GB | a worker's GB |")
-    with tempfile.TemporaryDirectory() as folder:
-        for rows, workers in ((most // 10, 2), (most, 2), (most, 1)):
-            if not (source := Path(folder, str(rows))).exists():
-                make(source, rows)
-            runs.append(run := measure(source, Path(folder, f"{rows}-{workers}"), workers))
-            figures = "{:.0f} | {:.0f} | {:.2f} | {:.2f}".format(*run)
-            print(f"| {rows:,} | {workers} | {figures} |", flush=True)
-        same = fills(Path(folder, f"{most}-1")) == fills(Path(folder, f"{most}-2"))
-    small, two, one = runs
-    for name, ours, base in (("Ten times the rows", two, small), ("Two workers", two, one)):
-        whole, filling = ours.seconds / base.seconds, ours.filling / base.filling
-        print(f"{name}: {whole:.2f} of the time, and {filling:.2f} of the filling's.")
-    print(f"Every tenth file has the same bytes for one worker and two: {same}.")
+    most = parser.parse_args().rows
+    print("| command | rows | workers | seconds | client's GB | a worker's GB |")
+    with tempfile.TemporaryDirectory() as name:
+        folder, model = Path(name), Path(name, "model.mcr")
+        small, large = folder / str(most // 10), folder / str(most)
+        for source in (small, large):
+            make(source, int(source.name))
+        measure(["impute", "--save", model], small, folder / "fitted", 2)
+        tenth = measure(["apply", model], small, folder / "tenth", 2)
+        two, one = (measure(["apply", model], large, folder / f"by-{n}", n) for n in (2, 1))
+        same = digests(folder / "by-1") == digests(folder / "by-2")
+    print(f"Ten times the rows take {two / tenth:.1f} times as long.")
+    print(f"Two workers take {two / one:.2f} of one's time, and write the same bytes: {same}.")

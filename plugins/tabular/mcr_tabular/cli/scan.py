@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from pandas.api.types import is_numeric_dtype
 
 from mcr_core import Census, progress_bar
@@ -52,9 +51,7 @@ class TableScan:
         def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
             return cast(pd.concat(frames), self.parts.types)  # categories may differ
 
-        sample = Sample.take(self.census, each, join)
-        pa.default_memory_pool().release_unused()  # Arrow would keep it from the fit.
-        return sample
+        return Sample.take(self.census, each, join)
 
     def _scan(self, seed: int) -> bool:
         """False if a late part changed how earlier ones should have been read."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from mcr_core import map_parts
 from mcr_tabular.files.reading import Sheet, Table, TableFile
@@ -41,6 +42,7 @@ class Parts:
 
     def load(self, number: int) -> Table:
         part = self.whole or self._stored(number)
+        pa.default_memory_pool().release_unused()  # Arrow would keep it from the models.
         return replace(part, frame=cast(part.frame, self.types))
 
     def __iter__(self) -> Iterator[Table]:
