@@ -15,8 +15,8 @@ from mcr_core.storage.state import stored
 
 PENALTIES = np.logspace(-5, 1.5, 12)
 INTERCEPT = 10.0  # added to every kernel, so that the mean is hardly penalised
-MAX_ROWS, CHUNK_ROWS, REFITTED_KERNELS = 4000, 500, 4
-FILLED_ROWS = 128  # at a time, so that their kernel matrices stay in the cache
+MAX_ROWS, REFITTED_KERNELS = 4000, 4
+CHUNK_ROWS = 128  # at a time, so that their kernel matrices stay in the cache
 # With twice the rows that an exact solve affords, the kernel is approximated: on a third as many
 # anchors, from six times as many rows, or from more if there is time for them.
 NYSTROM_FROM, NYSTROM_ANCHORS, NYSTROM_ROWS, NYSTROM_GROWTH = 2, 1 / 3, 6, 0.4
@@ -78,7 +78,7 @@ class KernelModel:
     coefficients: list[np.ndarray]
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        chunks = np.split(soften(inputs), range(FILLED_ROWS, len(inputs), FILLED_ROWS))
+        chunks = np.split(soften(inputs), range(CHUNK_ROWS, len(inputs), CHUNK_ROWS))
         matrices = (grams(self.kernels, chunk, self.anchors) for chunk in chunks)
         return np.vstack([sum(map(np.matmul, own, self.coefficients)) for own in matrices])
 
