@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from mcr_core.interfaces.networks import Discrepancy, Predictor
     from mcr_core.interfaces.stopper import Stopper
 
-MIN_VALIDATED_ROWS = 20
+MIN_VALIDATED_ROWS, CHUNK_ROWS = 20, 1024
 DRAFT_SHARE = 0.25  # of the steps
 AVERAGING, WEIGHT_DECAY, PENALTY_EVERY = 0.98, 0.1, 4
 
@@ -147,11 +147,13 @@ class MCRImputer(ArrayImputer):
 def _predict(predictor: Predictor, scaled: np.ndarray) -> np.ndarray:
     import torch
 
-    inputs, given = torch.from_numpy(np.nan_to_num(scaled)), torch.from_numpy(~np.isnan(scaled))
+    filled = scaled.copy()
     with torch.no_grad(), torch_seed(0):
-        return (
-            torch.where(given, inputs, predictor(inputs, given)).numpy() if len(scaled) else scaled
-        )
+        for rows in np.split(filled, range(CHUNK_ROWS, len(filled), CHUNK_ROWS)):
+            if (gaps := np.isnan(rows)).any():
+                guess = predictor(torch.from_numpy(np.nan_to_num(rows)), torch.from_numpy(~gaps))
+                rows[gaps] = guess.numpy()[gaps]
+    return filled
 
 
 def _unmet(data: Dataset) -> list[tuple[np.ndarray, np.ndarray]]:
