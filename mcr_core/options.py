@@ -5,13 +5,21 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from mcr_core.storage.locations import location
+
 
 def _model(*names: str, **settings: Any) -> Any:
     return Option(*names, rich_help_panel="The model", **settings)
 
 
-Save = Annotated[Path | None, Option(help="Also save the model, to fill other files with.")]
-Model = Annotated[Path | None, Option(help="Fill with this saved model, and fit none.")]
+Save = Annotated[
+    Path | None,
+    Option(parser=location, metavar="PATH", help="Also save the model, to fill other files with."),
+]
+Model = Annotated[
+    Path | None,
+    Option(parser=location, metavar="PATH", help="Fill with this saved model, and fit none."),
+]
 Draws = Annotated[
     int, Option(min=0, max=1000, help="Also write this many independently completed copies.")
 ]

@@ -177,6 +177,7 @@ FILES += [(2, name) for name in CASES]
 # The classes of the other cases are stored as they were in format 2.
 CASES |= THIRD
 FILES += [(3, name) for name in ("table", "sensors", "images", *THIRD)]
+FILES += [(4, name) for name in ("mlp", "table")]
 
 
 def outputs(model, data, version=FORMAT_VERSION):

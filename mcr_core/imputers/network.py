@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import knows
 from mcr_core.data.splitters import folds
 from mcr_core.imputers.base import ArrayImputer
+from mcr_core.imputers.perceptron import Perceptron
 from mcr_core.registry.lookup import create
 from mcr_core.runtime.randomness import Seed, draw_seed, torch_seed
 from mcr_core.runtime.threads import threads_for
@@ -132,28 +135,42 @@ class MCRImputer(ArrayImputer):
         rows = unlearned.any(axis=1)
         scaled[unlearned] = self.linear_.gaussian.fill(scaled[rows])[unlearned[rows]]
         # In single precision a row's fills would depend on the size of its batch.
-        predictor = deepcopy(self.predictor_).double()
-        filled, gaps = _predict(predictor, scaled), np.isnan(scaled)
+        network = self.network_
+        if not isinstance(network, Perceptron):
+            network = partial(_through_torch, deepcopy(network).double())
+        filled, gaps = _predict(network, scaled), np.isnan(scaled)
         for block, unmet in self.unmet_:
             rows = np.flatnonzero(gaps[:, block].any(axis=1) & ~gaps[:, unmet].all(axis=1))
-            guess = _predict(predictor, np.where(unmet, np.nan, scaled[rows]))
+            guess = _predict(network, np.where(unmet, np.nan, scaled[rows]))
             filled[np.ix_(rows, block)] = guess[:, block]
         return self.linear_.scaler.restore(filled)
+
+    @property
+    def predictor_(self) -> Predictor:
+        return self.network_.in_torch() if isinstance(self.network_, Perceptron) else self.network_
+
+    @predictor_.setter
+    def predictor_(self, predictor: Predictor) -> None:
+        """Formats 1 to 3 are restored through this."""
+        self.network_: Any = Perceptron.of(predictor) or predictor
 
     def _steps(self, data: Dataset) -> int:
         return max(int(120 * data.effort), 1) if self.max_steps is None else self.max_steps
 
 
-def _predict(predictor: Predictor, scaled: np.ndarray) -> np.ndarray:
+def _predict(network: Callable[..., np.ndarray], scaled: np.ndarray) -> np.ndarray:
+    filled = scaled.copy()
+    for rows in np.split(filled, range(CHUNK_ROWS, len(filled), CHUNK_ROWS)):
+        if (gaps := np.isnan(rows)).any():
+            rows[gaps] = network(np.nan_to_num(rows), ~gaps)[gaps]
+    return filled
+
+
+def _through_torch(predictor: Predictor, values: np.ndarray, given: np.ndarray) -> np.ndarray:
     import torch
 
-    filled = scaled.copy()
     with torch.no_grad(), torch_seed(0):
-        for rows in np.split(filled, range(CHUNK_ROWS, len(filled), CHUNK_ROWS)):
-            if (gaps := np.isnan(rows)).any():
-                guess = predictor(torch.from_numpy(np.nan_to_num(rows)), torch.from_numpy(~gaps))
-                rows[gaps] = guess.numpy()[gaps]
-    return filled
+        return predictor(torch.from_numpy(values), torch.from_numpy(given)).numpy()
 
 
 def _unmet(data: Dataset) -> list[tuple[np.ndarray, np.ndarray]]:

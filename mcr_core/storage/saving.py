@@ -12,9 +12,10 @@ import safetensors
 
 from mcr_core.errors import MCRError
 from mcr_core.storage.atomic import atomic_path
+from mcr_core.storage.locations import local_copy, location
 from mcr_core.storage.state import is_tensor, pack, unpack
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def save(value: Any, path: str | os.PathLike[str]) -> None:
@@ -29,7 +30,7 @@ def save(value: Any, path: str | os.PathLike[str]) -> None:
     # One entry, since safetensors writes several in no fixed order.
     header = {"format": FORMAT_VERSION, "framework": framework, "sha256": digest(arrays)}
     content = import_module(f"safetensors.{framework}").save(arrays, {"mcr": json.dumps(header)})
-    with atomic_path(path) as scratch:
+    with atomic_path(location(path)) as scratch:
         scratch.write_bytes(content)
 
 
@@ -39,7 +40,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Parameters
     ----------
     path : path-like
-        A file from an imputer's `save`.
+        A file from an imputer's `save`, or its fsspec URL.
 
     Examples
     --------
@@ -48,17 +49,22 @@ def load(path: str | os.PathLike[str]) -> Any:
     >>> load("model.mcr").transform([[np.nan]]).tolist()
     [[2.0]]
     """
-    if not Path(path).is_file():
+    if not (source := location(path)).is_file():
         raise MCRError(f"There is no model file at {path}. Check the path.")
+    with local_copy(source) as own:
+        return _read(own, path)
+
+
+def _read(own: Path, path: str | os.PathLike[str]) -> Any:
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with safetensors.safe_open(own, "numpy") as file:
             header = json.loads((file.metadata() or {})["mcr"])
         if header["format"] > FORMAT_VERSION:
             raise MCRError(
                 f"{path} has format {header['format']}, and this MCR reads up to format "
                 f"{FORMAT_VERSION}. Upgrade MCR."
             )
-        with safetensors.safe_open(path, header.get("framework", "torch")) as file:
+        with safetensors.safe_open(own, header.get("framework", "torch")) as file:
             arrays = {key: _own_copy(file.get_tensor(key)) for key in file.keys()}  # noqa: SIM118
         if digest(arrays, with_dtypes=header["format"] > 1) != header["sha256"]:
             raise ValueError("its checksum is wrong")

@@ -115,8 +115,10 @@ def test_urls_are_read_and_written(mcr, frame, tmp_path):
     store.put("in", f"{base}/in", recursive=True)
     store.pipe(f"{base}/in.csv", frame.to_csv(index=False).encode())
     assert mcr("impute", "in", "-o", "local", *QUICK)[0] == 0
-    assert mcr("impute", f"{base}/in", "-o", f"{base}/out", *QUICK)[0] == 0
-    assert_frame_equal(read(f"{base}/out"), read("local"))
+    assert mcr("impute", f"{base}/in", "-o", f"{base}/out", "--save", f"{base}/m", *QUICK)[0] == 0
+    assert mcr("apply", f"{base}/m", "in", "-o", "applied")[0] == 0
+    for output in (f"{base}/out", "applied"):
+        assert_frame_equal(read(output), read("local"))
     assert mcr("impute", f"{base}/in.csv", "-o", f"{base}/new/out.csv", *QUICK)[0] == 0
     assert read(f"{base}/new/out.csv").notna().all(axis=None)
     assert "no such file" in mcr("impute", f"{base}/absent.csv", "-o", "out.csv")[1]

@@ -88,7 +88,7 @@ def _fill_folder(
     with resumable_folder(request.path, inputs, job) as work:
         if (kept := work / "model").exists():
             typer.echo(f"Going on with the model and the parts in {work}.", err=True)
-            fusion = load_model(kept)
+            fusion = load(kept)
         elif not model:
             folder.describe_to(fusion)
             _fit(fusion, excerpt(fusion, folder), kept)
@@ -137,9 +137,7 @@ def _fit(fusion: SensorFusion, frame: pd.DataFrame, save: Path | None) -> None:
 
 
 def load_model(path: Path) -> SensorFusion:
-    with local_copy(path) as own:
-        fusion = load(own)
-    if not isinstance(fusion, SensorFusion):
+    if not isinstance(fusion := load(path), SensorFusion):
         raise MCRError(f"{path} is no model of sensors. Make one with `mcr sensor --save`.")
     return fusion
 

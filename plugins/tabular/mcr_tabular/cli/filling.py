@@ -16,7 +16,6 @@ from mcr_core import (
     closing_warnings,
     listed,
     load,
-    local_copy,
     resumable_folder,
     scratch_folder,
 )
@@ -63,7 +62,7 @@ def fit_and_fill(
         kept = to.work and to.work / "model"
         if kept and kept.exists():
             typer.echo(f"Going on with the model and the parts in {to.work}.", err=True)
-            model = _loaded(kept)
+            model = load(kept)
         else:
             typer.echo(f"Learning from {scan.n_rows:,} rows...", err=True)
             with checkpoints(resume):
@@ -80,7 +79,8 @@ def fit_and_fill(
 
 
 def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
-    imputer = _loaded(model)
+    if not isinstance(imputer := load(model), TableImputer):
+        raise MCRError(f"{model} is no model of a table. Make one with `mcr impute --save`.")
     schema, left = imputer.schema_, list(imputer.schema_.passed)
     # In a few rows, a category can look like a number and a float like an integer.
     texts = [c.name for c in schema.columns if isinstance(c, CategoryColumn) and c.is_text]
@@ -117,14 +117,6 @@ def _destination(
         job = settings, replace(outputs, on_cluster=False)
         work = resumable_folder(path, files, job) if outputs.is_folder else nullcontext()
         yield Destination(scan, stack.enter_context(work))
-
-
-def _loaded(path: Path) -> TableImputer:
-    with local_copy(path) as own:
-        imputer = load(own)
-    if not isinstance(imputer, TableImputer):
-        raise MCRError(f"{path} is no model of a table. Make one with `mcr impute --save`.")
-    return imputer
 
 
 def _ordered(frame: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:
