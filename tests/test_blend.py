@@ -112,3 +112,20 @@ def test_a_spike_that_recurs_is_followed_and_a_glitch_is_not():
 )
 def test_mcr_is_said_to_help_only_if_the_network_and_the_blend_both_gain(network, blend, helps):
     assert ("it helps" in Gain(network, 0.01).verdict(Gain(blend, 0.005))) == helps
+
+
+@pytest.mark.filterwarnings("ignore:These data are unlike")
+def test_fills_intervals_and_draws_of_the_same_rows_share_one_fill(block, monkeypatch):
+    truth, holed = block
+    model, calls, fill = blend([Memoriser()]).fit(holed), [], Memoriser.fill
+    monkeypatch.setattr(Memoriser, "fill", lambda *given: calls.append(1) or fill(*given))
+    rows = holed[200:220].copy()
+    first = model.transform(rows)
+    model.fill(rows)[:] = 0
+    model.predict_interval(rows), model.sample(rows, 2)
+    np.testing.assert_array_equal(model.transform(rows), first)
+    assert len(calls) == 1
+    assert (model.fit(holed + 100).transform(rows) > truth.max())[:, 4:].all()
+    before = model.transform(rows)
+    rows += 200
+    assert (model.transform(rows) != before)[:, 4:].any()

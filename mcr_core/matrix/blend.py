@@ -21,6 +21,7 @@ from mcr_core.matrix.unpaired import measure_unpaired, with_control
 from mcr_core.matrix.wide.calibration import WideCalibration
 from mcr_core.matrix.wide.task import WideTask
 from mcr_core.registry.lookup import create
+from mcr_core.runtime.memo import Memo
 from mcr_core.runtime.progress import progress_bar
 from mcr_core.runtime.randomness import Seed, draw_seed, generator
 from mcr_core.stacking.candidates import DEFAULT, Candidate
@@ -104,6 +105,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
     def _learn_table(
         self, data: Dataset, rest: Rest | None, rng: np.random.Generator, names: list[str]
     ) -> None:
+        self._memo = Memo()
         if data.wide:
             self._learn_wide(data, rng)
         else:
@@ -173,8 +175,13 @@ class BlendImputer(ArrayImputer, StackingImputer):
     def restore_state(self, state: State) -> None:
         renamed = {"companies_": "co_missing_"}  # in format 1
         super().restore_state({renamed.get(name, name): value for name, value in state.items()})
+        self._memo = Memo()
 
     def fill(self, values: np.ndarray) -> np.ndarray:
+        # Intervals, probabilities and draws of the same rows all start from their fills.
+        return self._memo(self._blended, values)
+
+    def _blended(self, values: np.ndarray) -> np.ndarray:
         whole, filled = self._whole(values), np.zeros(values.shape)
         for index, imputer in enumerate(self.imputers_.values()):
             isolated, block = self.weights_[:, index]

@@ -90,6 +90,7 @@ def tipping_point(
     shift, results = Shift(delta, model.rules), {}
     if analysis is None:
         check_analysis(imputer, term)
+    imputer.blend_.check_request(n_draws)
     draws = imputer._draw(table, n_draws)
 
     def conclusion(multiple: float) -> int:

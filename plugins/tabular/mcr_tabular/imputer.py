@@ -18,10 +18,10 @@ from mcr_tabular.fitting import DEFAULT, fit_model, make_blend
 from mcr_tabular.frames import KINDS, as_kind, converted, selected, with_fills
 from mcr_tabular.lazy import lazily, sample_of
 from mcr_tabular.model import TableModel
-from mcr_tabular.partitions import is_dask
+from mcr_tabular.partitions import is_dask, whole_seed
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.declaring import Bounds
-from mcr_tabular.sampling import Sample, sampling_seed
+from mcr_tabular.sampling import Sample, count_gaps
 from mcr_tabular.schema import Schema, as_frame, check_finite
 from mcr_tabular.schema.schema import warn
 from mcr_tabular.summary import column_errors, summarise
@@ -153,9 +153,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         frame = sample.frame if sample else as_frame(X)
         self.model_, matrix = fit_model(self, frame, groups, sample)
         self.support_ = Support.fit(matrix, self.blend_.blocks_)
-        gaps = (
-            sample.gaps if sample else pd.Series(frame.isna().to_numpy(bool).sum(0), frame.columns)
-        )
+        gaps = pd.Series(frame.isna().to_numpy(bool).sum(0), frame.columns)
+        gaps = count_gaps(sample.census, frame.columns) if sample else gaps
         self.gaps_ = gaps.loc[self.schema_.names].tolist()
         self.n_features_in_, self.in_pipeline_ = frame.shape[1], y is not NO_TARGET
         self.columns_ = list(frame.columns)
@@ -217,7 +216,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         """
         check_is_fitted(self)
         BlendImputer.check_request(n_draws)
-        shift, seed = Shift(delta or {}, self.model_.rules), _whole_seed(random_state)
+        shift, seed = Shift(delta or {}, self.model_.rules), whole_seed(random_state)
         if is_dask(X):
 
             def draw(own: Self, rows: pd.DataFrame, block: int) -> list[pd.DataFrame]:
@@ -339,9 +338,10 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         warn_of_extrapolation(self._extrapolated(frame, table).sum())
         return frame, table
 
-    def _draw(self, table: Table, count: int, seed: Any = None, part: int = 0) -> list[np.ndarray]:
-        BlendImputer.check_request(count)
-        draws, convergence = self.model_.draw(table, count, _whole_seed(seed), part)
+    def _draw(
+        self, table: Table, count: int, seed: int | None = None, part: int = 0
+    ) -> list[np.ndarray]:
+        draws, convergence = self.model_.draw(table, count, seed, part)
         if unsettled := convergence.unsettled:
             warn(
                 f"The chains still differ for {listed(unsettled)} (R-hat above 1.5). Raise "
@@ -356,7 +356,3 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         modelled = pd.DataFrame(flags, columns=self.schema_.match(frame))
         spread = modelled.reindex(columns=frame.columns, fill_value=False).to_numpy(bool)
         return frame.isna().astype(bool) & spread
-
-
-def _whole_seed(seed: Any) -> int | None:
-    return seed if seed is None or (isinstance(seed, int) and seed >= 0) else sampling_seed(seed)

@@ -45,7 +45,8 @@ def lazily(
     group = model.groups.name_in(frame._meta) if random or model.uses_groups else None
     if random or group is not None or model.rules.censored:
         return _blocks(frame).apply(call, count, by=group)
-    return [map_rows(frame, partial(_chosen, call, place)) for place in range(count)]
+    joined = map_rows(frame, partial(_side_by_side, call))  # so that they share their work
+    return [map_rows(joined, partial(_chosen, place, count)) for place in range(count)]
 
 
 def for_parts(imputer: Any, n_jobs: int | None) -> Any:
@@ -61,5 +62,10 @@ def _blocks(frame: Any) -> Blocks:
     return Blocks(frame, part_rows(len(frame.columns) or 1))
 
 
-def _chosen(call: Callable[..., Sequence[pd.DataFrame]], place: int, rows: Any) -> pd.DataFrame:
-    return call(rows, 0)[place]
+def _side_by_side(call: Callable[..., Sequence[pd.DataFrame]], rows: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat(call(rows, 0), axis=1)
+
+
+def _chosen(place: int, count: int, joined: pd.DataFrame) -> pd.DataFrame:
+    width = joined.shape[1] // count
+    return joined.iloc[:, place * width : (place + 1) * width]

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from mcr_core import map_parts, threads_for
+from mcr_tabular.sampling import sampling_seed
 
-__all__ = ["Blocks", "is_dask", "map_rows"]
+__all__ = ["Blocks", "is_dask", "map_rows", "whole_seed"]
 
 POSITION = "__position__"
 TASKS = {"shuffle_method": "tasks"}  # The other method takes only what Arrow can hold.
@@ -25,6 +26,12 @@ def map_rows(frame: Any, function: Callable[[pd.DataFrame], pd.DataFrame]) -> An
     """Lazily, for a function that treats each row apart from the others. It needs no blocks."""
     call = _delayed(function, traverse=False)
     return frame.map_partitions(_call, call, meta=function(frame._meta), enforce_metadata=False)
+
+
+def whole_seed(random_state: Any) -> int | None:
+    """A generator becomes a number, which all the blocks can share."""
+    whole = random_state is None or (isinstance(random_state, int) and random_state >= 0)
+    return random_state if whole else sampling_seed(random_state)
 
 
 class Blocks:

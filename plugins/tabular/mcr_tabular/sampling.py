@@ -29,10 +29,6 @@ class Sample:
         frame, ranks = lowest_ranked(pieces, census.size, join)
         return cls(frame.reset_index(drop=True), census, ranks.max(initial=0), each)
 
-    @property
-    def gaps(self) -> pd.Series:
-        return pd.Series(self.census.n_rows - self.census.known, self.frame.columns)
-
     def rest(self, rules: Rules) -> Callable[[Callable[..., Any]], Iterable[Any]] | None:
         """As `ArrayImputer.fit` takes it."""
         if len(self.frame) == self.census.n_rows:
@@ -43,6 +39,10 @@ class Sample:
 
 def sampling_seed(random_state: Any) -> int:
     return int(generator(random_state).integers(2**31))
+
+
+def count_gaps(census: Census, columns: pd.Index) -> pd.Series:
+    return pd.Series(census.n_rows - census.known, columns)
 
 
 def count(seed: int, frame: pd.DataFrame, offset: int) -> Census:

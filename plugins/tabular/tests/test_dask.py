@@ -11,6 +11,7 @@ from mcr_core import MCRError
 from mcr_core.data import sampling
 from mcr_tabular import TableImputer
 from mcr_tabular.files import formats
+from mcr_tabular.model import TableModel
 from mcr_tabular.partitions import Blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcr_core.MCRWarning")
@@ -98,6 +99,14 @@ def test_transform_reads_nothing_until_it_is_computed():
     assert not read
     assert filled.partitions[1].compute().notna().all(axis=None)
     assert read == [1]
+
+
+def test_both_limits_come_from_one_call(monkeypatch):
+    frame, calls, limits = people(100), [], TableModel.limits
+    both = linear().fit(frame).predict_interval(split(frame, 2))
+    monkeypatch.setattr(TableModel, "limits", lambda *given: calls.append(1) or limits(*given))
+    dask.compute(*both)
+    assert len(calls) == 2
 
 
 def test_rare_levels_and_patterns_are_learned_from(small_parts):

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from mcr_core import generator, map_parts
+from mcr_core import map_parts
 from mcr_sensor.parts.blocks import Block, Plan, batches
 from mcr_sensor.parts.stretches import excerpt
 from mcr_sensor.parts.survey import block_rows
-from mcr_tabular.partitions import Blocks
+from mcr_tabular.partitions import Blocks, whole_seed
 from mcr_tabular.schema import as_frame
 
 
@@ -29,9 +29,7 @@ def limits(fusion: Any, frame: Any, coverage: float) -> tuple[Any, Any]:
 
 def sample(fusion: Any, frame: Any, n_draws: int, random_state: Any) -> list[Any]:
     filling = _Filling(fusion, frame)
-    seed = fusion.seed_ if random_state is None else random_state
-    if not (isinstance(seed, int) and seed >= 0):
-        seed = int(generator(seed).integers(2**31))
+    seed = fusion.seed_ if random_state is None else whole_seed(random_state)
     return [
         draw
         for batch in batches(n_draws)

@@ -14,7 +14,7 @@ from mcr_tabular.files.console import echo_notes
 from mcr_tabular.files.grid import STRING
 from mcr_tabular.files.parts import Parts, cast
 from mcr_tabular.files.reading import Table, TableFile
-from mcr_tabular.sampling import Sample, count, sampling_seed
+from mcr_tabular.sampling import Sample, count, count_gaps, sampling_seed
 from mcr_tabular.schema import check_finite
 
 
@@ -35,7 +35,7 @@ class TableScan:
         while not self._scan(sampling_seed(seed)):
             pass
         self.n_rows, self.last = self.census.n_rows, self.parts.load(self.parts.count - 1)
-        self.gaps = pd.Series(self.n_rows - self.census.known, self.last.frame.columns)
+        self.gaps = count_gaps(self.census, self.last.frame.columns)
         echo_notes(file.notes)
 
     @property
