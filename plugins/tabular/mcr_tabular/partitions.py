@@ -60,8 +60,9 @@ class Blocks:
         function: Callable[[pd.DataFrame, int], Sequence[pd.DataFrame]],
         count: int,
         by: Any = None,
+        metas: Sequence[pd.DataFrame] = (),
     ) -> list[Any]:
-        """Dask frames like the first one, in its partitions.
+        """Dask frames in the first one's partitions, with its columns or those of `metas`.
 
         Given a block and its number, `function` returns `count` frames with the same rows. With
         `by`, a block is made of whole groups of the rows that share that column's value.
@@ -74,8 +75,10 @@ class Blocks:
             blocks = self._by_group(blocks, by)
         results = [_delayed(_call)(block, call, number) for number, block in enumerate(blocks)]
         versions = ([result[place] for result in results] for place in range(count))
-        meta = self.frame._meta
-        return [self.stitched(self._in_order(own) if shuffled else own, meta) for own in versions]
+        return [
+            self.stitched(self._in_order(own, meta) if shuffled else own, meta)
+            for own, meta in zip(versions, metas or [self.frame._meta] * count, strict=True)
+        ]
 
     def stitched(self, blocks: list[Any], meta: pd.DataFrame) -> Any:
         """A Dask frame in the first one's partitions, from a delayed frame for each block."""
@@ -93,13 +96,33 @@ class Blocks:
         frame = _collection(numbered, self.frame._meta.reset_index(drop=True))
         return [block.sort_index() for block in frame.shuffle([column], **TASKS).to_delayed()]
 
-    def _in_order(self, blocks: list[Any]) -> list[Any]:
+    def _in_order(self, blocks: list[Any], meta: pd.DataFrame) -> list[Any]:
         """The rows go back to their own blocks, and get their own index again."""
         blocks = [block.reset_index(names=POSITION) for block in blocks]
-        meta = self.frame._meta.reset_index(drop=True).reset_index(names=POSITION)
+        meta = meta.reset_index(drop=True).reset_index(names=POSITION)
         frame = _collection(blocks, meta).set_index(POSITION, divisions=self.edges, **TASKS)
         pairs = zip(frame.to_delayed(), self._spans, strict=True)
         return [block.set_axis(self.rows(*span).index) for block, span in pairs]
+
+
+def map_groups(
+    function: Callable[[pd.DataFrame, int], Sequence[pd.DataFrame]],
+    load: Callable[[int], pd.DataFrame],
+    n_parts: int,
+    by: Any,
+) -> list[Any]:
+    """For each part, a delayed pair of its number and its rows of the function's frames.
+
+    The function is given whole groups, in blocks about as large as the first part.
+    """
+    import dask.dataframe  # noqa: F401  (for `_collection`)
+
+    first, loader = load(0), _delayed(load, traverse=False)
+    frame = _collection([loader(number) for number in range(n_parts)], first.iloc[:0])
+    metas = function(first.iloc[:0], 0)
+    results = Blocks(frame, len(first)).apply(function, len(metas), by, metas)
+    parts = zip(*(own.to_delayed() for own in results), strict=True)
+    return [_delayed((number, list(own))) for number, own in enumerate(parts)]
 
 
 def _rows(frames: Sequence[Any], cuts: Sequence[int], start: int, stop: int) -> Any:

@@ -125,11 +125,24 @@ def test_urls_are_read_and_written(mcr, frame, tmp_path):
     store.rm(base, recursive=True)
 
 
-def test_what_cannot_be_shared_or_replaced_is_refused(mcr, scheduler):
+def test_workers_get_whole_groups(mcr, frame, scheduler):
+    frame = frame[:400].assign(person=np.arange(400) % 40)
+    frame["height"] = (frame["person"] * 1.37).mask(np.random.default_rng(1).random(400) < 0.7)
+    frame.to_parquet("rows.parquet")
+    fit, extras = ("--group", "person", "--sweeps", 1, "--save", "model"), ("--intervals", "--mark")
+    assert mcr("impute", "rows.parquet", "-o", "alone", *fit, *extras, *QUICK)[0] == 0
+    shared = "apply", "model", "rows.parquet", "--scheduler", scheduler
+    assert mcr(*shared, "-o", "out", *extras)[0] == 0
+    assert_frame_equal(read("out"), read("alone"), rtol=1e-9)
+    assert mcr(*shared, "-o", "one.csv", "--draws", 1)[0] == 0
+    draw = read("one.draw-1.csv")
+    assert (draw.groupby("person")["height"].nunique() == 1).all()
+    assert_frame_equal(draw.where(frame.notna()), read("rows.parquet"))
+
+
+def test_what_cannot_be_replaced_is_refused(mcr):
     assert "never replaced" in mcr("impute", "in", "-o", "in")[1]
     assert "a part of the input" in mcr("impute", "in", "-o", "in/filled")[1]
-    grouped = mcr("impute", "in", "-o", "out", "--group", "month", "--scheduler", scheduler)
-    assert "A group may span" in grouped[1]
     assert [path.name for path in Path().iterdir()] == ["in"]
 
 

@@ -65,7 +65,7 @@ class Drawing:
         """Return the draws in compact form, if the formula is to be fitted to them."""
         kept: list[np.ndarray] = []
         scan, grouped = to.scan, model.model_.groups.column is not None
-        formula = model.model_.analysis
+        group, formula = model.model_.groups.name_in(scan.last.frame), model.model_.analysis
         analysed = formula and scan.is_whole and scan.n_rows > 2 * len(formula.labels) + 2
         analysed = analysed and self.count > 1 and not grouped
 
@@ -88,7 +88,7 @@ class Drawing:
                 with ExitStack() as stack:
                     writers = [long or stack.enter_context(to.writer(paths[n])) for n in numbers]
                     calls = partial(draw, numbers), partial(write, numbers, writers)
-                    list(to.each_part(f"Draws {start + 1} to {numbers.stop}", *calls, grouped))
+                    list(to.each_part(f"Draws {start + 1} to {numbers.stop}", *calls, group))
         return kept
 
     def echo(

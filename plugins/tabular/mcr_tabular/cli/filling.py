@@ -50,7 +50,7 @@ def fit_and_fill(
     data, left = reading.path, list(model.leave)
     settings = reading, model.get_params() | {"n_jobs": None}, group, orders
     file, seed = TableFile(*reading, (), left), model.random_state or 0
-    with closing_warnings() as so_far, _destination(file, seed, outputs, group, settings) as to:
+    with closing_warnings() as so_far, _destination(file, seed, outputs, settings) as to:
         scan = to.scan
         if not (save or outputs.drawing.count or outputs.report or scan.gaps.any()):
             Schema.infer(scan.sample.frame, left)  # warns of codes such as -200
@@ -85,8 +85,8 @@ def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
     # In a few rows, a category can look like a number and a float like an integer.
     texts = [c.name for c in schema.columns if isinstance(c, CategoryColumn) and c.is_text]
     codes = [*getattr(imputer, "gap_codes_", ()), *reading.na]
-    file, group = TableFile(*reading._replace(na=codes), texts, left), imputer.model_.groups.column
-    with closing_warnings() as so_far, _destination(file, 0, outputs, group, reading, model) as to:
+    file = TableFile(*reading._replace(na=codes), texts, left)
+    with closing_warnings() as so_far, _destination(file, 0, outputs, reading, model) as to:
         scan = to.scan
         scan.parts.types |= {
             name: float
@@ -100,7 +100,7 @@ def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
 
 @contextmanager
 def _destination(
-    file: TableFile, seed: int, outputs: Outputs, group: Any, settings: Any, *inputs: Path
+    file: TableFile, seed: int, outputs: Outputs, settings: Any, *inputs: Path
 ) -> Iterator[Destination]:
     """Scan the file. A folder of results is resumed if the settings and the inputs are the same."""
     path = outputs.path
@@ -108,15 +108,10 @@ def _destination(
         parent = path.parent if isinstance(path, Path) else Path(tempfile.gettempdir())
         scan = TableScan(file, seed, stack.enter_context(scratch_folder(parent.resolve())))
         outputs.check_table(scan)
-        if group is not None and outputs.on_cluster and not scan.is_whole:
-            raise MCRError(
-                "A group may span the parts that workers share. Leave out --workers and "
-                "--scheduler, or give the table to TableImputer as a Dask DataFrame."
-            )
         files = [*(file.parquet.files if file.is_parquet else [file.path]), *inputs]
         job = settings, replace(outputs, on_cluster=False)
         work = resumable_folder(path, files, job) if outputs.is_folder else nullcontext()
-        yield Destination(scan, stack.enter_context(work))
+        yield Destination(scan, stack.enter_context(work), outputs.on_cluster)
 
 
 def _ordered(frame: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:

@@ -131,7 +131,10 @@ class Outputs:
             writer.write(part, pd.concat([filled, *added], axis=1))
             return int(fills.any(axis=1).sum()), fills.sum().tolist(), flags.sum().tolist()
 
-        counts = to.each_part("Filling", compute, write, model.model_.uses_groups)
+        group = model.model_.groups.name_in(to.scan.last.frame)
+        counts = to.each_part(
+            "Filling", compute, write, group if model.model_.uses_groups else None
+        )
         rows, cells, outside = (np.sum(own, axis=0) for own in zip(*counts, strict=True))
         return rows, pd.Series(cells, to.scan.gaps.index), pd.Series(outside, names, int)
 

@@ -77,6 +77,10 @@ class TableFile:
     coded: set[str] = field(default_factory=set, init=False)
     examples: dict[int, pd.Series] = field(default_factory=dict, init=False)
 
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise MCRError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
+
     @cached_property
     def is_parquet(self) -> bool:
         with self._naming():
@@ -99,8 +103,6 @@ class TableFile:
 
     def read(self, in_parts: bool) -> Iterator[Table]:
         """The whole table, or parts of a bounded size if it is text or Parquet."""
-        if self.decimal not in (None, ".", ","):
-            raise MCRError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
         if self.is_parquet:
             if not in_parts:
                 with self._naming():
