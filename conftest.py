@@ -18,6 +18,7 @@ UNWATCHED = {
     "distributed.admin.tick.interval": "2s",
     "distributed.admin.system-monitor.interval": "10s",
     "distributed.worker.memory.monitor-interval": "10s",
+    "distributed.comm.timeouts.connect": "10s",  # how long a killed worker is waited for
 }
 
 

@@ -129,7 +129,7 @@ def test_workers_get_whole_groups(mcr, frame, scheduler):
     frame = frame[:400].assign(person=np.arange(400) % 40)
     frame["height"] = (frame["person"] * 1.37).mask(np.random.default_rng(1).random(400) < 0.7)
     frame.to_parquet("rows.parquet")
-    fit, extras = ("--group", "person", "--sweeps", 1, "--save", "model"), ("--intervals", "--mark")
+    fit, extras = ("--group", "person", "--sweeps", 2, "--save", "model"), ("--intervals", "--mark")
     assert mcr("impute", "rows.parquet", "-o", "alone", *fit, *extras, *QUICK)[0] == 0
     shared = "apply", "model", "rows.parquet", "--scheduler", scheduler
     assert mcr(*shared, "-o", "out", *extras)[0] == 0
