@@ -13,6 +13,7 @@ from typing import Any
 from mcr_core.errors import MCRError, MCRWarning
 
 CONNECTING_SECONDS = 10
+STARTED = "started"  # a file among the records, since an object store has no empty folders
 #: A model goes to the workers in the graph, from which the scheduler can replace a lost copy.
 LARGE_GRAPH = {"distributed.admin.large-graph-warning-threshold": "2GB"}
 
@@ -107,9 +108,11 @@ def map_parts(
     from mcr_core.runtime.progress import progress_bar
 
     if records:
-        records.mkdir(exist_ok=True)
+        records.mkdir(parents=True, exist_ok=True)
+        (records / STARTED).write_bytes(b"")
+    kept = {record.name for record in records.iterdir()} if records else set()
     jobs = [(part, records and records / f"{index}.json") for index, part in enumerate(parts)]
-    recorded = [_recorded(record) for _, record in jobs]
+    recorded = [_recorded(own) if own and own.name in kept else None for _, own in jobs]
     left = [job for job, outcome in zip(jobs, recorded, strict=True) if outcome is None]
     with (
         progress_bar(len(jobs), description is not None) as show,
@@ -130,7 +133,9 @@ class _Call:
     def run(self, part: Any, record: Path | None, catching: bool) -> tuple[Any, list[str]]:
         from mcr_core.runtime.threads import threads_for
 
-        if record and not record.parent.exists():  # its results would be lost in silence
+        if (
+            record and not record.with_name(STARTED).exists()
+        ):  # its results would be lost in silence
             raise MCRError(
                 f"A worker cannot see {record.parent}. Write to a place that all workers share."
             )
@@ -143,10 +148,10 @@ class _Call:
         return outcome
 
 
-def _recorded(record: Path | None) -> Any:
+def _recorded(record: Path) -> Any:
     try:
-        return json.loads(record.read_text("utf-8")) if record else None
-    except (FileNotFoundError, ValueError):  # A kill may cut a record short.
+        return json.loads(record.read_text("utf-8"))
+    except ValueError:  # A kill may cut a record short.
         return None
 
 

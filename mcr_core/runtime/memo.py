@@ -17,7 +17,7 @@ class Memo:
     def __call__(
         self, function: Callable[[np.ndarray], np.ndarray], values: np.ndarray
     ) -> np.ndarray:
-        key = values.shape, values.dtype, hashlib.sha256(np.ascontiguousarray(values)).digest()
+        key = values.shape, values.dtype, hashlib.sha256(values.tobytes()).digest()
         if (result := self._results.get(key)) is None:
             result = function(values)
             # Threads may share it, so it is replaced and never changed.

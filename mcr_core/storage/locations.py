@@ -10,6 +10,7 @@ from typing import Any
 
 from mcr_core.errors import MCRError
 from mcr_core.runtime.cluster import optional
+from mcr_core.storage.atomic import WriteError
 
 UNFINISHED, JOB = ".unfinished", "job"
 
@@ -32,8 +33,8 @@ def location(text: Any) -> Path:
         return Path(text)
     try:
         path = optional("upath", "A URL").UPath(text)
-        path.fs  # noqa: B018  (loads the driver now, not after a fit)
-    except (ImportError, ValueError) as error:
+        path.exists()  # tries the driver, the connection and the login now, not after a fit
+    except Exception as error:  # Each driver has its own kinds.
         raise MCRError(f"Cannot use {text}. {error}") from error
     return Path(path.path) if path.protocol in ("file", "local") else path
 
@@ -89,9 +90,17 @@ def resumable_folder(path: Path, inputs: Iterable[Path], settings: Any) -> Itera
         check_new_folder(work)
     elif (work / JOB).read_text() != job:
         _remove(work)
-    (work / path.name).mkdir(parents=True, exist_ok=True)
-    (work / JOB).write_text(job)
+    if not _is_object_store(work):  # There, this would only make a mistyped bucket.
+        (work / path.name).mkdir(parents=True, exist_ok=True)
+    try:
+        (work / JOB).write_text(job)
+    except OSError as error:
+        raise WriteError(
+            f"Cannot write {path} ({error}). Check the place, or choose another."
+        ) from error
     yield work
+    if remote := getattr(work, "fs", None):
+        remote.invalidate_cache()  # Its listings lack what the workers wrote.
     results = [
         each
         for each in work.iterdir()
@@ -115,6 +124,11 @@ def check_new_folder(path: Path) -> None:
         raise MCRError(f"Cannot write {path}: create the folder {path.resolve().parent} first.")
 
 
+def _is_object_store(path: Any) -> bool:
+    """Such as S3, which has no folders, but only names with slashes."""
+    return hasattr(path, "fs") and path.fs.async_impl
+
+
 def _version(path: Any) -> Any:
     if isinstance(path, Path):
         return str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns
@@ -124,6 +138,9 @@ def _version(path: Any) -> Any:
 def _move(source: Any, target: Any) -> None:
     if isinstance(source, Path):
         source.replace(target)
+    elif _is_object_store(source):  # Its `mv` fails on folders within folders.
+        files = source.fs.find(source.path)
+        source.fs.copy(files, [target.path + name.removeprefix(source.path) for name in files])
     else:
         source.fs.mv(f"{source.path}/", target.path, recursive=True)
 

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 from anndata import AnnData
@@ -93,9 +94,10 @@ class Job:
         return imputations, embed(imputations, self.imputer._embedding)
 
 
-def _fitted(model: CellImputer | str | os.PathLike[str], asked: CellImputer) -> CellImputer:
+def _fitted(model: Any, asked: CellImputer) -> CellImputer:
     """A fitted model has its own settings, so others must not be dropped in silence."""
-    imputer = load_imputer(model) if isinstance(model, str | os.PathLike) else model
+    named = isinstance(model, str | os.PathLike) or hasattr(model, "fs")  # from `location`
+    imputer = load_imputer(model) if named else model
     require(hasattr(imputer, "fitted_"), "model", model, "a fitted CellImputer, or its path")
     usual = recorded(CellImputer().get_params())
     for name, value in recorded(asked.get_params(deep=False)).items():

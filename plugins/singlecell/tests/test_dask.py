@@ -129,11 +129,11 @@ def test_the_command_resumes_and_gives_one_result_anywhere(
     parts, model, mcr, scheduler, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    model.save("model.mcr")
+    model.save(saved := f"memory://{tmp_path}/model.mcr")
     MuData(dict(zip(("rna", "protein"), parts, strict=True))).write("cells.h5mu")
     url = location(f"memory://{tmp_path}/cells.h5mu")
     url.write_bytes(Path("cells.h5mu").read_bytes())
-    apply = "--model", "model.mcr", "-o"
+    apply = "--model", saved, "-o"
     shared = f"file://{tmp_path}/shared.zarr", "--scheduler", scheduler
     status, printed = mcr("singlecell", "cells.h5mu", *apply, *shared)
     assert status == 0 and f"{CELLS:,} cells" in printed, printed

@@ -28,8 +28,8 @@ def map_rows(frame: Any, function: Callable[[pd.DataFrame], pd.DataFrame]) -> An
     return frame.map_partitions(_call, call, meta=function(frame._meta), enforce_metadata=False)
 
 
-def whole_seed(random_state: Any) -> int | None:
-    """A generator becomes a number, which all the blocks can share."""
+def whole_seed(random_state: Any) -> Any:
+    """A generator becomes a number, which all the blocks can share. None stays None."""
     whole = random_state is None or (isinstance(random_state, int) and random_state >= 0)
     return random_state if whole else sampling_seed(random_state)
 

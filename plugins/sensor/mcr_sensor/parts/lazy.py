@@ -29,7 +29,7 @@ def limits(fusion: Any, frame: Any, coverage: float) -> tuple[Any, Any]:
 
 def sample(fusion: Any, frame: Any, n_draws: int, random_state: Any) -> list[Any]:
     filling = _Filling(fusion, frame)
-    seed = fusion.seed_ if random_state is None else whole_seed(random_state)
+    seed = whole_seed(fusion.seed_ if random_state is None else random_state)
     return [
         draw
         for batch in batches(n_draws)
