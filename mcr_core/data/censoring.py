@@ -17,6 +17,7 @@ MIN_COLUMNS, FITTED_COLUMNS, FITTED_ROWS, EM_STEPS = 100, 600, 200, 25
 PRIOR_ROWS = 4  # what the usual variance is worth against a column's own
 EXEMPTION = 10  # in log-likelihood: the price of leaving a column, such as an age, off the curve
 CHANCE, MIN_CORRELATION = 3, 0.1  # the former in standard errors
+MIN_SAMPLES, MIN_FEATURES, TESTED_ROWS = 4, 500, 2000  # for a transposed matrix
 
 
 @stored("detection-curve")
@@ -78,6 +79,20 @@ class Censoring:
     def rates(self) -> np.ndarray:
         """The share of each column that the limit takes, beside the gaps at random."""
         return replace(self.curve, floor=0).chance(self.mean, self.variance)
+
+
+def is_transposed(values: np.ndarray, is_level: np.ndarray) -> bool:
+    """Whether it looks like a censored wide matrix with its samples in the columns: those share one
+    scale, and it is the rows whose gaps follow a detection curve.
+    """
+    values = values[:: 1 + len(values) // TESTED_ROWS]
+    gaps = np.isnan(values)
+    # Annotations, such as a protein's length, have no gaps.
+    samples = values[:, ~is_level & gaps.any(axis=0) & ~gaps.all(axis=0)]
+    if len(samples) < MIN_FEATURES or samples.shape[1] < MIN_SAMPLES:
+        return False
+    one_scale = np.nanmean(samples, axis=0).std() < np.median(np.nanstd(samples, axis=0)) / 2
+    return bool(one_scale and Censoring.find(samples.T, np.zeros(len(samples), bool)))
 
 
 class _Columns(NamedTuple):

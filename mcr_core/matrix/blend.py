@@ -1,5 +1,6 @@
 """The default imputer for a matrix: a stack of candidates, with draws and intervals."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from mcr_core.data.censoring import is_transposed
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import knows
 from mcr_core.data.rest import Rest
-from mcr_core.errors import require
+from mcr_core.errors import MCRWarning, require
 from mcr_core.imputers.base import ArrayImputer, fill_matrix
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.matrix.calibration import Calibration
@@ -34,6 +36,10 @@ from mcr_core.storage.state import State
 WIDE = "wide"
 FITS = 12  # a whole blend takes about this many times the effort of one fit
 MIN_NETWORK_ROWS, KEPT_INCOMPLETE_ROWS, COMPARED_ROWS = 200, 1000, 5000
+TRANSPOSED = (
+    "Rows with low values have the most gaps, as below a detection limit, so the fills may be too "
+    "high and the stated error too small. If the rows are proteins or genes, transpose the table."
+)
 
 
 class BlendImputer(ArrayImputer, StackingImputer):
@@ -109,6 +115,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
         if data.wide:
             self._learn_wide(data, rng)
         else:
+            if self.domain == "table" and is_transposed(data.values, data.is_level):
+                warnings.warn(TRANSPOSED, MCRWarning, stacklevel=3)
             self._learn_tall(data, rest, rng)
         self.rows_ = data.sampled
         gaps = data.gaps.missing[: data.gaps.n_incomplete] | self.calibration_.is_empty
