@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -9,6 +11,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from pandas.testing import assert_frame_equal
 from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
@@ -75,6 +78,22 @@ def test_a_job_has_one_blas_thread_and_its_share_of_the_others(n_jobs):
         for own in list(run_jobs([threads] * 2, n_jobs)):
             assert own == {("blas", 1), ("openmp", 2 // n_jobs)}
         assert threads() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not torch.backends.mkl.is_available(), reason="MKL")
+def test_the_limit_holds_for_a_torch_that_was_told_its_threads():
+    def threads():
+        return int(
+            re.search(r"mkl_get_max_threads\(\) : (\d+)", torch.__config__.parallel_info())[1]
+        )
+
+    original = torch.get_num_threads()
+    torch.set_num_threads(2)
+    with threads_for(0):
+        during = threads()
+    after = threads()
+    torch.set_num_threads(original)
+    assert (during, after) == (1, 2)
 
 
 def test_the_last_thread_to_end_lifts_the_limit_on_blas():

@@ -7,6 +7,7 @@ from mcr_core.matrix.samplers import Normal
 from mcr_core.matrix.spread import SpreadModel, Spreads
 from mcr_core.registry.lookup import create
 from mcr_core.runtime.randomness import draw_seed, torch_seed
+from mcr_core.runtime.threads import threads_for
 from mcr_core.training.sources import ArraySource
 from mcr_core.training.trainer import Trainer
 
@@ -39,15 +40,15 @@ class NetworkSampler(Normal):
             progress=False,
             random_state=self.held_out.seed,
         )
-        self.predictor = trainer.fit(
-            ArraySource(np.vstack([tested, self._rows(incomplete)]))
-        ).predictor_
+        source = ArraySource(np.vstack([tested, self._rows(incomplete)]))
+        with threads_for(cells=0):  # The caller's limit may be from before torch was imported.
+            self.predictor = trainer.fit(source).predictor_
 
     def draw(
         self, target: Spreads, normals: np.ndarray, rng: np.random.Generator, origins: np.ndarray
     ) -> np.ndarray:
         drawn, rows = super().draw(target, normals, rng, origins), torch.tensor(self._rows(target))
-        with torch.no_grad(), torch_seed(draw_seed(rng)):
+        with threads_for(cells=0), torch.no_grad(), torch_seed(draw_seed(rng)):
             for draw in drawn:
                 guess = self.predictor.draw(rows.nan_to_num(), ~rows.isnan())
                 draw[:, self.columns] = guess[:, -len(self.columns) :].numpy()

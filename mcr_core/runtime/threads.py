@@ -4,11 +4,13 @@ They are made of thousands of tiny operations, each of which waits for its slowe
 threads gain little there, and cost five times the time when another program holds a core.
 """
 
+import ctypes
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from threading import Lock
+from typing import Any
 
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
@@ -76,8 +78,25 @@ def job_threads(openmp: int) -> Iterator[None]:
     """Keep BLAS to one thread, and OpenMP to at most so many."""
     if torch := sys.modules.get("torch"):
         torch.get_num_threads()  # torch sets up a thread's OpenMP on first use, over any limit
-    with _BLAS, _openmp().limit(limits=min(openmp, openmp_threads())):
+    with _BLAS, _openmp().limit(limits=min(openmp, openmp_threads())), _torch_mkl(openmp):
         yield
+
+
+@contextmanager
+def _torch_mkl(most: int) -> Iterator[None]:
+    """torch has MKL built in, where threadpoolctl cannot see it. It follows OpenMP's limit only
+    until MKL_NUM_THREADS is set, as on many clusters, or `torch.set_num_threads` is called.
+    """
+    module = sys.modules.get("torch._C")
+    library: Any = module and ctypes.CDLL(module.__file__)
+    if not (limit := getattr(library, "MKL_Set_Num_Threads_Local", None)):
+        yield
+        return
+    before = limit(min(most, library.MKL_Get_Max_Threads()))
+    try:
+        yield
+    finally:
+        limit(before)
 
 
 def openmp_threads() -> int:
