@@ -12,11 +12,13 @@ from mcr_core.data.dataset import Dataset
 from mcr_core.data.rest import Regressions
 
 
-def chosen(known, levels, cuts=()):
+def chosen(known, levels, cuts=(), groups=None):
     spans = list(pairwise([0, *sorted(cuts), len(known)]))
     parts = [(known[a:b], {"kind": levels[a:b]}, a) for a, b in spans]
-    census = reduce(add, (Census.count(*part, seed=0) for part in parts))
-    pieces = [(np.arange(*span), census.ranks(*p)) for span, p in zip(spans, parts, strict=True)]
+    own = [None if groups is None else groups[a:b] for a, b in spans]
+    census = reduce(add, (Census.count(*p, 0, g) for p, g in zip(parts, own, strict=True)))
+    ranks = (census.ranks(*p, g) for p, g in zip(parts, own, strict=True))
+    pieces = [(np.arange(*span), each) for span, each in zip(spans, ranks, strict=True)]
     return lowest_ranked(pieces, census.size, np.concatenate)[0]
 
 
@@ -56,3 +58,14 @@ def test_summed_statistics_give_the_moments_of_all_rows():
     scaled = model.standardise(values)
     np.testing.assert_allclose(model.gaussian.mean, scaled.mean(axis=0), atol=1e-10)
     np.testing.assert_allclose(model.gaussian.covariance, np.cov(scaled.T), atol=1e-3)
+
+
+@pytest.mark.parametrize(("size", "taken"), [(8, 8), (1000, 50)])
+def test_small_groups_are_sampled_whole_and_large_ones_in_part(size, taken):
+    rng = np.random.default_rng(0)
+    known, levels = rng.random((40_000, 2)) > [0, 0.05], np.zeros(40_000, int)
+    groups = rng.permutation(40_000) // size + 1
+    rows = chosen(known, levels, [777, 20_000], groups)
+    assert rows.tolist() == chosen(known, levels, (), groups).tolist()
+    counts = np.bincount(groups[rows])[groups[rows]]
+    assert len(rows) == 400 and np.median(counts) == pytest.approx(taken, rel=0.2)

@@ -1,7 +1,7 @@
 """Choose rows of a table that is seen only in parts. The choice does not depend on the parts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +10,10 @@ import numpy as np
 MAX_ROWS, MAX_CELLS = 50_000, 10_000_000
 MAX_STRATA, LEVEL_ROWS = 2000, 30
 PATTERN = ("pattern of gaps",)  # no column has this name
+GROUP_ROWS, SKETCH = (
+    50,
+    1000,
+)  # the rows that are taken from a large group; the keys that count groups
 
 
 class Strata(NamedTuple):
@@ -53,10 +57,17 @@ class Census:
     known: np.ndarray
     strata: dict[Any, Strata | None]
     seed: int
+    #: The lowest of the groups' random keys, which tell how many groups there are.
+    group_keys: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def count(
-        cls, known: np.ndarray, levels: Mapping[Any, np.ndarray], offset: int, seed: int
+        cls,
+        known: np.ndarray,
+        levels: Mapping[Any, np.ndarray],
+        offset: int,
+        seed: int,
+        groups: np.ndarray | None = None,
     ) -> "Census":
         """Of one part.
 
@@ -68,39 +79,59 @@ class Census:
         offset : int
             The number of rows in earlier parts.
         seed : int
+        groups : array, optional
+            A whole number for each row's group, or 0 for none. The sample then keeps groups whole,
+            but for large ones, of which it takes about 50 rows or more.
         """
         keys = _keys(offset, len(known), seed)
         strata = {
             name: Strata.merged(own[own != 0], np.ones(np.count_nonzero(own)), keys[own != 0])
             for name, own in {PATTERN: _patterns(known), **levels}.items()
         }
-        return cls(len(known), known.sum(axis=0), strata, seed)
+        lowest = np.unique([] if groups is None else _group_keys(groups, keys, seed))[:SKETCH]
+        return cls(len(known), known.sum(axis=0), strata, seed, lowest)
 
     def __add__(self, other: "Census") -> "Census":
         strata = self.strata | other.strata
         for name in self.strata.keys() & other.strata.keys():
             ours, theirs = self.strata[name], other.strata[name]
             strata[name] = ours and theirs and Strata.merged(*map(np.append, ours, theirs))
-        return Census(self.n_rows + other.n_rows, self.known + other.known, strata, self.seed)
+        lowest = np.union1d(self.group_keys, other.group_keys)[:SKETCH]
+        return Census(
+            self.n_rows + other.n_rows, self.known + other.known, strata, self.seed, lowest
+        )
 
     @cached_property
     def size(self) -> int:
         """The number of rows in the sample that imputers are validated on."""
         return min(self.n_rows, sample_size(len(self.known)))
 
-    def ranks(self, known: np.ndarray, levels: Mapping[Any, np.ndarray], offset: int) -> np.ndarray:
+    def ranks(
+        self,
+        known: np.ndarray,
+        levels: Mapping[Any, np.ndarray],
+        offset: int,
+        groups: np.ndarray | None = None,
+    ) -> np.ndarray:
         """For the part that `count` was given. About r rows or more have a rank below r."""
         keys = _keys(offset, len(known), self.seed)
         rarest = np.full(len(known), self.n_rows)
         for column in np.flatnonzero(self.known < self.n_rows):
             np.minimum(rarest, self.known[column], out=rarest, where=known[:, column])
-        ranks = keys * rarest
+        ranks = rarest * (keys if groups is None else self._clustered(keys, groups))
         for name, own in {PATTERN: _patterns(known), **levels}.items():
             if name in self._thresholds:
                 labels, thresholds = self._thresholds[name]
                 reserved = (own != 0) & (keys <= thresholds[np.searchsorted(labels, own)])
                 ranks[reserved] = keys[reserved] - 1
         return ranks
+
+    def _clustered(self, keys: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Two-stage sampling: a share of each group's rows take its key. All stay uniform."""
+        n_groups = len(self.group_keys)
+        n_groups = n_groups if n_groups < SKETCH else (SKETCH - 1) / self.group_keys[-1]
+        share = min(GROUP_ROWS * n_groups / self.n_rows, 1)
+        return np.where(keys < share, share * _group_keys(groups, keys / share, self.seed), keys)
 
     @cached_property
     def _thresholds(self) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
@@ -115,6 +146,8 @@ class Census:
         for name, (labels, counts, least) in kinds:
             rows = min(room / totals[len(kinds) - 1], LEVEL_ROWS)
             rows = room / len(labels) if name == PATTERN else rows
+            # These rows come without the rest of their group, so one will have to do.
+            rows = 0 if len(self.group_keys) else rows
             thresholds[name] = labels, np.maximum(rows / counts, least)
         return thresholds
 
@@ -167,6 +200,14 @@ def lowest_ranked(
 def _keys(offset: int, count: int, seed: int) -> np.ndarray:
     """A uniform random number for each row, which depends on its position alone."""
     return np.random.Generator(np.random.PCG64(seed).advance(int(offset))).random(count)
+
+
+def _group_keys(groups: np.ndarray, keys: np.ndarray, seed: int) -> np.ndarray:
+    """A uniform random number for each label, by SplitMix64. A row with none keeps its own key."""
+    mixed = groups.astype(np.uint64) + np.random.default_rng(seed).integers(2**63, dtype=np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> shift)) * np.uint64(factor)
+    return np.where(groups == 0, keys, (mixed ^ (mixed >> 31)) / 2.0**64)
 
 
 def _patterns(known: np.ndarray) -> np.ndarray:

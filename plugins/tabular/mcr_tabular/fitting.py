@@ -27,6 +27,7 @@ from mcr_tabular.draws.formula import Formula
 from mcr_tabular.learners.specialists import ColumnBlend, ManyLevels
 from mcr_tabular.model import TableModel
 from mcr_tabular.rules import groups as grouping
+from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.declaring import declare
 from mcr_tabular.rules.membership import Groups, fingerprint
 from mcr_tabular.sampling import Sample
@@ -65,9 +66,7 @@ def fit_model(
         grouped = Groups(column)
     else:
         numbers = [isinstance(each, NumberColumn) or each.width == 2 for each in schema.columns]
-        grouped = Groups(
-            column, lending=grouping.lending_columns(np.where(numbers, table.known, 0), labels)
-        )
+        grouped = Groups.fit(column, np.where(numbers, table.known, 0), labels)
     predictors, imputers = _choices(settings, schema)
     if settings.formula is not None:
         Formula(settings.formula, schema, table.known)  # a slip should fail now, not after the fit
@@ -81,7 +80,7 @@ def fit_model(
         n_sweeps=sweeps,
     )
     matrix = model.expand(table)
-    names = [*schema.labels, *(f"the group's {schema.names[index]}" for index in grouped.lending)]
+    names = [*schema.labels, *grouped.labels_of_effects(schema.names)]
     rest = sample.rest(rules) if sample else None
     blend.fit(matrix, groups=labels, one_hot=schema.one_hot, names=names, rest=rest)
     rows, rng = blend.rows_, generator(blend.random_state)
@@ -90,7 +89,11 @@ def fit_model(
         warnings.simplefilter("ignore", MCRWarning)  # the blend has given them
         model = _with_specialists(model, training, matrix[rows], rng)
     declared = {*knowledge[0], *knowledge[1]}
-    limited = _signed(schema, declared) if blend.wide_ else _limited(schema, blend, frame, declared)
+    limited = (
+        _signed(schema, declared)
+        if blend.wide_
+        else _limited(rules, blend, frame, labels, declared)
+    )
     model = replace(model, rules=replace(rules, schema=limited), seed=int(rng.integers(2**31)))
     return replace(model, known=training.known, known_groups=training.groups), matrix
 
@@ -198,14 +201,19 @@ def _with_specialists(
 
 
 def _limited(
-    schema: Schema, blend: BlendImputer, frame: pd.DataFrame, declared: set[Any]
+    rules: Rules, blend: BlendImputer, frame: pd.DataFrame, labels: Any, declared: set[Any]
 ) -> Schema:
-    inexact = blend.report_.errors > EXACT * blend.report_.baseline_errors
+    def observed(index: int) -> pd.Series:
+        """A group's own value counts once, or the highest would pass for a pile at a limit."""
+        series = frame[rules.schema.names[index]]
+        return series.groupby(labels).first() if index in rules.constant else series
+
+    schema, inexact = rules.schema, blend.report_.errors > EXACT * blend.report_.baseline_errors
     columns = [
-        within_observed_limits(column, frame[column.name])
+        within_observed_limits(column, observed(index))
         if isinstance(column, NumberColumn) and inexact[start] and column.name not in declared
         else column
-        for column, start in zip(schema.columns, schema.starts, strict=True)
+        for index, (column, start) in enumerate(zip(schema.columns, schema.starts, strict=True))
     ]
     return replace(schema, columns=columns)
 

@@ -27,8 +27,8 @@ def sample_of(frame: Any, groups: Any, random_state: Any, progress: bool) -> Sam
     def each(function: Callable[[pd.DataFrame, int], Any], description: str) -> Any:
         return blocks.map(function, description if progress else None)
 
-    census = reduce(add, each(partial(count, sampling_seed(random_state)), "Counting"))
-    sample = Sample.take(census, each, concat)
+    census = reduce(add, each(partial(count, sampling_seed(random_state), groups), "Counting"))
+    sample = Sample.take(census, each, concat, groups)
     for name, series in frame.select_dtypes("category").items():
         if not (series.cat.known or series.cat.ordered):  # Their order is that of the partitions.
             sample.frame[name] = sample.frame[name].astype(object).astype("category")

@@ -23,9 +23,10 @@ def methods(
         gaps[:, index] &= rules.asked(index, guesses)
     incomplete, rates = gaps.any(axis=1), gaps.mean(axis=0)
     times = f"{n_draws} times " * bool(n_draws)
-    censored = model.blend.wide_ and "left-censored" in model.blend.imputers_
     mechanism = (
-        "missing with a chance that falls with the value" if censored else "missing at random"
+        "missing with a chance that falls with the value"
+        if model.has_detection_limit
+        else "missing at random"
     )
     lines = [
         f"Of {len(frame):,} rows, {incomplete.sum():,} ({incomplete.mean():.0%}) lacked a value in "

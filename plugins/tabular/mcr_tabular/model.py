@@ -52,6 +52,11 @@ class TableModel:
         """Whether a row's best guess depends on the other rows of its group."""
         return bool(self.rules.constant or self.groups.lending)
 
+    @property
+    def has_detection_limit(self) -> bool:
+        """Whether a wide table's gaps are filled as values that went undetected."""
+        return self.blend.wide_ and "left-censored" in self.blend.imputers_
+
     def table(self, frame: pd.DataFrame) -> Table:
         values = self.schema.compact(frame)
         groups = self.groups.of(frame, values)

@@ -22,16 +22,19 @@ class Sample:
     census: Census
     highest_rank: float
     each: Mapper
+    group: Any  #: the column whose groups are sampled whole, or None
 
     @classmethod
-    def take(cls, census: Census, each: Mapper, join: Callable[[list[Any]], Any]) -> "Sample":
-        pieces = each(partial(_candidates, census), "Sampling")
+    def take(
+        cls, census: Census, each: Mapper, join: Callable[[list[Any]], Any], group: Any
+    ) -> "Sample":
+        pieces = each(partial(_candidates, census, group), "Sampling")
         frame, ranks = lowest_ranked(pieces, census.size, join)
-        return cls(frame.reset_index(drop=True), census, ranks.max(initial=0), each)
+        return cls(frame.reset_index(drop=True), census, ranks.max(initial=0), each, group)
 
     def rest(self, rules: Rules) -> Callable[[Callable[..., Any]], Iterable[Any]] | None:
-        """As `ArrayImputer.fit` takes it."""
-        if len(self.frame) == self.census.n_rows:
+        """As `ArrayImputer.fit` takes it. With groups, it would give away the held-out ones."""
+        if len(self.frame) == self.census.n_rows or self.group is not None:
             return None
         on_rest = partial(_on_rest, self.census, self.highest_rank, rules)
         return lambda function: self.each(partial(on_rest, function), "Learning from all rows")
@@ -45,12 +48,16 @@ def count_gaps(census: Census, columns: pd.Index) -> pd.Series:
     return pd.Series(census.n_rows - census.known, columns)
 
 
-def count(seed: int, frame: pd.DataFrame, offset: int) -> Census:
-    return Census.count(frame.notna().to_numpy(bool), _levels(frame), offset, seed)
+def count(seed: int, group: Any, frame: pd.DataFrame, offset: int) -> Census:
+    return Census.count(
+        frame.notna().to_numpy(bool), _levels(frame), offset, seed, _groups(frame, group)
+    )
 
 
-def _candidates(census: Census, frame: pd.DataFrame, offset: int) -> tuple[Any, np.ndarray]:
-    ranks = _ranks(census, frame, offset)
+def _candidates(
+    census: Census, group: Any, frame: pd.DataFrame, offset: int
+) -> tuple[Any, np.ndarray]:
+    ranks = _ranks(census, frame, offset, group)
     return frame[ranks < census.size], ranks[ranks < census.size]
 
 
@@ -67,17 +74,25 @@ def _on_rest(
     return function(rules.schema.expand(values), ranks[ranks > highest_rank])
 
 
-def _ranks(census: Census, frame: pd.DataFrame, offset: int) -> np.ndarray:
-    return census.ranks(frame.notna().to_numpy(bool), _levels(frame), offset)
+def _ranks(census: Census, frame: pd.DataFrame, offset: int, group: Any = None) -> np.ndarray:
+    return census.ranks(frame.notna().to_numpy(bool), _levels(frame), offset, _groups(frame, group))
+
+
+def _groups(frame: pd.DataFrame, group: Any) -> np.ndarray | None:
+    """An unknown name is left for the fit to refuse."""
+    return _hashes(frame[group]) if group is not None and group in frame else None
 
 
 def _levels(frame: pd.DataFrame) -> dict[Any, np.ndarray]:
-    """A hash of each level's text, since each part may have its own codes, or even its own type."""
-    levels = {}
-    for name, kind in frame.dtypes.items():
-        if isinstance(kind, pd.CategoricalDtype) or is_string_dtype(kind) or is_bool_dtype(kind):
-            series = frame[name]
-            codes, values = pd.factorize(series.astype(str) if is_object_dtype(kind) else series)
-            hashes = pd.util.hash_array(values.astype(str).to_numpy(object), categorize=False)
-            levels[name] = np.where(series.notna(), np.append(hashes, np.uint64(0))[codes], 0)
-    return levels
+    return {
+        name: _hashes(frame[name])
+        for name, kind in frame.dtypes.items()
+        if isinstance(kind, pd.CategoricalDtype) or is_string_dtype(kind) or is_bool_dtype(kind)
+    }
+
+
+def _hashes(series: pd.Series) -> np.ndarray:
+    """Of each level's text, since each part may have its own codes, or even its own type."""
+    codes, values = pd.factorize(series.astype(str) if is_object_dtype(series) else series)
+    hashes = pd.util.hash_array(values.astype(str).to_numpy(object), categorize=False)
+    return np.where(series.notna(), np.append(hashes, np.uint64(0))[codes], 0)

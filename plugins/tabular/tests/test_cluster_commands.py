@@ -110,6 +110,15 @@ def test_a_rerun_skips_the_fit_and_the_finished_parts(mcr, monkeypatch):
     assert contents("out") == contents("whole")
 
 
+def test_a_folder_is_in_place_before_it_is_announced(mcr, monkeypatch):
+    seen = {}
+    monkeypatch.setattr(
+        "typer.echo", lambda text, **_: seen.update({text[:6]: Path("out").exists()})
+    )
+    assert mcr("impute", "in", "-o", "out", *QUICK)[0] == 0
+    assert seen["Filled"] and not seen["Learni"]
+
+
 def test_urls_are_read_and_written(mcr, frame, tmp_path):
     store, base = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
     store.put("in", f"{base}/in", recursive=True)

@@ -142,6 +142,16 @@ def test_groups_are_filled_whole_across_partitions(small_parts):
     assert (ours.groupby("person")["height"].nunique() == 1).all()
 
 
+def test_the_stated_error_counts_on_whole_groups(small_parts):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"person": np.arange(4000) % 500, "x": rng.normal(size=4000)})
+    truth = frame["x"] + rng.normal(0, 2, 500)[frame["person"]] + rng.normal(0, 0.5, 4000)
+    frame["y"] = truth.mask(rng.random(4000) < 0.2)
+    model = linear().fit(split(frame, 3), groups="person")
+    error = (model.transform(frame)["y"] - truth)[frame["y"].isna()].std()
+    assert error < 0.7 and model.errors_["error"]["y"] == pytest.approx(error, rel=0.2)
+
+
 def test_mistakes_are_named_at_once():
     frame = people(100)
     with pytest.raises(MCRError, match="a column's name"):

@@ -94,9 +94,11 @@ def test_a_bad_request_is_named_and_writes_nothing(mcr, tmp_path, options, messa
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
 
 
-@pytest.mark.parametrize("regular", [True, False])
-def test_a_regular_time_column_points_to_the_sensor_command(mcr, frame, regular):
-    hours = np.arange(120) if regular else np.random.default_rng(0).integers(9999, size=120)
+@pytest.mark.parametrize(
+    ("hours", "regular"),
+    [(np.arange(120), True), (np.arange(120) // 4, False), (np.arange(120) ** 2, False)],
+)
+def test_a_regular_time_column_points_to_the_sensor_command(mcr, frame, hours, regular):
     frame.assign(when=pd.Timestamp("2024") + pd.to_timedelta(hours, "h")).to_csv(
         "in.csv", index=False
     )

@@ -184,6 +184,16 @@ def test_other_columns_borrow_from_their_group(visits, tmp_path):
         assert imputer.sample(holed.drop(columns="person"), 1)[0].notna().all(axis=None)
 
 
+def test_a_predictor_that_varies_within_groups_does_not_hide_their_effects():
+    rng = np.random.default_rng(0)
+    person, x = np.arange(800) % 80, rng.normal(0, 10, 800)
+    frame = pd.DataFrame({"person": person, "x": x})
+    frame["y"] = x + rng.normal(0, 2, 80)[person] + rng.normal(0, 0.3, 800)
+    holed = holes(frame, ["y"])
+    errors = linear().fit(holed, groups="person").transform(holed)["y"] - frame["y"]
+    assert errors[holed["y"].isna()].std() < 0.4  # The noise is 0.3, and the groups' effects 2.
+
+
 def test_a_column_learns_only_from_its_predictors_and_by_its_imputer():
     x, noise, z = np.random.default_rng(0).normal(size=(3, 400))
     frame = pd.DataFrame({"x": x, "z": z, "twin": x + noise / 10, "step": 9 * (z > 0) + noise / 10})

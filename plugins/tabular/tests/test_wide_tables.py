@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from mcr_core import MCRError
-from mcr_tabular import TableImputer, plots
+from mcr_tabular import TableImputer, evaluate, plots
 
 
 @pytest.fixture(scope="module")
@@ -39,3 +39,11 @@ def test_a_wide_table_with_a_category_groups_and_a_rule(study):
 def test_too_many_columns_are_refused_before_any_is_read():
     with pytest.raises(MCRError, match="25,001 columns are more than the limit of 25,000"):
         TableImputer().fit(pd.DataFrame(np.full((3, 25_001), np.inf)))
+
+
+def test_evaluate_refuses_gaps_that_no_known_value_is_like():
+    rng = np.random.default_rng(0)
+    logs = pd.DataFrame(rng.normal(22, 2, 600) + rng.normal(0, 0.5, (10, 600)))
+    frame = logs.where(logs > rng.normal(20, 0.5, logs.shape)).dropna(axis=1, how="all")
+    with pytest.raises(MCRError, match="below a detection limit"):
+        evaluate(frame, TableImputer(cv=2, random_state=0), random_state=0)

@@ -25,6 +25,7 @@ class Destination:
     scan: TableScan
     work: Path | None  #: from `resumable_folder`, if the output is a folder
     on_cluster: bool
+    finish: Callable[[], None]  #: gives a folder its name
 
     def writer(self, path: Path) -> AbstractContextManager[TableWriter | FolderWriter]:
         if self.work is None:

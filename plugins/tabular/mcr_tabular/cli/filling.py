@@ -50,13 +50,14 @@ def fit_and_fill(
     data, left = reading.path, list(model.leave)
     settings = reading, model.get_params() | {"n_jobs": None}, group, orders
     file, seed = TableFile(*reading, (), left), model.random_state or 0
-    with closing_warnings() as so_far, _destination(file, seed, outputs, settings) as to:
+    with closing_warnings() as so_far, _destination(file, seed, outputs, group, settings) as to:
         scan = to.scan
         if not (save or outputs.drawing.count or outputs.report or scan.gaps.any()):
             Schema.infer(scan.sample.frame, left)  # warns of codes such as -200
             with to.writer(outputs.path) as writer:
                 for part in scan.parts:
                     writer.write(part, part.frame)
+            to.finish()
             typer.echo(f"{data} has no gaps, so {outputs.path} has the same values.")
             return
         kept = to.work and to.work / "model"
@@ -64,7 +65,10 @@ def fit_and_fill(
             typer.echo(f"Going on with the model and the parts in {to.work}.", err=True)
             model = load(kept)
         else:
-            typer.echo(f"Learning from {scan.n_rows:,} rows...", err=True)
+            typer.echo(
+                f"Learning from {scan.n_rows if group is None else scan.census.size:,} rows...",
+                err=True,
+            )
             with checkpoints(resume):
                 sample = replace(scan.sample, frame=_ordered(scan.sample.frame, orders))
                 model.fit(sample, groups=group)
@@ -86,7 +90,7 @@ def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
     texts = [c.name for c in schema.columns if isinstance(c, CategoryColumn) and c.is_text]
     codes = [*getattr(imputer, "gap_codes_", ()), *reading.na]
     file = TableFile(*reading._replace(na=codes), texts, left)
-    with closing_warnings() as so_far, _destination(file, 0, outputs, reading, model) as to:
+    with closing_warnings() as so_far, _destination(file, 0, outputs, None, reading, model) as to:
         scan = to.scan
         scan.parts.types |= {
             name: float
@@ -100,18 +104,19 @@ def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
 
 @contextmanager
 def _destination(
-    file: TableFile, seed: int, outputs: Outputs, settings: Any, *inputs: Path
+    file: TableFile, seed: int, outputs: Outputs, group: Any, settings: Any, *inputs: Path
 ) -> Iterator[Destination]:
     """Scan the file. A folder of results is resumed if the settings and the inputs are the same."""
     path = outputs.path
     with ExitStack() as stack:
         parent = path.parent if isinstance(path, Path) else Path(tempfile.gettempdir())
-        scan = TableScan(file, seed, stack.enter_context(scratch_folder(parent.resolve())))
+        scan = TableScan(file, seed, stack.enter_context(scratch_folder(parent.resolve())), group)
         outputs.check_table(scan)
         files = [*(file.parquet.files if file.is_parquet else [file.path]), *inputs]
         job = settings, replace(outputs, on_cluster=False)
         work = resumable_folder(path, files, job) if outputs.is_folder else nullcontext()
-        yield Destination(scan, stack.enter_context(work), outputs.on_cluster)
+        folder = stack.enter_context(ExitStack())
+        yield Destination(scan, folder.enter_context(work), outputs.on_cluster, folder.close)
 
 
 def _ordered(frame: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:

@@ -11,14 +11,15 @@ MIN_TIMES, READ_ROWS = 20, 2000
 
 
 def time_hint(schema: Schema, scan: TableScan) -> str | None:
-    """For a column of times of which most follow the last by the same step."""
+    """For a column of times of which most follow the last by the same step, other than 0."""
     frame = (scan.last.frame if len(scan.last.frame) >= READ_ROWS else scan.sample.frame).head(
         READ_ROWS
     )
     for name in (name for name, why in schema.passed.items() if why == "dates or times"):
-        texts = frame[name].dropna().drop_duplicates().astype(str)
+        texts = frame[name].dropna().astype(str)
         steps = pd.to_datetime(texts, errors="coerce", format="mixed", utc=True).diff().dropna()
-        if len(steps) >= MIN_TIMES and steps.value_counts(normalize=True).iloc[0] > 0.5:
+        shares = steps.value_counts(normalize=True).drop(pd.Timedelta(0), errors="ignore")
+        if len(steps) >= MIN_TIMES and shares.max() > 0.5:
             command = shlex.join(["mcr", "sensor", str(scan.file.path), "-o", "filled.csv"])
             return (
                 f"{name!r} is a regular time, which these fills ignore. `{command}` would use it."

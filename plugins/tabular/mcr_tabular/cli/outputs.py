@@ -78,6 +78,7 @@ class Outputs:
             with to.writer(self.path) as writer:
                 rows, cells, outside = self._write_fills(model, to, writer)
                 draws = self.drawing.write(model, to, self.path)
+        to.finish()
         warn_of_extrapolation(outside)
         gaps = scan.gaps
         if gaps.any():

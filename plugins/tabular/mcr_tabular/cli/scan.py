@@ -30,8 +30,8 @@ class Findings(NamedTuple):
 class TableScan:
     """Holds one part of the file and the sample, whatever the number of rows."""
 
-    def __init__(self, file: TableFile, seed: int, scratch: Path) -> None:
-        self.file, self.parts = file, Parts(file, scratch)
+    def __init__(self, file: TableFile, seed: int, scratch: Path, group: Any = None) -> None:
+        self.file, self.parts, self.group = file, Parts(file, scratch), group
         while not self._scan(sampling_seed(seed)):
             pass
         self.n_rows, self.last = self.census.n_rows, self.parts.load(self.parts.count - 1)
@@ -51,13 +51,13 @@ class TableScan:
         def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
             return cast(pd.concat(frames), self.parts.types)  # categories may differ
 
-        return Sample.take(self.census, each, join)
+        return Sample.take(self.census, each, join, self.group)
 
     def _scan(self, seed: int) -> bool:
         """False if a late part changed how earlier ones should have been read."""
         self.parts.types, settled, coded, census = {}, True, [], None
         with progress_bar(None, True) as show:
-            for found in self.parts.read(partial(_examine, self.file, seed)):
+            for found in self.parts.read(partial(_examine, self.file, seed, self.group)):
                 census = census + found.census if census else found.census
                 show(0, f"Read {census.n_rows:,} rows")
                 self.file.notes[:] = dict.fromkeys([*self.file.notes, *found.notes])
@@ -88,10 +88,10 @@ class TableScan:
         return settled
 
 
-def _examine(file: TableFile, seed: int, part: Table) -> Findings:
+def _examine(file: TableFile, seed: int, group: Any, part: Table) -> Findings:
     frame = part.frame
     check_finite(frame.drop(columns=list(file.left_columns), errors="ignore"), part.locate)
-    census, known = count(seed, frame, part.offset), frame.notna().to_numpy(bool)
+    census, known = count(seed, group, frame, part.offset), frame.notna().to_numpy(bool)
     types = {
         name: (kind, part.locate(int(column.argmax())))
         for (name, kind), column in zip(frame.dtypes.items(), known.T, strict=True)

@@ -163,6 +163,11 @@ class Experiment:
                 variants[WITHOUT].set_params(discrepancy="core:sinkhorn")
         for name, variant in variants.items():
             model = clone(variant).fit(training, groups=groups)
+            if model.model_.has_detection_limit:
+                raise MCRError(
+                    "This table's gaps lie below a detection limit, so hiding known values cannot "
+                    "test their fills. `mcr impute` and `summary()` state the error to expect."
+                )
             fills[name] = self._strict(self.schema.compact(model.transform(probes)), rows)
             draws[name] = self.schema.encode(model.sample(probes, 1)[0])
             if variant is self.imputer:

@@ -13,7 +13,7 @@ from mcr_tabular.files.grid import STRING, utf8
 
 SIGNIFICANT_DIGITS = 6
 SAMPLE_CELLS = 1000
-VOTERS = 200  # columns
+VOTERS = 200  # columns, and cells
 MINUS = "\N{MINUS SIGN}"
 SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 CURRENCIES = "$€£¥₹"
@@ -78,7 +78,7 @@ def find_decimal(columns: Iterable[pd.Series], separator: str, place: Callable[[
     votes: Counter[str] = Counter()
     doubtful = []
     for count, cells in enumerate(columns):
-        if count >= VOTERS and votes.total() >= SAMPLE_CELLS:
+        if min(count, votes.total()) >= VOTERS:
             break
         marked = cells[cells.str.contains("[.,]")].head(SAMPLE_CELLS)
         if marked.empty:

@@ -11,6 +11,10 @@ CHANCE = 0.01
 #: A column is a group's own if nearly every group agrees on it: real tables have typing errors.
 AGREEING = 0.98
 MOST = 0.8  # of a column's gaps, whose group must have a value there for best guesses to borrow
+REGRESSED_ROWS, EXPLAINED = (
+    10_000,
+    0.2,
+)  # the share of the variance within groups that is worth removing
 
 
 def numbered(labels: Any) -> np.ndarray:
@@ -75,6 +79,29 @@ def lending_columns(values: np.ndarray, groups: np.ndarray) -> dict[int, tuple[f
             ratio, chance = variance_ratio(column[~gaps], groups[~gaps])
             if chance < CHANCE:
                 found[index] = float(column[~gaps].mean()), float(ratio)
+    return found
+
+
+def within_slopes(
+    values: np.ndarray, inputs: np.ndarray, groups: np.ndarray
+) -> dict[int, np.ndarray]:
+    """Of each column with gaps on the other `inputs`, within groups, where they explain much of it.
+
+    Its residuals then tell of a group with less noise than the column itself does.
+    """
+    some, found = groups % (1 + len(values) // REGRESSED_ROWS) == 0, {}
+    scale = inputs.std(axis=0) + 1e-300
+    for index in np.flatnonzero(np.isnan(values).any(axis=0)).tolist():
+        known = some & ~np.isnan(values[:, index])
+        rows, own = inputs[known] / scale, np.unique(groups[known], return_inverse=True)[1]
+        if (freedom := len(rows) - own.max(initial=-1) - 1) < 3 * len(scale):
+            continue
+        rows -= means(rows, own)[own]
+        target, rows[:, index] = rows[:, index].copy(), 0
+        slopes = np.linalg.solve(rows.T @ rows + np.eye(len(scale)), rows.T @ target)
+        left = (target - rows @ slopes).var() * freedom / (freedom - len(scale))
+        if left + 1e-9 < (1 - EXPLAINED) * target.var():
+            found[index] = slopes / scale * scale[index]
     return found
 
 

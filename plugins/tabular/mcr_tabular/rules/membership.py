@@ -1,7 +1,7 @@
 """How a fitted model finds the groups of a table's rows."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,20 @@ class Groups:
     labels: np.ndarray | None = None
     fingerprint: str = ""
     lending: dict[int, tuple[float, float]] = field(default_factory=dict)
+    #: Columns with slopes lend their residuals too, which are numbered on from the table's columns.
+    slopes: dict[int, np.ndarray] = field(default_factory=dict)
+    centre: np.ndarray | None = None
+
+    @classmethod
+    def fit(cls, column: Any, values: np.ndarray, groups: np.ndarray) -> "Groups":
+        centre = grouping.means(values, np.zeros(len(values), int))[0]
+        slopes = grouping.within_slopes(values, np.nan_to_num(values - centre), groups)
+        own = cls(column, slopes=slopes, centre=centre)
+        return replace(own, lending=grouping.lending_columns(own._with_residuals(values), groups))
+
+    def labels_of_effects(self, names: list[Any]) -> list[str]:
+        names = [*names, *(f"residual {names[index]}" for index in self.slopes)]
+        return [f"the group's {names[index]}" for index in self.lending]
 
     def name_in(self, frame: pd.DataFrame) -> Any:
         """What the frame calls the column, if it has it."""
@@ -37,7 +51,13 @@ class Groups:
         """More inputs for the blend: what a row's group says of its gaps."""
         if groups is None or not self.lending:
             return np.zeros((len(known), len(self.lending)))
-        return grouping.group_effects(known, groups, self.lending)
+        return grouping.group_effects(self._with_residuals(known), groups, self.lending)
+
+    def _with_residuals(self, values: np.ndarray) -> np.ndarray:
+        if not self.slopes:
+            return values
+        fitted = np.nan_to_num(values - self.centre) @ np.transpose(list(self.slopes.values()))
+        return np.hstack([values, values[:, list(self.slopes)] - fitted])
 
 
 def fingerprint(values: np.ndarray) -> str:

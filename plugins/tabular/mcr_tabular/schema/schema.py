@@ -109,6 +109,8 @@ class Schema:
             raise MCRError(
                 f"The model needs columns that are absent: {listed(absent)}. "
                 "Add them; an empty column will do, and gets filled."
+                + " If they are the rows here, transpose the table."
+                * (len(absent) > frame.shape[1])
             )
         return found
 
