@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import dask
 import psutil
 from distributed import Client, LocalCluster
 
@@ -85,6 +86,7 @@ def main() -> None:
     parser.add_argument("--copies", type=int, default=30)
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
+    dask.config.set({"distributed.worker.profile.enabled": False})  # as docs/scale.md advises
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         make = {"cells": cells, "images": images}[options.domain]
         count, fit, fill = make(options.data, folder := Path(name), options.copies)

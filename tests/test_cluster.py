@@ -8,6 +8,7 @@ from pathlib import Path
 
 import dask
 import pytest
+from distributed import get_worker
 
 from mcr_core import (
     MCRError,
@@ -30,6 +31,12 @@ def test_workers_share_the_parts_and_their_warnings_come_back(scheduler):
         squares, processes = zip(*map_parts(work, range(20)), strict=True)
     assert squares == tuple(part**2 for part in range(20))
     assert os.getpid() not in processes
+
+
+def test_workers_that_it_starts_run_without_the_profiler():
+    with dask.config.set({"distributed.worker.profile.enabled": True}), cluster(workers=1):
+        [callbacks] = map_parts(lambda _: list(get_worker().periodic_callbacks), [0])
+    assert "heartbeat" in callbacks and "profile" not in callbacks
 
 
 def test_delayed_parts_need_no_cluster():

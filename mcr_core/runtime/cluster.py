@@ -16,6 +16,8 @@ CONNECTING_SECONDS = 10
 STARTED = "started"  # a file among the records, since an object store has no empty folders
 #: A model goes to the workers in the graph, from which the scheduler can replace a lost copy.
 LARGE_GRAPH = {"distributed.admin.large-graph-warning-threshold": "2GB"}
+#: On Python 3.11, Dask's profiler can freeze a worker: github.com/dask/distributed/issues/8616
+NO_PROFILER = {"distributed.worker.profile.enabled": False}
 
 
 def optional(module: str, purpose: str) -> Any:
@@ -58,6 +60,7 @@ def cluster(scheduler: str | None = None, workers: int | None = None) -> Iterato
         return
     distributed = optional("distributed", "A cluster")
     with ExitStack() as stack:
+        stack.enter_context(import_module("dask").config.set(NO_PROFILER))
         address = scheduler or stack.enter_context(
             distributed.LocalCluster(
                 n_workers=workers,
