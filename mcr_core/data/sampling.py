@@ -10,10 +10,8 @@ import numpy as np
 MAX_ROWS, MAX_CELLS = 50_000, 10_000_000
 MAX_STRATA, LEVEL_ROWS = 2000, 30
 PATTERN = ("pattern of gaps",)  # no column has this name
-GROUP_ROWS, SKETCH = (
-    50,
-    1000,
-)  # the rows that are taken from a large group; the keys that count groups
+GROUP_ROWS = 50  # of a large group, in the sample
+SKETCH = 1000  # keys, which count the groups to about 3%
 
 
 class Strata(NamedTuple):

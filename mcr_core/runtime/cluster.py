@@ -136,9 +136,8 @@ class _Call:
     def run(self, part: Any, record: Path | None, catching: bool) -> tuple[Any, list[str]]:
         from mcr_core.runtime.threads import threads_for
 
-        if (
-            record and not record.with_name(STARTED).exists()
-        ):  # its results would be lost in silence
+        # Otherwise its results would be lost in silence.
+        if record and not record.with_name(STARTED).exists():
             raise MCRError(
                 f"A worker cannot see {record.parent}. Write to a place that all workers share."
             )

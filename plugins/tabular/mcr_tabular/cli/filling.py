@@ -65,10 +65,8 @@ def fit_and_fill(
             typer.echo(f"Going on with the model and the parts in {to.work}.", err=True)
             model = load(kept)
         else:
-            typer.echo(
-                f"Learning from {scan.n_rows if group is None else scan.census.size:,} rows...",
-                err=True,
-            )
+            rows = scan.n_rows if group is None else scan.census.size
+            typer.echo(f"Learning from {rows:,} rows...", err=True)
             with checkpoints(resume):
                 sample = replace(scan.sample, frame=_ordered(scan.sample.frame, orders))
                 model.fit(sample, groups=group)

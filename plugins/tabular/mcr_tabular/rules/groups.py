@@ -11,10 +11,8 @@ CHANCE = 0.01
 #: A column is a group's own if nearly every group agrees on it: real tables have typing errors.
 AGREEING = 0.98
 MOST = 0.8  # of a column's gaps, whose group must have a value there for best guesses to borrow
-REGRESSED_ROWS, EXPLAINED = (
-    10_000,
-    0.2,
-)  # the share of the variance within groups that is worth removing
+REGRESSED_ROWS = 10_000
+EXPLAINED = 0.2  # the share of the variance within groups that is worth removing
 
 
 def numbered(labels: Any) -> np.ndarray:
@@ -90,7 +88,7 @@ def within_slopes(
     Its residuals then tell of a group with less noise than the column itself does.
     """
     some, found = groups % (1 + len(values) // REGRESSED_ROWS) == 0, {}
-    scale = inputs.std(axis=0) + 1e-300
+    scale = np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), 1)
     for index in np.flatnonzero(np.isnan(values).any(axis=0)).tolist():
         known = some & ~np.isnan(values[:, index])
         rows, own = inputs[known] / scale, np.unique(groups[known], return_inverse=True)[1]
