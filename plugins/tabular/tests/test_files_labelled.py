@@ -191,7 +191,7 @@ def test_sas_special_missing_values_dates_and_a_catalog(tmp_path, monkeypatch):
     # No library writes a catalog.
     (tmp_path / "formats.sas7bcat").touch()
     catalog = pyreadstat.metadata_container(value_labels={"SEXF": SEX})
-    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda path: (None, catalog))
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda path, encoding: (None, catalog))
     fill("in.sas7bdat", "out.sas7bdat", {"sex": "female"})
     out, meta = pyreadstat.read_sas7bdat("out.sas7bdat", user_missing=True)
     assert out["sex"].tolist() == [1, 2, 2] and out["at"][1] == "B"

@@ -17,9 +17,10 @@ def read_whole(
     decimal: str | None,
     sheet: str | None,
     left: list[str],
+    encoding: str | None = None,
 ) -> Table:
     """The table in memory. What was assumed in reading it is printed."""
-    table = read_table(data, na or (), separator, decimal, sheet, (), left)
+    table = read_table(data, na or (), separator, decimal, sheet, (), left, encoding)
     echo_notes(table.notes)
     check_finite(table.frame.drop(columns=left, errors="ignore"), table.locate)
     return table

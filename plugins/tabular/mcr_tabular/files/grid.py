@@ -26,6 +26,7 @@ class Grid:
     has_bom: bool = False
     stored: pd.DataFrame | None = None  # A sheet's own numbers, dates and strings.
     merged: Sequence[tuple[slice, slice]] = ()  # Rows and columns that show their first cell.
+    encoding: str = "utf-8"
 
     def take(self, rows: np.ndarray) -> "Grid":
         """Some of its rows, to be written."""

@@ -1,6 +1,7 @@
 """Read Stata, SPSS and SAS files: labelled values are categories, and missing codes are gaps."""
 
 import mmap
+import re
 import shlex
 from collections import Counter
 from collections.abc import Collection
@@ -16,10 +17,10 @@ import pyreadstat
 from pandas.api.types import is_float_dtype
 
 from mcr_core import MCRError, listed
-from mcr_tabular.files import arrow, formats
+from mcr_tabular.files import arrow, case_weights, formats
 from mcr_tabular.files.columns import ColumnReader
 from mcr_tabular.files.layout import check_names
-from mcr_tabular.files.packages import PACKAGES, SAS, Package
+from mcr_tabular.files.packages import PACKAGES, SAS, SPSS, Package
 from mcr_tabular.schema import level_key
 
 READERS: dict[str, Any] = {
@@ -40,6 +41,7 @@ class Labelled:
     meta: Any  # pyreadstat's labels, display formats and missing codes.
     stored: pd.DataFrame  # Codes as in the file, with a letter for a missing value such as .a
     values: pa.Table  # What they mean: labels, dates, and null for each kind of missing value.
+    weight: str | None = None  # The variable that SPSS weights the cases by.
 
     def is_text(self, name: str) -> bool:
         return self.meta.readstat_variable_types[name] == "string"
@@ -73,12 +75,12 @@ class Labelled:
 
 
 def read_labelled(
-    path: Path, reader: ColumnReader, text_columns: Collection[str]
+    path: Path, reader: ColumnReader, text_columns: Collection[str], encoding: str | None
 ) -> tuple[pd.DataFrame, Labelled]:
     suffix = formats.format_of(path)
     package = PACKAGES[suffix]
     # Dates stay the numbers that they are stored as, so that they are written back exactly.
-    read = partial(READERS[suffix], path, disable_datetime_conversion=True)
+    read = partial(READERS[suffix], path, encoding=encoding, disable_datetime_conversion=True)
     formats.check_size(n_bytes=path.stat().st_size)
     try:
         _, meta = read(metadataonly=True)
@@ -92,15 +94,28 @@ def read_labelled(
             for name, cells in read(usecols=lettered, output_format="dict")[0].items():
                 stored[name] = pd.Series(cells, dtype=object)
         if package is SAS:
-            meta.variable_value_labels = _catalog_labels(path, meta, reader.notes)
+            meta.variable_value_labels = _catalog_labels(path, meta, encoding, reader.notes)
     except (*ERRORS, UnicodeDecodeError) as error:
+        # ReadStat has one class for all its errors, so only the message tells them apart.
+        if isinstance(error, UnicodeDecodeError) or re.search("encoding|character set", str(error)):
+            raise MCRError(
+                f"Its text cannot be decoded ({error}). Name its encoding, as in "
+                "--encoding latin1, or save it in UTF-8."
+            ) from error
         raise MCRError(
-            f"It cannot be opened as a {package.name} file ({error}). Save it again, in UTF-8."
+            f"It cannot be opened as a {package.name} file ({error}). Save it again."
         ) from error
     if stored.empty:
         raise MCRError("It has no rows. Add the data.")
 
     source = Labelled(package, meta, stored, pa.table({}))
+    if package is SPSS:
+        numeric_names = [name for name in stored if not source.is_text(name)]
+        source.weight = case_weights.read_weight(path, numeric_names)
+    if source.weight:
+        reader.notes.append(
+            f"The cases are weighted by {source.weight!r}. A .sav or .zsav output is too."
+        )
     source.values = pa.table({n: _values(source, n, reader, n in text_columns) for n in stored})
     columns = {
         # A label such as "N/A" is an answer: the file has its own way to mark a gap.
@@ -124,13 +139,15 @@ def _check_one_member(path: Path) -> None:
             raise MCRError("It holds several data sets. Export each to a file of its own.")
 
 
-def _catalog_labels(path: Path, meta: Any, notes: list[str]) -> dict[str, dict[Any, str]]:
+def _catalog_labels(
+    path: Path, meta: Any, encoding: str | None, notes: list[str]
+) -> dict[str, dict[Any, str]]:
     """SAS keeps value labels in a file of their own, as formats."""
     beside = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
     if not (catalog := next(filter(Path.is_file, beside), None)):
         return {}
     notes.append(f"Value labels are read from {catalog}.")
-    labels = pyreadstat.read_sas7bcat(catalog)[1].value_labels
+    labels = pyreadstat.read_sas7bcat(catalog, encoding=encoding)[1].value_labels
     used = {n: (f or "").rstrip("0123456789.") for n, f in meta.original_variable_types.items()}
     return {name: labels[format_] for name, format_ in used.items() if format_ in labels}
 

@@ -12,7 +12,7 @@ import pyreadstat
 from pandas.api.types import is_numeric_dtype
 
 from mcr_core import MCRError, MCRWarning, listed
-from mcr_tabular.files import formats
+from mcr_tabular.files import case_weights, formats
 from mcr_tabular.files.labelled import ERRORS, READERS, Labelled
 from mcr_tabular.files.packages import PACKAGES, SPSS, STATA, clip
 
@@ -84,6 +84,17 @@ def save(
             options["file_format_version"] = 5 if fits else 8
             frame = frame.assign(**{n: pd.to_numeric(frame[n], errors="coerce") for n in letters})
     _write_whole(partial(write, **options), frame.rename(columns=names), path)
+    if source and source.weight:
+        _keep_weight(path, names[source.weight])
+
+
+def _keep_weight(path: Path, weight: str) -> None:
+    if PACKAGES[formats.format_of(path)] is not SPSS:
+        return  # Stata and SAS take a weight in each command, and keep none in the file.
+    _, meta = pyreadstat.read_sav(path, metadataonly=True)
+    kinds = meta.readstat_variable_types
+    numeric_names = [name for name in meta.column_names if kinds[name] != "string"]
+    case_weights.write_weight(path, numeric_names, weight)
 
 
 def _write_whole(write: Callable[..., None], frame: pd.DataFrame, path: Path) -> None:

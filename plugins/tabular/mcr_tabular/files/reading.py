@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,12 +12,13 @@ import pandas as pd
 import pyarrow as pa
 
 from mcr_core import MCRError, local_copy, location
-from mcr_tabular.files import arrow, excel, formats, labelled, numbers, text
+from mcr_tabular.files import arrow, excel, formats, labelled, text
 from mcr_tabular.files.columns import ColumnReader
 from mcr_tabular.files.grid import Grid
 from mcr_tabular.files.labelled import Labelled
-from mcr_tabular.files.layout import Layout, continue_layout, find_layout
+from mcr_tabular.files.layout import Layout
 from mcr_tabular.files.parquet import ParquetTable
+from mcr_tabular.files.sheets import ReadGrids, find_records
 from mcr_tabular.files.wide import read_bare
 
 EXAMPLES = 100
@@ -62,7 +63,8 @@ class TableFile:
 
     `na` adds to the usual markers of a gap. `separator`, `decimal` and `sheet` are detected
     unless given. Columns named in `text_columns` stay strings, whatever they look like;
-    those in `left_columns` do where they would otherwise be refused.
+    those in `left_columns` do where they would otherwise be refused. `encoding` is that of a
+    text file, which is otherwise UTF-8, or overrules what a Stata, SPSS or SAS file declares.
     """
 
     path: Path
@@ -72,6 +74,7 @@ class TableFile:
     sheet: str | None = None
     text_columns: Collection[str] = ()
     left_columns: Collection[str] = ()
+    encoding: str | None = None
     # What one part shows holds for all that are read after it.
     notes: list[str] = field(default_factory=list, init=False)
     coded: set[str] = field(default_factory=set, init=False)
@@ -80,6 +83,8 @@ class TableFile:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise MCRError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
+        if self.encoding is not None:
+            self.encoding = text.standard_encoding(self.encoding)
 
     @cached_property
     def is_parquet(self) -> bool:
@@ -114,13 +119,15 @@ class TableFile:
         with self._naming(), local_copy(self.path) as path:
             parts: Iterable[tuple[pd.DataFrame, Source]]
             if (suffix := formats.format_of(path)) in formats.LABELLED:
-                parts = [labelled.read_labelled(path, self._reader, self.text_columns)]
+                parts = [
+                    labelled.read_labelled(path, self._reader, self.text_columns, self.encoding)
+                ]
             elif suffix in formats.TEXT:
-                grids = text.read_text(path, self.separator, in_parts)
-                parts = self._sheet_parts(grids, self.decimal, None)
+                read_grids = partial(text.read_text, path, self.separator, in_parts, self.encoding)
+                parts = self._sheet_parts(read_grids, self.decimal, None)
             else:
                 grid, mark, name = excel.read_sheet(path, self.sheet, self.decimal, self.notes)
-                parts = self._sheet_parts([(grid, True)], mark, name)
+                parts = self._sheet_parts(lambda: [(grid, True)], mark, name)
             offset = 0
             for frame, source in parts:
                 yield Table(frame, self.notes, self.path, source, offset)
@@ -138,25 +145,12 @@ class TableFile:
         return ColumnReader(self._codes, ".", "row {}".format, self.notes, (), self.coded)
 
     def _sheet_parts(
-        self, grids: Iterable[tuple[Grid, bool]], decimal: str | None, name: str | None
+        self, read_grids: ReadGrids, decimal: str | None, name: str | None
     ) -> Iterator[tuple[pd.DataFrame, Source]]:
-        layout = None
-        for grid, is_last in grids:
-            if layout is None:
-                grid, layout = find_layout(grid.unmerged(), is_last, self.notes)
-                grid = grid.unmerged(layout.rows)
-            else:
-                layout = continue_layout(layout, grid, is_last, self.notes)
-            decimal = decimal or self._find_decimal(grid, layout)
-            sheet = Sheet(grid, layout, decimal, name, self.examples, is_last)
-            yield self._typed(sheet), sheet
-
-    def _find_decimal(self, grid: Grid, layout: Layout) -> str:
         untyped = {*self.text_columns, *self.left_columns}
-        columns = (
-            grid.text(p, layout.rows) for n, p in layout.positions.items() if n not in untyped
-        )
-        return numbers.find_decimal(columns, grid.separator, grid.place)
+        for part in find_records(read_grids, decimal, untyped, self.notes):
+            sheet = Sheet(part.grid, part.layout, part.decimal, name, self.examples, part.is_last)
+            yield self._typed(sheet), sheet
 
     def _typed(self, sheet: Sheet) -> pd.DataFrame:
         grid, rows = sheet.grid, sheet.layout.rows
@@ -190,8 +184,11 @@ def read_table(
     sheet: str | None = None,
     text_columns: Collection[str] = (),
     left_columns: Collection[str] = (),
+    encoding: str | None = None,
 ) -> Table:
     """A whole table in memory. The arguments are those of `TableFile`."""
-    file = TableFile(location(path), na, separator, decimal, sheet, text_columns, left_columns)
+    file = TableFile(
+        location(path), na, separator, decimal, sheet, text_columns, left_columns, encoding
+    )
     [table] = file.read(in_parts=False)
     return table

@@ -33,12 +33,29 @@ BOM = "\N{BYTE ORDER MARK}"
 Record = tuple[list[str] | str, int, str]
 
 
-def read_text(path: Path, separator: str | None, in_parts: bool) -> Iterator[tuple[Grid, bool]]:
+def standard_encoding(name: str) -> str:
+    """The spelling of an encoding's name that both Python and ReadStat's iconv know."""
+    try:
+        "".encode(name)  # Unlike `lookup`, this refuses codecs that are not for text.
+        return codecs.lookup(name).name.replace("_", "-")
+    except (LookupError, ValueError):
+        raise MCRError(
+            f"--encoding takes a name such as latin1, cp1252 or utf-16, not {name!r}."
+        ) from None
+
+
+def read_text(
+    path: Path, separator: str | None, in_parts: bool, encoding: str | None = None
+) -> Iterator[tuple[Grid, bool]]:
     """Yield the file as one grid or in parts, each with whether it is the last."""
-    chunks = _decode(path, in_parts)
+    encoding = encoding or "utf-8"
+    chunks = _decode(path, in_parts, encoding)
     start = next(chunks)
     if "\0" in start:
-        raise MCRError("It has NUL characters, as UTF-16 text does. Save the file as UTF-8.")
+        raise MCRError(
+            "It has NUL characters, as UTF-16 text does. Pass --encoding utf-16, or utf-16-le if "
+            "it has no byte order mark, or save the file as UTF-8."
+        )
     has_bom, start = start.startswith(BOM), start.removeprefix(BOM)
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
     if separator is None:
@@ -53,7 +70,7 @@ def read_text(path: Path, separator: str | None, in_parts: bool) -> Iterator[tup
     while batch := list(islice(records, size := max(BATCH_CELLS // (width or 1000), 1))):
         # A short batch is the last, and stays with its part: a footer is known by what precedes it.
         if in_parts and len(batch) == size and len(line_ends) >= formats.part_rows(width or 1):
-            yield _grid(blocks, heights, line_ends, separator, has_bom), False
+            yield _grid(blocks, heights, line_ends, separator, has_bom, encoding), False
             blocks, heights, line_ends, has_bom = [], [sum(heights)], [], False
         rows, batch_heights, batch_ends = zip(*batch, strict=True)
         heights += batch_heights
@@ -64,24 +81,27 @@ def read_text(path: Path, separator: str | None, in_parts: bool) -> Iterator[tup
         blocks.append(_transpose(lists, width))
     if not blocks:
         raise MCRError("It is empty. Give a file with a header and rows of data.")
-    yield _grid(blocks, heights, line_ends, separator, has_bom), True
+    yield _grid(blocks, heights, line_ends, separator, has_bom, encoding), True
 
 
 @contextmanager
 def text_writer(path: Path, separator: str) -> Iterator[Callable[[Grid], None]]:
     """Yield a function that adds a grid's rows to the file."""
-    first_end, last_end = "", None
+    first_end = ""
+    last_end = None
+    encoder: codecs.IncrementalEncoder | None = None
 
     def write(grid: Grid) -> None:
-        nonlocal first_end, last_end
+        nonlocal first_end, last_end, encoder
         if grid.cells.empty:
             return
         line_ends = pd.Series(grid.line_ends, index=grid.cells.index, dtype=STRING)
-        if last_end is None:
-            sink.write(codecs.BOM_UTF8 if grid.has_bom else b"")
+        if encoder is None:
+            encoder = codecs.getincrementalencoder(grid.encoding)()
+            sink.write(encoder.encode(BOM if grid.has_bom else ""))
             first_end = line_ends.iloc[0]
         elif not last_end:  # The input stopped without a line end, and here more rows follow.
-            sink.write(first_end.encode())
+            sink.write(encoder.encode(first_end))
         last_end, size = line_ends.iloc[-1], formats.part_rows(grid.cells.shape[1])
         for start in range(0, len(grid.cells), size):
             rows = slice(start, start + size)
@@ -93,7 +113,14 @@ def text_writer(path: Path, separator: str) -> Iterator[Callable[[Grid], None]]:
                 separator,
                 null_handling="skip",
             )
-            sink.write("".join(pd.array(lines, STRING) + line_ends.array[rows]).encode())
+            text = "".join(pd.array(lines, STRING) + line_ends.array[rows])
+            try:
+                sink.write(encoder.encode(text))
+            except UnicodeEncodeError as error:
+                raise MCRError(
+                    f"A fill has {error.object[error.start]!r}, which {grid.encoding} lacks. "
+                    "Save the input as UTF-8, or write .xlsx or .parquet."
+                ) from error
 
     with path.open("wb") as file:
         # No name or time in the gzip header: the same content gives the same bytes.
@@ -102,21 +129,27 @@ def text_writer(path: Path, separator: str) -> Iterator[Callable[[Grid], None]]:
             yield write
 
 
-def _decode(path: Path, in_parts: bool) -> Iterator[str]:
+def _decode(path: Path, in_parts: bool, encoding: str) -> Iterator[str]:
     formats.check_size(n_bytes=path.stat().st_size, in_parts=in_parts)
-    decoder, lines = codecs.getincrementaldecoder("utf-8")(), 1
+    decoder = codecs.getincrementaldecoder(encoding)()
+    line = 1
     try:
         with gzip.open(path) if formats.is_gzipped(path) else path.open("rb") as file:
             while chunk := file.read(CHUNK_BYTES):
                 formats.check_size(n_bytes=file.tell(), in_parts=in_parts)
-                yield decoder.decode(chunk)
-                lines += chunk.count(b"\n")
+                text = decoder.decode(chunk)
+                line += text.count("\n")
+                yield text
         yield decoder.decode(b"", final=True)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise MCRError(f"It is not a whole gzip file ({error}). Compress it again.") from error
-    except UnicodeDecodeError as error:
-        line = lines + error.object.count(b"\n", 0, error.start)
-        raise MCRError(f"Line {line} is not UTF-8 text. Save the file as UTF-8.") from error
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):  # UTF-16 that lacks its mark gives no place.
+            line += error.object[: error.start].decode(encoding, "replace").count("\n")
+        raise MCRError(
+            f"Line {line} is not {encoding.upper()} text. Name the file's encoding, as in "
+            "--encoding cp1252, utf-16 or utf-16-le, or save it as UTF-8."
+        ) from error
 
 
 def _records(chunks: Iterable[str], separator: str) -> Iterator[Record]:
@@ -143,12 +176,18 @@ def _records(chunks: Iterable[str], separator: str) -> Iterator[Record]:
 
 
 def _grid(
-    blocks: list[pa.Table], heights: list[int], line_ends: list[str], separator: str, has_bom: bool
+    blocks: list[pa.Table],
+    heights: list[int],
+    line_ends: list[str],
+    separator: str,
+    has_bom: bool,
+    encoding: str,
 ) -> Grid:
     cells = pa.concat_tables(blocks, promote_options="default").combine_chunks()
     blocks.clear()
     frame = pd.DataFrame(dict(enumerate(pd.array(column, STRING) for column in cells.columns)))
-    return Grid(frame, np.cumsum(heights), pd.Series(line_ends, dtype=STRING), separator, has_bom)
+    ends = pd.Series(line_ends, dtype=STRING)
+    return Grid(frame, np.cumsum(heights), ends, separator, has_bom, encoding=encoding)
 
 
 def _split(rows: Sequence[list[str] | str], separator: str) -> pa.ListArray:
