@@ -20,6 +20,13 @@ Model = Annotated[
     Path | None,
     Option(parser=location, metavar="PATH", help="Fill with this saved model, and fit none."),
 ]
+Overwrite = Annotated[
+    bool,
+    Option(
+        "--overwrite",
+        help="Replace the input, a read-only file, a folder of results or unknown draws.",
+    ),
+]
 Draws = Annotated[
     int, Option(min=0, max=1000, help="Also write this many independently completed copies.")
 ]
@@ -65,6 +72,7 @@ __all__ = [
     "Jobs",
     "Json",
     "Model",
+    "Overwrite",
     "Part",
     "Save",
     "Scheduler",

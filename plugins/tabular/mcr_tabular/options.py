@@ -67,7 +67,10 @@ Intervals = Annotated[
         help="Add columns of limits for numbers, and of probabilities for categories.",
     ),
 ]
-Report = Annotated[Path | None, Option(help="Also write a report, as one HTML page.")]
+Report = Annotated[
+    Path | None,
+    Option(parser=location, metavar="PATH", help="Also write a report, as one HTML page."),
+]
 
 Na = Annotated[list[str] | None, _reading(help="A value that marks a gap. Repeat for several.")]
 Separator = Annotated[str | None, _reading(help="One character, 'tab' or 'space'.")]

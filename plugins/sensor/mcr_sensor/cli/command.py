@@ -25,6 +25,7 @@ def sensor(
         ),
     ],
     output: options.Output,
+    overwrite: shared.Overwrite = False,
     sensor: Annotated[
         list[str] | None,
         _recording(
@@ -107,7 +108,7 @@ def sensor(
         restore_rows,
         bool(scheduler or workers),
     )
-    request.check(data, model or save)
+    request.check(data)
     if in_order and time:
         raise MCRError("Give --time or --in-order, not both.")
     if hdf5.is_hdf5(data):
@@ -147,7 +148,8 @@ def sensor(
     if max_gap is not None:
         fusion.set_params(max_gap=max_gap)
     reading = filling.Reading(data, na or [], separator, decimal, sheet, leave or [])
-    with cluster(scheduler, workers):
+    claim = request.claim(data, overwrite, model=model, save=save, checkpoints=checkpoints)
+    with claim, cluster(scheduler, workers):
         filling.fill(fusion, reading, request, save, checkpoints, model)
 
 

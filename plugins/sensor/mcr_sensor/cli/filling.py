@@ -1,6 +1,5 @@
 """Fill a table or an HDF5 file, with a new model or a saved one."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,13 +14,11 @@ from mcr_core import (
     listed,
     load,
     local_copy,
-    resumable_folder,
 )
 from mcr_sensor.cli import folders, hdf5, tables
 from mcr_sensor.cli.outputs import Request
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.fusion import SensorFusion
-from mcr_sensor.parts.stretches import excerpt
 from mcr_tabular.files import FROM_THE_FIT, TableFile, read_whole
 from mcr_tabular.schema import NumberColumn, as_names
 
@@ -51,7 +48,7 @@ def fill(
     with closing_warnings(), checkpoints(resume):
         if request.is_folder:
             folder = folders.Folder.of(TableFile(data, codes, left_columns=left))
-            fusion = _fill_folder(fusion, folder, request, save, model)
+            fusion = folders.fill_folder(fusion, folder, request, save, model)
         elif hdf5.is_hdf5(data):
             with local_copy(data) as own:
                 _fill_archive(fusion, own, labels, left, codes, request, save)
@@ -72,30 +69,6 @@ def fill(
         if fitted:
             typer.echo(FROM_THE_FIT)
         typer.echo(fusion.summary())
-
-
-def _fill_folder(
-    fusion: SensorFusion,
-    folder: folders.Folder,
-    request: Request,
-    save: Path | None,
-    model: Path | None,
-) -> SensorFusion:
-    """The fitted model is kept with the parts, so that a second run fits none."""
-    settings = fusion.get_params() | {"n_jobs": None}, fusion.gap_codes_
-    job = settings, replace(request, plot=None, on_cluster=False)
-    inputs = [*folder.file.parquet.files, *filter(None, [model])]
-    with resumable_folder(request.path, inputs, job) as work:
-        if (kept := work / "model").exists():
-            typer.echo(f"Going on with the model and the parts in {work}.", err=True)
-            fusion = load(kept)
-        elif not model:
-            folder.describe_to(fusion)
-            _fit(fusion, excerpt(fusion, folder), kept)
-        if save:
-            fusion.save(save)
-        folders.write_folders(fusion, folder, request, work)
-    return fusion
 
 
 def _fill_archive(

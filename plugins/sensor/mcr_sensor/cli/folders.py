@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import typer
 
-from mcr_core import MCRError, map_parts
+from mcr_core import MCRError, load, map_parts, resumable_folder
 from mcr_sensor.cli import tables
 from mcr_sensor.cli.outputs import Request
 from mcr_sensor.fusion import SensorFusion
 from mcr_sensor.parts.blocks import Block, Plan, batches
+from mcr_sensor.parts.stretches import excerpt
 from mcr_sensor.parts.survey import block_rows
 from mcr_tabular.files import FolderWriter, Table, TableFile, echo_notes
 from mcr_tabular.schema import as_names
@@ -60,6 +62,32 @@ class Folder:
     def block(self, number: int) -> pd.DataFrame:
         size = block_rows(self.header.shape[1])
         return self.read([range(self.n_rows)[number * size : (number + 1) * size]])
+
+
+def fill_folder(
+    fusion: SensorFusion, folder: Folder, request: Request, save: Path | None, model: Path | None
+) -> SensorFusion:
+    """The fitted model is kept with the parts, so that a second run fits none."""
+
+    def fit() -> SensorFusion:
+        folder.describe_to(fusion)
+        frame = excerpt(fusion, folder)
+        typer.echo(f"Learning from {len(frame):,} rows...", err=True)
+        return fusion.fit(frame)
+
+    settings = fusion.get_params() | {"n_jobs": None}, fusion.gap_codes_
+    job = settings, replace(request, plot=None, on_cluster=False)
+    inputs = [*folder.file.parquet.files, *filter(None, [model])]
+    with resumable_folder(request.path, inputs, job) as work:
+        if (kept := work / "model").exists():
+            typer.echo(f"Going on with the model and the parts in {work}.", err=True)
+            fusion = load(kept)
+        elif not model:
+            fit().save(kept)
+        if save:
+            fusion.save(save)
+        write_folders(fusion, folder, request, work)
+    return fusion
 
 
 def write_folders(fusion: SensorFusion, folder: Folder, request: Request, work: Path) -> None:

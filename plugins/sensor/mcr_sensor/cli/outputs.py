@@ -42,7 +42,7 @@ class Request:
     def is_folder(self) -> bool:
         return is_folder(self.path, self.on_cluster)
 
-    def check(self, data: Path, model: Path | None) -> None:
+    def check(self, data: Path) -> None:
         """Refuse now what would fail, or overwrite something, after minutes of fitting."""
         if is_hdf5(data) != is_hdf5(self.path):
             raise MCRError(
@@ -64,8 +64,20 @@ class Request:
             raise MCRError(f"--plot takes a name that ends in {listed(PICTURES)}, not {self.plot}.")
         if not 0 < self.coverage < 1:
             raise MCRError(f"--coverage must be between 0 and 1, such as 0.9, not {self.coverage}.")
+
+    @contextmanager
+    def claim(
+        self,
+        data: Path,
+        overwrite: bool,
+        *,
+        model: Path | None,
+        save: Path | None,
+        checkpoints: Path | None,
+    ) -> Iterator[None]:
         check_outputs([self.path])  # which alone may replace the input
-        check_outputs([model, self.plot, *self.draw_paths], [data, self.path])
+        check_outputs([model or save, self.plot, *self.draw_paths], [data, self.path])
+        yield
 
     def check_table(self, table: Table) -> None:
         check_output(self.path, table)

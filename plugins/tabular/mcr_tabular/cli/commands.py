@@ -13,6 +13,7 @@ from mcr_tabular.cli import flags
 def impute(
     data: options.Data,
     output: options.Output,
+    overwrite: shared.Overwrite = False,
     save: shared.Save = None,
     mark: options.Mark = False,
     intervals: options.Intervals = False,
@@ -60,7 +61,6 @@ def impute(
     outputs = filling.Outputs(
         output, mark, intervals, coverage, drawing, report, bool(scheduler or workers)
     )
-    outputs.check(data, save)
     left = [*(leave or []), *([group] if group else [])]
     model = TableImputer(
         imputer or "core:blend",
@@ -86,7 +86,8 @@ def impute(
     )
     reading = filling.Reading(data, na or (), separator, decimal, sheet)
     orders = flags.lists("--ordered", ordered)
-    with cluster(scheduler, workers):
+    claim = outputs.claim(data, overwrite, save=save, checkpoints=checkpoints)
+    with claim, cluster(scheduler, workers):
         filling.fit_and_fill(model, reading, outputs, group, save, checkpoints, orders)
 
 
@@ -97,6 +98,7 @@ def apply(
     ],
     data: options.Data,
     output: options.Output,
+    overwrite: shared.Overwrite = False,
     mark: options.Mark = False,
     intervals: options.Intervals = False,
     coverage: shared.Coverage = 0.9,
@@ -119,9 +121,8 @@ def apply(
     outputs = filling.Outputs(
         output, mark, intervals, coverage, drawing, report, bool(scheduler or workers)
     )
-    outputs.check(data, model)
     reading = filling.Reading(data, na or (), separator, decimal, sheet)
-    with cluster(scheduler, workers):
+    with outputs.claim(data, overwrite, model=model), cluster(scheduler, workers):
         filling.apply_model(model, reading, outputs)
 
 

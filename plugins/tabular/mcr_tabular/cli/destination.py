@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import typer
 
-from mcr_core import map_parts
+from mcr_core import load, map_parts
 from mcr_tabular.cli.scan import TableScan
 from mcr_tabular.files.reading import Table
 from mcr_tabular.files.writing import FolderWriter, TableWriter
+from mcr_tabular.imputer import TableImputer
 from mcr_tabular.partitions import map_groups
 
 Results = list[pd.DataFrame]
@@ -26,6 +28,17 @@ class Destination:
     work: Path | None  #: from `resumable_folder`, if the output is a folder
     on_cluster: bool
     finish: Callable[[], None]  #: gives a folder its name
+
+    def fit_once(self, fit: Callable[[], TableImputer]) -> TableImputer:
+        """The model that an unfinished run of this job left, or else a new one."""
+        if self.work is None:
+            return fit()
+        if (kept := self.work / "model").exists():
+            typer.echo(f"Going on with the model and the parts in {self.work}.", err=True)
+            return load(kept)
+        model = fit()
+        model.save(kept)
+        return model
 
     def writer(self, path: Path) -> AbstractContextManager[TableWriter | FolderWriter]:
         if self.work is None:

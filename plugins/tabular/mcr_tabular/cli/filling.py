@@ -1,29 +1,17 @@
 """Fill a file of any size, with a new model or a saved one."""
 
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 import typer
 
-from mcr_core import (
-    MCRError,
-    checkpoints,
-    closing_warnings,
-    listed,
-    load,
-    resumable_folder,
-    scratch_folder,
-)
-from mcr_tabular.cli.destination import Destination
+from mcr_core import MCRError, checkpoints, closing_warnings, listed, load
 from mcr_tabular.cli.drawing import Drawing as Drawing
 from mcr_tabular.cli.hints import time_hint
 from mcr_tabular.cli.outputs import Outputs
-from mcr_tabular.cli.scan import TableScan
 from mcr_tabular.files import FROM_THE_FIT
 from mcr_tabular.files.reading import TableFile
 from mcr_tabular.imputer import TableImputer
@@ -50,7 +38,7 @@ def fit_and_fill(
     data, left = reading.path, list(model.leave)
     settings = reading, model.get_params() | {"n_jobs": None}, group, orders
     file, seed = TableFile(*reading, (), left), model.random_state or 0
-    with closing_warnings() as so_far, _destination(file, seed, outputs, group, settings) as to:
+    with closing_warnings() as so_far, outputs.open(file, seed, group, settings) as to:
         scan = to.scan
         if not (save or outputs.drawing.count or outputs.report or scan.gaps.any()):
             Schema.infer(scan.sample.frame, left)  # warns of codes such as -200
@@ -60,19 +48,17 @@ def fit_and_fill(
             to.finish()
             typer.echo(f"{data} has no gaps, so {outputs.path} has the same values.")
             return
-        kept = to.work and to.work / "model"
-        if kept and kept.exists():
-            typer.echo(f"Going on with the model and the parts in {to.work}.", err=True)
-            model = load(kept)
-        else:
+
+        def fit() -> TableImputer:
             rows = scan.n_rows if group is None else scan.census.size
             typer.echo(f"Learning from {rows:,} rows...", err=True)
             with checkpoints(resume):
                 sample = replace(scan.sample, frame=_ordered(scan.sample.frame, orders))
                 model.fit(sample, groups=group)
             model.gap_codes_ = list(reading.na)
-            if kept:
-                model.save(kept)
+            return model
+
+        model = to.fit_once(fit)
         if save:
             model.save(save)
         outputs.write(model, to, so_far)
@@ -88,7 +74,7 @@ def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
     texts = [c.name for c in schema.columns if isinstance(c, CategoryColumn) and c.is_text]
     codes = [*getattr(imputer, "gap_codes_", ()), *reading.na]
     file = TableFile(*reading._replace(na=codes), texts, left)
-    with closing_warnings() as so_far, _destination(file, 0, outputs, None, reading, model) as to:
+    with closing_warnings() as so_far, outputs.open(file, 0, None, reading, model) as to:
         scan = to.scan
         scan.parts.types |= {
             name: float
@@ -98,23 +84,6 @@ def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
         }
         typer.echo(FROM_THE_FIT)
         outputs.write(imputer, to, so_far)
-
-
-@contextmanager
-def _destination(
-    file: TableFile, seed: int, outputs: Outputs, group: Any, settings: Any, *inputs: Path
-) -> Iterator[Destination]:
-    """Scan the file. A folder of results is resumed if the settings and the inputs are the same."""
-    path = outputs.path
-    with ExitStack() as stack:
-        parent = path.parent if isinstance(path, Path) else Path(tempfile.gettempdir())
-        scan = TableScan(file, seed, stack.enter_context(scratch_folder(parent.resolve())), group)
-        outputs.check_table(scan)
-        files = [*(file.parquet.files if file.is_parquet else [file.path]), *inputs]
-        job = settings, replace(outputs, on_cluster=False)
-        work = resumable_folder(path, files, job) if outputs.is_folder else nullcontext()
-        folder = stack.enter_context(ExitStack())
-        yield Destination(scan, folder.enter_context(work), outputs.on_cluster, folder.close)
 
 
 def _ordered(frame: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:

@@ -1,7 +1,9 @@
 """Write what a command was asked for: the filled table, its extra columns, draws and a report."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from warnings import catch_warnings, filterwarnings
 
@@ -9,11 +11,11 @@ import numpy as np
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, check_outputs, listed
+from mcr_core import MCRError, check_outputs, listed, resumable_folder, scratch_folder
 from mcr_tabular.cli.destination import Destination, Results
 from mcr_tabular.cli.drawing import Drawing
 from mcr_tabular.cli.scan import TableScan
-from mcr_tabular.files.reading import Table
+from mcr_tabular.files.reading import Table, TableFile
 from mcr_tabular.files.writing import (
     FolderWriter,
     TableWriter,
@@ -40,7 +42,36 @@ class Outputs:
     def is_folder(self) -> bool:
         return is_folder(self.path, self.on_cluster)
 
-    def check(self, data: Path, model: Path | None) -> None:
+    @contextmanager
+    def claim(
+        self,
+        data: Path,
+        overwrite: bool,
+        *,
+        model: Path | None = None,
+        save: Path | None = None,
+        checkpoints: Path | None = None,
+    ) -> Iterator[None]:
+        self._check(data, model or save)
+        yield
+
+    @contextmanager
+    def open(
+        self, file: TableFile, seed: int, group: str | None, settings: object, *inputs: Path
+    ) -> Iterator[Destination]:
+        """Scan the file. A folder of results is resumed if the settings and inputs are the same."""
+        parent = self.path.parent if isinstance(self.path, Path) else Path(tempfile.gettempdir())
+        with scratch_folder(parent.resolve()) as scratch, ExitStack() as folder:
+            scan = TableScan(file, seed, scratch, group)
+            self.check_table(scan)
+            work = None
+            if self.is_folder:
+                files = [*(file.parquet.files if file.is_parquet else [file.path]), *inputs]
+                job = settings, replace(self, on_cluster=False)
+                work = folder.enter_context(resumable_folder(self.path, files, job))
+            yield Destination(scan, work, self.on_cluster, folder.close)
+
+    def _check(self, data: Path, model: Path | None) -> None:
         """Refuse now what would fail, or overwrite something, after minutes of fitting."""
         draws = [] if self.drawing.long else self.drawing.paths(self.path)
         for folder in [self.path, *draws] if self.is_folder else []:
