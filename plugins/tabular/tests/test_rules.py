@@ -105,12 +105,12 @@ def test_derived_columns_are_never_contradicted(bodies):
         np.testing.assert_allclose(filled["weight"][certain], bodies["weight"][certain])
 
 
-def test_an_empty_derived_column_is_computed_and_a_wrong_formula_is_warned_of(bodies):
+def test_an_empty_derived_column_is_computed_and_a_wrong_formula_is_refused(bodies):
     filled = linear(derived={"bmi": "weight / height ** 2"}).fit_transform(
         bodies.assign(bmi=np.nan)
     )
     np.testing.assert_allclose(filled["bmi"], bodies["bmi"])
-    with pytest.warns(MCRWarning, match="'bmi' is not weight / height in"):
+    with pytest.raises(MCRError, match="'bmi' is not weight / height in"):
         linear(derived={"bmi": "weight / height"}).fit(bodies)
 
 

@@ -11,15 +11,13 @@ import pandas as pd
 
 from mcr_core import MCRError, listed, require
 from mcr_tabular.rules import groups as grouping
+from mcr_tabular.rules.bounding import Pair, with_bounds
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.expression import Expression
 from mcr_tabular.schema import NumberColumn, Schema, check_named
 from mcr_tabular.schema.schema import check_pair, warn
 
-Bounds = Mapping[Any, tuple[float | str | None, float | str | None]]
-TRIED_VALUES = 200
-CENSORED = 0.05  # the share of values that may be on the wrong side of a detection limit
-ROUNDING = 0.05  # in standard deviations: how far a stored derived value may be from its formula
+Bounds = Mapping[Any, Pair]
 
 
 def declare(
@@ -39,7 +37,7 @@ def declare(
     conditions = _in_order(schema, only_if, "to skip")
     constant = [] if groups is None else grouping.constant_columns(values, groups)
     rules = Rules(schema, formulas, only_if=conditions, constant=constant)
-    rules = _with_bounds(rules, {schema.index(n, "to bound"): bounds[n] for n in bounds}, values)
+    rules = with_bounds(rules, {schema.index(n, "to bound"): bounds[n] for n in bounds}, values)
     for index in formulas:
         _check_derived(rules, index, values)
     inputs = set().union(*(each.inputs for each in rules.parsed.values()))
@@ -76,7 +74,8 @@ def _bounded(schema: Schema, bounds: Bounds) -> Schema:
         column = schema.columns[schema.index(name, "to bound")]
         inferred = (getattr(column, end, None) for end in ("low", "high"))
         fixed[name] = [
-            own if isinstance(end, str) else end for end, own in zip(pair, inferred, strict=True)
+            default if isinstance(end, str) else end
+            for end, default in zip(pair, inferred, strict=True)
         ]
     return schema.with_bounds(fixed)
 
@@ -93,73 +92,83 @@ def _in_order(schema: Schema, texts: Mapping[Any, str], purpose: str) -> dict[in
         raise MCRError(f"The rules for {names} go in a circle. Leave one out.") from None
 
 
-def _with_bounds(rules: Rules, bounds: dict[int, Any], values: np.ndarray) -> Rules:
-    """Bounds with the values all to one side describe the gaps, as a detection limit does.
-    Others that name a column also bound that column, from the other side.
+def _check_derived(
+    rules: Rules,
+    index: int,
+    values: np.ndarray,
+    *,
+    rounding: float = 0.05,
+    far: float = 0.25,
+) -> None:
+    """A few rows that break the formula are slips in the data. Many put the formula in doubt.
+
+    A stored value may be `rounding` standard deviations from its formula without remark, and
+    counts against the formula beyond `far` of them.
     """
-    lower, upper = (
-        {index: [pair[side]] for index, pair in bounds.items() if isinstance(pair[side], str)}
-        for side in (0, 1)
-    )
-    rules, censored = replace(rules, lower=lower, upper=upper), []
-    mirrored = [{index: list(own) for index, own in side.items()} for side in (lower, upper)]
-    for index, pair in bounds.items():
-        low, high = rules.limits(index, values.T)
-        own, name = values[:, index], rules.schema.names[index]
-        below, above = (own < low).sum(), (own > high).sum()
-        broken, inside = below + above, ((own > low) & (own < high)).sum()
-        if max(below, above) * CENSORED > inside + min(below, above):
-            censored.append(index)
-            negative = np.isneginf(low).all() and np.nanmin(own) > 0
-            warn(
-                f"The values of {name!r} lie outside its bounds, so its gaps are taken to be "
-                "censored, as by a detection limit. If they are not, correct the bounds."
-                + " If they cannot be negative, make the lower bound 0."
-                * bool(negative)
-            )
-            continue
-        if broken and (index in lower or index in upper):
-            warn(f"{broken:,} observed values of {name!r} are outside its bounds, and are kept.")
-        for end, opposite in zip(pair, mirrored[::-1], strict=True):
-            if isinstance(end, str) and (other := rules.parsed[end].column) is not None:
-                opposite.setdefault(other, []).append(f"`{name}`")
-    return replace(rules, lower=mirrored[0], upper=mirrored[1], censored=censored)
-
-
-def _check_derived(rules: Rules, index: int, values: np.ndarray) -> None:
-    column, text = rules.schema.columns[index], rules.derived[index]
+    column = rules.schema.columns[index]
+    text = rules.derived[index]
     if not isinstance(column, NumberColumn) and any(isinstance(x, str) for x in column.all_levels):
         raise MCRError(f"{column.name!r} holds words, which no formula gives. Make it 0 and 1.")
     both = np.array([values[:, index], rules.derive(index, values.T)])
     stored, computed = both[:, ~np.isnan(both).any(axis=0)]
-    if len(stored) and (off := np.abs(stored - computed) > ROUNDING * stored.std() + 1e-9).any():
+    if not len(stored):
+        return
+    distances = np.abs(stored - computed)
+    if isinstance(column, NumberColumn) and (stored == stored.round()).all():
+        distances[distances < 1 - 1e-9] = 0  # as an age is, which is rounded down
+    n_far = np.count_nonzero(distances > far * stored.std() + 1e-9)
+    if _are_many(n_far, len(stored)):
+        raise MCRError(
+            f"{column.name!r} is not {text} in {n_far:,} of the {len(stored):,} rows that have "
+            "both, so its fills would not be like its values. Correct the formula or its units; "
+            f"or, if the formula is right, empty {column.name!r} to have it computed again."
+        )
+    if n_off := np.count_nonzero(distances > rounding * stored.std() + 1e-9):
         warn(
-            f"{column.name!r} is not {text} in {off.sum():,} of the {len(off):,} rows that have "
-            "both. Check the formula and its units. Observed values are kept as they are."
+            f"{column.name!r} is not {text} in {n_off:,} of the {len(stored):,} rows that have "
+            "both. Their observed values are kept as they are."
         )
 
 
 def _otherwise(rules: Rules, index: int, values: np.ndarray) -> float:
     """Skipped cells stay empty, unless the table gives them one code, such as 0."""
-    skipped = values[rules.parsed[rules.only_if[index]](values.T) == 0, index]
-    codes = np.unique(known := skipped[~np.isnan(skipped)])
-    if len(codes) == 1 and len(known) > len(skipped) / 2:
-        return float(codes[0])
-    if len(known):
-        warn(
-            f"{rules.schema.names[index]!r} has {len(known):,} values where {rules.only_if[index]} "
-            "is false. They are kept, but check the condition."
+    name = rules.schema.names[index]
+    condition = rules.only_if[index]
+    skipped = values[rules.parsed[condition](values.T) == 0, index]
+    answers = skipped[~np.isnan(skipped)]
+    if not len(answers):
+        return math.nan
+    codes, counts = np.unique(answers, return_counts=True)
+    n_others = len(answers) - counts.max()
+    # A column with many gaps has few answers anywhere, so they are counted against those that the
+    # rows would have if they were asked.
+    answer_rate = max(len(answers) / len(skipped), np.mean(~np.isnan(values[:, index])))
+    if _are_many(n_others, answer_rate * len(skipped)):
+        raise MCRError(
+            f"{name!r} has {len(answers):,} values, of {len(codes):,} kinds, in the "
+            f"{len(skipped):,} rows where {condition} is false, so it was not skipped there. "
+            "Correct the condition; or, if it is right, empty those cells or give them one code."
         )
-    return math.nan
+    has_code = counts.max() > len(skipped) / 2
+    if n_strays := n_others if has_code else len(answers):
+        warn(f"{name!r} has {n_strays:,} values where {condition} is false. They are kept.")
+    return float(codes[counts.argmax()]) if has_code else math.nan
+
+
+def _are_many(count: int, total: float, *, share: float = 0.2, least: int = 3) -> bool:
+    """Whether more rows break a rule than slips in entering the data would explain."""
+    return count >= least and count > share * total
 
 
 def _unanswered(rules: Rules, index: int, values: np.ndarray, otherwise: float) -> float:
     """If such rows answer as often as the others are asked, an empty cell is a sign of a skip."""
-    asked, own = rules.parsed[rules.only_if[index]](values.T), values[:, index]
+    asked = rules.parsed[rules.only_if[index]](values.T)
+    column = values[:, index]
     if not np.isnan(otherwise):
-        answers = own[(asked > 0) & ~np.isnan(own)]
+        answers = column[(asked > 0) & ~np.isnan(column)]
         return float(np.count_nonzero(answers == otherwise) / max(len(answers), 1))
-    open_, answered = np.isnan(asked), ~np.isnan(own)
+    open_ = np.isnan(asked)
+    answered = ~np.isnan(column)
     if open_.all() or not answered[open_].any():
         return 1.0
     rates = answered[open_].mean(), answered[asked > 0].mean() if (asked > 0).any() else 1.0
@@ -168,6 +177,7 @@ def _unanswered(rules: Rules, index: int, values: np.ndarray, otherwise: float) 
     return float(np.clip(1 - rates[0] / share, 0.01, 1))
 
 
-def _spread_of(column: np.ndarray) -> np.ndarray:
+def _spread_of(column: np.ndarray, *, count: int = 200) -> np.ndarray:
+    """Up to `count` of the column's values, over its whole range, to try in a rule."""
     distinct = np.unique(column[~np.isnan(column)]) if (~np.isnan(column)).any() else np.zeros(1)
-    return distinct[np.unique(np.linspace(0, len(distinct) - 1, TRIED_VALUES).round().astype(int))]
+    return distinct[np.unique(np.linspace(0, len(distinct) - 1, count).round().astype(int))]
