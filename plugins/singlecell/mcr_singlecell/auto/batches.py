@@ -9,6 +9,7 @@ from sklearn.covariance import ledoit_wolf
 from sklearn.metrics import pairwise_distances_argmin
 
 from mcr_core import stored
+from mcr_singlecell.data.pseudonyms import pseudonym
 
 CLUSTERS, CELLS_A_CLUSTER, ROUNDS, SAMPLED_CELLS = 20, 40, 20, 20_000
 PRIOR_CELLS = 5  # a batch's shift is shrunk as if this many more cells had shown none
@@ -25,8 +26,12 @@ class BatchShifts:
     """k-means, in which a cell is its cluster's centre plus its batch's shift plus noise."""
 
     centres: np.ndarray
-    shifts: dict[str, np.ndarray]
+    shifts: dict[str, np.ndarray]  #: by the pseudonym of each batch
     precision: np.ndarray | None = None  #: within clusters; format 1 has none, and shrinks nothing
+
+    def __post_init__(self) -> None:
+        shifts = {pseudonym(str(name)): shift for name, shift in self.shifts.items()}
+        object.__setattr__(self, "shifts", shifts)
 
     @classmethod
     def fit(
@@ -53,24 +58,23 @@ class BatchShifts:
         precision = np.linalg.pinv(ledoit_wolf(noise, assume_centered=True)[0], hermitian=True)
         mean, totals = shifts[batch].mean(axis=0), sizes.sum(axis=0)
         fitted = cls(centres + mean, {}, precision)
+        credible = {}
         for name, shift, own in zip(names, shifts - mean, sizes, strict=True):
             # Only clusters that other batches share tell how far this one is from them.
             apart, cells = (
                 shift * len(batch) / max(len(batch) - own.sum(), 1),
                 own @ (1 - own / totals.clip(1)),
             )
-            fitted.shifts[name] = shift * fitted._credence(
-                apart, cells, _overlap(own, totals - own)
-            )
-        return fitted
+            credible[name] = shift * fitted._credence(apart, cells, _overlap(own, totals - own))
+        return replace(fitted, shifts=credible)
 
     def remove(self, scores: np.ndarray, batches: np.ndarray, usable: np.ndarray) -> np.ndarray:
         """A batch that the fit has not met is aligned to the clusters, by its `usable` cells."""
         corrected = scores.copy()
         for name in set(batches[usable]):
             rows = batches == name
-            known = name in self.shifts
-            corrected[rows] -= self.shifts[name] if known else self._align(scores[rows & usable])
+            shift = self.shifts.get(pseudonym(str(name)))
+            corrected[rows] -= self._align(scores[rows & usable]) if shift is None else shift
         return corrected
 
     def including(self, scores: np.ndarray, batches: np.ndarray) -> "BatchShifts":

@@ -11,6 +11,7 @@ from mcr_singlecell.auto.batches import SAMPLED_CELLS, BatchShifts
 from mcr_singlecell.auto.embedding import Embedding
 from mcr_singlecell.data.cells import AlignedCounts, Cells, Design, labels
 from mcr_singlecell.data.modality import Modality
+from mcr_singlecell.data.pseudonyms import pseudonyms
 
 ALIGNED_CELLS = 500_000  # of all new batches together
 
@@ -50,7 +51,7 @@ class SourceEncoder:
         if counts is None or self.shifts is None:
             return self
         modality, embedding = counts.modality, self.embedding
-        batches = pd.Series(labels(cells.described(modality.cells)[self.batch_key]))
+        batches = pd.Series(pseudonyms(labels(cells.described(modality.cells)[self.batch_key])))
         new = batches[modality.measured & ~batches.isin(self.shifts.shifts)]
         if new.empty:
             return self

@@ -15,6 +15,7 @@ from scipy import sparse
 from mcr_core import MCRError, MCRWarning, stored
 from mcr_singlecell.data.finding import Data, Finder, shared
 from mcr_singlecell.data.modality import UNIQUE_BARCODES, Modality
+from mcr_singlecell.data.pseudonyms import pseudonyms
 from mcr_singlecell.data.writing import Output
 
 MIN_PAIRED, MIN_PRESENT, MAX_LEVELS = 5, 0.25, 1000
@@ -235,8 +236,13 @@ class Design:
     """The batch and the covariates that a model was fitted with."""
 
     batch_key: str | None
-    levels: dict[str, list[str]]  #: of the batch and of each categorical covariate
+    #: Of the batch and of each categorical covariate. They are kept as pseudonyms.
+    levels: dict[str, list[str]]
     continuous: list[str]
+
+    def __post_init__(self) -> None:
+        levels = {key: pseudonyms(names).tolist() for key, names in self.levels.items()}
+        object.__setattr__(self, "levels", levels)
 
     @classmethod
     def of(cls, obs: pd.DataFrame, batch_key: str | None) -> "Design":
@@ -256,7 +262,7 @@ class Design:
 
     def codes(self, obs: pd.DataFrame, key: str) -> np.ndarray:
         """Each cell's level by number; -1 for a new one."""
-        return pd.Index(self.levels[key]).get_indexer(labels(obs[key]))
+        return pd.Index(self.levels[key]).get_indexer(pseudonyms(labels(obs[key])))
 
 
 @dataclass(frozen=True)

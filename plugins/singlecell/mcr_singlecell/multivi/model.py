@@ -230,9 +230,8 @@ class MCRMultiVI(MULTIVI):
             raise MCRError(f"{path} holds no MultiVI. Apply it with tl.impute(data, model=...).")
         state = fitted.model.scvi_state
         registry.check_features(mdata, state["features"])
-        cls.setup_mudata(
-            mdata, source_registry=state["registry"], **state["registry"]["setup_args"]
-        )
+        registered = registry.with_names(state["registry"], mdata)
+        cls.setup_mudata(mdata, source_registry=registered, **registered["setup_args"])
         with torch_seed(0):
             model = cls(mdata, **state["arguments"])
             model.module.load_weights(fitted.model.weights)
@@ -294,7 +293,7 @@ class MCRMultiVI(MULTIVI):
         arguments = self.init_params_
         return {
             "arguments": {**arguments["non_kwargs"], **arguments["kwargs"]["model_kwargs"]},
-            "registry": registry.plain(self.registry_),
+            "registry": registry.with_pseudonyms(self.registry_),
             "features": self._features(),
             "split": [self.train_indices, self.validation_indices, self.test_indices],
             "history": {name: t.to_numpy(float)[:, 0] for name, t in (self.history_ or {}).items()},

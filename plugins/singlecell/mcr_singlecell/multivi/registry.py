@@ -1,6 +1,6 @@
 """Read what scvi-tools has registered, and check what it would let pass."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from mcr_core import MCRError
 from mcr_singlecell.data.cells import Design, labels
 from mcr_singlecell.data.finding import Finder, pick
 from mcr_singlecell.data.modality import KINDS, Modality
+from mcr_singlecell.data.pseudonyms import pseudonyms
 
 PREPARE = "MCRMultiVI.prepare(mdata) makes a copy that suits."
 
@@ -66,6 +67,45 @@ def design(manager: Any) -> tuple[Design, pd.DataFrame]:
     for key in continuous:
         obs[key] = manager.get_from_registry("extra_continuous_covs")[key].to_numpy(float)
     return Design(batch_key, {key: list(names) for key, names in levels.items()}, continuous), obs
+
+
+def with_pseudonyms(registry: Mapping[str, Any]) -> dict[str, Any]:
+    """A plain copy for a model file, without the names of batches and of covariates' levels."""
+    return _relabelled(registry, lambda _, levels: _pseudonyms(levels))
+
+
+def with_names(registry: Mapping[str, Any], mdata: MuData) -> dict[str, Any]:
+    """The inverse of `with_pseudonyms`, for the levels that these cells have."""
+
+    def named(key: str, levels: np.ndarray) -> np.ndarray:
+        names: dict[str, Any] = {}
+        for part in (mdata, *mdata.mod.values()):
+            if key in part.obs:
+                present = np.asarray(part.obs[key].dropna().unique())
+                names.update(zip(_pseudonyms(present), present.tolist(), strict=True))
+        pairs = zip(_pseudonyms(levels), levels, strict=True)
+        return np.array([names.get(pseudonym, level) for pseudonym, level in pairs], object)
+
+    return _relabelled(registry, named)
+
+
+def _relabelled(
+    registry: Mapping[str, Any], relabel: Callable[[str, np.ndarray], np.ndarray]
+) -> dict[str, Any]:
+    """`relabel` takes the name of a column of `obs`, and its levels."""
+    copied = plain(registry)
+    fields = copied["field_registries"]
+    if batch_key := copied["setup_args"]["batch_key"]:
+        batch = fields["batch"]["state_registry"]
+        batch["categorical_mapping"] = relabel(batch_key, batch["categorical_mapping"])
+    covariates = fields["extra_categorical_covs"]["state_registry"].get("mappings", {})
+    for key, levels in covariates.items():
+        covariates[key] = relabel(key, levels)
+    return copied
+
+
+def _pseudonyms(levels: np.ndarray) -> np.ndarray:
+    return pseudonyms(labels(pd.Series(levels)))
 
 
 def plain(value: Any) -> Any:

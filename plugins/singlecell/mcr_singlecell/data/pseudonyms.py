@@ -1,0 +1,25 @@
+"""Batches and covariates are often donors, whose names must not travel with a saved model.
+
+A model only has to recognise a label when it meets it again, and a hash is enough for that.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+PREFIX = "sha256:"
+
+
+def pseudonym(label: str) -> str:
+    """A pseudonym is its own, so a model's labels can be converted whether they are yet or not."""
+    if label.startswith(PREFIX):
+        return label
+    return PREFIX + hashlib.sha256(label.encode(errors="surrogatepass")).hexdigest()
+
+
+def pseudonyms(labels: Iterable[str]) -> np.ndarray:
+    """Of each cell's label."""
+    places, distinct = pd.factorize(pd.Series(labels), use_na_sentinel=False)
+    return np.array([pseudonym(str(label)) for label in distinct], object)[places]
