@@ -16,6 +16,7 @@ class ConstantImputer(ArrayImputer):
     """Fill with each column's "mean" or "median", or with a number."""
 
     domains = (*ArrayImputer.domains, "wide")
+    holds_rows = False
 
     def __init__(self, value: str | float = "mean") -> None:
         self.value = value

@@ -15,7 +15,7 @@ from mcr_core.data.gaps import knows
 from mcr_core.data.splitters import folds
 from mcr_core.imputers.base import ArrayImputer
 from mcr_core.imputers.perceptron import Perceptron
-from mcr_core.registry.lookup import create
+from mcr_core.registry.lookup import create, registered_name
 from mcr_core.runtime.randomness import Seed, draw_seed, torch_seed
 from mcr_core.runtime.threads import threads_for
 
@@ -87,6 +87,14 @@ class MCRImputer(ArrayImputer):
         self.device = device
         self.progress = progress
         self.random_state = random_state
+
+    @property
+    def holds_rows(self) -> bool:
+        """The core's networks are weights alone. A plugin's might keep rows, to attend to them."""
+        name = self.predictor
+        if not isinstance(name, str):
+            name = registered_name(name) or ""
+        return name.removeprefix("core:") not in ("mlp", "stochastic")
 
     def suits(self, data: Dataset) -> bool:
         pairs = (data.gaps.pairs(data.values, block).sum() for block in data.gaps.blocks)

@@ -10,6 +10,7 @@ class RegressionImputer(ArrayImputer):
     """For one block, this is ridge regression with its penalty chosen by leave-one-out."""
 
     scalable = True
+    holds_rows = False
 
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
         self.linear_ = data.linear

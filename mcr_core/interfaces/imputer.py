@@ -23,11 +23,23 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Component, ABC):
         Where it may be a candidate: "table", "series", "cells", "image", or a plugin's own domain.
     costly : bool
         If True, it is validated on one fold only, and refitted only if it earns much weight.
+    min_pooled_rows : int
+        In a model that holds no rows, the fewest rows that any stored figure may rest on.
     """
 
     kind = "imputer"
     domains: ClassVar[tuple[str, ...]] = ("table", "series", "cells")
     costly: ClassVar[bool] = False
+    min_pooled_rows: ClassVar[int] = 5  # a usual threshold for the cells of published tables
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether rows of the data may be read from the fitted state. True unless overridden.
+
+        A model that must hold no rows uses only the candidates that say False. One that has a
+        `keep_rows` argument is asked after that is set to False.
+        """
+        return True
 
     @abstractmethod
     def fit(self, X: Any, y: Any = None) -> Self: ...
@@ -39,6 +51,18 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Component, ABC):
         """Write the fitted model to one file, which `mcr_core.load` opens."""
         check_is_fitted(self)
         save(self, path)
+
+    def sharing_note(self, path: str | os.PathLike[str]) -> str:
+        """One sentence on whether the model, saved at `path`, holds rows of the data."""
+        check_is_fitted(self)
+        if not self.holds_rows:
+            return f"{path} holds no row of the data."
+        remedy = ", or fit it with --no-rows" if "keep_rows" in self.get_params(deep=False) else ""
+        return f"{path} holds {self._held_data()}: share it as you would the data{remedy}."
+
+    def _held_data(self) -> str:
+        """In words."""
+        return "rows of the data"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -39,11 +39,7 @@ class Calibration:
         return self.residuals.rows(values, filled, whole)
 
     def limits(self, rows: FilledRows, coverage: float) -> np.ndarray:
-        half = self.spread.half_widths(rows, coverage)
-        half = np.where(self.residuals.is_number, half, 0)
-        return self.residuals.linear.scaler.restore(
-            np.array([rows.filled - half, rows.filled + half])
-        )
+        return self.spread.scale.limits(rows, self.spread.intervals, coverage)
 
     def draws(self, rows: FilledRows, seeds: list[int], rng: np.random.Generator) -> np.ndarray:
         return self.residuals.linear.scaler.restore(self.sampler.complete(rows, seeds, rng))

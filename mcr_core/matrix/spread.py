@@ -1,11 +1,14 @@
 """How large an error to expect in each gap of a matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from mcr_core.matrix.residuals import FilledRows, Residuals
 from mcr_core.stacking.intervals import Intervals
+from mcr_core.stacking.tabulated import TabulatedIntervals
+from mcr_core.storage.state import stored
 
 SHARED_ROWS = 3  # what the table's usual ratio of errors is worth against a column's own
 CHANCE = 9  # a squared correlation, times the rows, that noise seldom reaches
@@ -23,68 +26,57 @@ class Spreads:
         return Spreads(self.rows.take(rows), self.linear_sd[rows], self.spread[rows])
 
 
-class SpreadModel:
-    """The linear model's standard deviation, times a ratio for the column, times a factor that
-    trees learn from the held-out errors of all columns together.
+@stored("error-scale")
+@dataclass(frozen=True)
+class ErrorScale:
+    """The linear model's standard deviation, times a ratio for the column, times the factor that
+    some intervals give for a gap's features.
     """
 
-    def __init__(self, held_out: Residuals) -> None:
-        self.held_out = held_out
-        tested = held_out.tested
-        linear_sd = held_out.linear.gaussian.deviations(tested.holed)
-        sizes = np.abs(held_out.residuals) / np.where(tested.gaps, linear_sd, 1)
-        scored = ~np.isnan(sizes) & held_out.is_number
-        usual = sizes[scored].mean() if scored.any() else 0.8
-        # The last row, which the pattern -1 picks, is for gaps that no pattern stands for.
-        self._ratios = np.full((len(held_out.columns) + 1, sizes.shape[1]), usual + 1e-9)
-        for ratios, rows in zip(self._ratios, held_out.members, strict=False):
-            total = np.nansum(sizes[rows], axis=0) + SHARED_ROWS * ratios
-            ratios[:] = total / (scored[rows].sum(axis=0) + SHARED_ROWS)
-        cells, spread = np.nonzero(scored), self._base(tested, linear_sd)
-        relative = np.where(scored, held_out.residuals / np.where(scored, spread, 1), np.nan)
-        self._inputs = _telling_columns(held_out, relative)
-        row, column = cells
-        labels = held_out.origins[row], row, column, tested.pattern[cells]
-        features = self._features(tested, linear_sd, cells)
-        self.intervals = Intervals(
-            features, relative[cells], *labels, held_out.seed, held_out.freedom, held_out.grid
-        )
-        spread[cells] *= self.intervals.held_out_spreads
-        self.tested = Spreads(tested, linear_sd, spread)
-        #: Each held-out error, in units of the spread expected for it.
-        self.scores = relative
-        self.scores[cells] = self.intervals.scores
+    held_out: Residuals  #: of which it needs no row
+    #: (patterns + 1, columns). The last row, which the pattern -1 picks, is for gaps that no
+    #: pattern stands for.
+    ratios: np.ndarray
+    inputs: np.ndarray  #: the columns whose own values are features
 
-    def spreads(self, rows: FilledRows) -> Spreads:
+    def spreads(self, rows: FilledRows, intervals: Intervals | TabulatedIntervals) -> Spreads:
         linear_sd = self.held_out.linear.gaussian.deviations(rows.holed)
-        spread, cells = self._base(rows, linear_sd), np.nonzero(rows.gaps & self.held_out.is_number)
-        features = self._features(rows, linear_sd, cells)
-        spread[cells] *= self.intervals.spreads(features, rows.pattern[cells])
+        spread = self.base(rows, linear_sd)
+        cells = np.nonzero(rows.gaps & self.held_out.is_number)
+        features = self.features(rows, linear_sd, cells)
+        spread[cells] *= intervals.spreads(features, rows.pattern[cells])
         return Spreads(rows, linear_sd, spread)
 
-    def half_widths(self, rows: FilledRows, coverage: float) -> np.ndarray:
+    def limits(
+        self, rows: FilledRows, intervals: Intervals | TabulatedIntervals, coverage: float
+    ) -> np.ndarray:
         """Each pattern has its own conformal quantile. A gap that none stands for has no limits."""
         patterns = np.arange(len(self.held_out.columns))
-        quantiles = np.append(self.intervals.quantiles(coverage, patterns), np.inf)
-        return np.where(rows.gaps, quantiles[rows.pattern], 0) * self.spreads(rows).spread
+        quantiles = np.append(intervals.quantiles(coverage, patterns), np.inf)
+        spread = self.spreads(rows, intervals).spread
+        half = np.where(rows.gaps, quantiles[rows.pattern], 0) * spread
+        half = np.where(self.held_out.is_number, half, 0)
+        return self.held_out.linear.scaler.restore(
+            np.array([rows.filled - half, rows.filled + half])
+        )
 
-    def _base(self, rows: FilledRows, linear_sd: np.ndarray) -> np.ndarray:
-        return linear_sd * self._ratios[rows.pattern, np.arange(rows.gaps.shape[1])]
+    def base(self, rows: FilledRows, linear_sd: np.ndarray) -> np.ndarray:
+        return linear_sd * self.ratios[rows.pattern, np.arange(rows.gaps.shape[1])]
 
-    def _features(
+    def features(
         self, rows: FilledRows, linear_sd: np.ndarray, cells: tuple[np.ndarray, ...]
     ) -> np.ndarray:
         gaussian, context = self.held_out.linear.gaussian, self.held_out.context(rows)
-        base = self._base(rows, linear_sd)[cells]
+        base = self.base(rows, linear_sd)[cells]
         nonlinearity = np.abs(rows.filled - gaussian.fill(rows.holed))[cells] / base
         # How badly the row's known values fit the linear model.
         misfit = np.abs((rows.filled - gaussian.mean) @ gaussian.precision)
         misfit = misfit * ~rows.gaps / np.sqrt(gaussian.precision.diagonal())
         misfit = misfit.sum(axis=1) / np.maximum((~rows.gaps).sum(axis=1), 1)
         by_row = np.column_stack([context[:, :8], np.linalg.norm(context, axis=1), misfit])
-        by_row = np.hstack([by_row, rows.filled[:, self._inputs]])
+        by_row = np.hstack([by_row, rows.filled[:, self.inputs]])
         guess = rows.filled[cells]
-        own = [
+        of_cell = [
             guess,
             np.abs(guess),
             np.log(base),
@@ -93,9 +85,55 @@ class SpreadModel:
         ]
         by_row, by_cell = (
             each.clip(-1e6, 1e6).astype(np.float32)
-            for each in (by_row, np.column_stack([*own, cells[1]]))
+            for each in (by_row, np.column_stack([*of_cell, cells[1]]))
         )
         return np.hstack([by_row[cells[0]], by_cell])
+
+
+class SpreadModel:
+    """An error scale, with trees that learn from the held-out errors of all columns together."""
+
+    def __init__(self, held_out: Residuals) -> None:
+        self.held_out = held_out
+        tested = held_out.tested
+        linear_sd = held_out.linear.gaussian.deviations(tested.holed)
+        sizes = np.abs(held_out.residuals) / np.where(tested.gaps, linear_sd, 1)
+        scored = ~np.isnan(sizes) & held_out.is_number
+        usual = sizes[scored].mean() if scored.any() else 0.8
+        ratios = np.full((len(held_out.columns) + 1, sizes.shape[1]), usual + 1e-9)
+        for of_pattern, rows in zip(ratios, held_out.members, strict=False):
+            total = np.nansum(sizes[rows], axis=0) + SHARED_ROWS * of_pattern
+            of_pattern[:] = total / (scored[rows].sum(axis=0) + SHARED_ROWS)
+        scale = ErrorScale(held_out, ratios, inputs=np.zeros(0, int))
+        spread = scale.base(tested, linear_sd)
+        relative = np.where(scored, held_out.residuals / np.where(scored, spread, 1), np.nan)
+        self.scale = replace(scale, inputs=_telling_columns(held_out, relative))
+        row, column = cells = np.nonzero(scored)
+        labels = held_out.origins[row], row, column, tested.pattern[cells]
+        features = self.scale.features(tested, linear_sd, cells)
+        self.intervals = Intervals(
+            features, relative[cells], *labels, held_out.seed, held_out.freedom, held_out.grid
+        )
+        self._linear_sd = linear_sd
+        self._relative = relative
+        self._cells = cells
+
+    @cached_property
+    def tested(self) -> Spreads:
+        """The held-out rows, with spreads from trees that never saw them."""
+        spread = self.scale.base(self.held_out.tested, self._linear_sd)
+        spread[self._cells] *= self.intervals.held_out_spreads
+        return Spreads(self.held_out.tested, self._linear_sd, spread)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """Each held-out error, in units of the spread expected for it."""
+        scores = self._relative.copy()
+        scores[self._cells] = self.intervals.scores
+        return scores
+
+    def spreads(self, rows: FilledRows) -> Spreads:
+        return self.scale.spreads(rows, self.intervals)
 
 
 def _telling_columns(held_out: Residuals, relative: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
 """The engine's task for a matrix: which cells share weights, and how a fill is scored."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -72,6 +73,11 @@ class MatrixTask(Task):
         if not isinstance(candidate.estimator, ArrayImputer):
             return candidate
         return replace(candidate, draft=candidate.estimator.draft(self.data))
+
+    def without_rows(self) -> Self:
+        task = copy(self)
+        task._extremes = [None, None]
+        return task
 
     def fit(self, candidate: Candidate, fold: int | None) -> Any:
         imputer = candidate.estimator

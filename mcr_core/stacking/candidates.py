@@ -1,7 +1,7 @@
 """The imputers that compete in a stack, from names, instances and what plugins offer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from mcr_core.errors import MCRError, listed, require
@@ -64,6 +64,30 @@ def resolve(given: Sequence[Any], domain: str, builtin: Mapping[str, Any]) -> di
             name = f"{name} {len(named) + 1}" if name in named else name
             named[name] = Candidate(imputer, getattr(imputer, "costly", False))
     return named
+
+
+def without_rows(candidates: Mapping[str, Candidate]) -> dict[str, Candidate]:
+    """Those that can be fitted so as to hold no rows, and are set to."""
+    chosen = {}
+    for name, candidate in candidates.items():
+        estimator = _keeping_no_rows(candidate.estimator)
+        # scikit-learn's imputers do not say.
+        if not getattr(estimator, "holds_rows", True):
+            draft = _keeping_no_rows(candidate.draft)
+            chosen[name] = replace(candidate, estimator=estimator, draft=draft)
+    if not chosen:
+        raise MCRError(
+            f"Every candidate holds rows of the data: {listed(candidates)}. Add one that holds "
+            "none, such as 'regression', or let the model keep rows (leave out --no-rows, or "
+            "keep_rows=False)."
+        )
+    return chosen
+
+
+def _keeping_no_rows(estimator: Any) -> Any:
+    if hasattr(estimator, "get_params") and "keep_rows" in estimator.get_params(deep=False):
+        return create("imputer", estimator, keep_rows=False)
+    return estimator
 
 
 def _is(entry: Any, names: Any) -> bool:

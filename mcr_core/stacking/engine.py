@@ -66,16 +66,7 @@ class Engine:
 
     def run(self, progress: bool) -> Stack:
         with progress_bar(len(self.candidates) + 1, progress) as self._show:
-            screened = [name for name, each in self.candidates.items() if each.screened]
-            self._validate([name for name in self.candidates if name not in screened])
-            if not self.validated:
-                raise MCRError("None of the candidates suits these data. Choose others.")
-            self._validate(self._promoted())
-            if screened and self._penalty_may_pay():
-                self._validate(screened)
-            elif screened:
-                reason = self.skipped.get(Candidate.NETWORK, SCREENED_OUT)
-                self.skipped |= dict.fromkeys(screened, reason)
+            self._validate_all()
             names, stacker = self._stacker()
             weights = self.processes.broadcast(stacker.pruned_weights())
             shares = dict(zip(names, stacker.shares(weights).tolist(), strict=True))
@@ -90,6 +81,25 @@ class Engine:
             histories={n: m.history_ for n, m in validated.items() if hasattr(m, "history_")},
         )
         return Stack(validated, models, weights, stacker.fills, fills, report)
+
+    def validated_fills(self, progress: bool) -> np.ndarray:
+        """The blend's fills of the held-out cells, as `run` gives them, with no refit."""
+        with progress_bar(len(self.candidates), progress) as self._show:
+            self._validate_all()
+        names, stacker = self._stacker()
+        return stacker.cross_fitted(np.ones(len(names), bool))
+
+    def _validate_all(self) -> None:
+        screened = [name for name, each in self.candidates.items() if each.screened]
+        self._validate([name for name in self.candidates if name not in screened])
+        if not self.validated:
+            raise MCRError("None of the candidates suits these data. Choose others.")
+        self._validate(self._promoted())
+        if screened and self._penalty_may_pay():
+            self._validate(screened)
+        elif screened:
+            reason = self.skipped.get(Candidate.NETWORK, SCREENED_OUT)
+            self.skipped |= dict.fromkeys(screened, reason)
 
     def _validate(self, names: list[str]) -> None:
         """Fit candidates on the folds, and record their fills of the held-out cells."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -10,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 from mcr_core.errors import require
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.runtime.randomness import Seed
-from mcr_core.stacking.candidates import DEFAULT, Candidate, resolve
+from mcr_core.stacking.candidates import DEFAULT, Candidate, resolve, without_rows
 from mcr_core.stacking.engine import Engine, Stack
-from mcr_core.stacking.report import Report
+from mcr_core.stacking.report import Report, WithoutRows, gain
 from mcr_core.stacking.task import Task
 
 MAX_DRAWS = 1000
@@ -40,10 +41,14 @@ class StackingImputer(Imputer):
     ----------
     domain : str
         The name that candidates declare.
+    keep_rows : bool
+        If False, `stack` uses only candidates that hold no rows, and reports what that cost. A
+        domain may offer it as a setting once the rest of its fitted state holds none either.
     report_ : Report
     """
 
     domain: str
+    keep_rows: bool = True
     report_: Report
 
     def __init__(
@@ -81,7 +86,15 @@ class StackingImputer(Imputer):
         out-of-fold `fills`, and the `report`.
         """
         require(bool(candidates), "candidates", self.candidates, "a list of at least one imputer")
-        return Engine(task, candidates, self.seconds, self.n_jobs).run(self.progress)
+        if self.keep_rows:
+            return Engine(task, candidates, self.seconds, self.n_jobs).run(self.progress)
+        # Two blends share the time: the one to keep, and the usual one that shows what it costs.
+        seconds = self.seconds / 2
+        engine = Engine(task.without_rows(), without_rows(candidates), seconds, self.n_jobs)
+        stack = engine.run(self.progress)
+        usual = Engine(task, candidates, seconds, self.n_jobs).validated_fills(self.progress)
+        change = gain(task.held_out, task.loss(stack.fills), task.loss(usual))
+        return replace(stack, report=replace(stack.report, without_rows=WithoutRows(change)))
 
     def summary(self) -> str:
         """The error to expect, the blend's weights and what MCR added, in a few lines."""

@@ -95,15 +95,8 @@ class Intervals:
         return self.quantiles(coverage, stratum) * self.spreads(features, stratum)
 
     def _quantile(self, cells: np.ndarray, coverage: float) -> float:
-        """A row's cells err together, so rows are what is counted."""
-        sizes, column, row = np.abs(self.scores[cells]), self.column[cells], self.row[cells]
-        # Columns that are never wrong would fill the quota and leave the others short.
-        varying = (np.bincount(column, sizes) > 1e-6)[column]
-        sizes, row = (sizes[varying], row[varying]) if varying.any() else (sizes, row)
-        count = len(np.unique(row))
-        if (rank := np.ceil((count + 1) * coverage - 1e-9)) > count:
-            return np.inf
-        return float(np.quantile(sizes, rank / count - 1e-9, method="inverted_cdf"))
+        sizes = np.abs(self.scores[cells])
+        return float(conformal_quantiles(sizes, self.column[cells], self.row[cells], coverage))
 
     def _spread(self, roots: np.ndarray, stratum: Any) -> np.ndarray:
         level = self._trees.roots.mean() if self._trees.forests else 1.0
@@ -145,3 +138,23 @@ class Intervals:
         # Trust the trees as far as they proved right: noisy spreads would inflate every draw.
         slope = np.cov(roots, targets)[0, 1] / roots.var() if roots.std() > 1e-9 else 0
         return _Trees(forests, roots, float(np.clip(slope, 0, 1.2)))
+
+
+def conformal_quantiles(
+    sizes: np.ndarray, column: np.ndarray, row: np.ndarray, coverages: np.ndarray | float
+) -> np.ndarray:
+    """Of held-out cells' absolute scores; infinite for a coverage that they are too few for.
+
+    A row's cells err together, so rows are what is counted.
+    """
+    # Columns that are never wrong would fill the quota and leave the others short.
+    varying = (np.bincount(column, sizes) > 1e-6)[column]
+    if varying.any():
+        sizes = sizes[varying]
+        row = row[varying]
+    count = len(np.unique(row))
+    if not count:
+        return np.full(np.shape(coverages), np.inf)
+    ranks = np.ceil((count + 1) * coverages - 1e-9)
+    quantiles = np.quantile(sizes, (ranks / count - 1e-9).clip(0, 1), method="inverted_cdf")
+    return np.where(ranks > count, np.inf, quantiles)

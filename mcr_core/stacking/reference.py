@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import bdtrc
 
 from mcr_core.errors import MCRWarning, listed
+from mcr_core.stacking.disclosure import coarsened
 from mcr_core.storage.state import stored
 
 TAIL, MIN_SHARE, LEVEL = 0.005, 0.25, 0.01
@@ -32,9 +33,15 @@ class ReferenceRange:
     chance: np.ndarray  #: that a new sample like the fitted ones lies outside
 
     @classmethod
-    def fit(cls, statistics: np.ndarray, names: Sequence[str]) -> "ReferenceRange":
-        """From (samples, statistics), with NaN where a sample has none."""
-        ranked, counts = np.sort(statistics, axis=0), (~np.isnan(statistics)).sum(axis=0)
+    def fit(
+        cls, statistics: np.ndarray, names: Sequence[str], *, keep_rows: bool = True
+    ) -> "ReferenceRange":
+        """From (samples, statistics), with NaN where a sample has none.
+
+        Without `keep_rows`, the ends are round numbers, and not the statistics of any sample.
+        """
+        ranked = np.sort(statistics if keep_rows else coarsened(statistics), axis=0)
+        counts = (~np.isnan(statistics)).sum(axis=0)
         tail, columns = (TAIL * counts).astype(int), np.arange(len(counts))
         low, high = ranked[tail, columns], ranked[counts - 1 - tail, columns]
         outside = ((statistics < low) | (statistics > high)).sum(axis=0)

@@ -100,6 +100,29 @@ class UnpairedRows:
         return lines
 
 
+@stored("without-rows")
+@dataclass(frozen=True)
+class WithoutRows:
+    """What it cost to hold no rows.
+
+    Attributes
+    ----------
+    gain : Gain or None
+        Against the blend that may keep rows, on the same held-out cells; so below 0 for a cost.
+        None if no cell could show it.
+    """
+
+    gain: Gain | None
+
+    def line(self) -> str:
+        if self.gain is None:
+            return "The model holds no rows. Too few held-out values vary to show what that cost."
+        return (
+            f"The model holds no rows. That {self.gain._change('blend')}, against the blend that "
+            "may keep them."
+        )
+
+
 @stored("report")
 @dataclass(frozen=True, kw_only=True)
 class Report:
@@ -123,6 +146,8 @@ class Report:
         For a mosaic: the `gain` from its unpaired rows, and the `curve` of error against pairs.
     caveat : str
         Why hidden values cannot show all of the error, where that is so.
+    without_rows : WithoutRows or None
+        For a model that holds no rows: the `gain` from that, which is below 0 where it cost.
     """
 
     errors: np.ndarray
@@ -138,6 +163,7 @@ class Report:
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     unpaired: UnpairedRows | None = None
     caveat: str = ""
+    without_rows: WithoutRows | None = None
 
     def __post_init__(self) -> None:
         if self.standard_errors is None:  # format 1 has none
@@ -154,6 +180,8 @@ class Report:
         blend = ", ".join(f"{name} {share:.0%}" for name, share in weights if share >= 0.005)
         caveats = [self.caveat] * bool(self.caveat)
         lines = [self._headline(baseline, source), *caveats, *details, f"Blend: {blend}."]
+        if self.without_rows:
+            lines.append(self.without_rows.line())
         if late := [name for name, reason in self.skipped.items() if reason == OUT_OF_TIME]:
             lines.append(f"Not tried, for lack of time: {listed(late)}.")
         return "\n".join(lines + self._of_mcr())

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -95,6 +95,12 @@ class Task(ABC):
     def refit(self, candidate: Candidate, model: Any, weights: np.ndarray) -> Any:
         """The model to keep, for a candidate that earned these weights with that fold's model."""
         return self.fit(candidate, None)
+
+    def without_rows(self) -> Self:
+        """The same held-out cells, filled with nothing but the candidates' models. A task that
+        also draws on training rows in `predict` must stop that here.
+        """
+        return self
 
     def influence(self, fills: np.ndarray) -> np.ndarray:
         """Each held-out cell's say in the weights, given the candidates' fills (cells, models)."""

@@ -1,6 +1,7 @@
 """Gradient-boosted trees, one model for each column or category, kept as LightGBM's text."""
 
 import math
+import re
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,9 +42,24 @@ class BoostedTrees:
 
 
 class BoostingImputer(BlockImputer):
-    """Takes the inputs with their gaps, so it can learn from what is missing. Suits many rows."""
+    """Takes the inputs with their gaps, so it can learn from what is missing. Suits many rows.
+
+    Parameters
+    ----------
+    random_state : int, optional
+    keep_rows : bool
+        If False, every leaf rests on several rows, and the inputs' ranges are not kept.
+    """
 
     costly = scalable = True
+
+    def __init__(self, random_state: int | None = None, keep_rows: bool = True) -> None:
+        self.random_state = random_state
+        self.keep_rows = keep_rows
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.keep_rows
 
     def targets(self, data: Dataset) -> list[np.ndarray]:
         return [variable for variable in data.gaps.variables if data.gaps.rates[variable[0]]]
@@ -68,6 +84,10 @@ class BoostingImputer(BlockImputer):
         for steps_left, share in zip(reversed(range(len(shares))), shares, strict=True):
             used = turn < held_out + share / shares[-1] * count
             settings = _settings(task, share) | {"seed": int(rng.integers(2**31))}
+            if not self.keep_rows:
+                # A row may be among the examples twice.
+                examples = 2 * self.min_pooled_rows
+                settings["min_sum_hessian_in_leaf"] = examples * _largest_hessian(len(block))
             trial = _train(codes[used], targets[used], turn[used] < held_out, settings)
             ratio = _loss(trial) / _loss(best) if best else 0
             if ratio > 1 - ENOUGH:
@@ -75,8 +95,11 @@ class BoostingImputer(BlockImputer):
             best = trial
             if ratio and steps_left and _loss(best) * ratio**steps_left > _linear_loss(task, rng):
                 break  # Even at this pace, all the rows would not beat the linear fill.
-        text = zlib.compress((best or trial).model_to_string().encode(), 1)
-        return BoostedTrees(inputs, len(block), np.frombuffer(text, np.uint8))
+        text = (best or trial).model_to_string()
+        if not self.keep_rows:
+            text = _without_ranges(text)
+        compressed = zlib.compress(text.encode(), 1)
+        return BoostedTrees(inputs, len(block), np.frombuffer(compressed, np.uint8))
 
     def predict_block(self, model: BoostedTrees, filled: np.ndarray, raw: np.ndarray) -> np.ndarray:
         guess = np.reshape(model.booster.predict(_codes(raw, model.inputs)), (len(raw), -1))
@@ -152,6 +175,21 @@ def _train(
     training, *checks = (lightgbm.Dataset(codes[rows], labels[rows]) for rows in parts)
     stop = [lightgbm.early_stopping(PATIENCE, verbose=False) for _ in checks]
     return lightgbm.train(settings | objective, training, valid_sets=checks, callbacks=[*stop])
+
+
+def _largest_hessian(levels: int) -> float:
+    """Of one example's loss. LightGBM only estimates the rows in a leaf, from their hessians, so
+    `min_data_in_leaf` alone lets through a leaf of one row that is hard to classify.
+    """
+    if levels == 1:
+        return 1.0
+    return 0.25 if levels == 2 else 0.25 * levels / (levels - 1)
+
+
+def _without_ranges(text: str) -> str:
+    """LightGBM's text lists each input's lowest and highest value, which it needs for no guess."""
+    ranges = re.compile(r"^feature_infos=.*$", re.MULTILINE)
+    return ranges.sub(lambda line: re.sub(r"\[.*?\]", "none", line[0]), text)
 
 
 def _loss(booster: lightgbm.Booster) -> float:
