@@ -7,7 +7,7 @@ from scipy import integrate, stats
 from scipy.special import ndtr
 from sklearn.kernel_ridge import KernelRidge
 
-from mcr_core import BlendImputer, Dataset, MCRError, MCRWarning, load
+from mcr_core import BlendImputer, Dataset, MCRError, load
 from mcr_core.data.censoring import Censoring, DetectionCurve, is_transposed
 from mcr_core.data.factors import FactorModel
 from mcr_core.imputers import dual_ridge
@@ -196,7 +196,6 @@ def test_more_columns_than_rows_are_not_taken_for_exact_relations():
 def test_a_censored_table_with_its_samples_in_the_columns_is_named():
     truth = intensities(rows=8)
     censored = undetected(truth)[0].T
-    with pytest.warns(MCRWarning, match="transpose the table"):
-        BlendImputer(["constant"], None, cv=2, random_state=0).fit(censored)
+    assert is_transposed(censored, np.zeros(8, bool))
     for other in (hidden(truth, 0.2)[0].T, censored + 5 * np.arange(8)):
         assert not is_transposed(other, np.zeros(8, bool))

@@ -18,6 +18,9 @@ from mcr_core.runtime.randomness import draw_seed
 MAX_OUTLIER_SHARE = 0.05
 WIDE_COLUMNS, FULL_COVARIANCE_COLUMNS, MAX_COLUMNS = 500, 5000, 25_000
 BLOCK_COLUMNS, BLOCK_ROWS = 2000, 50
+# Each level of a category is a column, and the imputers of long tables hold dozens of copies of
+# their rows. With more levels than this, those copies pass 2 GB.
+MAX_LONG_LEVELS = 1000
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,18 @@ class Dataset:
     wide: bool = False  #: if so, nothing is quadratic in the columns, and `gaps` has no blocks
 
     @staticmethod
+    def has_many_levels(one_hot: Sequence[Sequence[int]]) -> bool:
+        """Whether its categories have over 1,000 levels in all, which makes it wide."""
+        return sum(map(len, one_hot)) > MAX_LONG_LEVELS
+
+    @staticmethod
     def is_wide(values: np.ndarray, one_hot: Sequence[Sequence[int]] = ()) -> bool:
         """Whether it has over 500 variables and more of them than rows, or over 5,000 columns.
 
         Missing blocks are filled better by the other imputers, for as long as those are affordable.
         """
+        if Dataset.has_many_levels(one_hot):
+            return True
         rows, width = values.shape
         variables = width - sum(len(levels) - 1 for levels in one_hot)
         if variables <= max(rows, WIDE_COLUMNS):

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mcr_core.data.censoring import is_transposed
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import knows
 from mcr_core.data.rest import Rest
@@ -16,6 +15,7 @@ from mcr_core.errors import MCRWarning, require
 from mcr_core.imputers.base import ArrayImputer, fill_matrix
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.matrix.calibration import Calibration
+from mcr_core.matrix.censored import CensoredColumns
 from mcr_core.matrix.extremes import Extremes
 from mcr_core.matrix.residuals import Residuals
 from mcr_core.matrix.task import MatrixTask, is_scalable
@@ -36,9 +36,9 @@ from mcr_core.storage.state import State
 WIDE = "wide"
 FITS = 12  # a whole blend takes about this many times the effort of one fit
 MIN_NETWORK_ROWS, KEPT_INCOMPLETE_ROWS, COMPARED_ROWS = 200, 1000, 5000
-TRANSPOSED = (
-    "Rows with low values have the most gaps, as below a detection limit, so the fills may be too "
-    "high and the stated error too small. If the rows are proteins or genes, transpose the table."
+LIMIT_IGNORED = (
+    "The gaps lie below a detection limit, which the imputers that you named ignore. Their fills "
+    "are too high. Name none, or add 'left-censored', to have the gaps filled as censored."
 )
 
 
@@ -61,6 +61,9 @@ class BlendImputer(ArrayImputer, StackingImputer):
     domain : str
         The one that candidates must declare, and whose defaults are used. A table with over 500
         columns, and more columns than rows, is of the domain "wide" if its candidates allow.
+    detection_limits : bool, optional
+        Whether gaps that the data show to lie below a detection limit are filled as censored.
+        By default they are, if the candidates include "default" or "left-censored".
 
     Attributes
     ----------
@@ -72,6 +75,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
         The rows that it was validated on: all, unless the matrix is huge.
     wide_ : bool
         Whether it was fitted as a wide table.
+    is_censored_ : array of bool
+        For each column, whether its gaps are filled as values below a detection limit.
 
     Examples
     --------
@@ -82,6 +87,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
     [[7.5, 15.0]]
     """
 
+    censored_: CensoredColumns | None = None
+
     def __init__(
         self,
         candidates: Sequence[str | Any] = (DEFAULT,),
@@ -90,6 +97,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         screen_network: bool | None = None,
         cv: Any = None,
         domain: str = "table",
+        detection_limits: bool | None = None,
         time_budget: float | None = None,
         n_jobs: int | None = None,
         progress: bool = True,
@@ -100,6 +108,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         self.screen_network = screen_network
         self.cv = cv
         self.domain = domain
+        self.detection_limits = detection_limits
         self.time_budget = time_budget
         self.n_jobs = n_jobs
         self.progress = progress
@@ -112,22 +121,42 @@ class BlendImputer(ArrayImputer, StackingImputer):
         self, data: Dataset, rest: Rest | None, rng: np.random.Generator, names: list[str]
     ) -> None:
         self._memo = Memo()
+        self.censored_ = self._find_censored(data)
         if data.wide:
             self._learn_wide(data, rng)
         else:
-            if self.domain == "table" and is_transposed(data.values, data.is_level):
-                warnings.warn(TRANSPOSED, MCRWarning, stacklevel=3)
             self._learn_tall(data, rest, rng)
+        if self.censored_:
+            self.report_ = self.censored_.qualified(self.report_, data, names)
         self.rows_ = data.sampled
         gaps = data.gaps.missing[: data.gaps.n_incomplete] | self.calibration_.is_empty
         labels = [*names, *(f"the gaps of {name}" for name in names), "the number of gaps in a row"]
         self.reference_ = ReferenceRange.fit(_statistics(data.untrimmed, gaps), labels)
 
+    def _find_censored(self, data: Dataset) -> CensoredColumns | None:
+        if self.detection_limits is False or self.domain not in ("table", WIDE):
+            return None
+        censored = CensoredColumns.find(data)
+        if censored is None or self.detection_limits:
+            return censored
+        if "left-censored" in self.named_candidates() or DEFAULT in self.candidates:
+            return censored
+        warnings.warn(LIMIT_IGNORED, MCRWarning, stacklevel=4)
+        return None
+
+    def _worth_fitting(
+        self, candidates: dict[str, Candidate], data: Dataset
+    ) -> dict[str, Candidate]:
+        """The first alone, as a stand-by for new rows, if censored columns hold all the gaps."""
+        if self.censored_ and self.censored_.covers(data):
+            return dict(list(candidates.items())[:1])
+        return candidates
+
     def _learn_tall(self, data: Dataset, rest: Rest | None, rng: np.random.Generator) -> None:
         data = replace(data, effort=min(data.effort, self.seconds / FITS))
-        networks = self._networks()
+        networks = {} if self.censored_ and self.censored_.covers(data) else self._networks()
         off = bool(networks) and Candidate.MCR not in networks
-        candidates = with_control(self.named_candidates(), off)
+        candidates = with_control(self._worth_fitting(self.named_candidates(), data), off)
         require(bool(candidates), "candidates", self.candidates, "a list of at least one imputer")
         pairs = max(data.gaps.pairs(data.values, block).sum() for block in data.gaps.blocks)
         few = len(data.values) < MIN_NETWORK_ROWS or pairs < MIN_NETWORK_ROWS / 2
@@ -159,7 +188,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         with progress_bar(None, self.progress) as show:
             show(0, "Finding factors")
             task = WideTask(data, self.cv, self.progress, rng)
-        stack = self.stack(task, candidates)
+        stack = self.stack(task, self._worth_fitting(candidates, data))
         self.imputers_, self.weights_ = stack.models, task.column_weights(stack.model_weights)
         self.extremes_ = None
         self.blocks_ = self.co_missing_ = [np.arange(data.values.shape[1])]
@@ -180,6 +209,14 @@ class BlendImputer(ArrayImputer, StackingImputer):
     def wide_(self) -> bool:
         return isinstance(self.calibration_, WideCalibration)
 
+    @property
+    def is_censored_(self) -> np.ndarray:
+        if self.censored_:
+            return self.censored_.columns
+        if self.wide_ and "left-censored" in self.imputers_:
+            return self.calibration_.is_censored
+        return np.zeros_like(self.calibration_.is_empty)
+
     def restore_state(self, state: State) -> None:
         renamed = {"companies_": "co_missing_"}  # in format 1
         super().restore_state({renamed.get(name, name): value for name, value in state.items()})
@@ -198,6 +235,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
                 filled[rows] += weights[rows] * fill_matrix(imputer, values[rows])
         if self.extremes_:
             self.extremes_.adjust(values, filled)
+        if self.censored_:
+            filled[:, self.censored_.columns] = self.censored_.fill(values)
         return filled
 
     def sample(
@@ -222,7 +261,10 @@ class BlendImputer(ArrayImputer, StackingImputer):
         rng = np.random.default_rng([draw_seed(rng), part]) if part else rng
 
         def draw(chunk: np.ndarray) -> np.ndarray:
-            return calibration.draws(self._filled_rows(chunk, calibration), seeds, rng)
+            draws = calibration.draws(self._filled_rows(chunk, calibration), seeds, rng)
+            if self.censored_:
+                draws[..., self.censored_.columns] = self.censored_.draws(chunk, seeds, rng)
+            return draws
 
         return self._complete(values, draw, n_draws)
 
@@ -236,7 +278,10 @@ class BlendImputer(ArrayImputer, StackingImputer):
         values, calibration = self._fitted_input(X), self.calibration_
 
         def limits(chunk: np.ndarray) -> np.ndarray:
-            return calibration.limits(self._filled_rows(chunk, calibration), coverage)
+            both = calibration.limits(self._filled_rows(chunk, calibration), coverage)
+            if self.censored_:
+                both[..., self.censored_.columns] = self.censored_.limits(chunk, coverage)
+            return both
 
         lower, upper = self._complete(values, limits, 2)
         if self.shifted_:

@@ -93,6 +93,11 @@ class WideCalibration:
     def is_empty(self) -> np.ndarray:
         return np.isnan(self.spread.lowest)
 
+    @property
+    def is_censored(self) -> np.ndarray:
+        censoring = self.spread.factors.censoring
+        return censoring.columns if censoring else np.zeros(len(self.strata), bool)
+
     def rows(self, values: np.ndarray, filled: np.ndarray, whole: np.ndarray) -> Rows:
         posterior = self.spread.factors.condition(values)
         cells = np.nonzero(np.isnan(values) & (self.strata >= 0))

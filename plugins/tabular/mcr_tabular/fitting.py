@@ -24,6 +24,7 @@ from mcr_core import (
 )
 from mcr_tabular.draws.completion import Table
 from mcr_tabular.draws.formula import Formula
+from mcr_tabular.expansion import learned_rows
 from mcr_tabular.learners.specialists import ColumnBlend, ManyLevels
 from mcr_tabular.model import TableModel
 from mcr_tabular.rules import groups as grouping
@@ -57,7 +58,8 @@ def fit_model(
     rules = declare(frame, leave, labels, *knowledge)
     schema, values = rules.schema, rules.schema.compact(frame)
     table = Table(rules.deduce(values, labels), labels)
-    wide = Dataset.is_wide(values)
+    Dataset.check_width(schema.spans[-1].stop)
+    wide = Dataset.has_many_levels(schema.one_hot) or Dataset.is_wide(values)
     if wide and blend.candidates is FAST:
         blend.candidates = DEFAULT  # which has no trees there
     if column is None or labels is None:
@@ -79,19 +81,21 @@ def fit_model(
         imputers=imputers,
         n_sweeps=sweeps,
     )
+    table = learned_rows(table, schema, blend.random_state)
     matrix = model.expand(table)
     names = [*schema.labels, *grouped.labels_of_effects(schema.names)]
     rest = sample.rest(rules) if sample else None
-    blend.fit(matrix, groups=labels, one_hot=schema.one_hot, names=names, rest=rest)
+    blend.fit(matrix, groups=table.groups, one_hot=schema.one_hot, names=names, rest=rest)
     rows, rng = blend.rows_, generator(blend.random_state)
-    training = Table(table.known[rows], None if labels is None else grouping.numbered(labels[rows]))
+    training_groups = None if table.groups is None else grouping.numbered(table.groups[rows])
+    training = Table(table.known[rows], training_groups)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", MCRWarning)  # the blend has given them
         model = _with_specialists(model, training, matrix[rows], rng)
     declared = {*knowledge[0], *knowledge[1]}
     limited = (
         _signed(schema, declared)
-        if blend.wide_
+        if blend.wide_ and Dataset.is_wide(values)
         else _limited(rules, blend, frame, labels, declared)
     )
     model = replace(model, rules=replace(rules, schema=limited), seed=int(rng.integers(2**31)))
@@ -123,7 +127,7 @@ def make_blend(settings: Any) -> BlendImputer:
                 "The fast preset is a fixed blend with no network. Leave out either it, or "
                 f"the {listed(options | named) or 'imputer'}."
             )
-        blend.set_params(candidates=FAST, network=None)
+        blend.set_params(candidates=FAST, network=None, detection_limits=True)
     if settings.weight or options.keys() - {"weight", "device"}:
         blend.screen_network = False
     elif blend.screen_network is None:
@@ -209,6 +213,7 @@ def _limited(
         return series.groupby(labels).first() if index in rules.constant else series
 
     schema, inexact = rules.schema, blend.report_.errors > EXACT * blend.report_.baseline_errors
+    inexact &= ~blend.is_censored_  # their gaps lie beyond the observed limits
     columns = [
         within_observed_limits(column, observed(index))
         if isinstance(column, NumberColumn) and inexact[start] and column.name not in declared

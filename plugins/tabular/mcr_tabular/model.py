@@ -13,9 +13,10 @@ from mcr_core import BlendImputer, stored
 from mcr_tabular.draws.completion import Table
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.formula import Formula
-from mcr_tabular.draws.joint import JointDraws
 from mcr_tabular.draws.plan import Plan
 from mcr_tabular.draws.sampler import Sampler
+from mcr_tabular.draws.undetected import sampler_for
+from mcr_tabular.expansion import in_parts
 from mcr_tabular.learners.specialists import ColumnBlend, ManyLevels
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rules
@@ -54,8 +55,8 @@ class TableModel:
 
     @property
     def has_detection_limit(self) -> bool:
-        """Whether a wide table's gaps are filled as values that went undetected."""
-        return self.blend.wide_ and "left-censored" in self.blend.imputers_
+        """Whether some gaps are filled as values that went undetected."""
+        return bool(self.blend.is_censored_.any())
 
     def table(self, frame: pd.DataFrame) -> Table:
         values = self.schema.compact(frame)
@@ -84,7 +85,7 @@ class TableModel:
         return rules.visible(guesses, known)
 
     def probabilities(self, table: Table) -> dict[int, pd.DataFrame]:
-        filled, found = self._filled(table), {}
+        filled, found = in_parts(self._filled, table, self.schema), {}
         for index, (column, span) in enumerate(self.schema.placed):
             if isinstance(column, CategoryColumn) and index in self.forests:
                 odds = 1.0 * (table.known[:, [index]] == np.arange(len(column.all_levels)))
@@ -97,8 +98,12 @@ class TableModel:
 
     def limits(self, table: Table, coverage: float) -> np.ndarray:
         """(2, rows, columns). A censored value has only its bounds, as no known one is like it."""
-        both = self._asked(lambda blend, values: blend.predict_interval(values, coverage), table)
-        both = both[:, :, self.schema.starts]
+
+        def of_part(part: Table) -> np.ndarray:
+            ends = self._asked(lambda blend, values: blend.predict_interval(values, coverage), part)
+            return ends[:, :, self.schema.starts]
+
+        both = in_parts(of_part, table, self.schema)
         both[:, :, self.rules.censored] = np.reshape([-np.inf, np.inf], (2, 1, 1))
         for index in self.rules.involved:
             both[:, :, index] = both[:, :, index].clip(*self.rules.limits(index, table.known.T))
@@ -117,8 +122,8 @@ class TableModel:
                 self.rules, self.analysis, self.known, self.predictors, self.imputers, grouped
             )
             groups = self.known_groups if grouped else None
-            self._samplers[grouped] = Sampler(
-                JointDraws(plan, self.blend, self.expand), groups, self.seed, self.n_sweeps
+            self._samplers[grouped] = sampler_for(
+                plan, self.blend, self.expand, groups, self.seed, self.n_sweeps
             )
         draws, convergence = self._samplers[grouped].draw(table, count, seed, part)
         if seed is None and not part:
@@ -158,6 +163,9 @@ class TableModel:
         return table.groups is not None and self.known_groups is not None
 
     def _unconstrained_guess(self, table: Table) -> np.ndarray:
+        return in_parts(self._guess_part, table, self.schema)
+
+    def _guess_part(self, table: Table) -> np.ndarray:
         filled, constant = self._filled(table), self.rules.constant
         guesses = self.schema.collapse(filled)
         for index in self.forests:
