@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import MCRError, StackingImputer, generator, require
+from mcr_image.completed import Completed, by_file, pooled_error
 from mcr_image.folders import parts
 from mcr_image.folders.filler import Filler
 from mcr_image.folders.output import fill_folder
@@ -126,11 +127,12 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         ----------
         images : array (N, H, W[, C]), tensor (N[, C], H, W), torchvision dataset, folder or list
             A list may hold arrays, tensors, PIL images or paths. NaN is a gap. A folder may be an
-            fsspec URL. Of very many files, a sample is learned from.
+            fsspec URL. Of very many files, a sample is learned from. Every page of a TIFF stack or
+            an animation counts.
         masks : optional
             True where a pixel is missing: one for each image or one for all, as arrays, files or
             descriptions such as "lower-half", "box:LEFT,TOP,WIDTH,HEIGHT", "channel:red" and
-            "colour:magenta+margin:2".
+            "colour:magenta+margin:2". A stack's mask serves all its pages, or has one for each.
         groups : array-like, optional
             Images that share a label are held out together.
         """
@@ -145,7 +147,8 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         """A copy of the images with a best guess in each gap, in the same type and range.
 
         An array gives an array and a tensor a tensor. Anything else that `fit` takes gives a list.
-        The workers of a Dask client share the files.
+        There, a file of several pages is an array of them. The workers of a Dask client share the
+        files.
 
         Parameters
         ----------
@@ -231,6 +234,10 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
 
     def _fit(self, collection: Collection, groups: Any, as_photos: bool) -> Self:
         rng = generator(self.random_state)
+        file_count = len(collection)
+        collection, file_indices = parts.sample_pages(collection, rng)
+        if groups is not None and len(groups) == file_count:
+            groups = np.asarray(groups)[file_indices]
         if as_photos:
             self.blend_, self.report_ = fit_photos(self, collection, rng)
             self.seed_, self.stop_reason_ = self.blend_.seed, dict[str, str]()
@@ -276,8 +283,17 @@ def _versions(
     progress: bool,
 ) -> list[Any]:
     completed = blend.complete(images, progress, parts.streams(seed, part, draws), coverage)
-    return [list(map(picture.in_kind, versions)) for picture, versions, _ in completed]
+    return list(map(_in_kind, by_file(completed)))
+
+
+def _in_kind(pages: list[Completed]) -> list[Any]:
+    """Each version of an image. That of a stack is one array, if its pages are alike."""
+    by_page = [list(map(page.picture.in_kind, page.versions)) for page in pages]
+    if len(pages) == 1:
+        return by_page[0]
+    alike = len({(page.picture.pixels.shape, page.picture.pixels.dtype) for page in pages}) == 1
+    return [np.stack(version) if alike else list(version) for version in zip(*by_page, strict=True)]
 
 
 def _stated_errors(blend: Any, images: Collection, part: int, progress: bool) -> list[float]:
-    return [each.error for each in blend.complete(images, progress, errors=True)]
+    return list(map(pooled_error, by_file(blend.complete(images, progress, errors=True))))

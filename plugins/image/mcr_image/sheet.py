@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from mcr_core import MCRError, require
 from mcr_image.inputs.collection import Collection, Picture
-from mcr_image.inputs.files import Decoded
+from mcr_image.inputs.decoded import Decoded
 from mcr_image.photos.windows import Box, groups
 from mcr_image.planes import dilate
 
@@ -38,17 +38,28 @@ def contact_sheet(
     """
     require(count > 0 and side > 0, "count and side", (count, side), "above 0")
     given = Collection.of(images, masks)
-    rows = {label: Collection(version) for label, version in versions.items()}
-    for label in (label for label, row in rows.items() if len(row) != len(given)):
-        raise MCRError(f"{label!r} has {len(rows[label])} images, not {len(given)}. Give one each.")
-    gapped = islice(((i, p) for i, p in enumerate(given) if p.missing.any()), count)
+    rows = {label: _pages(version, given, label) for label, version in versions.items()}
+    gapped = (pages for pages in zip(given, *rows.values(), strict=True) if pages[0].missing.any())
     columns = [
-        thumbnails(picture, (row[index].pixels for row in rows.values()), side)
-        for index, picture in gapped
+        thumbnails(picture, (version.pixels for version in filled), side)
+        for picture, *filled in islice(gapped, count)
     ]
     if not columns:
         raise MCRError("No image has a gap, so there is nothing to show. Give the masks.")
     return arranged(columns, rows, side)
+
+
+def _pages(version: Any, given: Collection, label: str) -> Collection:
+    """A filled stack comes as an array of its pages."""
+    if isinstance(version, list) and len(version) == len(given):
+        pages: list[Any] = []
+        for index, image in enumerate(version):
+            is_stack = isinstance(image, np.ndarray | list) and given.page_count(index) > 1
+            pages.extend(image if is_stack else [image])
+        return Collection(pages)
+    if len(row := Collection(version)) != len(given):
+        raise MCRError(f"{label!r} has {len(row)} images, not {len(given)}. Give one each.")
+    return row
 
 
 def thumbnails(

@@ -23,7 +23,7 @@ def save(pixels, name):
 
 
 def pixels(name):
-    return files.read(Path(name)).pixels
+    return files.read_pages(Path(name))[0].pixels
 
 
 def hole(height, width):
@@ -99,7 +99,9 @@ def test_partly_transparent_pixels_stay_so(mcr):
     alpha = np.where(hole(20, 24), 0, 100).astype(np.uint8)
     save(np.dstack([pixels("in/a.png"), alpha]), "in/a.png")
     assert mcr(*QUICK)[0] == 0
-    assert (files.read(Path("out/a.png")).alpha[:, :, 0] == np.where(alpha, 100, 255)).all()
+    assert (
+        files.read_pages(Path("out/a.png"))[0].alpha[:, :, 0] == np.where(alpha, 100, 255)
+    ).all()
 
 
 def test_whole_images_are_learned_from_and_are_not_written(mcr, waves):

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 from PIL.ExifTags import IFD, Base as Tag
 
-from mcr_core import MCRError, MCRWarning
-from mcr_image.inputs import files
+from mcr_core import MCRError
+from mcr_image.inputs import decoded, files
 from mcr_image.inputs.collection import Collection
 from mcr_image.outputs.exif import without_thumbnail
 from mcr_image.outputs.files import output_format, write
@@ -30,9 +30,8 @@ def rewritten(name, fill=None):
     picture = Collection([name], BOX)[0]
     pixels = picture.pixels.copy()
     pixels[HOLE] = pixels[0, 0] if fill is None else fill
-    write(
-        picture, pixels, output_format(picture.source.format, pixels.shape[2], False), Path("out")
-    )
+    kind = output_format(picture.source.format, pixels.shape[2], False)
+    write([picture], [pixels], kind, Path("out"))
     return pixels
 
 
@@ -74,7 +73,7 @@ def test_a_camera_jpeg_looks_the_same_and_keeps_its_metadata(mcr, waves, keep):
 def test_files_are_filled_upright_and_stored_as_they_were(waves, name, orientation):
     image = Image.fromarray(waves(1, 9, 14, channels=3)[0])
     image.save(name, exif=exif(orientation).tobytes(), icc_profile=PROFILE)
-    assert np.array_equal(files.read(Path(name)).pixels, shown(name)[..., :3])
+    assert np.array_equal(files.read_pages(Path(name))[0].pixels, shown(name)[..., :3])
     assert np.array_equal(rewritten(name), shown("out")[..., :3])
     with Image.open("out") as after:
         assert after.getexif()[Tag.Orientation] == orientation
@@ -146,7 +145,7 @@ def test_other_formats_keep_their_mode_and_values(waves, name, modes):
     for mode in modes:
         image = Image.fromarray(waves(1, channels=4)[0]).convert("L" if "16" in mode else "RGB")
         image.convert(mode).save(name, dpi=(300, 300), compression="tiff_lzw")
-        assert np.array_equal(rewritten(name), files.read(Path("out")).pixels), mode
+        assert np.array_equal(rewritten(name), files.read_pages(Path("out"))[0].pixels), mode
         with Image.open(name) as before, Image.open("out") as after:
             assert after.mode == before.mode and (after.format == before.format or name == "a.jpg")
             assert after.info.get("dpi") == pytest.approx(before.info.get("dpi"), abs=0.02)
@@ -172,12 +171,13 @@ def test_a_tiff_keeps_16_bits_of_colour_or_is_refused(order, compressed):
     samples = np.random.default_rng(0).integers(65536, size=(6, 7, 4))
     scan(samples[..., :3], order, compressed)
     assert (outside(rewritten("a.tif")) == outside(samples[..., :3])).all()
-    assert (outside(files.read(Path("out")).pixels) == outside(samples[..., :3])).all()
+    assert (outside(files.read_pages(Path("out"))[0].pixels) == outside(samples[..., :3])).all()
     scan(samples, order, compressed, {Tag.ExtraSamples: 0})  # a scanner's infrared
-    Image.new("F", (2, 2)).save("b.tif")
-    for name in "a.tif", "b.tif":
-        with pytest.raises(MCRError, match="cannot be kept exactly"):
-            files.read(Path(name))
+    rewritten("a.tif")
+    assert (outside(files.read_pages(Path("out"))[0].pixels) == outside(samples)).all()
+    Image.new("LAB", (2, 2)).save("b.tif")
+    with pytest.raises(MCRError, match="cannot be kept exactly"):
+        files.read_pages(Path("b.tif"))
 
 
 @pytest.mark.parametrize("mode", ["L", "P"])
@@ -196,16 +196,8 @@ def test_the_thumbnail_goes_and_no_other_byte_moves():
     assert without_thumbnail(block[:5]) == block[:5]
 
 
-def test_further_frames_are_not_dropped_in_silence():
-    Image.new("L", (6, 6)).save("a.png", save_all=True, append_images=[Image.new("L", (6, 6), 9)])
-    with pytest.warns(MCRWarning, match="Only the first"):
-        rewritten("a.png")
-    with Image.open("out") as after:
-        assert after.n_frames == 1
-
-
 def test_an_image_over_the_limit_is_refused_unread(monkeypatch):
-    monkeypatch.setattr(files, "MAX_PIXELS", 50)
+    monkeypatch.setattr(decoded, "MAX_PIXELS", 50)
     Image.new("L", (8, 8)).save("a.png")
     with pytest.raises(MCRError, match=r"a\.png is over the limit"):
-        files.read(Path("a.png"))
+        files.read_pages(Path("a.png"))

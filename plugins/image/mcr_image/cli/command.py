@@ -20,7 +20,9 @@ PLACE: dict[str, Any] = {"parser": location, "metavar": "PATH"}  # a path or a U
 
 
 def _gaps(*names: str, **settings: Any) -> Any:
-    return Option(*names, rich_help_panel="The gaps (by default, transparent pixels)", **settings)
+    return Option(
+        *names, rich_help_panel="The gaps (by default, transparent and NaN pixels)", **settings
+    )
 
 
 def _model(**settings: Any) -> Any:
@@ -33,7 +35,7 @@ def inpaint(
         Argument(
             parser=location,
             metavar="IMAGES",
-            help="An image file, or a folder of them. It may be a URL.",
+            help="An image, a TIFF stack, an animation, or a folder of them. It may be a URL.",
         ),
     ],
     output: Annotated[
@@ -43,7 +45,8 @@ def inpaint(
         Path | None,
         _gaps(
             **PLACE,
-            help="A folder of masks named like the images, or one for all. White is missing.",
+            help="A folder of masks named like the images, or one for all. White is missing. "
+            "A stack of masks gives one to each page.",
         ),
     ] = None,
     invert: Annotated[bool, _gaps("--invert", help="In the masks, black is missing.")] = False,

@@ -31,7 +31,7 @@ class Job:
             batch.check_finished()
             raise MCRError(
                 f"Found no gap in {batch.source}. Give --masks, --gap or --marked, or make the "
-                "gaps transparent."
+                "gaps transparent or NaN."
             )
         if output.resumes and save and folder.resolve() in save.resolve().parents:
             raise MCRError(f"With a cluster, {folder} is made last. Save the model outside it.")
@@ -40,6 +40,8 @@ class Job:
             written = (folder / name for names in output.targets.values() for name in names)
             check_outputs([save, report], [*batch.inputs, *written, self.sheet])
         self.gallery = Gallery(bool(report))
+        for remark in sorted({found.remark for found in batch.found.values()} - {""}):
+            echo(remark)
 
     def fit(self, settings: dict[str, Any], folder: Path | None) -> None:
         batch, model = self.batch, Inpainter(**settings, random_state=self.seed)
@@ -82,6 +84,9 @@ class Job:
             return
         gapped = sum(bool(self.batch.found[path].holes) for path in written)
         echo(f"Wrote {_images(len(written))} to {self.output.folder}; {gapped:,} had gaps.")
+        counts = [self.batch.found[path].pages for path in written]
+        if stacks := [count for count in counts if count > 1]:
+            echo(f"That includes all {sum(stacks):,} pages or frames of {_images(len(stacks))}.")
         if any(self.output.formats[path] != self.batch.found[path].format for path in written):
             echo(LOSSLESS)
         if self.gallery.columns:

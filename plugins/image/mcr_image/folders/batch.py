@@ -10,7 +10,7 @@ from typer import echo
 
 from mcr_core import MCRError, listed as some_of
 from mcr_image.folders.parts import Found, survey
-from mcr_image.inputs.collection import Collection, listed
+from mcr_image.inputs.collection import Collection, Loaded, listed
 from mcr_image.inputs.files import is_path
 from mcr_image.inputs.masks import Marked, match_files
 from mcr_image.inputs.regions import check_description
@@ -66,7 +66,7 @@ class Batch:
 
     def survey(self) -> None:
         if len(paths := self._images + self._whole) == 1:  # so that a lone photo is decoded once
-            self._lone = Collection([self.collection(paths)[0]])
+            self._lone = Collection([Loaded(self.collection(paths).pages(0))])
         for path, found in zip(paths, survey(self.collection(paths), self.progress), strict=True):
             if isinstance(found, str):
                 self.fail(path, found)

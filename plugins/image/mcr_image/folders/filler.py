@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import clone
 
 from mcr_core import MCRError
-from mcr_image.completed import Completed
+from mcr_image.completed import Completed, by_file, pooled_error
 from mcr_image.folders.parts import streams
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.outputs import files
@@ -44,7 +45,8 @@ class Filler:
 
     def __call__(self, folder: Path, scratch: bool, progress: bool, part: Part) -> list[Outcome]:
         """A `scratch` folder is no result yet. There a failed write ends the run, to resume."""
-        outcomes, pictures = [Outcome()] * len(part.images), dict[int, Picture]()
+        outcomes = [Outcome()] * len(part.images)
+        waiting: dict[int, list[Picture]] = {}  # the pages of files that are filled together
         tolerated = MCRError if scratch else (MCRError, OSError)
 
         @contextmanager
@@ -54,34 +56,45 @@ class Filler:
             except tolerated as error:
                 outcomes[index] = Outcome(failure=str(error))
 
-        def write(index: int, completed: Completed, note: str = "") -> None:
-            picture, versions, error = completed
-            for pixels, target in zip(versions, part.targets[index], strict=False):
-                files.write(picture, pixels, part.formats[index], folder / target, not scratch)
-            shown = exhibit(picture, versions, self.with_page) if part.shown[index] else None
-            outcomes[index] = Outcome(error, note, shown)
+        def write(index: int, pages: list[Completed], note: str = "") -> None:
+            pictures = [page.picture for page in pages]
+            versions = zip(*(page.versions for page in pages), strict=True)
+            for filled, target in zip(versions, part.targets[index], strict=False):
+                files.write(pictures, filled, part.formats[index], folder / target, not scratch)
+            shown = None
+            if part.shown[index]:
+                worst = max(pages, key=lambda page: np.count_nonzero(page.picture.holes))
+                shown = exhibit(worst.picture, worst.versions, self.with_page)
+            outcomes[index] = Outcome(pooled_error(pages), note, shown)
 
         for index in range(len(part.images)):
             with guard(index):
-                if not (picture := part.images[index]).holes.any():
-                    write(index, Completed(picture, [picture.pixels], 0.0))
+                pages = part.images.pages(index)
+                gapped = [page for page in pages if page.holes.any()]
+                if not gapped:
+                    write(index, [Completed(page, [page.pixels], 0.0) for page in pages])
                 elif hasattr(self.model, "blend_"):
-                    self.model.blend_.check(picture)
-                    pictures[index] = picture
+                    for page in gapped:
+                        self.model.blend_.check(page)
+                    waiting[index] = pages
                 else:
-                    write(index, *self._repaired(picture, progress))
-        if pictures:
-            images = Collection([*pictures.values()])
+                    write(index, *self._repaired(pages, progress))
+        if waiting:
+            images = Collection([page for pages in waiting.values() for page in pages])
             draws = streams(self.seed, part.number, self.draws)
             filled = self.model.blend_.complete(images, progress, draws, errors=self.errors)
-            for index, completed in zip(pictures, filled, strict=True):
+            for index, completed in zip(waiting, by_file(filled), strict=True):
                 with guard(index):
                     write(index, completed)
         return outcomes
 
-    def _repaired(self, picture: Picture, progress: bool) -> tuple[Completed, str]:
-        photo, model = Collection([picture]), clone(self.model).set_params(progress=progress)
+    def _repaired(self, pages: list[Picture], progress: bool) -> tuple[list[Completed], str]:
+        """One blend serves all the pages of a file."""
+        photo = Collection(pages)
+        model = clone(self.model).set_params(progress=progress)
         report = model._fit(photo, None, True).report_
+        for page in pages:
+            model.blend_.check(page)
         blend = ", ".join(
             f"{name} {share:.0%}" for name, share in report.weights.items() if share >= 0.005
         )
@@ -90,5 +103,4 @@ class Filler:
             note += f" With --style natural, {sharpest:.2f}."
         note += " That is rough: no test hole as deep as the real ones fits." * report.shallow
         draws = streams(self.seed, 0, self.draws)
-        [completed] = model.blend_.complete(photo, progress, draws, errors=True)
-        return completed, note
+        return list(model.blend_.complete(photo, progress, draws, errors=True)), note

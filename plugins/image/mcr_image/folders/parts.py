@@ -1,5 +1,6 @@
 """Go through many files in parts. The parts depend on the files alone, and so do the results."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcr_core import MCRError, map_parts
-from mcr_image.inputs.collection import Collection, balanced
+from mcr_image.inputs.collection import Collection, Picture, balanced
+from mcr_image.outputs.files import check_writable
 
 PART_FILES, PART_PIXELS = 500, 1_000_000
 #: A fit keeps at most two thirds of these values, or crops of half of these files.
@@ -20,9 +22,11 @@ class Found(NamedTuple):
 
     format: str
     channels: int
-    pixels: int
+    pixels: int  #: in all its pages
     holes: int
     share: float  #: of its values that are missing
+    pages: int
+    remark: str  #: how its mask was read, where that is not plain
 
 
 def split(count: int, pixels: int) -> list[range]:
@@ -52,7 +56,8 @@ def sample(
     """The places of the images to learn from: all, unless they are very many files."""
     size = len(images)
     if images.are_files and size > FEWEST_FILES:
-        size = int(np.clip(SAMPLED_VALUES // images[0].pixels.size, FEWEST_FILES, MOST_FILES))
+        values = sum(page.pixels.size for page in images.pages(0))
+        size = int(np.clip(SAMPLED_VALUES // values, FEWEST_FILES, MOST_FILES))
     if len(images) <= size:
         return np.arange(len(images))
     shares = []
@@ -63,31 +68,74 @@ def sample(
     return balanced(np.array(shares), size, rng) if min(shares) < 1 else np.arange(size)
 
 
+def sample_pages(
+    images: Collection, rng: np.random.Generator, *, fewest: int = 12
+) -> tuple[Collection, np.ndarray]:
+    """The images to learn from with each page as an image, and the index of each one's file.
+
+    Pages stay in memory, so the stacks share `SAMPLED_VALUES`, though at least the `fewest` pages
+    are taken.
+    """
+    stacks = [index for index in range(len(images)) if images.page_count(index) > 1]
+    if not stacks:
+        return images, np.arange(len(images))
+    chosen: dict[int, list[Picture]] = {index: [] for index in stacks}
+    taken = 0
+    room = SAMPLED_VALUES
+    for index in rng.permutation(stacks):
+        if room <= 0 and taken >= fewest:
+            break
+        pages = images.pages(index)
+        count = math.ceil(max(SAMPLED_VALUES / pages[0].pixels.size, fewest) / len(stacks))
+        if count < len(pages):
+            places = balanced(np.array([page.missing.mean() for page in pages]), count, rng)
+            pages = [pages[place].detached() for place in places]
+        chosen[index] = pages
+        taken += len(pages)
+        room -= sum(page.pixels.size for page in pages)
+    counts = [len(chosen[index]) if index in chosen else 1 for index in range(len(images))]
+    return images.with_pages(chosen), np.repeat(np.arange(len(images)), counts)
+
+
 def in_parts(
     function: Callable[[Collection, int, bool], list[Any]], images: Collection, progress: bool
 ) -> list[Any]:
     """The function takes some images, their part's number and whether to show its progress."""
     if not images.are_files:
         return function(images, 0, progress)
-    parts = list(enumerate(map(images.subset, split(len(images), images[0].holes.size))))
+    pixels = sum(page.holes.size for page in images.pages(0))
+    parts = list(enumerate(map(images.subset, split(len(images), pixels))))
     call = partial(_call, function, progress and len(parts) == 1)
     description = "Filling" if progress and len(parts) > 1 else None
     return list(chain.from_iterable(map_parts(call, parts, description)))
 
 
 def _call(function: Callable[..., Any], progress: bool, part: tuple[int, Collection]) -> Any:
-    return function(part[1], part[0], progress)
+    number, images = part
+    return function(images, number, progress)
 
 
 def _survey(images: Collection) -> list[Found | str]:
     found: list[Found | str] = []
     for index in range(len(images)):
         try:
-            picture = images[index]
+            pages = images.pages(index)
+            check_writable(pages)
         except (MCRError, OSError) as error:
             found.append(str(error))
-            continue
-        holes, share = picture.holes, np.count_nonzero(picture.missing) / picture.missing.size
-        channels, count = picture.pixels.shape[2], int(np.count_nonzero(holes))
-        found.append(Found(picture.source.format, channels, holes.size, count, share))
+        else:
+            found.append(_found(pages))
     return found
+
+
+def _found(pages: list[Picture]) -> Found:
+    missing = sum(np.count_nonzero(page.missing) for page in pages)
+    return Found(
+        format=pages[0].source.format,
+        channels=max(page.pixels.shape[2] for page in pages),
+        pixels=sum(page.holes.size for page in pages),
+        holes=int(sum(np.count_nonzero(page.holes) for page in pages)),
+        share=missing / sum(page.missing.size for page in pages),
+        pages=len(pages),
+        remark=max(page.remark for page in pages),
+    )

@@ -1,23 +1,27 @@
 """Images and masks in any of the accepted forms, read one at a time."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from mcr_core import MCRError, location
 from mcr_image.inputs import files
+from mcr_image.inputs.decoded import Decoded
+from mcr_image.inputs.drawn import Gaps
 from mcr_image.inputs.masks import (
     absolute,
     as_path,
     is_tensor,
     match_files,
-    missing_cells,
     one_each,
+    page_gaps,
+    single_frame,
 )
 from mcr_image.inputs.regions import widened
 
@@ -27,10 +31,14 @@ ALIGNED_PIXELS = 96 * 96  # images of one size, up to this, are learned whole
 
 @dataclass(frozen=True)
 class Picture:
+    """An image, or one page of a file that has several."""
+
     name: str
     pixels: np.ndarray  #: (height, width, channels), in the caller's own type
     missing: np.ndarray  #: of the same shape
     source: Any  #: the array, tensor or decoded file that it came from
+    page_count: int = 1  #: of its file
+    remark: str = ""  #: how its mask was read, where that is not plain
 
     @cached_property
     def holes(self) -> np.ndarray:
@@ -41,10 +49,15 @@ class Picture:
     def has_channel_gaps(self) -> bool:
         return any((plane != self.holes).any() for plane in np.moveaxis(self.missing, 2, 0))
 
+    def detached(self) -> "Picture":
+        """A copy to learn from, which does not keep the other pages of its file in memory."""
+        pixels = self.pixels.copy()
+        return replace(self, pixels=pixels, missing=self.missing.copy(), source=pixels)
+
     def in_kind(self, pixels: np.ndarray) -> Any:
         """Other pixels, in the form that these came in."""
         pixels = pixels.copy() if pixels is self.pixels else pixels  # never the caller's own
-        if isinstance(self.source, files.Decoded):
+        if isinstance(self.source, Decoded):
             return pixels[:, :, 0] if pixels.shape[2] == 1 else pixels
         if _channels_first(self.source):
             pixels = np.moveaxis(pixels, 2, 0)
@@ -52,8 +65,18 @@ class Picture:
         return self.source.new_tensor(pixels) if is_tensor(self.source) else pixels
 
 
+@dataclass(frozen=True)
+class Loaded:
+    """A file that has been read already."""
+
+    pages: list[Picture]
+
+
 class Collection:
-    """NaN is always a gap. Transparency is one where an image has no mask."""
+    """NaN is always a gap. Transparency is one where an image has no mask.
+
+    Its length and its indices count a file once. Iterating gives each page of each file.
+    """
 
     def __init__(
         self, images: Any, masks: Any = None, invert: bool = False, margin: int = 0
@@ -68,8 +91,11 @@ class Collection:
                 raise MCRError("A folder of masks is matched by name, so give the images as files.")
             masks = match_files(list(map(location, images)), masks)
         self._images, self._invert, self._margin = images, invert, margin
-        shape = _unmasked(images[0], 0)[1].shape if hasattr(masks, "shape") else (0, 0, 0)
-        self._masks = one_each(masks, len(images), shape)
+        shape, pages = (0, 0, 0), 1
+        if hasattr(masks, "shape") or (isinstance(masks, list) and len(masks) != len(images)):
+            first = _unmasked(images[0], 0)
+            shape, pages = first[0].pixels.shape, len(first)
+        self._masks = one_each(masks, len(images), shape, pages)
 
     @classmethod
     def of(cls, images: Any, masks: Any) -> "Collection":
@@ -79,23 +105,58 @@ class Collection:
         return len(self._images)
 
     def __iter__(self) -> Iterator[Picture]:
-        return map(self.__getitem__, range(len(self)))
+        return chain.from_iterable(map(self.pages, range(len(self))))
 
     def __getitem__(self, index: int) -> Picture:
-        if isinstance(item := self._images[int(index)], Picture):
-            return item
-        name, pixels, source = _unmasked(item, index)
-        pixels, masked = np.asarray(pixels), np.ma.getmask(pixels)
-        image = source if isinstance(source, files.Decoded) else files.Decoded(pixels)
-        missing = missing_cells(self._masks[int(index)], image, name, self._invert)
-        if masked is not np.ma.nomask:
+        """For a collection in which each image has one page, such as one to learn from."""
+        [picture] = self.pages(index)
+        return picture
+
+    def pages(self, index: int) -> list[Picture]:
+        item = self._images[int(index)]
+        if isinstance(item, Picture):
+            return [item]
+        if isinstance(item, Loaded):
+            return item.pages
+        pages = _unmasked(item, index)
+        names = [page.name for page in pages]
+        images = [page.decoded for page in pages]
+        gaps = page_gaps(self._masks[int(index)], images, names, self._invert)
+        return [self._picture(*pair, len(pages)) for pair in zip(pages, gaps, strict=True)]
+
+    def page_count(self, index: int) -> int:
+        """Without decoding the image."""
+        if not isinstance(self._images, list | tuple):
+            return 1
+        item = self._images[index]
+        if isinstance(item, Loaded):
+            return len(item.pages)
+        return len(files.page_sizes(location(item))) if _is_file(item) else 1
+
+    def with_pages(self, pages: Mapping[int, list[Picture]]) -> "Collection":
+        """With these pages as images of their own, in place of the files at these indices."""
+        images, masks = [], []
+        for index in range(len(self)):
+            replacements = pages.get(index, [self._images[index]])
+            images += replacements
+            masks += [self._masks[index]] * len(replacements)
+        return Collection(images, masks, self._invert, self._margin)
+
+    def _picture(self, page: "_Page", gaps: Gaps, page_count: int) -> Picture:
+        pixels = np.asarray(page.pixels)
+        missing = gaps.cells
+        if (masked := np.ma.getmask(page.pixels)) is not np.ma.nomask:
             missing = missing | masked
+        if page.decoded.no_data is not None:
+            missing = missing | (pixels == page.decoded.no_data)
         if pixels.dtype.kind == "f":
             missing = missing | np.isnan(pixels)
             if (np.isinf(pixels) & ~missing).any():
-                raise MCRError(f"{name} holds an infinite value. Make it NaN to have it filled.")
+                raise MCRError(
+                    f"{page.name} holds an infinite value. Make it NaN to have it filled."
+                )
         missing = np.broadcast_to(widened(missing, self._margin), pixels.shape)
-        return Picture(name, pixels, missing, source)
+        return Picture(page.name, pixels, missing, page.source, page_count, gaps.remark)
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process may have another working directory."""
@@ -131,16 +192,28 @@ def _is_file(item: Any) -> bool:
     return isinstance(item, str) or files.is_path(item)
 
 
-def _unmasked(item: Any, index: int) -> tuple[str, np.ndarray, Any]:
+class _Page(NamedTuple):
+    name: str
+    pixels: np.ndarray
+    source: Any
+
+    @property
+    def decoded(self) -> Decoded:
+        return self.source if isinstance(self.source, Decoded) else Decoded(np.asarray(self.pixels))
+
+
+def _unmasked(item: Any, index: int) -> list[_Page]:
     name = f"image {index}"
     if isinstance(item, tuple):  # a dataset's image and label
         item = item[0]
     if _is_file(item):
-        decoded = files.read(location(item))
-        return str(item), decoded.pixels, decoded
+        pages = files.read_pages(location(item))
+        if len(pages) == 1:
+            return [_Page(str(item), pages[0].pixels, pages[0])]
+        return [_Page(f"page {n} of {item}", page.pixels, page) for n, page in enumerate(pages, 1)]
     if isinstance(item, Image.Image):
-        decoded = files.decode(item)
-        return name, decoded.pixels, decoded
+        decoded = single_frame(item, name)
+        return [_Page(name, decoded.pixels, decoded)]
     if is_tensor(item):
         pixels = _numbers(item)
     else:
@@ -156,7 +229,7 @@ def _unmasked(item: Any, index: int) -> tuple[str, np.ndarray, Any]:
             f"{name} has {pixels.shape[2]} channels, and the limit is {MAX_CHANNELS}. Channels "
             "come last in an array and first in a tensor."
         )
-    return name, pixels, item
+    return [_Page(name, pixels, item)]
 
 
 def _numbers(tensor: Any) -> np.ndarray:
@@ -167,10 +240,14 @@ def listed(folder: Path, masks: Path | None, without: Iterable[Path] = ()) -> li
     """A folder's images, apart from any masks that lie among them."""
     paths = files.image_files(folder, [*without, *filter(None, [masks])])
     if masks and masks.resolve() == folder.resolve():
-        paths = [path for path in paths if not path.stem.lower().endswith(files.MASK_ENDING)]
+        paths = [path for path in paths if not _is_named_as_mask(path)]
     if not paths:
         raise MCRError(f"{folder} holds only masks. Give the folder of the images.")
     return paths
+
+
+def _is_named_as_mask(path: Path) -> bool:
+    return path.stem.lower().removesuffix(".ome").endswith(files.MASK_ENDING)
 
 
 def _channels_first(image: Any) -> bool:

@@ -1,22 +1,26 @@
-"""Find and read image files, keeping every value."""
+"""Find and read image files, keeping every value of every page."""
 
 import os
-import sys
+import struct
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import IO, Any, TypeGuard
 
-import numpy as np
-from PIL import Image, UnidentifiedImageError
+import png
+from PIL import Image, ImageSequence, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
-from mcr_core import MCRError, MCRWarning, location
+from mcr_core import MCRError, location
+from mcr_image.inputs import tiff
+from mcr_image.inputs.decoded import MAX_PIXELS, Decoded, check_size, decode, upright
+from mcr_image.inputs.png import read_animation, read_still
 
 FORMATS = {
-    "PNG": (".png",),
+    "PNG": (".png", ".apng"),
     "JPEG": (".jpg", ".jpeg"),
     "TIFF": (".tif", ".tiff"),
     "WEBP": (".webp",),
@@ -25,25 +29,15 @@ FORMATS = {
 }
 SUFFIXES = sum(FORMATS.values(), ())
 KINDS = "PNG, JPEG, TIFF, WebP, BMP or GIF"
-MAX_PIXELS = 120_000_000
 MASK_ENDING = "_mask"
-# Pillow keeps only the high byte of 16-bit colour. The opposite byte order decodes the low one.
-OPPOSITE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-LOW_BYTES = {"LA;16B": "RGBA"} | {
-    f"{mode};16{order}": f"{mode};16{opposite}"
-    for mode in ("RGB", "RGBA", "CMYK")
-    for order, opposite in OPPOSITE.items()
-}
-
-
-@dataclass(frozen=True)
-class Decoded:
-    pixels: np.ndarray  #: (height, width, channels) of grey, RGB or CMYK, upright
-    alpha: np.ndarray | None = None  #: (height, width, 1)
-    profile: bytes | None = None  #: the ICC colour profile
-    format: str = ""
-    orientation: Any = None  #: EXIF's, by which the file's pixels were turned
-    path: Path | None = None
+#: What the libraries raise for a damaged file. The codecs of TIFF raise RuntimeError.
+DAMAGE = (
+    *(png.Error, struct.error, SyntaxError, EOFError, RuntimeError),
+    *(ValueError, TypeError, LookupError, ZeroDivisionError),
+)
+WEBP_FLAGS = 20  # the place of that byte in an animation
+WEBP_ALPHA = 0x10
+MP_ENTRIES = 0xB002  # the tag that lists the pictures within a JPEG
 
 
 def is_path(item: Any) -> TypeGuard[Path]:
@@ -83,26 +77,43 @@ def _wanted(path: Path, skipped: set[Path]) -> bool:
     return not path.name.startswith((".", "__MACOSX")) and path.resolve() not in skipped
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[Any]:
-    """As a stream: given a name, Pillow maps a turned TIFF into memory with its sides swapped."""
-    with path.open("rb") as file, Image.open(file, formats=list(FORMATS)) as image:
-        yield image
-
-
 def damaged(path: Path, error: Exception) -> MCRError:
     cause = "" if isinstance(error, UnidentifiedImageError) else f" ({error})"
     return MCRError(f"{path} is damaged, or is no {KINDS} file{cause}. Remove or replace it.")
 
 
-def read(path: Path) -> Decoded:
+def opened(file: IO[bytes]) -> Any:
+    """Any format but TIFF, of which Pillow knows too few kinds."""
+    return Image.open(file, formats=[kind for kind in FORMATS if kind != "TIFF"])
+
+
+def read_pages(path: Path) -> list[Decoded]:
+    """The pages of a stack, the frames of an animation as they are shown, or the one image."""
+    with _reading(path) as file:
+        pages = tiff.read_tiff(file, path) if _is_tiff(file) else _read_frames(file, path)
+    return [replace(page, path=path.absolute()) for page in pages]
+
+
+def page_sizes(path: Path) -> list[tuple[int, int]]:
+    """The height and width of each page as it is stored, without decoding any."""
+    with _reading(path) as file:
+        if _is_tiff(file):
+            return tiff.page_sizes(file)
+        image = opened(file)
+        return [(image.height, image.width)] * frame_count(image)
+
+
+def frame_count(image: Image.Image) -> int:
+    """The further pictures within a camera's JPEG are previews and maps of depth or gain."""
+    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[IO[bytes]]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with opened(path) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                return replace(_read(image, path), path=path.absolute())
+        quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+        with quiet, path.open("rb") as file:
+            yield file
     except MCRError:
         raise
     except Image.DecompressionBombError:
@@ -111,96 +122,56 @@ def read(path: Path) -> Decoded:
         ) from None
     except FileNotFoundError:
         raise MCRError(f"There is no file {path}. Check the path.") from None
-    except (OSError, SyntaxError, ValueError, TypeError, IndexError, EOFError) as error:
+    except (OSError, *DAMAGE) as error:
         raise damaged(path, error) from error
 
 
-def _read(image: Any, path: Path) -> Decoded:
-    kind = "JPEG" if image.format == "MPO" else image.format  # a camera's JPEG, with a preview
-    if kind != "JPEG" and getattr(image, "is_animated", False):
-        message = f"{path} has several frames or pages. Only the first is filled and written."
-        warnings.warn(message, MCRWarning, stacklevel=2)
-    raw = _raw_mode(image.tile[0].args) if kind in ("PNG", "TIFF") else ""
-    if kind == "PNG" and raw in ("L;2", "L;4") and "transparency" in image.info:
-        # Pillow scales such pixels to 8 bits, but not the one that it calls transparent.
-        image.info["transparency"] *= 255 // (2 ** int(raw[-1]) - 1)
-    # Pillow turns a TIFF upright as it loads it, and forgets the tag. A PNG's may come last.
-    turn = image.getexif().get(Tag.Orientation) if kind == "TIFF" else None
-    decoded = _deep(image, path, raw) if raw in LOW_BYTES else decode(image)
-    if kind == "TIFF":
-        _check_samples(image, decoded, path)
-        return replace(decoded, format=kind, orientation=turn)
-    turn = image.getexif().get(Tag.Orientation)
-    alpha = None if decoded.alpha is None else upright(decoded.alpha, turn)
-    return Decoded(upright(decoded.pixels, turn), alpha, decoded.profile, kind, turn)
+def _is_tiff(file: IO[bytes]) -> bool:
+    start = file.read(4)
+    file.seek(0)
+    return start in tiff.SIGNATURES
 
 
-def decode(image: Image.Image) -> Decoded:
-    """Palettes become colour or grey, and any kind of transparency becomes alpha."""
-    if image.mode.startswith(("I", "F")):
-        values = np.array(image)
-        return _keyed(values.astype(values.dtype.newbyteorder("="))[:, :, None], image)
-    mode = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
-    mode += "A" * image.has_transparency_data
-    planes = np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
-    profile = image.info.get("icc_profile")
-    if image.has_transparency_data:
-        return Decoded(planes[:, :, :-1], planes[:, :, -1:], profile)
-    return Decoded(planes, None, profile)
+def _read_frames(file: IO[bytes], path: Path) -> list[Decoded]:
+    image = opened(file)
+    count = frame_count(image)
+    area = image.width * image.height
+    check_size(path, area, count * area * 4)  # a frame may have up to four channels
+    kind = image.format
+    if kind == "MPO":
+        _check_one_view(image, path)
+        kind = "JPEG"
+
+    if kind == "PNG" and count > 1:
+        file.seek(0)
+        frames = list(read_animation(file.read()))
+    elif kind == "PNG":
+        frames = [read_still(image)]
+    elif kind == "GIF" and count > 1:  # Pillow's mode changes from frame to frame
+        frames = [decode(frame.convert("RGBA")) for frame in ImageSequence.Iterator(image)]
+    elif count > 1:
+        # WebP's flag may be off though the frames leave the canvas bare, and Pillow goes by it.
+        file.seek(0)
+        content = bytearray(file.read())
+        content[WEBP_FLAGS] |= WEBP_ALPHA
+        frames = [decode(frame) for frame in ImageSequence.Iterator(opened(BytesIO(content)))]
+    else:
+        frames = [decode(image)]
+    orientation = image.getexif().get(Tag.Orientation)
+    return [_turned(replace(frame, format=kind), orientation) for frame in frames]
 
 
-def upright(planes: np.ndarray, orientation: Any) -> np.ndarray:
-    if orientation in (5, 6, 7, 8):
-        planes = planes.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        planes = planes[:, ::-1]
-    return planes[::-1] if orientation in (3, 4, 7, 8) else planes
+def _turned(frame: Decoded, orientation: Any) -> Decoded:
+    pixels = upright(frame.pixels, orientation)
+    alpha = None if frame.alpha is None else upright(frame.alpha, orientation)
+    return replace(frame, pixels=pixels, alpha=alpha, orientation=orientation)
 
 
-def as_stored(planes: np.ndarray, orientation: Any) -> np.ndarray:
-    """The inverse of `upright`. Only the two quarter turns do not undo themselves."""
-    return upright(planes, {6: 8, 8: 6}.get(orientation, orientation))
-
-
-def _raw_mode(arguments: Any) -> str:
-    return arguments if isinstance(arguments, str) else arguments[0]
-
-
-def _low_bytes(arguments: Any) -> Any:
-    mode = LOW_BYTES[_raw_mode(arguments)]
-    return mode if isinstance(arguments, str) else (mode, *arguments[1:])
-
-
-def _deep(image: Any, path: Path, raw: str) -> Decoded:
-    with opened(path) as again:
-        again.tile = [tile._replace(args=_low_bytes(tile.args)) for tile in again.tile]
-        high, low = np.array(image), np.array(again)
-    planes = low.view(">u2").astype(np.uint16) if raw == "LA;16B" else high * np.uint16(256) + low
-    if "A" not in raw:
-        return _keyed(planes, image)
-    return Decoded(planes[:, :, :-1], planes[:, :, -1:], image.info.get("icc_profile"))
-
-
-def _keyed(pixels: np.ndarray, image: Image.Image) -> Decoded:
-    """A PNG without alpha may name one colour as transparent."""
-    alpha = None
-    if "transparency" in image.info:
-        alpha = (pixels != image.info["transparency"]).any(axis=2, keepdims=True) * np.uint16(65535)
-    return Decoded(pixels, alpha, image.info.get("icc_profile"))
-
-
-def _check_samples(image: Any, decoded: Decoded, path: Path) -> None:
-    """Refuse a TIFF of which Pillow gives fewer or other values than it holds."""
-    tags, depth = image.tag_v2, max(image.tag_v2.get(Tag.BitsPerSample, [1]))
-    if (
-        image.mode in ("LAB", "PA")
-        or depth not in (1, 2, 4, 8, 16)
-        or depth > 8 * decoded.pixels.itemsize
-        or (depth > 8 and tags.get(Tag.PlanarConfiguration) == 2 and len(image.getbands()) > 1)
-        or max(tags.get(Tag.SampleFormat, [1])) != 1  # signed
-        or tags.get(Tag.ExtraSamples, (2,)) != (2,)  # anything but straight alpha
-    ):
-        raise MCRError(
-            f"{path} is a kind of TIFF whose values cannot be kept exactly. Save it as interleaved "
-            "grey, RGB or CMYK of up to 16 bits, with no other channel but straight alpha."
-        )
+def _check_one_view(image: Any, path: Path) -> None:
+    """Refuse a stereo pair or a panorama, since the output could hold only its first view."""
+    for entry in image.mpinfo[MP_ENTRIES][1:]:
+        if entry["Attribute"]["MPType"].startswith("Multi-Frame"):
+            raise MCRError(
+                f"{path} holds several views, and its output could hold only one. Save each view "
+                "as a file, or all as one TIFF."
+            )

@@ -1,11 +1,11 @@
 """Find each image's mask, in whatever form it was given."""
 
+import math
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from PIL import Image
 
 from mcr_core import MCRError, MCRWarning, location
 from mcr_image.inputs import files
-from mcr_image.inputs.regions import far_from, region
+from mcr_image.inputs.decoded import Decoded, decode
+from mcr_image.inputs.drawn import Gaps, drawn_gaps, high_cells, painted_gaps
+from mcr_image.inputs.regions import region
 
 
 @dataclass(frozen=True)
@@ -43,31 +45,40 @@ def absolute(mask: Any) -> Any:
     return mask.absolute() if files.is_path(mask := as_path(mask)) else mask
 
 
-def one_each(masks: Any, count: int, shape: tuple[int, ...]) -> Sequence[Any]:
-    """A mask for each of `count` images, the first of which has this shape."""
+def one_each(masks: Any, count: int, shape: tuple[int, ...], pages: int) -> Sequence[Any]:
+    """A mask for each of `count` images. The first has so many `pages`, of this `shape`."""
     if masks is None or isinstance(masks, str | Image.Image) or files.is_path(masks):
         return [masks] * count
     if not hasattr(masks, "__len__") or getattr(masks, "ndim", 1) == 0:
         raise MCRError(f"masks must be an array, a list, a path or a description, not {masks!r}.")
     single = getattr(masks, "ndim", None) == 2
+    if _by_page(masks, pages, shape) is not None:
+        if len(masks) == count and hasattr(masks, "shape"):
+            raise MCRError(
+                f"The {count} masks could be for the {count} files, or for the {pages} pages of "
+                "each. Give list(masks) for the files, or [masks] for the pages."
+            )
+        if len(masks) != count:
+            return [masks] * count
     if len(masks) == count and not single:
         return masks
     if single or tuple(getattr(masks, "shape", ())) in (shape, (shape[2], *shape[:2])):
         return [masks] * count
     if len(masks) == 1:
         return [masks[0]] * count
+    images = f"{count:,} images" if pages == 1 else f"{count:,} files, the first of {pages:,} pages"
     raise MCRError(
-        f"There are {len(masks):,} masks for {count:,} images. Give one each (None or all False "
-        "for a whole image), or one for all."
+        f"There are {len(masks):,} masks for {images}. Give one each (None or all False for a "
+        "whole image), or one for all."
     )
 
 
 def match_files(images: Sequence[Path], folder: Path) -> list[Path | None]:
     """A mask has its image's name, or that and "_mask", in the same subfolder or at the top."""
     root = Path(os.path.commonpath([files.plain(path).parent for path in images]))
-    own = {path.resolve() for path in images}
+    inputs = {path.resolve() for path in images}
     found: dict[Path, Path] = {}
-    for mask in (path for path in files.image_files(folder) if path.resolve() not in own):
+    for mask in (path for path in files.image_files(folder) if path.resolve() not in inputs):
         key = _key(files.relative(mask, folder))
         if found.setdefault(key, mask) != mask:
             raise MCRError(f"{found[key]} and {mask} are masks of one image. Remove one of them.")
@@ -83,6 +94,8 @@ def match_files(images: Sequence[Path], folder: Path) -> list[Path | None]:
             f"{images[0].stem}.png or {images[0].stem}{files.MASK_ENDING}.png."
         )
     if unused := sorted(set(found.values()) - set(matched)):
+        unmasked = [image for image, mask in zip(images, matched, strict=True) if not mask]
+        _check_not_misnamed(unused, unmasked)
         more = f" and {len(unused) - 1} more" * (len(unused) > 1)
         message = f"No image is named like the mask {unused[0]}{more}."
         warnings.warn(message, MCRWarning, stacklevel=2)
@@ -91,59 +104,127 @@ def match_files(images: Sequence[Path], folder: Path) -> list[Path | None]:
 
 def _key(path: Path) -> Path:
     name = path.name.lower()
-    for endings in (files.SUFFIXES, [files.MASK_ENDING], files.SUFFIXES):
+    for endings in (files.SUFFIXES, [".ome"], [files.MASK_ENDING], files.SUFFIXES, [".ome"]):
         name = next((name.removesuffix(end) for end in endings if name.endswith(end)), name)
     return path.parent / name
 
 
-def missing_cells(mask: Any, image: files.Decoded, name: str, invert: bool) -> np.ndarray:
-    """True at each missing cell, as (height, width, channels or 1). No mask means transparency."""
-    mask, title, shape = as_path(mask), "The mask", image.pixels.shape
-    if mask is None or isinstance(mask, str):
-        return region("transparent" if mask is None else mask, image, name)
+def _check_not_misnamed(unused: list[Path], unmasked: list[Path], *, compared: int = 20) -> None:
+    """An image without a mask counts as whole, which is wrong if its mask has a slip in its name.
+
+    Only the first files of each kind are `compared`, since each has to be opened.
+    """
+    images = {_size(image): image for image in unmasked[:compared]}
+    for mask in unused[:compared]:
+        if (size := _size(mask)) and size in images:
+            raise MCRError(
+                f"No image is named like the mask {mask}, and {images[size]} has its size and no "
+                "mask. Name the mask after its image, or move it away if it belongs to none."
+            )
+
+
+def _size(path: Path) -> tuple[int, ...]:
+    """Whichever way the file is turned. A damaged file is named later, when it is read."""
+    try:
+        return tuple(sorted(files.page_sizes(path)[0]))
+    except MCRError:
+        return ()
+
+
+def page_gaps(mask: Any, pages: list[Decoded], names: list[str], invert: bool) -> list[Gaps]:
+    """The gaps of each page of one image, from one mask for all pages or from one for each."""
+    mask = as_path(mask)
     if isinstance(mask, Marked):
-        return _painted(mask.path, image, name)
-    tensor = is_tensor(mask)
+        copies = files.read_pages(mask.path)
+        if len(copies) != len(pages):
+            raise MCRError(
+                f"{mask.path} has {_pages(len(copies))}, and {pages[0].path} has {len(pages):,}. "
+                "Paint in a copy of all pages, or give a mask."
+            )
+        return [Gaps(cells) for cells in map(painted_gaps, copies, pages, names)]
+
     if files.is_path(mask):
         title = f"The mask {mask}"
-        mask = _brightness(files.read(mask), title)
-    elif isinstance(mask, Image.Image):
-        mask = _brightness(files.decode(mask), title)
+        masks: Sequence[Any] = files.read_pages(mask)
+        if len(masks) not in (1, len(pages)):
+            raise MCRError(
+                f"{title} has {_pages(len(masks))}, and {pages[0].path or names[0]} has "
+                f"{len(pages):,}. Give one mask for all pages, or one for each."
+            )
+    else:
+        title = "The mask"
+        split = _by_page(mask, len(pages), pages[0].pixels.shape)
+        masks = [mask] if split is None else split
+
+    if len(masks) < len(pages):
+        alike = all(page.pixels.shape == pages[0].pixels.shape for page in pages)
+        if alike and not isinstance(mask, str | None):  # a description may depend on the pixels
+            return [_gaps(masks[0], title, pages[0], names[0], invert)] * len(pages)
+        masks = [masks[0]] * len(pages)
+    return [
+        _gaps(page_mask, title, page, name, invert)
+        for page_mask, page, name in zip(masks, pages, names, strict=True)
+    ]
+
+
+def single_frame(image: Image.Image, name: str) -> Decoded:
+    if files.frame_count(image) > 1:
+        raise MCRError(
+            f"{name} is an open file with several pages. Give its path to use them all, or its "
+            "copy() for the present page alone."
+        )
+    return decode(image)
+
+
+def _pages(count: int) -> str:
+    return f"{count:,} page{'s' * (count != 1)}"
+
+
+def _by_page(masks: Any, pages: int, shape: tuple[int, ...]) -> Sequence[Any] | None:
+    """The masks of the pages, if these are one for each. A hyperstack's have several axes."""
+    if pages == 1:
+        return None
+    if isinstance(masks, list | tuple):
+        return masks if len(masks) == pages else None
+    axes = tuple(getattr(masks, "shape", ()))
+    for page_shape in (shape[:2], shape, (*shape[:2], 1), (shape[2], *shape[:2])):
+        leading = axes[: -len(page_shape)]
+        if axes == (*leading, *page_shape) and math.prod(leading) == pages:
+            return masks.reshape(pages, *page_shape)
+    return None
+
+
+def _gaps(mask: Any, title: str, image: Decoded, name: str, invert: bool) -> Gaps:
+    """No mask means transparency."""
+    mask = as_path(mask)
+    if files.is_path(mask):
+        return page_gaps(mask, [image], [name], invert)[0]
+    if mask is None or isinstance(mask, str):
+        return Gaps(region("transparent" if mask is None else mask, image, name))
+    if isinstance(mask, Image.Image):
+        mask = single_frame(mask, f"The mask of {name}")
+
+    shape = image.pixels.shape
+    if isinstance(mask, Decoded):
+        if mask.pixels.shape[:2] != shape[:2]:
+            raise _misfit(title, mask.pixels.shape[:2], name, shape)
+        return drawn_gaps(mask, title, image, invert)
+
+    tensor = is_tensor(mask)
     cells = np.asarray(mask.detach().cpu().float() if tensor else mask)
     if cells.dtype.kind not in "biuf":
         raise MCRError(f"{title} of {name} must hold booleans or numbers, with True for missing.")
     views = [np.moveaxis(cells, 0, 2), cells] if cells.ndim == 3 else [cells[..., None]]
     for view in views if tensor else views[::-1]:
         if view.shape in (shape, (*shape[:2], 1)):
-            # Half the highest value splits 0 from 1, 0 from 255, and JPEG's noise from both.
-            marked = view != 0 if view.dtype == bool else view > view.max() / 2
-            return ~marked if invert else marked
-    size = f"is {cells.shape[1]} x {cells.shape[0]}" if cells.ndim == 2 else f"is {cells.shape}"
-    turned = cells.shape[1::-1] == shape[:2]
-    raise MCRError(
-        f"{title} {size}, but {name} is {shape[1]} x {shape[0]} pixels. "
+            return Gaps(high_cells(view, f"{title} of {name}") ^ invert)
+    raise _misfit(title, cells.shape, name, shape)
+
+
+def _misfit(title: str, given: tuple[int, ...], name: str, shape: tuple[int, ...]) -> MCRError:
+    size = f"{given[1]} x {given[0]}" if len(given) == 2 else str(given)
+    turned = given[1::-1] == shape[:2]
+    return MCRError(
+        f"{title} is {size}, but {name} is {shape[1]} x {shape[0]} pixels. "
         + ("Turn the mask to match the upright image." if turned else "Make them the same size.")
     )
-
-
-def _painted(path: Path, image: files.Decoded, name: str) -> np.ndarray:
-    copy, (height, width) = files.read(path), image.pixels.shape[:2]
-    fits = {copy.pixels.shape[2], image.pixels.shape[2]} != {3, 4}
-    if copy.pixels.shape[:2] != (height, width) or not fits:
-        raise MCRError(
-            f"{path} is no copy of {name}. Save it at {width} x {height}, in its colours."
-        )
-    changed = far_from(image, copy)
-    if copy.alpha is not None:  # erasing is a way to paint
-        changed |= (copy.alpha == 0) & (image.alpha is None or image.alpha > 0)
-    return changed
-
-
-def _brightness(image: files.Decoded, title: str) -> np.ndarray:
-    brightness = reduce(np.maximum, np.moveaxis(image.pixels, 2, 0))
-    if image.alpha is None or image.alpha.all():
-        return brightness
-    brightness = brightness * (image.alpha[:, :, 0] > image.alpha.max() / 2)
-    if image.alpha.any() and not brightness.any():
-        raise MCRError(f"{title} is black on transparent. Paint its gaps white, on black.")
-    return brightness

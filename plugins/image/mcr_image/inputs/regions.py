@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from mcr_core import MCRError, require
-from mcr_image.inputs.files import Decoded
+from mcr_image.inputs.decoded import Decoded
 from mcr_image.planes import dilate
 
 #: Top, bottom, left and right, in quarters of the image.
@@ -77,10 +77,12 @@ def far_from(image: Decoded, other: Decoded, tolerance: int | None = None) -> np
     """Where any channel differs by more than the tolerance, in levels of 255."""
     if tolerance is None:
         tolerance = JPEG_NOISE if "JPEG" in (image.format, other.format) else 0
+    # An editor rounds a deep image to 8 bits. A named colour is exact: in 16 bits, 200 is no black.
+    rounded = other.path is not None and other.pixels.dtype != image.pixels.dtype
     far = np.zeros((*image.pixels.shape[:2], 1), bool)
     for channel in range(max(image.pixels.shape[2], other.pixels.shape[2])):
         first, second = (_levels(each.pixels, channel) for each in (image, other))
-        far[..., 0] |= ~(np.abs(first - second) < tolerance + 1)
+        far[..., 0] |= ~np.isclose(first, second, rtol=1e-6, atol=tolerance + 0.999 * rounded)
     return far
 
 

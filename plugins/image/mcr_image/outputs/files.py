@@ -1,27 +1,28 @@
 """Write filled pixels into a copy of their file, with its format, depth and metadata."""
 
-import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import png
 from PIL import Image, JpegImagePlugin
+from PIL.ExifTags import Base as Tag
 
-from mcr_core import atomic_path
+from mcr_core import MCRError, atomic_path
 from mcr_image.inputs.collection import Picture
-from mcr_image.inputs.files import FORMATS, as_stored, damaged, opened
+from mcr_image.inputs.decoded import as_stored
+from mcr_image.inputs.files import DAMAGE, FORMATS, damaged, opened
 from mcr_image.outputs.exif import without_thumbnail
-from mcr_image.outputs.png import encode_png
-from mcr_image.outputs.samples import keyed, palette_indices
+from mcr_image.outputs.gif import drawings, encode_gif
+from mcr_image.outputs.png import encode_apng, encode_png
+from mcr_image.outputs.samples import Frame, keyed, palette_indices
 from mcr_image.outputs.tiff import encode_tiff
+from mcr_image.outputs.webp import with_frames
 from mcr_image.photos.repair import DIFFUSION, fill_in
 
-#: From the original, the new planes as they are stored, and where those have changed.
-Encoder = Callable[[Any, np.ndarray, np.ndarray], bytes]
+LOSSLESS_WEBP = {"lossless": True, "exact": True, "quality": 25}  # here, quality is effort
 
 
 def output_format(original: str, channels: int, keep_jpeg: bool) -> str:
@@ -35,16 +36,25 @@ def suffix(source: Path, kind: str) -> str:
     return source.suffix.lower() if source.suffix.lower() in FORMATS[kind] else FORMATS[kind][0]
 
 
-def write(picture: Picture, pixels: np.ndarray, kind: str, path: Path, atomic: bool = True) -> None:
-    image = picture.source
-    if image.alpha is not None:
-        pixels = np.dstack([pixels, _filled_alpha(picture)])
-    planes, holes = (as_stored(each, image.orientation) for each in (pixels, picture.holes))
-    try:
-        with opened(image.path) as original:
-            content = ENCODERS[kind](original, planes, holes)
-    except (png.Error, struct.error, SyntaxError, TypeError, ValueError) as error:  # bad metadata
-        raise damaged(image.path, error) from error
+def check_writable(pages: list[Picture]) -> None:
+    """Refuse, before the work, an animation whose format could not keep its pixels."""
+    if len(pages) > 1 and pages[0].source.format == "GIF" and any(p.holes.any() for p in pages):
+        list(drawings([_frame(page, page.pixels) for page in pages]))
+
+
+def write(
+    pages: list[Picture], filled: Sequence[np.ndarray], kind: str, path: Path, atomic: bool = True
+) -> None:
+    source = pages[0].source
+    content = source.path.read_bytes()
+    if kind != source.format or any(page.holes.any() for page in pages):
+        frames = [_frame(page, pixels) for page, pixels in zip(pages, filled, strict=True)]
+        try:
+            content = _encode(content, frames, source.format, kind)
+        except MCRError:
+            raise
+        except DAMAGE as error:  # bad metadata
+            raise damaged(source.path, error) from error
     write_bytes(content, path, atomic)
 
 
@@ -59,6 +69,28 @@ def encoded(image: Image.Image, kind: str, **options: Any) -> bytes:
     return content.getvalue()
 
 
+def _encode(original: bytes, frames: list[Frame], original_kind: str, kind: str) -> bytes:
+    if original_kind == "TIFF":
+        return encode_tiff(original, frames)
+    image = opened(BytesIO(original))
+    if len(frames) == 1:
+        return STILL_ENCODERS[kind](image, frames[0])
+    if kind == "PNG":
+        return encode_apng(original, frames)
+    if kind == "GIF":
+        return encode_gif(image, frames)
+    stills = [encoded(_image(image, frame), kind, **LOSSLESS_WEBP) for frame in frames]
+    has_alpha = any((frame.planes[:, :, 3] < 255).any() for frame in frames)
+    return with_frames(original, stills, has_alpha)
+
+
+def _frame(page: Picture, pixels: np.ndarray) -> Frame:
+    if page.source.alpha is not None:
+        pixels = np.dstack([pixels, _filled_alpha(page)])
+    orientation = page.source.orientation
+    return Frame(as_stored(pixels, orientation), as_stored(page.holes, orientation))
+
+
 def _filled_alpha(picture: Picture) -> np.ndarray:
     """Opaque where transparency only marked the gaps. Otherwise it is missing too, and filled."""
     alpha, gaps = picture.source.alpha.copy(), picture.holes
@@ -67,7 +99,7 @@ def _filled_alpha(picture: Picture) -> np.ndarray:
         return alpha
     if gaps.all() or (clear.any() and gaps[clear].all()):
         alpha[gaps] = opaque
-    else:
+    elif not (alpha == opaque).all():
         fill_in(alpha, (0, opaque), gaps, DIFFUSION, seed=0)
     return alpha
 
@@ -78,19 +110,20 @@ def _metadata(original: Image.Image) -> dict[str, Any]:
     return {key: value for key, value in kept.items() if value}
 
 
-def _image(original: Image.Image, planes: np.ndarray, holes: np.ndarray) -> Image.Image:
+def _image(original: Image.Image, frame: Frame) -> Image.Image:
     if original.mode == "P":
-        image = Image.fromarray(palette_indices(original, planes, holes))
+        image = Image.fromarray(palette_indices(original, frame))
         image.putpalette(original.getpalette() or [])
         return image
+    planes, holes = frame
     mode = "CMYK" if original.mode == "CMYK" else ("L", "LA", "RGB", "RGBA")[planes.shape[2] - 1]
     return Image.frombytes(mode, holes.shape[::-1], planes.tobytes())
 
 
-def _jpeg(original: Any, planes: np.ndarray, holes: np.ndarray) -> bytes:
+def _jpeg(original: Any, frame: Frame) -> bytes:
     """With the original's quantisation and blocks, which is the re-encoding that changes least."""
     return encoded(
-        _image(original, planes, holes),
+        _image(original, frame),
         "JPEG",
         qtables=original.quantization,
         subsampling=JpegImagePlugin.get_sampling(original),
@@ -99,28 +132,36 @@ def _jpeg(original: Any, planes: np.ndarray, holes: np.ndarray) -> bytes:
     )
 
 
-def _webp(original: Image.Image, planes: np.ndarray, holes: np.ndarray) -> bytes:
-    options = {"lossless": True, "exact": True, "quality": 25}  # here, quality is effort
-    return encoded(_image(original, planes, holes), "WEBP", **options, **_metadata(original))
+def _jpeg_as_tiff(original: Image.Image, frame: Frame) -> bytes:
+    """Uncompressed, since only then does Pillow write EXIF's own directory."""
+    tags = original.getexif()
+    if xmp := original.info.get("xmp"):
+        tags[Tag.XMLPacket] = xmp
+    kept = {key: original.info[key] for key in ("icc_profile", "dpi") if key in original.info}
+    return encoded(_image(original, frame), "TIFF", exif=tags, **kept)
 
 
-def _bmp(original: Image.Image, planes: np.ndarray, holes: np.ndarray) -> bytes:
-    image = _image(original, planes, holes).convert(original.mode, dither=Image.Dither.NONE)
+def _webp(original: Image.Image, frame: Frame) -> bytes:
+    return encoded(_image(original, frame), "WEBP", **LOSSLESS_WEBP, **_metadata(original))
+
+
+def _bmp(original: Image.Image, frame: Frame) -> bytes:
+    image = _image(original, frame).convert(original.mode, dither=Image.Dither.NONE)
     return encoded(image, "BMP", **_metadata(original))
 
 
-def _gif(original: Image.Image, planes: np.ndarray, holes: np.ndarray) -> bytes:
+def _gif(original: Image.Image, frame: Frame) -> bytes:
     clear = {key: value for key, value in original.info.items() if key == "transparency"}
-    image = _image(original, planes, holes)
+    image = _image(original, frame)
     if image.mode == "LA":  # a palette of all greys, in order
         key = np.array(clear["transparency"])
-        image = Image.fromarray(keyed(planes[..., :1], planes[..., 1:], key)[..., 0])
+        image = Image.fromarray(keyed(frame.planes[..., :1], frame.planes[..., 1:], key)[..., 0])
     return encoded(image, "GIF", optimize=False, **clear, **_metadata(original))
 
 
-ENCODERS: dict[str, Encoder] = {
+STILL_ENCODERS: dict[str, Callable[[Any, Frame], bytes]] = {
     "PNG": encode_png,
-    "TIFF": encode_tiff,
+    "TIFF": _jpeg_as_tiff,
     "JPEG": _jpeg,
     "WEBP": _webp,
     "BMP": _bmp,

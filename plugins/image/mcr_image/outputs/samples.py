@@ -1,37 +1,43 @@
 """From planes of colour and alpha, back to the numbers that a file stores."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
-from PIL.ExifTags import Base as Tag
 from scipy.spatial import KDTree
-
-from mcr_image.inputs.files import as_stored
 
 ALPHA_WEIGHT = 4  # a fill takes any colour before it takes another opacity
 
 
-def palette_indices(original: Image.Image, planes: np.ndarray, holes: np.ndarray) -> np.ndarray:
+class Frame(NamedTuple):
+    """A filled page, turned as its file stores it."""
+
+    planes: np.ndarray  #: (height, width, channels), with any alpha last
+    holes: np.ndarray  #: (height, width): where it has changed
+
+
+def palette_indices(original: Image.Image, frame: Frame) -> np.ndarray:
     """A fill takes the nearest entry. Other pixels keep theirs, since two may be equal."""
-    # Pillow turns a TIFF upright as it loads it.
-    turn = original.getexif().get(Tag.Orientation) if original.format == "TIFF" else None
-    indices, count = as_stored(np.array(original), turn), len(original.getpalette() or []) // 3
+    indices = np.array(original)
+    count = len(original.getpalette() or []) // 3
     entries = original.crop((0, 0, count, 1))
     entries.frombytes(bytes(range(count)))
-    weights = np.array([1, 1, 1, ALPHA_WEIGHT])[: planes.shape[2]]
-    palette = np.array(entries.convert("RGBA"))[0, :, : len(weights)]
-    indices[holes] = KDTree(palette * weights).query(planes[holes] * weights)[1]
+    palette = np.array(entries.convert("RGBA"))[0, :, : frame.planes.shape[2]]
+    indices[frame.holes] = nearest_entries(palette, frame.planes[frame.holes])
     return indices
 
 
+def nearest_entries(palette: np.ndarray, colours: np.ndarray) -> np.ndarray:
+    weights = np.array([1, 1, 1, ALPHA_WEIGHT])[: palette.shape[1]]
+    return KDTree(palette * weights).query(colours * weights)[1]
+
+
 def at_depth(planes: np.ndarray, depth: int) -> np.ndarray:
-    """Pillow spreads grey of 1, 2 or 4 bits over 0 to 255."""
-    return (
-        (planes / np.float32(255 / (2**depth - 1))).round().astype(np.uint8)
-        if depth < 8
-        else planes
-    )
+    """Grey of 1, 2 or 4 bits is spread over 0 to 255 as it is read."""
+    if depth >= 8:
+        return planes
+    highest = 2**depth - 1
+    return (planes / np.float32(255 // highest)).round().clip(max=highest).astype(np.uint8)
 
 
 def keyed(colours: np.ndarray, alpha: np.ndarray, key: np.ndarray) -> np.ndarray:
@@ -43,9 +49,10 @@ def keyed(colours: np.ndarray, alpha: np.ndarray, key: np.ndarray) -> np.ndarray
 
 
 def packed(samples: np.ndarray, depth: int, order: Literal["<", ">"] = ">") -> np.ndarray:
-    """The bytes of each row."""
+    """The bytes of each row. Samples of no whole number of bytes start at their highest bit."""
     rows = samples.reshape(len(samples), -1)
-    if depth >= 8:
+    if depth == 8 * rows.itemsize:
         return np.ascontiguousarray(rows, rows.dtype.newbyteorder(order)).view(np.uint8)
-    bits = np.unpackbits(rows[..., None], axis=2)[..., -depth:]
+    big_endian = rows.astype(rows.dtype.newbyteorder(">"))[..., None].view(np.uint8)
+    bits = np.unpackbits(big_endian, axis=2)[..., -depth:]
     return np.packbits(bits.reshape(len(rows), -1), axis=1)

@@ -15,18 +15,29 @@ from mcr_image.report import PhotoReport
 PHOTO_CANDIDATES = {name: name for name in METHODS}
 STYLES = ("faithful", "natural")
 ENOUGH_IMAGES, PHOTO_PIXELS = 10, 256 * 256
+ENOUGH_PAGES = 100  # neighbouring pages are much alike, so a set needs more of them than of files
+MAX_CONTRAST_RATIO = 4  # beyond this, pages are taken for different channels
 MIN_GAIN = 0.04  # of the squared error: for less, a second candidate is not run on the real holes
 
 
 def are_photos(collection: Collection, practice: str | None) -> bool:
     """By the first few images: are they too large, or too few and unlike, to learn a set from?"""
     sizes = []
+    contrasts = []
+    page_count = 1
     for picture in islice(collection, ENOUGH_IMAGES):
         if picture.has_channel_gaps or "channel" in (practice or "").lower():
             return False
         sizes.append(picture.holes.shape)
+        page_count = max(page_count, picture.page_count)
+        if picture.page_count > 1 and not picture.holes.all():
+            contrasts.append(picture.pixels[~picture.holes].std(dtype=float))
     pixels = np.prod(sizes, axis=1)
     aligned = len(sizes) > 1 and len(set(sizes)) == 1 and pixels[0] <= ALIGNED_PIXELS
+    if contrasts:
+        # A set has one scale, on which the dim channel of a hyperstack would be lost.
+        alike = max(contrasts) <= MAX_CONTRAST_RATIO * min(contrasts)
+        return not (aligned and alike and page_count * len(collection) >= ENOUGH_PAGES)
     return bool(np.median(pixels) > PHOTO_PIXELS or (len(sizes) < ENOUGH_IMAGES and not aligned))
 
 
