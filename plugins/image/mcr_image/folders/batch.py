@@ -80,7 +80,8 @@ class Batch:
         counts = Counter(found.channels for found in self.found.values() if found.channels > 1)
         for usual, _ in counts.most_common(1):
             for path in (p for p, found in self.found.items() if found.channels not in (1, usual)):
-                self.fail(path, f"{path} is CMYK among RGB images, or the reverse. Convert it.")
+                count = self.found[path].channels
+                self.fail(path, f"{path} has {count} channels, and most have {usual}. Convert it.")
 
     def fail(self, path: Path, cause: str) -> None:
         self._failed[path] = cause if str(path) in cause else f"{path}: {cause}"

@@ -135,7 +135,8 @@ class Collection:
 
     def with_pages(self, pages: Mapping[int, list[Picture]]) -> "Collection":
         """With these pages as images of their own, in place of the files at these indices."""
-        images, masks = [], []
+        images: list[Any] = []
+        masks = []
         for index in range(len(self)):
             replacements = pages.get(index, [self._images[index]])
             images += replacements

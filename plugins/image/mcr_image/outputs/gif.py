@@ -37,7 +37,9 @@ def encode_gif(original: Any, frames: list[Frame]) -> bytes:
     for index, (frame, drawing) in enumerate(zip(frames, plan, strict=True)):
         disposal = CLEAR if plan[(index + 1) % len(plan)].cleared else KEEP
         image = _indexed(frame.planes, drawing)
-        options = {"duration": durations[index], "disposal": disposal, **image.info}
+        options = {"duration": durations[index], "disposal": disposal}
+        if drawing.see_through:
+            options["transparency"] = image.info["transparency"]
         blocks += GifImagePlugin.getdata(image, include_color_table=True, **options)
     return b"".join(blocks) + b";"
 
