@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -11,13 +11,15 @@ from sklearn.base import clone
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import knows
 from mcr_core.data.rest import Rest
-from mcr_core.errors import MCRWarning, require
+from mcr_core.errors import MCRError, MCRWarning, require
 from mcr_core.imputers.base import ArrayImputer, fill_matrix
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.matrix.calibration import Calibration
 from mcr_core.matrix.censored import CensoredColumns
 from mcr_core.matrix.extremes import Extremes
 from mcr_core.matrix.residuals import Residuals
+from mcr_core.matrix.row_free import RowFreeDataset, vouched_for, without_rare_cells
+from mcr_core.matrix.row_free_calibration import RowFreeCalibration, RowFreeWideCalibration
 from mcr_core.matrix.task import MatrixTask, is_scalable
 from mcr_core.matrix.unpaired import measure_unpaired, with_control
 from mcr_core.matrix.wide.calibration import WideCalibration
@@ -31,6 +33,7 @@ from mcr_core.stacking.engine import Stack
 from mcr_core.stacking.estimator import StackingImputer
 from mcr_core.stacking.reference import ReferenceRange
 from mcr_core.stacking.report import Report
+from mcr_core.stacking.task import Task
 from mcr_core.storage.state import State
 
 WIDE = "wide"
@@ -64,6 +67,9 @@ class BlendImputer(ArrayImputer, StackingImputer):
     detection_limits : bool, optional
         Whether gaps that the data show to lie below a detection limit are filled as censored.
         By default they are, if the candidates include "default" or "left-censored".
+    keep_rows : bool
+        If False, the model holds no row of the data, and can be shared. It gives fills and
+        intervals, but no draws. Its summary says what that cost in accuracy.
 
     Attributes
     ----------
@@ -98,6 +104,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         cv: Any = None,
         domain: str = "table",
         detection_limits: bool | None = None,
+        keep_rows: bool = True,
         time_budget: float | None = None,
         n_jobs: int | None = None,
         progress: bool = True,
@@ -109,10 +116,43 @@ class BlendImputer(ArrayImputer, StackingImputer):
         self.cv = cv
         self.domain = domain
         self.detection_limits = detection_limits
+        self.keep_rows = keep_rows
         self.time_budget = time_budget
         self.n_jobs = n_jobs
         self.progress = progress
         self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        one_hot: Sequence[Sequence[int]] = (),
+        names: Sequence[str] | None = None,
+        rest: Rest | None = None,
+    ) -> Self:
+        """As `ArrayImputer.fit`."""
+        if not self.keep_rows:
+            values = self._checked(X, reset=True)
+            names = self._names(range(values.shape[1]), names)
+            values, rest = without_rare_cells(values, one_hot, rest, names)
+            # A frame stays one, so that its column names are recorded.
+            X = X.astype(float).mask(np.isnan(values)) if hasattr(X, "iloc") else values
+        return super().fit(X, y, groups=groups, one_hot=one_hot, names=names, rest=rest)
+
+    @property
+    def holds_rows(self) -> bool:
+        """Once fitted, it goes by the fit and not by the setting, which may have changed since."""
+        return self.report_.without_rows is None if hasattr(self, "report_") else self.keep_rows
+
+    def check_rows(self, purpose: str = "Draws") -> None:
+        """Refuse what needs rows of the data, if the model holds none."""
+        if not self.holds_rows:
+            raise MCRError(
+                f"{purpose} need rows of the data, and this model holds none. Fit one that keeps "
+                "them: leave out --no-rows, or keep_rows=False."
+            )
 
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
         self._learn_table(data, None, rng, self._names(range(data.values.shape[1]), None))
@@ -121,6 +161,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         self, data: Dataset, rest: Rest | None, rng: np.random.Generator, names: list[str]
     ) -> None:
         self._memo = Memo()
+        data = data if self.keep_rows else RowFreeDataset.of(data)
         self.censored_ = self._find_censored(data)
         if data.wide:
             self._learn_wide(data, rng)
@@ -131,7 +172,12 @@ class BlendImputer(ArrayImputer, StackingImputer):
         self.rows_ = data.sampled
         gaps = data.gaps.missing[: data.gaps.n_incomplete] | self.calibration_.is_empty
         labels = [*names, *(f"the gaps of {name}" for name in names), "the number of gaps in a row"]
-        self.reference_ = ReferenceRange.fit(_statistics(data.untrimmed, gaps), labels)
+        statistics = _statistics(data.untrimmed, gaps)
+        self.reference_ = ReferenceRange.fit(statistics, labels, keep_rows=self.keep_rows)
+
+    def stack(self, task: Task, candidates: dict[str, Candidate]) -> Stack:
+        """As `StackingImputer.stack`."""
+        return super().stack(task, candidates if self.keep_rows else vouched_for(candidates))
 
     def _find_censored(self, data: Dataset) -> CensoredColumns | None:
         if self.detection_limits is False or self.domain not in ("table", WIDE):
@@ -171,17 +217,20 @@ class BlendImputer(ArrayImputer, StackingImputer):
             task, {n: task.with_draft(c) if n in drafted else c for n, c in candidates.items()}
         )
         self.imputers_, self.weights_ = stack.models, task.column_weights(stack.model_weights)
-        self.extremes_ = Extremes.collect(data)
+        self.extremes_ = Extremes.collect(data) if self.keep_rows else None
         self.blocks_, self.co_missing_ = data.gaps.blocks, data.gaps.co_missing
         self.report_ = replace(
             _report(stack, data, dict.fromkeys(networks if small else (), "too few rows")),
             unpaired=measure_unpaired(task, stack, with_curve=self.time_budget is None),
         )
         residuals = Residuals.gather(task, stack.fills, draw_seed(rng))
+        if not self.keep_rows:
+            self.calibration_: Any = RowFreeCalibration.of(residuals)
+            return
         incomplete = rng.permutation(np.flatnonzero(np.isnan(data.values).any(axis=1)))
         rows = self._filled_rows(data.values[incomplete[:KEPT_INCOMPLETE_ROWS]], residuals)
         weight = networks[Candidate.MCR].estimator.weight if Candidate.MCR in networks else 0
-        self.calibration_: Any = Calibration(residuals, rows, weight, bool(networks) and not small)
+        self.calibration_ = Calibration(residuals, rows, weight, bool(networks) and not small)
 
     def _learn_wide(self, data: Dataset, rng: np.random.Generator) -> None:
         candidates = clone(self).set_params(domain=WIDE).named_candidates()
@@ -195,6 +244,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
         skipped = dict.fromkeys(self._networks(), "no network is tried on a wide table")
         self.report_ = task.qualified(_report(stack, data, skipped))
         self.calibration_ = WideCalibration.fit(task, stack.fills, draw_seed(rng))
+        if not self.keep_rows:
+            self.calibration_ = RowFreeWideCalibration.of(self.calibration_)
 
     def _takes_as_wide(self, values: np.ndarray, one_hot: Sequence[Sequence[int]]) -> bool:
         """Unless a network or a candidate was asked for that needs the full covariance."""
@@ -216,6 +267,17 @@ class BlendImputer(ArrayImputer, StackingImputer):
         if self.wide_ and "left-censored" in self.imputers_:
             return self.calibration_.is_censored
         return np.zeros_like(self.calibration_.is_empty)
+
+    def export_state(self) -> State:
+        state = super().export_state()
+        if not self.holds_rows:
+            state.pop("rows_", None)
+        return state
+
+    def _held_data(self) -> str:
+        if hasattr(self, "rows_"):  # formats 1 and 2 have none
+            return f"{len(self.rows_):,} rows of the data"
+        return super()._held_data()
 
     def restore_state(self, state: State) -> None:
         renamed = {"companies_": "co_missing_"}  # in format 1
@@ -255,6 +317,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
             about the model, and nothing else.
         """
         self.check_request(n_draws)
+        self.check_rows()
         values, calibration = self._fitted_input(X), self.calibration_
         rng = generator(calibration.seed if random_state is None else random_state)
         seeds = [draw_seed(rng) for _ in range(n_draws)]
@@ -290,6 +353,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Known values that were hidden in fitting, and the fills they got; NaN elsewhere."""
+        self.check_rows("Held-out values")
         return self.calibration_.held_out()
 
     def held_out_draws(self, n_draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -304,6 +368,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         draws : array of shape (draws, rows, columns)
             NaN outside the hidden block.
         """
+        self.check_rows()
         return self.calibration_.held_out_draws(n_draws)
 
     def _whole(self, values: np.ndarray) -> np.ndarray:
@@ -343,8 +408,11 @@ class BlendImputer(ArrayImputer, StackingImputer):
 def _report(stack: Stack, data: Dataset, skipped: dict[str, str]) -> Report:
     """The engine took the root of a category's share of wrong guesses."""
     report, levels = stack.report, data.is_level
+    if cost := report.without_rows:
+        cost = replace(cost, usual_errors=cost.usual_errors ** (1 + levels))
     return replace(
         report,
+        without_rows=cost,
         errors=report.errors ** (1 + levels),
         standard_errors=report.standard_errors * np.where(levels, 2 * report.errors, 1),
         baseline_errors=report.baseline_errors ** (1 + levels),

@@ -1,17 +1,29 @@
-"""The parts of a blend that take the place of those which hold rows of the data."""
+"""The training data of a blend that holds no rows, from which no candidate can keep one."""
 
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from mcr_core.data.censoring import Censoring
 from mcr_core.data.dataset import Dataset
+from mcr_core.data.factors import FactorModel
+from mcr_core.data.rest import Rest
 from mcr_core.data.scaling import Scaler
-from mcr_core.matrix.residuals import FilledRows, Residuals
-from mcr_core.matrix.spread import ErrorScale, SpreadModel
-from mcr_core.stacking.disclosure import rounded_outwards
-from mcr_core.stacking.tabulated import TabulatedIntervals
-from mcr_core.storage.state import stored
+from mcr_core.errors import MCRError, MCRWarning, listed
+from mcr_core.imputers.low_rank import LeftCensoredImputer, LowRankImputer
+from mcr_core.interfaces.imputer import Imputer
+from mcr_core.stacking.candidates import Candidate
+from mcr_core.stacking.disclosure import RareCells, rounded_outwards
+
+FACTOR_IMPUTERS = (LowRankImputer, LeftCensoredImputer)
+TOO_FEW_ROWS = (
+    "So few rows are alike here that any model of them would show single ones. Give more rows, or "
+    "let the model keep rows (leave out --no-rows, or keep_rows=False)."
+)
 
 
 class RowFreeDataset(Dataset):
@@ -27,34 +39,60 @@ class RowFreeDataset(Dataset):
         low, high = rounded_outwards(scaler.low, scaler.high)
         return replace(scaler, low=low, high=high)
 
+    @cached_property
+    def factors(self) -> FactorModel:
+        return _shared_factors(self.values, None)
 
-@stored("row-free-calibration")
-@dataclass(frozen=True)
-class RowFreeCalibration:
-    """It gives limits as `Calibration` does, and no draws."""
+    @cached_property
+    def censored_factors(self) -> FactorModel:
+        return _shared_factors(self.values, self.censoring) if self.censoring else self.factors
 
-    scale: ErrorScale
-    intervals: TabulatedIntervals
 
-    @classmethod
-    def of(cls, residuals: Residuals) -> "RowFreeCalibration":
-        spread = SpreadModel(residuals)
-        no_rows = np.zeros(0, int)
-        emptied = replace(
-            residuals,
-            tested=residuals.tested.take(no_rows),
-            residuals=residuals.residuals[no_rows],
-            origins=no_rows,
+def _shared_factors(
+    values: np.ndarray, censoring: Censoring | None, *, max_leverage: float = 0.9
+) -> FactorModel:
+    """A row unlike all others gets a factor to itself, whose loadings are that row. Its scores then
+    have a leverage near 1, and the model is fitted again without it.
+    """
+    while True:
+        model = FactorModel.fit(values, censoring)
+        scores = model.condition(values).scores
+        alone = np.vecdot(scores, np.linalg.pinv(scores).T) > max_leverage
+        if not alone.any():
+            return model
+        values = values[~alone]
+        if len(values) < Imputer.min_pooled_rows:
+            raise MCRError(TOO_FEW_ROWS)
+
+
+def without_rare_cells(
+    values: np.ndarray, one_hot: Sequence[Sequence[int]], rest: Rest | None, names: list[str]
+) -> tuple[np.ndarray, Rest | None]:
+    """The values, and the rows beyond them, with gaps for the cells that set a few rows apart."""
+    rare = RareCells.find(values, one_hot)
+    hidden = rare.hidden(values)
+    if np.isnan(hidden).all():
+        raise MCRError(TOO_FEW_ROWS)
+    if len(columns := np.flatnonzero((np.isnan(hidden) & ~np.isnan(values)).any(axis=0))):
+        warnings.warn(
+            f"Fewer than {Imputer.min_pooled_rows} rows have a value, or any but the usual one, in "
+            f"{listed(dict.fromkeys(names[column] for column in columns))}. A model that holds no "
+            "rows neither learns from those values nor states its error on them.",
+            MCRWarning,
+            stacklevel=3,
         )
-        scale = replace(spread.scale, held_out=emptied)
-        return cls(scale, TabulatedIntervals.of(spread.intervals))
+    if rest is None:
+        return hidden, None
+    return hidden, lambda function: rest(partial(_on_hidden, rare, function))
 
-    @property
-    def is_empty(self) -> np.ndarray:
-        return np.isnan(self.scale.held_out.linear.scaler.centre)
 
-    def rows(self, values: np.ndarray, filled: np.ndarray, whole: np.ndarray) -> FilledRows:
-        return self.scale.held_out.rows(values, filled, whole)
+def _on_hidden(rare: RareCells, function: Callable, values: np.ndarray, ranks: np.ndarray) -> Any:
+    return function(rare.hidden(values), ranks)
 
-    def limits(self, rows: FilledRows, coverage: float) -> np.ndarray:
-        return self.scale.limits(rows, self.intervals, coverage)
+
+def vouched_for(candidates: dict[str, Candidate]) -> dict[str, Candidate]:
+    """The factor models keep nothing but the factors of their `RowFreeDataset`."""
+    return {
+        name: replace(candidate, row_free=type(candidate.estimator) in FACTOR_IMPUTERS)
+        for name, candidate in candidates.items()
+    }

@@ -29,6 +29,8 @@ class Candidate:
     draft : object, optional
         A quicker version of the estimator, which is validated in its place. A costly candidate
         whose draft earns little weight stops there.
+    row_free : bool
+        The task's training data ensure that its model holds no rows, whatever it declares.
     """
 
     NETWORK: ClassVar[str] = "network"
@@ -41,6 +43,7 @@ class Candidate:
     required: bool = False
     screened: bool = False
     draft: Any = None
+    row_free: bool = False
 
 
 def resolve(given: Sequence[Any], domain: str, builtin: Mapping[str, Any]) -> dict[str, Candidate]:
@@ -72,7 +75,7 @@ def without_rows(candidates: Mapping[str, Candidate]) -> dict[str, Candidate]:
     for name, candidate in candidates.items():
         estimator = _keeping_no_rows(candidate.estimator)
         # scikit-learn's imputers do not say.
-        if not getattr(estimator, "holds_rows", True):
+        if candidate.row_free or not getattr(estimator, "holds_rows", True):
             draft = _keeping_no_rows(candidate.draft)
             chosen[name] = replace(candidate, estimator=estimator, draft=draft)
     if not chosen:

@@ -6,14 +6,16 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core.errors import require
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.runtime.randomness import Seed
+from mcr_core.stacking import disclosure
 from mcr_core.stacking.candidates import DEFAULT, Candidate, resolve, without_rows
 from mcr_core.stacking.engine import Engine, Stack
-from mcr_core.stacking.report import Report, WithoutRows, gain
+from mcr_core.stacking.report import Report, WithoutRows
 from mcr_core.stacking.task import Task
 
 MAX_DRAWS = 1000
@@ -93,13 +95,20 @@ class StackingImputer(Imputer):
         engine = Engine(task.without_rows(), without_rows(candidates), seconds, self.n_jobs)
         stack = engine.run(self.progress)
         usual = Engine(task, candidates, seconds, self.n_jobs).validated_fills(self.progress)
-        change = gain(task.held_out, task.loss(stack.fills), task.loss(usual))
-        return replace(stack, report=replace(stack.report, without_rows=WithoutRows(change)))
+        cost = WithoutRows.measure(task, stack.fills, usual)
+        return replace(stack, report=replace(stack.report, without_rows=cost))
 
     def summary(self) -> str:
         """The error to expect, the blend's weights and what MCR added, in a few lines."""
         check_is_fitted(self)
         return self.report_.summary()
+
+    @staticmethod
+    def coarsened(values: np.ndarray) -> np.ndarray:
+        """A matrix with about the same ranges, in which no value is that of a single row. A model
+        that must hold no rows takes any limits that it keeps from this.
+        """
+        return disclosure.coarsened(values)
 
     @staticmethod
     def check_request(n_draws: int = 1, coverage: float = 0.9) -> None:

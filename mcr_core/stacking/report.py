@@ -110,9 +110,18 @@ class WithoutRows:
     gain : Gain or None
         Against the blend that may keep rows, on the same held-out cells; so below 0 for a cost.
         None if no cell could show it.
+    usual_errors : array of shape (columns,)
+        That blend's, to compare with the report's `errors`.
     """
 
     gain: Gain | None
+    usual_errors: np.ndarray
+
+    @classmethod
+    def measure(cls, task: Task, fills: np.ndarray, usual_fills: np.ndarray) -> "WithoutRows":
+        usual_loss = task.loss(usual_fills)
+        usual_errors, _ = _column_errors(task, usual_loss)
+        return cls(gain(task.held_out, task.loss(fills), usual_loss), usual_errors)
 
     def line(self) -> str:
         if self.gain is None:

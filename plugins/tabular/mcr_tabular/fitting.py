@@ -25,8 +25,9 @@ from mcr_core import (
 from mcr_tabular.draws.completion import Table
 from mcr_tabular.draws.formula import Formula
 from mcr_tabular.expansion import learned_rows
-from mcr_tabular.learners.specialists import ColumnBlend, ManyLevels
+from mcr_tabular.learners.specialists import CensoredColumn, ColumnBlend, ManyLevels
 from mcr_tabular.model import TableModel
+from mcr_tabular.row_free import with_round_numbers, without_scarce_levels
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.declaring import declare
@@ -56,6 +57,10 @@ def fit_model(
     knowledge = (settings.bounds or {}, settings.derived or {}, settings.only_if or {})
     Dataset.check_width(frame.shape[1] - len(leave))  # at once: reading each column takes a while
     rules = declare(frame, leave, labels, *knowledge)
+    unlearned: dict[int, float] = {}
+    if not blend.keep_rows:
+        values = rules.schema.compact(frame)
+        rules, unlearned = without_scarce_levels(with_round_numbers(rules, values), values)
     schema, values = rules.schema, rules.schema.compact(frame)
     table = Table(rules.deduce(values, labels), labels)
     Dataset.check_width(schema.spans[-1].stop)
@@ -68,7 +73,10 @@ def fit_model(
         grouped = Groups(column)
     else:
         numbers = [isinstance(each, NumberColumn) or each.width == 2 for each in schema.columns]
-        grouped = Groups.fit(column, np.where(numbers, table.known, 0), labels)
+        lent = np.where(numbers, table.known, 0)
+        if not blend.keep_rows:  # The groups' model keeps each column's mean.
+            lent[:, np.isfinite(lent).sum(axis=0) < blend.min_pooled_rows] = 0
+        grouped = Groups.fit(column, lent, labels)
     predictors, imputers = _choices(settings, schema)
     if settings.formula is not None:
         Formula(settings.formula, schema, table.known)  # a slip should fail now, not after the fit
@@ -80,6 +88,7 @@ def fit_model(
         predictors=predictors,
         imputers=imputers,
         n_sweeps=sweeps,
+        unlearned=unlearned,
     )
     table = learned_rows(table, schema, blend.random_state)
     matrix = model.expand(table)
@@ -99,6 +108,8 @@ def fit_model(
         else _limited(rules, blend, frame, labels, declared)
     )
     model = replace(model, rules=replace(rules, schema=limited), seed=int(rng.integers(2**31)))
+    if not blend.keep_rows:
+        return model, matrix
     return replace(model, known=training.known, known_groups=training.groups), matrix
 
 
@@ -147,6 +158,8 @@ def make_blend(settings: Any) -> BlendImputer:
         name: getattr(settings, name) for name in ("cv", "time_budget", "n_jobs", "random_state")
     }
     given = {name: value for name, value in shared.items() if value is not None}
+    if not settings.keep_rows:
+        given["keep_rows"] = False
     return blend.set_params(progress=settings.progress, **named, **given)
 
 
@@ -159,13 +172,23 @@ def _groups(frame: pd.DataFrame, groups: Any) -> tuple[Any, np.ndarray | None]:
         return groups, grouping.numbered(frame[groups])
     if len(groups) != len(frame):
         raise MCRError(f"groups has {len(groups)} labels for {len(frame)} rows: give one each.")
-    labels, name = grouping.numbered(groups), getattr(groups, "name", None)
-    own = (
-        name in frame
-        and frame[name].notna().all()
-        and (grouping.numbered(frame[name]) == labels).all()
-    )
-    return name if own else None, labels
+    labels = grouping.numbered(groups)
+    name = getattr(groups, "name", None)
+    is_complete_column = name in frame and frame[name].notna().all()
+    if is_complete_column and (grouping.numbered(frame[name]) == labels).all():
+        return name, labels
+    return _column_with(frame, pd.Series(groups)), labels
+
+
+def _column_with(frame: pd.DataFrame, labels: pd.Series) -> Any:
+    """The column that the labels were taken from, if any. As a category, it would put the groups'
+    names in the model.
+    """
+    if labels.isna().any():
+        return None
+    wanted = labels.tolist()
+    complete = frame.loc[:, frame.notna().all().to_numpy(bool)]
+    return next((name for name, series in complete.items() if series.tolist() == wanted), None)
 
 
 def _choices(settings: Any, schema: Schema) -> tuple[dict[int, list[int]], dict[int, Any]]:
@@ -185,23 +208,36 @@ def _choices(settings: Any, schema: Schema) -> tuple[dict[int, list[int]], dict[
 def _with_specialists(
     model: TableModel, table: Table, matrix: np.ndarray, rng: np.random.Generator
 ) -> TableModel:
-    schema, blends, forests = model.schema, {}, {}
+    schema = model.schema
+    keep_rows = model.blend.keep_rows
+    blends = {}
+    forests = {}
+    censored = {}
+
+    def filled_without(index: int) -> np.ndarray:
+        hidden = matrix.copy()
+        hidden[:, schema.spans[index]] = np.nan
+        return model.blend.transform(hidden)
+
+    def predictors(index: int) -> list[int]:
+        return model.predictors.get(index, [i for i in range(len(schema.columns)) if i != index])
+
     for index, column in enumerate(schema.columns):
-        if not (
-            index in model.predictors or index in model.imputers or getattr(column, "rare", False)
-        ):
-            continue
-        others = model.predictors.get(index, [i for i in range(len(schema.columns)) if i != index])
         if getattr(column, "rare", False):
-            hidden = matrix.copy()
-            hidden[:, schema.spans[index]] = np.nan
-            filled = model.blend.transform(hidden)
-            forests[index] = ManyLevels.fit(schema, index, others, filled, *table, rng)
-        else:
-            own = clone(model.blend).set_params(network=None)
-            own.candidates = [model.imputers[index]] if index in model.imputers else own.candidates
-            blends[index] = ColumnBlend.fit(own, schema, [index, *others], matrix, table.groups)
-    return replace(model, blends=blends, forests=forests)
+            forests[index] = ManyLevels.fit(
+                schema, index, predictors(index), filled_without(index), *table, rng, keep_rows
+            )
+        elif index in model.rules.censored and not keep_rows:
+            censored[index] = CensoredColumn.fit(
+                model.rules, index, predictors(index), filled_without(index), table.known
+            )
+        elif index in model.predictors or index in model.imputers:
+            blend = clone(model.blend).set_params(network=None)
+            if index in model.imputers:
+                blend.candidates = [model.imputers[index]]
+            columns = [index, *predictors(index)]
+            blends[index] = ColumnBlend.fit(blend, schema, columns, matrix, table.groups)
+    return replace(model, blends=blends, forests=forests, censored=censored)
 
 
 def _limited(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -24,7 +25,7 @@ from mcr_tabular.rules.declaring import Bounds
 from mcr_tabular.sampling import Sample, count_gaps
 from mcr_tabular.schema import Schema, as_frame, check_finite
 from mcr_tabular.schema.schema import warn
-from mcr_tabular.summary import column_errors, summarise
+from mcr_tabular.summary import column_errors, costs_by_column, summarise
 from mcr_tabular.support import Support, warn_of_extrapolation
 
 if TYPE_CHECKING:
@@ -73,6 +74,9 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         How rows are held out.
     preset : {"default", "fast"}
         "fast" leaves the trees and the networks, and so MCR, out of the blend.
+    keep_rows : bool
+        If False, the model holds no row of the table, and can be shared. It gives fills and
+        intervals, but no draws. Its summary says what that cost in accuracy.
 
     Attributes
     ----------
@@ -108,6 +112,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         leave: Collection[Any] = (),
         cv: Any = None,
         preset: str = "default",
+        keep_rows: bool = True,
         time_budget: float | None = None,
         n_jobs: int | None = None,
         progress: bool = True,
@@ -131,6 +136,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         self.leave = leave
         self.cv = cv
         self.preset = preset
+        self.keep_rows = keep_rows
         self.time_budget = time_budget
         self.n_jobs = n_jobs
         self.progress = progress
@@ -152,7 +158,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         sample = given if isinstance(given, Sample) else None
         frame = sample.frame if sample else as_frame(X)
         self.model_, matrix = fit_model(self, frame, groups, sample)
-        self.support_ = Support.fit(matrix, self.blend_.blocks_)
+        self.support_ = Support.fit(matrix, self.blend_.blocks_, self.holds_rows)
         gaps = pd.Series(frame.isna().to_numpy(bool).sum(0), frame.columns)
         gaps = count_gaps(sample.census, frame.columns) if sample else gaps
         self.gaps_ = gaps.loc[self.schema_.names].tolist()
@@ -216,6 +222,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         """
         check_is_fitted(self)
         BlendImputer.check_request(n_draws)
+        self.blend_.check_rows()
         shift, seed = Shift(delta or {}, self.model_.rules), whole_seed(random_state)
         if is_dask(X):
 
@@ -277,12 +284,17 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         check_is_fitted(self)
         censored = [self.schema_.names[index] for index in self.model_.rules.censored]
         note = f"\nCensored, so that no hidden value can show their error: {listed(censored)}."
-        return summarise(self.errors_, self.report_, self.schema_.passed) + note * bool(censored)
+        text = summarise(self.errors_, self.report_, self.schema_.passed) + note * bool(censored)
+        return "\n".join([text, *costs_by_column(self.model_)])
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.blend_.holds_rows if hasattr(self, "model_") else self.keep_rows
 
     @property
     def errors_(self) -> pd.DataFrame:
         check_is_fitted(self)
-        return column_errors(self.schema_, self.report_, self.gaps_, self.model_.own_errors)
+        return column_errors(self.model_, self.gaps_)
 
     @property
     def report_(self) -> Report:
@@ -296,6 +308,19 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
     @property
     def blend_(self) -> BlendImputer:
         return self.model_.blend
+
+    def export_state(self) -> dict[str, Any]:
+        state = super().export_state()
+        if not self.holds_rows:
+            # Labels given apart from the table are one for each row, and fit that table alone.
+            groups = replace(self.model_.groups, labels=None, fingerprint="")
+            state["model_"] = replace(self.model_, groups=groups)
+        return state
+
+    def _held_data(self) -> str:
+        if self.model_.known is None:  # formats 1 and 2
+            return super()._held_data()
+        return f"{len(self.model_.known):,} rows of the data"
 
     def restore_state(self, state: dict[str, Any]) -> None:
         if "schema_" in state:  # formats 1 and 2

@@ -17,7 +17,7 @@ from mcr_tabular.draws.plan import Plan
 from mcr_tabular.draws.sampler import Sampler
 from mcr_tabular.draws.undetected import sampler_for
 from mcr_tabular.expansion import in_parts
-from mcr_tabular.learners.specialists import ColumnBlend, ManyLevels
+from mcr_tabular.learners.specialists import CensoredColumn, ColumnBlend, ManyLevels
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.membership import Groups, fingerprint
@@ -43,6 +43,10 @@ class TableModel:
     imputers: dict[int, Any] = field(default_factory=dict)
     n_sweeps: int | None = None
     seed: int = 0
+    # A model that holds no rows has these two, and no `known`.
+    censored: dict[int, CensoredColumn] = field(default_factory=dict)
+    #: For a category with levels too scarce to keep, the share of its values that they make up.
+    unlearned: dict[int, float] = field(default_factory=dict)
 
     @property
     def schema(self) -> Schema:
@@ -69,7 +73,7 @@ class TableModel:
     def guess(self, table: Table) -> np.ndarray:
         known, rules = table.known, self.rules
         guesses = self._unconstrained_guess(table)
-        if np.isnan(known[:, rules.censored]).any():
+        if np.isnan(known[:, rules.censored]).any() and not self.censored:
             draws = self.draw(table, CENSORED_DRAWS)[0]
             guesses[:, rules.censored] = np.mean([own[:, rules.censored] for own in draws], axis=0)
         guesses = np.where(np.isnan(known), guesses, known)
@@ -113,6 +117,7 @@ class TableModel:
     def draw(
         self, table: Table, count: int, seed: int | None = None, part: int = 0
     ) -> tuple[list[np.ndarray], Convergence]:
+        self.blend.check_rows()
         if self.known is None:
             draws = self.blend.sample(self.expand(table), count, random_state=seed, part=part)
             return list(map(self.schema.collapse, draws)), Convergence({}, {})
@@ -151,6 +156,12 @@ class TableModel:
         }
         return own | dict.fromkeys(self.rules.censored, (np.nan, np.nan, np.nan))
 
+    @property
+    def errors_with_rows(self) -> dict[int, float]:
+        """In a model that holds no rows, what the columns with a model of their own would have."""
+        specialists = self.blends | self.forests
+        return {index: each.error_with_rows for index, each in specialists.items()}
+
     @cached_property
     def _samplers(self) -> dict[bool, Sampler]:
         return {}
@@ -171,6 +182,9 @@ class TableModel:
         for index in self.forests:
             rows, votes = self._votes(index, table, filled)
             guesses[rows, index] = votes.argmax(axis=1) if len(rows) else 0
+        for index, column in self.censored.items():
+            rows = np.isnan(table.known[:, index])
+            guesses[rows, index] = column.guess(self.rules, index, filled[rows], table.known[rows])
         if table.groups is not None:
             guesses[:, constant] = grouping.first(guesses[:, constant], table.groups)
         return guesses

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mcr_core import Dataset, listed, stored
+from mcr_core import BlendImputer, Dataset, listed, stored
 from mcr_tabular.schema.schema import warn
 
 MAX_BLOCKS = 200
@@ -24,11 +24,13 @@ class Support:
     high: np.ndarray
 
     @classmethod
-    def fit(cls, values: np.ndarray, blocks: list[np.ndarray]) -> "Support":
+    def fit(cls, values: np.ndarray, blocks: list[np.ndarray], keep_rows: bool = True) -> "Support":
+        """Without `keep_rows`, the limits do not show any row's values."""
         if Dataset.is_wide(values) and len(blocks[0]) == values.shape[1]:
             # Every row lies outside in some column, so that would say nothing.
             unlimited = np.full((1, values.shape[1]), np.inf)
             return cls(blocks, -unlimited, unlimited)
+        values = values if keep_rows else BlendImputer.coarsened(values)
         known, blocks = ~np.isnan(values), blocks[:MAX_BLOCKS]
         limits = [_limits(values, known[:, block].mean(axis=1) > 0.5) for block in blocks]
         # All other columns are judged by the range of the whole table.
