@@ -201,3 +201,11 @@ def test_an_image_over_the_limit_is_refused_unread(monkeypatch):
     Image.new("L", (8, 8)).save("a.png")
     with pytest.raises(MCRError, match=r"a\.png is over the limit"):
         files.read_pages(Path("a.png"))
+
+
+def test_colours_under_transparent_pixels_are_kept_and_do_not_bleed(mcr):
+    pixels = np.full((30, 30, 4), (200, 40, 40, 255), np.uint8)
+    pixels[:, 15:] = 0, 255, 0, 0
+    Image.fromarray(pixels).save("a.png")
+    assert mcr("inpaint", "a.png", "--gap", "box:10,10,5,5", "-o", "filled")[0] == 0
+    assert (shown("filled/a.png")[..., :3] == pixels[..., :3]).all()

@@ -115,8 +115,13 @@ def test_a_gap_that_every_image_has_is_learned_elsewhere(waves):
     images = waves(30)
     model = plain().fit(images, "centre")
     assert "lay elsewhere" in model.summary()
-    with pytest.warns(MCRWarning, match="draws are just the best guess"):
-        model.sample(images, "centre", 1)
+
+
+def test_draws_vary_as_the_truth_does_in_a_gap_that_no_image_shows():
+    noise = np.random.default_rng(0).normal(128, 20, (40, 12, 12)).astype(np.uint8)
+    first, second = plain().fit(noise, "centre").sample(noise, "centre", 2)
+    differences = (first.astype(float) - second)[:, 3:9, 3:9]
+    assert differences.std() / np.sqrt(2) == pytest.approx(20, rel=0.15)
 
 
 def test_a_missing_channel_comes_from_the_others(waves):
@@ -217,7 +222,7 @@ def test_images_unlike_the_fitted_ones_are_named(digits):
         model.transform(images.astype(float), "centre")
     with pytest.warns(MCRWarning, match="images of 8 x 8"):
         model.transform(np.zeros((1, 20, 6), np.uint8), "centre")
-    with pytest.warns(MCRWarning, match="All of image 0"):
+    with pytest.raises(MCRError, match="Every pixel of image 0"):
         model.transform(images[:1], np.ones((8, 8), bool))
 
 

@@ -324,3 +324,11 @@ def test_an_animated_png_keeps_16_bits_and_blends_by_the_specification():
     assert_array_equal([page.pixels for page in pages], filled)
     assert all((page.alpha == 65535).all() for page in pages)
     assert frames("out.png")[1] == frames("a.png")[1]
+
+
+def test_tiles_that_share_their_bytes_come_back_apart():
+    tifffile.imwrite("a.tif", np.full((32, 32), 5, np.uint8), tile=(16, 16))
+    with tifffile.TiffFile("a.tif", mode="r+") as tiff:
+        tiff.pages[0].tags["TileOffsets"].overwrite(tiff.pages[0].dataoffsets[:1] * 4)
+    filled = rewritten("a.tif", 100)
+    assert_array_equal(tifffile.imread("out.tif"), filled[0, :, :, 0])

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from scipy.ndimage import binary_dilation, gaussian_filter, laplace
 
-from mcr_core import MCRWarning, load
+from mcr_core import MCRError, load
 from mcr_image import Inpainter
 from mcr_image.inputs.collection import Collection
 from mcr_image.photos import diffusion, windows
@@ -143,7 +143,7 @@ def test_test_holes_have_the_real_shape_and_keep_clear():
 def test_a_hole_too_large_to_test_is_named(gravel):
     assert "error is rough" in repaired(gravel, box(gravel.shape, 75, 0, 75, 160))[1].summary()
     model = Inpainter(random_state=0).fit([gravel])
-    with pytest.warns(MCRWarning, match="blind guess"):
+    with pytest.raises(MCRError, match="Every pixel of image 0"):
         model.transform([gravel], np.ones(gravel.shape, bool))
 
 

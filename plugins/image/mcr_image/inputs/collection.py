@@ -24,6 +24,7 @@ from mcr_image.inputs.masks import (
     single_frame,
 )
 from mcr_image.inputs.regions import widened
+from mcr_image.planes import interpolate
 
 MAX_CHANNELS = 32
 ALIGNED_PIXELS = 96 * 96  # images of one size, up to this, are learned whole
@@ -54,8 +55,15 @@ class Picture:
         pixels = self.pixels.copy()
         return replace(self, pixels=pixels, missing=self.missing.copy(), source=pixels)
 
+    def restored(self, pixels: np.ndarray) -> np.ndarray:
+        """Filled pixels, with the file's own colours back under its transparent ones."""
+        if isinstance(self.source, Decoded) and self.source.pixels is not self.pixels:
+            return np.where(self.missing, pixels, self.source.pixels)
+        return pixels
+
     def in_kind(self, pixels: np.ndarray) -> Any:
         """Other pixels, in the form that these came in."""
+        pixels = self.restored(pixels)
         pixels = pixels.copy() if pixels is self.pixels else pixels  # never the caller's own
         if isinstance(self.source, Decoded):
             return pixels[:, :, 0] if pixels.shape[2] == 1 else pixels
@@ -157,6 +165,8 @@ class Collection:
                     f"{page.name} holds an infinite value. Make it NaN to have it filled."
                 )
         missing = np.broadcast_to(widened(missing, self._margin), pixels.shape)
+        if page.decoded.alpha is not None:
+            pixels = _without_hidden_colours(pixels, page.decoded.alpha, missing)
         return Picture(page.name, pixels, missing, page.source, page_count, gaps.remark)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -187,6 +197,22 @@ def balanced(shares: np.ndarray, count: int, rng: np.random.Generator) -> np.nda
     kinds = [rng.permutation(np.flatnonzero(k)) for k in (shares == 0, (shares > 0) & (shares < 1))]
     turns = np.concatenate([np.arange(len(kind)) for kind in kinds])
     return np.sort(np.concatenate(kinds)[np.argsort(turns, kind="stable")[:count]])
+
+
+def _without_hidden_colours(
+    pixels: np.ndarray, alpha: np.ndarray, missing: np.ndarray
+) -> np.ndarray:
+    """Continue the visible colours under transparent pixels, whose own would bleed into a fill."""
+    holes = missing.any(axis=2)
+    clear = alpha[:, :, 0] == 0
+    hidden = clear & ~holes
+    if not (hidden.any() and holes.any()):
+        return pixels
+    visible = ~clear & ~holes
+    continued = interpolate(pixels * visible[:, :, None].astype(np.float32), visible)
+    pixels = pixels.copy()
+    pixels[hidden] = continued[hidden].round()
+    return pixels
 
 
 def _is_file(item: Any) -> bool:

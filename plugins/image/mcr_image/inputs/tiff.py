@@ -152,7 +152,8 @@ def _check_whole(tiff: TiffFile, ifds: list[TiffPage]) -> None:
     handle = tiff.filehandle
     handle.seek(tiff.pages.next_page_offset or 0)
     links_on = any(handle.read(tiff.tiff.offsetsize))
-    if links_on or any(max(ifd.dataoffsets, default=handle.size) >= handle.size for ifd in ifds):
+    ends = [np.add(ifd.dataoffsets, ifd.databytecounts).max() for ifd in ifds]
+    if links_on or max(ends) > handle.size:
         raise ValueError("some of its pages are cut off")
 
 

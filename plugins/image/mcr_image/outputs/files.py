@@ -85,6 +85,7 @@ def _encode(original: bytes, frames: list[Frame], original_kind: str, kind: str)
 
 
 def _frame(page: Picture, pixels: np.ndarray) -> Frame:
+    pixels = page.restored(pixels)
     if page.source.alpha is not None:
         pixels = np.dstack([pixels, _filled_alpha(page)])
     orientation = page.source.orientation

@@ -6,6 +6,7 @@ point into the file by position. So nothing moves here but compressed pixels.
 
 import struct
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from io import SEEK_END, BytesIO
 from itertools import islice, product
@@ -45,8 +46,9 @@ def encode_tiff(original: bytes, frames: list[Frame]) -> bytes:
         ]
         for copy, place in directories.reduced:
             changes.append((copy, _reduced(copy, *changes[place], filled[place])))
+        uses = Counter(offset for directory, _ in changes for offset in directory.ifd.dataoffsets)
         for directory, samples in changes:
-            _replace_pixels(content, directory.ifd, directory.stored(samples))
+            _replace_pixels(content, directory.ifd, directory.stored(samples), uses)
             _remove_outdated_tags(content, directory.ifd)
     return content.getvalue()
 
@@ -92,7 +94,9 @@ def _reduced(
     return samples
 
 
-def _replace_pixels(content: BytesIO, ifd: TiffPage, stored: np.ndarray) -> None:
+def _replace_pixels(
+    content: BytesIO, ifd: TiffPage, stored: np.ndarray, uses: Counter[int]
+) -> None:
     """Uncompressed pixels stay in their places. Any others are deflated, which loses nothing."""
     if len(stored) > 1:  # a run of pages, which is never compressed
         content.seek(ifd.dataoffsets[0])
@@ -107,7 +111,7 @@ def _replace_pixels(content: BytesIO, ifd: TiffPage, stored: np.ndarray) -> None
     if ifd.photometric == PHOTOMETRIC.YCBCR:  # JPEG's decoder gave RGB
         ifd.tags["PhotometricInterpretation"].overwrite(PHOTOMETRIC.RGB)
 
-    offsets = _place(content, segments, old_places)
+    offsets = _place(content, segments, old_places, uses)
     kind = "Tile" if "TileOffsets" in ifd.tags else "Strip"
     dtype = DATATYPE.LONG8 if ifd.parent.is_bigtiff else DATATYPE.LONG
     if list(zip(offsets, map(len, segments), strict=True)) != old_places:
@@ -134,12 +138,19 @@ def _segments(ifd: TiffPage, stored: np.ndarray) -> Iterator[bytes]:
         yield packed(rows, ifd.bitspersample, order).tobytes()
 
 
-def _place(content: BytesIO, segments: list[bytes], old_places: list[tuple[int, int]]) -> list[int]:
-    """Erase the old segments, and put the new ones in their room or else at the file's end."""
+def _place(
+    content: BytesIO, segments: list[bytes], old_places: list[tuple[int, int]], uses: Counter[int]
+) -> list[int]:
+    """Erase the old segments, and put the new ones in their room or else at the file's end.
+
+    Equal tiles may share an offset, as its `uses` show. That room is not free for any one of them.
+    """
     rooms: list[range] = []
     for offset, length in old_places:
         content.seek(offset)
         content.write(bytes(length))
+        if uses[offset] > 1:
+            continue
         start = rooms.pop().start if rooms and rooms[-1].stop == offset else offset
         rooms.append(range(start, offset + length))
 

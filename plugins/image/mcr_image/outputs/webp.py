@@ -22,6 +22,8 @@ def with_frames(original: bytes, stills: list[bytes], has_alpha: bool) -> bytes:
     """The animation, with each frame replaced by a lossless file that covers the whole canvas."""
     chunks = list(_chunks(original))
     size = dict(chunks)[b"VP8X"][CANVAS_SIZE]
+    if len(stills) != sum(name == b"ANMF" for name, _ in chunks):
+        raise ValueError("one of its frames has no pixels")
     remaining = iter(stills)
     body = [b"WEBP"]
     for name, data in chunks:

@@ -1,14 +1,13 @@
 """The blend that was chosen for some photos, and how it goes through them."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from mcr_core import Intervals, MCRError, MCRWarning, progress_bar, stored
+from mcr_core import Intervals, MCRError, progress_bar, stored
 from mcr_image.completed import Completed
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.photos.repair import PATCHES, in_units, repair, value_range
@@ -40,19 +39,18 @@ class PhotoModel:
 
             for index, photo in enumerate(collection):
                 count = 1 + len(draws) + 2 * bool(coverage)
-                if photo.holes.all():
-                    yield Completed(photo, [_blind_guess(photo)] * count, math.nan)
-                elif photo.holes.any():
+                self.check(photo)
+                if photo.holes.any():
                     yield self._completed(photo, draws, coverage, errors, partial(advance, index))
                 else:
                     yield Completed(photo, [photo.pixels] * count, 0.0)
 
     def check(self, photo: Picture) -> None:
-        """Refuse a photo that `complete` could only guess at."""
+        """Refuse a photo of which no pixel is whole."""
         if photo.holes.all():
             raise MCRError(
                 f"Every pixel of {photo.name} is missing, or lacks a channel. A photo is repaired "
-                "from its whole pixels, so mark fewer."
+                "from its whole pixels, so mark fewer, or leave it out."
             )
 
     def _completed(
@@ -85,11 +83,3 @@ class PhotoModel:
             versions = [np.where(photo.missing, version, photo.pixels) for version in versions]
         error = self.error * math.sqrt(squares / count) if errors else math.nan
         return Completed(photo, versions, error)
-
-
-def _blind_guess(photo: Picture) -> np.ndarray:
-    """The mean of each pixel's other channels, or else 0."""
-    message = f"No pixel of {photo.name} is whole, so its fill is a blind guess."
-    warnings.warn(message, MCRWarning, stacklevel=6)
-    means = np.ma.array(photo.pixels, mask=photo.missing).mean(axis=2, keepdims=True).filled(0)
-    return np.where(photo.missing, means.astype(photo.pixels.dtype), photo.pixels)

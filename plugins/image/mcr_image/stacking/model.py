@@ -49,7 +49,7 @@ class StackedModel:
                 show(done := done + len(chunk), "Filling")
                 if gapped := [picture for picture in chunk if picture.missing.any()]:
                     self._warn(gapped)
-                    encoded = zip(*map(self.scale.encode, gapped), strict=True)
+                    encoded = zip(*map(self._encode, gapped), strict=True)
                     values, given = map(torch.stack, encoded)
                     statistics.append(image_statistics(values, given, self.aligned))
                     filled = self._versions(gapped, values, given, draws, coverage, errors)
@@ -64,7 +64,15 @@ class StackedModel:
 
     def check(self, picture: Picture) -> None:
         """Refuse a picture that `complete` would stop at."""
-        self.scale.encode(picture)
+        self._encode(picture)
+
+    def _encode(self, picture: Picture) -> tuple[Tensor, Tensor]:
+        if picture.missing.all():
+            raise MCRError(
+                f"Every pixel of {picture.name} is missing, so nothing shows what it held. Mark "
+                "fewer, or leave it out."
+            )
+        return self.scale.encode(picture)
 
     def _versions(
         self,
@@ -127,9 +135,6 @@ class StackedModel:
                 MCRWarning,
                 stacklevel=5,
             )
-        for picture in [picture for picture in pictures if picture.missing.all()][:1]:
-            message = f"All of {picture.name} is missing, so its fill is a blind guess."
-            warnings.warn(message, MCRWarning, stacklevel=5)
 
 
 def _chunks(collection: Collection) -> Iterator[list[Picture]]:

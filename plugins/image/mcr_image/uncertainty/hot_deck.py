@@ -1,6 +1,5 @@
 """Hot-deck draws: a best guess, plus the residual of a similar real tile, its donor."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mcr_core import MCRWarning, stored
+from mcr_core import stored
 from mcr_image.fillers.adapter import ImputerAdapter
 from mcr_image.fillers.field import GaussianField
 from mcr_image.fillers.kernel import KernelRidge
@@ -19,6 +18,7 @@ from mcr_image.tiling.pyramid import interpolate
 from mcr_image.tiling.tiles import Tiles
 
 MAX_CELLS, NEIGHBOURS, MIN_WEIGHT = 4_000_000, 10, 0.03
+SIDES = (1, 2)  # the axes of one tile's height and width
 FAR_WEIGHT = 0.05  # of a visible pixel far from the gap, in finding similar tiles
 
 
@@ -52,19 +52,32 @@ class HotDeck:
         distances = weights @ squares.T - 2 * (weights * values.flatten(1)) @ donors.T
         cover = hidden.flatten(1) @ known.T
         best = cover.amax(dim=1, keepdim=True)
-        if ((best == 0) & hidden.flatten(1).any(dim=1, keepdim=True)).any():
-            warnings.warn(
-                "No fitted image shows the pixels of some gaps, so there the draws are just the "
-                "best guess. Fit again with some whole images.",
-                MCRWarning,
-                stacklevel=2,
-            )
         distances[cover < 0.95 * best] = torch.inf
         counts = distances.isfinite().sum(dim=1).clamp(max=NEIGHBOURS).numpy()
         nearest = distances.topk(int(counts.max()), largest=False).indices
         chosen = nearest[np.arange(len(values)), rng.integers(counts)]
         real = self.values[chosen].float()
-        return (real - self.filler(real * given, given).clamp(0, 1)) * self.known[chosen]
+        shown = self.known[chosen]
+        residuals = self._missed(real, given) * shown
+
+        # No donor shows a place that all images lack. There a residual from elsewhere stands in.
+        unseen = ~given & ~self.known.any(dim=0)
+        for index in unseen.flatten(1).any(dim=1).nonzero()[:, 0].tolist():
+            moved = self._moved_residual(real[index], shown[index], given[index], rng)
+            residuals[index] = torch.where(unseen[index], moved, residuals[index])
+        return residuals
+
+    def _missed(self, real: Tensor, given: Tensor) -> Tensor:
+        return real - self.filler(real * given, given).clamp(0, 1)
+
+    def _moved_residual(
+        self, real: Tensor, shown: Tensor, given: Tensor, rng: np.random.Generator, tries: int = 20
+    ) -> Tensor:
+        """One donor's residual in a copy of the gap, moved to where the donor shows most of it."""
+        shifts = rng.integers(given.shape[1:], size=(tries, 2)).tolist()
+        down, across = max(shifts, key=lambda shift: int((~given.roll(shift, SIDES) & shown).sum()))
+        missed = self._missed(real[None], (given.roll((down, across), SIDES) & shown)[None])[0]
+        return (missed * shown).roll((-down, -across), SIDES)
 
     @cached_property
     def _flat(self) -> tuple[Tensor, Tensor, Tensor]:
