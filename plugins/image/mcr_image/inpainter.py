@@ -17,6 +17,7 @@ from mcr_image.folders.filler import Filler
 from mcr_image.folders.output import fill_folder
 from mcr_image.inputs.collection import Collection
 from mcr_image.photos.fitting import PHOTO_CANDIDATES, STYLES, are_photos, fit_photos
+from mcr_image.photos.model import PhotoModel
 from mcr_image.photos.repair import METHODS
 
 if TYPE_CHECKING:
@@ -222,6 +223,14 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         """Write the fitted model to one file, which `mcr_core.load` opens."""
         import_module("mcr_image.saved")  # the core names only classes whose record is imported
         super().save(path)
+
+    @property
+    def holds_rows(self) -> bool:
+        """A model of a set keeps tiles to draw from. One of photos keeps no pixel."""
+        return not isinstance(getattr(self, "blend_", None), PhotoModel)
+
+    def _held_data(self) -> str:
+        return "pixels of the images"
 
     def _complete(
         self, images: Any, masks: Any, draws: int = 0, seed: int = 0, coverage: float | None = None

@@ -264,10 +264,12 @@ def test_a_moving_shape_keeps_its_transparent_ground(name):
     given = np.zeros((3, HEIGHT, WIDTH, 4), np.uint8)
     for index, frame in enumerate(given):
         frame[2:20, 2 * index : 24 + 5 * index] = 200, 30 * index, 90, 255
+    given[1] = 10, 20, 30, 255  # a flash
     first, *others = map(Image.fromarray, given)
     disposal = 2 if name == "a.gif" else 1
     first.save(name, save_all=True, append_images=others, disposal=disposal, lossless=True)
     rewritten(name, 7)
+    given = frames(name)[0] if name == "a.gif" else given
     given[:, HOLE, :3] = 7
     pixels, _ = frames(name.replace("a", "out", 1))
     assert_array_equal(pixels[..., 3], given[..., 3])
@@ -332,3 +334,14 @@ def test_tiles_that_share_their_bytes_come_back_apart():
         tiff.pages[0].tags["TileOffsets"].overwrite(tiff.pages[0].dataoffsets[:1] * 4)
     filled = rewritten("a.tif", 100)
     assert_array_equal(tifffile.imread("out.tif"), filled[0, :, :, 0])
+
+
+def test_a_lookup_table_tints_intensities_and_a_palette_gives_colours():
+    green = np.outer([0, 257, 0], np.arange(256)).astype(np.uint16)
+    tifffile.imwrite("tinted.tif", ramps(2), imagej=True, colormap=green)
+    assert_array_equal([page.pixels[..., 0] for page in Collection("tinted.tif")], ramps(2))
+    shuffled = np.random.default_rng(0).permutation(green, axis=1)
+    tifffile.imwrite("indexed.tif", ramps(2), imagej=True, colormap=shuffled)
+    assert_array_equal(
+        [page.pixels for page in Collection("indexed.tif")], shuffled.T[ramps(2)] >> 8
+    )

@@ -1,7 +1,5 @@
 """A saved model holds nothing of its files but pixels."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -26,10 +24,12 @@ def test_a_model_holds_no_name_path_or_tag(tmp_path, waves, settings):
     first.save(folder / f"{SECRET}.tif", save_all=True, append_images=others, description=SECRET)
     first.save(folder / f"{SECRET}-2.jpg", exif=exif, comment=SECRET)
     mask = tmp_path / f"{SECRET}.png"
-    Image.fromarray(np.eye(20, dtype=bool)).save(mask)
+    Image.fromarray(np.pad(np.ones((4, 4), bool), 8)).save(mask)
     groups = [f"{SECRET} 1", f"{SECRET} 2"]
 
-    Inpainter(**settings, random_state=0).fit(folder, mask, groups=groups).save(tmp_path / "m.mcr")
-    content = Path(tmp_path, "m.mcr").read_bytes()
+    model = Inpainter(**settings, random_state=0).fit(folder, mask, groups=groups)
+    model.save(tmp_path / "m.mcr")
+    content = (tmp_path / "m.mcr").read_bytes()
+    assert ("pixels of the images" in model.sharing_note("m.mcr")) == ("max_steps" in settings)
     assert b"random_state" in content  # so its text can be searched
     assert SECRET.encode() not in content and tmp_path.name.encode() not in content

@@ -165,7 +165,7 @@ class Collection:
                     f"{page.name} holds an infinite value. Make it NaN to have it filled."
                 )
         missing = np.broadcast_to(widened(missing, self._margin), pixels.shape)
-        if page.decoded.alpha is not None:
+        if page.decoded.alpha is not None and not page.decoded.alpha.all():
             pixels = _without_hidden_colours(pixels, page.decoded.alpha, missing)
         return Picture(page.name, pixels, missing, page.source, page_count, gaps.remark)
 

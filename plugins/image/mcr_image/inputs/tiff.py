@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,6 +24,7 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 COLOUR = (PHOTOMETRIC.RGB, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.PALETTE)
 JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+MAX_LOOKUP_STEP = 32  # of 255: an eighth of the range, far more than any ramp climbs at once
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,17 @@ class Directory:
     def channels(self) -> int:
         return 1 if self.planes_are_pages else self.ifd.samplesperpixel
 
-    @property
+    @cached_property
     def palette(self) -> np.ndarray | None:
-        """(entries, 3), of 8 bits."""
-        if self.ifd.photometric != PHOTOMETRIC.PALETTE or self.holds_array:
+        """(entries, 3), of 8 bits. A smooth lookup table only tints intensities, and is none."""
+        if self.ifd.photometric != PHOTOMETRIC.PALETTE:
             return None
-        entries = np.transpose(self.ifd.tags["ColorMap"].value)
-        return (entries >> 8 if entries.max() > 255 else entries).astype(np.uint8)
+        entries = np.transpose(self.ifd.tags["ColorMap"].value).astype(int)
+        entries = entries >> 8 if entries.max() > 255 else entries
+        steps = np.abs(np.diff(entries[1:-1], axis=0))  # its ends may mark saturation
+        if self.holds_array and steps.size and steps.max() <= MAX_LOOKUP_STEP:
+            return None
+        return entries.astype(np.uint8)
 
     @property
     def inverted(self) -> bool:

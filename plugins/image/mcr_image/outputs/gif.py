@@ -51,8 +51,8 @@ def drawings(frames: list[Frame]) -> Iterator[Drawing]:
     for index, (planes, holes) in enumerate(frames):
         observed = opaque[index] & ~holes
         colours = _distinct(planes[observed])
-        # Some decoders show transparency only if the first frame has an entry for it.
-        see_through = not opaque[index].all() or (transparent and index == 0)
+        # Some decoders clear a frame to transparent only if it has an entry for that.
+        see_through = not opaque[index].all() or (transparent and len(colours) < MAX_COLOURS)
         cleared = transparent
         uncovers = (opaque[index - 1] & ~opaque[index]).any()
         if len(colours) + see_through > MAX_COLOURS and index and not uncovers:
