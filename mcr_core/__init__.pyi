@@ -1,5 +1,5 @@
 from . import options as options
-from .cli.terminal import check_outputs as check_outputs, closing_warnings as closing_warnings
+from .cli.terminal import closing_warnings as closing_warnings
 from .components.adversarial import CriticDiscrepancy as CriticDiscrepancy
 from .components.metric import LipschitzDiscrepancy as LipschitzDiscrepancy
 from .data.dataset import Dataset as Dataset
@@ -35,6 +35,7 @@ from .runtime.cluster import cluster as cluster, map_parts as map_parts, optiona
 from .runtime.parallel import run_jobs as run_jobs
 from .runtime.progress import progress_bar as progress_bar
 from .runtime.randomness import generator as generator, torch_seed as torch_seed
+from .runtime.records import record_file as record_file
 from .runtime.threads import threads_for as threads_for
 from .stacking.candidates import Candidate as Candidate
 from .stacking.engine import Stack as Stack
@@ -45,12 +46,11 @@ from .stacking.report import Gain as Gain, Report as Report
 from .stacking.simplex import shrunk_weights as shrunk_weights, simplex_weights as simplex_weights
 from .stacking.task import HeldOut as HeldOut, Task as Task
 from .storage.atomic import atomic_path as atomic_path, scratch_folder as scratch_folder
-from .storage.locations import (
-    check_new_folder as check_new_folder,
-    local_copy as local_copy,
-    location as location,
-    resumable_folder as resumable_folder,
-)
+from .storage.checks import check_new_folder as check_new_folder, check_outputs as check_outputs
+from .storage.claims import OutputClaim as OutputClaim
+from .storage.locations import files_in as files_in, local_copy as local_copy, location as location
+from .storage.results import draw_paths as draw_paths
+from .storage.resuming import fit_once as fit_once, resumable_folder as resumable_folder
 from .storage.saving import load as load
 from .storage.state import stored as stored
 from .training.checkpoints import Checkpoint as Checkpoint, checkpoints as checkpoints

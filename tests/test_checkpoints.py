@@ -1,3 +1,4 @@
+import contextvars
 import signal
 import subprocess
 import sys
@@ -7,7 +8,16 @@ import numpy as np
 import pytest
 import torch
 
-from mcr_core import ArraySource, BlendImputer, MCRError, MCRImputer, Trainer, checkpoints, create
+from mcr_core import (
+    ArraySource,
+    BlendImputer,
+    MCRError,
+    MCRImputer,
+    MCRWarning,
+    Trainer,
+    checkpoints,
+    create,
+)
 
 PROGRAM = """
 import sys, numpy as np
@@ -91,10 +101,22 @@ def test_another_run_starts_afresh(block, tmp_path, steps, change):
     assert steps.taken == 40
 
 
-def test_a_damaged_checkpoint_is_named(block, tmp_path, steps):
+def test_a_damaged_checkpoint_is_trained_afresh(block, tmp_path, steps):
     trainer = Trainer(max_steps=40, random_state=0)
     interrupted(lambda: trainer.fit(ArraySource(block[1])), tmp_path, steps, after=30)
     [file] = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:-9])
-    with pytest.raises(MCRError, match=f"{file.name}.*Delete it"), checkpoints(tmp_path):
+    with pytest.warns(MCRWarning, match=f"{file.name} is damaged"), checkpoints(tmp_path):
         trainer.fit(ArraySource(block[1]))
+    assert steps.taken == 40
+
+
+def test_a_second_run_cannot_use_the_folder_meanwhile(tmp_path):
+    def second_run():
+        with checkpoints(tmp_path):
+            pass
+
+    with checkpoints(tmp_path):
+        second_run()  # as a block within the same run
+        with pytest.raises(MCRError, match="Another run"):
+            contextvars.Context().run(second_run)

@@ -1,6 +1,5 @@
 """The `mcr` command. Every subcommand comes from a plugin, and only the one asked for is loaded."""
 
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,10 @@ import typer
 
 from mcr_core.errors import MCRError
 from mcr_core.registry.lookup import find, offered
+from mcr_core.runtime.distributed import is_follower
 from mcr_core.storage.atomic import DISCARDING
+
+INTERRUPTED = 130  # the shell's status for a command that Ctrl-C ended
 
 
 def _show_version(wanted: bool) -> None:
@@ -51,8 +53,7 @@ def _app(asked: str | None) -> typer.Typer:
 @contextmanager
 def _one_voice() -> Iterator[None]:
     """Under torchrun every process runs the command, and the first alone prints and writes."""
-    together = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("MCR_DISTRIBUTED") != "0"
-    if not together or os.environ["RANK"] == "0":
+    if not is_follower():
         yield
         return
     DISCARDING.set(True)
@@ -69,3 +70,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (MCRError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(1)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # typer turns a Ctrl-C within the command into this status, and says nothing.
+        if isinstance(stop, SystemExit) and stop.code != INTERRUPTED:
+            raise
+        typer.echo("Interrupted.", err=True)
+        sys.exit(INTERRUPTED)

@@ -13,6 +13,7 @@ from mcr_core.registry.catalogue import REGISTRY, extensions
 from mcr_core.registry.discovery import API_VERSION, KINDS
 from mcr_core.registry.lookup import offered
 from mcr_core.storage.atomic import scratch_folder
+from mcr_core.storage.checks import check_parent
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
 MAX_NAME = 40
@@ -29,6 +30,7 @@ def new_plugin(
     require(bool(NAME.fullmatch(name)) and len(name) <= MAX_NAME, "NAME", name, valid)
     if folder.exists() or not folder.parent.is_dir():
         raise MCRError(f"{folder} must be a new folder inside one that exists. Choose another.")
+    check_parent(folder)
     _check_free(name, kind)
     words = re.split("[-_]", name.lower())
     titled = words if words[-1] == kind else [*words, kind]

@@ -1,13 +1,12 @@
 """What every plugin's commands share."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import typer
 
-from mcr_core.errors import MCRError, MCRWarning
+from mcr_core.errors import MCRWarning
 
 
 @contextmanager
@@ -24,14 +23,3 @@ def closing_warnings() -> Iterator[Callable[[], list[str]]]:
         finally:
             for message in so_far():
                 typer.secho(f"Warning: {message}", fg="yellow", err=True)
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
-    """Refuse now the files that would fail, or overwrite another, after minutes of fitting."""
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise MCRError(f"{path} is named twice, and would be overwritten. Rename one.")
-        if path.is_dir() or (isinstance(path, Path) and not path.parent.is_dir()):
-            raise MCRError(f"{path} is not a file in a folder that exists. Check the path.")
-        taken.add(path.resolve())

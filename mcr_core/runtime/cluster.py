@@ -1,8 +1,9 @@
 """Work on the parts of a large job, in this process or through Dask, which is optional."""
 
-import json
 import logging
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mcr_core.errors import MCRError, MCRWarning
+from mcr_core.runtime.records import Outcome, read_record, recorded_files, write_record
 
 CONNECTING_SECONDS = 10
 STARTED = "started"  # a file among the records, since an object store has no empty folders
@@ -61,16 +63,18 @@ def cluster(scheduler: str | None = None, workers: int | None = None) -> Iterato
     distributed = optional("distributed", "A cluster")
     with ExitStack() as stack:
         stack.enter_context(import_module("dask").config.set(NO_PROFILER))
-        address = scheduler or stack.enter_context(
-            distributed.LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                dashboard_address=None,
-                # Even so it serves HTTP, and would warn if another cluster had the usual port.
-                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-                silence_logs=logging.CRITICAL,
-            )
-        )
+        address = scheduler
+        if not scheduler:
+            with _interrupts_held_back():
+                local = distributed.LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=1,
+                    dashboard_address=None,
+                    # Even so it serves HTTP, and would warn if another cluster had the usual port.
+                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                    silence_logs=logging.CRITICAL,
+                )
+                address = stack.enter_context(local)
         try:
             stack.enter_context(distributed.Client(address, timeout=CONNECTING_SECONDS))
         except (OSError, ValueError) as error:
@@ -79,6 +83,31 @@ def cluster(scheduler: str | None = None, workers: int | None = None) -> Iterato
                 "`dask scheduler` printed, such as tcp://HOST:8786."
             ) from error
         yield True
+
+
+@contextmanager
+def _interrupts_held_back() -> Iterator[None]:
+    """Threads and processes that the block starts never see Ctrl-C. This one does, after it.
+
+    A terminal sends it to every process, and each worker would print a traceback. They inherit
+    the blocked signal, and end when this process closes the cluster.
+    """
+    if threading.current_thread() is not threading.main_thread() or sys.platform == "win32":
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # Its start unblocks the signal.
+    caught = []
+    handler = signal.signal(signal.SIGINT, lambda *_: caught.append(True))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler)
+    if caught:
+        signal.raise_signal(signal.SIGINT)
 
 
 def map_parts(
@@ -101,7 +130,8 @@ def map_parts(
     description : str, optional
         Show progress, under this name.
     records : path, optional
-        A folder where each result is kept as JSON. A part that has one there is not done again.
+        A folder where each result is kept as JSON. A part that has one there is not done again,
+        unless a file that it gave to `record_file` is missing or has changed.
 
     Examples
     --------
@@ -115,7 +145,10 @@ def map_parts(
         (records / STARTED).write_bytes(b"")
     kept = {record.name for record in records.iterdir()} if records else set()
     jobs = [(part, records and records / f"{index}.json") for index, part in enumerate(parts)]
-    recorded = [_recorded(own) if own and own.name in kept else None for _, own in jobs]
+    found = [record for _, record in jobs if record and record.name in kept]
+    # The workers check them, since that reads all the finished files.
+    checked = dict(zip(found, map_parts(read_record, found), strict=True)) if found else {}
+    recorded = [checked.get(record) if record else None for _, record in jobs]
     left = [job for job, outcome in zip(jobs, recorded, strict=True) if outcome is None]
     with (
         progress_bar(len(jobs), description is not None) as show,
@@ -133,7 +166,7 @@ class _Call:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self.function = function
 
-    def run(self, part: Any, record: Path | None, catching: bool) -> tuple[Any, list[str]]:
+    def run(self, part: Any, record: Path | None, catching: bool) -> Outcome:
         from mcr_core.runtime.threads import threads_for
 
         # Otherwise its results would be lost in silence.
@@ -144,17 +177,11 @@ class _Call:
         with ExitStack() as stack:
             stack.enter_context(threads_for(cells=0))
             caught = stack.enter_context(warnings.catch_warnings(record=True)) if catching else []
+            files = stack.enter_context(recorded_files())
             outcome = self.function(part), [str(warning.message) for warning in caught]
         if record:
-            record.write_text(json.dumps(outcome), "utf-8")
+            write_record(record, outcome, files)
         return outcome
-
-
-def _recorded(record: Path) -> Any:
-    try:
-        return json.loads(record.read_text("utf-8"))
-    except ValueError:  # A kill may cut a record short.
-        return None
 
 
 def _outcomes(call: _Call, jobs: Sequence[tuple[Any, Path | None]]) -> Any:

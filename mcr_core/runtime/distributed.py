@@ -89,6 +89,12 @@ class ProcessGroup:
             yield
 
 
+def is_follower() -> bool:
+    """Whether torchrun started this process, and not as the first. torch is not imported."""
+    together = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("MCR_DISTRIBUTED") != "0"
+    return together and os.environ["RANK"] != "0"
+
+
 def gpu_count() -> int:
     """The CUDA GPUs that work. torch also counts those whose driver it cannot use."""
     import torch

@@ -5,16 +5,23 @@ import os
 import platform
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+from types import MappingProxyType
+from typing import Any
 
 from mcr_core.errors import MCRError
+from mcr_core.runtime.records import record_file
+from mcr_core.storage.permissions import is_read_only, restrict
 
 #: Set in each process of a distributed command but the first, which writes for all.
 DISCARDING = ContextVar("discarding", default=False)
+Placer = Callable[[Path, Path], None]  # takes a finished file, and its target
+#: The targets that the running command has checked, and what puts each in place.
+CLAIMED: ContextVar[Mapping[Path, Placer]] = ContextVar("claimed", default=MappingProxyType({}))
 PREFIX = ".mcr-"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -28,7 +35,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path of the same name, which replaces `path` if the block succeeds.
 
     A failed write, as on a full disk, raises an error that names `path` and is both an `MCRError`
-    and an `OSError`. What a killed run leaves is removed by the next run that writes beside it.
+    and an `OSError`. So does a read-only file. What a killed run leaves is removed by the next run
+    that writes beside it.
 
     Parameters
     ----------
@@ -42,26 +50,43 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     >>> Path("note.txt").read_text()
     'whole, or not at all'
     """
-    if (remote := getattr(path, "fs", None)) is not None:  # from `location`
-        with tempfile.TemporaryDirectory() as temporary:
-            yield (scratch := Path(temporary, path.name))  # type: ignore[union-attr]
-            remote.put_file(str(scratch), path.path)  # type: ignore[union-attr]
-        return
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
-    with _naming(path, target.parent), scratch_folder(target.parent) as folder:
+    target: Any = path if hasattr(path, "fs") else Path(path)  # It may be from `location`.
+    target = target.resolve()
+    with ExitStack() as stack:
+        if isinstance(target, Path):
+            _check_target(path, target)
+            stack.enter_context(_naming(path, target.parent))
+            folder = stack.enter_context(scratch_folder(target.parent))
+        else:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         scratch = folder / target.name
         yield scratch
         if DISCARDING.get():
             return
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, scratch)
-        scratch.replace(target)
+        CLAIMED.get().get(target, put)(scratch, target)
+    record_file(target)
+
+
+def _check_target(path: str | os.PathLike[str], target: Path) -> None:
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+    if is_read_only(target) and target not in CLAIMED.get():
+        raise WriteError(f"Cannot write {path}: it is read-only. Choose another name.")
+
+
+def put(finished: Path, target: Any) -> None:
+    """Give a finished file its name. It has the mode of any that it replaces, or a closer one."""
+    if not isinstance(target, Path):
+        target.fs.put_file(str(finished), target.path)
+        return
+    if target.exists():
+        shutil.copymode(target, finished)
+    restrict(finished)
+    finished.replace(target)
 
 
 @contextmanager

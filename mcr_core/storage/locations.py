@@ -1,18 +1,22 @@
-"""Paths that may be URLs, and folders of results that a second run can finish."""
+"""Paths that may be URLs.
 
-import hashlib
+A path is never a pattern. fsspec's `get`, `put`, `copy`, `mv`, `rm` and `cat` expand `*`, `?` and
+`[]`, so only `find` and its methods for one file are used.
+"""
+
+import os
+import posixpath
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from mcr_core.errors import MCRError
 from mcr_core.runtime.cluster import optional
-from mcr_core.storage.atomic import WriteError
-
-UNFINISHED, JOB = ".unfinished", "job"
+from mcr_core.storage.permissions import is_read_only
 
 
 def location(text: Any) -> Path:
@@ -54,99 +58,96 @@ def local_copy(path: Path) -> Iterator[Path]:
     if not path.exists():
         raise MCRError(f"There is nothing at {path}. Check the URL.")
     with tempfile.TemporaryDirectory() as folder:
-        path.fs.get(path.path, str(Path(folder, path.name)), recursive=True)
-        yield Path(folder, path.name)
+        copy = Path(folder, path.name)
+        for file in files_in(path) if path.is_dir() else [path]:
+            target = copy / relative_name(file, path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.fs.get_file(file.path, str(target))
+        yield copy
 
 
-@contextmanager
-def resumable_folder(path: Path, inputs: Iterable[Path], settings: Any) -> Iterator[Path]:
-    """Yield a working folder. If the block succeeds, its subfolder named as `path` becomes that.
-
-    If it fails or is killed the folder stays, as `path` plus ".unfinished", and the same job finds
-    it as it was. Give it to `map_parts` as the `records`. Any other job starts it afresh.
-
-    Parameters
-    ----------
-    path : path
-        It must not exist yet. Other subfolders are moved beside it, unless their names begin
-        with a dot.
-    inputs : list of paths
-        The files that the job reads. It is another job if one's size or time changes.
-    settings : object
-        All else that decides the result, with a `repr` that says so.
-
-    Examples
-    --------
-    >>> with resumable_folder(Path("out"), [], settings=1) as work:
-    ...     _ = (work / "out" / "part-0.txt").write_text("done")
-    >>> [path.name for path in Path("out").iterdir()]
-    ['part-0.txt']
-    """
-    check_new_folder(path)
-    path = path.resolve() if isinstance(path, Path) else path  # workers have their own directories
-    work = path.with_name(path.name + UNFINISHED)
-    job = hashlib.sha256(repr([settings, *map(_version, inputs)]).encode()).hexdigest()
-    if not (work / JOB).exists():
-        check_new_folder(work)
-    elif (work / JOB).read_text() != job:
-        _remove(work)
-    if not _is_object_store(work):  # There, this would only make a mistyped bucket.
-        (work / path.name).mkdir(parents=True, exist_ok=True)
-    try:
-        (work / JOB).write_text(job)
-    except OSError as error:
-        raise WriteError(
-            f"Cannot write {path} ({error}). Check the place, or choose another."
-        ) from error
-    yield work
-    if remote := getattr(work, "fs", None):
-        remote.invalidate_cache()  # Its listings lack what the workers wrote.
-    results = [
-        each
-        for each in work.iterdir()
-        if each.is_dir() and (each.name == path.name or each.name[0] != ".")
-    ]
-    for result in sorted(results, key=lambda each: each.name == path.name):
-        _move(result, path.with_name(result.name))
-    _remove(work)
-
-
-def check_new_folder(path: Path) -> None:
-    """Refuse now a folder of results that could not be written, or would replace something.
+def files_in(folder: Any) -> list[Any]:
+    """The files in a folder and below it, in order.
 
     Parameters
     ----------
-    path : path
+    folder : path
+        From `location`. The empty keys that stand for folders in an object store are left out.
     """
-    if path.exists() and (path.is_file() or any(path.iterdir())):
-        raise MCRError(f"{path} exists, and a folder is never replaced. Remove it, or rename one.")
-    if isinstance(path, Path) and not path.resolve().parent.is_dir():
-        raise MCRError(f"Cannot write {path}: create the folder {path.resolve().parent} first.")
+    if isinstance(folder, Path):
+        walk = os.walk(folder, followlinks=True)
+        return sorted(Path(top, name) for top, _, names in walk for name in names)
+    start = len(folder.path.rstrip("/")) + 1
+    keys = folder.fs.find(folder.path)
+    parents = {posixpath.dirname(key) for key in keys}
+    # Arrow ends such a key with a slash, Hadoop with this word, and others with nothing.
+    names = (k[start:] for k in keys if k not in parents and not k.endswith(("/", "_$folder$")))
+    return [folder / name for name in sorted(names) if name]
 
 
-def _is_object_store(path: Any) -> bool:
+def relative_name(path: Path, folder: Path) -> str:
+    return "/".join(path.parts[len(folder.parts) :])
+
+
+def folder_for_notes(path: Path) -> Path:
+    """Where the hidden files about an output go: beside it, unless it is a mounted folder, say."""
+    return path if is_read_only(path.parent) and path.is_dir() else path.parent
+
+
+def is_object_store(path: Any) -> bool:
     """Such as S3, which has no folders, but only names with slashes."""
     return hasattr(path, "fs") and path.fs.async_impl
 
 
-def _version(path: Any) -> Any:
-    if isinstance(path, Path):
-        return str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns
-    return str(path), path.fs.ukey(path.path)
+def forget_listings(path: Any) -> None:
+    """A driver remembers what it has listed, though other processes write there too."""
+    if not isinstance(path, Path):
+        path.fs.invalidate_cache()
 
 
-def _move(source: Any, target: Any) -> None:
-    if isinstance(source, Path):
-        source.replace(target)
-    elif _is_object_store(source):  # Its `mv` fails on folders within folders.
-        files = source.fs.find(source.path)
-        source.fs.copy(files, [target.path + name.removeprefix(source.path) for name in files])
-    else:
-        source.fs.mv(f"{source.path}/", target.path, recursive=True)
+def version(file: Any) -> object:
+    """Changes when the file does."""
+    if isinstance(file, Path):
+        return file.stat().st_size, file.stat().st_mtime_ns
+    forget_listings(file)  # The key from a listing differs from the file's own.
+    return file.fs.ukey(file.path)
 
 
-def _remove(folder: Any) -> None:
+def move(folder: Any, target: Any) -> None:
+    """A folder, to a name that is free. At a URL it is copied, since stores cannot rename."""
     if isinstance(folder, Path):
-        shutil.rmtree(folder)
+        folder.replace(target)
+    elif is_object_store(folder):
+        files = files_in(folder)
+        copies = [(target / relative_name(file, folder)).path for file in files]
+        _for_each(folder.fs.cp_file, [file.path for file in files], copies)
     else:
-        folder.fs.rm(folder.path, recursive=True)
+        for file in files_in(folder):
+            moved = target / relative_name(file, folder)
+            moved.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("rb") as source, moved.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+
+
+def remove(path: Any) -> None:
+    """A file, a link or a whole folder, if it is there."""
+    if isinstance(path, Path):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    elif is_object_store(path):
+        _for_each(path.fs.rm_file, path.fs.find(path.path))
+    elif path.is_dir():
+        for each in list(path.iterdir()):
+            remove(each)
+        with suppress(FileNotFoundError):  # Some drivers drop a folder with its last file.
+            path.fs.rmdir(path.path)
+    elif path.exists():
+        path.fs.rm_file(path.path)
+
+
+def _for_each(request: Callable[..., object], *arguments: list[str], at_once: int = 32) -> None:
+    """Requests to a store mostly wait, so many are sent at once."""
+    with ThreadPoolExecutor(at_once) as pool:
+        list(pool.map(request, *arguments))

@@ -3,14 +3,19 @@
 import hashlib
 import os
 import time
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mcr_core.errors import MCRError, require
+from mcr_core.errors import MCRError, MCRWarning, require
+from mcr_core.runtime.distributed import is_follower
+from mcr_core.storage.checks import check_open_folder
+from mcr_core.storage.locks import lock
+from mcr_core.storage.permissions import make_folder
 from mcr_core.storage.saving import digest, load, save
 from mcr_core.storage.state import State, pack
 
@@ -35,10 +40,14 @@ class Folder:
         return time.monotonic() - self.written >= self.seconds
 
     def read(self, file: Path) -> State:
+        if not file.exists():
+            return {}
         try:
-            return load(file) if file.exists() else {}
-        except MCRError as error:
-            raise MCRError(f"Cannot resume from {file}. Delete it, to train afresh.") from error
+            return load(file)
+        except MCRError:
+            message = f"The checkpoint {file} is damaged, so that network is trained afresh."
+            warnings.warn(message, MCRWarning, stacklevel=2)
+            return {}
 
     def write(self, file: Path, state: State) -> None:
         save(state, file)
@@ -100,7 +109,8 @@ def checkpoints(folder: str | os.PathLike[str] | None, seconds: float = 20) -> I
     """Inside the block, every Trainer saves its state, from time to time and at its end.
 
     Run the same code again, with the same seed, and training goes on from there to the result of
-    an unbroken run. The files are removed once the block succeeds.
+    an unbroken run. The files are removed once the block succeeds. A second run that uses the
+    folder at the same time is refused.
 
     Parameters
     ----------
@@ -120,11 +130,17 @@ def checkpoints(folder: str | os.PathLike[str] | None, seconds: float = 20) -> I
         yield
         return
     require(not Path(folder).is_file(), "The place for checkpoints", str(folder), "a folder")
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    token = ACTIVE.set(active := Folder(Path(folder), seconds))
-    try:
-        yield
-    finally:
-        ACTIVE.reset(token)
-    for file in active.used:
-        file.unlink(missing_ok=True)
+    path = Path(folder)
+    check_open_folder(path)
+    make_folder(path)
+    outer = ACTIVE.get()
+    is_held = outer is not None and outer.path.resolve() == path.resolve()
+    # Under torchrun the first process writes for all.
+    with nullcontext() if is_held or is_follower() else lock(path / "checkpoints", shown=path):
+        token = ACTIVE.set(active := Folder(path, seconds))
+        try:
+            yield
+        finally:
+            ACTIVE.reset(token)
+        for file in active.used:
+            file.unlink(missing_ok=True)

@@ -1,6 +1,8 @@
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -75,13 +77,22 @@ def test_bad_options_are_named(mcr, path, options, message):
     assert status == 1 and message in printed
 
 
-def test_the_older_spellings_work_but_are_not_shown(mcr, path):
+def test_the_learner_and_its_bound_can_be_chosen(mcr, path):
     command = "certify", path, "--na", "-200", "--target", "$y^$", *QUICK
     status, printed = mcr(*command, "--learner", "kernel", "--generalisation", "uniform")
     assert status == 0 and "KernelRidge" in printed and "for overfitting" in printed
-    assert mcr(*command, "--model", "kernel", "--gap", "uniform") == (status, printed)
-    shown = set(mcr("certify", "--help")[1].split())
-    assert {"--learner", "--generalisation"} <= shown and not {"--model", "--gap"} & shown
+
+
+def test_a_plot_is_checked_first_and_is_as_private_as_the_data(mcr, path, tmp_path):
+    data = Path(shutil.copy(path, tmp_path / "private.csv"))
+    data.chmod(0o600)
+    plot = tmp_path / "terms.png"
+    plot.touch(0o444)
+    command = "certify", data, "--na", "-200", *QUICK, "--plot", plot
+    status, printed = mcr(*command)
+    assert status == 1 and "read-only" in printed and "Certifying" not in printed
+    assert mcr(*command, "--overwrite")[0] == 0
+    assert plot.stat().st_size and plot.stat().st_mode & 0o077 == 0
 
 
 def imported_by(*arguments):

@@ -144,3 +144,17 @@ def test_mistakes_get_a_message_and_leave_no_file(mcr, folder, arguments, messag
 def test_a_file_that_is_not_hdf5_is_named(mcr, folder):
     (folder / "log.csv").rename("text.h5")
     assert "text.h5. It is no HDF5 file" in mcr("sensor", "text.h5", "-o", "out.h5")[1]
+
+
+def test_outputs_follow_the_shared_rules(mcr, folder):
+    quick = *QUICK, "--time", "clock", "--leave", "calibration"
+    (folder / "log.h5").chmod(0o600)
+    status, printed = mcr("sensor", "log.h5", "-o", "out.h5", "--draws", 2, "--save", "m", *quick)
+    assert status == 0, printed
+    assert mcr("sensor", "log.h5", "-o", "out.h5", "--draws", 1, "--model", "m")[0] == 0
+    written = [folder / "m", *sorted(folder.glob("out*"))]
+    assert [path.name for path in written] == ["m", "out.draw-1.h5", "out.h5"]
+    assert {path.stat().st_mode & 0o777 for path in written} == {0o600}
+    in_place = "sensor", "log.h5", "-o", "log.h5", "--model", "m"
+    assert "add --overwrite" in mcr(*in_place)[1]
+    assert mcr(*in_place, "--overwrite")[0] == 0

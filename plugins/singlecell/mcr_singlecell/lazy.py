@@ -86,12 +86,12 @@ class LazyImputation:
         size, (embedding, _) = self._size(1), self._probe
         widths = {f"obsm/{EMBEDDING}": embedding.shape[1], "X": self.frame.n_vars}
         with resumable_folder(output, [], self._fingerprint()) as work:
-            store = work / output.name
+            store = work / output.resolve().name
             stores.create(store, self.frame.n_obs, size, widths)
             write = partial(_write, self.imputer, store, list(widths))
             description = f"Imputing {self.imputer.model.target.name}" if self.progress else None
             list(map_parts(write, self._blocks(size, self.frame.n_obs), description, work))
-            stores.finish(store, self.frame)
+            stores.finish(store, self.frame, size, widths)
 
     def _versions(self, ask: Ask, count: int) -> list[AnnData]:
         from dask import array, delayed

@@ -101,14 +101,13 @@ def test_faults_are_explained(mcr, folder, arguments, message):
 
 def test_the_shared_flags_reach_the_model(mcr, folder):
     flags = "--candidate regression --time-budget 90 --jobs 2 --seed 3 --save m.mcr"
-    for spelling in ("--modality", "--kind"):
-        status, text = mcr(
-            "singlecell", "cells.h5mu", *PAIR, *flags.split(), spelling, "protein=rna"
-        )
-        assert status == 0 and "RMSE of protein, as log1p counts" in text
-        model = load("m.mcr")
-        assert model.candidates == ["regression"] and model.fitted_.target.kind == "rna"
-        assert (model.time_budget, model.n_jobs, model.random_state) == (90, 2, 3)
+    status, text = mcr(
+        "singlecell", "cells.h5mu", *PAIR, *flags.split(), "--modality", "protein=rna"
+    )
+    assert status == 0 and "RMSE of protein, as log1p counts" in text
+    model = load("m.mcr")
+    assert model.candidates == ["regression"] and model.fitted_.target.kind == "rna"
+    assert (model.time_budget, model.n_jobs, model.random_state) == (90, 2, 3)
 
 
 HELP = """

@@ -138,14 +138,20 @@ def test_the_command_resumes_and_gives_one_result_anywhere(
     status, printed = mcr("singlecell", "cells.h5mu", *apply, *shared)
     assert status == 0 and f"{CELLS:,} cells" in printed, printed
 
-    output, write = url.with_name("alone.zarr"), stores.write_rows
+    output, write = url.with_name("alone[1].zarr"), stores.write_rows
+    neighbour = url.with_name("alone1.zarr.unfinished") / "alone1.zarr/obs/zarr.json"
+    neighbour.write_bytes(b"another job's")
     with monkeypatch.context() as patch:
         patch.setattr(stores, "finish", Mock(side_effect=KeyboardInterrupt))
         assert mcr("singlecell", url, *apply, output)[0] != 0 and not output.exists()
-    (url.with_name("alone.zarr.unfinished") / "1.json").unlink()
+    unfinished = url.with_name(f"{output.name}.unfinished") / output.name
+    (unfinished / "X/c/1/0").write_bytes(b"damaged")
+    (unfinished / "X/zarr.json").write_bytes(b"{")
     monkeypatch.setattr(stores, "write_rows", spy := Mock(side_effect=write))
     assert mcr("singlecell", url, *apply, output)[0] == 0
     assert {call.args[1] for call in spy.call_args_list} == {2048}
+
+    assert neighbour.read_bytes() == b"another job's"
 
     with local_copy(output) as copy:
         alone, shared = anndata.read_zarr(copy), anndata.read_zarr("shared.zarr")
@@ -157,6 +163,7 @@ def test_the_command_resumes_and_gives_one_result_anywhere(
     assert mcr("singlecell", url, *apply, url.with_name("plain.h5ad"))[0] == 0
     assert url.with_name("plain.h5ad").exists()
     assert "never replaced" in mcr("singlecell", url, *apply, output)[1]
+    assert mcr("singlecell", url, *apply, output, "--overwrite")[0] == 0
     assert "Write a .zarr" in mcr("singlecell", url, *apply, "a.h5ad", "--workers", 2)[1]
     monkeypatch.setitem(sys.modules, "dask.array", None)
     assert "pip install '.[dask]'" in mcr("singlecell", "cells.h5mu", *apply, "new.zarr")[1]

@@ -70,7 +70,7 @@ def test_apply_fills_a_small_file_as_impute_did(mcr, tmp_path):
     mcr("apply", "model.mcr", "in.csv", "-o", "again.csv")
     assert (tmp_path / "again.csv").read_text() == (tmp_path / "out.csv").read_text()
     (tmp_path / "new.csv").write_text("Kind,y,x,note\n,,1.5,=A1\ndown,17,-1,\n")
-    assert mcr("apply", "model.mcr", "new.csv", "-o", "new.csv")[0] == 0
+    assert mcr("apply", "model.mcr", "new.csv", "-o", "new.csv", "--overwrite")[0] == 0
     expected = r"Kind,y,x,note\nup,24\.(5|499\d),1\.5,=A1\ndown,17,-1,\n"
     assert re.fullmatch(expected, (tmp_path / "new.csv").read_text())
 

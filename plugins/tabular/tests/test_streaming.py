@@ -97,7 +97,8 @@ def test_marks_and_draws_in_parts_over_the_input(mcr, cut, frame, tmp_path):
     with (tmp_path / "in.csv").open("a") as file:
         file.write(",,,,\n" * 150)
     cut()
-    assert mcr("impute", "in.csv", "-o", "in.csv", "--mark", "--draws", 11, *QUICK)[0] == 0
+    in_place = "in.csv", "-o", "in.csv", "--overwrite"
+    assert mcr("impute", *in_place, "--mark", "--draws", 11, *QUICK)[0] == 0
     assert read("in.csv")["y_filled"][:200].tolist() == frame["y"].isna().tolist()
     draws = pd.concat([read(f"in.draw-{n:02}.csv")["y"][:200] for n in range(1, 12)], axis=1)
     assert draws.nunique(axis=1).tolist() == [11] * 70 + [1] * 130

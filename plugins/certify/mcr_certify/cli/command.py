@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mcr_core import MCRError, check_outputs, listed, options as shared
+from mcr_core import MCRError, OutputClaim, listed, options as shared
 from mcr_tabular import options
 
 PICTURES = (".png", ".svg", ".pdf")
@@ -21,6 +21,7 @@ def certify(
     ] = None,
     as_json: shared.Json = False,
     plot: Annotated[Path | None, typer.Option(help="Also draw the terms: PNG, SVG or PDF.")] = None,
+    overwrite: shared.Overwrite = False,
     stability: Annotated[
         bool, typer.Option("--stability", help="Also measure the noise term, by hiding values.")
     ] = False,
@@ -63,16 +64,11 @@ def certify(
     rate: options.Rate = None,
     by: options.By = None,
     hide: options.Hide = None,
-    # The older spellings of --learner and --generalisation.
-    model: Annotated[str | None, typer.Option(hidden=True)] = None,
-    gap: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """How far can a model trained on imputed data be trusted? Bound its risk on clean data."""
-    learner, generalisation = model or learner, gap or generalisation
     gaps = options.simulator(simulate, rate, by, hide)
     if plot and plot.suffix.lower() not in PICTURES:
         raise MCRError(f"--plot writes {listed(PICTURES)} files, not {plot.name}. Rename it.")
-    check_outputs([plot], [data])
     if target is None and (
         learner or loss or positive or generalisation != "held-out" or stability
     ):
@@ -98,7 +94,8 @@ def certify(
     learning = {"model": learner, "loss": loss, "positive": positive}
     bound = {"noise": noise, "delta": delta, "holdout": holdout}
     settings = table | bound | ({} if target is None else learning | {"gap": generalisation})
-    with closing_warnings(), resumable(checkpoints):
+    with closing_warnings(), OutputClaim([data], overwrite) as claim, resumable(checkpoints):
+        claim.add_files(plot)
         frame = read_whole(data, na, separator, decimal, sheet, leave or []).frame
         job = Job(frame, target, list(dict.fromkeys(imputer or [])), settings, as_json)
         if stability:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, load, map_parts, resumable_folder
+from mcr_core import MCRError, fit_once, map_parts, resumable_folder
 from mcr_sensor.cli import tables
 from mcr_sensor.cli.outputs import Request
 from mcr_sensor.fusion import SensorFusion
@@ -79,11 +79,8 @@ def fill_folder(
     job = settings, replace(request, plot=None, on_cluster=False)
     inputs = [*folder.file.parquet.files, *filter(None, [model])]
     with resumable_folder(request.path, inputs, job) as work:
-        if (kept := work / "model").exists():
-            typer.echo(f"Going on with the model and the parts in {work}.", err=True)
-            fusion = load(kept)
-        elif not model:
-            fit().save(kept)
+        if not model:
+            fusion = fit_once(work, fit)
         if save:
             fusion.save(save)
         write_folders(fusion, folder, request, work)

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, atomic_path, check_outputs, listed, progress_bar
+from mcr_core import MCRError, OutputClaim, atomic_path, draw_paths, listed, progress_bar
 from mcr_sensor.cli.hdf5 import SUFFIXES, Archive, is_hdf5
 from mcr_sensor.fusion import SensorFusion
-from mcr_tabular.files import Table, check_folder, check_output, draw_paths, is_folder, write_table
+from mcr_tabular.files import FolderWriter, Table, check_output, is_folder, write_table
 
 PICTURES = (".png", ".pdf", ".svg")
 ADDED = "mcr"  # the group that an HDF5 file's extra datasets go in
@@ -43,14 +43,12 @@ class Request:
         return is_folder(self.path, self.on_cluster)
 
     def check(self, data: Path) -> None:
-        """Refuse now what would fail, or overwrite something, after minutes of fitting."""
+        """Refuse now the options that would fail after minutes of fitting."""
         if is_hdf5(data) != is_hdf5(self.path):
             raise MCRError(
                 f"Either both the input and the output end in {listed(SUFFIXES)}, or neither."
             )
         if self.is_folder:
-            for path in (self.path, *self.draw_paths):
-                check_folder(path, data)
             if self.restore_rows:
                 raise MCRError(
                     "--restore-rows cannot write a folder. Name a file, or restore the rows first, "
@@ -58,8 +56,6 @@ class Request:
                 )
         elif self.on_cluster:
             raise MCRError("A cluster writes a folder of Parquet. Give the output no suffix.")
-        elif not is_hdf5(data):
-            check_output(self.path)
         if self.plot and self.plot.suffix.lower() not in PICTURES:
             raise MCRError(f"--plot takes a name that ends in {listed(PICTURES)}, not {self.plot}.")
         if not 0 < self.coverage < 1:
@@ -75,9 +71,16 @@ class Request:
         save: Path | None,
         checkpoints: Path | None,
     ) -> Iterator[None]:
-        check_outputs([self.path])  # which alone may replace the input
-        check_outputs([model or save, self.plot, *self.draw_paths], [data, self.path])
-        yield
+        with OutputClaim([data, model], overwrite) as claim:
+            if self.is_folder:
+                FolderWriter(self.path).claim(claim, data, self.draws)
+            else:
+                if not is_hdf5(data):
+                    check_output(self.path, source=data)
+                claim.add_result(self.path, self.draws, data)
+            claim.add_files(save, self.plot)
+            claim.add_checkpoints(checkpoints)
+            yield
 
     def check_table(self, table: Table) -> None:
         check_output(self.path, table)
@@ -128,7 +131,6 @@ class Request:
         return pd.concat([filled, *extras], axis=1)
 
     def write_archive(self, model: SensorFusion, archive: Archive, source: Path) -> None:
-        # The draws come first, since the output may replace the source.
         for number, path in enumerate(self.draw_paths):
             seeds = np.random.default_rng([model.seed_, number])
             with _copy_of(source, path) as copy:

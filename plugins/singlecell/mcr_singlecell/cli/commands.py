@@ -31,6 +31,7 @@ def singlecell(
     output: Annotated[
         Path | None, Option("--output", "-o", parser=location, metavar="PATH", help=OUTPUT_HELP)
     ] = None,
+    overwrite: shared.Overwrite = False,
     source: Annotated[
         list[str] | None, Option(help="A modality to impute from; by default all. Repeatable.")
     ] = None,
@@ -59,7 +60,6 @@ def singlecell(
             metavar="NAME=KIND",
         ),
     ] = None,
-    kind: Annotated[list[str] | None, Option(hidden=True)] = None,  # an earlier spelling
     candidates: shared.Candidates = None,
     predictor: shared.Part = None,
     discrepancy: shared.Part = None,
@@ -79,7 +79,7 @@ def singlecell(
     from mcr_singlecell.cli.run import Files, opened, run
     from mcr_singlecell.imputer import DISCREPANCY, STOPPER, CellImputer
 
-    kinds = dict(pair.rpartition("=")[::2] for pair in (*(kind or ()), *(modality or ())))
+    kinds = dict(pair.rpartition("=")[::2] for pair in modality or ())
     imputer = CellImputer(
         _one_or_all(source),
         _one_or_all(target),
@@ -100,7 +100,13 @@ def singlecell(
         random_state=seed,
     )
     files = Files(data, other, features, model, output, save, evaluate, plot)
-    with closing_warnings(), resumable(checkpoints), opened(files, scheduler, workers) as parts:
+    files.check(on_cluster=bool(scheduler or workers))
+    with (
+        closing_warnings(),
+        files.claim(overwrite, checkpoints),
+        resumable(checkpoints),
+        opened(files, scheduler, workers) as parts,
+    ):
         run(imputer, files, parts[0], parts[1], holdout, group_key)
 
 

@@ -10,12 +10,12 @@ import typer
 from anndata import AnnData
 from mudata import MuData
 
-from mcr_core import MCRError, atomic_path, check_new_folder, check_outputs, cluster, local_copy
+from mcr_core import MCRError, OutputClaim, atomic_path, cluster, local_copy
 from mcr_singlecell import evaluation, lazy
 from mcr_singlecell.data.combining import add_modality, as_mudata
 from mcr_singlecell.data.finding import Data
 from mcr_singlecell.data.reading import is_zarr, read
-from mcr_singlecell.data.stores import read_lazily
+from mcr_singlecell.data.stores import is_result, read_lazily
 from mcr_singlecell.data.writing import write
 from mcr_singlecell.imputer import CellImputer
 from mcr_singlecell.job import Job
@@ -53,21 +53,28 @@ class Files(NamedTuple):
         for flag, suffixes in SUFFIXES.items():
             if (path := getattr(self, flag)) and path.suffix not in suffixes:
                 raise MCRError(f"--{flag} must end in {' or '.join(suffixes)}, unlike {path}.")
-        if self.output and self.to_zarr:
-            check_new_folder(self.output)
-        elif self.output and on_cluster:
+        if self.output and on_cluster and not self.to_zarr:
             raise MCRError(f"Workers cannot share one file. Write a .zarr, and not {self.output}.")
-        check_outputs(outputs[self.to_zarr :], [self.data, self.other, self.features, self.model])
         if self.model and (self.save or self.evaluate or self.plot):
             raise MCRError("--model applies a saved model, so it goes with --output alone.")
+
+    @contextmanager
+    def claim(self, overwrite: bool, checkpoints: Path | None) -> Iterator[None]:
+        with OutputClaim([self.data, self.other, self.features, self.model], overwrite) as claim:
+            if self.output and self.to_zarr:
+                claim.add_new_folder(self.output, is_result=is_result)
+            elif self.output:
+                claim.add_result(self.output, data=self.data)
+            claim.add_files(self.save, self.evaluate, self.plot)
+            claim.add_checkpoints(checkpoints)
+            yield
 
 
 @contextmanager
 def opened(files: Files, scheduler: str | None, workers: int | None) -> Iterator[list[Any]]:
     """Yield the two inputs, under any cluster. For that or for Zarr they are read lazily."""
-    files.check(on_cluster := bool(scheduler or workers))
     with ExitStack() as stack:
-        stack.enter_context(cluster(scheduler, workers))
+        on_cluster = stack.enter_context(cluster(scheduler, workers))
 
         def open_one(path: Path) -> Data:
             if not (on_cluster or files.to_zarr):

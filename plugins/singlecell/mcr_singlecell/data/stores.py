@@ -1,7 +1,9 @@
 """Files whose matrices stay where they are, as Dask arrays, and Zarr written by many workers."""
 
+import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from anndata.experimental import read_lazy
 from anndata.io import read_elem, write_elem
 from mudata import MuData
 
-from mcr_core import optional
+from mcr_core import files_in, optional, record_file
 from mcr_singlecell.data.finding import Data
 from mcr_singlecell.data.reading import is_zarr, read, reading
 
@@ -49,25 +51,59 @@ def with_tables(data: Any) -> Any:
     return AnnData(data.X, obs, var, data.uns, obsm=dict(data.obsm), layers=dict(data.layers))
 
 
+def is_result(name: str) -> bool:
+    """Whether a file of this name, within a store, could be from `create` or `finish`."""
+    top = name.partition("/")[0]
+    return top in ("X", "obs", "obsm", "var", "uns", "zarr.json") or top.startswith(".z")
+
+
 def create(store: Path, cells: int, size: int, widths: Mapping[str, int]) -> None:
-    """Arrays with chunks of `size` cells. Any that are there already are kept."""
-    for name, encoding in {"": "anndata", "obsm": "dict"}.items():
-        group = zarr.open_group(str(store / name), mode="a")
-        group.attrs.update({"encoding-type": encoding, "encoding-version": "0.1.0"})
+    """Arrays with chunks of `size` cells. Any chunks that are there already are kept."""
+    with _copied_into(store) as root:
+        _add_arrays(root, cells, size, widths)
+
+
+def write_rows(path: Path, first: int, values: np.ndarray) -> None:
+    """One whole chunk, which gets a file even if it holds only zeros, so that it can be checked."""
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        array = zarr.open_array(str(path), mode="r+")
+    chunk = path / array.metadata.encode_chunk_key((first // array.chunks[0], 0))
+    array[first : first + len(values)] = values
+    record_file(chunk)
+
+
+def finish(store: Path, frame: AnnData, size: int, widths: Mapping[str, int]) -> None:
+    """Add the tables. `size` and `widths` are as for `create`."""
+    frame.strings_to_categoricals()
+    # The warnings are about Zarr's specification.
+    with (
+        _copied_into(store) as root,
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+    ):
+        _add_arrays(root, frame.n_obs, size, widths)
+        for name, value in {"obs": frame.obs, "var": frame.var, "uns": dict(frame.uns)}.items():
+            write_elem(root, name, value)
+        zarr.consolidate_metadata(root.store)
+
+
+def _add_arrays(root: zarr.Group, cells: int, size: int, widths: Mapping[str, int]) -> None:
+    root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
+    root.create_group("obsm").attrs.update({"encoding-type": "dict", "encoding-version": "0.1.0"})
     for name, width in widths.items():
-        layout: dict[str, Any] = {"shape": (cells, width), "chunks": (size, width), "dtype": "f4"}
-        array = zarr.open_array(str(store / name), mode="a", **layout)
+        array = root.create_array(name, shape=(cells, width), chunks=(size, width), dtype="f4")
         array.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
 
 
-def write_rows(array: Path, first: int, values: np.ndarray) -> None:
-    zarr.open_array(str(array), mode="r+")[first : first + len(values)] = values
+@contextmanager
+def _copied_into(store: Path) -> Iterator[zarr.Group]:
+    """Yield an empty local group, whose files then replace those of `store`.
 
-
-def finish(store: Path, frame: AnnData) -> None:
-    frame.strings_to_categoricals()
-    group = zarr.open_group(str(store), mode="r+", use_consolidated=False)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # on Zarr's specification
-        for name, value in {"obs": frame.obs, "var": frame.var, "uns": dict(frame.uns)}.items():
-            write_elem(group, name, value)
-        zarr.consolidate_metadata(group.store)
+    In the store itself, Zarr would stop at a killed run's damaged metadata. At a URL it would
+    clear a group through fsspec's `rm`, which takes the name for a pattern.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        yield zarr.open_group(folder, mode="w")
+        for file in files_in(Path(folder)):
+            target = store / file.relative_to(folder).as_posix()
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(file.read_bytes())

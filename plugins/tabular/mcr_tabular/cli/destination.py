@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import typer
 
-from mcr_core import load, map_parts
+from mcr_core import fit_once, map_parts
 from mcr_tabular.cli.scan import TableScan
 from mcr_tabular.files.reading import Table
 from mcr_tabular.files.writing import FolderWriter, TableWriter
@@ -31,14 +30,7 @@ class Destination:
 
     def fit_once(self, fit: Callable[[], TableImputer]) -> TableImputer:
         """The model that an unfinished run of this job left, or else a new one."""
-        if self.work is None:
-            return fit()
-        if (kept := self.work / "model").exists():
-            typer.echo(f"Going on with the model and the parts in {self.work}.", err=True)
-            return load(kept)
-        model = fit()
-        model.save(kept)
-        return model
+        return fit_once(self.work, fit)
 
     def writer(self, path: Path) -> AbstractContextManager[TableWriter | FolderWriter]:
         if self.work is None:

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, listed
+from mcr_core import MCRError, draw_paths, listed
 from mcr_tabular.analysis import IMPUTATION, ROW, check_analysis, pooled_formula, tipping_point
 from mcr_tabular.cli.destination import Destination, Results
 from mcr_tabular.cli.scan import TableScan
 from mcr_tabular.draws.sensitivity import Delta, Shift
-from mcr_tabular.files import Table, draw_paths
-from mcr_tabular.files.writing import TableWriter, check_output
+from mcr_tabular.files import Table
+from mcr_tabular.files.writing import TableWriter
 from mcr_tabular.imputer import TableImputer
 
 DRAWS_A_PASS = 10
@@ -24,6 +24,8 @@ DRAWS_A_PASS = 10
 LONG_NAMES = {
     ".dta": ("_mj", "_mi"),
     ".sav": ("Imputation_", "Row_"),
+    ".zsav": ("Imputation_", "Row_"),
+    ".sas7bdat": ("_Imputation_", "_Row_"),
     ".xpt": ("_Imputation_", "_Row_"),
 }
 
@@ -43,8 +45,6 @@ class Drawing:
             raise MCRError("--long, --delta and --tipping-point concern draws. Add --draws 20.")
         if self.term and not (self.delta and self.count > 1):
             raise MCRError("--tipping-point needs two draws or more, and a --delta to scale.")
-        if self.long:
-            check_output(self.long)
 
     def check_table(self, scan: TableScan) -> None:
         if self.long and (taken := [name for name in self._names if name in scan.gaps]):

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from mcr_core import MCRError
+from mcr_core import MCRError, location
 
 
 def _known(*names: str, **settings: Any) -> Any:
@@ -31,7 +31,12 @@ ColumnImputer = Annotated[Texts, _known(metavar="COLUMN=NAME", help="The imputer
 
 Formula = Annotated[str | None, _draws(help="The analysis model, as 'y ~ a * b + z'.")]
 Sweeps = Annotated[int | None, _draws(help="Of each chain over the columns; by default 5 or 10.")]
-Long = Annotated[Path | None, _draws(help="Write all draws to this one file, for mice or Stata.")]
+Long = Annotated[
+    Path | None,
+    _draws(
+        parser=location, metavar="PATH", help="Write all draws to this one file, for mice or Stata."
+    ),
+]
 Delta = Annotated[
     Texts, _draws(metavar="COLUMN=AMOUNT", help="Shift its draws; for a category, LEVEL:SHARE.")
 ]

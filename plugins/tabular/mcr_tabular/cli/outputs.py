@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from mcr_core import MCRError, check_outputs, listed, resumable_folder, scratch_folder
+from mcr_core import MCRError, OutputClaim, listed, resumable_folder, scratch_folder
 from mcr_tabular.cli.destination import Destination, Results
 from mcr_tabular.cli.drawing import Drawing
 from mcr_tabular.cli.scan import TableScan
@@ -19,7 +19,6 @@ from mcr_tabular.files.reading import Table, TableFile
 from mcr_tabular.files.writing import (
     FolderWriter,
     TableWriter,
-    check_folder,
     check_output,
     is_folder,
 )
@@ -52,8 +51,23 @@ class Outputs:
         save: Path | None = None,
         checkpoints: Path | None = None,
     ) -> Iterator[None]:
-        self._check(data, model or save)
-        yield
+        """Refuse now what would fail, or overwrite something, after minutes of fitting."""
+        self.drawing.check()
+        if not 0 < self.coverage < 1:
+            raise MCRError(f"--coverage must be between 0 and 1, such as 0.9, not {self.coverage}.")
+        long = self.drawing.long
+        if long:
+            check_output(long, source=data)
+        with OutputClaim([data, model], overwrite) as claim:
+            n_copies = 0 if long else self.drawing.count
+            if self.is_folder:
+                FolderWriter(self.path).claim(claim, data, n_copies)
+            else:
+                check_output(self.path, source=data)
+                claim.add_result(self.path, n_copies, data)
+            claim.add_files(save, self.report, long)
+            claim.add_checkpoints(checkpoints)
+            yield
 
     @contextmanager
     def open(
@@ -70,18 +84,6 @@ class Outputs:
                 job = settings, replace(self, on_cluster=False)
                 work = folder.enter_context(resumable_folder(self.path, files, job))
             yield Destination(scan, work, self.on_cluster, folder.close)
-
-    def _check(self, data: Path, model: Path | None) -> None:
-        """Refuse now what would fail, or overwrite something, after minutes of fitting."""
-        draws = [] if self.drawing.long else self.drawing.paths(self.path)
-        for folder in [self.path, *draws] if self.is_folder else []:
-            check_folder(folder, data)
-        if not self.is_folder:
-            check_output(self.path)
-        self.drawing.check()
-        if not 0 < self.coverage < 1:
-            raise MCRError(f"--coverage must be between 0 and 1, such as 0.9, not {self.coverage}.")
-        check_outputs([model, self.report, *self.drawing.paths(self.path)], [data, self.path])
 
     def check_table(self, scan: TableScan) -> None:
         if not self.is_folder:
@@ -105,7 +107,6 @@ class Outputs:
             model = for_parts(model, 1 if self.on_cluster else model.blend_.n_jobs)
         with catch_warnings():
             filterwarnings("ignore", EXTRAPOLATING)  # Said once, for all the parts.
-            # Last to appear, as it may replace the input.
             with to.writer(self.path) as writer:
                 rows, cells, outside = self._write_fills(model, to, writer)
                 draws = self.drawing.write(model, to, self.path)

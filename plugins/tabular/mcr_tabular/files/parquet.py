@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from mcr_core import MCRError
+from mcr_core import MCRError, files_in, record_file
 from mcr_tabular.files import arrow, formats
 from mcr_tabular.files.layout import check_names
 
@@ -32,7 +32,7 @@ class ParquetTable:
             self.groups: list[tuple[Path, int]] = []
             self.starts, n_cells = [0], 0
             for file in self.files:
-                with _open(file) as opened:
+                with _opening(file if file != path else None), _open(file) as opened:
                     metadata = opened.metadata
                 n_cells += metadata.num_rows * metadata.num_columns
                 for index in range(metadata.num_row_groups):
@@ -81,6 +81,7 @@ class ParquetTable:
 
 def write_part(table: pa.Table, folder: Any, name: str, keys: Sequence[str]) -> None:
     """Add files to a folder, in subfolders by the keys' values. A second call replaces them."""
+    written: list[str] = []
     ds.write_dataset(
         table,
         **_located(folder, "base_dir"),
@@ -91,7 +92,10 @@ def write_part(table: pa.Table, folder: Any, name: str, keys: Sequence[str]) -> 
         existing_data_behavior="overwrite_or_ignore",
         use_threads=False,  # which keeps the rows' order
         min_rows_per_group=min(len(table), 1 << 20),
+        file_visitor=lambda file: written.append(file.path),  # from one of Arrow's threads
     )
+    for file in written:
+        record_file(folder / PurePath(file).relative_to(_located(folder)["source"]).as_posix())
 
 
 @contextmanager
@@ -120,11 +124,14 @@ def parquet_writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
 
 
 @contextmanager
-def _opening() -> Iterator[None]:
+def _opening(file: Path | None = None) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        raise MCRError(f"It cannot be opened as Parquet ({error}). Export it again.") from error
+        subject = f"Its file {file}" if file else "It"
+        raise MCRError(
+            f"{subject} cannot be opened as Parquet ({error}). Export it again."
+        ) from error
 
 
 def _located(path: Any, argument: str = "source") -> dict[str, Any]:
@@ -147,11 +154,11 @@ def _partitions(folder: Path, notes: list[str]) -> dict[Path, Partition]:
     """A folder's files, with month=2 before month=10."""
     if (folder / "_delta_log").exists():
         raise MCRError("It is a Delta table, whose files hold deleted rows. Export it as Parquet.")
-    found = ds.dataset(**_located(folder), format="parquet", partitioning="hive")
-    if not found.files:
+    inside = (PurePath(*file.parts[len(folder.parts) :]) for file in files_in(folder))
+    # As in Arrow and Spark, which keep checksums and marks of success under such names.
+    visible = (path for path in inside if not any(p.startswith((".", "_")) for p in path.parts))
+    if not (paths := sorted(visible, key=_natural_order)):
         raise MCRError("The folder holds no Parquet files. Give the path of a table.")
-    inside = (PurePath(file).relative_to(_located(folder)["source"]) for file in found.files)
-    paths = sorted(inside, key=_natural_order)
     folders = [path.parent for path in paths]
     names = dict.fromkeys(p.split("=")[0] for each in folders for p in each.parts if "=" in p)
     # As text first: Arrow would read zip=01234 as 1234.

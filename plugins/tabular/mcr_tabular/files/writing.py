@@ -1,6 +1,7 @@
 """Write a filled table in any format, changing nothing but the gaps that were filled."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,42 +13,57 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mcr_core import MCRError, atomic_path, check_new_folder, location
+from mcr_core import MCRError, OutputClaim, atomic_path, check_new_folder, location
 from mcr_tabular.files import arrow, excel, filling, formats, labelled_writing, parquet, text
 from mcr_tabular.files.grid import STRING, Grid, quote
 from mcr_tabular.files.labelled import Labelled
 from mcr_tabular.files.reading import Sheet, Table
 
 Add = Callable[[Table, pd.DataFrame], None]
+#: What a `FolderWriter` writes, within its folder.
+PART_FILE = re.compile(r"(.*/)?part-[0-9]{12}-[0-9]+\.parquet")
 
 
-def check_output(path: str | os.PathLike[str], table: Table | None = None) -> None:
-    """Refuse a path that cannot be written or, given the table's last part, that cannot take it."""
+def check_output(
+    path: str | os.PathLike[str], table: Table | None = None, *, source: Path | None = None
+) -> None:
+    """Refuse a path that cannot be written or, given the table's last part, that cannot take it.
+
+    `source` is the input, if its table has not been read yet.
+    """
     file = location(path)
+    source = table.path if table else source
     with _naming(path):
         suffix = formats.format_of(file, formats.WRITABLE)
         if file.is_dir():
             raise MCRError("It is a folder. Give a file name.")
-        _check_place(file, table.path if table else None)
+        _check_place(file, source)
+        if source and _is_same_file(file, source):
+            _check_replaceable(suffix)
         if table is None:
             return
-        both = [own for own in (file, table.path) if isinstance(own, Path) and own.exists()]
-        is_input = file == table.path or (len(both) == 2 and file.samefile(table.path))
-        n_rows, n_columns = table.offset + len(table.frame), table.frame.shape[1]
+        n_rows = table.offset + len(table.frame)
+        n_columns = table.frame.shape[1]
         if suffix == ".xlsx":
-            if is_input:
-                raise MCRError(
-                    "It is the input, whose formulas, formatting and other sheets would be lost. "
-                    "Choose another name."
-                )
             excel.check_shape(n_rows + 1, n_columns)
         elif suffix in formats.LABELLED:
-            if is_input:
-                raise MCRError(
-                    "It is the input, whose missing codes and storage types would be lost. "
-                    "Choose another name."
-                )
             labelled_writing.check_shape(n_rows, n_columns)
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    are_local = all(isinstance(path, Path) and path.exists() for path in (first, second))
+    return first.samefile(second) if are_local else first == second
+
+
+def _check_replaceable(suffix: str) -> None:
+    """More than the places of the gaps would be lost, so not even --overwrite allows these."""
+    if suffix == ".xlsx":
+        lost = "formulas, formatting and other sheets"
+    elif suffix in formats.LABELLED:
+        lost = "missing codes and storage types"
+    else:
+        return
+    raise MCRError(f"It is the input, whose {lost} would be lost. Choose another name.")
 
 
 def is_folder(path: Path, on_cluster: bool) -> bool:
@@ -105,6 +121,15 @@ class FolderWriter:
 
     path: Path
     keys: Sequence[str] = ()  #: the columns that name its subfolders
+
+    def claim(self, claim: OutputClaim, data: Path, n_draws: int) -> None:
+        """Add this folder, and one for each draw, to a command's outputs."""
+        with _naming(self.path):
+            _check_place(self.path, data)
+            # The draws are named after it, and are moved beside it from its working folder.
+            if (target := self.path.resolve()).name != self.path.name:
+                raise MCRError(f"It stands for {target}. Give that as the output.")
+        claim.add_new_folder(self.path, n_draws, PART_FILE.fullmatch)
 
     def write(self, table: Table, filled: pd.DataFrame) -> None:
         with _naming(self.path):
