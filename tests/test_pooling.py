@@ -108,5 +108,12 @@ def test_faults_are_named(fits):
         pool([[1, 2]] * 2, [[1, 1]] * 2).test([0])
     with pytest.raises(MCRError, match="no variances"):
         pool([1.0, 2.0])
-    with pytest.warns(MCRWarning, match="draw 2 is not finite"):
+    with pytest.raises(MCRError, match=r"draw 2 is not finite.* bounds.* simpler model"):
         pool([1, np.nan, 2], [1, 1, 1])
+
+
+def test_a_term_that_no_draw_estimates_stays_unknown_beside_the_others():
+    with pytest.warns(MCRWarning, match="No draw has a finite estimate and error of term 2"):
+        pooled = pool([[1, 0], [3, 0]], [[1, np.nan]] * 2)
+    assert pooled.standard_error[0] == 2
+    assert np.isnan([pooled.standard_error[1], pooled.lower[1], pooled.p_value[1]]).all()

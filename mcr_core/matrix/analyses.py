@@ -1,13 +1,14 @@
 """The analyses of several draws, as arrays in which each term has one place."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mcr_core.errors import MCRError, listed
+from mcr_core.matrix.fits import read_fit
 
 
 @dataclass(frozen=True)
@@ -16,25 +17,50 @@ class Analyses:
     variances: np.ndarray
     covariances: np.ndarray | None  #: (draws, terms, terms)
     labels: list[Any] | None
-    degrees_of_freedom: float  #: with no gaps
+    degrees_of_freedom: float  #: with no gaps, for Barnard and Rubin's correction
+    test_freedom: float  #: of each analysis's own tests; infinite where those are z tests
+    null_values: np.ndarray | float = 0.0  #: what the estimates are tested against
 
     @classmethod
-    def gather(cls, estimates: Any, variances: Any, freedom: float | None) -> "Analyses":
-        if variances is None:
-            fits = [_of_model(model) for model in estimates]
-            estimates, variances = [fit[0] for fit in fits], [fit[1] for fit in fits]
-            freedom = freedom or min((fit[2] for fit in fits), default=None)
-        estimates, variances = _by_draw(estimates), _by_draw(variances)
+    def of_models(cls, models: Any, freedom: float | None) -> "Analyses":
+        is_several = isinstance(models, Iterable) and not isinstance(models, str)
+        fits = [read_fit(model) for model in (models if is_several else [models])]
+        if len(kinds := list(dict.fromkeys(fit.kind for fit in fits))) > 1:
+            raise MCRError(
+                f"pool got fits of several kinds: {listed(kinds)}. Fit one to all draws."
+            )
+        has_covariances = all(fit.covariance is not None for fit in fits)
+        analyses = cls.of_arrays(
+            [fit.estimates for fit in fits],
+            [fit.covariance if has_covariances else fit.errors**2 for fit in fits],
+            freedom or min((fit.residual_freedom for fit in fits), default=None),
+        )
+        return replace(
+            analyses,
+            test_freedom=freedom or min(fit.test_freedom for fit in fits),
+            null_values=fits[0].null_values,
+        )
+
+    @classmethod
+    def of_arrays(cls, estimates: Any, variances: Any, freedom: float | None) -> "Analyses":
+        estimates = _by_draw(estimates)
+        variances = _by_draw(variances)
         labels = list(estimates[0].index) if estimates and _is_labelled(estimates[0]) else None
         if labels is not None:
             variances = [
-                _in_order(each if _is_labelled(each) else _labelled_as(each, own), labels, draw)
-                for draw, (each, own) in enumerate(zip(variances, estimates, strict=False))
+                _in_order(each if _is_labelled(each) else _labelled_as(each, point), labels, draw)
+                for draw, (each, point) in enumerate(zip(variances, estimates, strict=False))
             ] + variances[len(estimates) :]
             estimates = [_in_order(each, labels, draw) for draw, each in enumerate(estimates)]
         if len(set(map(np.shape, estimates))) > 1 or len(set(map(np.shape, variances))) > 1:
             raise MCRError("The draws' analyses differ in their terms. Fit one model to all.")
-        points, squares = np.array(estimates, float), np.array(variances, float)
+        try:
+            points = np.array(estimates, float)
+            squares = np.array(variances, float)
+        except (TypeError, ValueError):
+            raise MCRError(
+                "With variances, pool takes numbers. Give the estimates, or fitted models alone."
+            ) from None
         whole = points.ndim == 2 and squares.shape == (*points.shape, points.shape[1])
         if len(points) < 2 or not (whole or squares.shape == points.shape):
             raise MCRError(
@@ -42,41 +68,25 @@ class Analyses:
                 f"{squares.shape}. Give an estimate and a variance for each of at least two draws."
             )
         diagonal = squares.diagonal(axis1=1, axis2=2) if whole else squares
-        return cls(points, diagonal, squares if whole else None, labels, freedom or math.inf)
+        freedom = freedom or math.inf
+        return cls(points, diagonal, squares if whole else None, labels, freedom, freedom)
 
     def of_terms(self, terms: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-        """The estimates and covariances of some terms, by label or else by position."""
+        """The estimates and covariances of some terms, by label or else by position.
+        The estimates are measured from their null values.
+        """
         if self.covariances is None:
-            raise MCRError("A test needs covariances. Pool models or their covariance matrices.")
+            raise MCRError(
+                "A test needs covariances, and these analyses have only errors, as lifelines' "
+                "robust fits do. Pool covariance matrices, or models that keep them."
+            )
         labels = self.labels or list(range(self.estimates.shape[1]))
         if (unknown := [term for term in terms if term not in labels]) or not len(terms):
             raise MCRError(f"No term {listed(unknown)} to test. There are {listed(labels, 20)}.")
         places = [labels.index(term) for term in dict.fromkeys(terms)]
-        return self.estimates[:, places], self.covariances[:, places][:, :, places]
-
-
-def _of_model(model: Any) -> tuple[Any, np.ndarray, float]:
-    """As in mice, a survival model has as many degrees of freedom as events, less its terms."""
-    if hasattr(model, "variance_matrix_"):  # lifelines
-        freedom = np.sum(model.event_observed) - len(model.params_)
-        return model.params_, np.asarray(model.variance_matrix_), max(freedom, 1)
-    if not hasattr(model, "cov_params"):
-        raise MCRError(
-            f"pool got a {type(model).__name__} and no variances. Give fitted statsmodels or "
-            "lifelines models, or estimates and their variances."
-        )
-    estimates, freedom = model.params, getattr(model, "df_resid", math.inf)
-    if hasattr(model.model, "status"):  # PHReg, whose terms come unlabelled
-        import pandas as pd
-
-        estimates = pd.Series(estimates, model.model.exog_names)
-        freedom = np.sum(model.model.status) - len(estimates)
-    if hasattr(model, "fe_params"):  # A mixed model's other terms are ratios of variances.
-        fixed = slice(len(model.fe_params))
-        return model.fe_params, np.asarray(model.cov_params())[fixed, fixed], freedom
-    if np.ndim(estimates) == 2:  # a column for each level of the outcome
-        estimates = estimates.unstack() if _is_labelled(estimates) else estimates.T.ravel()
-    return estimates, np.asarray(model.cov_params()), max(freedom, 1)
+        return (self.estimates - self.null_values)[:, places], self.covariances[:, places][
+            :, :, places
+        ]
 
 
 def _by_draw(given: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from scipy import stats
 
 from mcr_core.errors import MCRError, MCRWarning, listed, require
 from mcr_core.matrix.analyses import Analyses
+
+NEGLIGIBLE = 1e-12  # Draws that differ by this share of the variance differ only by rounding.
 
 
 class WaldTest(NamedTuple):
@@ -35,15 +38,17 @@ class Pooled(Estimates):
 
     @property
     def p_value(self) -> np.ndarray:
-        """Two-sided, against 0."""
+        """Two-sided, against 0, or against the value that the models themselves test."""
+        distance = np.abs(self.estimate - self._analyses.null_values)
         with np.errstate(divide="ignore", invalid="ignore"):
-            ratio = np.where(self.estimate == 0, 0, np.abs(self.estimate) / self.standard_error)
+            ratio = np.where(distance == 0, 0 * self.standard_error, distance / self.standard_error)
         return 2 * stats.t.sf(ratio, self.degrees_of_freedom)
 
     @property
     def missing_information(self) -> np.ndarray:
         """The fraction of missing information, which mice calls fmi."""
-        return self.missing_share + (1 - self.missing_share) * 2 / (self.degrees_of_freedom + 3)
+        share = self.missing_share
+        return share + (share > 0) * (1 - share) * 2 / (self.degrees_of_freedom + 3)
 
     @property
     def table(self) -> Any:
@@ -57,11 +62,21 @@ class Pooled(Estimates):
     def test(self, terms: Sequence[Any]) -> WaldTest:
         """Whether several terms are all 0: the pooled Wald test, which mice calls D1."""
         points, covariances = self._analyses.of_terms([terms] if isinstance(terms, str) else terms)
-        (draws, count), mean = points.shape, points.mean(axis=0)
-        precision = np.linalg.pinv(covariances.mean(axis=0), hermitian=True)
+        if not np.isfinite(covariances).all():
+            raise MCRError(f"Not all of {terms} have a finite error. Test the others.")
+        draws, count = points.shape
+        mean = points.mean(axis=0)
+        # In units of their errors, lest a term with small units be lost as if it were collinear.
+        within = covariances.mean(axis=0)
+        errors = np.sqrt(np.where(within.diagonal() > 0, within.diagonal(), 1))
+        scales = np.outer(errors, errors)
+        precision = np.linalg.pinv(within / scales, hermitian=True) / scales
         increase = (1 + 1 / draws) * np.trace(np.atleast_2d(np.cov(points.T)) @ precision) / count
         statistic = float(mean @ precision @ mean / (count * (1 + increase)))
-        freedom = _wald_freedom(increase, count, draws, self._analyses.degrees_of_freedom)
+        if increase < NEGLIGIBLE:
+            freedom = self._analyses.test_freedom
+        else:
+            freedom = _wald_freedom(increase, count, draws, self._analyses.degrees_of_freedom)
         p_value = stats.f.sf(statistic, count, min(freedom, 1e12))
         return WaldTest(statistic, count, float(freedom), float(p_value))
 
@@ -80,6 +95,9 @@ def pool(
     degrees_of_freedom: float | None = None,
 ) -> Pooled:
     """Combine the analyses of several draws by Rubin's rules.
+
+    The degrees of freedom are Barnard and Rubin's (1999). Where the draws agree on a term, the
+    result is their own estimate, error and degrees of freedom.
 
     Parameters
     ----------
@@ -108,33 +126,56 @@ def pool(
     require(0 < coverage < 1, "coverage", coverage, "between 0 and 1, such as 0.95")
     positive = degrees_of_freedom is None or degrees_of_freedom > 0
     require(positive, "degrees_of_freedom", degrees_of_freedom, "above 0")
-    analyses = Analyses.gather(estimates, variances, degrees_of_freedom)
-    points, squares = analyses.estimates, analyses.variances
-    if (squares < 0).any():
-        raise MCRError("pool got a variance below 0. Give squared standard errors.")
-    if len(failed := np.unique(np.nonzero(~np.isfinite(points + squares))[0])):
-        warnings.warn(
-            f"The analysis of draw {listed(failed + 1)} is not finite, and so neither is the "
-            "pooled one. Look there for a logarithm of 0, an empty level or a fit that failed.",
-            MCRWarning,
-            stacklevel=2,
-        )
-    count, estimate = len(points), points.mean(axis=0)
-    between = (1 + 1 / count) * (points - points[0]).var(axis=0, ddof=1)
-    total = squares.mean(axis=0) + between
-    share = between / np.where(total > 0, total, 1)
-    inverse = share**2 / (count - 1)
+    if variances is None:
+        analyses = Analyses.of_models(estimates, degrees_of_freedom)
+    else:
+        analyses = Analyses.of_arrays(estimates, variances, degrees_of_freedom)
+    _check_values(analyses)
+    points = analyses.estimates
+    n_draws = len(points)
+    estimate = points.mean(axis=0)
+    between = (1 + 1 / n_draws) * (points - points[0]).var(axis=0, ddof=1)
+    total = analyses.variances.mean(axis=0) + between
+    share = between / np.where(total == 0, 1, total)
+    share = share * ~(share < NEGLIGIBLE)
+    # Where the gaps hold all the information, the observed data lend no degrees of freedom.
+    observed = _observed_freedom(analyses.degrees_of_freedom) * np.where(share < 1, 1 - share, 1)
     with np.errstate(divide="ignore"):
-        # Where the gaps hold all the information, the observed data lend no degrees of freedom.
-        observed = _observed_freedom(analyses.degrees_of_freedom) * np.where(
-            share < 1, 1 - share, 1
-        )
-        freedom = 1 / (inverse + 1 / observed)
+        corrected = 1 / (share**2 / (n_draws - 1) + 1 / observed)
+    # The correction is for information that the gaps took. Where they took none, it does not apply.
+    freedom = np.where(share == 0, analyses.test_freedom, corrected)[()]
     error = np.sqrt(total)
     half = stats.t.ppf((1 + coverage) / 2, freedom) * error
     pooled = Pooled(estimate, error, estimate - half, estimate + half, freedom, share)
     pooled._analyses = analyses
     return pooled
+
+
+def _check_values(analyses: Analyses) -> None:
+    """A term that no draw estimates stays NaN, as it is in each. One that only some draws lack is
+    refused, since to leave those draws out would bias it.
+    """
+    if (analyses.variances < 0).any():
+        raise MCRError("pool got a variance below 0. Give squared standard errors.")
+    is_finite = np.isfinite(analyses.estimates) & np.isfinite(analyses.variances)
+    failed = ~is_finite.reshape(len(is_finite), -1)
+    labels = analyses.labels or [f"term {place + 1}" for place in range(failed.shape[1])]
+    in_all = failed.all(axis=0)
+    if (in_some := failed & ~in_all).any():
+        draws = np.flatnonzero(in_some.any(axis=1)) + 1
+        raise MCRError(
+            f"The analysis of draw {listed(draws)} is not finite in "
+            f"{listed(compress(labels, in_some.any(axis=0)))}, though that of other draws is. If "
+            "a drawn value is impossible, as for the logarithm of 0, give its column bounds and "
+            "draw again. If the fit failed, as for an empty level, fit a simpler model to all."
+        )
+    if in_all.any():
+        warnings.warn(
+            f"No draw has a finite estimate and error of {listed(compress(labels, in_all))}, so "
+            "neither has the pooled analysis.",
+            MCRWarning,
+            stacklevel=3,
+        )
 
 
 def _observed_freedom(complete: float) -> float:
@@ -143,13 +184,13 @@ def _observed_freedom(complete: float) -> float:
 
 def _wald_freedom(increase: float, terms: int, draws: int, complete: float) -> float:
     """Reiter's (2007) for a small table; else that of Li, Raghunathan and Rubin (1991)."""
-    t, most = terms * (draws - 1), _observed_freedom(complete)
-    if increase < 1e-12:
-        return most
+    t = terms * (draws - 1)
+    most = _observed_freedom(complete)
     if t <= 4:
         return min(t * (1 + 1 / terms) * (1 + 1 / increase) ** 2 / 2, most)
     a = increase * t / (t - 2)
-    near, far = most - 2 * (1 + a), most - 4 * (1 + a)
+    near = most - 2 * (1 + a)
+    far = most - 4 * (1 + a)
     if math.isinf(complete) or far <= 0:
         return min(4 + (t - 4) * (1 + 1 / a) ** 2, most)
     series = near / (1 + a) ** 2 + (8 * near / far + 4) / (1 + a)
