@@ -58,12 +58,28 @@ def test_outcome_models_agree_with_statsmodels(kind):
     response, exact = {
         "linear": ([times], sm.OLS(times, sm.add_constant(x))),
         "logistic": ([event], sm.GLM(event, sm.add_constant(x), sm.families.Binomial())),
-        "Cox": ([times, event], sm.PHReg(times, x, event)),
+        "Cox": ([times, event], sm.PHReg(times, x, event, ties="efron")),
     }[kind]
     ours, exact = outcome.fit(kind, x, np.array(response)), exact.fit()
     own = slice(-len(exact.params), None)
     np.testing.assert_allclose(ours.coefficients[own], exact.params, rtol=1e-5)
     np.testing.assert_allclose(ours.covariance[own, own], exact.cov_params(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("last_censored", [True, False])
+def test_the_hazard_of_rounded_times_is_a_complementary_log_log_regression(last_censored):
+    frame, rng = normal(200, "ab")
+    times = np.ceil(rng.exponential(np.exp(frame["a"]))).clip(max=4)
+    events = 1.0 * ((rng.random(200) < 0.8) | ((times == 4) & (not last_censored)))
+    periods = pd.concat(
+        frame.assign(period=time, failed=events * (times == time))[times >= time]
+        for time in range(1, 4 + last_censored)
+    )
+    family = sm.families.Binomial(sm.families.links.CLogLog())
+    exact = smf.glm("failed ~ C(period) + a + b", periods, family=family).fit(method="newton")
+    ours = outcome.fit("Cox", frame.to_numpy(), np.array([times, events]), ties="grouped")
+    np.testing.assert_allclose(ours.coefficients[1:], exact.params[-2:], rtol=1e-5)
+    np.testing.assert_allclose(ours.covariance[1:, 1:], exact.cov_params().iloc[-2:, -2:], 1e-4)
 
 
 def test_draws_vary_as_much_as_the_model_is_unsure():
@@ -300,6 +316,14 @@ def test_delta_shifts_only_the_draws_that_it_names(trial):
     assert shifted.mask(gaps).equals(plain.mask(gaps))
 
 
+def test_a_delta_reads_a_derived_column_as_the_draw_shows_it():
+    frame, _ = normal(80, "ay")
+    holed = holes(frame, "ay").assign(twice=lambda table: 2 * table["a"])
+    imputer = linear(derived={"twice": "2 * a"}, n_sweeps=2).fit(holed)
+    [plain], [shifted] = (imputer.sample(holed, 1, delta=each) for each in (None, {"y": "twice"}))
+    np.testing.assert_allclose(shifted["y"] - plain["y"], plain["twice"] * holed["y"].isna())
+
+
 def test_a_shift_that_stops_at_a_bound_is_warned_of(trial):
     with pytest.warns(MCRWarning, match="stop at a bound of 'visits'"):
         trial[0].sample(trial[1], 1, delta={"visits": -20})
@@ -336,6 +360,7 @@ def test_the_long_form_stacks_the_table_and_its_draws(trial):
         ({"well": {"no": 5}}, "from 0 to 1"),
         ({"yy": 1}, "Did you mean 'y'"),
         ({"y": None}, "a number"),
+        ({"y": "log(base)"}, "has no value for"),
     ],
 )
 def test_a_bad_delta_is_named(trial, delta, message):

@@ -1,136 +1,195 @@
-"""The analysis model's formula: its outcome, and its terms as functions of the columns."""
+"""The analysis model's formula: its outcome, and the columns of R's `model.matrix` for it."""
 
-import re
-from dataclasses import dataclass
+import math
 from functools import reduce
 from itertools import product
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from mcr_core import MCRError, require
-from mcr_tabular.rules.expression import Expression
-from mcr_tabular.schema import CategoryColumn, Schema
+from mcr_core import MCRError, listed, require
+from mcr_tabular.draws.terms import MAX_COEFFICIENTS, Terms, too_many_coefficients
+from mcr_tabular.draws.variables import CodedVariable, Variable, as_factor, read_variable
+from mcr_tabular.rules.expression import Columns
+from mcr_tabular.rules.syntax import Call, Name, Node, parse
+from mcr_tabular.schema import Schema
 
-SURVIVAL = re.compile(r"Surv\(([^,]+),([^,]+)\)")
-CATEGORY = re.compile(r"(?:C|factor|as\.factor)\((.+)\)")
-MAX_TERMS = 500
-
-
-@dataclass(frozen=True)
-class Factor:
-    """A number, or a 0/1 column for each level but the first."""
-
-    inputs: set[int]
-    labels: list[str]
-    expression: Expression | None = None
-    levels: np.ndarray | None = None
-
-    def __call__(self, columns: Any) -> list[np.ndarray]:
-        values = columns[min(self.inputs)] if self.expression is None else self.expression(columns)
-        if self.levels is None:
-            return [values]
-        return [np.where(np.isnan(values), np.nan, values == level) for level in self.levels[1:]]
+MAX_LENGTH = 40 * MAX_COEFFICIENTS  # characters
+#: As the first or the last of a status's levels, these leave no doubt that the last is the event.
+NO_EVENT = ("0", "false", "no", "n", "alive", "censored")
+EVENT = ("1", "true", "yes", "dead", "died", "death", "event")
+Item = TypeVar("Item")
 
 
 class Formula:
-    """`kind` is "linear", "logistic" or "Cox"."""
+    """Read against the `known` values of a table, in compact form.
 
-    def __init__(self, text: str, schema: Schema, values: np.ndarray) -> None:
-        self.text, self.schema, self.values = text, schema, values
-        outcome, terms = self._parsed()
-        self.terms = [[self._factor(part) for part in term] for term in terms]
-        if sum(np.prod([len(part.labels) for part in term]) for term in self.terms) > MAX_TERMS:
-            raise MCRError(f"{text!r} has over {MAX_TERMS} coefficients. Give a smaller model.")
-        self.labels = [
-            ":".join(parts) for term in self.terms for parts in product(*(f.labels for f in term))
-        ]
-        if survival := SURVIVAL.fullmatch(outcome):
-            self.kind = "Cox"
-            self.outcome = [self._factor(survival[1].strip()), self._binary(survival[2].strip())]
-        else:
-            factor = self._factor(outcome)
-            binary = factor.levels is not None or len(self._distinct(factor(values.T)[0])) == 2
-            self.kind = "logistic" if binary else "linear"
-            self.outcome = [self._binary(outcome) if binary else factor]
-        self.responses = set().union(*(factor.inputs for factor in self.outcome))
-        self.covariates = set().union(*(factor.inputs for term in self.terms for factor in term))
-        if not self.covariates or self.responses & self.covariates:
-            raise MCRError(f"{text!r} needs covariates on the right, other than its outcome.")
-        if count := np.count_nonzero(self.undefined(values)):
+    Attributes
+    ----------
+    kind : {"linear", "logistic", "Cox"}
+    labels : list of str
+        Of the model matrix's columns, without the intercept.
+    has_intercept : bool
+    responses, covariates : set of int
+        The table's columns on the left and on the right.
+    factors : set of int
+        The table's columns whose every value is a level, as in `factor(dose)`.
+    """
+
+    def __init__(self, text: str, schema: Schema, known: np.ndarray) -> None:
+        valid = isinstance(text, str) and "~" in text and len(text) <= MAX_LENGTH
+        require(valid, "formula", text, "a text such as 'y ~ x1 * x2 + z'")
+        self.text = text
+        self.schema = schema
+        try:
+            left, right = _sides(text)
+            self.kind, self._outcome = self._read_outcome(left, known)
+            self.responses = set().union(*(coded.variable.inputs for coded in self._outcome))
+            terms = Terms(right, self._other_columns())
+        except (SyntaxError, RecursionError):
             raise MCRError(
-                f"{text!r} has no value in {count:,} rows, as for the logarithm of 0. Change it."
-            )
+                f"Cannot read the formula {text!r}. Give one outcome, or Surv(time, event), then ~ "
+                "and terms such as a * b, I(a^2), log(a) or factor(a). Put names with spaces in "
+                "`backticks`."
+            ) from None
+        self.has_intercept = terms.has_intercept and self.kind != "Cox"
+        self._terms = self._coded(terms, known)
+        self.labels = [
+            ":".join(labels)
+            for term in self._terms
+            for labels in _combinations([coded.labels for coded in term])
+        ]
+        variables = [coded.variable for term in self._terms for coded in term]
+        self.covariates = set().union(*(variable.inputs for variable in variables))
+        self.factors = {
+            variable.source.column
+            for variable in [*variables, self._outcome[-1].variable]
+            if variable.levels and not isinstance(variable.source, int)
+            if variable.source.column is not None
+        }
+        if not self.labels or self.responses <= self.covariates:
+            raise MCRError(f"{text!r} needs covariates on the right, other than its outcome.")
+        self.check_defined(known)
 
     def undefined(self, values: np.ndarray) -> np.ndarray:
         """The rows that have every column of the formula, and yet no value for a part of it."""
         whole = ~np.isnan(values[:, list(self.responses | self.covariates)]).any(axis=1)
         return whole & np.isnan(sum(self.design(values.T)) + self.response(values.T).sum(axis=0))
 
-    def design(self, columns: Any) -> list[np.ndarray]:
+    def check_defined(self, values: np.ndarray) -> None:
+        if count := np.count_nonzero(self.undefined(values)):
+            raise MCRError(
+                f"{self.text!r} has no value in {count:,} rows, as for the logarithm of 0. Change "
+                "it; or, if those values were drawn, give their columns bounds."
+            )
+
+    def design(self, columns: Columns) -> list[np.ndarray]:
         """An array for each label."""
         return [
             reduce(np.multiply, parts)
-            for term in self.terms
-            for parts in product(*(factor(columns) for factor in term))
+            for term in self._terms
+            for parts in _combinations([coded(columns) for coded in term])
         ]
 
-    def response(self, columns: Any) -> np.ndarray:
+    def response(self, columns: Columns) -> np.ndarray:
         """(1, rows), or the times and the events."""
-        return np.array([factor(columns)[0] for factor in self.outcome])
+        return np.array([coded(columns)[-1] for coded in self._outcome])
 
-    def _parsed(self) -> tuple[str, list[list[str]]]:
-        import formulaic  # It only parses: evaluating through it would run the text as code.
+    def _other_columns(self) -> list[Name]:
+        """What `.` stands for."""
+        modelled = (name for i, name in enumerate(self.schema.names) if i not in self.responses)
+        return [Name(str(name), f"`{name}`") for name in [*modelled, *self.schema.passed]]
 
-        valid = isinstance(self.text, str) and self.text.count("~") == 1
-        require(valid, "formula", self.text, "a text such as 'y ~ x1 * x2 + z'")
-        try:
-            parsed: Any = formulaic.Formula(self.text)
-            [[outcome]], terms = (
-                [[_text(f) for f in term.factors] for term in side if term != "1"]
-                for side in (parsed.lhs, parsed.rhs)
-            )
-        except (formulaic.errors.FormulaicError, AttributeError, SyntaxError, ValueError):
-            raise MCRError(
-                f"Cannot read the formula {self.text!r}. Give one outcome, or Surv(time, event), "
-                "and terms such as a * b, I(a ** 2), log(a) or C(a). Give random effects as groups."
-            ) from None
-        return outcome, terms
+    def _coded(self, terms: Terms, known: np.ndarray) -> list[list[CodedVariable]]:
+        used = set().union(*terms.terms)
+        passed = {str(name): reason for name, reason in self.schema.passed.items()}
+        variables = {}
+        for place, node in enumerate(terms.variables):
+            if not isinstance(node, Name) or node.name not in passed:
+                variables[place] = read_variable(node, self.schema, known)
+            elif place in used:
+                raise MCRError(
+                    f"Column {node.name!r} is not modelled ({passed[node.name]}), so it cannot be "
+                    f"in {self.text!r}. Leave it out; after a dot, write . - {node.source}."
+                )
+        # Without an intercept, the first factor takes its place. Cox's baseline hazard is one.
+        spans_constant = terms.has_intercept or self.kind == "Cox"
+        coded_terms = []
+        width = 0
+        for term in terms.terms:
+            coded_term = []
+            for place in sorted(term):
+                levels = variables[place].levels
+                if levels is not None and len(levels) > MAX_COEFFICIENTS:
+                    raise too_many_coefficients()
+                by_contrasts = terms.has_margin(term, place)
+                if levels is not None and not spans_constant:
+                    by_contrasts = False
+                    spans_constant = True
+                coded_term.append(variables[place].coded(by_contrasts))
+            width += math.prod(len(coded.labels) for coded in coded_term)
+            if width > MAX_COEFFICIENTS:
+                raise too_many_coefficients()
+            coded_terms.append(coded_term)
+        return coded_terms
 
-    def _factor(self, text: str) -> Factor:
-        wrapped = CATEGORY.fullmatch(text)
-        inner = wrapped[1] if wrapped else text
-        name, columns = (
-            inner.strip("`"),
-            dict(zip(map(str, self.schema.names), self.schema.columns, strict=True)),
+    def _read_outcome(self, node: Node, known: np.ndarray) -> tuple[str, list[CodedVariable]]:
+        if isinstance(node, Call) and node.function == "Surv":
+            time, status = (read_variable(each, self.schema, known) for each in _survival(node))
+            if time.levels is not None:
+                raise MCRError(f"The time in {node.source} is a category. Give it as numbers.")
+            return "Cox", [time.coded(by_contrasts=False), _event(as_factor(status, known))]
+        variable = read_variable(node, self.schema, known)
+        factor = as_factor(variable, known)
+        if variable.levels is None and len(factor.levels or ()) != 2:
+            return "linear", [variable.coded(by_contrasts=False)]
+        return "logistic", [_binary(factor)]
+
+
+def _sides(text: str) -> tuple[Node, Node]:
+    match parse(text):
+        case Call("~", (left, right)):
+            return left, right
+    raise SyntaxError(text)
+
+
+def _survival(call: Call) -> tuple[Node, Node]:
+    match call.arguments, dict(call.named):
+        case (time, event), named if not named:
+            return time, event
+        case (time,), {"event": event, **others} if not others:
+            return time, event
+        case (), {"time": time, "event": event, **others} if not others:
+            return time, event
+    raise MCRError(
+        f"Cannot use {call.source}: the draws know only right censoring, as Surv(time, event). "
+        "Give that, or leave the formula out."
+    )
+
+
+def _event(status: Variable) -> CodedVariable:
+    """R takes 0 and 1, or 1 and 2. Of two words, the later is not always the event."""
+    coded = _binary(status)
+    levels = [level.casefold() for level in status.levels or ()]
+    starts_censored = len(levels) == 2 and levels[0] in NO_EVENT
+    if starts_censored or levels == ["1", "2"] or (levels and levels[-1] in EVENT):
+        return coded
+    raise MCRError(
+        f"{status.name} has the values {listed(status.levels or ())}, which do not say what an "
+        f"event is. Say so, as in Surv(time, {status.name} == 'relapse'), or code it 0 and 1."
+    )
+
+
+def _binary(factor: Variable) -> CodedVariable:
+    """Its last column marks the later of two levels."""
+    if len(levels := factor.levels or {}) > 2:
+        raise MCRError(
+            f"{factor.name} has {len(levels)} values, and an event has two. Say which one "
+            "is the event, as in I(status == 2), or leave the formula out."
         )
-        if isinstance(column := columns.get(name), CategoryColumn):
-            order = np.argsort(column.ranks)
-            labels = [f"{name}[{column.all_levels[code]}]" for code in order[1:]]
-            return Factor({self.schema.names.index(column.name)}, labels, None, order)
-        expression = Expression(inner, self.schema)
-        if not wrapped:
-            return Factor(expression.inputs, [text.replace("`", "")], expression)
-        levels = self._distinct(expression(self.values.T))
-        return Factor(expression.inputs, [f"{name}[{x:g}]" for x in levels[1:]], expression, levels)
-
-    def _binary(self, text: str) -> Factor:
-        """The later of two values is the event."""
-        factor = self._factor(text)
-        levels = (
-            self._distinct(factor(self.values.T)[0]) if factor.levels is None else factor.levels
-        )
-        if len(levels) > 2:
-            raise MCRError(
-                f"{text.strip('`')} has {len(levels)} values, and an event has two. Say which one "
-                "is the event, as in I(status == 2), or leave the formula out."
-            )
-        return Factor(factor.inputs, [text], factor.expression, levels[[0, -1]])
-
-    @staticmethod
-    def _distinct(values: np.ndarray) -> np.ndarray:
-        return np.unique(values[~np.isnan(values)])
+    return factor.coded(by_contrasts=False)
 
 
-def _text(factor: Any) -> str:
-    return f"`{factor.expr}`" if factor.eval_method.name == "LOOKUP" else factor.expr
+def _combinations(lists: list[list[Item]]) -> list[tuple[Item, ...]]:
+    """An item of each list, in R's order: the first list varies fastest."""
+    return [combination[::-1] for combination in product(*lists[::-1])]

@@ -1,6 +1,6 @@
 """What all chains share: each column's coding and predictors, the rules, and the analysis model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from mcr_tabular.draws.design import Coding
 from mcr_tabular.draws.formula import Formula
-from mcr_tabular.draws.outcome import cumulative_hazard
+from mcr_tabular.draws.survival import RiskSets
 from mcr_tabular.rules.constraints import Rules
 
 MAX_PREDICTORS, SCREENING_ROWS = 40, 2000
@@ -25,7 +25,10 @@ class Plan:
 
     @cached_property
     def codings(self) -> list[Coding]:
-        return list(map(Coding.fit, self.rules.schema.columns, self.known.T))
+        codings = list(map(Coding.fit, self.rules.schema.columns, self.known.T))
+        for index in self.formula.factors if self.formula else ():
+            codings[index] = replace(codings[index], discrete=True)
+        return codings
 
     @cached_property
     def declared(self) -> set[int]:
@@ -49,10 +52,10 @@ class Plan:
         """
         if not self.formula or self.is_constant(index) or index in self.rules.censored:
             return False
-        own = {index} | self._followers(index) & self.rules.derived.keys()
+        moving = {index} | self._followers(index) & self.rules.derived.keys()
         outcome = self.formula.responses
         allowed = outcome <= set(self.chosen_predictors.get(index, outcome))
-        return allowed and bool(own & self.formula.covariates) and not own & outcome
+        return allowed and bool(moving & self.formula.covariates) and not moving & outcome
 
     def predictors(self, index: int) -> list[int]:
         """Those chosen, or else all; in a wide table, the formula's and the most correlated."""
@@ -94,9 +97,10 @@ class Plan:
             return [] if self._followers(index) & self.formula.covariates else [self._terms(shown)]
         if self.formula.kind != "Cox":
             return []
-        known, (times, events) = self._survival, np.nan_to_num(self.formula.response(shown.T))
-        hazard = cumulative_hazard(known, np.ones(known.shape[1]), times)
-        return [np.column_stack([hazard, events])]
+        response = np.nan_to_num(self.formula.response(shown.T))
+        equal_risks = np.ones(self._survival.shape[1])
+        hazard = RiskSets(self._survival).cumulative_hazard(equal_risks, response)
+        return [np.column_stack([hazard, response[1]])]
 
     def _followers(self, index: int) -> set[int]:
         """The column, and those that change with it."""

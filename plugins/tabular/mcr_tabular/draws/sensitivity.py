@@ -12,7 +12,8 @@ from mcr_tabular.rules.expression import Expression
 from mcr_tabular.schema import CategoryColumn, level_key
 from mcr_tabular.schema.schema import warn
 
-AT_A_BOUND, STOPPED = "Shifted draws stop at a bound", 0.05
+AT_A_BOUND = "Shifted draws stop at a bound"
+STOPPED = 0.05  # Fewer draws than this share at a bound hardly lessen the shift.
 #: For a number, the amount to add, or an expression for it. For a category, {level: share}.
 Delta = Mapping[Any, float | str | Mapping[Any, float]]
 
@@ -20,7 +21,9 @@ Delta = Mapping[Any, float | str | Mapping[Any, float]]
 class Shift:
     def __init__(self, delta: Delta, rules: Rules) -> None:
         require(isinstance(delta, Mapping), "delta", delta, "a dict, such as {'y': -2}")
-        self.rules, self.amounts, self.levels = rules, {}, {}
+        self.rules = rules
+        self.amounts: dict[int, Expression] = {}
+        self.levels: dict[int, int] = {}
         for name, amount in delta.items():
             index = rules.schema.index(name, "to shift")
             if index in rules.derived:
@@ -44,10 +47,11 @@ class Shift:
         """The draw as it is shown: shifted, and still within the rules."""
         shifted = values.copy()
         for index, expression in self.amounts.items():
-            gaps, chance = np.isnan(known[:, index]), rng.random(len(values))
+            gaps = np.isnan(known[:, index])
+            chance = rng.random(len(values))
             if groups is not None and index in self.rules.constant:
                 chance = chance[groups]
-            amount = np.broadcast_to(np.nan_to_num(expression(values.T)), gaps.shape)[gaps]
+            amount = self._amount(index, self.rules.visible(values[gaps], known[gaps]))
             if index in self.levels:
                 valid = ((amount >= 0) & (amount <= 1)).all()
                 require(valid, "The share in a category's delta", expression.text, "from 0 to 1")
@@ -61,6 +65,19 @@ class Shift:
         if self.amounts:
             self.rules.enforce(shifted, known)
         return self.rules.visible(shifted, known)
+
+    def _amount(self, index: int, rows: np.ndarray) -> np.ndarray:
+        """For rows as they are shown. One that was not asked for a column of it is not shifted."""
+        expression = self.amounts[index]
+        amount = np.broadcast_to(expression(rows.T), len(rows))
+        is_skipped = np.isnan(rows[:, [index, *expression.inputs]]).any(axis=1)
+        if count := np.count_nonzero(np.isnan(amount) & ~is_skipped):
+            raise MCRError(
+                f"The delta {expression.text!r} has no value for {count:,} draws of "
+                f"{self.rules.schema.names[index]!r}, as for the logarithm of 0. Change it, or say "
+                "with ifelse() what those are to get."
+            )
+        return np.nan_to_num(amount)
 
     def _added(
         self, index: int, rows: np.ndarray, amount: np.ndarray, chance: np.ndarray

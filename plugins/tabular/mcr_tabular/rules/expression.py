@@ -1,47 +1,92 @@
 """Arithmetic and conditions on a table's columns. The text is interpreted, and never run."""
 
-import ast
 import operator
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
-from typing import Any
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcr_core import MCRError, listed
+from mcr_tabular.rules.syntax import Call, Constant, Name, Node, parse, unwrapped
 from mcr_tabular.schema import CategoryColumn, Schema, level_key
 
-MAX_LENGTH = 5000
-TOKEN = re.compile(
-    r"""`[^`]*`|"[^"]*"|'[^']*'|[\d.]+(?:[eE][-+]?\d+)?|[^\W\d][\w.]*|&+|\|+|!=?|\^"""
-)
-#: Python's spelling of what R and Stata users type.
-SPELLINGS = {"&": " and ", "|": " or ", "!": " not ", "^": "**", "TRUE": "True", "FALSE": "False"}
-KEYWORDS = {"and", "or", "not", "in", "True", "False", "!="}
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs")},
-    "I": np.positive,
-    "min": lambda *terms: reduce(np.minimum, terms),
-    "max": lambda *terms: reduce(np.maximum, terms),
+MAX_LENGTH = 5000  # characters; no rule needs more, and a model file may hold any text
+MAX_RANGE = 200  # of `x %in% 1:5`, which is tested one number at a time
+
+
+class Columns(Protocol):
+    """`columns[j]` is an array of the compact matrix's column j."""
+
+    def __getitem__(self, index: int, /) -> np.ndarray: ...
+
+
+Function = Callable[[Columns], np.ndarray]
+Operation = Callable[..., np.ndarray]
+
+
+def _and(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """False and unknown is false."""
+    return np.where((a == 0) | (b == 0), 0.0, np.abs(np.sign(a) * np.sign(b)))
+
+
+def _or(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """True or unknown is true."""
+    return _not(_and(_not(a), _not(b)))
+
+
+def _not(a: np.ndarray) -> np.ndarray:
+    return 1 - np.sign(np.abs(a))
+
+
+def _ifelse(test: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
+
+
+#: By name and number of arguments.
+OPERATORS: dict[tuple[str, int], Operation] = {
+    ("+", 1): np.positive,
+    ("-", 1): np.negative,
+    ("!", 1): _not,
+    ("+", 2): np.add,
+    ("-", 2): np.subtract,
+    ("*", 2): np.multiply,
+    ("/", 2): np.divide,
+    ("^", 2): np.power,
+    ("%%", 2): np.mod,
+    ("%/%", 2): np.floor_divide,
+    ("&", 2): _and,
+    ("|", 2): _or,
 }
-OPERATORS: dict[type, Callable[..., Any]] = {
-    **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
-    **{ast.Pow: np.power, ast.USub: np.negative, ast.UAdd: np.positive},
-    ast.Not: lambda a: 1 - np.sign(np.abs(a)),
-    # False and unknown is false; true or unknown is true.
-    ast.And: lambda a, b: np.where((a == 0) | (b == 0), 0, np.sign(np.abs(a * b))),
-    ast.Or: lambda a, b: np.where((abs(a) > 0) | (abs(b) > 0), 1, np.abs(a) + np.abs(b)),
+FUNCTIONS: dict[tuple[str, int], Operation] = {
+    **{(name, 1): getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt")},
+    **{(name, 1): getattr(np, name) for name in ("abs", "sign", "sin", "cos", "floor", "round")},
+    ("ceiling", 1): np.ceil,
+    ("as.numeric", 1): np.positive,
+    ("as.integer", 1): np.trunc,
+    ("log", 2): lambda x, base: np.log(x) / np.log(base),
+    ("ifelse", 3): _ifelse,
 }
-COMPARISONS: dict[type, Callable[..., Any]] = {
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.In: operator.eq, ast.NotIn: operator.ne},
+#: Of two or more values in a row.
+EXTREMES = {"pmin": np.minimum, "pmax": np.maximum, "min": np.minimum, "max": np.maximum}
+#: R takes these over all rows, so their values would change with the fills.
+SUMMARIES = ("min", "max", "mean", "median", "sd", "var", "sum", "quantile", "scale")
+COMPARISONS: dict[str, Operation] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
 }
-Function = Callable[[Any], Any]
+CONDITIONS = (*COMPARISONS, "&", "|", "!", "%in%", "in", "not in")
+#: A column of the same name comes first, as in R.
+CONSTANTS = {"pi": np.pi, "T": True, "F": False}
 
 
 class Expression:
-    """A function of `columns`, where `columns[j]` is an array of the compact matrix's column j.
+    """A function of a table's columns, with the meaning that the text has in R.
 
     A condition gives 1 or 0, and any result is NaN where a gap leaves it open.
     """
@@ -49,17 +94,18 @@ class Expression:
     def __init__(self, text: str, schema: Schema) -> None:
         if not isinstance(text, str) or len(text) > MAX_LENGTH:
             raise MCRError(f"An expression is a text of at most {MAX_LENGTH:,} characters.")
-        self.text, self.schema = text, schema
+        self.text = text
+        self.schema = schema
         self.inputs: set[int] = set()
         try:
-            root = ast.parse(TOKEN.sub(self._respelt, text).strip(), mode="eval").body
+            root = parse(text)
             self._function = self._compiled(root)
-        except (SyntaxError, RecursionError, OverflowError):
+        except (SyntaxError, RecursionError):
             raise self._unreadable() from None
-        self.column = _column(root)  #: if the text is a bare name
-        self.is_condition = isinstance(root, ast.Compare | ast.BoolOp)
+        self.column = column_index(root, schema, text)  #: if the text is a bare name
+        self.is_condition = self._is_logical(root)
 
-    def __call__(self, columns: Any) -> np.ndarray:
+    def __call__(self, columns: Columns) -> np.ndarray:
         with np.errstate(all="ignore"):
             result = np.asarray(self._function(columns), float)
         return np.where(np.isinf(result), np.nan, result)
@@ -67,89 +113,142 @@ class Expression:
     def __reduce__(self) -> tuple[type, tuple[str, Schema]]:
         return Expression, (self.text, self.schema)
 
-    def _respelt(self, match: re.Match[str]) -> str:
-        token = match[0]
-        if token[0] in "'\".0123456789" or token in KEYWORDS:
-            return token
-        if spelling := SPELLINGS.get(token[0] if token[0] in "&|" else token):
-            return spelling
-        if match.string[match.end() :].lstrip().startswith("("):
-            return token.removeprefix("np.")
-        name = token.strip("`")
-        names = {str(each): each for each in [*self.schema.passed, *self.schema.names]}
-        self.inputs.add(index := self.schema.index(names.get(name, name), f"for {self.text!r}"))
-        return f" _{index} "
-
-    def _compiled(self, node: ast.expr) -> Function:
-        match node:
-            case ast.Constant(value=int() | float() as value):
-                number = np.float64(value)
-                return lambda columns: number
-            case ast.Name() if (index := _column(node)) is not None:
-                return self._numbers(index)
-            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
-                return _applied(OPERATORS[type(op)], map(self._compiled, (left, right)))
-            case ast.UnaryOp(op, operand) if type(op) in OPERATORS:
-                return _applied(OPERATORS[type(op)], [self._compiled(operand)])
-            case ast.BoolOp(op, values):
-                return _joined(type(op), map(self._compiled, values))
-            case ast.Compare(left, ops, rest) if all(type(op) in COMPARISONS for op in ops):
-                return _joined(ast.And, map(self._compared, [left, *rest], ops, rest))
-            case ast.Call(ast.Name(name), [_, *more] as terms, []) if name in FUNCTIONS:
-                if not more or name in ("min", "max"):
-                    return _applied(FUNCTIONS[name], map(self._compiled, terms))
+    def _compiled(self, node: Node) -> Function:
+        if (index := column_index(node, self.schema, self.text)) is not None:
+            return self._numbers(index)
+        match unwrapped(node):
+            case Constant(float() | bool() as value):
+                return lambda columns: np.array(value, float)
+            case Name(name):
+                return lambda columns: np.array(CONSTANTS[name], float)
+            case Call(comparison, (left, right), ()) if comparison in COMPARISONS:
+                return self._compared(COMPARISONS[comparison], left, right)
+            case Call("%in%", (left, right)):
+                return self._among(left, self._members(right))
+            case Call("in" | "not in" as test, (left, Call("c" | "(", members, ()))) if members:
+                found = self._among(left, members)
+                return _applied(_not, [found]) if test == "not in" else found
+            case Call("log", (argument,), (("base", base),)):
+                return _applied(FUNCTIONS["log", 2], map(self._compiled, (argument, base)))
+            case Call("as.numeric" | "as.integer", (argument,), ()) if self._is_factor(argument):
+                raise MCRError(
+                    f"In {self.text!r}, R would number the levels of {argument.source}, whatever "
+                    "they are called. Give the table a column with the numbers that you mean."
+                )
+            case Call(name, arguments, ()) if name in EXTREMES and len(arguments) > 1:
+                return _folded(EXTREMES[name], map(self._compiled, arguments))
+            case Call(name) if name in SUMMARIES:
+                raise MCRError(
+                    f"In {self.text!r}, {name}() is taken over all rows, so it would change with "
+                    "the fills. Write the number instead, as in I(age - 50)."
+                )
+            case Call(name, arguments, ()):
+                key = name, len(arguments)
+                if operation := OPERATORS.get(key) or FUNCTIONS.get(key):
+                    return _applied(operation, map(self._compiled, arguments))
         raise self._unreadable()
 
-    def _compared(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Function:
-        if isinstance(op, ast.In | ast.NotIn) and isinstance(right, ast.List | ast.Tuple):
-            tests = [self._compared(left, op, each) for each in right.elts or [ast.Name("")]]
-            return _joined(ast.Or if isinstance(op, ast.In) else ast.And, tests)
-        compare, index = COMPARISONS[type(op)], _column(left)
-        column = None if index is None else self.schema.columns[index]
-        if isinstance(column, CategoryColumn) and isinstance(right, ast.Constant):
-            keys = [level_key(level) for level in column.all_levels]
-            if (key := level_key(right.value)) in keys:
-                return _looked_up(compare(column.ranks, column.ranks[keys.index(key)]), index)
-            if isinstance(right.value, str):
-                raise MCRError(
-                    f"{column.name!r} has no level {right.value!r}, as {self.text!r} says. "
-                    f"It has {listed(map(repr, column.all_levels))}."
-                )
-        sides = map(self._compiled, (left, right))
-        return _applied(lambda a, b: np.where(np.isnan(a + b), np.nan, compare(a, b)), sides)
+    def _among(self, node: Node, members: Iterable[Node]) -> Function:
+        return _folded(_or, [self._compared(operator.eq, node, member) for member in members])
+
+    def _members(self, node: Node) -> list[Node]:
+        """Of the right side of `%in%`. A column is refused, since R would search all its rows."""
+        match node:
+            case Call("c" | "(", arguments, ()) if arguments:
+                return [member for each in arguments for member in self._members(each)]
+            case Call(":", (Constant(float() as first), Constant(float() as last))):
+                if 0 <= last - first < MAX_RANGE:
+                    return [Constant(float(x), str(x)) for x in np.arange(first, last + 1e-9)]
+            case Constant() | Call("-", (Constant(),)):
+                return [node]
+        raise MCRError(
+            f"In {self.text!r}, list the values to look for, as in c(1, 2) or c('a', 'b'). To "
+            "compare with a column, use ==."
+        )
+
+    def _compared(self, compare: Operation, left: Node, right: Node) -> Function:
+        if (by_level := self._compared_with_level(compare, left, right)) is not None:
+            return by_level
+        mirrored = self._compared_with_level(lambda a, b: compare(b, a), right, left)
+        return mirrored or _applied(
+            lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b)),
+            map(self._compiled, (left, right)),
+        )
+
+    def _compared_with_level(self, compare: Operation, name: Node, level: Node) -> Function | None:
+        index = column_index(name, self.schema, self.text)
+        if index is None or not isinstance(level := unwrapped(level), Constant):
+            return None
+        if not isinstance(column := self.schema.columns[index], CategoryColumn):
+            return None
+        keys = [level_key(each) for each in column.all_levels]
+        if (key := level_key(level.value)) in keys:
+            return self._looked_up(compare(column.ranks, column.ranks[keys.index(key)]), index)
+        if isinstance(level.value, str):
+            raise MCRError(
+                f"{column.name!r} has no level {level.value!r}, as {self.text!r} says. "
+                f"It has {listed(map(repr, column.all_levels))}."
+            )
+        return None
 
     def _numbers(self, index: int) -> Function:
         column = self.schema.columns[index]
         if not isinstance(column, CategoryColumn):
+            self.inputs.add(index)
             return lambda columns: columns[index]
         if any(isinstance(level, str) for level in column.all_levels):
             raise MCRError(
                 f"{column.name!r} is a category, and {self.text!r} uses it as a number. Compare it "
                 f"with a level, as in {column.name} == {column.levels[0]!r}."
             )
-        return _looked_up(column.all_levels, index)
+        return self._looked_up(column.all_levels, index)
+
+    def _looked_up(self, by_level: ArrayLike, index: int) -> Function:
+        self.inputs.add(index)
+        table = np.append(np.asarray(by_level, float), np.nan)
+        return lambda columns: table[np.nan_to_num(columns[index], nan=-1).astype(int)]
+
+    def _category(self, node: Node) -> CategoryColumn | None:
+        index = column_index(node, self.schema, self.text)
+        column = None if index is None else self.schema.columns[index]
+        return column if isinstance(column, CategoryColumn) else None
+
+    def _is_factor(self, node: Node) -> bool:
+        return (column := self._category(node)) is not None and column.categories is not None
+
+    def _is_logical(self, node: Node) -> bool:
+        match unwrapped(node):
+            case Call("ifelse", (_, yes, no)):
+                return self._is_logical(yes) and self._is_logical(no)
+            case Call(function):
+                return function in CONDITIONS
+            case Constant(value):
+                return isinstance(value, bool)
+        return False
 
     def _unreadable(self) -> MCRError:
+        functions = [*dict.fromkeys(name for name, _ in FUNCTIONS), "pmin", "pmax"]
         return MCRError(
-            f"Cannot read {self.text!r}. Use columns, numbers, + - * / **, comparisons such as ==, "
-            f"and, or, not, and the functions {listed(FUNCTIONS, 20)}. Put levels in quotes, and "
-            "names with spaces in `backticks`."
+            f"Cannot read {self.text!r}. Use columns, numbers, + - * / ^ %% %/%, comparisons such "
+            f"as ==, %in%, & | !, and the functions {listed(functions, len(functions))}. Put "
+            "levels in quotes, and names with spaces in `backticks`."
         )
 
 
-def _column(node: ast.expr) -> int | None:
-    return int(node.id[1:]) if isinstance(node, ast.Name) and node.id.startswith("_") else None
+def column_index(node: Node, schema: Schema, text: str) -> int | None:
+    """The place of the column, if the node is the name of one. `text` is for messages."""
+    if not isinstance(node := unwrapped(node), Name):
+        return None
+    names = {str(name): name for name in [*schema.passed, *schema.names]}
+    if node.name in CONSTANTS and node.name not in names:
+        return None
+    return schema.index(names.get(node.name, node.name), f"for {text!r}")
 
 
-def _applied(function: Callable[..., Any], terms: Any) -> Function:
-    parts = list(terms)
-    return lambda columns: function(*(part(columns) for part in parts))
+def _applied(operation: Operation, arguments: Iterable[Function]) -> Function:
+    parts = list(arguments)
+    return lambda columns: operation(*(part(columns) for part in parts))
 
 
-def _joined(op: type, terms: Any) -> Function:
-    return _applied(lambda *values: reduce(OPERATORS[op], values), terms)
-
-
-def _looked_up(by_level: Any, index: int | None) -> Function:
-    table = np.append(np.asarray(by_level, float), np.nan)
-    return lambda columns: table[np.nan_to_num(columns[index], nan=-1).astype(int)]
+def _folded(operation: Operation, arguments: Iterable[Function]) -> Function:
+    return _applied(lambda *values: reduce(operation, values), arguments)

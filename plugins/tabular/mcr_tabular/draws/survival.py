@@ -1,0 +1,135 @@
+"""Proportional hazards with tied times. A `response` has the times and the events, as two rows.
+
+The reported fit uses Efron's approximation, as R and lifelines do. With many ties its slopes are
+too small, and draws made with those would weaken the relation a second time. So the draws use the
+exact likelihood of times that were rounded up.
+"""
+
+import numpy as np
+from scipy.special import exprel
+
+
+class RiskSets:
+    """Who is at risk at each event, with ties treated as by Efron (1977).
+
+    Of d events at one time, the k-th (from 0) finds each of the d still at risk with a weight of
+    1 - k / d.
+    """
+
+    def __init__(self, response: np.ndarray) -> None:
+        self.times, self.place = np.unique(response[0], return_inverse=True)
+        self.events = response[1]
+        self.event_place = np.sort(self.place[self.events > 0])
+        earlier = np.arange(len(self.event_place)) - self.event_place.searchsorted(self.event_place)
+        self.share_gone = earlier / np.bincount(self.event_place)[self.event_place]
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """For each event, the weighted sum of the `values` of the rows at risk."""
+        at_risk = np.bincount(self.place, values)[::-1].cumsum()[::-1]
+        tied = np.bincount(self.place, values * self.events)
+        return at_risk[self.event_place] - self.share_gone * tied[self.event_place]
+
+    def cumulative_hazard(self, risks: np.ndarray, response: np.ndarray) -> np.ndarray:
+        """The baseline hazard that rows with these times and events were exposed to.
+
+        With equal risks and no ties, it is Nelson and Aalen's estimate.
+        """
+        times, events = response
+        steps = 1 / self.totals(risks)
+        by_time = np.bincount(self.event_place, steps, len(self.times))
+        spared = np.bincount(self.event_place, steps * self.share_gone, len(self.times))
+        passed = self.times.searchsorted(times, "right")
+        is_tied = self.times[passed - 1] == times
+        return np.append(0, by_time.cumsum())[passed] - is_tied * events * spared[passed - 1]
+
+
+def efron_derivatives(
+    x: np.ndarray, response: np.ndarray, predictions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient and the information of the logarithm of Cox's partial likelihood."""
+    risk_sets = RiskSets(response)
+    risks = np.exp(predictions - predictions.max())
+    expected = risks * risk_sets.cumulative_hazard(risks, response)
+    sums = np.column_stack([risk_sets.totals(risks * column) for column in x.T])
+    means = sums / risk_sets.totals(risks)[:, None]
+    return x.T @ (response[1] - expected), x.T * expected @ x - means.T @ means
+
+
+class GroupedHazard:
+    """The likeliest baseline hazard for given log risks (Prentice and Gloeckler, 1978).
+
+    It has a step h at each time of an event. A row of risk r gets past that step with the chance
+    exp(-h r). With no ties, the slopes are nearly those of the partial likelihood.
+    """
+
+    def __init__(self, response: np.ndarray, predictions: np.ndarray, *, n_steps: int = 8) -> None:
+        times, events = response
+        self.offset = predictions.max()
+        self.risks = self._risks(predictions)
+        self.times = np.unique(times[events > 0])
+        self.passed = self._steps_passed(response)
+        survivors = self._of_survivors(self.risks)
+        # If no row gets past the last step, it is infinite, and its events say nothing of a slope.
+        self.n_finite = np.count_nonzero(survivors)
+        self.failed = (events > 0) & (self.passed < self.n_finite)
+        survivors = survivors[: self.n_finite]
+        # Newton's method for log h, from the answer for equal risks.
+        tied = self._of_failures(self.risks)
+        counts = self._of_failures(np.ones(len(times)))
+        self.steps = np.log1p(tied / survivors) * counts / tied
+        for _ in range(n_steps):
+            slopes, curvatures = self._failure_derivatives()
+            expected = self.steps * survivors
+            change = (self._of_failures(slopes) - expected) / (
+                self._of_failures(curvatures) + expected
+            )
+            self.steps *= np.exp(change.clip(-2, 2))
+
+    def derivatives(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the information of the slopes, with the steps profiled out."""
+        slopes, curvatures = self._failure_derivatives()
+        expected = self.risks * np.append(0, self.steps.cumsum())[self.passed]
+
+        def with_steps(column: np.ndarray) -> np.ndarray:
+            survivors = self._of_survivors(self.risks * column)[: self.n_finite]
+            return self.steps * survivors + self._of_failures(curvatures * column)
+
+        cross = np.array([with_steps(column) for column in x.T])
+        lost = cross / with_steps(np.ones(len(x))) @ cross.T
+        return x.T @ (slopes - expected), x.T * (expected + curvatures) @ x - lost
+
+    def log_likelihood(self, predictions: np.ndarray, response: np.ndarray) -> np.ndarray:
+        """Of any rows, for predictions of shape (rows, trials), up to a constant for each row."""
+        times, events = response
+        risks = self._risks(predictions)
+        passed = self._steps_passed(response)
+        survival = -np.append(0, self.steps.cumsum())[passed.clip(max=self.n_finite), None] * risks
+        # At a time that the fitted rows lack, the step is tiny: only the ratio of risks matters.
+        at_a_step = np.isin(times, self.times)
+        steps = np.append(self.steps, np.inf)[passed.clip(max=self.n_finite)]
+        failure = np.where(
+            at_a_step[:, None], np.log(-np.expm1(-steps[:, None] * risks)), np.log(risks)
+        )
+        return survival + events[:, None] * failure
+
+    def _risks(self, predictions: np.ndarray) -> np.ndarray:
+        return np.exp((predictions - self.offset).clip(-100, 100))  # Their squares stay finite.
+
+    def _steps_passed(self, response: np.ndarray) -> np.ndarray:
+        times, events = response
+        before = self.times.searchsorted(times, "left")
+        return np.where(events > 0, before, self.times.searchsorted(times, "right"))
+
+    def _of_survivors(self, values: np.ndarray) -> np.ndarray:
+        """For each step, the sum over the rows that got past it."""
+        return np.bincount(self.passed, values, len(self.times) + 1)[::-1].cumsum()[::-1][1:]
+
+    def _of_failures(self, values: np.ndarray) -> np.ndarray:
+        """For each finite step, the sum over its events."""
+        return np.bincount(self.passed[self.failed], values[self.failed], self.n_finite)
+
+    def _failure_derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the slope and minus the curvature of log(1 - exp(-h r)) in log(h r)."""
+        hazards = np.append(self.steps, 0)[self.passed] * self.risks
+        slopes = self.failed / exprel(hazards)
+        return slopes, (slopes * (hazards + slopes - 1)).clip(0)
