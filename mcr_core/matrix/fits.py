@@ -69,7 +69,7 @@ def _of_lifelines(model: Any) -> Fit:
 
 def _events(model: Any) -> float:
     """With left or interval censoring, an event is known of even where its time is not."""
-    from lifelines.utils import CensoringType
+    from lifelines.utils import CensoringType  # type: ignore[import-untyped]
 
     if CensoringType.is_interval_censoring(model):
         happened = np.isfinite(np.asarray(model.upper_bound))

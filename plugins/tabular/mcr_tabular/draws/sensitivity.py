@@ -53,7 +53,7 @@ class Shift:
                 chance = chance[groups]
             amount = self._amount(index, self.rules.visible(values[gaps], known[gaps]))
             if index in self.levels:
-                valid = ((amount >= 0) & (amount <= 1)).all()
+                valid = bool(((amount >= 0) & (amount <= 1)).all())
                 require(valid, "The share in a category's delta", expression.text, "from 0 to 1")
                 shifted[np.flatnonzero(gaps)[chance[gaps] < multiple * amount], index] = (
                     self.levels[index]
