@@ -67,7 +67,7 @@ def coarsened(values: np.ndarray) -> np.ndarray:
     # An end that enough rows share is no secret, and rounding would pass a limit such as 0.01.
     for end in (low, high):
         shared = (values == end).sum(axis=0) >= Imputer.min_pooled_rows
-        passes = (rounded - end) * (clipped - end) <= 0
+        passes = (clipped == end) | ((rounded < end) != (clipped < end))
         rounded = np.where(shared & passes, end, rounded)
     return np.where(last + 1 < Imputer.min_pooled_rows, np.nan, rounded)
 

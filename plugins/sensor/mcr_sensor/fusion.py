@@ -21,6 +21,7 @@ from mcr_core import (
     Stopper,
     create,
     generator,
+    listed,
     require,
     threads_for,
 )
@@ -306,6 +307,11 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         return pd.DataFrame(
             self.report_.stand_ins, names, pd.Index([*names, "all others"], name="from")
         )
+
+    def _held_data(self) -> str:
+        if self.pivot_:
+            return f"readings from the data, and the labels in {listed(self.pivot_.keys)}"
+        return "readings from the data"
 
     @property
     def _outer_timeline(self) -> Timeline:

@@ -275,6 +275,9 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         check_is_fitted(self)
         return [self.fitted_, *getattr(self, "others_", ())]  # format 1 has one
 
+    def _held_data(self) -> str:
+        return "the values of some cells"
+
     def _applicable(
         self, data: Data, other: AnnData | None, targets: Names
     ) -> list[CrossModalModel]:

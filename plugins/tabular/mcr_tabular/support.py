@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mcr_core import BlendImputer, Dataset, listed, stored
+from mcr_core import Dataset, listed, stored
 from mcr_tabular.schema.schema import warn
 
 MAX_BLOCKS = 200
@@ -30,12 +30,12 @@ class Support:
             # Every row lies outside in some column, so that would say nothing.
             unlimited = np.full((1, values.shape[1]), np.inf)
             return cls(blocks, -unlimited, unlimited)
-        values = values if keep_rows else BlendImputer.coarsened(values)
         known, blocks = ~np.isnan(values), blocks[:MAX_BLOCKS]
-        limits = [_limits(values, known[:, block].mean(axis=1) > 0.5) for block in blocks]
+        seen = [known[:, block].mean(axis=1) > 0.5 for block in blocks]
         # All other columns are judged by the range of the whole table.
         rest = np.setdiff1d(np.arange(values.shape[1]), np.concatenate(blocks))
-        limits.append(_limits(values, np.ones(len(values), bool)))
+        seen.append(np.ones(len(values), bool))
+        limits = [_limits(values, rows, keep_rows) for rows in seen]
         return cls([*blocks, rest], *np.array(limits).swapaxes(0, 1))
 
     def exceeded(self, values: np.ndarray) -> np.ndarray:
@@ -57,7 +57,9 @@ def warn_of_extrapolation(counts: pd.Series) -> None:
         )
 
 
-def _limits(values: np.ndarray, complete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _limits(
+    values: np.ndarray, complete: np.ndarray, keep_rows: bool
+) -> tuple[np.ndarray, np.ndarray]:
     seen, others = values[complete], values[~complete]
     low, high = (extreme.reduce(seen, axis=0, initial=np.nan) for extreme in (np.fmin, np.fmax))
     width = high - low
@@ -70,4 +72,15 @@ def _limits(values: np.ndarray, complete: np.ndarray) -> tuple[np.ndarray, np.nd
         loose = np.where(width > 0, CHANCE_MARGIN * np.where(few, whole, width), np.inf)
         return np.where(by_design, DESIGN_MARGIN * width, loose)
 
-    return low - margin(others < low), high + margin(others > high)
+    below = margin(others < low)
+    above = margin(others > high)
+    if keep_rows:
+        return low - below, high + above
+    return -_rounded_up(below - low, below), _rounded_up(high + above, above)
+
+
+def _rounded_up(limits: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """By about as much as their margins, so that the extreme values cannot be worked out."""
+    usable = np.isfinite(margins) & (margins > 0)
+    steps = np.exp2(np.ceil(np.log2(np.where(usable, margins, 1))))
+    return np.where(usable, steps * np.ceil(limits / steps), limits)

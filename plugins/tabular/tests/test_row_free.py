@@ -189,6 +189,19 @@ def test_scarce_levels_are_not_named_and_count_as_errors(tmp_path):
     assert "illness (3.3%)" in model.summary()
 
 
+def test_its_limits_hide_the_extremes_and_still_flag_far_rows():
+    frame = holed(np.exp(numbers(150) / np.linspace(1.3, 90, 5) * 2 - 14))
+    model = fitted(frame, {}, None)
+    assert not model.extrapolated(frame).any(axis=None)
+    assert model.extrapolated(frame.assign(x0=10 * frame["x0"].max(), x1=np.nan))["x1"].all()
+
+    nudged = frame.copy()
+    nudged.loc[frame["x0"].idxmax(), "x0"] *= 1.001
+    other = fitted(nudged, {}, None)
+    assert_allclose(other.support_.high, model.support_.high, rtol=1e-9)
+    assert_allclose(other.blend_.reference_.high, model.blend_.reference_.high, rtol=1e-9)
+
+
 def test_a_column_of_a_few_values_stays_empty():
     values = numbers(50, 3).to_numpy(copy=True)
     values[2:, 2] = values[::5, 1] = np.nan
