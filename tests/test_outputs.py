@@ -116,7 +116,7 @@ def test_files_with_similar_names_are_left_alone():
 
 def test_not_even_overwrite_removes_an_input_or_a_folder_of_other_files():
     run(draws=2)
-    with pytest.raises(MCRError, match="which is an input"):
+    with pytest.raises(MCRError, match="it is an input"):
         run(data=Path("out.draw-2.txt"), overwrite=True)
     Path("out").mkdir()
     Path("out/thesis.tex").touch()

@@ -36,6 +36,8 @@ class OutputClaim(ExitStack):
         The files and folders that the command reads. None is skipped, here and in the methods.
     overwrite : bool
         Also replace read-only files, the data, a folder of results, and draws of unknown origin.
+    within : list of paths
+        Folders of which only some files are inputs. Their own modes count too.
 
     Examples
     --------
@@ -46,10 +48,13 @@ class OutputClaim(ExitStack):
     ...         _ = scratch.write_text("done")
     """
 
-    def __init__(self, inputs: Iterable[Path | None], overwrite: bool = False) -> None:
+    def __init__(
+        self, inputs: Iterable[Path | None], overwrite: bool = False, within: Iterable[Path] = ()
+    ) -> None:
         super().__init__()
         self._inputs = list(filter(None, inputs))
         self._overwrite = overwrite
+        self._within = list(within)
         self._read: set[Hashable] = set()
         self._written: set[Hashable] = set()
         self._places: list[Path] = []
@@ -59,7 +64,9 @@ class OutputClaim(ExitStack):
     def __enter__(self) -> Self:
         paths = [path for each in self._inputs for path in _with_contents(each)]
         self._read = set(map(identity, paths))
-        local = (path for path in paths if isinstance(path, Path) and path.exists())
+        local = (
+            path for path in (*paths, *self._within) if isinstance(path, Path) and path.exists()
+        )
         self._set(ACCESS, Access.of(path.stat() for path in local))
         self._set(CLAIMED, self._placers)
         self._set(ACTIVE, self)
@@ -160,7 +167,7 @@ class OutputClaim(ExitStack):
         for path in dict.fromkeys([*results.derived, *results.stale]):
             if identity(path) in self._read:
                 raise MCRError(
-                    f"Writing {results.output} would overwrite or remove {path}, which is an "
+                    f"Writing {results.output} would overwrite {path}, or remove it, and it is an "
                     "input. Choose another output."
                 )
             self._take(path)

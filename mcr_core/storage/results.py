@@ -106,7 +106,7 @@ class Results:
 
     @cached_property
     def _file(self) -> Path:
-        output = self.output.absolute() if self.output.name else self.output.resolve()
+        output = self.output.resolve() if self.output.is_dir() else self.output.absolute()
         return folder_for_notes(output) / f".{output.name}.written"
 
     @cached_property
@@ -124,12 +124,13 @@ class Results:
         return path.name
 
     def _save(self) -> None:
-        if self._listed:
+        """A list that cannot be saved only makes the next run ask for --overwrite."""
+        with suppress(OSError):
+            if not self._listed:
+                remove(self._file)
+                return
             with atomic_path(self._file) as scratch:
                 scratch.write_text(json.dumps(self._listed), "utf-8")
-        else:
-            with suppress(OSError):
-                remove(self._file)
 
 
 def _stamp(path: Path) -> str:

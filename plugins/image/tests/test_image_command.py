@@ -150,7 +150,8 @@ def test_a_full_disk_is_one_line_and_spares_the_old_file(mcr, name):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50, limits[1]))
     try:
-        status, printed = mcr("inpaint", name, "-o", "out", "--gap", "centre", "--keep-jpeg")
+        options = "--gap", "centre", "--keep-jpeg", "--overwrite"
+        status, printed = mcr("inpaint", name, "-o", "out", *options)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert status == 1 and name in printed and printed.count("\n") == 1

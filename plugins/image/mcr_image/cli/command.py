@@ -5,7 +5,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mcr_core import MCRError, closing_warnings, cluster, location, options as shared, with_critic
+from mcr_core import (
+    MCRError,
+    OutputClaim,
+    closing_warnings,
+    cluster,
+    location,
+    options as shared,
+    with_critic,
+)
 
 GAP_HELP = (
     "box:LEFT,TOP,WIDTH,HEIGHT, colour:magenta[,TOLERANCE], transparent, channel:red, centre, or "
@@ -41,6 +49,7 @@ def inpaint(
     output: Annotated[
         Path, Option("--output", "-o", **PLACE, help="The folder for the filled images.")
     ],
+    overwrite: shared.Overwrite = False,
     masks: Annotated[
         Path | None,
         _gaps(
@@ -86,7 +95,7 @@ def inpaint(
     """Repair photos, or fill the gaps of a set of images, and say what error to expect."""
     from mcr_image.cli.job import Job
     from mcr_image.folders.batch import Batch
-    from mcr_image.folders.output import Output
+    from mcr_image.folders.output import Output, check_is_folder, result_test
 
     if len(flags := _given(masks=masks, gap=gap, marked=marked)) > 1:
         named = " and ".join(f"--{flag}" for flag in flags)
@@ -110,10 +119,19 @@ def inpaint(
     )
     if model and (settings or whole or save or checkpoints):
         raise MCRError("--model learns nothing, so leave out --save and the options for learning.")
+    check_is_folder(output)
     with closing_warnings(), cluster(scheduler, workers) as on_cluster:
         batch = Batch(images, output, whole, masks or marked or gap, bool(marked), invert, margin)
-        job = Job(Output(batch, output, keep_jpeg, draws, on_cluster), draws, save, report, seed)
-        job.apply(model) if model else job.fit(settings, checkpoints)
+        with OutputClaim([*batch.inputs, model], overwrite, batch.folders) as claim:
+            claim.add_checkpoints(checkpoints)
+            if on_cluster:
+                claim.add_new_folder(output, is_result=result_test(batch, report))
+            place = Output(batch, output, keep_jpeg, draws, on_cluster)
+            job = Job(place, claim, draws, save, report, seed)
+            if model:
+                job.apply(model)
+            else:
+                job.fit(settings, checkpoints)
     batch.check_finished()
 
 

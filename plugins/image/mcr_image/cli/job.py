@@ -1,11 +1,13 @@
 """One run of `mcr inpaint`: fit, fill, and say what was written."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from typer import echo
 
-from mcr_core import MCRError, check_outputs, checkpoints, generator, load
+from mcr_core import MCRError, OutputClaim, checkpoints, generator, load
 from mcr_image.folders.filler import Filler
 from mcr_image.folders.output import SHEET_NAME, Output
 from mcr_image.folders.parts import sample
@@ -22,26 +24,46 @@ LOSSLESS = (
 
 class Job:
     def __init__(
-        self, output: Output, draws: int, save: Path | None, report: Path | None, seed: int
+        self,
+        output: Output,
+        claim: OutputClaim,
+        draws: int,
+        save: Path | None,
+        report: Path | None,
+        seed: int,
     ) -> None:
-        self.output, self.batch, self.sheet = output, output.batch, output.folder / SHEET_NAME
-        self.draws, self.save, self.report, self.seed = draws, save, report, seed
-        batch, folder = output.batch, output.folder
+        self.output = output
+        self.batch = batch = output.batch
+        self.sheet = output.folder / SHEET_NAME
+        self.draws = draws
+        self.save = save
+        self.report = report
+        self.seed = seed
         if not (save or any(batch.found[path].holes for path in batch.images)):
             batch.check_finished()
             raise MCRError(
                 f"Found no gap in {batch.source}. Give --masks, --gap or --marked, or make the "
                 "gaps transparent or NaN."
             )
-        if output.resumes and save and folder.resolve() in save.resolve().parents:
-            raise MCRError(f"With a cluster, {folder} is made last. Save the model outside it.")
-        folder.mkdir(parents=True, exist_ok=True)
-        if save or report:
-            written = (folder / name for names in output.targets.values() for name in names)
-            check_outputs([save, report], [*batch.inputs, *written, self.sheet])
+        self._writing: Callable[[], AbstractContextManager[None]] = nullcontext
+        self._claim(claim)
         self.gallery = Gallery(bool(report))
         for remark in sorted({found.remark for found in batch.found.values()} - {""}):
             echo(remark)
+
+    def _claim(self, claim: OutputClaim) -> None:
+        folder = self.output.folder
+        paths = [folder / name for names in self.output.targets.values() for name in names]
+        paths.append(self.sheet)
+        report = self.report
+        if not self.output.resumes:
+            self._writing = claim.add_open_folder(folder, paths)
+        elif report and report.resolve().parent == folder.resolve():
+            # It is written once the folder is whole, under the folder's lock.
+            if folder / report.name in paths:
+                raise MCRError(f"{report} is named twice, and would be overwritten. Rename one.")
+            report = None
+        claim.add_files(self.save, report)
 
     def fit(self, settings: dict[str, Any], folder: Path | None) -> None:
         batch, model = self.batch, Inpainter(**settings, random_state=self.seed)
@@ -73,11 +95,14 @@ class Job:
         errors = hasattr(model, "blend_") and bool(model.blend_.intervals)
         page = bool(self.report)
         filler = Filler(model, self.draws, self.seed, errors and (listing or page), page)
-        for path, (error, note, exhibit, _) in self.output.write(filler, self.gallery.room):
-            self.gallery.add(path, self.batch.found[path].holes, error, note, exhibit)
-            if listing and (error > 0 or note):
-                echo(f"{path}: expect an RMSE of {error:.2g} of black to white. {note}".rstrip())
-        self._close()
+        with self._writing():
+            for path, (error, note, exhibit, _) in self.output.write(filler, self.gallery.room):
+                self.gallery.add(path, self.batch.found[path].holes, error, note, exhibit)
+                if listing and (error > 0 or note):
+                    echo(
+                        f"{path}: expect an RMSE of {error:.2g} of black to white. {note}".rstrip()
+                    )
+            self._close()
 
     def _close(self) -> None:
         if not (written := self.batch.images):

@@ -43,6 +43,10 @@ class Batch:
         if mask_path and mask_path.is_dir():
             masks = match_files(self._images, mask_path)
         self.inputs = [*self._images, *self._whole, *(m for m in masks if is_path(m))]
+        #: Those that were named, and their subfolders that hold inputs.
+        self.folders = {path for path in (source, whole, mask_path) if path and path.is_dir()}
+        parents = {path.parent for path in self.inputs}
+        self.folders |= {path for path in parents if self.folders.intersection(path.parents)}
         masks = [Marked(mask) if marked and mask else mask for mask in masks]
         self._masks = dict(zip(self._images, masks, strict=True))
         self.found: dict[Path, Found] = {}

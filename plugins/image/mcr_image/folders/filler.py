@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from mcr_core import MCRError
+from mcr_core import MCRError, record_file
 from mcr_image.completed import Completed, by_file, pooled_error
 from mcr_image.folders.parts import streams
 from mcr_image.inputs.collection import Collection, Picture
@@ -61,6 +61,7 @@ class Filler:
             versions = zip(*(page.versions for page in pages), strict=True)
             for filled, target in zip(versions, part.targets[index], strict=False):
                 files.write(pictures, filled, part.formats[index], folder / target, not scratch)
+                record_file(folder / target)
             shown = None
             if part.shown[index]:
                 worst = max(pages, key=lambda page: np.count_nonzero(page.picture.holes))

@@ -1,6 +1,8 @@
 """The folder that filled images go to: each one's name and format, and who writes it."""
 
-from collections.abc import Iterator
+import posixpath
+import re
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -19,16 +21,34 @@ from mcr_image.outputs import files
 SHEET_NAME = "contact-sheet.png"
 
 
+def check_is_folder(output: Path) -> None:
+    if output.is_file() or output.suffix.lower() in SUFFIXES:
+        raise MCRError(f"The output {output} must be a folder, not a file. Name a folder.")
+
+
+def result_test(batch: Batch, report: Path | None) -> Callable[[str], bool]:
+    """Whether a name within the output is one that a run on these images could have written."""
+    stems = {_stem(path, batch) for path in batch.images}
+    extras = {SHEET_NAME, report.name} if report else {SHEET_NAME}
+
+    def is_result(name: str) -> bool:
+        stem, suffix = posixpath.splitext(name)
+        is_filled = stem in stems or re.sub(r"\.draw-[0-9]+$", "", stem) in stems
+        return name in extras or (is_filled and suffix in SUFFIXES)
+
+    return is_result
+
+
+def _stem(path: Path, batch: Batch) -> str:
+    return relative(path, batch.root).with_suffix("").as_posix()
+
+
 class Output:
     """One that `resumes` must be new, and appears whole. Any other is written in place."""
 
     def __init__(
         self, batch: Batch, folder: Path, keep_jpeg: bool, draws: int, resumes: bool
     ) -> None:
-        if folder.is_file() or folder.suffix.lower() in SUFFIXES:
-            raise MCRError(f"The output {folder} must be a folder, not a file. Name a folder.")
-        if resumes:
-            check_new_folder(folder)
         self.batch, self.folder, self.resumes = batch, folder, resumes
         batch.survey()
         self.formats = {
@@ -70,18 +90,15 @@ class Output:
         return parts
 
     def _targets(self, path: Path, draws: int) -> list[str]:
-        stem = relative(path, self.batch.root).with_suffix("").as_posix()
+        stem = _stem(path, self.batch)
         endings = ["", *(f".draw-{number}" for number in range(1, draws + 1))]
         suffix = files.suffix(path, self.formats[path])
         return [f"{stem}{ending}{suffix}" for ending in endings]
 
     def _check_names(self) -> None:
-        taken = set() if self.resumes else {path.resolve() for path in self.batch.inputs}
         owners = dict[str, Any]()
         for image, names in (*self.targets.items(), ("the contact sheet", [SHEET_NAME])):
             for name in names:
-                if taken and (target := self.folder / name).resolve() in taken:
-                    raise MCRError(f"The output would overwrite {target}. Choose another folder.")
                 if (owner := owners.setdefault(name.casefold(), image)) != image:
                     raise MCRError(
                         f"Both {image} and {owner} would be {self.folder / name}. Rename one."
@@ -98,6 +115,8 @@ def fill_folder(filler: Filler, images: Any, masks: Any, output: Any) -> list[li
             "With an output, images must be a folder, and masks a path or a description of the "
             "gaps. Leave output out to get arrays."
         )
+    check_is_folder(folder)
+    check_new_folder(folder)
     batch = Batch(location(images), folder, None, gaps, progress=filler.model.progress)
     result = Output(batch, folder, False, filler.draws, resumes=True)
     written = [path for path, _ in result.write(filler)]
