@@ -91,9 +91,8 @@ class MCRImputer(ArrayImputer):
     @property
     def holds_rows(self) -> bool:
         """The core's networks are weights alone. A plugin's might keep rows, to attend to them."""
-        name = self.predictor
-        if not isinstance(name, str):
-            name = registered_name(name) or ""
+        given = self.predictor
+        name = given if isinstance(given, str) else registered_name(given) or ""
         return name.removeprefix("core:") not in ("mlp", "stochastic")
 
     def suits(self, data: Dataset) -> bool:

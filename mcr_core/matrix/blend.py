@@ -275,8 +275,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
         return state
 
     def _held_data(self) -> str:
-        if hasattr(self, "rows_"):  # formats 1 and 2 have none
-            return f"{len(self.rows_):,} rows of the data"
+        if (rows := getattr(self, "rows_", None)) is not None:  # formats 1 and 2 have none
+            return f"{len(rows):,} rows of the data"
         return super()._held_data()
 
     def restore_state(self, state: State) -> None:

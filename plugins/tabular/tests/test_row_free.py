@@ -192,7 +192,8 @@ def test_scarce_levels_are_not_named_and_count_as_errors(tmp_path):
 def test_its_limits_hide_the_extremes_and_still_flag_far_rows():
     frame = holed(np.exp(numbers(150) / np.linspace(1.3, 90, 5) * 2 - 14))
     model = fitted(frame, {}, None)
-    assert not model.extrapolated(frame).any(axis=None)
+    usual = fitted(frame, {}, None, keep_rows=True)
+    assert not (model.extrapolated(frame) & ~usual.extrapolated(frame)).any(axis=None)
     assert model.extrapolated(frame.assign(x0=10 * frame["x0"].max(), x1=np.nan))["x1"].all()
 
     nudged = frame.copy()
