@@ -1,0 +1,65 @@
+"""Run each command once, on tiny made-up data, with paths and with URLs, in an empty folder."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tifffile
+from PIL import Image
+
+from mcr_core.cli import main
+from mcr_singlecell import simulate
+
+QUICK = "--imputer regression"
+FORMATS = ("parquet", "xlsx", "dta", "sav", "xpt")
+COMMANDS = [
+    "--help",
+    "plugins",
+    "new-plugin sample --kind stopper",
+    "impute table.csv -o filled.csv --time-budget 2 --save model --draws 2 --formula 'y ~ x'"
+    " --intervals --report report.html",
+    *(f"apply model table.csv -o filled.{suffix}" for suffix in FORMATS),
+    *(f"impute filled.{suffix} -o again.csv {QUICK}" for suffix in FORMATS),
+    f"impute {Path.cwd().as_uri()}/table.csv -o memory://lab/filled --draws 1 {QUICK}",
+    f"impute memory://lab/filled -o memory://lab/again.csv --save memory://lab/model {QUICK}",
+    "apply model table.csv -o parts --workers 1",
+    f"evaluate table.csv {QUICK}",
+    f"certify table.csv --target z --plot terms.png {QUICK}",
+    "sensor table.csv -o memory://lab/series.csv --in-order --leave kind --time-budget 1"
+    " --plot series.png",
+    "inpaint photos -o memory://lab/repaired --gap centre",
+    "singlecell cells.h5mu -o memory://lab/cells.zarr --source rna --target protein"
+    " --time-budget 1 --save cells.mcr",
+    "singlecell cells.h5mu -o filled.h5mu --model cells.mcr",
+    "singlecell cells.h5mu -o filled.h5ad --source rna --target protein --method multivi"
+    " --max-epochs 1",
+]
+
+
+def write_inputs() -> None:
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 200))
+    table = pd.DataFrame({"x": x, "y": 2 * x + noise, "z": x - noise**2})
+    table["kind"] = np.where(x > 0, "up", "down")
+    table.loc[::7, ["y", "kind"]] = None
+    table.to_csv("table.csv", index=False)
+    Path("photos").mkdir()
+    pixels = rng.integers(256, size=(2, 24, 24), dtype=np.uint8)
+    Image.fromarray(pixels[0]).save("photos/photo.png")
+    tifffile.imwrite("photos/stack.tif", pixels, imagej=True, compression="zlib")
+    simulate(200, 100).write("cells.h5mu")
+
+
+if __name__ == "__main__":
+    write_inputs()
+    failed = []
+    for command in COMMANDS:
+        print(f"$ mcr {command}", flush=True)
+        try:
+            main(shlex.split(command))
+        except SystemExit as end:
+            if end.code:
+                failed.append(command)
+    if failed:
+        raise SystemExit("Failed:\n" + "\n".join(failed))
