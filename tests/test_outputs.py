@@ -126,6 +126,17 @@ def test_not_even_overwrite_removes_an_input_or_a_folder_of_other_files():
         claim.add_files(DATA)
 
 
+def test_what_the_user_puts_in_the_way_during_a_run_is_kept():
+    with pytest.raises(MCRError, match="never replaced"), resumable_folder(Path("out"), [], 0):
+        Path("out").mkdir()
+        Path("out/thesis.tex").touch()
+    Path("out").rename("thesis")
+    (part := Path("out.unfinished/out/part")).touch()
+    with pytest.raises(MCRError, match="holds the input"), resumable_folder(Path("out"), [part], 1):
+        pass
+    assert part.exists() and Path("thesis/thesis.tex").exists()
+
+
 def test_a_failed_run_leaves_the_earlier_results_whole():
     run(draws=3, text="old")
     before = names()

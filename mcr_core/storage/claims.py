@@ -20,6 +20,7 @@ from mcr_core.storage.permissions import ACCESS, Access, is_read_only, make_fold
 from mcr_core.storage.results import Results, draw_paths, existing_draws
 
 T = TypeVar("T")
+NameTest = Callable[[str], object]
 ACTIVE: "ContextVar[OutputClaim | None]" = ContextVar("claim", default=None)
 
 
@@ -100,7 +101,7 @@ class OutputClaim(ExitStack):
         confirm = self._lock(path)
         stale = [draw for draw in existing_draws([path]) if draw not in draws]
         results = Results(path, draws, stale, confirm)
-        self._add_derived(results, lambda name: False)
+        self._add_derived(results)
         targets = [each.resolve() for each in (path, *draws)]
         for parent, beside in groupby(targets, _scratch_parent):  # Links may lead to other drives.
             wait = partial(results.wait, self.enter_context(scratch_folder(parent)))
@@ -108,7 +109,7 @@ class OutputClaim(ExitStack):
         self.push(lambda failure, *_: None if failure else results.publish())
 
     def add_new_folder(
-        self, path: Path, n_draws: int = 0, is_result: Callable[[str], object] | None = None
+        self, path: Path, n_draws: int = 0, is_result: NameTest | None = None
     ) -> None:
         """A folder for `resumable_folder`, and one beside it for each draw.
 
@@ -116,20 +117,24 @@ class OutputClaim(ExitStack):
         """
         checks.check_parent(path)
         self._add_place(path, is_new_folder=True)
-        confirm = self._lock(path)
-        path = path.resolve()
-        results = Results(path, draw_paths(path, n_draws), existing_draws([path]), confirm)
-        is_result = is_result or (lambda name: False)
-        if checks.is_occupied(path) and not results.is_unfinished(path):
-            self._check_replaceable(path, is_result)
-            if not self._overwrite:
-                raise MCRError(
-                    f"{path} exists, and a folder is never replaced unasked. Remove it, choose "
-                    "another name, or add --overwrite."
-                )
+        confirm_lock = self._lock(path)
+        folder = path.resolve()
+
+        def confirm() -> None:
+            confirm_lock()
+            if checks.is_occupied(folder) and not results.is_unfinished(folder):
+                self._check_replaceable(path, is_result)
+                if not self._overwrite:
+                    raise MCRError(
+                        f"{path} exists, and a folder is never replaced unasked. Remove it, "
+                        "choose another name, or add --overwrite."
+                    )
+
+        results = Results(folder, draw_paths(folder, n_draws), existing_draws([folder]), confirm)
+        confirm()
         self._written.add(identity(path))
         self._add_derived(results, is_result)
-        self._folders[path] = results
+        self._folders[folder] = results
 
     def add_open_folder(
         self, folder: Path, paths: Sequence[Path]
@@ -145,7 +150,7 @@ class OutputClaim(ExitStack):
             checks.check_open_folder(subfolder)
         confirm = self._lock(folder)
         results = Results(folder, paths, existing_draws(paths), confirm)
-        self._add_derived(results, lambda name: False)
+        self._add_derived(results)
 
         @contextmanager
         def writing() -> Iterator[None]:
@@ -162,7 +167,7 @@ class OutputClaim(ExitStack):
         self._check_writable(path)
         self._add_place(path)
 
-    def _add_derived(self, results: Results, is_result: Callable[[str], object]) -> None:
+    def _add_derived(self, results: Results, is_result: NameTest | None = None) -> None:
         unknown = []
         for path in dict.fromkeys([*results.derived, *results.stale]):
             if identity(path) in self._read:
@@ -204,12 +209,12 @@ class OutputClaim(ExitStack):
         if is_read_only(path) and not self._overwrite:
             raise MCRError(f"{path} is read-only. Choose another name, or add --overwrite.")
 
-    def _check_replaceable(self, folder: Path, is_result: Callable[[str], object]) -> None:
+    def _check_replaceable(self, folder: Path, is_result: NameTest | None) -> None:
         if not folder.is_dir():
             raise MCRError(f"{folder} is a file, and the output is a folder. Choose another name.")
         for file in files_in(folder):
             is_input = identity(file) in self._read
-            if is_input or not is_result(relative_name(file, folder)):
+            if is_input or not (is_result and is_result(relative_name(file, folder))):
                 kind = "an input" if is_input else "no result of this command"
                 raise MCRError(
                     f"{folder} is never replaced, since it holds {file.name}, which is {kind}. "
@@ -232,10 +237,14 @@ def claimed_folder(path: Path, inputs: Sequence[Path]) -> Iterator[Results]:
         return
     checks.check_new_folder(path)
     with OutputClaim(inputs) as claim:
+        confirm_lock = claim._lock(path)
+
+        def confirm() -> None:
+            confirm_lock()
+            checks.check_new_folder(path)
+
         # Nothing says what the block writes, so any draws beside the folder are left alone.
-        results = Results(path.resolve(), [], [], claim._lock(path))
-        checks.check_new_folder(path)  # The lock's last holder may just have made it.
-        yield results
+        yield Results(path.resolve(), [], [], confirm)
 
 
 def _scratch_parent(target: Path) -> Path:

@@ -13,7 +13,7 @@ from typing import Any
 
 from mcr_core.errors import MCRError
 from mcr_core.storage.atomic import PREFIX, WriteError
-from mcr_core.storage.locations import folder_for_notes, is_object_store
+from mcr_core.storage.locations import folder_for_notes, forget_listings, is_object_store
 from mcr_core.storage.permissions import restrict
 
 #: Between renewals of a lease. A second run waits this long, at most, to be refused.
@@ -38,6 +38,7 @@ def lock(path: Path, shown: Path | None = None) -> Iterator[Callable[[], None]]:
     local = Path(tempfile.gettempdir(), _lock_name(str(target)))
     lease = Lease(target.parent / _lock_name(target.name), f"{platform.node()} {local}", shown)
     with _file_lock(local, shown), lease.held():
+        forget_listings(target)  # The last holder may have changed anything.
         yield lease.confirm
 
 

@@ -55,7 +55,7 @@ class Results:
     output: Path
     derived: Sequence[Path]  #: what this run writes, under names that the user did not give
     stale: Sequence[Path]  #: what an earlier run left, and must not stay beside the new results
-    confirm_lock: Callable[[], None]
+    confirm: Callable[[], None]  #: raises if the output is no longer this run's to replace
     #: The finished files that wait for the others, by their targets.
     waiting: dict[Path, Path] = field(default_factory=dict)
 
@@ -73,7 +73,7 @@ class Results:
 
         `unfinished` are other paths that the block cannot put in place in one step.
         """
-        self.confirm_lock()
+        self.confirm()
         for path in self.stale:
             remove(path)
             self._listed.pop(self._key(path), None)

@@ -60,8 +60,11 @@ def resumable_folder(path: Path, inputs: Iterable[Path], settings: Any) -> Itera
     with claimed_folder(path, inputs) as results:
         output = results.output  # absolute, since workers have their own directories
         work = output.with_name(output.name + UNFINISHED)
-        results.confirm_lock()
-        forget_listings(work)
+        if inside := [file for file in inputs if work in file.resolve().parents]:
+            raise MCRError(
+                f"{work} would be emptied, and holds the input {inside[0]}. Move it out."
+            )
+        results.confirm()
         if not (work / JOB).exists():
             check_new_folder(work)
         elif (work / JOB).read_bytes() != job:

@@ -60,7 +60,13 @@ class Files(NamedTuple):
 
     @contextmanager
     def claim(self, overwrite: bool, checkpoints: Path | None) -> Iterator[None]:
-        with OutputClaim([self.data, self.other, self.features, self.model], overwrite) as claim:
+        inputs = [path for path in (self.data, self.other, self.features, self.model) if path]
+        # Cell Ranger's folder may also hold an earlier run's outputs, which are no inputs.
+        folders = [path for path in inputs if path.is_dir() and not is_zarr(path)]
+        files = [path for path in inputs if path not in folders]
+        for folder in folders:
+            files += [file for file in folder.iterdir() if {".mtx", ".tsv"} & set(file.suffixes)]
+        with OutputClaim(files, overwrite, within=folders) as claim:
             if self.output and self.to_zarr:
                 claim.add_new_folder(self.output, is_result=is_result)
             elif self.output:
