@@ -4,11 +4,13 @@ import datetime as dt
 import io
 import math
 import re
+import shlex
 import traceback
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -42,7 +44,11 @@ def read_sheet(
             with zipfile.ZipFile(path) as archive:
                 formats.check_size(n_bytes=sum(part.file_size for part in archive.infolist()))
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheet = _choose_sheet(book, name, notes)
+            # calamine gives the merges of every format but OpenDocument.
+            has_merges = not (is_zip and workbook_xml.is_opendocument(path))
+            load = partial(book.get_sheet_by_name, load_merged_cells=has_merges)
+            sheet = _choose_sheet(book, load, name, notes)
+        formats.check_width(sheet.width)
         in_xml = workbook_xml.inspect_sheet(path, sheet.name) if is_zip else None
     except (CalamineError, zipfile.BadZipFile, ParseError, KeyError) as error:
         raise MCRError(
@@ -54,9 +60,7 @@ def read_sheet(
         raise MCRError(f"Sheet {sheet.name!r} is empty. Choose another with --sheet.")
 
     spans = sheet.merged_cell_ranges if in_xml is None else in_xml
-    if spans is None:
-        notes.append("Merged cells read as gaps in this format. If it has any, save it as .xlsx.")
-    merged = [(slice(a[0], b[0] + 1), slice(a[1], b[1] + 1)) for a, b in spans or ()]
+    merged = [(slice(a[0], b[0] + 1), slice(a[1], b[1] + 1)) for a, b in spans]
 
     # Only numbers typed as text have a decimal mark; real ones are spelled to match.
     typed = (cells[cells.map(type).isin([str])].astype(STRING) for _, cells in stored.items())
@@ -132,23 +136,38 @@ def _write_cell(sheet: Any, row: int, column: int, value: Any, styles: dict[type
         )
 
 
-def _choose_sheet(book: CalamineWorkbook, name: str | None, notes: list[str]) -> CalamineSheet:
+def _choose_sheet(
+    book: CalamineWorkbook, load: Callable[[str], CalamineSheet], name: str | None, notes: list[str]
+) -> CalamineSheet:
     listed = ", ".join(map(repr, book.sheet_names))
     if name is not None:
         if name not in book.sheet_names:
             raise MCRError(f"It has no sheet {name!r}. Pass --sheet with one of {listed}.")
-        sheet = book.get_sheet_by_name(name)
+        sheet = load(name)
     else:
         visible = (s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
         # A cover sheet holds nothing, or a column of remarks.
-        tables = (s for s in map(book.get_sheet_by_name, visible) if min(s.height, s.width) > 1)
-        sheet = next(tables, None) or book.get_sheet_by_index(0)
+        tables = (s for s in map(load, visible) if min(s.height, s.width) > 1)
+        sheet = next(tables, None) or load(book.sheet_names[0])
+        _check_not_cover(sheet, tables)
     if len(book.sheet_names) > 1:
         notes.append(
             f"Of the sheets {listed}, only {sheet.name!r} is read and written. "
             "Choose another with --sheet."
         )
     return sheet
+
+
+def _check_not_cover(
+    first: CalamineSheet, later: Iterator[CalamineSheet], *, max_rows: int = 200, factor: int = 3
+) -> None:
+    """A short table before a much larger one may be a codebook or a summary of it."""
+    for other in later if first.height <= max_rows else ():
+        if other.height * other.width >= factor * first.height * first.width:
+            raise MCRError(
+                f"Sheet {first.name!r} comes first, but {other.name!r} holds a much larger table. "
+                f"Pass --sheet {shlex.quote(first.name)} or --sheet {shlex.quote(other.name)}."
+            )
 
 
 def _spell(value: object, decimal: str) -> str:

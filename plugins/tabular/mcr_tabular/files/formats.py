@@ -39,5 +39,13 @@ def check_size(*, n_bytes: int = 0, n_cells: int = 0, in_parts: bool = False) ->
         )
 
 
+def check_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise MCRError(
+            f"Its {n_columns:,} columns are more than the limit of {MAX_COLUMNS:,}. "
+            "Fill related columns in separate files."
+        )
+
+
 def part_rows(width: int) -> int:
     return max(PART_CELLS // width, MIN_PART_ROWS)

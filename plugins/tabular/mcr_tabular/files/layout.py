@@ -11,11 +11,12 @@ import numpy as np
 from mcr_core import MCRError
 from mcr_tabular.files import formats
 from mcr_tabular.files.columns import MARKERS
-from mcr_tabular.files.grid import Grid
+from mcr_tabular.files.grid import Grid, is_quoted
 from mcr_tabular.files.numbers import NUMBER
 from mcr_tabular.files.remarks import without_remarks
 
 SAMPLE_ROWS = 100
+KEY_NAME = re.compile(r"(?i)(^|[\W_])(id|name|date|time)$")
 
 
 @dataclass
@@ -45,10 +46,10 @@ def find_layout(grid: Grid, is_last: bool, notes: list[str]) -> tuple[Grid, Layo
     if not len(rows):
         raise MCRError(f"It has a header on {grid.place(header)} but no rows. Add the data.")
     notes += remarks
-    if _lacks_a_name(grid, header, rows, used):
+    if _lacks_a_name(grid, header, rows, used) and _are_row_names(grid, header, rows):
         notes.append(
             "The header is one field shorter than the rows, so the first field is read as a row's "
-            "name, as R writes it. If a name is lacking instead, add it."
+            "name, as R writes it."
         )
         grid = replace(grid, cells=grid.cells.copy())
         grid.cells.iloc[header] = grid.cells.iloc[header].shift().array
@@ -65,6 +66,8 @@ def find_layout(grid: Grid, is_last: bool, notes: list[str]) -> tuple[Grid, Layo
     _check_unnamed(grid, rows, used, positions)
     if len(names) == 1 and grid.stored is None:
         notes.append("The file is read as one column. If it has more, pass --separator.")
+    rows = _without_headers(grid, rows, positions, notes)
+    rows = _with_blanks(grid, rows, header + 1, used, notes)
     # A title or a remark may have more separators than the table.
     width = np.flatnonzero(grid.cells.notna().to_numpy()[np.r_[header, rows]].any(axis=0))[-1] + 1
     return grid, Layout(header, rows, positions, not names[0] and used[rows, 0].any(), int(width))
@@ -75,16 +78,14 @@ def continue_layout(layout: Layout, grid: Grid, is_last: bool, notes: list[str])
     used = _used(grid)
     rows = without_remarks(grid, np.flatnonzero(used.any(axis=1)), used, is_last, notes)
     _check_unnamed(grid, rows, used, layout.positions)
+    rows = _without_headers(grid, rows, layout.positions, notes)
+    rows = _with_blanks(grid, rows, 0, used, notes)
     return replace(layout, header=None, rows=rows)
 
 
 def check_names(names: Iterable[str]) -> None:
     counts = Counter(names)
-    if len(counts) > formats.MAX_COLUMNS:
-        raise MCRError(
-            f"Its {len(counts):,} columns are more than the limit of {formats.MAX_COLUMNS:,}. "
-            "Fill related columns in separate files."
-        )
+    formats.check_width(len(counts))
     for name, count in counts.items():
         if count > 1:
             raise MCRError(f"{count} columns are named {name!r}. Give each a name of its own.")
@@ -100,8 +101,52 @@ def _check_unnamed(grid: Grid, rows: np.ndarray, used: np.ndarray, named: dict[s
             raise MCRError(
                 f"{grid.text(position, extra).iloc[0]!r} on {grid.place(extra[0])} is in column "
                 f"{position + 1}, which has no name in the header. Name the column, "
-                "quote any value that holds the separator, or pass another --separator."
+                "quote any value that holds the separator, or pass another --separator. If the "
+                "first field is a row's name, start the header with a separator."
             )
+
+
+def _without_headers(
+    grid: Grid, rows: np.ndarray, named: dict[str, int], notes: list[str]
+) -> np.ndarray:
+    """Files that were joined end to end repeat their header among the rows."""
+    repeats = rows
+    for name, position in named.items():
+        repeats = repeats[(grid.text(position, repeats) == name).to_numpy()]
+        if not len(repeats):
+            return rows
+    records = np.setdiff1d(rows, repeats)
+    # Only a word in a column of numbers shows that such a row is no record.
+    if not any(
+        grid.text(position, records[:SAMPLE_ROWS]).str.fullmatch(NUMBER.pattern).any()
+        for name, position in named.items()
+        if not NUMBER.fullmatch(name)
+    ):
+        return rows
+    notes.append(f"Repeats of the header, such as {grid.place(repeats[0])}, are not read as data.")
+    return records
+
+
+def _with_blanks(
+    grid: Grid, rows: np.ndarray, start: int, used: np.ndarray, notes: list[str]
+) -> np.ndarray:
+    """Blank rows among the records are spacing, except in a single column, where they are gaps."""
+    if not len(rows):
+        return rows
+    blanks = start + np.flatnonzero(~used[start : rows[-1]].any(axis=1))
+    if used.shape[1] > 1:
+        # A row of bare separators is also how programs write a record with no value.
+        for row in blanks[grid.cells[1].notna().to_numpy()[blanks] & (blanks > rows[0])][:1]:
+            notes.append(
+                f"Blank rows, such as {grid.place(row)}, are not read as data. To have one "
+                "filled, write NA in it."
+            )
+        return rows
+    is_double_spaced = len(rows) > 2 and (np.diff(rows) == 2).all()
+    quoted = np.flatnonzero(grid.cells[0] == '""')  # as pandas writes a gap, even in the last row
+    return np.union1d(
+        rows, np.r_[blanks[:0] if is_double_spaced else blanks, quoted[quoted >= start]]
+    )
 
 
 def _count_titles(used: np.ndarray) -> int:
@@ -129,6 +174,18 @@ def _lacks_a_name(grid: Grid, header: int, rows: np.ndarray, used: np.ndarray) -
         and used[rows, 0].all()
         and grid.text(0, rows).is_unique
     )
+
+
+def _are_row_names(grid: Grid, header: int, rows: np.ndarray) -> bool:
+    """Whether the first field is not rather the column that the header's first name is for."""
+    if is_quoted(grid.cells[0].iloc[rows]).all():  # R quotes them unless it is told not to.
+        return True
+    firsts = grid.text(0, rows)
+    if firsts.str.fullmatch(r"-?[0-9]+[-/.,:][0-9].*").all():  # measurements, dates or times
+        return False
+    is_key = KEY_NAME.search(grid.text(0, slice(header, header + 1)).item())
+    seconds = grid.text(1, rows)
+    return not is_key or (seconds.is_unique and not seconds.str.contains("[.,]").any())
 
 
 def _starts_with_data(columns: list[list[str]]) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,16 @@ def bare_floats(cells: pd.Series) -> pd.Series | None:
         return None
 
 
+def figures(cells: pd.Series, decimal: str) -> pd.Series:
+    """The value of each cell that is a number, in whatever unit, and NaN for the others."""
+    cells = cells.mask(cells.isin(["", "NA"]))  # the usual gaps, so that the shortcut applies
+    if not utf8(cells).translate(None, f"0123456789-+eE{decimal}".encode()):
+        with suppress(pa.ArrowInvalid):  # Much faster, where every cell is a bare number.
+            return to_floats(cells.str.replace(decimal, ".", regex=False))
+    unitless = cells.str.replace(f"[{SPACES}]?[%{CURRENCIES}][{SPACES}]?", "", regex=True)
+    return to_floats(standardise(unitless, decimal))
+
+
 def to_floats(numbers: pd.Series) -> pd.Series:
     floats = pa.array(numbers).cast(pa.float64())
     return pd.Series(floats.to_numpy(zero_copy_only=False), numbers.index)
@@ -86,11 +97,16 @@ def find_decimal(columns: Iterable[pd.Series], separator: str, place: Callable[[
         as_point, as_comma = (marked.str.fullmatch(pattern(mark)) for mark in ".,")
         if (as_point | as_comma).mean() > 0.5:  # Dates and addresses have no say.
             votes.update({".": (as_point & ~as_comma).sum(), ",": (as_comma & ~as_point).sum()})
-            doubtful += marked[as_point & as_comma].head(1).items()
+            # Fixed decimals would be on every number, and trimmed ones would vary in length.
+            is_grouped = (
+                as_comma.all() and len(marked) > 2 and cells.str.fullmatch("[0-9]{3}").any()
+            )
+            either = marked[as_point & as_comma].head(1)
+            doubtful += [(row, value, is_grouped) for row, value in either.items()]
     if votes.total():
         return max(votes, key=votes.__getitem__)
-    for row, value in doubtful:
-        if "," in value or separator == ";":
+    for row, value, is_grouped in doubtful:
+        if "," in value or separator == ";" or is_grouped:
             raise MCRError(
                 f"{value!r} on {place(row)} may hold a decimal mark or a thousands separator. "
                 "Name the decimal mark with --decimal '.' or --decimal ','."

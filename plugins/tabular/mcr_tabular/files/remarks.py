@@ -1,10 +1,11 @@
-"""Tell totals, source lines, comments and code fences from the records above them."""
+"""Tell source lines, comments and code fences from the records above them."""
 
 import re
 
 import numpy as np
 import pandas as pd
 
+from mcr_tabular.files.columns import MARKERS
 from mcr_tabular.files.grid import Grid
 from mcr_tabular.files.numbers import NUMBER
 
@@ -29,15 +30,21 @@ def without_remarks(
     is_short = lengths < np.median(lengths)
     marked = firsts.str.match(f"(?:{REMARK})").to_numpy()
     is_plain = firsts.str.match(f"(?:{PLAIN})").to_numpy()
+    if position + 1 in grid.cells:
+        # Prose has a space after a comma, where the records have none.
+        is_spaced = grid.cells[position + 1].iloc[rows].str.startswith(" ").to_numpy()
+        is_plain |= marked & is_spaced & (not is_spaced[~marked].any())
     if marked.mean() > 0.5 or (marked & ~(lone | is_short | is_plain)).any():
         marked = is_plain & lone  # Records, such as #12, have the other marks too.
+    if counts.max() > 2:
+        marked |= _are_headings(firsts, lone)
 
     end = len(rows)
     if is_last:
         # A remark has one cell, or a few more if it holds the separator.
         sparse = lone | is_short | (marked & is_plain)
         end = _footer_start(rows, firsts, sparse, marked, is_short & lone, counts.max() > 2)
-        if end > 1 and TOTAL.fullmatch(_first_cell(grid, rows[end - 1], used)):
+        if end > 1 and _is_labelled_total(grid, rows[:end], used):
             end -= 1
     if end < len(rows):
         notes.append(f"From {grid.place(rows[end])} on are totals or remarks, not data.")
@@ -51,6 +58,15 @@ def without_remarks(
         first = grid.place(rows[is_comment.argmax()])
         notes.append(f"Remarks among the rows, such as {first}, are not read as data.")
     return rows[:end][~is_comment]
+
+
+def _are_headings(firsts: pd.Series, lone: np.ndarray, *, usual: float = 0.9) -> np.ndarray:
+    """Words that stand alone where the records have a number, a date or a code such as P017."""
+    found = np.zeros(len(lone), bool)
+    if lone.any() and firsts[~lone & (firsts != "")].str.contains("[0-9]").mean() >= usual:
+        words = firsts[lone]
+        found[lone] = ~words.str.contains("[0-9]") & ~words.isin(MARKERS) & (words.str.len() > 1)
+    return found
 
 
 def _footer_start(
@@ -79,5 +95,10 @@ def _footer_start(
     return len(rows)
 
 
-def _first_cell(grid: Grid, row: int, used: np.ndarray) -> str:
-    return grid.text(used[row].argmax(), slice(row, row + 1)).item()
+def _is_labelled_total(grid: Grid, rows: np.ndarray, used: np.ndarray) -> bool:
+    """Whether the last row says that it is a total, though its arithmetic may not show it.
+
+    Where other rows have the same label, it is a level like `male` and `female`.
+    """
+    labels = grid.text(used[rows[-1]].argmax(), rows[-COMPARED_ROWS:])
+    return bool(TOTAL.fullmatch(labels.iloc[-1]) and (labels == labels.iloc[-1]).sum() == 1)

@@ -22,6 +22,7 @@ import pyarrow.compute as pc
 from mcr_core import MCRError
 from mcr_tabular.files import formats
 from mcr_tabular.files.grid import QUOTED, STRING, Grid, is_quoted, quote
+from mcr_tabular.files.numbers import NUMBER
 
 BATCH_CELLS, CHUNK_BYTES = 200_000, 1 << 23
 SAMPLE_CHARACTERS = 200_000
@@ -52,9 +53,10 @@ def read_text(
     chunks = _decode(path, in_parts, encoding)
     start = next(chunks)
     if "\0" in start:
+        line = start.partition("\0")[0].count("\n") + 1
         raise MCRError(
-            "It has NUL characters, as UTF-16 text does. Pass --encoding utf-16, or utf-16-le if "
-            "it has no byte order mark, or save the file as UTF-8."
+            f"Line {line} has a NUL character. Save the file as UTF-8 without it or, if it is "
+            "UTF-16 with no byte order mark, pass --encoding utf-16-le."
         )
     has_bom, start = start.startswith(BOM), start.removeprefix(BOM)
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
@@ -63,7 +65,7 @@ def read_text(
     elif len(separator) != 1 or separator in '"\r\n':
         raise MCRError(f"--separator takes one character, 'tab' or 'space', not {separator!r}.")
 
-    records = _records(chain([start], chunks), separator)
+    records = _not_too_wide(_records(chain([start], chunks), separator), separator)
     blocks: list[pa.Table] = []
     line_ends: list[str] = []
     heights, width, n_rows = [1], 0, 0
@@ -175,6 +177,18 @@ def _records(chunks: Iterable[str], separator: str) -> Iterator[Record]:
                 yield simple, 1, line_end
 
 
+def _not_too_wide(records: Iterable[Record], separator: str) -> Iterator[Record]:
+    """Refuse the first row past the limit, before any work is spent on each column."""
+    # Beside its columns a row may have a name, and a separator at its end.
+    most_cells = formats.MAX_COLUMNS + 2
+    for record in records:
+        if len(row := record[0]) >= most_cells:
+            n_cells = row.count(separator) + 1 if isinstance(row, str) else len(row)
+            if n_cells > most_cells:
+                formats.check_width(n_cells)
+        yield record
+
+
 def _grid(
     blocks: list[pa.Table],
     heights: list[int],
@@ -229,5 +243,22 @@ def _find_separator(text: str, suffix: str) -> str:
         return best
     if suffix == ".txt" and score(" "):
         return " "
+    _check_single(name, values)
     # A single column: any separator will do that leaves its cells whole.
     return "\t" if suffix == ".tsv" else ";" if "," in sample else ","
+
+
+def _check_single(name: str, values: list[str]) -> None:
+    """Refuse as one column what splits into several of numbers, each with a name."""
+    rows = [value for value in values[:-1] or values if value.strip()]  # The last may be cut.
+    for separator in " :~^":
+        n_names = len(list(filter(None, name.split(separator))))
+        fields = [list(filter(None, row.split(separator))) for row in rows]
+        if rows and all(
+            len(row) == n_names and sum(bool(NUMBER.fullmatch(cell)) for cell in row) > 1
+            for row in fields
+        ):
+            raise MCRError(
+                f"{rows[0]!r} may be one value or several. Pass --separator {separator!r} if that "
+                "parts its columns, or --separator tab to read the file as one column."
+            )

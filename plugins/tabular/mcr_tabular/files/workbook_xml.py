@@ -16,10 +16,15 @@ TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 
 
+def is_opendocument(path: Path) -> bool:
+    with ZipFile(path) as archive:
+        return "content.xml" in archive.namelist()
+
+
 def inspect_sheet(path: Path, name: str) -> list[Span] | None:
     """Refuse formulas that were never calculated. Return the merges of an OpenDocument sheet."""
     with ZipFile(path) as archive:
-        if "content.xml" in archive.namelist():
+        if is_opendocument(path):
             return list(_opendocument_merges(archive, name))
         if "xl/workbook.xml" in archive.namelist():
             _check_excel_formulas(archive, name)
