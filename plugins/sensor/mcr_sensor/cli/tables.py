@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import typer
 
-from mcr_core import MCRError, listed
+from mcr_core import MCRError
+from mcr_sensor.cli.time_columns import check_named_time, find_time
 from mcr_sensor.fusion import SensorFusion
 from mcr_tabular.files import Table
-from mcr_tabular.schema import as_names, infer
 
 
 def with_index(table: Table, labels: Collection[str]) -> Table:
@@ -29,24 +29,10 @@ def with_index(table: Table, labels: Collection[str]) -> Table:
 
 
 def choose_time(fusion: SensorFusion, frame: pd.DataFrame) -> None:
-    if not fusion.time and (note := find_time(fusion, frame)):
+    if fusion.time:
+        check_named_time(fusion, frame)
+    elif note := find_time(fusion, frame):
         typer.echo(f"Note: {note}", err=True)
-
-
-def find_time(fusion: SensorFusion, frame: pd.DataFrame) -> str | None:
-    """Give the model the column of dates, or a date and a time, and return a note of that."""
-    taken = [*as_names(fusion.leave), *as_names(fusion.groups), *as_names(fusion.pivot)]
-    dated = [n for n in frame if n not in taken and infer(n, frame[n]) == "dates or times"]
-    problems = []
-    for columns in [dated[:count] for count in (1, 2) if count <= len(dated)]:
-        try:
-            fusion.set_params(time=columns)._timeline(frame).measured(frame, 1)
-        except MCRError as error:
-            problems.append(error)
-        else:
-            return f"The time is read from {listed(columns)}. --time or --leave changes that."
-    fusion.set_params(time=None)
-    return f"The times were not used; --time insists on them. {problems[-1]}" if problems else None
 
 
 def with_restored_rows(fusion: SensorFusion, table: Table) -> tuple[Table, pd.DataFrame]:

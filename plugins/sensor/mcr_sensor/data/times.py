@@ -1,9 +1,5 @@
 """Read times: numbers, dates, durations, or text in one or several columns."""
 
-import warnings
-from collections.abc import Sequence
-from contextlib import suppress
-
 import numpy as np
 import pandas as pd
 from pandas.api.types import (
@@ -12,12 +8,18 @@ from pandas.api.types import (
     is_string_dtype,
     is_timedelta64_dtype,
 )
-from pandas.tseries.api import guess_datetime_format
 
 from mcr_core import MCRError, listed
+from mcr_sensor.data.date_text import guess_formats as guess_formats, read_dates
 
-OFFSET = r"(?<=\d)( ?(?:Z|UTC|[+-]\d\d:?\d\d))$"
+OFFSET = r"(?<=\d)( ?(?:Z|UTC|GMT|[+-]\d\d:?\d\d|\+\d\d|(?<=:\d\d)-\d\d))$"
 DOTTED_TIME = r"(?<=[ T])(\d\d?)\.(\d\d)\.(\d\d)$"
+#: Formats of dates that are a count: each with its unit, and the day from which it counts.
+EPOCHS = {
+    "spreadsheet": ("D", "1899-12-30"),
+    "unix": ("s", "1970-01-01"),
+    "unix-ms": ("ms", "1970-01-01"),
+}
 
 
 def read_times(
@@ -30,6 +32,8 @@ def read_times(
     names, first = listed(columns.columns), columns.iloc[:, 0]
     for row in columns.index[columns.isna().any(axis=1)][:1]:
         raise MCRError(f"The time ({names}) is missing in row {row}. Give it, or drop the row.")
+    if spelling in EPOCHS:
+        return _from_epoch(columns, spelling), spelling
     if columns.shape[1] == 1 and not strict:
         if is_string_dtype(first) and first.str.fullmatch(r"\s*-?\d+\.?\d*\s*").all():
             first = first.astype(float)
@@ -50,7 +54,7 @@ def read_times(
         texts = texts.str.replace(DOTTED_TIME, r"\1:\2:\3", regex=True)
         if texts.str.fullmatch(r"\d+:\d\d:\d\d(\.\d+)?").all():
             return pd.to_timedelta(texts).dt.total_seconds(), spelling
-    return _dates(texts, names, spelling, strict)
+    return read_dates(texts, names, spelling, strict)
 
 
 def is_zoned(columns: pd.DataFrame) -> bool:
@@ -66,39 +70,19 @@ def as_numbers(times: pd.Series) -> np.ndarray:
     return times.to_numpy(float)
 
 
-def _dates(
-    texts: pd.Series, names: str, spelling: str | None, strict: bool
-) -> tuple[pd.Series, str | None]:
-    unread = texts
-    stages: list[Sequence[str | None]] = [[spelling], ["ISO8601"], guess_formats(texts)]
-    for formats in stages[: 1 if strict else None]:
-        tries = {}
-        for form in filter(None, formats):
-            with suppress(ValueError):  # a format that is itself wrong reads nothing
-                tries[form] = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
-        whole = [(times, form) for form, times in tries.items() if not times.hasnans]
-        rivals = [form for times, form in whole if not times.equals(whole[0][0])]
-        if whole and not rivals:
-            return whole[0]
-        if rivals:
-            raise MCRError(
-                f"The dates in {names}, such as {texts.iloc[0]!r}, could have the day or the month "
-                f"first. Give time_format (--time-format): {whole[0][1]!r} or {rivals[0]!r}."
-            )
-        unread = min([unread, *(texts[times.isna()] for times in tries.values())], key=len)
-    raise MCRError(
-        f"The time ({names}) in row {unread.index[0]} is {unread.iloc[0]!r}, which cannot be read. "
-        "Write it as 2024-01-31 18:00, or give its time_format (--time-format), such as "
-        "'%d/%m/%y %H:%M'."
-    )
-
-
-def guess_formats(texts: pd.Series) -> list[str]:
-    """From several rows, since pandas sees no format in some, such as 12:00 AM."""
-    samples = texts.sample(min(len(texts), 10), random_state=0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # pandas remarks on the order that it finds
-        forms = {
-            guess_datetime_format(t, dayfirst=first) for t in samples for first in (True, False)
-        }
-    return sorted({form.replace("%H", "%I") if "%p" in form else form for form in forms if form})
+def _from_epoch(columns: pd.DataFrame, epoch: str) -> pd.Series:
+    """A count in the first column, and perhaps a time of day in the second."""
+    unit, origin = EPOCHS[epoch]
+    try:
+        elapsed = pd.to_timedelta(columns.iloc[:, 0].astype(float), unit).dt.round("ms")
+        times = pd.Timestamp(origin, tz="UTC") + elapsed
+    except (ValueError, TypeError, OverflowError) as error:
+        raise MCRError(
+            f"The time ({listed(columns.columns)}) is no count of {epoch} time ({error}). Give "
+            "another time_format (--time-format)."
+        ) from error
+    if columns.shape[1] == 1:
+        return times
+    dated = columns.copy()
+    dated[columns.columns[0]] = times.dt.strftime("%Y-%m-%d")
+    return read_times(dated, None, strict=False)[0]
