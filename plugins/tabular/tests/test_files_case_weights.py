@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
@@ -32,10 +33,14 @@ def survey(path, index, town="Aberystwyth"):
         column_labels={"town": "Place", "design_score": "Points"},
         missing_ranges={"design_score": [{"lo": 8, "hi": 9}, -1]},
     )
+    set_weight_index(path, index)
+    return read_table(path)
+
+
+def set_weight_index(path, index):
     content = bytearray(Path(path).read_bytes())
     content[WEIGHT_INDEX] = index.to_bytes(4, "little")
     Path(path).write_bytes(content)
-    return read_table(path)
 
 
 def weight_index(path):
@@ -73,3 +78,15 @@ def test_another_package_gets_the_weight_as_a_plain_variable():
     table = survey("in.sav", 4)
     write_table(table, table.frame, "out.dta")
     assert pd.read_stata("out.dta")["design_weight"].tolist() == [0.5, 1.0, 2.5]
+
+
+def test_the_command_weights_its_draws_and_its_long_form(mcr):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(1, 3, (40, 3)), columns=["x", "w", "y"])
+    pyreadstat.write_sav(frame.assign(y=frame["y"].mask(frame.index < 5)), "in.sav")
+    set_weight_index("in.sav", 2)
+    quick = "--imputer", "regression", "--draws", 2
+    assert mcr("impute", "in.sav", "-o", "a.sav", *quick)[0] == 0
+    assert mcr("impute", "in.sav", "-o", "b.sav", *quick, "--long", "long.zsav")[0] == 0
+    for name in ("a.sav", "a.draw-1.sav", "a.draw-2.sav", "long.zsav"):
+        assert read_table(name).source.weight == "w"

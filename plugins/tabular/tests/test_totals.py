@@ -1,5 +1,6 @@
 """Rows of totals are known by their arithmetic, and records are not taken for them."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -179,3 +180,20 @@ def test_totals_in_a_file_that_is_read_in_parts(arrange, monkeypatch):
     parts = list(TableFile(Path("in.csv")).read(in_parts=True))
     assert len(parts) > 2
     pd.testing.assert_frame_equal(pd.concat([p.frame for p in parts], ignore_index=True), frame)
+
+
+def test_a_total_changes_neither_the_fills_nor_the_stated_error(mcr):
+    frame = records(80).fillna({"kg": 70})
+    frame.insert(0, "site", ["north", "south"] * 40)
+    total = ",".join(["Summe", *(f"{value:.2f}" for value in frame.sum(numeric_only=True))]) + "\n"
+    content = frame.to_csv(index=False, lineterminator="\n")
+    summaries = []
+    for name, closing in [("plain", ""), ("summed", total)]:
+        Path(f"{name}.csv").write_text(content + closing)
+        status, printed = mcr(
+            "impute", f"{name}.csv", "-o", f"{name}-out.csv", "--imputer", "regression"
+        )
+        assert status == 0
+        summaries.append(re.findall(r"(?m)^ *(?:cost|change) .*", printed))
+    assert Path("summed-out.csv").read_text() == Path("plain-out.csv").read_text() + total
+    assert summaries[0] == summaries[1] != []
