@@ -96,6 +96,18 @@ def codes():
     return pd.DataFrame({"x": np.arange(130) % 52, "code": levels})
 
 
+def many_codes():
+    levels = [f"c{row % 52}" if row % 7 else None for row in range(364)]
+    return pd.DataFrame({"x": np.arange(364) % 52 + waves(364, 1)[:, 0] / 4, "code": levels})
+
+
+def undetected():
+    values = waves(90, 2)
+    return pd.DataFrame(
+        {"x": values[:, 0], "y": np.where(values[:, 1] > 0.3, values[:, 1], np.nan)}
+    )
+
+
 def photo():
     pixels = waves(48, 48)[None]
     pixels[:, 20:24, 20:24] = np.nan
@@ -171,6 +183,14 @@ THIRD = {
     "series": (series, SensorFusion(time="time", meters=["meter"], predictor=TINY_VAE)),
     "fleet": (fleet, SensorFusion(time="time", pivot="device", live=True, predictor=TINY_VAE)),
 }
+SHARED = {"keep_rows": False, "cv": 2, "random_state": 0}
+FIFTH = {
+    "no-rows": (survey, TableImputer(BlendImputer(network=None), **RULES, **SHARED)),
+    "no-rows-levels": (many_codes, TableImputer("regression", **SHARED)),
+    "no-rows-limit": (undetected, TableImputer("regression", bounds={"y": (0, 0.3)}, **SHARED)),
+    "no-rows-wide": (censored, BlendImputer(network=None, domain="wide", **SHARED)),
+    "donors": (batches, CellImputer(batch_key="batch", candidates=["constant"])),
+}
 FILES = [(1, name) for name in CASES]
 CASES |= LATER
 FILES += [(2, name) for name in CASES]
@@ -178,6 +198,8 @@ FILES += [(2, name) for name in CASES]
 CASES |= THIRD
 FILES += [(3, name) for name in ("table", "sensors", "images", *THIRD)]
 FILES += [(4, name) for name in ("mlp", "table")]
+CASES |= FIFTH
+FILES += [(5, name) for name in ("table", *FIFTH)]
 
 
 def outputs(model, data, version=FORMAT_VERSION):
@@ -196,7 +218,8 @@ def test_a_released_model_fills_as_it_did(version, name):
     model, data = load(file), CASES[name][0]()
     expected = np.load(file.with_suffix(".npy"))
     np.testing.assert_allclose(outputs(model, data, version), expected, atol=2e-3)
-    if hasattr(model, "sample") and not (version == 1 and isinstance(model, CellImputer)):
+    draws = hasattr(model, "sample") and getattr(model, "keep_rows", True)
+    if draws and not (version == 1 and isinstance(model, CellImputer)):
         assert len(model.sample(data, n_draws=2)) == 2
     if hasattr(model, "summary"):
         assert "Blend" in model.summary()
