@@ -18,7 +18,12 @@ from mcr_core.matrix.calibration import Calibration
 from mcr_core.matrix.censored import CensoredColumns
 from mcr_core.matrix.extremes import Extremes
 from mcr_core.matrix.residuals import Residuals
-from mcr_core.matrix.row_free import RowFreeDataset, vouched_for, without_rare_cells
+from mcr_core.matrix.row_free import (
+    RowFreeDataset,
+    censored_without_lone_rows,
+    vouched_for,
+    without_rare_cells,
+)
 from mcr_core.matrix.row_free_calibration import RowFreeCalibration, RowFreeWideCalibration
 from mcr_core.matrix.task import MatrixTask, is_scalable
 from mcr_core.matrix.unpaired import measure_unpaired, with_control
@@ -163,6 +168,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
         self._memo = Memo()
         data = data if self.keep_rows else RowFreeDataset.of(data)
         self.censored_ = self._find_censored(data)
+        if self.censored_ and not self.keep_rows:
+            self.censored_ = censored_without_lone_rows(data)
         if data.wide:
             self._learn_wide(data, rng)
         else:

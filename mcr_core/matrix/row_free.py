@@ -16,6 +16,7 @@ from mcr_core.data.scaling import Scaler
 from mcr_core.errors import MCRError, MCRWarning, listed
 from mcr_core.imputers.low_rank import LeftCensoredImputer, LowRankImputer
 from mcr_core.interfaces.imputer import Imputer
+from mcr_core.matrix.censored import CensoredColumns
 from mcr_core.stacking.candidates import Candidate
 from mcr_core.stacking.disclosure import RareCells, rounded_outwards
 
@@ -41,17 +42,28 @@ class RowFreeDataset(Dataset):
 
     @cached_property
     def factors(self) -> FactorModel:
-        return _shared_factors(self.values, None)
+        return _shared_factors(self.values, None)[0]
 
     @cached_property
     def censored_factors(self) -> FactorModel:
-        return _shared_factors(self.values, self.censoring) if self.censoring else self.factors
+        return _shared_factors(self.values, self.censoring)[0] if self.censoring else self.factors
+
+
+def censored_without_lone_rows(data: Dataset) -> CensoredColumns:
+    """Their model has factors too."""
+    _, values = _shared_factors(data.values, None)
+    censored = CensoredColumns.find(replace(data, values=values, untrimmed=values))
+    if censored is None:
+        raise MCRError(TOO_FEW_ROWS)
+    return censored
 
 
 def _shared_factors(
     values: np.ndarray, censoring: Censoring | None, *, max_leverage: float = 0.9
-) -> FactorModel:
-    """A row unlike all others gets a factor to itself, whose loadings are that row. Its scores then
+) -> tuple[FactorModel, np.ndarray]:
+    """A factor model, and the rows that it was fitted to.
+
+    A row unlike all others gets a factor to itself, whose loadings are that row. Its scores then
     have a leverage near 1, and the model is fitted again without it.
     """
     while True:
@@ -59,7 +71,7 @@ def _shared_factors(
         scores = model.condition(values).scores
         alone = np.vecdot(scores, np.linalg.pinv(scores).T) > max_leverage
         if not alone.any():
-            return model
+            return model, values
         values = values[~alone]
         if len(values) < Imputer.min_pooled_rows:
             raise MCRError(TOO_FEW_ROWS)
