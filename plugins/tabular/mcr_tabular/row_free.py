@@ -40,7 +40,7 @@ def without_scarce_levels(rules: Rules, values: np.ndarray) -> tuple[Rules, dict
 
 
 def with_round_numbers(rules: Rules, values: np.ndarray) -> Rules:
-    """Rules try the values that a number has, from its lowest to its highest."""
+    """Without single rows' values among those that the rules try, or that a fill is chosen from."""
     allowed = dict(rules.allowed)
     for index, tried in rules.allowed.items():
         column = rules.schema.columns[index]
@@ -49,7 +49,13 @@ def with_round_numbers(rules: Rules, values: np.ndarray) -> Rules:
             shared = np.intersect1d(tried, _shared(values[:, index]))
             kept = np.union1d(shared, column.valid(coarse[~np.isnan(coarse)]))
             allowed[index] = kept if len(kept) else np.zeros(1)
-    return replace(rules, allowed=allowed)
+    columns = [
+        replace(column, choices=_shared(column_values).tolist())
+        if isinstance(column, NumberColumn) and column.choices
+        else column
+        for column, column_values in zip(rules.schema.columns, values.T, strict=True)
+    ]
+    return replace(rules, schema=replace(rules.schema, columns=columns), allowed=allowed)
 
 
 def _shared(values: np.ndarray) -> np.ndarray:
