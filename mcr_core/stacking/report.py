@@ -123,9 +123,9 @@ class WithoutRows:
         usual_errors, _ = _column_errors(task, usual_loss)
         return cls(gain(task.held_out, task.loss(fills), usual_loss), usual_errors)
 
-    def line(self) -> str:
-        if self.gain is None:
-            return "The model holds no rows. Too few held-out values vary to show what that cost."
+    def line(self, error_is_known: bool = True) -> str:
+        if self.gain is None or not error_is_known:
+            return "The model holds no rows. No held-out values can show what that cost."
         return (
             f"The model holds no rows. That {self.gain._change('blend')}, against the blend that "
             "may keep them."
@@ -190,7 +190,7 @@ class Report:
         caveats = [self.caveat] * bool(self.caveat)
         lines = [self._headline(baseline, source), *caveats, *details, f"Blend: {blend}."]
         if self.without_rows:
-            lines.append(self.without_rows.line())
+            lines.append(self.without_rows.line(not math.isnan(self.relative_error)))
         if late := [name for name, reason in self.skipped.items() if reason == OUT_OF_TIME]:
             lines.append(f"Not tried, for lack of time: {listed(late)}.")
         return "\n".join(lines + self._of_mcr())

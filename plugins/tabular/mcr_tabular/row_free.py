@@ -51,7 +51,7 @@ def with_round_numbers(rules: Rules, values: np.ndarray) -> Rules:
             allowed[index] = kept if len(kept) else np.zeros(1)
     columns = [
         replace(column, choices=_shared(column_values).tolist())
-        if isinstance(column, NumberColumn) and column.choices
+        if isinstance(column, NumberColumn) and getattr(column, "choices", None)
         else column
         for column, column_values in zip(rules.schema.columns, values.T, strict=True)
     ]
