@@ -8,7 +8,7 @@ from scipy.special import ndtr
 from sklearn.kernel_ridge import KernelRidge
 
 from mcr_core import BlendImputer, Dataset, MCRError, load
-from mcr_core.data.censoring import Censoring, DetectionCurve, is_transposed
+from mcr_core.data.censoring import Censoring, DetectionCurve
 from mcr_core.data.factors import FactorModel
 from mcr_core.imputers import dual_ridge
 from mcr_core.matrix.wide.masking import mask_cells
@@ -151,10 +151,10 @@ def test_a_rows_fills_are_the_same_alone_and_after_loading(fitted, tmp_path):
     np.testing.assert_allclose(load(tmp_path / "wide.mcr").transform(values[7:8])[0], filled[7])
 
 
-def test_the_error_is_unknown_when_each_column_has_its_own_limit():
+def test_the_error_is_unknown_when_low_gaps_are_not_filled_as_censored():
     truth = intensities()
     values = np.where(truth < np.quantile(truth, 0.2, axis=0), np.nan, truth)
-    blend = BlendImputer(["low-rank"], cv=2, random_state=0).fit(values)
+    blend = BlendImputer(["low-rank"], cv=2, detection_limits=False, random_state=0).fit(values)
     assert blend.summary().startswith("Error to expect: unknown.\nThe gaps lie where")
 
 
@@ -191,11 +191,3 @@ def test_more_columns_than_rows_are_not_taken_for_exact_relations():
     values = np.random.default_rng(0).normal(size=(30, 60))
     linear = Dataset.prepare(values, (), None, np.random.default_rng(0)).linear
     assert np.linalg.eigvalsh(linear.gaussian.covariance)[0] > 0.1
-
-
-def test_a_censored_table_with_its_samples_in_the_columns_is_named():
-    truth = intensities(rows=8)
-    censored = undetected(truth)[0].T
-    assert is_transposed(censored, np.zeros(8, bool))
-    for other in (hidden(truth, 0.2)[0].T, censored + 5 * np.arange(8)):
-        assert not is_transposed(other, np.zeros(8, bool))

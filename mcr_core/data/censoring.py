@@ -10,14 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_ndtr, ndtr, xlogy
+from scipy.stats import kendalltau
 
 from mcr_core.storage.state import stored
 
-MIN_COLUMNS, FITTED_COLUMNS, FITTED_ROWS, EM_STEPS = 100, 600, 200, 25
+MIN_COLUMNS = 10
+MANY_COLUMNS = 100  # with fewer, only a sharp curve is believed
+FITTED_COLUMNS = 600
+FITTED_ROWS = 200
+EM_STEPS = 25
 PRIOR_ROWS = 4  # what the usual variance is worth against a column's own
 EXEMPTION = 10  # in log-likelihood: the price of leaving a column, such as an age, off the curve
 CHANCE, MIN_CORRELATION = 3, 0.1  # the former in standard errors
-MIN_SAMPLES, MIN_FEATURES, TESTED_ROWS = 4, 500, 2000  # for a transposed matrix
 
 
 @stored("detection-curve")
@@ -25,9 +29,9 @@ MIN_SAMPLES, MIN_FEATURES, TESTED_ROWS = 4, 500, 2000  # for a transposed matrix
 class DetectionCurve:
     """P(gap | x) = floor + (1 - floor) Phi((limit - x) / width)."""
 
-    limit: float
-    width: float
-    floor: float  #: the rate of gaps that have nothing to do with the value
+    limit: Any  #: each is a number, or an array with one for each cell
+    width: Any
+    floor: Any  #: the rate of gaps that have nothing to do with the value
 
     def chance(self, mean: np.ndarray, variance: Any = 0.0) -> np.ndarray:
         """Of a gap, for a value from this normal distribution."""
@@ -45,6 +49,26 @@ class DetectionCurve:
         hazard /= self.chance(mean, variance) + 1e-300
         kept = 1 - variance / total * hazard * (height + hazard)
         return -variance * hazard / np.sqrt(total), variance * kept.clip(1e-6)
+
+    def quantiles(
+        self, mean: np.ndarray, variance: np.ndarray, levels: np.ndarray, steps: int = 80
+    ) -> np.ndarray:
+        """Of such values, at `levels` of shape (levels, values). The density is summed."""
+        shift, left = self.given_gap(mean, variance)
+        step = 12 * np.sqrt(left) / steps
+        # One step ends at the limit, where the density may fall at once.
+        start = self.limit + step * (np.round((mean + shift - self.limit) / step) - steps // 2)
+        middles = start + step * (np.arange(steps)[:, None] + 0.5)
+        density = np.log(self.chance(middles) + 1e-300) - (middles - mean) ** 2 / (2 * variance)
+        masses = np.exp(density - density.max(axis=0))
+        masses /= masses.sum(axis=0)
+        below = masses.cumsum(axis=0) - masses
+        found, cells = np.empty(levels.shape), np.arange(len(mean))
+        for row, level in zip(found, levels, strict=True):
+            place = (below < level).sum(axis=0).clip(1) - 1
+            within = (level - below[place, cells]) / masses[place, cells].clip(1e-300)
+            row[:] = start + step * (place + within.clip(0, 1))
+        return found
 
 
 @stored("left-censoring")
@@ -64,13 +88,22 @@ class Censoring:
         if len(usable) < MIN_COLUMNS:
             return None
         columns = _Columns.of(values[:, usable])
-        if not _rates_fall(columns.mean, columns.gaps / len(values)) or not columns.usual > 0:
+        many = len(usable) >= MANY_COLUMNS
+        test = _rates_fall if many else _few_rates_fall
+        if not test(columns.mean, columns.gaps / len(values)) or not columns.usual > 0:
+            return None
+        if _come_in_runs(np.isnan(columns.values)):
             return None
         spaced = np.argsort(columns.mean, kind="stable")[:: 1 + len(usable) // FITTED_COLUMNS]
         some = values[:: 1 + (len(values) - 1) // FITTED_ROWS, usable[spaced]]
         curve = _likeliest(_Columns.of(some[:, ~np.isnan(some).all(axis=0)]))
         mean, variance = columns.uncensored(curve)
-        follows = columns.evidence(curve, mean, variance) > -EXEMPTION
+        evidence = columns.evidence(curve, mean, variance)
+        follows = evidence > -EXEMPTION
+        # A flat curve fits almost any rates that happen to fall.
+        sharp = curve.width**2 < 2 * columns.usual < 2 * columns.mean.var()
+        if not (many or (sharp and np.median(evidence[columns.gaps > 0]) > -0.5)):
+            return None
         spread = np.full((3, values.shape[1]), np.nan)
         spread[:, usable] = follows, mean, variance
         return cls(curve, spread[0] == 1, *spread[1:]) if follows.mean() > 0.5 else None
@@ -79,20 +112,6 @@ class Censoring:
     def rates(self) -> np.ndarray:
         """The share of each column that the limit takes, beside the gaps at random."""
         return replace(self.curve, floor=0).chance(self.mean, self.variance)
-
-
-def is_transposed(values: np.ndarray, is_level: np.ndarray) -> bool:
-    """Whether it looks like a censored wide matrix with its samples in the columns: those share one
-    scale, and it is the rows whose gaps follow a detection curve.
-    """
-    values = values[:: 1 + len(values) // TESTED_ROWS]
-    gaps = np.isnan(values)
-    # Annotations, such as a protein's length, have no gaps.
-    samples = values[:, ~is_level & gaps.any(axis=0) & ~gaps.all(axis=0)]
-    if len(samples) < MIN_FEATURES or samples.shape[1] < MIN_SAMPLES:
-        return False
-    one_scale = np.nanmean(samples, axis=0).std() < np.median(np.nanstd(samples, axis=0)) / 2
-    return bool(one_scale and Censoring.find(samples.T, np.zeros(len(samples), bool)))
 
 
 class _Columns(NamedTuple):
@@ -153,6 +172,22 @@ def _rates_fall(means: np.ndarray, rates: np.ndarray) -> bool:
     rates = rates[np.argsort(means, kind="stable")]
     cuts = np.searchsorted(rates.cumsum(), rates.sum() * np.array([0.5, 0.75]))
     return any(falls(rates[:cut]) and falls(rates[cut:]) for cut in cuts)
+
+
+def _come_in_runs(gaps: np.ndarray) -> bool:
+    """Whether neighbouring columns share their gaps far more than their rates explain. Blocks do,
+    and so do the visits of patients who drop out, whose means may well fall meanwhile.
+    """
+    rates = gaps.mean(axis=0)
+    expected = rates[1:] * (1 - rates[:-1]) + rates[:-1] * (1 - rates[1:])
+    return bool((gaps[:, 1:] != gaps[:, :-1]).mean() < expected.mean() / 2)
+
+
+def _few_rates_fall(means: np.ndarray, rates: np.ndarray) -> bool:
+    """Whether the rate falls as the mean rises, in more steps than a block or two would make."""
+    if len(np.unique(rates)) < 5 or len(np.unique(means)) < 5:
+        return False
+    return bool(kendalltau(means, rates, alternative="less").pvalue < 0.002)
 
 
 def _likeliest(columns: _Columns) -> DetectionCurve:

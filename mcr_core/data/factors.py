@@ -45,7 +45,7 @@ class FactorModel:
     @classmethod
     def fit(cls, values: np.ndarray, censoring: Censoring | None = None) -> "FactorModel":
         """With `censoring`, a gap is evidence too: that its value was low."""
-        centre, scale = _moderated_moments(values)
+        centre, scale = moderated_moments(values)
         if censoring:
             centre = np.where(censoring.columns, censoring.mean, centre)
             scale = np.where(censoring.columns, np.sqrt(censoring.variance), scale)
@@ -126,12 +126,12 @@ def _variational_bayes(model: FactorModel, values: np.ndarray) -> FactorModel:
     """Improve the loadings, the scores, and the priors and noises in turn."""
     scaled = model.standardise(values).astype(np.float32)
     start = model._residuals(scaled, np.zeros_like(scaled), np.ones_like(scaled))[0]
-    scores, loadings = _principal_components(start)
+    scores, loadings = principal_components(start)
     score_variances, variances = np.zeros_like(scores), np.zeros_like(loadings)
     noise, sizes = model.noise / 2, np.ones_like(model.noise)
     noisiness = np.ones((len(scaled), 1), np.float32)
     for _ in range(STEPS):
-        priors, sizes = _priors(loadings**2 + variances, sizes)
+        priors, sizes = loading_priors(loadings**2 + variances, sizes)
         cell_noise = noisiness * noise
         residuals, shares = model._residuals(scaled, scores @ loadings, cell_noise)
         pulls, weights = residuals / cell_noise, shares / cell_noise
@@ -141,7 +141,7 @@ def _variational_bayes(model: FactorModel, values: np.ndarray) -> FactorModel:
         loadings += _step(loadings, scores, pulls, weights, doubt + 1 / priors, variances)
         squares = np.einsum("ij,ij,ij->j", pulls, pulls, cell_noise)
         squares += ((leverage + doubt) * variances + doubt * loadings**2).sum(axis=0)
-        noise = _pooled(noise * squares, shares.sum(axis=0))
+        noise = pooled_noise(noise * squares, shares.sum(axis=0))
 
         doubt, leverage = variances @ weights.T, loadings**2 @ weights.T
         own = 1 / (leverage + doubt + 1)[1:]
@@ -164,7 +164,7 @@ def _variational_bayes(model: FactorModel, values: np.ndarray) -> FactorModel:
     return replace(model, loadings=loadings, loading_variances=variances, noise=noise)
 
 
-def _priors(squares: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def loading_priors(squares: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A loading's prior variance is its factor's strength times its column's size."""
     strengths = (squares[1:] / sizes).mean(axis=1, keepdims=True) + 1e-12
     sizes = ((squares[1:] / strengths).sum(axis=0) + PRIOR_FACTORS) / (
@@ -173,7 +173,7 @@ def _priors(squares: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndar
     return np.vstack([np.full_like(sizes, 100), strengths * sizes]), sizes
 
 
-def _pooled(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def pooled_noise(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
     usual = np.median(squares / counts.clip(1))
     return (squares + PRIOR_ROWS * usual) / (counts + PRIOR_ROWS) + 1e-5
 
@@ -201,16 +201,18 @@ def _step(
     return direction * length
 
 
-def _principal_components(filled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def principal_components(
+    filled: np.ndarray, max_rank: int = MAX_RANK
+) -> tuple[np.ndarray, np.ndarray]:
     """Scores of variance 1, after the constant one, and their loadings."""
     rows = len(filled)
-    rank = min(MAX_RANK, 2 * rows // 3, filled.shape[1])
+    rank = min(max_rank, 2 * rows // 3, filled.shape[1])
     axes = randomized_svd(filled - filled.mean(axis=0), max(rank, 1), random_state=0)[0][:, :rank]
     scores = np.column_stack([np.ones(rows), axes * np.sqrt(rows)]).astype(np.float32)
     return scores, scores.T @ filled / rows
 
 
-def _moderated_moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def moderated_moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Means and standard deviations. Those of a few values move towards the other columns', as far
     as the columns prove alike: empirical Bayes on the log scale.
     """

@@ -106,6 +106,9 @@ class ArrayImputer(Imputer):
             names = self._names(range(values.shape[1]), names)
             self._learn_table(data, left_out(values, data, rest), rng, names)
             shifted = [] if wide else shifted_blocks(data.scaled, data.gaps, rng)
+        # The rows below a detection limit differ by nature, and their model allows for it.
+        censored = getattr(self, "is_censored_", np.zeros(values.shape[1], bool))
+        shifted = [block for block in shifted if not censored[block].all()]
         self.shifted_ = self._named(np.concatenate(shifted), names) if shifted else ""
         if shifted:
             self._warn_of_shift("these fills may be worse than held-out errors suggest")

@@ -73,10 +73,9 @@ class WideTask(Task):
             unknown = np.ones_like(unknown)
             report = replace(report, relative_error=np.nan, relative_standard_error=np.nan)
             caveat = (
-                "The gaps lie where their columns are low, but no one detection limit fits them. "
+                "The gaps lie where their columns are low, but no detection limit fits them. "
                 "The fills may be too high and the intervals too short, by an amount that cannot "
-                "be known. Take logarithms of intensities. If each column has a limit of its own, "
-                "its minimum is the better fill."
+                "be known. If you know the limits, declare them as bounds."
             )
         else:
             return report
@@ -123,9 +122,7 @@ class WideTask(Task):
 
 
 def _gaps_lie_low(data: Dataset) -> bool:
-    """Whether the gaps are expected lower than the rest of their rows, as they are when each column
-    has a limit of its own.
-    """
+    """Whether the gaps are expected lower than the rest of their rows, with no curve found."""
     expected = np.nan_to_num(data.factors.standardise(data.posterior.mean))
     gaps = np.isnan(data.values) & ~np.isnan(data.factors.centre)
     # A row's gaps err together, so rows are what is counted.

@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mcr_core import MCRError
-from mcr_tabular import TableImputer, evaluate, plots
+from mcr_core import MCRError, load
+from mcr_tabular import TableImputer, evaluate, expansion, plots
+from mcr_tabular.schema import Schema
 
 
 @pytest.fixture(scope="module")
@@ -47,3 +48,55 @@ def test_evaluate_refuses_gaps_that_no_known_value_is_like():
     frame = logs.where(logs > rng.normal(20, 0.5, logs.shape)).dropna(axis=1, how="all")
     with pytest.raises(MCRError, match="below a detection limit"):
         evaluate(frame, TableImputer(cv=2, random_state=0), random_state=0)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_proteins_in_rows_are_filled_drawn_and_applied_as_censored(raw, tmp_path):
+    rng = np.random.default_rng(0)
+    logs = rng.normal(22, 2, (3000, 1)) + rng.normal(0, 0.5, (3000, 6))
+    gaps = logs < rng.normal(20, 0.5, 6)
+    frame = pd.DataFrame(np.where(gaps, np.nan, (2**logs).round() if raw else logs.round(1)))
+    frame = frame.add_prefix("sample ").assign(protein=[f"P{n:05}" for n in range(3000)])
+
+    def errors(table):
+        values = table.drop(columns="protein").to_numpy()
+        return ((np.log2(values) if raw else values) - logs)[gaps]
+
+    imputer = TableImputer(random_state=0).fit(frame)
+    assert "detection limit" in imputer.summary()
+    filled = imputer.transform(frame)
+    by_minimum = frame.fillna(frame.min(numeric_only=True))
+    assert np.linalg.norm(errors(filled)) < 0.7 * np.linalg.norm(errors(by_minimum))
+    assert abs(errors(imputer.sample(frame, 1)[0]).mean()) < 0.2
+    lower, upper = map(errors, imputer.predict_interval(frame))
+    assert 0.83 < ((lower <= 0) & (upper >= 0)).mean() < 0.96
+    imputer.save(tmp_path / "model.mcr")
+    assert load(tmp_path / "model.mcr").transform(frame).equals(filled)
+
+
+def test_a_table_of_many_levels_is_never_expanded_whole(monkeypatch):
+    monkeypatch.setattr("mcr_core.data.dataset.MAX_LONG_LEVELS", 30)
+    monkeypatch.setattr(expansion, "LEARNED_CELLS", 200 * 40)
+    monkeypatch.setattr(expansion, "PART_CELLS", 200 * 40)
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(5, size=600)
+    truth = pd.DataFrame({f"c{n}": rng.permutation(list("abcde"))[kinds] for n in range(8)})
+    frame = truth.mask(rng.random(truth.shape) < 0.1)
+    expand, sizes = Schema.expand, []
+
+    def counted(schema, values):
+        sizes.append(len(values))
+        return expand(schema, values)
+
+    monkeypatch.setattr(Schema, "expand", counted)
+    imputer = TableImputer(preset="fast", cv=2, random_state=0).fit(frame)
+    assert imputer.blend_.wide_
+    model = imputer.model_
+    model.guess(table := model.table(frame))
+    model.limits(table, 0.9)
+    model.draw(table, 2)
+    assert max(sizes) <= 200
+    assert imputer.transform(frame).equals(truth)
+    assert (imputer.sample(frame, 2)[1] == truth).to_numpy().mean() > 0.98
+    with pytest.raises(MCRError, match="Evaluate at most"):
+        evaluate(frame)

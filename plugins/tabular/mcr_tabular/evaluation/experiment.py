@@ -9,7 +9,8 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.impute import KNNImputer
 
-from mcr_core import Dataset, MCRError, MCRWarning, create, progress_bar
+from mcr_core import Dataset, MCRError, MCRWarning, create, listed, progress_bar
+from mcr_tabular import expansion
 from mcr_tabular.evaluation.result import OURS, WITHOUT, Evaluation
 from mcr_tabular.evaluation.scores import Guesses, score
 from mcr_tabular.evaluation.units import held_together, with_labels
@@ -67,6 +68,13 @@ def evaluate(
     ours = clone(imputer)
     ours.leave = [*as_names(ours.leave), *(name for name in (groups, time) if name is not None)]
     schema = Schema.infer(frame, ours.leave)
+    affordable_rows = expansion.LEARNED_CELLS // len(schema.labels)
+    if Dataset.has_many_levels(schema.one_hot) and len(frame) > affordable_rows:
+        raise MCRError(
+            f"With a column for each level of its categories, the table has {len(schema.labels):,} "
+            "columns, and its rivals would take gigabytes to fit. Evaluate at most "
+            f"{affordable_rows:,} of its rows, or leave some categories out."
+        )
     values = schema.encode(frame)
     data = Dataset.prepare(values, schema.one_hot, None, rng)
     experiment = Experiment(frame, values, schema, data, ours, coverage, units, grouped)
@@ -163,11 +171,7 @@ class Experiment:
                 variants[WITHOUT].set_params(discrepancy="core:sinkhorn")
         for name, variant in variants.items():
             model = clone(variant).fit(training, groups=groups)
-            if model.model_.has_detection_limit:
-                raise MCRError(
-                    "This table's gaps lie below a detection limit, so hiding known values cannot "
-                    "test their fills. `mcr impute` and `summary()` state the error to expect."
-                )
+            self._refuse_censored(model)
             fills[name] = self._strict(self.schema.compact(model.transform(probes)), rows)
             draws[name] = self.schema.encode(model.sample(probes, 1)[0])
             if variant is self.imputer:
@@ -178,6 +182,16 @@ class Experiment:
         asked &= ~np.isnan(fills[OURS])
         covered = (lower <= truth) & (truth <= upper)
         return Guesses(truth, asked, covered, shares, self.units[rows], fills, draws)
+
+    def _refuse_censored(self, model: TableImputer) -> None:
+        """Simulated gaps may lie low too, but their values are known."""
+        censored = model.blend_.is_censored_[model.schema_.starts]
+        names = [model.schema_.names[index] for index in np.flatnonzero(censored)]
+        if names := [name for name in names if self.frame[name].isna().any()]:
+            raise MCRError(
+                f"The gaps of {listed(names)} lie below a detection limit, so hiding known values "
+                "cannot test their fills. Leave those columns out (--leave) to test the others."
+            )
 
     def _named_levels(self, fills: np.ndarray) -> np.ndarray:
         """To guess that a level is one of the rare ones is not to guess it."""
