@@ -166,6 +166,21 @@ def test_an_odd_sample_of_a_wide_table_gets_no_factor_of_its_own(tmp_path):
     assert best_likeness(frame, [loadings])[0] < 0.5
 
 
+def test_nor_does_it_where_the_gaps_are_censored():
+    rng = np.random.default_rng(0)
+    signal = 0.6 * rng.normal(size=(24, 2)) @ rng.normal(size=(2, 520))
+    truth = pd.DataFrame(signal + 0.5 * rng.normal(size=(24, 520)) + rng.normal(22, 2, 520))
+    truth.iloc[0] += 6 * np.abs(rng.normal(size=520))
+    frame = truth.mask(truth < truth.quantile(0.25))
+
+    def likeness(keep_rows):
+        blend = BlendImputer(keep_rows=keep_rows, cv=2, random_state=0).fit(frame)
+        return best_likeness(frame, [blend.censored_.model.loadings.T])[0]
+
+    assert likeness(keep_rows=True) > 0.7
+    assert likeness(keep_rows=False) < 0.3
+
+
 @pytest.mark.parametrize("mark", [lambda alone: alone * 3.7, lambda alone: alone.map(str)])
 def test_a_mark_that_one_row_has_does_not_put_that_row_in_the_covariances(mark, tmp_path):
     frame = numbers(100, 30)
