@@ -92,8 +92,8 @@ class MCRImputer(ArrayImputer):
     def holds_rows(self) -> bool:
         """The core's networks are weights alone. A plugin's might keep rows, to attend to them."""
         given = self.predictor
-        name = given if isinstance(given, str) else registered_name(given) or ""
-        return name.removeprefix("core:") not in ("mlp", "stochastic")
+        name = given if isinstance(given, str) else registered_name(given)
+        return str(name).removeprefix("core:") not in ("mlp", "stochastic")
 
     def suits(self, data: Dataset) -> bool:
         pairs = (data.gaps.pairs(data.values, block).sum() for block in data.gaps.blocks)

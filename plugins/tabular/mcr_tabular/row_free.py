@@ -50,12 +50,23 @@ def with_round_numbers(rules: Rules, values: np.ndarray) -> Rules:
             kept = np.union1d(shared, column.valid(coarse[~np.isnan(coarse)]))
             allowed[index] = kept if len(kept) else np.zeros(1)
     columns = [
-        replace(column, choices=_shared(column_values).tolist())
+        _with_shared_choices(column, column_values)
         if isinstance(column, NumberColumn) and getattr(column, "choices", None)
         else column
         for column, column_values in zip(rules.schema.columns, values.T, strict=True)
     ]
     return replace(rules, schema=replace(rules.schema, columns=columns), allowed=allowed)
+
+
+def _with_shared_choices(column: NumberColumn, values: np.ndarray) -> NumberColumn:
+    shared = _shared(values)
+    if np.isin(values, shared).sum() < np.isfinite(values).sum() / 2:
+        raise MCRError(
+            f"Column {column.name!r} is filled only with values that occur in it, and most are in "
+            f"fewer than {MIN_ROWS} rows, so a model that holds no rows cannot list them. Leave it "
+            "alone (--leave), or declare it a measurement (--kind)."
+        )
+    return replace(column, choices=shared.tolist())
 
 
 def _shared(values: np.ndarray) -> np.ndarray:
