@@ -194,3 +194,15 @@ def test_an_infinite_value_is_placed_wherever_it_falls():
     for seed in range(4):
         with pytest.raises(MCRError, match=r"'a' has an infinite value \(inf\) at row 17"):
             certify_noise(holed, SimpleImputer(), random_state=seed)
+
+
+@pytest.mark.filterwarnings("ignore:.*looks like a code")
+def test_a_suspected_code_counts_as_a_gap_and_is_not_overwritten():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((600, 1)) + 0.1 * rng.random((600, 2)), columns=["a", "b"])
+    hidden = rng.random(600) < 0.2
+    coded = table.assign(b=table["b"].mask(hidden, -999))
+    found = certify_noise(coded, "regression", random_state=0)
+    plain = certify_noise(table.assign(b=table["b"].mask(hidden)), "regression", random_state=0)
+    assert found.bound == plain.bound
+    pd.testing.assert_frame_equal(found.fill(coded), coded)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any, Self
 
@@ -44,7 +44,7 @@ from mcr_sensor.stream import Stream
 from mcr_sensor.temporal.blend import TimeBlend
 from mcr_tabular.frames import converted, with_fills
 from mcr_tabular.partitions import is_dask
-from mcr_tabular.schema import as_frame, as_names, check_named
+from mcr_tabular.schema import Declared, as_frame, as_names, check_named
 
 DISCREPANCY, WEIGHT = "core:sinkhorn", 0.03
 MIN_ROWS = 8
@@ -67,6 +67,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         Its groups, such as subjects, are held out whole. More columns tell their recordings apart.
     leave : list of columns
         They belong to no sensor, whatever `sensors` says.
+    kinds, not_na : dict, optional
+        What a column is, and its values that only look like codes for a gap, as in `TableImputer`.
     time_format : str, optional
         How times are written, such as "%d/%m/%Y %H:%M", if that is in doubt.
     time_zone : str, optional
@@ -124,6 +126,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         time: Any = None,
         groups: Any = None,
         leave: Collection[Any] = (),
+        kinds: Mapping[Any, str] | None = None,
+        not_na: Mapping[Any, Any] | None = None,
         time_format: str | None = None,
         time_zone: str | None = None,
         pivot: Any = None,
@@ -148,6 +152,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         self.time = time
         self.groups = groups
         self.leave = leave
+        self.kinds = kinds
+        self.not_na = not_na
         self.time_format = time_format
         self.time_zone = time_zone
         self.pivot = pivot
@@ -177,7 +183,10 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         check_named(frame, leave := as_names(self.leave), "to leave alone")
         _check_rows(len(frame))
         keys, special = as_names(self.pivot), (leave, as_names(self.angles), as_names(self.meters))
-        encoding, sensors, fences = Encoding.fit(frame, timeline, keys, self.sensors, special, rng)
+        declared = Declared.of(self.kinds, self.not_na)
+        encoding, sensors, fences = Encoding.fit(
+            frame, timeline, keys, self.sensors, special, declared, rng
+        )
         encoded, kinds = encoding.encode(frame, self.max_gap), encoding.kinds
         _check_rows(len(encoded.order))
         owners = kinds.extended(np.repeat(range(len(sensors)), list(map(len, sensors.values()))))
@@ -281,7 +290,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
             meters = [self.schema_.columns[channel].name for channel in self.kinds_.meters]
             details += timing(self._outer_timeline, self.blend_, meters)
         source = f"{report.held_out} that were held out"
-        return report.summary(report.baseline_in_words, source, details)
+        text = report.summary(report.baseline_in_words, source, details)
+        return "\n".join([text, *self.schema_.describe()])
 
     @property
     def errors_(self) -> pd.DataFrame:
@@ -372,6 +382,7 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 
     def _predicted(self, X: Any) -> Prediction:
         encoded = self._encoded(X)
+        self.schema_.warn_of_new_values(encoded.table)
         if hasattr(self, "reference_"):  # format 1 has none
             self.reference_.check(statistics(encoded.recording))
         return Prediction.of(encoded, self.blend_, self.uncertainty_, self.progress)

@@ -30,11 +30,12 @@ from mcr_tabular.model import TableModel
 from mcr_tabular.row_free import with_round_numbers, without_scarce_levels
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rules
-from mcr_tabular.rules.declaring import declare
+from mcr_tabular.rules.declaring import declare, declared_by
 from mcr_tabular.rules.membership import Groups, fingerprint
 from mcr_tabular.sampling import Sample
 from mcr_tabular.schema import NumberColumn, Schema, as_names, check_named
-from mcr_tabular.schema.inference import within_observed_limits
+from mcr_tabular.schema.decisions import require_no_codes
+from mcr_tabular.schema.limits import within_observed_limits
 
 DEFAULT = ("default",)
 FAST = ("core:regression", "core:constant", "core:kernel-ridge", "core:mixture")
@@ -56,7 +57,7 @@ def fit_model(
     leave = [*as_names(settings.leave), *[column] * (column is not None)]
     knowledge = (settings.bounds or {}, settings.derived or {}, settings.only_if or {})
     Dataset.check_width(frame.shape[1] - len(leave))  # at once: reading each column takes a while
-    rules = declare(frame, leave, labels, *knowledge)
+    rules = declare(frame, leave, labels, *knowledge, declared_by(settings, frame))
     unlearned: dict[int, float] = {}
     if not blend.keep_rows:
         values = rules.schema.compact(frame)
@@ -79,7 +80,10 @@ def fit_model(
         grouped = Groups.fit(column, lent, labels)
     predictors, imputers = _choices(settings, schema)
     if settings.formula is not None:
-        Formula(settings.formula, schema, table.known)  # a slip should fail now, not after the fit
+        # A slip should fail now, not after the fit.
+        formula = Formula(settings.formula, schema, table.known)
+        for index in sorted(formula.responses | formula.covariates):
+            require_no_codes(schema.columns[index], "the formula")
     model = TableModel(
         rules,
         blend,
@@ -111,6 +115,16 @@ def fit_model(
     if not blend.keep_rows:
         return model, matrix
     return replace(model, known=training.known, known_groups=training.groups), matrix
+
+
+def without_rows(frame: pd.DataFrame, groups: Any, rows: np.ndarray) -> tuple[pd.DataFrame, Any]:
+    """The frame without some rows, and its groups to match."""
+    kept = np.delete(np.arange(len(frame)), rows)
+    if len(kept) == len(frame):
+        return frame, groups
+    if np.ndim(groups) > 0 and len(groups) == len(frame):
+        groups = pd.Series(groups).iloc[kept]
+    return frame.iloc[kept], groups
 
 
 def make_blend(settings: Any) -> BlendImputer:

@@ -15,7 +15,7 @@ from mcr_core import BlendImputer, Imputer, Report, listed, require
 from mcr_tabular.draws.completion import Table
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.sensitivity import Delta, Shift
-from mcr_tabular.fitting import DEFAULT, fit_model, make_blend
+from mcr_tabular.fitting import DEFAULT, fit_model, make_blend, without_rows
 from mcr_tabular.frames import KINDS, as_kind, converted, selected, with_fills
 from mcr_tabular.lazy import lazily, sample_of
 from mcr_tabular.model import TableModel
@@ -27,6 +27,7 @@ from mcr_tabular.schema import Schema, as_frame, check_finite
 from mcr_tabular.schema.schema import warn
 from mcr_tabular.summary import column_errors, costs_by_column, summarise
 from mcr_tabular.support import Support, warn_of_extrapolation
+from mcr_tabular.totals import find_totals
 
 if TYPE_CHECKING:
     from mcr_core import Critic, Discrepancy, Predictor, Stopper
@@ -70,6 +71,10 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         Of each chain over the columns. By default 5, or 10 with a formula or a detection limit.
     leave : list
         Columns to neither fill nor learn from.
+    kinds : dict, optional
+        {column: "measurement", "category", "identifier" or "date"}, in place of the inferred kind.
+    not_na : dict, optional
+        {column: the value or values that are real, though they look like codes for a gap}.
     cv : int or scikit-learn splitter, optional
         How rows are held out.
     preset : {"default", "fast"}
@@ -91,6 +96,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
     [2.0, 4.0, 6.0, 8.0, 10.0]
     """
 
+    n_totals_ = 0  # Models of formats 1 to 4 did not look for them.
+
     def __init__(
         self,
         imputer: str | Any = "core:blend",
@@ -110,6 +117,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         column_imputers: Mapping[Any, str | Any] | None = None,
         n_sweeps: int | None = None,
         leave: Collection[Any] = (),
+        kinds: Mapping[Any, str] | None = None,
+        not_na: Mapping[Any, Any] | None = None,
         cv: Any = None,
         preset: str = "default",
         keep_rows: bool = True,
@@ -134,6 +143,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         self.column_imputers = column_imputers
         self.n_sweeps = n_sweeps
         self.leave = leave
+        self.kinds = kinds
+        self.not_na = not_na
         self.cv = cv
         self.preset = preset
         self.keep_rows = keep_rows
@@ -156,11 +167,16 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         """
         given = sample_of(X, groups, self.random_state, self.progress) if is_dask(X) else X
         sample = given if isinstance(given, Sample) else None
-        frame = sample.frame if sample else as_frame(X)
+        frame = as_frame(sample.frame if sample else X)
+        # A sample cannot show the sums of the whole table.
+        is_whole = sample is None or len(frame) == sample.census.n_rows
+        totals = find_totals(frame) if is_whole else np.arange(0)
+        self.n_totals_ = len(totals)
+        frame, groups = without_rows(frame, groups, totals)
         self.model_, matrix = fit_model(self, frame, groups, sample)
         self.support_ = Support.fit(matrix, self.blend_.blocks_, self.holds_rows)
         gaps = pd.Series(frame.isna().to_numpy(bool).sum(0), frame.columns)
-        gaps = count_gaps(sample.census, frame.columns) if sample else gaps
+        gaps = count_gaps(sample.census, frame.columns) if sample and not is_whole else gaps
         self.gaps_ = gaps.loc[self.schema_.names].tolist()
         self.n_features_in_, self.in_pipeline_ = frame.shape[1], y is not NO_TARGET
         self.columns_ = list(frame.columns)
@@ -177,7 +193,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         if is_dask(X):
             return lazily(self, X, lambda own, rows, _: [own.transform(rows)], 1)[0]
         frame, table = self._to_fill(X)
-        filled = with_fills(X, self.schema_.write(frame, self.model_.guess(table)))
+        filled = with_fills(X, self._written(frame, self.model_.guess(table)))
         kind = (
             getattr(self, "_sklearn_output_config", {}).get("transform")
             or get_config()["transform_output"]
@@ -234,7 +250,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         draws = self._draw(table, n_draws, seed, part)
         rng = np.random.default_rng([self.model_.seed, part])
         shown = (shift.applied(draw, *table, rng) for draw in draws)
-        return [with_fills(X, self.schema_.write(frame, draw)) for draw in shown]
+        return [with_fills(X, self._written(frame, draw)) for draw in shown]
 
     def convergence(self, X: pd.DataFrame, n_draws: int = 10) -> Convergence:
         """How the chains behind `sample(X, n_draws)` went.
@@ -261,9 +277,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             )
             return lower, upper
         frame, table = self._to_fill(X)
-        lower, upper = (
-            self.schema_.write(frame, side) for side in self.model_.limits(table, coverage)
-        )
+        lower, upper = (self._written(frame, side) for side in self.model_.limits(table, coverage))
         return with_fills(X, lower), with_fills(X, upper)
 
     def predict_proba(self, X: pd.DataFrame) -> dict[Any, pd.DataFrame]:
@@ -284,8 +298,10 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         check_is_fitted(self)
         censored = [self.schema_.names[index] for index in self.model_.rules.censored]
         note = f"\nCensored, so that no hidden value can show their error: {listed(censored)}."
-        text = summarise(self.errors_, self.report_, self.schema_.passed) + note * bool(censored)
-        return "\n".join([text, *costs_by_column(self.model_)])
+        text = summarise(self.errors_, self.report_) + note * bool(censored)
+        if self.n_totals_:
+            text += f"\nRows of totals or means, neither learned from nor filled: {self.n_totals_}."
+        return "\n".join([text, *costs_by_column(self.model_), *self.schema_.describe()])
 
     @property
     def holds_rows(self) -> bool:
@@ -353,6 +369,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
 
     def _to_fill(self, X: Any) -> tuple[pd.DataFrame, Table]:
         frame, table = self._read(X)
+        self.schema_.warn_of_new_values(frame)
         constant = self.model_.rules.constant
         if table.groups is None and np.isnan(table.known[:, constant]).any():
             names = listed(self.schema_.names[index] for index in constant)
@@ -362,6 +379,13 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             )
         warn_of_extrapolation(self._extrapolated(frame, table).sum())
         return frame, table
+
+    def _written(self, frame: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        """A copy of the frame with the fills. A row of totals keeps its gaps."""
+        if self.n_totals_:
+            values = values.copy()
+            values[find_totals(frame)] = np.nan
+        return self.schema_.write(frame, values)
 
     def _draw(
         self, table: Table, count: int, seed: int | None = None, part: int = 0

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from mcr_core import require
 from mcr_tabular.partitions import Blocks, map_rows
 from mcr_tabular.sampling import Sample, count, sampling_seed
+from mcr_tabular.schema import CategoryColumn, Schema
 
 Compute = Callable[[Any, pd.DataFrame, int], Sequence[pd.DataFrame]]
 
@@ -40,13 +41,31 @@ def lazily(
 ) -> list[Any]:
     """The `count` frames that `compute` makes from the imputer, some rows and their part number."""
     check_is_fitted(imputer)
-    imputer.schema_.match(frame._meta)
+    frame = _with_all_levels(frame, imputer.schema_)
     model, call = imputer.model_, partial(compute, for_parts(imputer, n_jobs=1))
     group = model.groups.name_in(frame._meta) if random or model.uses_groups else None
     if random or group is not None or model.rules.censored:
         return _blocks(frame).apply(call, count, by=group)
     joined = map_rows(frame, partial(_side_by_side, call))  # so that they share their work
     return [map_rows(joined, partial(_chosen, place, count)) for place in range(count)]
+
+
+def _with_all_levels(frame: Any, schema: Schema) -> Any:
+    """Each partition's categories can hold any fill, so that the frame's `meta` stays true."""
+    pairs = zip(schema.match(frame._meta), schema.columns, strict=True)
+    columns = {
+        name: column
+        for name, column in pairs
+        if isinstance(column, CategoryColumn) and frame.dtypes[name] == "category"
+    }
+    return map_rows(frame, partial(_widened, columns)) if columns else frame
+
+
+def _widened(columns: dict[Any, CategoryColumn], rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.copy(deep=False)
+    for name, column in columns.items():
+        rows[name] = column.with_all_levels(rows[name])
+    return rows
 
 
 def for_parts(imputer: Any, n_jobs: int | None) -> Any:

@@ -1,12 +1,13 @@
 """The command-line options of the commands that read a table, as annotations for typer."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from mcr_core import MCRError, location
+from mcr_core import MCRError, location, require
 
 if TYPE_CHECKING:
     from mcr_tabular.simulation import GapSimulator
@@ -15,15 +16,19 @@ __all__ = [
     "By",
     "Data",
     "Decimal",
+    "Encoding",
     "Hide",
+    "Kinds",
     "Leave",
     "Na",
+    "NotNa",
     "Output",
     "Rate",
     "Separator",
     "Sheet",
     "Simulate",
     "parse_bounds",
+    "parse_declared",
     "simulator",
 ]
 
@@ -72,7 +77,23 @@ Report = Annotated[
     Option(parser=location, metavar="PATH", help="Also write a report, as one HTML page."),
 ]
 
-Na = Annotated[list[str] | None, _reading(help="A value that marks a gap. Repeat for several.")]
+Na = Annotated[
+    list[str] | None,
+    _reading(metavar="[COLUMN=]CODE", help="A value that marks a gap, as pain=99. Repeatable."),
+]
+NotNa = Annotated[
+    list[str] | None,
+    _reading(metavar="COLUMN=VALUE", help="A real value that looks like a gap. Repeatable."),
+]
+Kinds = Annotated[
+    list[str] | None,
+    _reading(
+        "--kind",
+        metavar="COLUMN=KIND",
+        help="What a column is: measurement, category, identifier or date. Repeatable.",
+    ),
+]
+Encoding = Annotated[str | None, _reading(help="Of text that is not UTF-8, such as latin1.")]
 Separator = Annotated[str | None, _reading(help="One character, 'tab' or 'space'.")]
 Decimal = Annotated[str | None, _reading(help="The decimal mark: '.' or ','.")]
 Sheet = Annotated[str | None, _reading(help="The name of the worksheet.")]
@@ -92,6 +113,26 @@ Simulate = Annotated[
 Rate = Annotated[float | None, _simulated(help="The share to hide; 0.2 by default.")]
 By = Annotated[str | None, _simulated(metavar="cell|block", help="By default, cell.")]
 Hide = Annotated[list[str] | None, _simulated(help="A column to hide values in. Repeatable.")]
+
+
+def split_setting(text: str) -> tuple[str, str]:
+    """The column and the value of COLUMN=VALUE. Either may hold the sign, as in lead=<=0.5."""
+    match = re.fullmatch(r"(.*[^<>])=(.*)", text, re.DOTALL)
+    return (match[1], match[2].strip()) if match else ("", text)
+
+
+def parse_declared(kinds: list[str] | None, not_na: list[str] | None) -> dict[str, Any]:
+    """The settings `kinds` and `not_na`, if given, from the texts of `--kind` and `--not-na`."""
+    settings: dict[str, Any] = {}
+    for text in kinds or ():
+        column, kind = split_setting(text)
+        require(bool(column), "--kind", text, "COLUMN=KIND, such as zip=category")
+        settings.setdefault("kinds", {})[column.strip()] = kind.lower()
+    for text in not_na or ():
+        column, value = split_setting(text)
+        require(bool(column), "--not-na", text, "COLUMN=VALUE, such as region=NA")
+        settings.setdefault("not_na", {}).setdefault(column.strip(), []).append(value)
+    return settings
 
 
 def parse_bounds(texts: list[str], expressions: bool = False) -> dict[str, Any]:

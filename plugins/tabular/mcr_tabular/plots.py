@@ -120,7 +120,9 @@ def distributions(
     for axes, (column, _), hole in zip(panels, placed, holes, strict=True):
         name, at = column.name, np.searchsorted(rows, hole)
         drawn = pd.concat([draw[name].iloc[at] for draw in draws])
-        _compare(axes, column, [own.dropna() for own in (frame[name], guess[name].iloc[at], drawn)])
+        groups = frame[name], guess[name].iloc[at], drawn
+        # Suspected codes are left out, along with the gaps.
+        _compare(axes, column, [each[~np.isnan(column.compact(each))] for each in groups])
     handles, labels = max((p.get_legend_handles_labels() for p in panels), key=lambda x: len(x[0]))
     figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
     return figure

@@ -72,7 +72,8 @@ def write_report(
             figures["learning_curve"] = plots.learning_curve(imputer)
         drawings = {name: _svg(figure) for name, figure in figures.items()}
     # The summary's sentences, less what it says of single columns: the page lists them all.
-    summary = summarise(imputer.errors_.reset_index(drop=True), imputer.report_, {})
+    summary = summarise(imputer.errors_.reset_index(drop=True), imputer.report_)
+    summary = "\n".join([summary, *imputer.schema_.describe()])
     source = files("mcr_tabular").joinpath("report.html").read_text("utf-8")
     page = Template(source, autoescape=True, undefined=StrictUndefined, trim_blocks=True).render(
         title=title,

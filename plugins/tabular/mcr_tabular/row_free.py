@@ -51,7 +51,7 @@ def with_round_numbers(rules: Rules, values: np.ndarray) -> Rules:
             allowed[index] = kept if len(kept) else np.zeros(1)
     columns = [
         _with_shared_choices(column, column_values)
-        if isinstance(column, NumberColumn) and getattr(column, "choices", None)
+        if isinstance(column, NumberColumn) and column.choices
         else column
         for column, column_values in zip(rules.schema.columns, values.T, strict=True)
     ]

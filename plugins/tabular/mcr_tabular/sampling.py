@@ -11,6 +11,7 @@ from pandas.api.types import is_bool_dtype, is_object_dtype, is_string_dtype
 
 from mcr_core import Census, generator, lowest_ranked
 from mcr_tabular.rules.constraints import Rules
+from mcr_tabular.schema import as_frame
 
 #: Gives a function's result for each part and the position of its first row, and names the work.
 Mapper = Callable[[Callable[[pd.DataFrame, int], Any], str], Iterable[Any]]
@@ -49,6 +50,7 @@ def count_gaps(census: Census, columns: pd.Index) -> pd.Series:
 
 
 def count(seed: int, group: Any, frame: pd.DataFrame, offset: int) -> Census:
+    frame = as_frame(frame)
     return Census.count(
         frame.notna().to_numpy(bool), _levels(frame), offset, seed, _groups(frame, group)
     )
@@ -75,6 +77,7 @@ def _on_rest(
 
 
 def _ranks(census: Census, frame: pd.DataFrame, offset: int, group: Any = None) -> np.ndarray:
+    frame = as_frame(frame)
     return census.ranks(frame.notna().to_numpy(bool), _levels(frame), offset, _groups(frame, group))
 
 

@@ -10,9 +10,8 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from mcr_core import MCRError, require
-from mcr_tabular.schema import as_frame, as_names, check_named
+from mcr_tabular.schema import Declared, as_frame, as_names, check_named, infer_all
 from mcr_tabular.schema.columns import CategoryColumn, Column
-from mcr_tabular.schema.inference import infer
 
 MECHANISMS = {
     "mcar": "completely at random",
@@ -72,7 +71,7 @@ class GapSimulator:
         # A stream of its own, or a table drawn with the same seed would share its luck.
         rng = np.random.default_rng(np.random.default_rng(random_state).integers(2**63))
         frame = as_frame(frame)
-        found = (infer(name, series) for name, series in frame.items())
+        found = infer_all(frame, Declared()).values()
         levels = {c.name: _levels(c, frame[c.name]) for c in found if not isinstance(c, str)}
         chosen = self._chosen(frame, list(levels))
         kept = [level for name, level in levels.items() if name not in chosen]

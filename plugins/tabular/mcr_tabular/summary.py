@@ -1,7 +1,6 @@
 """Put a fitted model's held-out results into a table and into words."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,13 +52,11 @@ def costs_by_column(model: TableModel) -> list[str]:
     return lines
 
 
-def summarise(errors: pd.DataFrame, report: Report, passed: dict[Any, str]) -> str:
+def summarise(errors: pd.DataFrame, report: Report) -> str:
     lines = [] if errors["gaps"].any() else ["The fitted table had no gaps to fill."]
     stated = errors.dropna(subset="error") if report.caveat else errors
     details = [] if math.isnan(report.relative_error) or stated.empty else _table(stated)
     lines.append(report.summary("the column mean", details=details))
-    if passed:
-        lines.append(f"Not modelled: {listed(f'{name} ({why})' for name, why in passed.items())}.")
     return "\n".join(lines)
 
 

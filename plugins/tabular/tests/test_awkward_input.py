@@ -111,4 +111,4 @@ def test_a_saved_model_remembers_its_codes_for_gaps(mcr, frame, tmp_path, monkey
 def test_utf_16_with_no_mark_is_refused(mcr, frame, tmp_path):
     frame.to_csv(tmp_path / "in.csv", index=False, encoding="utf-16-le")
     status, printed = mcr("impute", tmp_path / "in.csv", "-o", tmp_path / "out.csv")
-    assert status == 1 and "Save the file as UTF-8" in printed
+    assert status == 1 and "--encoding utf-16" in printed

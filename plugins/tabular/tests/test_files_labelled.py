@@ -88,7 +88,7 @@ def test_stata_labels_are_categories_and_extended_missing_values_are_gaps(stata)
         "sex": ["male", "female", None, None],
         "age": [30, None, 50, 99],
         "weight": [0.1, 80.5, None, None],
-        "town": ["Åre", None, "Ayr", None],
+        "town": ["Åre", None, "Ayr", "NA"],
         "born": [dt.date(1960, 1, 1), dt.date(2020, 1, 1), None, None],
     }
     assert "99 (not asked)" in table.notes[0] and "--na 'not asked'" in table.notes[0]

@@ -159,11 +159,8 @@ def test_what_only_resembles_rs_header(read):
 @pytest.mark.parametrize(
     ("name", "cells", "note"),
     [
-        ("arm", ["control", "treated", "control."], "both 'control' and 'control.'"),
-        ("visit_date", ["45296", "45297.5"], "serial dates, but is read as numbers"),
         ("balance", ["1.29-", "2"], "read as negative"),
-        ("salary", ["45296", "45297"], "^$"),
-        ("remark", ["Fine.", "Good"], "^$"),
+        ("balance", ["-1.29", "2"], "^$"),
     ],
 )
 def test_doubtful_spellings_get_a_note(read, name, cells, note):
@@ -178,7 +175,7 @@ def test_options(read):
     assert read("a;b\n1,234;x\n", decimal=".").frame["a"][0] == 1234
     assert read("a;b\n1,234;x\n", decimal=",").frame["a"][0] == 1.234
     assert read("a:b\n1:2\n", separator=":").frame["b"][0] == 2
-    assert "--na NA" in read("a,b\nDE,1\nNA,2\n").notes[0]
+    assert "--na a=NA" in read("a,b\nDE,1\nNA,\n").notes[0]
     assert values(read("a,b\nDE,1\nNA,2\n", na=["NA"]).frame["a"]) == ["DE", None]
 
 

@@ -220,9 +220,8 @@ def test_fills_missing_by_design_are_flagged():
 @pytest.mark.parametrize("code, suspected", [(-200, True), (9999, True), (0, False), (61, False)])
 def test_a_code_for_missing_is_suspected(code, suspected, recwarn):
     linear().fit(pd.DataFrame({"a": [*range(30, 60), *[code] * 5], "b": range(35)}))
-    assert [str(w.message).split(" looks like a code")[0] for w in recwarn] == [
-        str(code)
-    ] * suspected
+    messages = [str(warning.message).partition(" looks like a code") for warning in recwarn]
+    assert [value for value, found, _ in messages if found] == [str(code)] * suspected
 
 
 def test_constant_columns_divide_nothing_by_zero():

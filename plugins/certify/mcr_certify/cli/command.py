@@ -57,9 +57,12 @@ def certify(
     ] = None,
     standardise: Annotated[bool, _bound(help="Measure distances in standard deviations.")] = True,
     na: options.Na = None,
+    not_na: options.NotNa = None,
+    kinds: options.Kinds = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     simulate: options.Simulate = None,
     rate: options.Rate = None,
     by: options.By = None,
@@ -83,8 +86,10 @@ def certify(
     from mcr_certify.cli.job import Job
     from mcr_core import checkpoints as resumable, closing_warnings
     from mcr_tabular.files import read_whole
+    from mcr_tabular.schema import Declared
 
-    table = {
+    said = options.parse_declared(kinds, not_na)
+    table = said | {
         "features": use,
         "leave": leave or [],
         "bounds": options.parse_bounds(bounds or []),
@@ -96,7 +101,8 @@ def certify(
     settings = table | bound | ({} if target is None else learning | {"gap": generalisation})
     with closing_warnings(), OutputClaim([data], overwrite) as claim, resumable(checkpoints):
         claim.add_files(plot)
-        frame = read_whole(data, na, separator, decimal, sheet, leave or []).frame
+        reading = na, separator, decimal, sheet, leave or [], encoding, Declared.of(**said)
+        frame = read_whole(data, *reading).frame
         job = Job(frame, target, list(dict.fromkeys(imputer or [])), settings, as_json)
         if stability:
             job.add_stability(gaps, table | learning)

@@ -68,10 +68,14 @@ class FeatureSpace:
         """By variable: the most that two points can differ."""
         return np.where(self.is_category, 2, self.by_variable(np.ptp(self.ends, axis=0) ** 2))
 
-    def select(self, frame: Any) -> pd.DataFrame:
-        """The columns of a new table that the space is made of, under the names that it knows."""
+    def select(self, frame: Any, with_codes: bool = False) -> pd.DataFrame:
+        """The columns of a new table that the space is made of, under the names that it knows.
+
+        Unless they are asked for, suspected codes become gaps: their true values are unknown.
+        """
         frame = as_frame(frame)
-        return frame[self.schema.match(frame)].set_axis(self.names, axis=1)
+        frame = frame[self.schema.match(frame)].set_axis(self.names, axis=1)
+        return frame if with_codes else without_codes(self.schema, frame)
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         """Encoded rows as points of the space. A category's levels add up to at most 1."""
@@ -100,6 +104,11 @@ class FeatureSpace:
         worst = self.squared_farthest(np.zeros(len(self.centre)))
         squares = self.by_variable(points**2)
         return np.where(np.isnan(squares), worst, squares).sum(axis=1)
+
+
+def without_codes(schema: Schema, frame: pd.DataFrame) -> pd.DataFrame:
+    is_code = schema.suspected_cells(frame).to_numpy()
+    return frame.mask(is_code) if is_code.any() else frame
 
 
 def encode(schema: Schema, frame: pd.DataFrame) -> np.ndarray:

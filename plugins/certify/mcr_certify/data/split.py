@@ -10,9 +10,17 @@ import pandas as pd
 
 from mcr_certify.data import assumptions
 from mcr_certify.data.assumptions import Assumption
-from mcr_certify.data.space import FeatureSpace, check_bounds, encode
+from mcr_certify.data.space import FeatureSpace, check_bounds, encode, without_codes
 from mcr_core import MCRError, listed, require
-from mcr_tabular.schema import Bounds, Schema, as_frame, as_names, check_finite, check_named
+from mcr_tabular.schema import (
+    Bounds,
+    Declared,
+    Schema,
+    as_frame,
+    as_names,
+    check_finite,
+    check_named,
+)
 
 MIN_ROWS = 10
 
@@ -41,6 +49,7 @@ class Split:
         target: Any,
         features: Collection[Any] | None,
         leave: Collection[Any],
+        declared: Declared,
         bounds: Bounds | None,
         standardise: bool,
         random_state: Any,
@@ -66,12 +75,15 @@ class Split:
                 f"{len(frame)} usable rows leave {len(fitting)} to fit on and {len(held_out)} to "
                 f"hold out. Each part needs at least {MIN_ROWS}: give more rows."
             )
-        schema = Schema.infer(frame[names].iloc[fitting], ())
+        check_named(frame, [*declared.kinds, *declared.not_na], "to describe")
+        schema = Schema.infer(frame[names].iloc[fitting], (), declared.within(names))
         if schema.passed:
             notes.append(
                 f"Not used: {listed(f'{name} ({why})' for name, why in schema.passed.items())}."
             )
-        used = frame[[column.name for column in schema.columns]]
+        if coded := [column.name for column in schema.columns if column.suspected]:
+            notes.append(f"Suspected codes count as gaps, in {listed(coded)}.")
+        used = without_codes(schema, frame[schema.names])
         values = encode(schema, used)
         space = FeatureSpace.fit(schema, values[fitting], bounds, standardise)
         labels = None if target is None else frame[target]

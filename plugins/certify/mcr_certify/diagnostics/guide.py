@@ -12,7 +12,7 @@ from scipy.spatial.distance import pdist
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_certify.data.imputation import FittedImputer
-from mcr_certify.data.space import FeatureSpace, encode
+from mcr_certify.data.space import FeatureSpace, encode, without_codes
 from mcr_certify.reporting.formatting import figure, wrapped
 from mcr_core import Discrepancy, Layout, MCRError, create, require, torch_seed
 from mcr_tabular.schema import Schema, as_frame
@@ -101,7 +101,7 @@ class Guide:
         check_is_fitted(imputer)
         frame = as_frame(frame)
         schema = getattr(imputer, "schema_", None) or Schema.infer(frame, ())
-        frame = frame[[column.name for column in schema.columns]]
+        frame = without_codes(schema, frame[schema.names])
         fitted = FittedImputer(imputer, FeatureSpace.fit(schema, encode(schema, frame), {}, True))
         with warnings.catch_warnings():
             # The imputer may have been fitted on a frame or on its array.

@@ -1,6 +1,6 @@
 """Definition 2, measured: hide known values, train on the fills, and score on the truth."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from mcr_certify.risk import models
 from mcr_certify.risk.losses import choose_loss
 from mcr_core import MCRError, progress_bar, require
 from mcr_tabular import GapSimulator
-from mcr_tabular.schema import Bounds
+from mcr_tabular.schema import Bounds, Declared
 
 
 def measure_stability(
@@ -27,6 +27,8 @@ def measure_stability(
     repeats: int = 5,
     features: Collection[Any] | None = None,
     leave: Collection[Any] = (),
+    kinds: Mapping[Any, str] | None = None,
+    not_na: Mapping[Any, Any] | None = None,
     bounds: Bounds | None = None,
     standardise: bool = True,
     random_state: int | None = None,
@@ -43,7 +45,7 @@ def measure_stability(
         Hides values of the complete rows. By default they get the gaps of randomly chosen rows.
     repeats : int, default=5
         How often values are hidden, and the imputer and the model fitted again.
-    features, leave, bounds, standardise, random_state
+    features, leave, kinds, not_na, bounds, standardise, random_state
         As in `certify_noise`.
 
     Returns
@@ -63,7 +65,8 @@ def measure_stability(
     """
     require(repeats >= 1, "repeats", repeats, "at least 1")
     require(target is not None, "target", target, "the name of a column")
-    split = Split.of(frame, target, features, leave, bounds, standardise, random_state)
+    declared = Declared.of(kinds, not_na, bounds or ())
+    split = Split.of(frame, target, features, leave, declared, bounds, standardise, random_state)
     criterion, y = choose_loss(split, loss, positive)
     estimators = models.candidates(model, criterion, split)
     rng = np.random.default_rng(split.seed)

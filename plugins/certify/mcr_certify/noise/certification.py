@@ -1,6 +1,6 @@
 """A certificate for an imputer: how far are its rows from the true ones?"""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from mcr_certify.noise.regression import LinearImputer
 from mcr_certify.reporting.certificate import Certificate, Constant, Term
 from mcr_certify.reporting.formatting import figure, what_would_help
 from mcr_core import MCRError, require
-from mcr_tabular.schema import Bounds, CategoryColumn
+from mcr_tabular.schema import Bounds, CategoryColumn, Declared
 
 METHODS = ("held-out", "constant", "worst-case", "regression-l2", "regression-l1")
 
@@ -49,6 +49,11 @@ class NoiseCertificate(Certificate):
                 # Rounding a fill would make it another than the one certified.
                 known = column.encode(features[column.name])[:, 0]
                 filled[column.name] = np.where(np.isnan(known), values[:, span.start], known)
+        given = space.select(frame, with_codes=True)
+        for name, is_code in space.schema.suspected_cells(given).items():
+            filled[name] = (
+                filled[name].mask(is_code, given[name]) if is_code.any() else filled[name]
+            )
         return filled
 
 
@@ -61,6 +66,8 @@ def certify_noise(
     delta: float = 0.05,
     features: Collection[Any] | None = None,
     leave: Collection[Any] = (),
+    kinds: Mapping[Any, str] | None = None,
+    not_na: Mapping[Any, Any] | None = None,
     bounds: Bounds | None = None,
     standardise: bool = True,
     holdout: float = 0.5,
@@ -84,6 +91,9 @@ def certify_noise(
         The chance that the bound is wrong.
     features, leave : list of column names, optional
         The columns to use, by default all, and those not to.
+    kinds, not_na : dict, optional
+        What a column is, and its values that only look like codes for a gap, as in `TableImputer`.
+        A suspected code counts as a gap.
     bounds : dict, optional
         {column: (low, high)}, in place of the range of the fitting rows.
     standardise : bool, default=True
@@ -113,7 +123,10 @@ def certify_noise(
     True
     """
     check_settings(noise, delta, METHODS)
-    split = Split.of(frame, None, features, leave, bounds, standardise, random_state, holdout)
+    declared = Declared.of(kinds, not_na, bounds or ())
+    split = Split.of(
+        frame, None, features, leave, declared, bounds, standardise, random_state, holdout
+    )
     return bound_noise(split, imputer, noise, delta, reference)
 
 

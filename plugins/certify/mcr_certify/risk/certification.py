@@ -1,6 +1,6 @@
 """Theorem 1: a certificate for a model that was trained on imputed rows."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from mcr_certify.risk.bound import RiskBound, RiskCertificate
 from mcr_certify.risk.losses import choose_loss
 from mcr_certify.risk.models import Lipschitz
 from mcr_core import MCRError, require
-from mcr_tabular.schema import Bounds
+from mcr_tabular.schema import Bounds, Declared
 
 KEPT_GAIN = 0.9  # a tighter bound may cost a tenth of the model's gain over a constant
 
@@ -32,6 +32,8 @@ def certify(
     delta: float = 0.05,
     features: Collection[Any] | None = None,
     leave: Collection[Any] = (),
+    kinds: Mapping[Any, str] | None = None,
+    not_na: Mapping[Any, Any] | None = None,
     bounds: Bounds | None = None,
     standardise: bool = True,
     holdout: float = 0.5,
@@ -61,7 +63,7 @@ def certify(
         "uniform" trains a linear or kernel model on all rows, and pays for its complexity.
     noise : {"held-out", "constant", "worst-case"}
         The bound on the imputation noise.
-    delta, features, leave, bounds, standardise, holdout, random_state
+    delta, features, leave, kinds, not_na, bounds, standardise, holdout, random_state
         As in `certify_noise`.
 
     Returns
@@ -88,7 +90,10 @@ def certify(
     require(gap in ("uniform", "held-out"), "gap (--generalisation)", gap, "uniform or held-out")
     if gap == "uniform" and lipschitz is not None:
         raise MCRError("A Lipschitz constant does not limit overfitting. Use gap='held-out'.")
-    split = Split.of(frame, target, features, leave, bounds, standardise, random_state, holdout)
+    declared = Declared.of(kinds, not_na, bounds or ())
+    split = Split.of(
+        frame, target, features, leave, declared, bounds, standardise, random_state, holdout
+    )
     criterion, y = choose_loss(split, loss, positive)
     estimators = models.candidates(model, criterion, split)
     epsilon = bound_noise(split, imputer, noise, delta / 3)

@@ -79,6 +79,7 @@ class Job:
             model._fit(images.subset(chosen), None, are_photos)
         if self.save:
             model.save(self.save)
+            echo(model.sharing_note(self.save))
         self._fill_all(model)
 
     def apply(self, path: Path) -> None:

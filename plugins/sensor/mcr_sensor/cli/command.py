@@ -77,9 +77,12 @@ def sensor(
         Path | None, typer.Option(help="Draw the longest gaps and the stand-ins: PNG, PDF or SVG.")
     ] = None,
     na: options.Na = None,
+    not_na: options.NotNa = None,
+    kinds: options.Kinds = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     leave: options.Leave = None,
     candidates: shared.Candidates = None,
     predictor: shared.Part = None,
@@ -135,6 +138,7 @@ def sensor(
         "device": device,
         "time_budget": time_budget,
         "n_jobs": jobs,
+        **options.parse_declared(kinds, not_na),
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     if model and (save or checkpoints or given.keys() - {"leave", "max_gap"}):
@@ -147,7 +151,7 @@ def sensor(
     )
     if max_gap is not None:
         fusion.set_params(max_gap=max_gap)
-    reading = filling.Reading(data, na or [], separator, decimal, sheet, leave or [])
+    reading = filling.Reading(data, na or [], separator, decimal, sheet, encoding, leave or [])
     claim = request.claim(data, overwrite, model=model, save=save, checkpoints=checkpoints)
     with claim, cluster(scheduler, workers):
         filling.fill(fusion, reading, request, save, checkpoints, model)

@@ -19,8 +19,8 @@ from mcr_sensor.cli import folders, hdf5, tables
 from mcr_sensor.cli.outputs import Request
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.fusion import SensorFusion
-from mcr_tabular.files import FROM_THE_FIT, TableFile, read_whole
-from mcr_tabular.schema import NumberColumn, as_names
+from mcr_tabular.files import FROM_THE_FIT, GivenCodes, TableFile, whole_table
+from mcr_tabular.schema import Declared, NumberColumn, as_names
 
 
 class Reading(NamedTuple):
@@ -29,6 +29,7 @@ class Reading(NamedTuple):
     separator: str | None
     decimal: str | None
     sheet: str | None
+    encoding: str | None
     leave: list[str]
 
 
@@ -40,22 +41,25 @@ def fill(
     resume: Path | None,
     model: Path | None,
 ) -> None:
-    data, na, separator, decimal, sheet, leave = reading
+    data, na, separator, decimal, sheet, encoding, leave = reading
     fitted = hasattr(fusion, "sensors_")
-    fusion.gap_codes_ = codes = [*getattr(fusion, "gap_codes_", ()), *na]
     labels = Timeline.of(fusion.time, fusion.groups, None).columns
     left = [*labels, *as_names(fusion.pivot), *as_names(fusion.leave), *leave]
+    declared = Declared.of(fusion.kinds, fusion.not_na)
+    if fitted and not fusion.pivot_:
+        declared = fusion.schema_.as_declared(declared.not_na)
+    saved = getattr(fusion, "gap_codes_", ())
+    file = TableFile(data, na, separator, decimal, sheet, (), left, encoding, declared, saved)
+    fusion.gap_codes_ = [*saved, *na]
     with closing_warnings(), checkpoints(resume):
         if request.is_folder:
-            folder = folders.Folder.of(TableFile(data, codes, left_columns=left))
+            folder = folders.Folder.of(file)
             fusion = folders.fill_folder(fusion, folder, request, save, model)
         elif hdf5.is_hdf5(data):
-            with local_copy(data) as own:
-                _fill_archive(fusion, own, labels, left, codes, request, save)
+            with local_copy(data) as local:
+                _fill_archive(fusion, local, labels, left, file.codes, request, save)
         else:
-            table = tables.with_index(
-                read_whole(data, codes, separator, decimal, sheet, left), left
-            )
+            table = tables.with_index(whole_table(file), left)
             request.check_table(table)
             frame = table.frame
             if not fitted:
@@ -64,7 +68,7 @@ def fill(
                 count, (table, frame) = len(frame), tables.with_restored_rows(fusion, table)
                 typer.echo(f"Restored {len(frame) - count:,} absent rows.")
             if not fitted:
-                _fit(fusion, frame, save)
+                _fit(fusion, frame, file.codes, save)
             request.write_table(fusion, table, _with_floats(fusion, frame))
         if fitted:
             typer.echo(FROM_THE_FIT)
@@ -76,7 +80,7 @@ def _fill_archive(
     data: Path,
     labels: list[str],
     left: list[str],
-    na: list[str],
+    codes: GivenCodes,
     request: Request,
     save: Path | None,
 ) -> None:
@@ -91,22 +95,22 @@ def _fill_archive(
                     f"The model reads the channels {listed(fusion.errors_.index)}, and the file "
                     f"has the datasets {listed(found)}. Give each channel a dataset of its name."
                 )
-            archive = hdf5.Archive.of(found, readings, labels, na)
+            archive = hdf5.Archive.of(found, readings, labels, codes)
         else:
             sensors = hdf5.choose_sensors(found, fusion.sensors or {}, left)
             readings = [name for names in sensors.values() for name in names]
-            archive = hdf5.Archive.of(found, readings, labels, na)
+            archive = hdf5.Archive.of(found, readings, labels, codes)
             columns = {s: [c for n in names for c in channels[n]] for s, names in sensors.items()}
             fusion.set_params(sensors=columns, leave=())
-            _fit(fusion, archive.excerpt(generator(fusion.random_state)), save)
+            _fit(fusion, archive.excerpt(generator(fusion.random_state)), codes, save)
         request.write_archive(fusion, archive, data)
 
 
-def _fit(fusion: SensorFusion, frame: pd.DataFrame, save: Path | None) -> None:
-    typer.echo(f"Learning from {len(frame):,} rows...", err=True)
-    fusion.fit(frame)
+def _fit(fusion: SensorFusion, frame: pd.DataFrame, codes: GivenCodes, save: Path | None) -> None:
+    tables.fit(fusion, frame, codes)
     if save:
         fusion.save(save)
+        typer.echo(fusion.sharing_note(save))
 
 
 def load_model(path: Path) -> SensorFusion:

@@ -72,8 +72,7 @@ def fill_folder(
     def fit() -> SensorFusion:
         folder.describe_to(fusion)
         frame = excerpt(fusion, folder)
-        typer.echo(f"Learning from {len(frame):,} rows...", err=True)
-        return fusion.fit(frame)
+        return tables.fit(fusion, frame, folder.file.codes)
 
     settings = fusion.get_params() | {"n_jobs": None}, fusion.gap_codes_
     job = settings, replace(request, plot=None, on_cluster=False)
@@ -83,6 +82,7 @@ def fill_folder(
             fusion = fit_once(work, fit)
         if save:
             fusion.save(save)
+            typer.echo(fusion.sharing_note(save))
         write_folders(fusion, folder, request, work)
     return fusion
 

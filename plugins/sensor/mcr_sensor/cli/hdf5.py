@@ -14,6 +14,7 @@ import pandas as pd
 from mcr_core import MCRError, listed
 from mcr_sensor.data.recording import WINDOWS, choose_windows, windows
 from mcr_sensor.data.sensors import MAX_CHANNELS
+from mcr_tabular.files import GivenCodes
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".nc")
 CHUNK_CELLS, MAX_CHUNK_ROWS = 4_000_000, 100_000
@@ -95,7 +96,7 @@ class Archive:
 
     readings: dict[str, h5py.Dataset]
     labels: dict[str, h5py.Dataset]  #: times and groups
-    codes: list[float]  #: values that mark a gap
+    codes: GivenCodes
 
     @classmethod
     def of(
@@ -103,7 +104,7 @@ class Archive:
         found: Mapping[str, h5py.Dataset],
         readings: Sequence[str],
         labels: Sequence[str],
-        na: Sequence[str],
+        codes: GivenCodes,
     ) -> "Archive":
         for name in labels:
             if name not in found or math.prod(found[name].shape[1:]) != 1:
@@ -119,10 +120,10 @@ class Archive:
                 f"The datasets differ in length: {sizes}. "
                 "Put them on one clock, with rows first and NaN where a sensor has no reading."
             )
-        try:
-            codes = [float(code) for code in na]
-        except ValueError:
-            raise MCRError(f"For HDF5, --na takes numbers, not {listed(na)}.") from None
+        channels = [c for name in readings for c in channel_names(name, found[name])]
+        codes.check_columns([*found, *channels])
+        if words := [word for name in readings for word in codes.words(name)]:
+            raise MCRError(f"For HDF5, --na takes numbers, not {listed(dict.fromkeys(words))}.")
         archive = cls({n: found[n] for n in readings}, {n: found[n] for n in labels}, codes)
         if not 0 < archive.width <= MAX_CHANNELS:
             raise MCRError(
@@ -149,10 +150,7 @@ class Archive:
             if columns[name].dtype.kind in "fiu":  # pandas takes only this machine's byte order
                 columns[name] = columns[name].astype(columns[name].dtype.newbyteorder("="))
         for name, dataset in self.readings.items():
-            names = channel_names(name, dataset)
-            columns |= dict(
-                zip(names, self._numbers(dataset, rows).reshape(-1, len(names)).T, strict=True)
-            )
+            columns |= self._channels(name, dataset, rows)
         return pd.DataFrame(columns, pd.RangeIndex(len(self))[rows])
 
     def excerpt(self, rng: np.random.Generator) -> pd.DataFrame:
@@ -192,12 +190,19 @@ class Archive:
                 copy[name][rows] = stored
         return sum(int(mask.sum()) for mask in changed.values())
 
-    def _numbers(self, dataset: h5py.Dataset, rows: slice) -> np.ndarray:
-        stored, codes = dataset[rows], np.array([*self.codes, *_declared_gaps(dataset)])
+    def _channels(self, name: str, dataset: h5py.Dataset, rows: slice) -> dict[str, np.ndarray]:
+        names = channel_names(name, dataset)
+        stored = dataset[rows].reshape(-1, len(names))
         # -999.9 in single precision is another number than in double.
+        values = stored if stored.dtype.kind == "f" else stored.astype(float)
         with np.errstate(over="ignore"):
-            codes = codes.astype(stored.dtype) if stored.dtype.kind == "f" else codes
-        return np.where(np.isin(stored, codes), np.nan, stored.astype(float))
+            declared = np.array(_declared_gaps(dataset)).astype(values.dtype)
+        values = np.where(np.isin(values, declared), np.nan, values)
+        channels = {}
+        for channel, readings in zip(names, values.T, strict=True):
+            codes = self.codes.numbers(channel, readings, part_of=name)
+            channels[channel] = np.where(np.isin(readings, codes), np.nan, readings.astype(float))
+        return channels
 
 
 def _declared_gaps(dataset: h5py.Dataset) -> list[float]:

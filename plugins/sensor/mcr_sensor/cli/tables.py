@@ -12,7 +12,8 @@ import typer
 from mcr_core import MCRError
 from mcr_sensor.cli.time_columns import check_named_time, find_time
 from mcr_sensor.fusion import SensorFusion
-from mcr_tabular.files import Table
+from mcr_tabular.files import GivenCodes, Table
+from mcr_tabular.schema import without_code_warnings
 
 
 def with_index(table: Table, labels: Collection[str]) -> Table:
@@ -33,6 +34,16 @@ def choose_time(fusion: SensorFusion, frame: pd.DataFrame) -> None:
         check_named_time(fusion, frame)
     elif note := find_time(fusion, frame):
         typer.echo(f"Note: {note}", err=True)
+
+
+def fit(fusion: SensorFusion, frame: pd.DataFrame, codes: GivenCodes) -> SensorFusion:
+    """Fit the model, and have it remember the codes for gaps."""
+    typer.echo(f"Learning from {len(frame):,} rows...", err=True)
+    with without_code_warnings():
+        fusion.fit(frame)
+    if not fusion.pivot_:  # The schema of a long table describes other columns than the file's.
+        fusion.gap_codes_ = codes.for_new_data(fusion.schema_, frame)
+    return fusion
 
 
 def with_restored_rows(fusion: SensorFusion, table: Table) -> tuple[Table, pd.DataFrame]:

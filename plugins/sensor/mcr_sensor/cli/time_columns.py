@@ -14,7 +14,7 @@ from mcr_sensor.data.timeline import MAX_REPEATED
 from mcr_sensor.data.times import EPOCHS, as_numbers
 from mcr_sensor.data.zones import ASCENDING, HOUR
 from mcr_sensor.fusion import SensorFusion
-from mcr_tabular.schema import as_names, infer
+from mcr_tabular.schema import DATE, Declared, as_names, infer
 
 TIME_NAME = re.compile(
     r"(?i)(^|[\W_])(date|time|datetime|timestamp|epoch|datum|zeit|fecha)($|[\W_])"
@@ -80,7 +80,8 @@ def _choices(fusion: SensorFusion, frame: pd.DataFrame) -> list[list[Any]]:
     """Each column of dates, with the time of day if its dates repeat; or else that alone."""
     keys = [name for name in [*as_names(fusion.groups), *as_names(fusion.pivot)] if name in frame]
     taken = [*as_names(fusion.leave), *keys]
-    found = [name for name in frame if name not in taken and _holds_times(name, frame[name])]
+    declared = Declared.of(fusion.kinds)
+    found = [n for n in frame if n not in taken and _holds_times(n, frame[n], declared)]
     clocks = [name for name in found if _is_clock(frame[name])]
     choices = []
     for name in found:
@@ -90,9 +91,11 @@ def _choices(fusion: SensorFusion, frame: pd.DataFrame) -> list[list[Any]]:
     return choices or [[name] for name in clocks[:1]]
 
 
-def _holds_times(name: Any, column: pd.Series) -> bool:
-    if infer(name, column) == "dates or times":
+def _holds_times(name: Any, column: pd.Series, declared: Declared) -> bool:
+    if infer(name, column, declared) == DATE:
         return True
+    if declared.kind(name):
+        return False
     known = column.dropna().head(SAMPLE_ROWS)
     if len(known) < 2 or not TIME_NAME.search(str(name)):
         return False

@@ -16,7 +16,7 @@ from mcr_sensor.data.recording import Recording
 from mcr_sensor.data.sensors import Sensors, channel_numbers, find_sensors
 from mcr_sensor.data.steps import longest_gap
 from mcr_sensor.data.timeline import Timeline
-from mcr_tabular.schema import Schema, check_finite
+from mcr_tabular.schema import Declared, Schema, check_finite
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Encoding:
         keys: list[Any],
         sensors: Sensors | None,
         named: tuple[Collection[Any], ...],
+        declared: Declared,
         rng: np.random.Generator,
     ) -> tuple["Encoding", dict[str, list[Any]], np.ndarray]:
         """With each sensor's columns, and the fences of the encoded channels' usual readings.
@@ -44,12 +45,13 @@ class Encoding:
         """
         (leave, angles, meters), pivot = named, None
         if keys:
-            pivot = Pivot.fit(frame, keys, timeline.measured(frame, 1), leave)
+            pivot = Pivot.fit(frame, keys, timeline.measured(frame, 1), leave, declared)
+            declared = pivot.declared_for_channels(declared)
             frame, leave, sensors = pivot.widen(frame).frame, (), sensors or pivot.sensors()
             timeline = Timeline(True, pivot.groups, past_only=timeline.past_only, zone="UTC")
             angles, meters = pivot.matching(angles), pivot.matching(meters)
         schema, columns = find_sensors(
-            frame, sensors, [*timeline.columns, *leave], bool(timeline.time)
+            frame, sensors, [*timeline.columns, *leave], bool(timeline.time), declared
         )
         values = schema.encode(frame)
         timeline = timeline.measured(frame, values.shape[1])

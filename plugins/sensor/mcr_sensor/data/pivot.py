@@ -13,7 +13,7 @@ from mcr_sensor.data.sensors import MAX_CHANNELS
 from mcr_sensor.data.steps import usual_step
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.data.times import as_numbers
-from mcr_tabular.schema import NumberColumn, check_finite, check_named, infer
+from mcr_tabular.schema import Declared, NumberColumn, check_finite, check_named, infer
 
 MAX_CELLS, MAX_GROWTH = 20_000_000, 50
 
@@ -35,12 +35,20 @@ class Pivot:
 
     @classmethod
     def fit(
-        cls, frame: pd.DataFrame, keys: list[Any], timeline: Timeline, leave: Collection[Any]
+        cls,
+        frame: pd.DataFrame,
+        keys: list[Any],
+        timeline: Timeline,
+        leave: Collection[Any],
+        declared: Declared,
     ) -> "Pivot":
         """The step is that of the fastest channel."""
         free = frame.drop(columns=[*timeline.columns, *leave])
         check_finite(free)
-        found = [infer(name, column) for name, column in free.items()]
+        check_named(frame, [*declared.kinds, *declared.not_na], "to describe")
+        # A column that mixes devices or variables cannot show that its numbers name things.
+        declared = replace(declared, quantities=list(free))
+        found = [infer(name, column, declared) for name, column in free.items()]
         # The bounds of a column that mixes variables mean nothing.
         values = [
             NumberColumn(c.name, c.dtype, False) for c in found if isinstance(c, NumberColumn)
@@ -88,6 +96,15 @@ class Pivot:
             or [pattern]
         ]
 
+    def declared_for_channels(self, declared: Declared) -> Declared:
+        """A column's real values are real in all its channels."""
+        columns = np.resize(
+            np.array([column.name for column in self.values], object), len(self.channels)
+        )
+        return Declared(
+            not_na=dict(zip(self.channels, map(declared.real_values, columns), strict=True))
+        )
+
     def widen(self, frame: pd.DataFrame) -> Wide:
         """Times that round to the same step are one moment, whose first reading is used."""
         timeline = self.timeline
@@ -114,7 +131,7 @@ class Pivot:
             )
         table = np.full((len(first), len(self.channels)), np.nan)
         for column, places in zip(self.values, columns[key].T, strict=True):
-            readings = column.encode(frame[column.name])[:, 0]
+            readings = column.as_floats(frame[column.name])
             known = np.flatnonzero(~np.isnan(readings))[::-1]
             table[rows[known], places[known]] = readings[known]
         times = timeline.origin + slots[first] * timeline.step

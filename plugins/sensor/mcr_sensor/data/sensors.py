@@ -12,11 +12,15 @@ import pandas as pd
 from mcr_core import MCRError, listed, require, stored
 from mcr_tabular.schema import (
     CategoryColumn,
+    Declared,
+    Kind,
     NumberColumn,
     Schema,
     check_finite,
     check_named,
     infer,
+    infer_all,
+    is_numeric,
 )
 
 Sensors = Mapping[str, Any]
@@ -40,18 +44,26 @@ class StateColumn(CategoryColumn):
 
 
 def find_sensors(
-    frame: pd.DataFrame, sensors: Sensors | None, reserved: Collection[Any], timed: bool
+    frame: pd.DataFrame,
+    sensors: Sensors | None,
+    reserved: Collection[Any],
+    timed: bool,
+    declared: Declared,
 ) -> tuple[Schema, dict[str, list[Any]]]:
     """The schema of the channels, and each sensor's columns. Empty columns are left out.
 
     By default the channels are the numbers and, if there are times, the states that have gaps.
     """
     free = [name for name in frame if name not in reserved]
+    check_named(frame, declared.kinds, "to give a kind")
+    check_named(frame, declared.not_na, "with values that are no gaps")
+    totals = {name: Kind.MEASUREMENT for name in free if _is_running_total(name, frame[name])}
+    declared = replace(declared, kinds=totals | dict(declared.kinds))
+    passed: dict[Any, str] = {}
     if sensors is None:
         check_finite(frame[free])
-        found = {name: infer(name, frame[name]) for name in free}
-        states = {n for n in free if timed and _is_state(found[n]) and frame[n].hasnans}
-        groups = _by_prefix([n for n in free if isinstance(found[n], NumberColumn) or n in states])
+        channels, passed = _default_channels(frame[free], declared, timed)
+        groups = _by_prefix(channels)
     else:
         valid = isinstance(sensors, Mapping) and len(sensors) > 0
         require(valid, "sensors", sensors, "a dict such as {'acc': 'acc_*', 'gyro': 'gyro_*'}")
@@ -69,13 +81,14 @@ def find_sensors(
             f"There are {len(owners):,} columns of readings, and from 1 to {MAX_CHANNELS:,} are "
             "needed. Name the sensors' columns, which must hold numbers."
         )
+    declared = declared.within(owners, quantities=owners)
     for name in owners:
-        if not _is_state(infer(name, frame[name])):
+        if not _is_state(infer(name, frame[name], declared)):
             NumberColumn(name, "float64", whole=False).encode(frame[name])  # names any stray word
-    schema = Schema.infer(frame[list(owners)], ())
-    channels = [StateColumn(**vars(c)) if _is_state(c) else c for c in schema.columns]
-    schema = replace(schema, columns=channels)
-    numbers = {c.name for c in channels if isinstance(c, NumberColumn | StateColumn)}
+    schema = Schema.infer(frame[list(owners)], (), declared)
+    models = [StateColumn(**vars(c)) if _is_state(c) else c for c in schema.columns]
+    schema = Schema(models, passed | schema.passed)
+    numbers = {c.name for c in models if isinstance(c, NumberColumn | StateColumn)}
     if odd := [n for n in owners if n not in numbers and schema.passed.get(n) != "empty"]:
         raise MCRError(
             f"Sensors give numbers or two states, but these columns hold booleans that never "
@@ -95,6 +108,37 @@ def channel_numbers(schema: Schema, patterns: Collection[Any], what: str) -> lis
             raise MCRError(f"No channel matches {pattern!r} in {what}. There are {listed(names)}.")
         found += map(names.index, matches)
     return sorted(set(found))
+
+
+def _default_channels(
+    frame: pd.DataFrame, declared: Declared, timed: bool
+) -> tuple[list[Any], dict[Any, str]]:
+    """The columns of readings; and why each other column of numbers is none."""
+    # Every meter rises with the rows' numbers, which does not make those a measurement.
+    measured = [name for name in frame if declared.kind(name) == Kind.MEASUREMENT]
+    found = infer_all(frame.drop(columns=measured), declared)
+    channels = []
+    passed = {}
+    for name, series in frame.items():
+        column = found.get(name)
+        is_state = timed and _is_state(column) and series.hasnans
+        if isinstance(column, str):
+            passed |= {name: column} if is_numeric(series) else {}
+        # A state such as 0, 1 or 5 is a reading too.
+        elif name in measured or (is_numeric(series) and not declared.kind(name)) or is_state:
+            channels.append(name)
+    return channels, passed
+
+
+def _is_running_total(name: Any, series: pd.Series) -> bool:
+    """A meter's readings never repeat either. Unlike record numbers, they rise by uneven steps."""
+    if not is_numeric(series):
+        return False
+    steps = np.diff(series.dropna().to_numpy(float))
+    rises = len(steps) > 0 and np.mean(steps >= 0) > 0.9 and np.mean(np.isin(steps, (0, 1))) < 0.5
+    return bool(rises) and isinstance(
+        infer(name, series, Declared(quantities=[name])), NumberColumn
+    )
 
 
 def _is_state(column: Any) -> bool:

@@ -12,7 +12,7 @@ from mcr_sensor.data import zones
 from mcr_sensor.data.recording import Recording
 from mcr_sensor.data.steps import DAY, WEEK, usual_step
 from mcr_sensor.data.times import as_numbers, is_zoned, read_times
-from mcr_tabular.schema import as_names, check_named
+from mcr_tabular.schema import as_names, named
 
 CYCLES = ((DAY, 3), (WEEK, 2))  # each with its number of harmonics
 MIN_CYCLES, MAX_REPEATED = 4, 0.05
@@ -106,8 +106,7 @@ class Timeline:
 
     def time_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         if not isinstance(self.time, bool):
-            check_named(frame, self.time, "for the time")
-            return frame[self.time]
+            return frame[named(frame, self.time, "for the time")]
         if frame.index.nlevels > 1:
             raise MCRError("The index has several levels. Reset it, and name the time column.")
         return frame.index.to_frame(name="the index")
@@ -146,8 +145,7 @@ class Timeline:
         # Without times the groups only decide what is held out, so new rows need none.
         if not self.groups or (not self.time and not set(self.groups) & set(frame)):
             return np.zeros(len(frame), int), np.zeros(len(frame), int)
-        check_named(frame, self.groups, "to group by")
-        labels = frame[self.groups].reset_index(drop=True)
+        labels = frame[named(frame, self.groups, "to group by")].reset_index(drop=True)
         for row, column in np.argwhere(labels.isna())[:1]:
             raise MCRError(
                 f"Column {self.groups[column]!r} has no group in row {frame.index[row]}. "

@@ -124,6 +124,7 @@ def run(
         typer.echo(summarise(job.models))
     if files.save:
         imputer.save(files.save)
+        typer.echo(imputer.sharing_note(files.save))
         typer.echo(f"Saved the model as {files.save}.")
     if files.output:
         if files.to_zarr:

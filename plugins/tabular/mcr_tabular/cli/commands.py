@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mcr_core import closing_warnings, cluster, location, options as shared
+from mcr_core import MCRError, closing_warnings, cluster, location, options as shared
 from mcr_tabular import options
 from mcr_tabular.cli import flags
 
@@ -15,15 +15,19 @@ def impute(
     output: options.Output,
     overwrite: shared.Overwrite = False,
     save: shared.Save = None,
+    no_rows: flags.NoRows = False,
     mark: options.Mark = False,
     intervals: options.Intervals = False,
     coverage: shared.Coverage = 0.9,
     draws: shared.Draws = 0,
     report: options.Report = None,
     na: options.Na = None,
+    not_na: options.NotNa = None,
+    kinds: options.Kinds = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     leave: options.Leave = None,
     bounds: flags.Bounds = None,
     group: options.Group = None,
@@ -57,6 +61,8 @@ def impute(
     from mcr_tabular.cli import filling
     from mcr_tabular.imputer import TableImputer
 
+    if no_rows and (draws or report):
+        raise MCRError("--draws and --report need rows in the model. Leave out them or --no-rows.")
     drawing = filling.Drawing(draws, long, flags.delta(delta), tipping_point)
     outputs = filling.Outputs(
         output, mark, intervals, coverage, drawing, report, bool(scheduler or workers)
@@ -80,11 +86,13 @@ def impute(
         n_sweeps=sweeps,
         leave=left,
         preset=preset,
+        keep_rows=not no_rows,
         time_budget=time_budget,
         n_jobs=jobs or workers,
         random_state=seed,
+        **options.parse_declared(kinds, not_na),
     )
-    reading = filling.Reading(data, na or (), separator, decimal, sheet)
+    reading = filling.Reading(data, na or (), separator, decimal, sheet, encoding)
     orders = flags.lists("--ordered", ordered)
     claim = outputs.claim(data, overwrite, save=save, checkpoints=checkpoints)
     with claim, cluster(scheduler, workers):
@@ -105,9 +113,11 @@ def apply(
     draws: shared.Draws = 0,
     report: options.Report = None,
     na: options.Na = None,
+    not_na: options.NotNa = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     long: flags.Long = None,
     delta: flags.Delta = None,
     tipping_point: flags.TippingPoint = None,
@@ -121,9 +131,10 @@ def apply(
     outputs = filling.Outputs(
         output, mark, intervals, coverage, drawing, report, bool(scheduler or workers)
     )
-    reading = filling.Reading(data, na or (), separator, decimal, sheet)
+    reading = filling.Reading(data, na or (), separator, decimal, sheet, encoding)
     with outputs.claim(data, overwrite, model=model), cluster(scheduler, workers):
-        filling.apply_model(model, reading, outputs)
+        real = options.parse_declared(None, not_na).get("not_na", {})
+        filling.apply_model(model, reading, outputs, real)
 
 
 def evaluate(
@@ -131,9 +142,12 @@ def evaluate(
     as_json: shared.Json = False,
     coverage: shared.Coverage = 0.9,
     na: options.Na = None,
+    not_na: options.NotNa = None,
+    kinds: options.Kinds = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     leave: options.Leave = None,
     group: options.Group = None,
     time: options.Time = None,
@@ -151,6 +165,7 @@ def evaluate(
     from mcr_tabular.evaluation import experiment
     from mcr_tabular.files import read_whole
     from mcr_tabular.imputer import TableImputer
+    from mcr_tabular.schema import Declared
 
     gaps = options.simulator(simulate, rate, by, hide)
     model = TableImputer(
@@ -160,10 +175,12 @@ def evaluate(
         time_budget=time_budget,
         n_jobs=jobs,
         random_state=seed,
+        **options.parse_declared(kinds, not_na),
     )
     left = [name for name in (*(leave or []), group, time) if name]
     with closing_warnings():
-        table = read_whole(data, na, separator, decimal, sheet, left)
+        declared = Declared.of(model.kinds, model.not_na)
+        table = read_whole(data, na, separator, decimal, sheet, left, encoding, declared)
         typer.echo(f"Testing on {len(table.frame):,} rows; this takes several fits...", err=True)
         result = experiment.evaluate(
             table.frame,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import typer
@@ -12,10 +12,19 @@ from mcr_core import MCRError, checkpoints, closing_warnings, listed, load
 from mcr_tabular.cli.drawing import Drawing as Drawing
 from mcr_tabular.cli.hints import time_hint
 from mcr_tabular.cli.outputs import Outputs
-from mcr_tabular.files import FROM_THE_FIT
+from mcr_tabular.files import FROM_THE_FIT, GivenCodes
+from mcr_tabular.files.markers import DOUBTFUL
 from mcr_tabular.files.reading import TableFile
 from mcr_tabular.imputer import TableImputer
-from mcr_tabular.schema import CategoryColumn, NumberColumn, Schema, check_named, level_key
+from mcr_tabular.schema import (
+    CategoryColumn,
+    Declared,
+    NumberColumn,
+    Schema,
+    check_named,
+    level_key,
+    without_code_warnings,
+)
 
 
 class Reading(NamedTuple):
@@ -24,6 +33,7 @@ class Reading(NamedTuple):
     separator: str | None
     decimal: str | None
     sheet: str | None
+    encoding: str | None
 
 
 def fit_and_fill(
@@ -37,11 +47,13 @@ def fit_and_fill(
 ) -> None:
     data, left = reading.path, list(model.leave)
     settings = reading, model.get_params() | {"n_jobs": None}, group, orders
-    file, seed = TableFile(*reading, (), left), model.random_state or 0
+    declared = Declared.of(model.kinds, model.not_na)
+    file = TableFile(**reading._asdict(), left_columns=left, declared=declared)
+    seed = model.random_state or 0
     with closing_warnings() as so_far, outputs.open(file, seed, group, settings) as to:
         scan = to.scan
         if not (save or outputs.drawing.count or outputs.report or scan.gaps.any()):
-            Schema.infer(scan.sample.frame, left)  # warns of codes such as -200
+            Schema.infer(scan.sample.frame, left, declared)  # warns of codes such as -200
             with to.writer(outputs.path) as writer:
                 for part in scan.parts:
                     writer.write(part, part.frame)
@@ -52,29 +64,43 @@ def fit_and_fill(
         def fit() -> TableImputer:
             rows = scan.n_rows if group is None else scan.census.size
             typer.echo(f"Learning from {rows:,} rows...", err=True)
-            with checkpoints(resume):
+            with checkpoints(resume), without_code_warnings():
                 sample = replace(scan.sample, frame=_ordered(scan.sample.frame, orders))
                 model.fit(sample, groups=group)
-            model.gap_codes_ = list(reading.na)
+            model.gap_codes_ = file.codes.for_new_data(model.schema_, sample.frame)
             return model
 
         model = to.fit_once(fit)
         if save:
             model.save(save)
+            typer.echo(model.sharing_note(save))
         outputs.write(model, to, so_far)
         if hint := time_hint(model.schema_, scan):
             typer.echo(hint)
 
 
-def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
+def apply_model(
+    model: Path, reading: Reading, outputs: Outputs, not_na: dict[str, list[str]]
+) -> None:
     if not isinstance(imputer := load(model), TableImputer):
         raise MCRError(f"{model} is no model of a table. Make one with `mcr impute --save`.")
-    schema, left = imputer.schema_, list(imputer.schema_.passed)
-    # In a few rows, a category can look like a number and a float like an integer.
-    texts = [c.name for c in schema.columns if isinstance(c, CategoryColumn) and c.is_text]
-    codes = [*getattr(imputer, "gap_codes_", ()), *reading.na]
-    file = TableFile(*reading._replace(na=codes), texts, left)
-    with closing_warnings() as so_far, outputs.open(file, 0, None, reading, model) as to:
+    if outputs.drawing.count or outputs.report:
+        imputer.blend_.check_rows("Draws" if outputs.drawing.count else "Reports")
+    schema = imputer.schema_
+    file = TableFile(
+        **reading._asdict(),
+        # In a few rows, a category can look like a number and a float like an integer.
+        text_columns=[
+            c.name for c in schema.columns if isinstance(c, CategoryColumn) and c.is_text
+        ],
+        left_columns=list(schema.passed),
+        declared=schema.as_declared(imputer.not_na or {}, not_na, _marker_levels(schema, reading)),
+        saved_na=getattr(imputer, "gap_codes_", ()),
+    )
+    rules = replace(imputer.model_.rules, schema=schema.with_real_values(file.declared))
+    imputer.model_ = replace(imputer.model_, rules=rules)
+    settings = reading, not_na
+    with closing_warnings() as so_far, outputs.open(file, 0, None, settings, model) as to:
         scan = to.scan
         scan.parts.types |= {
             name: float
@@ -84,6 +110,16 @@ def apply_model(model: Path, reading: Reading, outputs: Outputs) -> None:
         }
         typer.echo(FROM_THE_FIT)
         outputs.write(imputer, to, so_far)
+
+
+def _marker_levels(schema: Schema, reading: Reading) -> dict[Any, list[str]]:
+    """Where the fit had a level such as NA, so have new files, unless --na now says otherwise."""
+    codes = GivenCodes(reading.na)
+    return {
+        column.name: list(DOUBTFUL.intersection(column.all_levels) - set(codes.words(column.name)))
+        for column in schema.columns
+        if isinstance(column, CategoryColumn)
+    }
 
 
 def _ordered(frame: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:

@@ -16,6 +16,10 @@ def _draws(*names: str, **settings: Any) -> Any:
     return Option(*names, rich_help_panel="Multiple imputation, with --draws", **settings)
 
 
+NoRows = Annotated[
+    bool, Option("--no-rows", help="Fit a model that holds no row of the data, to share it.")
+]
+
 Texts = list[str] | None
 Bounds = Annotated[
     Texts,

@@ -5,7 +5,7 @@ import shlex
 import pandas as pd
 
 from mcr_tabular.cli.scan import TableScan
-from mcr_tabular.schema import Schema
+from mcr_tabular.schema import DATE, Schema
 
 MIN_TIMES, READ_ROWS = 20, 2000
 
@@ -15,7 +15,7 @@ def time_hint(schema: Schema, scan: TableScan) -> str | None:
     frame = (scan.last.frame if len(scan.last.frame) >= READ_ROWS else scan.sample.frame).head(
         READ_ROWS
     )
-    for name in (name for name, why in schema.passed.items() if why == "dates or times"):
+    for name in (name for name, why in schema.passed.items() if why == DATE):
         texts = frame[name].dropna().astype(str)
         steps = pd.to_datetime(texts, errors="coerce", format="mixed", utc=True).diff().dropna()
         shares = steps.value_counts(normalize=True).drop(pd.Timedelta(0), errors="ignore")

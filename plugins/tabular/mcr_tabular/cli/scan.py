@@ -12,6 +12,7 @@ from pandas.api.types import is_numeric_dtype
 from mcr_core import Census, progress_bar
 from mcr_tabular.files.console import echo_notes
 from mcr_tabular.files.grid import STRING
+from mcr_tabular.files.markers import Verdict
 from mcr_tabular.files.parts import Parts, cast
 from mcr_tabular.files.reading import Table, TableFile
 from mcr_tabular.sampling import Sample, count, count_gaps, sampling_seed
@@ -23,7 +24,7 @@ class Findings(NamedTuple):
 
     census: Census
     types: dict[str, tuple[Any, str]]  #: of each column with a value, and where the first one is
-    coded: set[str]
+    kept: dict[tuple[str, str], Verdict]  #: the markers that were read as values
     notes: list[str]
 
 
@@ -55,17 +56,19 @@ class TableScan:
 
     def _scan(self, seed: int) -> bool:
         """False if a late part changed how earlier ones should have been read."""
-        self.parts.types, settled, coded, census = {}, True, [], None
+        self.parts.types = {}
+        settled = True
+        kept = []
+        census = None
         with progress_bar(None, True) as show:
             for found in self.parts.read(partial(_examine, self.file, seed, self.group)):
                 census = census + found.census if census else found.census
                 show(0, f"Read {census.n_rows:,} rows")
                 self.file.notes[:] = dict.fromkeys([*self.file.notes, *found.notes])
                 settled &= self._learn_types(found.types)
-                coded.append(found.coded)
+                kept.append(found.kept)
                 self.census = census
-        self.file.coded.update(*coded)
-        return settled and all(own == self.file.coded for own in coded)
+        return settled and all(verdicts == kept[-1] for verdicts in kept)
 
     def _learn_types(self, found: dict[str, tuple[Any, str]]) -> bool:
         settled, types = True, self.parts.types
@@ -97,7 +100,7 @@ def _examine(file: TableFile, seed: int, group: Any, part: Table) -> Findings:
         for (name, kind), column in zip(frame.dtypes.items(), known.T, strict=True)
         if column.any()
     }
-    return Findings(census, types, set(file.coded), list(dict.fromkeys(file.notes)))
+    return Findings(census, types, file.markers.kept, list(dict.fromkeys(file.notes)))
 
 
 def _joined(earlier: Any, kind: pd.CategoricalDtype) -> Any:

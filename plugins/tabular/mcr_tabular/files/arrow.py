@@ -18,6 +18,7 @@ ROW_NAMES = "__index_level_0__"  # What pandas calls an index that has no name.
 def to_frame(table: pa.Table, reader: ColumnReader, text_columns: Collection[str]) -> pd.DataFrame:
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
     columns = {n.strip(): table[n] for n in table.column_names if n not in index}
+    reader.codes.check_columns(name.strip() for name in table.column_names)
     return pd.DataFrame(
         {n: to_series(n, column, reader, n in text_columns) for n, column in columns.items()}
     )
@@ -28,17 +29,17 @@ def to_series(name: str, column: pa.ChunkedArray, reader: ColumnReader, as_text:
     is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
     is_level = is_number or kind == pa.bool_() or types.is_dictionary(kind)
     if kind in STRINGS or (as_text and is_level):
-        return reader.read(name, to_strings(column).str.strip(), as_text=True)
+        return reader.read_stored(name, to_strings(column).str.strip())
     if types.is_dictionary(kind):
         return _to_categories(name, column, reader)
     if types.is_integer(kind):
         series = column.to_pandas(types_mapper=pd.ArrowDtype)
         series = series.astype("UInt64" if kind == pa.uint64() else "Int64")
-        return series.mask(series.isin(reader.numeric_codes))
+        return reader.without_codes(name, series)
     if is_number or types.is_null(kind):
         # Codes are compared in the column's precision: -999.9 differs in float32 and float64.
         series = column.cast(kind if kind == pa.float32() else pa.float64()).to_pandas()
-        return series.mask(series.isin(reader.numeric_codes.astype(series.dtype))).astype(float)
+        return reader.without_codes(name, series).astype(float)
     if types.is_boolean(kind):
         return column.to_pandas().astype("boolean")
     if types.is_timestamp(kind):
@@ -93,11 +94,19 @@ def retype_empty(table: pa.Table, schema: pa.Schema) -> pa.Table:
 def _to_categories(name: str, column: pa.ChunkedArray, reader: ColumnReader) -> pd.Series:
     whole = column.combine_chunks()
     levels = whole.dictionary
-    is_gap = reader.read(name, to_strings(levels).str.strip(), as_text=True).isna().to_numpy()
+    is_gap = _gap_levels(name, whole, reader)
     codes = whole.indices.cast(pa.int64()).fill_null(-1).to_numpy()
     numbered = pd.Categorical.from_codes(codes, range(len(levels)), whole.type.ordered)
     known = numbered.set_categories(np.flatnonzero(~is_gap))
     return pd.Series(known.rename_categories(levels.to_pandas()[~is_gap].array))
+
+
+def _gap_levels(name: str, column: pa.DictionaryArray, reader: ColumnReader) -> np.ndarray:
+    levels = to_strings(column.dictionary).str.strip()
+    # A bare code is judged by the rows: the levels alone are all distinct, as identifiers are.
+    rows = to_strings(column).str.strip() if reader.codes else levels[:0]
+    cells = reader.read_stored(name, pd.concat([levels, rows], ignore_index=True))
+    return cells[: len(levels)].isna().to_numpy()
 
 
 def _storage(kind: pa.DataType) -> pa.DataType:

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import typer
 
-from mcr_tabular.files.reading import Table, read_table
-from mcr_tabular.schema import check_finite
+from mcr_core import location
+from mcr_tabular.files.reading import Table, TableFile
+from mcr_tabular.schema import Declared, check_finite
 
 FROM_THE_FIT = "The errors below are from the model's fit, and hold for data and gaps like those."
 
@@ -18,21 +19,21 @@ def read_whole(
     sheet: str | None,
     left: list[str],
     encoding: str | None = None,
+    declared: Declared | None = None,
 ) -> Table:
     """The table in memory. What was assumed in reading it is printed."""
-    table = read_table(data, na or (), separator, decimal, sheet, (), left, encoding)
+    options = na or (), separator, decimal, sheet, (), left, encoding, declared or Declared()
+    return whole_table(TableFile(location(data), *options))
+
+
+def whole_table(file: TableFile) -> Table:
+    """As `read_whole`, from a file with its options."""
+    [table] = file.read(in_parts=False)
     echo_notes(table.notes)
-    check_finite(table.frame.drop(columns=left, errors="ignore"), table.locate)
+    check_finite(table.frame.drop(columns=list(file.left_columns), errors="ignore"), table.locate)
     return table
 
 
 def echo_notes(notes: list[str]) -> None:
     for note in dict.fromkeys(notes):
         typer.echo(f"Note: {note}", err=True)
-
-
-def draw_paths(path: Path, count: int) -> list[Path]:
-    """filled.csv.gz gives filled.draw-01.csv.gz and so on."""
-    suffix = "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :])
-    stem, digits = path.name.removesuffix(suffix), len(str(count))
-    return [path.with_name(f"{stem}.draw-{n:0{digits}}{suffix}") for n in range(1, count + 1)]

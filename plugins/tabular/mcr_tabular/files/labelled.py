@@ -22,6 +22,8 @@ from mcr_tabular.files.columns import ColumnReader
 from mcr_tabular.files.layout import check_names
 from mcr_tabular.files.packages import PACKAGES, SAS, SPSS, Package
 from mcr_tabular.schema import level_key
+from mcr_tabular.schema.codes import is_sentinel, suspected_numbers
+from mcr_tabular.schema.decisions import flag
 
 READERS: dict[str, Any] = {
     ".dta": partial(pyreadstat.read_dta, user_missing=True),
@@ -108,6 +110,7 @@ def read_labelled(
     if stored.empty:
         raise MCRError("It has no rows. Add the data.")
 
+    reader.codes.check_columns(stored)
     source = Labelled(package, meta, stored, pa.table({}))
     if package is SPSS:
         numeric_names = [name for name in stored if not source.is_text(name)]
@@ -157,9 +160,9 @@ def _values(source: Labelled, name: str, reader: ColumnReader, as_text: bool) ->
     if not source.is_text(name):
         codes = pd.to_numeric(codes, errors="coerce").astype(float)
 
+    given = _given_codes(source, name, codes, reader)
+
     def is_gap(codes: pd.Series) -> pd.Series:
-        given = [*reader.na, ""] if source.is_text(name) else list(reader.numeric_codes)
-        given += [code for code, label in levels.items() if label in reader.na]
         return source.is_declared_missing(name, codes) | codes.isin(given)
 
     known = codes.mask(is_gap(codes))
@@ -179,13 +182,26 @@ def _values(source: Labelled, name: str, reader: ColumnReader, as_text: bool) ->
         return pa.array(categories)
     if source.is_text(name):
         return pa.array(known, pa.string(), from_pandas=True)
-    _note_special_codes(name, known.dropna(), labels, reader.notes)
+    if not reader.is_left(name):
+        _check_labelled_numbers(name, known.dropna(), labels, reader)
     if not known.count():
         return pa.nulls(len(known))
     if ((known.dropna() % 1 == 0) & (known.dropna().abs() < 2**53)).all():
         return pa.array(known).cast(pa.int64())
     is_single = meta.readstat_variable_types[name] == "float"
     return pa.array(known, pa.float32() if is_single else pa.float64())
+
+
+def _given_codes(source: Labelled, name: str, codes: pd.Series, reader: ColumnReader) -> list[Any]:
+    """The stored codes that --na names, by themselves or by their labels."""
+    words = reader.codes.words(name)
+    given: list[Any] = [code for code, label in source.levels(name).items() if label in words]
+    numbers = pd.to_numeric(codes.mask(source.is_declared_missing(name, codes)), errors="coerce")
+    if source.is_text(name):
+        found = reader.codes.numbers(name, numbers.to_numpy(float), codes)
+        return [*given, *words, "", *codes[numbers.isin(found)].unique()]
+    is_single = source.meta.readstat_variable_types[name] == "float"
+    return given + reader.codes.numbers(name, numbers.to_numpy(np.float32 if is_single else float))
 
 
 def _is_category(known: pd.Series, labels: dict[Any, str]) -> bool:
@@ -196,16 +212,27 @@ def _is_category(known: pd.Series, labels: dict[Any, str]) -> bool:
     return known[has_label].nunique() > known[~has_label].nunique()
 
 
-def _note_special_codes(
-    name: str, known: pd.Series, labels: dict[Any, str], notes: list[str]
+def _check_labelled_numbers(
+    name: str, known: pd.Series, labels: dict[Any, str], reader: ColumnReader
 ) -> None:
-    special = [code for code in labels if (known == code).any()]
-    if not special:
-        return
+    """Among plain numbers, a label may mark a gap ("not asked") or a limit ("90 or more")."""
+    real = reader.codes.declared.real_numbers(name)
+    special = [code for code in labels if code not in real and (known == code).any()]
     points = np.unique(known)
-    if points[0] < 0 or len(points) > SCALE_POINTS or (np.diff(points) != 1).any():
-        found = listed(f"{spell(code)} ({labels[code]})" for code in special)
-        notes.append(
-            f"Column {name!r} is read as numbers, and so are its labelled values {found}. If one "
-            f"marks a gap, pass its label, as in --na {shlex.quote(labels[special[-1]])}."
-        )
+    if not special or (
+        points[0] >= 0 and len(points) <= SCALE_POINTS and np.ptp(points) < len(points)
+    ):
+        return
+    suspected = suspected_numbers(known.to_numpy())
+    for code in special:
+        if code not in suspected and is_sentinel(np.array(code)):
+            raise MCRError(
+                f"In column {name!r}, {spell(code)} is labelled {labels[code]!r}, and may be a "
+                f"number or mark a gap. Pass --na {shlex.quote(labels[code])} if it is a gap, or "
+                f"{flag('--not-na', name, code)} if it is a number."
+            )
+    found = listed(f"{spell(code)} ({labels[code]})" for code in special)
+    reader.notes.append(
+        f"Column {name!r} holds numbers, with labels for {found}. If one marks a gap, pass its "
+        f"label, as in --na {shlex.quote(labels[special[-1]])}."
+    )

@@ -14,12 +14,15 @@ import pyarrow as pa
 from mcr_core import MCRError, local_copy, location
 from mcr_tabular.files import arrow, excel, formats, labelled, text
 from mcr_tabular.files.columns import ColumnReader
-from mcr_tabular.files.grid import Grid
+from mcr_tabular.files.given_codes import GivenCodes
+from mcr_tabular.files.grid import Grid, is_quoted
 from mcr_tabular.files.labelled import Labelled
 from mcr_tabular.files.layout import Layout
+from mcr_tabular.files.markers import Markers
 from mcr_tabular.files.parquet import ParquetTable
 from mcr_tabular.files.sheets import ReadGrids, find_records
 from mcr_tabular.files.wide import read_bare
+from mcr_tabular.schema import Declared, name_key
 
 EXAMPLES = 100
 
@@ -61,7 +64,8 @@ class TableFile:
     """A table in the format that the suffix of `path` names, or a folder of Parquet files.
     The path may be a URL, from `location`.
 
-    `na` adds to the usual markers of a gap. `separator`, `decimal` and `sheet` are detected
+    `na` has more codes for gaps, each bare or as COLUMN=CODE, and `declared` has the values that
+    are none. `separator`, `decimal` and `sheet` are detected
     unless given. Columns named in `text_columns` stay strings, whatever they look like;
     those in `left_columns` do where they would otherwise be refused. `encoding` is that of a
     text file, which is otherwise UTF-8, or overrules what a Stata, SPSS or SAS file declares.
@@ -75,9 +79,11 @@ class TableFile:
     text_columns: Collection[str] = ()
     left_columns: Collection[str] = ()
     encoding: str | None = None
+    declared: Declared = field(default_factory=Declared)
+    saved_na: Sequence[str] = ()  # The codes that a model remembers.
     # What one part shows holds for all that are read after it.
     notes: list[str] = field(default_factory=list, init=False)
-    coded: set[str] = field(default_factory=set, init=False)
+    markers: Markers = field(default_factory=Markers, init=False)
     examples: dict[int, pd.Series] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -85,6 +91,10 @@ class TableFile:
             raise MCRError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
         if self.encoding is not None:
             self.encoding = text.standard_encoding(self.encoding)
+
+    @cached_property
+    def codes(self) -> GivenCodes:
+        return GivenCodes(self.na, self.declared, self.left_columns, self.saved_na)
 
     @cached_property
     def is_parquet(self) -> bool:
@@ -142,7 +152,7 @@ class TableFile:
 
     @property
     def _reader(self) -> ColumnReader:
-        return ColumnReader(self._codes, ".", "row {}".format, self.notes, (), self.coded)
+        return ColumnReader(self.codes, ".", "row {}".format, self.notes)
 
     def _sheet_parts(
         self, read_grids: ReadGrids, decimal: str | None, name: str | None
@@ -153,27 +163,36 @@ class TableFile:
             yield self._typed(sheet), sheet
 
     def _typed(self, sheet: Sheet) -> pd.DataFrame:
-        grid, rows = sheet.grid, sheet.layout.rows
-        reader = ColumnReader(
-            self._codes, sheet.decimal, grid.place, self.notes, self.left_columns, self.coded
-        )
+        grid = sheet.grid
+        rows = sheet.layout.rows
+        positions = sheet.layout.positions
+        reader = ColumnReader(self.codes, sheet.decimal, grid.place, self.notes, self.markers)
+        self.codes.check_columns(positions)
+        texts = set(map(name_key, self.text_columns))
+
+        def quoted(name: str) -> pd.Series:
+            return is_quoted(grid.cells[positions[name]].iloc[rows].fillna(""))
+
         columns = {}
-        for name, position in sheet.layout.positions.items():
-            as_text, column = name in self.text_columns, None
+        for name, position in positions.items():
+            as_text = name_key(name) in texts
+            column = None
             if grid.is_wide and not as_text:
-                column = read_bare(
-                    reader, name, grid.cells[position].to_numpy(object)[rows].tolist()
-                )
+                spelled = grid.cells[position].to_numpy(object)[rows].tolist()
+                column = read_bare(reader, name, spelled)
             if column is None:
-                column = reader.read(name, grid.text(position, rows), as_text).array
+                cells = grid.text(position, rows)
+                column = reader.read(name, cells, as_text, partial(quoted, name)).array
             if position not in self.examples and len(known := rows[~pd.isna(column)]):
                 self.examples[position] = grid.cells[position].take(known[:EXAMPLES])
             columns[name] = column
+        for name in {name for name, _ in self.markers.kept}:
+            cells = grid.text(positions[name], rows)
+            column = pd.Series(columns[name], cells.index)
+            columns[name] = reader.with_kept_words(name, column, cells, quoted(name)).array
+        if sheet.is_last:
+            self.notes += self.markers.conclude(reader.is_left)
         return pd.DataFrame(columns, copy=grid.is_wide)  # a copy joins the floats in one block
-
-    @property
-    def _codes(self) -> list[str]:
-        return [code.strip() for code in self.na]
 
 
 def read_table(
@@ -185,10 +204,10 @@ def read_table(
     text_columns: Collection[str] = (),
     left_columns: Collection[str] = (),
     encoding: str | None = None,
+    declared: Declared | None = None,
 ) -> Table:
     """A whole table in memory. The arguments are those of `TableFile`."""
-    file = TableFile(
-        location(path), na, separator, decimal, sheet, text_columns, left_columns, encoding
-    )
+    options = na, separator, decimal, sheet, text_columns, left_columns, encoding
+    file = TableFile(location(path), *options, declared or Declared())
     [table] = file.read(in_parts=False)
     return table

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcr_tabular.files.columns import DATE_NAME, MARKERS, ColumnReader
+from mcr_tabular.files.columns import MARKERS, ColumnReader
 from mcr_tabular.files.grid import STRING
 from mcr_tabular.files.layout import Layout
 from mcr_tabular.files.numbers import rounded
@@ -21,18 +21,23 @@ WHOLE = "-?(?:0|[1-9][0-9]{0,17})"
 
 def read_bare(reader: ColumnReader, name: str, cells: list[str]) -> Any:
     """As `ColumnReader.read`, from cells as they are spelled; None if they are not so simple."""
-    if name in reader.coded or DATE_NAME.search(name):
+    if reader.codes.declared.real_values(name):
         return None
-    known = [cell not in MARKERS and cell not in reader.na for cell in cells]
+    words = MARKERS.union(reader.codes.words(name))
+    known = [cell not in words for cell in cells]
     if (text := _joined(list(compress(cells, known)), reader.decimal)) is None:
         return None
     digits = text.replace(reader.decimal, ".").split()
     values = np.zeros(len(cells), float if re.search("[^-0-9\n]", text) else np.int64)
     values[known], gaps = digits, np.logical_not(known)
-    if reader.na:
-        gaps |= np.isin(values, reader.numeric_codes)
-        if gaps.sum() > len(cells) - len(digits):  # what is left may be of another type
+    if reader.codes:
+        numbers = np.where(gaps, np.nan, values)
+        is_code = np.isin(numbers, reader.codes.numbers(name, numbers))
+        gaps |= is_code
+        is_whole = not re.search("[^-0-9]", "".join(compress(cells, ~gaps)))
+        if is_code.any() and values.dtype == float and is_whole:  # Only a code had decimals.
             return None
+    reader.markers.note_bare_numbers(set(compress(cells, gaps)))
     if values.dtype == float:
         return np.where(gaps, np.nan, values)
     return pd.arrays.IntegerArray(values, gaps)

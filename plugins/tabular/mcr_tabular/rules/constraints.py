@@ -79,7 +79,10 @@ class Rules:
 
     def valid(self, index: int, trial: np.ndarray, columns: Any) -> np.ndarray:
         """The nearest values within the row's limits."""
-        whole = getattr(self.schema.columns[index], "whole", True)
+        column = self.schema.columns[index]
+        if isinstance(column, NumberColumn):
+            trial = column.nearest_choice(trial)
+        whole = getattr(column, "whole", True)
         return (trial.round() if whole else trial).clip(*self.limits(index, columns))
 
     def tried(self, index: int, trial: np.ndarray, values: np.ndarray, rows: np.ndarray) -> Rows:

@@ -1,6 +1,7 @@
 """From the user's settings to a schema and its rules, checked against the observed values."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
@@ -14,10 +15,22 @@ from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.bounding import Pair, with_bounds
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.expression import Expression
-from mcr_tabular.schema import NumberColumn, Schema, check_named
+from mcr_tabular.schema import Declared, NumberColumn, Schema, check_named
 from mcr_tabular.schema.schema import check_pair, warn
 
 Bounds = Mapping[Any, Pair]
+
+
+def declared_by(settings: Any, frame: pd.DataFrame) -> Declared:
+    """A TableImputer's word on the columns. Those in its formula and rules are computed with."""
+    rules = settings.formula, settings.bounds, settings.derived, settings.only_if
+    text = " ".join(str(rule) for rule in rules if rule)
+    named = [
+        name
+        for name in frame
+        if str(name) in text and re.search(rf"(?<![\w.]){re.escape(str(name))}(?![\w.])", text)
+    ]
+    return Declared.of(settings.kinds, settings.not_na, named)
 
 
 def declare(
@@ -27,11 +40,12 @@ def declare(
     bounds: Bounds,
     derived: Mapping[Any, str],
     only_if: Mapping[Any, str],
+    declared: Declared,
 ) -> Rules:
     for name, setting in {"bounds": bounds, "derived": derived, "only_if": only_if}.items():
         require(isinstance(setting, Mapping), name, setting, "a dict with a key for each column")
     check_named(frame, bounds, "to bound")
-    schema = _bounded(_schema(frame, leave, derived), bounds)
+    schema = _bounded(_schema(frame, leave, derived, declared), bounds)
     values = schema.compact(frame)
     formulas = _in_order(schema, derived, "to derive")
     conditions = _in_order(schema, only_if, "to skip")
@@ -50,15 +64,17 @@ def declare(
     )
 
 
-def _schema(frame: pd.DataFrame, leave: Collection[Any], derived: Collection[Any]) -> Schema:
+def _schema(
+    frame: pd.DataFrame, leave: Collection[Any], derived: Collection[Any], declared: Declared
+) -> Schema:
     """A derived column may be empty, and has no limits but those that its formula gives it."""
     check_named(frame, derived, "to derive")
     if empty := [name for name in derived if frame[name].isna().all()]:
         frame = frame.copy()
         frame[empty] = 0.5
-    schema = Schema.infer(frame, leave)
+    schema = Schema.infer(frame, leave, declared)
     free = [
-        replace(column, whole=False, low=-math.inf, high=math.inf)
+        replace(column, whole=False, low=-math.inf, high=math.inf, choices=[])
         if column.name in derived and isinstance(column, NumberColumn)
         else column
         for column in schema.columns
@@ -116,7 +132,7 @@ def _check_derived(
     distances = np.abs(stored - computed)
     if isinstance(column, NumberColumn) and (stored == stored.round()).all():
         distances[distances < 1 - 1e-9] = 0  # as an age is, which is rounded down
-    n_far = np.count_nonzero(distances > far * stored.std() + 1e-9)
+    n_far = int(np.count_nonzero(distances > far * stored.std() + 1e-9))
     if _are_many(n_far, len(stored)):
         raise MCRError(
             f"{column.name!r} is not {text} in {n_far:,} of the {len(stored):,} rows that have "

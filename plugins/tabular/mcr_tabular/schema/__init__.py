@@ -1,12 +1,25 @@
 """The link between a DataFrame and a matrix, for plugins that build on tables."""
 
-from mcr_tabular.schema.columns import CategoryColumn, NumberColumn, level_key
-from mcr_tabular.schema.inference import infer, is_numeric
-from mcr_tabular.schema.schema import Bounds, Schema, as_frame, as_names, check_finite, check_named
+from mcr_tabular.schema.columns import CategoryColumn, NumberColumn, level_key, name_key
+from mcr_tabular.schema.decisions import without_code_warnings
+from mcr_tabular.schema.declared import Declared, Kind
+from mcr_tabular.schema.inference import DATE, infer, infer_all, is_numeric
+from mcr_tabular.schema.schema import (
+    Bounds,
+    Schema,
+    as_frame,
+    as_names,
+    check_finite,
+    check_named,
+    named,
+)
 
 __all__ = [
+    "DATE",
     "Bounds",
     "CategoryColumn",
+    "Declared",
+    "Kind",
     "NumberColumn",
     "Schema",
     "as_frame",
@@ -14,6 +27,10 @@ __all__ = [
     "check_finite",
     "check_named",
     "infer",
+    "infer_all",
     "is_numeric",
     "level_key",
+    "name_key",
+    "named",
+    "without_code_warnings",
 ]

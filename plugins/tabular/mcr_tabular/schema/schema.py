@@ -15,8 +15,10 @@ import pyarrow as pa
 from pandas.api.types import is_float_dtype, is_list_like, is_object_dtype
 
 from mcr_core import MCRError, MCRWarning, listed, require, stored
-from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn
-from mcr_tabular.schema.inference import MIXED, infer, suspected_code
+from mcr_tabular.schema import decisions
+from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn, name_key
+from mcr_tabular.schema.declared import Declared, Kind
+from mcr_tabular.schema.inference import infer_all
 
 MIN_ROWS, ABSENT = 3, object()
 Bounds = Mapping[Any, tuple[float | None, float | None]]
@@ -29,22 +31,77 @@ class Schema:
     passed: dict[Any, str]  #: the columns that are not modelled, with the reason
 
     @classmethod
-    def infer(cls, frame: pd.DataFrame, leave: Collection[Any]) -> "Schema":
+    def infer(
+        cls, frame: pd.DataFrame, leave: Collection[Any], declared: Declared | None = None
+    ) -> "Schema":
+        declared = declared or Declared()
         if len(frame) < MIN_ROWS:
             raise MCRError(
                 f"The table has {len(frame)} row{'s' * (len(frame) != 1)} in all, too few to learn "
                 f"from. Give at least {MIN_ROWS}, or fill it with a model fitted on a larger table."
             )
         check_named(frame, leave, "to leave alone")
-        check_finite(frame.drop(columns=list(leave)))
-        found = {n: "left alone" if n in leave else infer(n, series) for n, series in frame.items()}
+        check_named(frame, declared.kinds, "to give a kind")
+        check_named(frame, declared.not_na, "with values that are no gaps")
+        free = frame.drop(columns=list(leave))
+        check_finite(free)
+        found = dict.fromkeys(frame, decisions.LEFT) | infer_all(free, declared)
         passed = {name: reason for name, reason in found.items() if isinstance(reason, str)}
         schema = cls([column for column in found.values() if not isinstance(column, str)], passed)
         if not schema.columns:
             reasons = listed(f"{name} ({reason})" for name, reason in passed.items())
-            raise MCRError(f"No column holds numbers or categories to learn from: {reasons}.")
-        schema._warn(frame)
+            raise MCRError(
+                f"No column holds numbers or categories to learn from: {reasons}. "
+                f"{decisions.OVERRULE}"
+            )
+        for message in decisions.warnings(schema.columns, passed):
+            warn(message)
         return schema
+
+    def describe(self) -> list[str]:
+        """The decisions that are not obvious, a line each, with the way to overrule them."""
+        return decisions.describe(self.columns, self.passed)
+
+    def as_declared(self, *not_na: Mapping[Any, Any]) -> Declared:
+        """The fitted kinds, and the real values of each `not_na`, to read a new file by."""
+        real: dict[Any, list[Any]] = {}
+        for given in not_na:
+            for name, values in given.items():
+                real.setdefault(name, []).extend(as_names(values))
+        kinds = {
+            column.name: Kind.CATEGORY if isinstance(column, CategoryColumn) else Kind.MEASUREMENT
+            for column in self.columns
+        }
+        return Declared(kinds, real)
+
+    def with_real_values(self, declared: Declared) -> "Schema":
+        """In which the declared real numbers are not suspected."""
+        columns = [
+            column.with_real(declared.real_numbers(column.name))
+            if isinstance(column, NumberColumn)
+            else column
+            for column in self.columns
+        ]
+        return replace(self, columns=columns)
+
+    def suspected_cells(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """True at each value that looks like a code for a gap."""
+        found = pd.DataFrame(False, frame.index, frame.columns)
+        for column, name in zip(self.columns, self.match(frame), strict=True):
+            if isinstance(column, NumberColumn):
+                found[name] = column.is_code(column.as_floats(frame[name]))
+            elif column.suspected:
+                found[name] = frame[name].isin(column.suspected).to_numpy(bool)
+        return found
+
+    def warn_of_new_values(self, frame: pd.DataFrame) -> None:
+        """Name the levels and the suspected codes that the fit did not see."""
+        names = self.match(frame)
+        values, plain = _floats(frame, names, self.columns)
+        suspicious = ~plain | self._may_hold_codes(values)
+        for index in np.flatnonzero(suspicious):
+            if message := decisions.new_values(self.columns[index], frame[names[index]]):
+                warn(message)
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -78,7 +135,7 @@ class Schema:
         if name in self.passed:
             raise MCRError(
                 f"Column {name!r} is not modelled ({self.passed[name]}), so it is no column "
-                f"{purpose}. Use one that holds numbers or categories."
+                f"{purpose}. Use one that holds numbers or categories. {decisions.OVERRULE}"
             )
         if name not in self.names:
             check_named(pd.DataFrame(columns=self.names), [name], purpose)
@@ -95,16 +152,18 @@ class Schema:
             if not low <= high:
                 raise MCRError(f"The bounds of {name!r} are {low} and {high}. Put the lower first.")
             whole = column.whole and np.ceil(low) <= np.floor(high)
-            columns[name] = replace(column, low=float(low), high=float(high), whole=bool(whole))
+            columns[name] = replace(
+                column, low=float(low), high=float(high), whole=bool(whole), choices=[]
+            )
         return replace(self, columns=list(columns.values()))
 
     def match(self, frame: pd.DataFrame) -> list[Any]:
         """The frame's name for each modelled column, in whatever order or letter case."""
-        folded = {str(name).strip().casefold(): name for name in frame}
+        folded = {name_key(name): name for name in frame}
         taken = {column.name for column in self.columns} | set(self.passed)
         folded = {key: name for key, name in folded.items() if name not in taken}
         exact = {name: name for name in frame}
-        found = [exact.get(n, folded.get(str(n).strip().casefold(), ABSENT)) for n in self.names]
+        found = [exact.get(n, folded.get(name_key(n), ABSENT)) for n in self.names]
         if absent := [n for n, own in zip(self.names, found, strict=True) if own is ABSENT]:
             raise MCRError(
                 f"The model needs columns that are absent: {listed(absent)}. "
@@ -125,7 +184,7 @@ class Schema:
         """A matrix with one column for each of the table's, in which a level is its number."""
         names = self.match(frame)
         values, floats = _floats(frame, names, self.columns)
-        for index in np.flatnonzero(~floats):
+        for index in np.flatnonzero(~floats | self._may_hold_codes(values)):
             values[:, index] = self.columns[index].compact(frame[names[index]])
         return values
 
@@ -153,20 +212,16 @@ class Schema:
             )
         return filled
 
-    def _warn(self, frame: pd.DataFrame) -> None:
-        if empty := [name for name, reason in self.passed.items() if reason == "empty"]:
-            warn(f"No value to learn from, so kept empty: {listed(empty)}.")
-        if mixed := [name for name, reason in self.passed.items() if reason == MIXED]:
-            warn(f"Not filled, as words stand among the numbers: {listed(mixed)}. Make those NaN.")
-        codes: dict[str, list[Any]] = {}
-        for column in self.columns:
-            if code := suspected_code(frame[column.name]):
-                codes.setdefault(code, []).append(column.name)
-        for code, names in codes.items():
-            warn(
-                f"{code} looks like a code for a missing value in {listed(names)}. If it is one, "
-                f"pass --na '{code}' (in Python, replace it with NaN)."
-            )
+    def _may_hold_codes(self, values: np.ndarray) -> np.ndarray:
+        """For all columns in one step, as there may be thousands."""
+        low, high = self._fences
+        has_codes = [bool(column.suspected) for column in self.columns]
+        return np.logical_or(has_codes, ((values < low) | (values > high)).any(axis=0))
+
+    @cached_property
+    def _fences(self) -> np.ndarray:
+        unlimited = -math.inf, math.inf
+        return np.transpose([getattr(column, "fences", unlimited) for column in self.columns])
 
 
 def _floats(
@@ -177,7 +232,7 @@ def _floats(
     found = np.array([places[name] for name in names], int)
     plain = (frame.dtypes == np.float64).to_numpy(bool)[found]
     plain = plain & [isinstance(column, NumberColumn) for column in columns]
-    values = np.empty((len(frame), len(names)))
+    values = np.zeros((len(frame), len(names)))
     values[:, plain] = frame.iloc[:, found[plain]].to_numpy(float)
     return values, plain
 
@@ -198,6 +253,18 @@ def as_frame(data: Any) -> pd.DataFrame:
     frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
     if len(repeated := frame.columns[frame.columns.duplicated()].unique()):
         raise MCRError(f"Column names are repeated: {listed(repeated)}. Give each its own name.")
+    return _with_nan_as_gap(frame)
+
+
+def _with_nan_as_gap(frame: pd.DataFrame) -> pd.DataFrame:
+    """pandas' nullable and Arrow floats can hold NaN beside their null, and `isna` misses it."""
+    given = frame
+    for place, kind in enumerate(given.dtypes):
+        if isinstance(kind, pd.ArrowDtype | pd.Float32Dtype | pd.Float64Dtype) and kind.kind == "f":
+            series = given.iloc[:, place]
+            if (is_nan := np.isnan(series.to_numpy(float, na_value=0.0))).any():
+                frame = given.copy(deep=False) if frame is given else frame
+                frame.isetitem(place, series.mask(is_nan))
     return frame
 
 
@@ -223,6 +290,14 @@ def check_named(frame: pd.DataFrame, names: Iterable[Any], purpose: str) -> None
             close = get_close_matches(str(name), map(str, frame.columns), n=1)
             advice = f"Did you mean {close[0]!r}?" if close else f"It has {listed(frame.columns)}."
             raise MCRError(f"The table has no column {name!r} {purpose}. {advice}")
+
+
+def named(frame: pd.DataFrame, names: Iterable[Any], purpose: str) -> list[Any]:
+    """The frame's own spelling of each name, which may be in another letter case."""
+    spellings = {name_key(name): name for name in frame}
+    found = [name if name in frame else spellings.get(name_key(name), name) for name in names]
+    check_named(frame, found, purpose)
+    return found
 
 
 def check_finite(frame: pd.DataFrame, locate: Callable[[int], str] | None = None) -> None:

@@ -1,0 +1,136 @@
+"""Whether a word such as NA marks a gap in a column of text, or is one of its values.
+
+A file has one way to spell a gap. Its columns of numbers show which, since no word is a number.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import pandas as pd
+
+from mcr_core import MCRError
+from mcr_tabular.schema.decisions import flag
+
+#: What programs write for a gap, and nobody means as a value.
+CERTAIN = frozenset(
+    {"", "<NA>", "NaN", "nan", "-nan", "NaT", "\\N"}
+    | {"#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
+)
+#: These are also a continent, an answer, an airport and a surname. "None" and "Na" are no markers
+#: at all: they are an answer and an element.
+DOUBTFUL = frozenset({"NA", "N/A", "n/a", "N/a", "NAN", "null", "Null", "NULL"})
+ABBREVIATION = "[A-Z]{2,6}"
+
+
+class Verdict(Enum):
+    GAP = auto()
+    VALUE = auto()
+    VALUE_IF_QUOTED = auto()  # as R writes the text "NA" beside a missing value
+    UNKNOWN = auto()
+
+
+@dataclass
+class TextColumn:
+    """What the parts of a file have shown of one column."""
+
+    bare: set[str] = field(default_factory=set)  #: its doubtful words without quotes
+    quoted: set[str] = field(default_factory=set)
+    has_values: bool = False
+    has_certain_gaps: bool = False
+    all_abbreviations: bool = True  #: so that NA would not stand out among them
+    all_quoted: bool = True
+    all_distinct: bool = True
+
+
+@dataclass
+class Markers:
+    """Gathers the evidence from each part that is read. A later part can change a verdict."""
+
+    #: How gaps are spelled where that is beyond doubt; and which of those stand without quotes.
+    spellings: set[str] = field(default_factory=set)
+    bare_spellings: set[str] = field(default_factory=set)
+    columns: dict[str, TextColumn] = field(default_factory=dict)
+
+    def note_numbers(self, gaps: pd.Series, is_quoted: Callable[[], pd.Series]) -> None:
+        """`gaps` has the cells that are gaps, in a column of numbers, dates or booleans."""
+        found = set(gaps.unique())
+        self.spellings |= found
+        if (found & DOUBTFUL) - self.bare_spellings:
+            self.bare_spellings |= set(gaps[~is_quoted()[gaps.index]].unique())
+
+    def note_bare_numbers(self, gaps: set[str]) -> None:
+        self.spellings |= gaps
+        self.bare_spellings |= gaps
+
+    def note_text(self, name: str, cells: pd.Series, gaps: pd.Series, is_quoted: pd.Series) -> None:
+        """`gaps` has the cells that are certain gaps, or doubtful words."""
+        column = self.columns.setdefault(name, TextColumn())
+        is_doubtful = gaps.isin(DOUBTFUL)
+        column.bare |= set(gaps[is_doubtful & ~is_quoted[gaps.index]].unique())
+        column.quoted |= set(gaps[is_doubtful & is_quoted[gaps.index]].unique())
+        column.has_certain_gaps |= not is_doubtful.all()
+        values = cells.drop(gaps.index)
+        levels = pd.Series(values.unique())
+        column.has_values |= len(values) > 0
+        column.all_abbreviations &= bool(
+            (levels.str.fullmatch(ABBREVIATION) & (levels != "YES")).all()
+        )
+        column.all_quoted &= bool(is_quoted[values.index].all())
+        column.all_distinct &= len(levels) > max(len(values) / 2, 10) or values.empty
+
+    @property
+    def kept(self) -> dict[tuple[str, str], Verdict]:
+        """The verdict on each column's words that are not simply gaps."""
+        verdicts = {
+            (name, word): self._verdict(name, word)
+            for name, column in self.columns.items()
+            for word in sorted(column.bare | column.quoted)
+        }
+        return {key: verdict for key, verdict in verdicts.items() if verdict != Verdict.GAP}
+
+    def conclude(self, left: Callable[[str], bool]) -> list[str]:
+        """Return notes on the words that are values. Stop at one that the file cannot explain,
+        unless its column would not be filled anyway.
+        """
+        notes = []
+        for (name, word), verdict in self.kept.items():
+            if left(name) or self.columns[name].all_distinct:
+                continue
+            if verdict == Verdict.UNKNOWN:
+                raise MCRError(
+                    f"In column {name!r}, {word} may be a value or mark a gap, and the file does "
+                    f"not show which. Pass {flag('--na', name, word)} if it is a gap, or "
+                    f"{flag('--not-na', name, word)} if it is a value."
+                )
+            if word in self.columns[name].quoted or verdict == Verdict.VALUE:
+                notes.append(kept_note(name, word))
+        return notes
+
+    def _verdict(self, name: str, word: str) -> Verdict:
+        column = self.columns[name]
+        if not column.has_values:
+            return Verdict.GAP
+        if word in column.quoted and word in column.bare | self.bare_spellings:
+            return Verdict.VALUE_IF_QUOTED
+        if word not in column.quoted and column.all_quoted:
+            return Verdict.GAP
+        fits_in = column.all_abbreviations and word.isalpha() and word != "NULL" and word.isupper()
+        # Empty remarks say nothing of how the file spells a gap.
+        text_has_gaps = any(
+            other.has_certain_gaps and other.has_values and not other.all_distinct
+            for other in self.columns.values()
+        )
+        if word in self.spellings or not (self.spellings or text_has_gaps):
+            return Verdict.UNKNOWN if fits_in else Verdict.GAP
+        # The file spells its gaps in another way. Whoever typed several, or this column's, may
+        # have used one more.
+        is_mixed = column.has_certain_gaps or len(self.spellings) > 1
+        return Verdict.UNKNOWN if is_mixed and not fits_in else Verdict.VALUE
+
+
+def kept_note(name: str, word: str) -> str:
+    return (
+        f"In column {name!r}, {word} is read as a value, since the file marks its gaps in another "
+        f"way. If it is a gap, pass {flag('--na', name, word)}."
+    )
