@@ -180,6 +180,15 @@ def test_a_category_counts_once_towards_being_wide():
     assert not Dataset.is_wide(np.zeros((600, 600)))
 
 
+@pytest.mark.parametrize(
+    ("rows", "categories", "wide"),
+    [(9000, 10, False), (3000, 12, False), (4000, 12, True), (9, 21, True)],
+)
+def test_many_levels_make_a_table_wide(rows, categories, wide):
+    one_hot = np.arange(50 * categories).reshape(categories, 50)
+    assert Dataset.is_wide(np.zeros((rows, one_hot.size), bool), one_hot) == wide
+
+
 def test_a_missing_block_keeps_the_imputers_of_long_tables():
     values = np.where(np.random.default_rng(0).random((100, 600)) < 0.02, np.nan, 0)
     assert Dataset.is_wide(values)

@@ -1,7 +1,8 @@
 """Wide tables beside KNNImputer and SoftImpute: errors on real data, then time and memory.
 
-python benchmarks/tables/wide.py DATA [--microarrays FOLDER] [--only random|censored|draws|size]
+python benchmarks/tables/wide.py DATA [--microarrays FOLDER] [--only PART]
 
+PART is random, censored, limits, draws or size.
 FOLDER has Khan_xtrain.csv and NCI60data.npy, from the `data` folder of the ISLP package.
 """
 
@@ -118,6 +119,41 @@ def header(peers: dict) -> None:
     print(f"\n| Table | {' | '.join(peers)} | MCR | Stated, and true | 90% intervals hold |")
 
 
+def limit_tables(microarrays: Path | None) -> Iterator[tuple[str, np.ndarray, np.ndarray, bool]]:
+    """Names, logarithms, their gaps below hard limits, and whether the table holds raw values."""
+    rng = np.random.default_rng(0)
+    for name, truth in tables(None, microarrays):
+        limits = np.quantile(truth, RATE) + rng.normal(0, truth.std() / 3, (len(truth), 1))
+        of_samples, of_genes = truth < limits, truth < np.quantile(truth, RATE, axis=0)
+        yield f"{name}, each sample's", truth, of_samples, False
+        yield f"{name}, each gene's", truth, of_genes, False
+        yield f"{name} in rows, each sample's", truth.T, of_samples.T, False
+        yield f"{name} in rows, each sample's, raw", truth[:8].T, of_samples[:8].T, True
+    for correlation in (0, 0.5):
+        shared = correlation**0.5 * rng.normal(size=(500, 1))
+        truth = shared + (1 - correlation) ** 0.5 * rng.normal(size=(500, 5))
+        gaps = ndtr(truth) < np.linspace(0.1, 0.4, 5)
+        yield f"Analytes with correlation {correlation}, raw", truth, gaps, True
+
+
+def below_limits(name: str, truth: np.ndarray, gaps: np.ndarray, raw: bool) -> str:
+    """Each RMSE is of logarithms, over the column mean's."""
+    seen = np.ix_(~gaps.all(axis=1), ~gaps.all(axis=0))
+    truth, gaps = truth[seen], gaps[seen]
+    values = np.where(gaps, np.nan, truth)
+    frame = pd.DataFrame(np.exp(values) if raw else values)
+    model = TableImputer(progress=False, random_state=0).fit(frame)
+    outputs = (model.transform(frame), *model.predict_interval(frame))
+    fills, lower, upper = (np.log(each.to_numpy()) if raw else each.to_numpy() for each in outputs)
+    mean, minimum, ours = (
+        np.linalg.norm((each - truth)[gaps])
+        for each in (np.nanmean(values, axis=0), np.nanmin(values, axis=0), fills)
+    )
+    covered = ((lower <= truth) & (truth <= upper))[gaps].mean()
+    size = f"{len(truth):,} by {truth.shape[1]:,}"
+    return f"| {name}, {size} | {minimum / mean:.3f} | {ours / mean:.3f} | {covered:.1%} |"
+
+
 def pooled_coverage(rows: int, censored: bool, draws: int = 20) -> str:
     """How often Rubin's 95% interval holds a difference between two arms, over made-up columns
     of which a tenth differ. The columns counted lack a tenth of their values or more.
@@ -158,11 +194,25 @@ def command_cost(rows: int, columns: int) -> str:
     return f"| {rows} by {columns:,} | {seconds:.0f} | {megabytes / 1000:.2f} |"
 
 
+def levels_cost(rows: int, categories: int, levels: int = 50) -> str:
+    """Of `mcr impute`, on made-up categories that share a hidden one."""
+    rng = np.random.default_rng(0)
+    hidden = rng.integers(levels, size=(rows, 1))
+    shape = rows, categories
+    codes = np.where(rng.random(shape) < 0.6, hidden, rng.integers(levels, size=shape))
+    frame = pd.DataFrame(np.char.add("level ", codes.astype(str))).add_prefix("c")
+    with tempfile.TemporaryDirectory() as folder:
+        frame.mask(rng.random(shape) < 0.1).to_csv(Path(folder, "in.csv"), index=False)
+        seconds, megabytes = cost([MCR, "impute", "in.csv", "-o", "out.csv"], folder)
+    size = f"{rows:,} by {categories} categories of {levels} levels"
+    return f"| {size} | {seconds:.0f} | {megabytes / 1000:.2f} |"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
     parser.add_argument("--microarrays", type=Path)
-    parser.add_argument("--only", choices=["random", "censored", "draws", "size"])
+    parser.add_argument("--only", choices=["random", "censored", "limits", "draws", "size"])
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     if options.only in (None, "random"):
@@ -177,6 +227,10 @@ if __name__ == "__main__":
                 chance = ndtr((np.quantile(truth, RATE) - truth) / (width * truth.std()))
                 gaps = rng.random(truth.shape) < 0.02 + 0.98 * chance
                 compare(f"{name}, width {width}", truth, gaps, PEERS | LOW)
+    if options.only in (None, "limits"):
+        print("\n| Table, and whose limits | Column minimum | MCR | 90% intervals hold |")
+        for table in limit_tables(options.microarrays):
+            print(below_limits(*table), flush=True)
     if options.only in (None, "draws"):
         print("\n| Rows | Gaps | Columns with no difference | With one |")
         for rows, censored in product((12, 60), (False, True)):
@@ -185,3 +239,5 @@ if __name__ == "__main__":
         print("\n| Table | CPU seconds | Peak GB |")
         for shape in ((200, 5000), (200, 20_000)):
             print(command_cost(*shape), flush=True)
+        for categories in (10, 120):
+            print(levels_cost(7000, categories), flush=True)

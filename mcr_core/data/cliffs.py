@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, gammaincinv, logit, ndtri
+from scipy.special import betaincinv, gammaincinv, logit, ndtri, stdtrit
 
 from mcr_core.data.powers import POWERS, transformed
 
@@ -28,7 +28,9 @@ SHIFTED_ORIGIN = 3
 class Shapes(NamedTuple):
     """Log-likelihoods, of shape (features, shapes). A power of a value below 0 has -inf."""
 
-    censored: np.ndarray  #: (features, powers, shares): a normal whose lost tail holds the gaps
+    #: (features, powers, 3): a normal whose lost tail holds each share of the gaps, then the same
+    #: with heavy tails and all the gaps
+    censored: np.ndarray
     bounded: np.ndarray  #: those with a cliff of their own, such as the uniform
     smooth: np.ndarray  #: those that fade out, symmetric or skewed
 
@@ -75,6 +77,7 @@ def _of_count(ordered: np.ndarray, gap_rate: float) -> Shapes:
     censored: list[Quantiles] = [
         partial(_truncated_normal, share * gap_rate) for share in CENSORED_SHARES
     ]
+    censored.append(partial(_truncated_student, gap_rate))
     # A natural bound may cut a normal too, but hardly just where the gaps would put it.
     bounded: list[Quantiles] = [
         partial(_truncated_normal, share) for share in (gap_rate / 5, (1 + gap_rate) / 2)
@@ -111,6 +114,10 @@ def _independent_share(ordered: np.ndarray) -> np.ndarray:
 
 def _truncated_normal(lost: float, levels: np.ndarray) -> np.ndarray:
     return ndtri(lost + (1 - lost) * levels)
+
+
+def _truncated_student(lost: float, levels: np.ndarray, freedom: int = 4) -> np.ndarray:
+    return stdtrit(freedom, lost + (1 - lost) * levels)
 
 
 def _lognormal(spread: float, levels: np.ndarray) -> np.ndarray:

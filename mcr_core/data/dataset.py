@@ -19,8 +19,9 @@ MAX_OUTLIER_SHARE = 0.05
 WIDE_COLUMNS, FULL_COVARIANCE_COLUMNS, MAX_COLUMNS = 500, 5000, 25_000
 BLOCK_COLUMNS, BLOCK_ROWS = 2000, 50
 # Each level of a category is a column, and the imputers of long tables hold dozens of copies of
-# their rows. With more levels than this, those copies pass 2 GB.
+# their rows. With more levels than this, or half as many and more cells, those copies near 2 GB.
 MAX_LONG_LEVELS = 1000
+MAX_LONG_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,22 @@ class Dataset:
     wide: bool = False  #: if so, nothing is quadratic in the columns, and `gaps` has no blocks
 
     @staticmethod
-    def has_many_levels(one_hot: Sequence[Sequence[int]]) -> bool:
-        """Whether its categories have over 1,000 levels in all, which makes it wide."""
-        return sum(map(len, one_hot)) > MAX_LONG_LEVELS
+    def has_many_levels(one_hot: Sequence[Sequence[int]], rows: int = 0) -> bool:
+        """Whether its categories have over 1,000 levels in all, which makes it wide. So do over
+        500, if these and the `rows` make over 2,000,000 cells.
+        """
+        levels = sum(map(len, one_hot))
+        large = levels * rows > MAX_LONG_CELLS
+        return levels > (MAX_LONG_LEVELS / 2 if large else MAX_LONG_LEVELS)
 
     @staticmethod
     def is_wide(values: np.ndarray, one_hot: Sequence[Sequence[int]] = ()) -> bool:
-        """Whether it has over 500 variables and more of them than rows, or over 5,000 columns.
+        """Whether it has over 500 variables and more of them than rows, over 5,000 columns, or
+        many levels.
 
         Missing blocks are filled better by the other imputers, for as long as those are affordable.
         """
-        if Dataset.has_many_levels(one_hot):
+        if Dataset.has_many_levels(one_hot, len(values)):
             return True
         rows, width = values.shape
         variables = width - sum(len(levels) - 1 for levels in one_hot)

@@ -19,6 +19,7 @@ from mcr_core.data.features import (
     are_raw,
     is_continuous,
     is_positive,
+    rows_end_at_cliffs,
     sample_columns,
     starts_at_zero,
 )
@@ -27,6 +28,7 @@ from mcr_core.data.proxies import trend_likelihoods
 
 TESTED_ROWS = 2000
 TESTED_FEATURES = 2000
+MIN_SHAPED_ROWS = 300  # fewer rows are more likely subjects than features with limits
 MIN_VALUES = 4  # of a feature, to show any shape
 MIN_RANGE = 1.5  # the highest value over the lowest; within less, all powers are much alike
 MAX_VALUE = 1e100  # squares of larger ones overflow
@@ -59,7 +61,7 @@ def detect(values: np.ndarray, is_level: np.ndarray) -> Detection | None:
     evidence, found = _own_limits(values, measured)
     samples = sample_columns(values, measured)
     if samples is None:
-        return found
+        return found and _with_owner(values, found)
 
     # The rows may be the features.
     columns, powers = samples
@@ -68,10 +70,22 @@ def detect(values: np.ndarray, is_level: np.ndarray) -> Detection | None:
         have_cliffs = found and found.columns[columns].mean() > 0.5
         if have_cliffs or not gaps_follow_observed(table, values[:, ~gaps.any(axis=0)]):
             return _joined(Detection(columns, powers, by_row=False, by_sample=True), found)
+    if len(table) < MIN_SHAPED_ROWS:
+        return found
     table -= np.nanmedian(table, axis=0)  # or the columns' levels would give every row a shape
     row_evidence, of_rows = _own_limits(table.T, np.ones(len(table), bool))
     if of_rows and of_rows.columns.sum() >= MANY_FEATURES and row_evidence > evidence:
         return Detection(columns, powers, by_row=True, by_sample=False)
+    return found
+
+
+def _with_owner(values: np.ndarray, found: Detection) -> Detection:
+    """Centred features hide the samples' limits, which then pass for soft ones of their own."""
+    table = values[:, found.columns]
+    raw = is_positive(table).all() and are_raw(table)
+    powers = np.where(found.columns & raw, 0, 1)
+    if rows_end_at_cliffs(transformed(values, powers)[:, found.columns]):
+        return Detection(found.columns, powers, by_row=True, by_sample=True)
     return found
 
 
@@ -86,7 +100,7 @@ def _joined(samples: Detection, features: Detection | None) -> Detection:
 def _scarce_columns(values: np.ndarray, measured: np.ndarray) -> Detection | None:
     """With the samples in rows."""
     positive = is_positive(values) & measured
-    raw = are_raw(values[:, positive])
+    raw = positive.sum() > measured.sum() / 2 and are_raw(values[:, positive])
     powers = np.where(positive & raw, 0, 1)
     censoring = Censoring.find(transformed(values, powers), ~(positive if raw else measured))
     if censoring is None or is_continuous(values[:, censoring.columns]).mean() < 0.5:
@@ -180,11 +194,11 @@ def _powers(
 ) -> np.ndarray:
     """A censored column takes the power that suits the table, unless it plainly needs another."""
     fits = np.zeros((len(columns), len(POWERS)))
-    # Gaps at random and a stronger power can stand in for each other, and neither is the default.
-    fits[features] = np.maximum(shapes.censored[..., 0], shapes.censored[..., 1] - OTHER_CLIFF)
+    # Gaps at random or heavy tails can make up for the wrong power, so they must earn their place.
+    fits[features] = (shapes.censored - [0, OTHER_CLIFF, OTHER_CLIFF]).max(axis=2)
     fits = (fits - fits.max(axis=1, keepdims=True)).clip(-DECISIVE)
     positive = columns & is_positive(values)
-    if len(features) >= MANY_FEATURES and are_raw(values[:, positive]):
+    if positive.sum() >= max(MANY_FEATURES, columns.sum() / 2) and are_raw(values[:, positive]):
         return np.where(positive, 0, 1)
     fits[:, fits[positive].sum(axis=0).argmax()] += DECISIVE / 2
     varied = np.fmax.reduce(values, axis=0) > MIN_RANGE * np.fmin.reduce(values, axis=0)

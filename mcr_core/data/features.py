@@ -34,11 +34,25 @@ def starts_at_zero(values: np.ndarray) -> np.ndarray:
     return (least >= 0) & (least < 4 * spacing)
 
 
+def rows_end_at_cliffs(values: np.ndarray) -> bool:
+    """Whether the lowest hundredth of a long row's values lie about as close as the next ones."""
+    values = values[(~np.isnan(values)).sum(axis=1) >= MIN_ROW_FEATURES]
+    if not len(values):
+        return False
+    least, first, fifth = np.nanquantile(values, [0, 0.01, 0.05], axis=1)
+    return bool(np.mean(first - least < (fifth - first) / 2) > 0.75)
+
+
 def are_raw(values: np.ndarray) -> bool:
-    """Whether columns of positive values spread in proportion to their size, as intensities do."""
+    """Whether columns of positive values call for logarithms, as intensities do: they are very
+    skewed, or spread in proportion to their size.
+    """
     values = values[:, np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)]
     if values.shape[1] < MIN_COMPARED:
         return False
+    low, middle, high = np.nanquantile(values, [0.01, 0.5, 0.99])
+    if high > 10 * low and high - middle > 5 * (middle - low):
+        return True
     levels = np.nanmean(np.log(values), axis=0)
     spreads = np.log(np.nanstd(values, axis=0, ddof=1).clip(1e-300))
     # Censoring alone makes low logarithms spread less, but those are much alike in size.

@@ -222,7 +222,7 @@ class TobitFactors:
         squares = self.loadings**2 + self.loading_covariances.diagonal(axis1=1, axis2=2)
         priors, sizes = loading_priors(squares.T, sizes)
         gram = _weighted_sums(sites.precision.T, scores)
-        gram[:, *np.diag_indices(len(priors))] += 1 / priors.T
+        gram += np.eye(len(priors)) / priors.T[:, None]
         gram[:, 0, 0] += 1 / max(squares[:, 0].mean(), 1)
         covariances = np.linalg.inv(gram)
         loadings = (covariances @ (sites.pull.T @ scores.mean)[..., None])[..., 0]

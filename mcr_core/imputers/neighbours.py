@@ -9,6 +9,7 @@ from mcr_core.data.dataset import Dataset
 from mcr_core.errors import require
 from mcr_core.imputers.base import ArrayImputer
 
+MAX_DISTANCES = 4_000_000  # held at once, with their ranks and weights
 MEAN_WEIGHT = 0.1  # of the neighbours' total, so that a column which they all lack gets its mean
 
 
@@ -34,6 +35,12 @@ class NeighboursImputer(ArrayImputer):
         self.rows_ = data.factors.standardise(data.values).astype(np.float32)
 
     def fill(self, values: np.ndarray) -> np.ndarray:
+        size = max(MAX_DISTANCES // len(self.scores_), 1)
+        return np.vstack(
+            [self._mean(part) for part in np.split(values, range(size, len(values), size))]
+        )
+
+    def _mean(self, values: np.ndarray) -> np.ndarray:
         factors = self.factors_
         strengths = (factors.loadings**2).mean(axis=1)
         distances = cdist(factors.condition(values).scores, self.scores_, w=strengths)

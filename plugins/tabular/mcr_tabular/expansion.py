@@ -1,12 +1,11 @@
 """Bound the memory of a table with many levels, each of which is a column of the blend's matrix."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mcr_core import Census, Dataset, generator
-from mcr_tabular.draws.completion import Table
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.schema import Schema
 
@@ -14,13 +13,17 @@ from mcr_tabular.schema import Schema
 LEARNED_CELLS = 4_000_000
 PART_CELLS = 4_000_000
 
+#: The draws' `Table` of compact values and groups, which cannot be imported as they import this.
+Table = TypeVar("Table", bound=tuple[np.ndarray, np.ndarray | None])
+
 
 def learned_rows(table: Table, schema: Schema, random_state: Any) -> Table:
     """The rows to expand for a fit: all, unless that would take too much memory."""
+    values, _ = table
     size = LEARNED_CELLS // schema.spans[-1].stop
-    if len(table.known) <= size or not Dataset.has_many_levels(schema.one_hot):
+    if len(values) <= size or not Dataset.has_many_levels(schema.one_hot, len(values)):
         return table
-    known = ~np.isnan(table.known)
+    known = ~np.isnan(values)
     seed = int(generator(random_state).integers(2**31))
     ranks = Census.count(known, {}, 0, seed).ranks(known, {}, 0)
     return _take(table, np.sort(np.argsort(ranks, kind="stable")[:size]))
@@ -33,10 +36,11 @@ def in_parts(
 
     Its result has the shape (..., rows, columns), and it holds `copies` of the expanded rows.
     """
+    values, groups = table
     size = max(PART_CELLS // (schema.spans[-1].stop * copies), 1)
-    if len(table.known) <= size or not Dataset.has_many_levels(schema.one_hot):
+    if len(values) <= size or not Dataset.has_many_levels(schema.one_hot, len(values)):
         return function(table)
-    groups = np.arange(len(table.known)) if table.groups is None else table.groups
+    groups = np.arange(len(values)) if groups is None else groups
     part_of_group = np.bincount(groups).cumsum() // size
     parts = part_of_group[groups]
     joined = None
@@ -51,5 +55,6 @@ def in_parts(
 
 
 def _take(table: Table, rows: np.ndarray) -> Table:
-    groups = None if table.groups is None else grouping.numbered(table.groups[rows])
-    return Table(table.known[rows], groups)
+    values, groups = table
+    kind: Callable[..., Table] = type(table)
+    return kind(values[rows], None if groups is None else grouping.numbered(groups[rows]))

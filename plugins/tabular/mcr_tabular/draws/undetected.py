@@ -13,6 +13,7 @@ from mcr_tabular.draws.joint import JointDraws
 from mcr_tabular.draws.plan import Plan
 from mcr_tabular.draws.sampler import Sampler
 from mcr_tabular.expansion import in_parts
+from mcr_tabular.schema import NumberColumn
 
 PART_STRIDE = 2**32  # above any part's number, so that no two pieces share a random stream
 
@@ -42,7 +43,8 @@ class _JointDraws(JointDraws):
         schema = self.plan.rules.schema
         values = super()._within_limits(expanded)
         for index in self._censored:
-            values[:, index] = schema.columns[index].valid(expanded[:, schema.spans[index].start])
+            if isinstance(column := schema.columns[index], NumberColumn):
+                values[:, index] = column.valid(expanded[:, schema.spans[index].start])
         return values
 
     @cached_property
