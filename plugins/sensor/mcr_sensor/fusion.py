@@ -291,7 +291,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
             details += timing(self._outer_timeline, self.blend_, meters)
         source = f"{report.held_out} that were held out"
         text = report.summary(report.baseline_in_words, source, details)
-        return "\n".join([text, *self.schema_.describe()])
+        schema = self.pivot_.in_long_terms(self.schema_) if self.pivot_ else self.schema_
+        return "\n".join([text, *schema.describe()])
 
     @property
     def errors_(self) -> pd.DataFrame:

@@ -52,3 +52,14 @@ def test_a_code_in_hdf5_belongs_to_its_dataset(mcr, log):
     assert mcr("sensor", "in.h5", "-o", "out.h5", "--na", "probes=99", *QUICK)[0] == 0
     with h5py.File("out.h5") as file:
         assert file["probes"][:].max() < 30 and (file["humidity"][:] == log["humidity"]).all()
+
+
+def test_a_long_tables_codes_are_named_by_its_column_and_long_readings_are_filled(mcr, log):
+    log["converter"] = (8.4e8 + 9e6 * np.sin(np.arange(ROWS) / 3)).round().astype(int)
+    log[["time", "converter", "mode"]].mask(GAP[:, None] & [False, True, False]).to_csv("in.csv")
+    assert mcr("sensor", "in.csv", "-o", "out.csv", *QUICK)[0] == 0
+    assert pd.read_csv("out.csv")["converter"].notna().all()
+    log.loc[::25, "temperature"] = -999
+    log.melt("time", ["temperature", "humidity"]).to_csv("in.csv", index=False)
+    printed = mcr("sensor", "in.csv", "-o", "out.csv", "--pivot", "variable", *QUICK)[1]
+    assert "--na value=-999" in printed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -23,7 +24,7 @@ from mcr_tabular.partitions import is_dask, whole_seed
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.declaring import Bounds
 from mcr_tabular.sampling import Sample, count_gaps
-from mcr_tabular.schema import Schema, as_frame, check_finite
+from mcr_tabular.schema import CategoryColumn, Schema, as_frame, check_finite
 from mcr_tabular.schema.schema import warn
 from mcr_tabular.summary import column_errors, costs_by_column, summarise
 from mcr_tabular.support import Support, warn_of_extrapolation
@@ -332,6 +333,13 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             groups = replace(self.model_.groups, labels=None, fingerprint="")
             state["model_"] = replace(self.model_, groups=groups)
         return state
+
+    def sharing_note(self, path: str | os.PathLike[str]) -> str:
+        """What the model, saved at `path`, holds of the data: any rows, and whose labels."""
+        categories = (c for c in self.schema_.columns if isinstance(c, CategoryColumn))
+        labelled = [column.name for column in categories if column.is_text]
+        labels = f" It names the levels of {listed(labelled, len(labelled))}." if labelled else ""
+        return super().sharing_note(path) + labels
 
     def _held_data(self) -> str:
         if self.model_.known is None:  # formats 1 and 2

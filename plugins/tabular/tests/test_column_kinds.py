@@ -14,7 +14,7 @@ HIDDEN = np.arange(ROWS) % 6 == 3
 FIRST = ["Ana", "Björn", "Chidi", "Dara", "Emre", "Fatima"]
 LAST = ["Okafor", "Lindqvist", "de la Cruz", "O'Brien", "Nguyen"]
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(far outside|differ from)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(far outside|differ from|Gaps stay empty)")
 
 
 def linear(**settings):
@@ -48,6 +48,14 @@ PASSED = {
     "seven digits": (lambda rng: rng.integers(10**6, 10**7, ROWS), "identifier"),
     "nine digits": (lambda rng: rng.integers(10**7, 10**9, ROWS), "identifier"),
     "households": (lambda rng: np.repeat(rng.integers(10**9, 10**10, 40), 6), "identifier"),
+    "lost zeros": (lambda rng: rng.integers(10**7, 4 * 10**8, ROWS), "identifier"),
+    "born on": (
+        lambda rng: days(rng, "%d%m%y") * 10**4 + rng.integers(10**4, size=ROWS),
+        "identifier",
+    ),
+    "visits": (lambda rng: np.arange(ROWS) // 4 + 70_001, "identifier"),
+    "few accounts": (lambda rng: np.resize(rng.integers(10**6, 10**7, 12), ROWS), "identifier"),
+    "sorted": (lambda rng: np.sort(rng.choice(90_000, ROWS, replace=False)) + 10_000, "identifier"),
     "yyyymmdd": (lambda rng: days(rng, "%Y%m%d"), "dates or times"),
     "ddmmyyyy": (lambda rng: days(rng, "%d%m%Y"), "dates or times"),
     "yymmdd": (lambda rng: days(rng, "%y%m%d"), "dates or times"),
@@ -60,7 +68,8 @@ PASSED = {
 def test_whole_numbers_that_name_things_stay_empty(frame, rng, case):
     make, reason = PASSED[case]
     holed = with_gaps(frame, make(rng))
-    model = linear().fit(holed)
+    with pytest.warns(MCRWarning, match="Gaps stay empty in c"):
+        model = linear().fit(holed)
     assert_frame_equal(model.transform(holed), holed)
     assert f"c ({reason})" in model.summary() and "--kind" in model.summary()
 
@@ -80,6 +89,7 @@ def test_a_spreadsheets_serial_days_are_dates_where_the_name_says_so(frame, rng)
 
 MEASURED = {
     "prices": lambda rng, x: np.round(400_000 + 90_000 * x, -3),
+    "revenues": lambda rng, x: np.round(4e8 + 7e7 * x),
     "incomes": lambda rng, x: np.round(500_000 + 60_000 * rng.normal(size=ROWS)),
     "populations": lambda rng, x: np.round(np.exp(15 + 2 * rng.normal(size=ROWS))),
     "pascals": lambda rng, x: np.round(101_325 + 400 * x),
@@ -134,7 +144,7 @@ def test_times_of_day_as_numbers_are_filled_with_real_times(frame):
 
 
 def test_numbers_in_a_formula_or_a_rule_stay_numbers(frame, rng):
-    holed = with_gaps(frame, rng.choice([0, 10, 50], ROWS), "dose")
+    holed = with_gaps(frame, rng.choice([1, 2, 7], ROWS), "dose")
     assert linear().fit(holed).errors_.loc["dose", "measure"] == "wrong"
     for settings in ({"formula": "y ~ x + dose"}, {"bounds": {"dose": (0, 60)}}):
         assert linear(**settings).fit(holed).errors_.loc["dose", "measure"] == "RMSE"
@@ -162,6 +172,10 @@ def test_many_columns_of_raw_intensities_are_no_identifiers(rng):
 PERSONAL = {
     "full names": [f"{first} {last}" for first in FIRST for last in LAST],
     "last name first": [f"{last}, {first}" for first in FIRST[:3] for last in LAST[:2] + LAST[3:]],
+    "lower case": [
+        f"{first}.{last}" for first in ("anna", "omar", "wei") for last in ("ito", "berg")
+    ],
+    "passports": [f"QQ{n}C" for n in range(385_440, 385_450)],
     "addresses": [f"{first.lower()}.{n}@example.org" for first in FIRST for n in range(2)],
     "telephones": [f"(030) 555-{n:04}" for n in range(1234, 1246)],
     "record labels": [f"PAT-{n:04}" for n in range(40)],
@@ -184,13 +198,22 @@ def test_a_saved_model_holds_no_name_or_personal_number(frame, rng, tmp_path, ca
     "levels",
     [
         [f"{name} County" for name in [*FIRST, "Kent", "Essex", "York"]],
+        [
+            f"{job} {rank}"
+            for job in ("Data", "Truck", "Sales")
+            for rank in ("Lead", "Clerk", "Aide")
+        ],
+        ["1:10", "1:20", "1:40", "1:80", "1:160"],
+        ["placebo", "10", "20", "40"],
         ["High School", "Some College", "Graduate Degree"],
         [f"{low} 000-{low + 9} 999" for low in range(10, 110, 10)],
         ["Peru", "Chile", "South Africa", "New Zealand", "Japan", "Kenya", "Spain", "Sri Lanka"],
     ],
 )
-def test_labels_are_not_taken_for_names(frame, levels):
-    assert linear().fit_transform(with_gaps(frame, np.resize(levels, ROWS)))["c"].notna().all()
+def test_labels_are_not_taken_for_names_dates_or_codes(frame, levels):
+    model = linear().fit(with_gaps(frame, frame["y"]).assign(label=np.resize(levels, ROWS)))
+    assert set(model.predict_proba(frame.assign(c=0, label=None))["label"]) == set(levels)
+    assert "names the levels of label" in model.sharing_note("model.mcr")
 
 
 @pytest.fixture
@@ -266,3 +289,9 @@ def test_a_row_of_totals_is_no_record_in_a_frame_or_a_typed_file(mcr, frame, tmp
     printed = mcr("impute", path, "-o", tmp_path / "out.csv", "--imputer", "regression")[1]
     assert "Rows of totals" in printed
     assert pd.read_csv(tmp_path / "out.csv").isna().sum(axis=1).tolist() == [0] * ROWS + [1]
+
+
+@pytest.mark.parametrize("name", ["cell_number", "lines_of_code", "sales_to_date"])
+def test_a_name_does_not_overrule_a_plain_measurement(frame, name):
+    holed = with_gaps(frame, (30_000 + 3000 * frame["x"]).round(), name)
+    assert linear().fit(holed).errors_.loc[name, "measure"] == "RMSE"

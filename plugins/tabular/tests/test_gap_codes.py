@@ -58,9 +58,21 @@ def test_other_formats_keep_it_too(frame, suffix):
 
 def test_it_is_a_gap_where_the_file_spells_its_gaps_so(frame):
     sex = pd.Series(np.resize(["male", "female"], ROWS)).mask(HIDDEN)
-    for table in (frame, frame[["x"]]):
+    for table in (frame, frame[["x"]].assign(twin=sex)):
         table.assign(sex=sex).to_csv("in.csv", index=False, na_rep="NA")
         assert read_table("in.csv").frame["sex"].isna().equals(sex.isna())
+    frame[["x"]].assign(sex=sex).to_csv("in.csv", index=False, na_rep="NA")
+    with pytest.raises(MCRError, match="does not show which"):
+        read_table("in.csv")
+
+
+def test_a_saved_model_remembers_that_a_word_marked_the_gaps(mcr, frame):
+    frame["sex"] = np.resize(["male", "female"], ROWS)
+    frame.to_csv("in.csv", index=False, na_rep="NA")
+    mcr("impute", "in.csv", "-o", "out.csv", "--save", "model.mcr", *QUICK)
+    frame.head(1).assign(sex="NA").to_csv("new.csv", index=False)
+    assert mcr("apply", "model.mcr", "new.csv", "-o", "out.csv")[0] == 0
+    assert as_text("out.csv")["sex"][0] in ("male", "female")
 
 
 def test_quotes_tell_the_text_from_the_gap_as_in_r(tmp_path):
@@ -103,6 +115,11 @@ AGES = RNG.integers(18, 91, 200)
     [
         (RATINGS, [98, 99], 8),
         (RATINGS, [8, 9], 8),
+        (RATINGS, [7, 8, 9], 12),
+        (RATINGS, [94, 95, 96, 97, 98, 99], 4),
+        (RATINGS * 2, [66, 77, 88, 99], 12),
+        (NEAR_TEN, [-999.25], 20),
+        (NEAR_TEN, [6999, 7999], 5),
         (RATINGS, [-9, -8, -1], 12),
         (RATINGS, [77, 88, 99], 1),
         (RATINGS % 2 + 1, [7, 9], 5),
@@ -135,6 +152,9 @@ def test_codes_are_suspected(values, codes, times):
         np.resize([-3, -1, 1, 3], 200),
         np.resize([-10, 0, 10, 20], 200),
         np.resize([4, 6, 8], 200),
+        np.resize([-80, -20, 4, 25, 37], 200),
+        np.resize([0, 0.01, 0.1, 1, 10, 30, 1000], 200),
+        np.resize([0, 1, 2, 3, 4, 8], 200),
         np.resize([90, 95, 99], 200),
         np.resize([299, 499, 999], 200),
         np.resize([0, 1, 2, 5, 10, 20, 100], 200),
@@ -223,8 +243,9 @@ def test_a_bare_code_is_refused_where_it_is_also_an_ordinary_value(clinic, suffi
     assert gaps[gaps > 0].to_dict() == {"y": 20, "pain": 12}
 
 
-def test_a_bare_code_never_touches_an_identifier(mcr, clinic):
-    command = "impute", "in.csv", "-o", "out.parquet", "--na", 99, "--not-na", "age=99"
+@pytest.mark.parametrize("code", ["99", "*=99"])
+def test_a_bare_code_never_touches_an_identifier(mcr, clinic, code):
+    command = "impute", "in.csv", "-o", "out.parquet", "--na", code, "--not-na", "age=99"
     assert mcr(*command, *QUICK)[0] == 0
     filled = pd.read_parquet("out.parquet")
     assert filled["pain"].max() <= 10
@@ -251,6 +272,8 @@ def test_zero_marks_the_gaps_of_raw_intensities(frame):
 def test_a_code_for_a_column_that_is_absent_is_refused(clinic):
     with pytest.raises(MCRError, match=r"no column 'pian' for --na\. Did you mean 'pain'"):
         read_table("in.csv", na=["pian=99"])
+    with pytest.raises(MCRError, match="Repeat the flag"):
+        read_table("in.csv", na=["pain=98,99"])
 
 
 def test_a_labelled_code_among_ordinary_numbers_must_be_declared(clinic):

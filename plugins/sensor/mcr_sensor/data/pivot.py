@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from mcr_sensor.data.sensors import MAX_CHANNELS
 from mcr_sensor.data.steps import usual_step
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.data.times import as_numbers
-from mcr_tabular.schema import Declared, NumberColumn, check_finite, check_named, infer
+from mcr_tabular.schema import Declared, NumberColumn, Schema, check_finite, check_named, infer
 
 MAX_CELLS, MAX_GROWTH = 20_000_000, 50
 
@@ -45,7 +46,7 @@ class Pivot:
         """The step is that of the fastest channel."""
         free = frame.drop(columns=[*timeline.columns, *leave])
         check_finite(free)
-        check_named(frame, [*declared.kinds, *declared.not_na], "to describe")
+        check_named(frame, [*declared.kinds, *declared.not_na], "for --kind or --not-na")
         # A column that mixes devices or variables cannot show that its numbers name things.
         declared = replace(declared, quantities=list(free))
         found = [infer(name, column, declared) for name, column in free.items()]
@@ -98,12 +99,20 @@ class Pivot:
 
     def declared_for_channels(self, declared: Declared) -> Declared:
         """A column's real values are real in all its channels."""
-        columns = np.resize(
-            np.array([column.name for column in self.values], object), len(self.channels)
-        )
-        return Declared(
-            not_na=dict(zip(self.channels, map(declared.real_values, columns), strict=True))
-        )
+        real = {channel: declared.real_values(name) for channel, name in self._columns.items()}
+        return Declared(not_na=real)
+
+    def in_long_terms(self, schema: Schema) -> Schema:
+        """The channels' suspected codes, under the columns' names that flags take."""
+        codes: dict[Any, set[float]] = {column.name: set() for column in self.values}
+        for channel in schema.columns:
+            codes[self._columns[channel.name]].update(channel.suspected)
+        return Schema([replace(c, suspected=sorted(codes[c.name])) for c in self.values], {})
+
+    @property
+    def _columns(self) -> dict[str, Any]:
+        """The long table's column for each channel."""
+        return dict(zip(self.channels, cycle(column.name for column in self.values), strict=False))
 
     def widen(self, frame: pd.DataFrame) -> Wide:
         """Times that round to the same step are one moment, whose first reading is used."""

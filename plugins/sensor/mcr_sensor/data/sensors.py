@@ -55,10 +55,9 @@ def find_sensors(
     By default the channels are the numbers and, if there are times, the states that have gaps.
     """
     free = [name for name in frame if name not in reserved]
-    check_named(frame, declared.kinds, "to give a kind")
-    check_named(frame, declared.not_na, "with values that are no gaps")
-    totals = {name: Kind.MEASUREMENT for name in free if _is_running_total(name, frame[name])}
-    declared = replace(declared, kinds=totals | dict(declared.kinds))
+    check_named(frame, [*declared.kinds, *declared.not_na], "for --kind or --not-na")
+    evolving = {name: Kind.MEASUREMENT for name in free if _evolves(name, frame[name])}
+    declared = replace(declared, kinds=evolving | dict(declared.kinds))
     passed: dict[Any, str] = {}
     if sensors is None:
         check_finite(frame[free])
@@ -130,15 +129,21 @@ def _default_channels(
     return channels, passed
 
 
-def _is_running_total(name: Any, series: pd.Series) -> bool:
-    """A meter's readings never repeat either. Unlike record numbers, they rise by uneven steps."""
+def _evolves(name: Any, series: pd.Series) -> bool:
+    """Whether it is a running total, or long numbers that change smoothly, as a converter's do.
+
+    Such readings never repeat either. Unlike record numbers, they move by uneven steps.
+    """
     if not is_numeric(series):
         return False
-    steps = np.diff(series.dropna().to_numpy(float))
-    rises = len(steps) > 0 and np.mean(steps >= 0) > 0.9 and np.mean(np.isin(steps, (0, 1))) < 0.5
-    return bool(rises) and isinstance(
-        infer(name, series, Declared(quantities=[name])), NumberColumn
-    )
+    values = series.dropna().to_numpy(float).clip(-1e100, 1e100)
+    steps = np.diff(values)
+    if not len(steps) or np.mean(np.isin(steps, (0, 1))) >= 0.5:
+        return False
+    is_smooth = np.median(np.abs(steps)) < np.std(values) / 2 and not (values % 1).any()
+    if not (np.mean(steps >= 0) > 0.9 or (is_smooth and isinstance(infer(name, series), str))):
+        return False
+    return isinstance(infer(name, series, Declared(quantities=[name])), NumberColumn)
 
 
 def _is_state(column: Any) -> bool:

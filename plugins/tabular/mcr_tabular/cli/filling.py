@@ -25,6 +25,7 @@ from mcr_tabular.schema import (
     level_key,
     without_code_warnings,
 )
+from mcr_tabular.schema.decisions import flag
 
 
 class Reading(NamedTuple):
@@ -68,6 +69,7 @@ def fit_and_fill(
                 sample = replace(scan.sample, frame=_ordered(scan.sample.frame, orders))
                 model.fit(sample, groups=group)
             model.gap_codes_ = file.codes.for_new_data(model.schema_, sample.frame)
+            model.gap_codes_ += file.markers.for_new_data()
             return model
 
         model = to.fit_once(fit)
@@ -130,7 +132,8 @@ def _ordered(frame: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:
         values = frame[name].dropna().unique()
         if unlisted := [value for value in values if level_key(value) not in places]:
             raise MCRError(
-                f"--ordered leaves out {listed(unlisted)}, of {name!r}. List every level."
+                f"--ordered leaves out {listed(unlisted)}, of {name!r}. List every level, or pass "
+                f"{flag('--na', name, unlisted[0])} for one that marks a gap."
             )
         ranked = sorted(values, key=lambda value: places[level_key(value)])
         frame[name] = pd.Categorical(frame[name], ranked, ordered=True)

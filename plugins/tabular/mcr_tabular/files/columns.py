@@ -142,7 +142,7 @@ class ColumnReader:
                 f"{flag('--kind', name, Kind.CATEGORY)} if they are all labels, or --leave "
                 f"{shlex.quote(name)} to leave the column as it is."
             )
-        if few or len(values) > len(words):
+        if (few or len(values) > len(words)) and not self.codes.declared.is_real(name, word):
             self.notes.append(f"{found}, so it is read as text. If that marks a gap, pass --na.")
 
 

@@ -21,8 +21,8 @@ from mcr_tabular.schema.inference import EMPTY
 class GivenCodes:
     """Each text is `COLUMN=CODE`, where COLUMN may be a pattern such as `q*`, or a bare code.
 
-    A bare number is meant for the columns in which it is no ordinary value. It never touches an
-    identifier, a date or a column that is left alone.
+    A bare number is meant for the columns in which it is no ordinary value. Like a pattern's, it
+    never touches an identifier, a date or a column that is left alone.
     """
 
     texts: Sequence[str] = ()
@@ -32,6 +32,15 @@ class GivenCodes:
     #: For each bare number, the columns that hold it as an ordinary value, and as a code.
     ordinary: dict[float, dict[str, None]] = field(default_factory=dict, init=False)
     apart: dict[float, dict[str, None]] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        for _, code in map(_split, self.texts):
+            parts = _numbers(code.split(","))
+            if len(parts) > 2 or (len(parts) == 2 and codes.is_sentinel(np.array(parts)).all()):
+                raise MCRError(
+                    f"--na takes one code, and {code} may be several. Repeat the flag for each, or "
+                    "write a decimal with a point."
+                )
 
     def __bool__(self) -> bool:
         return bool(self.texts or self.saved)
@@ -46,7 +55,7 @@ class GivenCodes:
 
     def words(self, name: str) -> list[str]:
         """The codes of a column that are no numbers."""
-        given = [*self._bare, *self._of_column(name)]
+        given = [*self._bare, *self._by_column.get(name_key(name), ()), *self._of_patterns(name)]
         return [
             code
             for code in given
@@ -61,17 +70,21 @@ class GivenCodes:
         `column` shows what kind it is, if it holds more than those numbers. `part_of` is an array
         of several columns, which may be named for them all.
         """
-        found = _numbers(self._of_column(name) + self._by_column.get(name_key(part_of), []))
-        for code in _numbers(self._bare):
+        real = self.declared.real_numbers(name)
+        named = self._by_column.get(name_key(name), []) + self._by_column.get(name_key(part_of), [])
+        found = [code for code in _numbers(named) if code not in real]
+        matched = _numbers(self._of_patterns(name))
+        for code in [*matched, *_numbers(self._bare)]:
             stored = _in_precision(code, values)
-            if code in found or not (values == stored).any():
+            if code in found or code in real or not (values == stored).any():
                 continue
             is_ordinary = codes.is_ordinary(stored, values[np.isfinite(values)])
             others = pd.Series(values) if column is None else column.mask(values == stored)
             # Raw intensities can look like long record numbers, but none of those is 0 or less.
-            if self._may_touch(name, code, others, is_quantity=code <= 0 and not is_ordinary):
-                self._weigh(name, code, is_ordinary)
+            if self._may_touch(name, others, is_quantity=code <= 0 and not is_ordinary):
                 found.append(code)
+                if code not in matched:
+                    self._weigh(name, code, is_ordinary)
         return [_in_precision(code, values) for code in found]
 
     def for_new_data(self, schema: Schema, frame: pd.DataFrame) -> list[str]:
@@ -90,8 +103,8 @@ class GivenCodes:
                     texts.append(f"{column.name}={spell(code)}")
         return texts
 
-    def _may_touch(self, name: str, code: float, column: pd.Series, is_quantity: bool) -> bool:
-        if name_key(name) in map(name_key, self.left) or self.declared.is_real(name, code):
+    def _may_touch(self, name: str, column: pd.Series, is_quantity: bool) -> bool:
+        if name_key(name) in map(name_key, self.left):
             return False
         found = infer(name, column, replace(self.declared, quantities=[name] * is_quantity))
         return found == EMPTY or not isinstance(found, str)
@@ -108,14 +121,9 @@ class GivenCodes:
                 f"or those where it is real, as in {flag('--not-na', ordinary[0], code)}."
             )
 
-    def _of_column(self, name: str) -> list[str]:
-        key = name_key(name)
-        found = list(self._by_column.get(key, ()))
-        for pattern in self._patterns:
-            if fnmatchcase(key, pattern):
-                given = self._by_column[pattern]
-                found += [code for code in given if not self.declared.is_real(name, code)]
-        return found
+    def _of_patterns(self, name: str) -> list[str]:
+        matching = (pattern for pattern in self._patterns if fnmatchcase(name_key(name), pattern))
+        return [code for pattern in matching for code in self._by_column[pattern]]
 
     @cached_property
     def _pairs(self) -> list[tuple[str, str]]:

@@ -20,7 +20,7 @@ CERTAIN = frozenset(
 #: These are also a continent, an answer, an airport and a surname. "None" and "Na" are no markers
 #: at all: they are an answer and an element.
 DOUBTFUL = frozenset({"NA", "N/A", "n/a", "N/a", "NAN", "null", "Null", "NULL"})
-ABBREVIATION = "[A-Z]{2,6}"
+ABBREVIATION = "[A-Z]{2,5}"
 
 
 class Verdict(Enum):
@@ -107,6 +107,19 @@ class Markers:
                 notes.append(kept_note(name, word))
         return notes
 
+    def for_new_data(self) -> list[str]:
+        """As COLUMN=WORD, the file's words for a gap, which a few new rows could not show again.
+
+        A column of abbreviations is judged afresh, since NA may be a new one.
+        """
+        return [
+            f"{name}={word}"
+            for name, column in self.columns.items()
+            if column.has_values and not column.all_abbreviations
+            for word in sorted((self.spellings & DOUBTFUL) | column.bare)
+            if (name, word) not in self.kept
+        ]
+
     def _verdict(self, name: str, word: str) -> Verdict:
         column = self.columns[name]
         if not column.has_values:
@@ -121,8 +134,11 @@ class Markers:
             other.has_certain_gaps and other.has_values and not other.all_distinct
             for other in self.columns.values()
         )
-        if word in self.spellings or not (self.spellings or text_has_gaps):
+        if word in self.spellings:
             return Verdict.UNKNOWN if fits_in else Verdict.GAP
+        if not (self.spellings or text_has_gaps):  # The file has no other gap.
+            n_columns = sum(word in other.bare | other.quoted for other in self.columns.values())
+            return Verdict.UNKNOWN if fits_in or n_columns == 1 else Verdict.GAP
         # The file spells its gaps in another way. Whoever typed several, or this column's, may
         # have used one more.
         is_mixed = column.has_certain_gaps or len(self.spellings) > 1

@@ -18,6 +18,10 @@ MAX_CODES = 8
 RECURRING = 3
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 SIGNS = re.compile(r"[-?.*_/\N{EN DASH}\N{EM DASH} ]*|nan|<NA>")
+#: Such as "n.d." or "k.A.". Other words among numbers, such as "placebo" or "X", are levels.
+NO_ANSWER = re.compile(r"(?i)[a-z]\. ?[a-z]\.?|n/?[ad]|dk|missing|unknown|refused")
+#: A column with fewer distinct values may be an experiment's settings, which can lie far apart.
+MEASURED = 10
 
 
 def _sentinels() -> frozenset[float]:
@@ -26,7 +30,7 @@ def _sentinels() -> frozenset[float]:
     runs = [digit * width for digit in "5678" for width in range(3, 12)]
     fractions = [f"{'9' * whole}.{'9' * part}" for whole in range(2, 8) for part in range(1, 5)]
     limits = [2**bits - less for bits in (15, 16, 31, 32, 63) for less in (0, 1)]
-    positive = [float(code) for code in [*nines, *runs, *fractions, *limits, 77, 88]]
+    positive = [float(code) for code in [*nines, *runs, *fractions, *limits, 66, 77, 88]]
     positive += np.array(fractions, np.float32).tolist()
     return frozenset([*positive, *(-code for code in positive)])
 
@@ -77,12 +81,14 @@ class End:
             return self.remoteness > 1e6
         if len(self.others) == 1:  # Two values are a switch, such as 0 and 99 or -1 and 1.
             return bool(is_sentinel(self.codes).all() and self.codes.max() < 0 <= self.others[0])
-        return self._are_sentinels or self._are_negative or self._end_a_scale or self._are_round
+        return self._are_sentinels or self._are_negative or self._end_a_scale or self._are_remote
 
     @property
     def _are_sentinels(self) -> bool:
-        if not is_sentinel(self.codes).all():
-            return False
+        shaped = is_sentinel(self.codes)
+        if not shaped.all():  # A survey counts its further reasons down from 99.
+            is_run = shaped[0] and _span(self.codes) < self.distance / 2
+            return bool(is_run and self.count >= RECURRING and self.remoteness > 3)
         if self.codes[0] > 0 and np.mean([f"{x:g}"[-1] == "9" for x in self.others[:20]]) > 0.6:
             return False  # prices, such as 299, 499 and 999
         recurs_apart = self.count >= RECURRING and self.distance > 2 * self.step
@@ -93,12 +99,15 @@ class End:
         """Such as -200 among temperatures, or -9 where nothing else is below 0."""
         if self.codes.max() >= min(self.others[0], 0) or (self.codes % 1).any():
             return False
+        is_measured = len(self.others) >= MEASURED
+        if not is_measured and self.codes.min() < -9 and self.step != 1:
+            return False
         if self.others[0] < 0 or self.count < RECURRING:
             return self.remoteness > 2 and (self.count >= RECURRING or self.others[0] >= 0)
         if (self.others % 1).any():
-            return len(self.others) > 5 or self.remoteness > 1
+            return is_measured or self.remoteness > 1
         # Had the column gone on below 0, ten or more values would lie in the empty stretch.
-        unit = min(self.step, self.distance) if len(self.others) <= 10 else 1
+        unit = 1 if is_measured else min(self.step, self.distance)
         skipped = self.distance / unit - 1
         return len(self.codes) < len(self.others) and self.count / len(self.codes) * skipped >= 10
 
@@ -106,23 +115,24 @@ class End:
     def _end_a_scale(self) -> bool:
         """Such as 8 and 9 on a scale of 1 to 5, where the points between them never occur."""
         top, bottom = self.others[0], self.others[-1]
-        if self.codes[0] not in (8, 9) or self.codes[-1] < 7 or bottom not in (0, 1):
+        if self.codes[0] != 9 or self.codes[-1] < 7 or bottom not in (0, 1):
             return False
         is_scale = np.array_equal(self.others, np.arange(top, bottom - 1, -1))
         expected_between = min(self.count, self.other_counts[0]) * (self.distance - 1)
-        if self.distance < 3 and len(self.codes) > 1:  # more likely numbered batches, one lost
+        if self.distance < 3 and len(self.codes) == 2:  # more likely numbered batches, one lost
             return False
         is_minority = 3 * self.count < self.other_counts.sum()
         return bool(is_scale and is_minority and self.count >= RECURRING and expected_between >= 10)
 
     @property
-    def _are_round(self) -> bool:
-        """Such as 1000 among values near 10."""
-        is_round = (self.codes % 100 == 0) & (self.codes != 0)
-        is_measured = len(self.others) > 5
-        return bool(
-            is_round.all() and is_measured and self.count >= RECURRING and self.remoteness > 10
-        )
+    def _are_remote(self) -> bool:
+        """Values of any shape that recur exactly, far from a measurement: -999.25, 255 or 6999.
+
+        A high one must lie further out, since it could be the end of a study, as 365 days is.
+        """
+        recur = self.count >= RECURRING * len(self.codes) and self.codes.all()
+        far = 2 if self.codes.max() < min(self.others[0], 0) else 10
+        return bool(recur and len(self.others) >= MEASURED and self.remoteness > far)
 
 
 def suspected_numbers(values: np.ndarray, real: Collection[float] = ()) -> list[float]:
@@ -133,7 +143,9 @@ def suspected_numbers(values: np.ndarray, real: Collection[float] = ()) -> list[
     """
     distinct, counts = np.unique(values.astype(float), return_counts=True)
     found: list[float] = []
-    while codes := _outermost(distinct, counts) or _outermost(distinct[::-1], counts[::-1]):
+    while len(distinct) and (
+        codes := _outermost(distinct, counts) or _outermost(distinct[::-1], counts[::-1])
+    ):
         found += codes
         kept = ~np.isin(distinct, codes)
         distinct = distinct[kept]
@@ -142,10 +154,10 @@ def suspected_numbers(values: np.ndarray, real: Collection[float] = ()) -> list[
 
 
 def _outermost(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
+    if not _could_be_code(float(distinct[0]), counts[0]):
+        return []
     for size in range(1, min(MAX_CODES + 1, len(distinct))):
         value = float(distinct[size - 1])
-        if not _could_be_code(value):
-            break
         end = End(distinct[:size], int(counts[:size].sum()), distinct[size:], counts[size:])
         # No rule takes values that go on from the others without a break.
         if (end.distance > end.step or value < 0 <= end.others[0]) and end.is_suspect:
@@ -153,29 +165,30 @@ def _outermost(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
     return []
 
 
-def _could_be_code(value: float) -> bool:
-    """Whether any rule could take it. Most columns need no more than this."""
-    is_plain = value in (7, 8, 9) or (value != 0 and value % (1 if value < 0 else 100) == 0)
-    return is_plain or value in SENTINELS or abs(value) >= HUGE
+def _could_be_code(value: float, count: int) -> bool:
+    """Whether any rule could take a column's outermost value. Most columns need no more."""
+    if count >= RECURRING or value in SENTINELS:
+        return value != 0
+    return value == 9 or (value < 0 and value % 1 == 0) or abs(value) >= HUGE
 
 
 def suspected_words(levels: Collection[str]) -> list[str]:
-    """Among a category's levels: a bare sign, 999 among words, or a word among numbers.
+    """Among a category's levels: a bare sign, 999 among words, or "n.d." among numbers.
 
     >>> suspected_words(["red", "green", "?"]), suspected_words(["+", "-"])
     (['?'], [])
     """
     texts = {level: level.strip() for level in levels}
     signs = [level for level, text in texts.items() if SIGNS.fullmatch(text)]
-    if any("+" in text and not any(map(str.isalnum, text)) for text in texts.values()):
+    if any(re.fullmatch(r"\d?\++", text) for text in texts.values()):
         signs = [level for level in signs if "-" not in level]  # a test's results
     numbers = [level for level, text in texts.items() if NUMBER.fullmatch(text)]
     words = [level for level, text in texts.items() if any(map(str.isalpha, text))]
     words = [level for level in words if level not in signs]
     if not (numbers or words):
         return []
-    if len(numbers) > 2 and len(words) <= 2:
-        return signs + [word for word in words if not any(map(str.isdigit, word))]
+    if len(numbers) > len(words):
+        return signs + [word for word in words if NO_ANSWER.fullmatch(texts[word])]
     values = np.array([texts[number].replace(",", ".") for number in numbers], float)
     return signs + (numbers if len(words) > 1 and is_sentinel(values).all() else [])
 

@@ -14,13 +14,12 @@ from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn
 from mcr_tabular.schema.inference import EMPTY, MIXED
 
 LEFT = "left alone"
+KEPT_EMPTY = "Gaps stay empty in"
 LOOKS_LIKE_A_CODE = "looks like a code for a missing value"
 OVERRULE = (
     "To say what a column is, pass --kind COLUMN=measurement, category, identifier or date "
     "(in Python, kinds)."
 )
-#: More flags than these would not be read.
-SHOWN_FLAGS = 6
 
 
 def describe(columns: Sequence[Column], passed: Mapping[Any, str]) -> list[str]:
@@ -36,9 +35,17 @@ def describe(columns: Sequence[Column], passed: Mapping[Any, str]) -> list[str]:
     return lines + _suspected_codes(columns)
 
 
-def warnings(columns: Sequence[Column], passed: Mapping[Any, str]) -> list[str]:
-    """What a user who reads no summary must still hear of."""
+def warnings(
+    columns: Sequence[Column], passed: Mapping[Any, str], unfilled: list[Any]
+) -> list[str]:
+    """What a user who reads no summary must still hear of.
+
+    `unfilled` has the columns with gaps that are passed through for a reason that is not obvious.
+    """
     messages = []
+    if unfilled:
+        reasons = listed(f"{name} ({passed[name]})" for name in unfilled)
+        messages.append(f"{KEPT_EMPTY} {reasons}. {OVERRULE}")
     if empty := [name for name, reason in passed.items() if reason == EMPTY]:
         messages.append(f"No value to learn from, so kept empty: {listed(empty)}.")
     if mixed := [name for name, reason in passed.items() if reason == MIXED]:
@@ -52,7 +59,7 @@ def warnings(columns: Sequence[Column], passed: Mapping[Any, str]) -> list[str]:
 def without_code_warnings() -> Iterator[None]:
     """For a command, whose summary says the same."""
     with catch_warnings():
-        filterwarnings("ignore", f".* {LOOKS_LIKE_A_CODE}", MCRWarning)
+        filterwarnings("ignore", f".* {LOOKS_LIKE_A_CODE}|{KEPT_EMPTY}", MCRWarning)
         yield
 
 
@@ -106,12 +113,21 @@ def _suspected_codes(columns: Iterable[Column]) -> list[str]:
 
 
 def _about_codes(codes: Sequence[Any], names: list[Any]) -> str:
-    flags = [flag("--na", name, code) for name in names for code in codes]
-    shown = " ".join(flags[:SHOWN_FLAGS]) + " and so on" * (len(flags) > SHOWN_FLAGS)
-    subject = " or ".join(spell(code) or "A blank" for code in codes)
-    message = (
-        f"{subject} {LOOKS_LIKE_A_CODE} in {listed(names)}, so it is kept as it is, "
-        f"and not learned from. To have it filled, pass {shown} (in Python, make it NaN)."
+    subject = " or ".join(_rounded(code) or "A blank" for code in codes)
+    return (
+        f"{subject} {LOOKS_LIKE_A_CODE} in {listed(names)}, so it is kept as it is, and not "
+        f"learned from. To have it filled, pass {_flags('--na', codes, names)} (in Python, make it "
+        f"NaN). If it is real, pass {_flags('--not-na', codes, names)} (in Python, not_na)."
     )
-    real = flag("--not-na", names[0], codes[0])
-    return f"{message} If it is a real value, pass {real} (in Python, not_na)."
+
+
+def _flags(name: str, codes: Sequence[Any], columns: list[Any], *, most: int = 4) -> str:
+    """For many columns, the first one's flags stand for the others'."""
+    shown = columns if len(codes) * len(columns) <= most else columns[:1]
+    flags = " ".join(flag(name, column, code) for column in shown for code in codes)
+    return flags if shown == columns else f"{flags} and likewise for the others"
+
+
+def _rounded(code: Any) -> str:
+    """Without the digits that single precision adds to -999.9."""
+    return spell(code if isinstance(code, str) or code % 1 == 0 else float(f"{code:.7g}"))

@@ -31,12 +31,18 @@ PERSONAL = "names or addresses"
 MIXED = "numbers mixed with text"
 
 MAX_LEVELS = 50  # with one-hot columns of their own
+#: A correlation that a mere drift, or the order of issue, hardly gives to record numbers.
+CLOSELY = 0.9
 NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal"}
 CATEGORIES = {"string", "boolean", "categorical", "mixed", "mixed-integer"}
 ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z]I[dD]$")
-NUMBERING_NAME = re.compile(r"(?i)(^|[\W_])(nr|number|mrn|record|key)\.?$|[\W_]no\.?$|nummer$")
-CODE_NAME = re.compile(r"(?i)(^|[\W_])(zip|plz|fips|postal)([\W_]|$)|code$")
-DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datum|dob|fecha)([\W_]|$)|datum$)|[a-z]Date")
+NUMBERING_NAME = re.compile(
+    r"(?i)(^|[\W_])(nr|number|mrn|record|key)\.?$|[\W_]no\.?$|nummer$|^(patient|subject)$"
+)
+CODE_NAME = re.compile(r"(?i)(^|[\W_])(zip|plz|fips|postal)([\W_]|$)|(?<!of.)code$")
+DATE_NAME = re.compile(
+    r"(?i:(^|(?<!to)[\W_])(date|datum|dob|fecha)([\W_]|$)|datum$)|[a-z](?<!To)Date"
+)
 SPREADSHEET_DAYS = (10_000, 60_000)  # since 1900: 1927 to 2064
 
 
@@ -113,7 +119,10 @@ class Numbers:
 
     @property
     def is_long(self) -> bool:
-        return self.n_digits >= 6
+        """Five digits are as likely a salary, unless the rows are in their order."""
+        return self.n_digits >= 6 or (
+            self.n_digits == 5 and bool(np.diff(self.known).min(initial=1) > 0)
+        )
 
     @cached_property
     def is_serial(self) -> bool:
@@ -139,13 +148,8 @@ class Numbers:
     def kind(self, others: Measurements) -> Kind:
         if self._evident:
             return self._evident
-        if self.is_serial:
-            # An axis, such as a wavelength, predicts other columns. To have its own gaps filled
-            # it must be nearly fixed by one: record numbers too can follow a slow drift.
-            strength = 0.9 if len(self.known) < len(self.values) else 0.0
+        if (strength := self._strength_to_be_measured) is not None:
             return Kind.MEASUREMENT if others.depend_on(self.values, strength) else Kind.IDENTIFIER
-        if self.is_long and whole.is_flat(self.known):
-            return Kind.MEASUREMENT if others.depend_on(self.values) else Kind.IDENTIFIER
         if whole.is_short_list(self.known) or whole.is_scattered_list(self.known):
             return Kind.MEASUREMENT if others.follow_order_of(self.values) else Kind.CATEGORY
         return Kind.MEASUREMENT
@@ -189,13 +193,39 @@ class Numbers:
             return Kind.MEASUREMENT
         if known.max() >= 10**5 and known.max() < 2.0**53 and whole.is_date(known):
             return Kind.DATE
-        if self.n_digits >= 9 or (self.n_digits == 8 and whole.is_flat(known)):
+        if self.n_digits >= 9 and whole.starts_with_date(known):
             return Kind.IDENTIFIER
-        if self.is_serial and (self.n_digits >= 5 or NUMBERING_NAME.search(name)):
+        if self.n_digits >= 5 and (self.is_serial or whole.is_numbering(known)):
             return Kind.IDENTIFIER
-        if self.n_digits >= 4 and NUMBERING_NAME.search(name):
+        if NUMBERING_NAME.search(name) and self._is_numbering and not self.is_serial:
             return Kind.IDENTIFIER
         return Kind.CATEGORY if CODE_NAME.search(name) else None
+
+    @cached_property
+    def _strength_to_be_measured(self) -> float | None:
+        """For what looks like an identifier, how closely another column must follow it to show
+        that it is none, from 0 to 1. None if it does not look like one.
+        """
+        known = self.known
+        is_named = bool(NUMBERING_NAME.search(str(self.name)))
+        if self.is_serial or (self.n_digits == 4 and self._is_numbering):
+            # An axis, such as a wavelength, predicts other columns. To have its own gaps filled
+            # it must be nearly fixed by one: record numbers too can follow a slow drift.
+            return CLOSELY if is_named or len(known) < len(self.values) else 0.0
+        if whole.is_bell_shaped(known):
+            return 0.0 if self.n_digits >= 9 else None
+        recurs = 2 * len(np.unique(known)) <= len(known)
+        if (
+            self.n_digits >= 8
+            or (self.n_digits == 7 and recurs)
+            or (is_named and self.n_digits >= 4)
+        ):
+            return CLOSELY
+        return 0.0 if self.is_long and whole.is_flat(known) else None
+
+    @cached_property
+    def _is_numbering(self) -> bool:
+        return whole.is_numbering(self.known) and not whole.is_year(self.known)
 
     @cached_property
     def _step(self) -> float:

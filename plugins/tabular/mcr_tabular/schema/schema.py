@@ -18,7 +18,7 @@ from mcr_core import MCRError, MCRWarning, listed, require, stored
 from mcr_tabular.schema import decisions
 from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn, name_key
 from mcr_tabular.schema.declared import Declared, Kind
-from mcr_tabular.schema.inference import infer_all
+from mcr_tabular.schema.inference import DATE, IDENTIFIER, PERSONAL, infer_all, is_numeric
 
 MIN_ROWS, ABSENT = 3, object()
 Bounds = Mapping[Any, tuple[float | None, float | None]]
@@ -41,8 +41,8 @@ class Schema:
                 f"from. Give at least {MIN_ROWS}, or fill it with a model fitted on a larger table."
             )
         check_named(frame, leave, "to leave alone")
-        check_named(frame, declared.kinds, "to give a kind")
-        check_named(frame, declared.not_na, "with values that are no gaps")
+        check_named(frame, declared.kinds, "for --kind")
+        check_named(frame, declared.not_na, "for --not-na")
         free = frame.drop(columns=list(leave))
         check_finite(free)
         found = dict.fromkeys(frame, decisions.LEFT) | infer_all(free, declared)
@@ -54,7 +54,13 @@ class Schema:
                 f"No column holds numbers or categories to learn from: {reasons}. "
                 f"{decisions.OVERRULE}"
             )
-        for message in decisions.warnings(schema.columns, passed):
+        unfilled = [
+            name
+            for name, reason in passed.items()
+            if reason == PERSONAL or (reason in (IDENTIFIER, DATE) and is_numeric(frame[name]))
+            if frame[name].hasnans and not declared.kind(name)
+        ]
+        for message in decisions.warnings(schema.columns, passed, unfilled):
             warn(message)
         return schema
 

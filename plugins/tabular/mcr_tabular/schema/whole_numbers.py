@@ -14,6 +14,8 @@ DATE_LAYOUTS = {
     "yyyymm": lambda n: (n // 100, n % 100, np.ones_like(n)),
 }
 YEARS = (1850, 2100)
+#: The middle half of even values spans half their range, and that of normal ones about a quarter.
+FLAT = 0.38
 
 
 def is_date(values: np.ndarray) -> bool:
@@ -51,11 +53,24 @@ def is_year(values: np.ndarray) -> bool:
 
 
 def n_digits(values: np.ndarray) -> int:
-    """The length that four in five of the numbers have, or 0. Some may have lost a leading zero."""
+    """The length that the numbers share, or 0. Up to two in five may have lost a leading zero."""
     if values.min() < 0:
         return 0
-    lengths = np.bincount(np.log10(values.clip(1)).astype(int) + 1)
-    return int(lengths.argmax()) if lengths.max() >= 0.8 * len(values) else 0
+    lengths = np.log10(values.clip(1)).astype(int) + 1
+    usual = int(np.bincount(lengths).argmax())
+    share = np.mean(lengths == usual)
+    return usual if share >= 0.6 and share + np.mean(lengths == usual - 1) >= 0.9 else 0
+
+
+def starts_with_date(values: np.ndarray) -> bool:
+    """As many countries' personal numbers do: a date of birth in six digits, then four or five."""
+    distinct = np.unique(values)
+    for n_after in (4, 5):
+        first, month, last = DATE_LAYOUTS["yymmdd"](distinct // 10**n_after)
+        has_day = max(_within(day, 1, 31).mean() for day in (first - 2000, last)) > 0.95
+        if has_day and _within(month, 1, 12).mean() > 0.95 and len(np.unique(month)) > 3:
+            return True
+    return False
 
 
 def is_round(values: np.ndarray) -> bool:
@@ -70,11 +85,32 @@ def is_serial(values: np.ndarray) -> bool:
     return bool(values.min() >= 0 and expected >= 5 and repeats <= expected / 5)
 
 
+def is_numbering(values: np.ndarray) -> bool:
+    """Whether consecutive numbers are each used about equally often, as patients' over visits are.
+
+    Counts that arise by chance would vary as much as their mean.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    is_consecutive = len(distinct) >= max(8, 0.7 * (np.ptp(distinct) + 1))
+    n_runs = np.count_nonzero(np.diff(values)) + 1
+    return bool(is_consecutive and (counts.var() < counts.mean() / 3 or n_runs == len(distinct)))
+
+
 def is_flat(values: np.ndarray) -> bool:
-    """Whether they fill their range evenly or in clumps. Measurements thin out towards the ends."""
+    """Whether they fill their range evenly, as random identifiers do."""
+    return _central_width(values) > FLAT
+
+
+def is_bell_shaped(values: np.ndarray) -> bool:
+    """Whether they thin out towards the ends, and yet do not lie in one narrow clump."""
+    return 0.1 < _central_width(values) <= FLAT
+
+
+def _central_width(values: np.ndarray) -> float:
+    """The share of the range that the middle half takes up; NaN if there are too few to tell."""
     distinct = np.unique(values)
     low, high = np.quantile(distinct, [0.25, 0.75])
-    return bool(len(distinct) >= 20 and high - low > 0.38 * np.ptp(distinct))
+    return float((high - low) / np.ptp(distinct)) if len(distinct) >= 20 else np.nan
 
 
 def is_closed(values: np.ndarray) -> bool:
@@ -90,10 +126,12 @@ def is_closed(values: np.ndarray) -> bool:
 
 
 def is_short_list(values: np.ndarray) -> bool:
-    """Such as 1, 2 and 5: a few common values at uneven steps."""
+    """Such as 1, 2 and 5: a few common values at uneven steps. Doses and terms are rounder."""
     distinct, counts = np.unique(values, return_counts=True)
     is_uneven = len(np.unique(np.diff(distinct))) > 1
-    return bool(is_uneven and len(distinct) <= 10 and counts.min() >= 5 and not is_year(distinct))
+    if not is_uneven or len(distinct) > 10 or counts.min() < 5 or is_year(distinct):
+        return False
+    return not any(np.mean(distinct % unit == 0) > 0.6 for unit in (5, 6))
 
 
 def is_scattered_list(values: np.ndarray) -> bool:

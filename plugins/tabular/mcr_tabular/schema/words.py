@@ -9,25 +9,27 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from mcr_tabular.schema.given_names import GIVEN_NAMES
+
 MONTH = (
     "(jan(uary?)?|feb(ruary?)?|mar(ch)?|apr(il)?|may|ju[nl][eyi]?|aug(ust)?"
     "|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?)"
 )
 DATE_OR_TIME = re.compile(
-    rf"(?i)(?<!\d)\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?:\d\d|^(19|20)\d\d[-/](0\d|1[012])$"
+    rf"(?i)(?<!\d)\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|(?<!\d)\d\d?:[0-5]\d(?!\d)|^(19|20)\d\d[-/](0\d|1[012])$"
     rf"|\d\W?{MONTH}\W*\d|\b{MONTH}\W+\d"
 )
-#: An email address, a hash, an account's number or a telephone's; but not "10 000-19 999".
-CONTACT = re.compile(
-    r"\S@\S+\.\w|[0-9a-fA-F]{8}-?[0-9a-fA-F]{4}|^\D*\d{7,}\D*$"
-    r"|\d{2,4}\)?[- ]\d{2,4}[- ](?!000|999)\d{3,4}$"
-)
+EMAIL_OR_HASH = re.compile(r"\S@\S+\.\w|[0-9a-fA-F]{8}-?[0-9a-fA-F]{4}")
+#: The number of an account, a passport or a telephone, such as QQ038544C or (030) 555-1234.
+ACCOUNT = re.compile(r"\+?\(?[A-Za-z]{0,4}[-_ ]?(\d[-./() ]{0,2}){6,}[A-Za-z]?")
+RANGE = re.compile(r"(\d+(?:\.\d+)?)-(\d+(?:\.\d+)?)|\d+\.\d+")
 SERIAL = re.compile(r"([^\W\d]+[-_ ]?)\d{3,}")
 NAME_PART = re.compile(r"[^\W\d_]+(['\N{RIGHT SINGLE QUOTATION MARK}.-][^\W\d_]*)*")
-#: For a name of one word, which no spelling tells from a town's.
+#: For names that no spelling tells from a town's.
 PERSONS_HEADER = re.compile(
-    r"(?i)(first|last|sur|fore|full|given|family|middle|nick|user|vor|nach|patient|customer)?"
-    r"[\W_]?(names?|nom|nombre|naam|navn)|pr[eé]nom|apellidos?"
+    r"(?i)^(names?|nom|nombre|naam|navn|姓名|氏名)$|pr[eé]nom|apellido|(last|first|sur|fore|full|given"
+    r"|famil\w+|middle|nick|user|vor|nach|patient|customer|client|employee|student)[\W_]?name"
+    r"|^(patient|doctor|physician|employee|customer|client|student|person|interviewer)$"
 )
 #: The distinct share of values under which each comes five times on average.
 REPEATED = 0.2
@@ -61,18 +63,31 @@ class Words:
 
     @property
     def are_personal(self) -> bool:
-        """People's names and addresses, however often each comes. Fewer are a category's labels."""
-        if len(self.counts) > 5 and PERSONS_HEADER.fullmatch(self.name.strip()):
+        """People's names, addresses and numbers, however often each comes."""
+        n_values = len(self.counts)
+        if n_values > 5 and PERSONS_HEADER.search(self.name.strip()):
             return True
-        if len(self.counts) < (4 if self.distinct_share > REPEATED else 8):
+        if n_values > 5 and self._share(_is_contact) > 0.8:
+            return True
+        return self._have_given_names or self._are_scarce_full_names
+
+    @property
+    def _have_given_names(self) -> bool:
+        found = [
+            GIVEN_NAMES.intersection(re.split(r"[\W_]+", text.casefold())) for text in self.texts
+        ]
+        n_named = sum(map(bool, found))
+        return n_named >= max(3, len(self.texts) / 4)
+
+    @property
+    def _are_scarce_full_names(self) -> bool:
+        """ "Truck Driver" has the form of a name, but such a label has many more rows."""
+        rows_each = 1 / self.distinct_share
+        if len(self.counts) < 8 or rows_each > min(max(len(self.counts), 10), 25):
             return False
-        if self._share(CONTACT.search) > 0.8:
-            return True
-        # Labels such as "Kent County" and "Essex County" share a word. A title, as in "Dr. Lee",
-        # ends in a full stop.
+        # Labels such as "Kent County" and "Essex County" share a word.
         shared = Counter(word for text in self.texts for word in set(text.split()))
-        most = max((count for word, count in shared.items() if word[-1] != "."), default=0)
-        return self._share(_is_full_name) > 0.9 and most <= max(0.4 * len(self.texts), 2)
+        return self._share(_is_full_name) > 0.9 and max(shared.values()) <= 0.4 * len(self.texts)
 
     @property
     def are_free_text(self) -> bool:
@@ -84,6 +99,14 @@ class Words:
 
     def _share(self, test: Callable[[str], object]) -> float:
         return float(np.mean([bool(test(text)) for text in self.texts]))
+
+
+def _is_contact(text: str) -> bool:
+    if EMAIL_OR_HASH.search(text):
+        return True
+    ends = RANGE.fullmatch(text.replace(" ", ""))
+    is_amount = ends and (ends[1] is None or float(ends[1]) < float(ends[2]))
+    return bool(ACCOUNT.fullmatch(text)) and not is_amount
 
 
 def _is_full_name(text: str) -> bool:
