@@ -15,7 +15,7 @@ from mcr_tabular.draws.sensitivity import AT_A_BOUND, Delta, Shift
 from mcr_tabular.frames import converted, with_fills
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.schema import as_frame
-from mcr_tabular.schema.schema import warn
+from mcr_tabular.schema.inputs import warn
 
 # The names that mice gives the two added columns.
 IMPUTATION = ".imp"

@@ -1,20 +1,18 @@
 """Bound the memory of a table with many levels, each of which is a column of the blend's matrix."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from mcr_core import Census, Dataset, generator
+from mcr_tabular.compact import Table
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.schema import Schema
 
 # A fit holds about forty copies of its matrix, and filling holds about ten of a part.
 LEARNED_CELLS = 4_000_000
 PART_CELLS = 4_000_000
-
-#: The draws' `Table` of compact values and groups, which cannot be imported as they import this.
-Table = TypeVar("Table", bound=tuple[np.ndarray, np.ndarray | None])
 
 
 def learned_rows(table: Table, schema: Schema, random_state: Any) -> Table:
@@ -56,5 +54,4 @@ def in_parts(
 
 def _take(table: Table, rows: np.ndarray) -> Table:
     values, groups = table
-    kind: Callable[..., Table] = type(table)
-    return kind(values[rows], None if groups is None else grouping.numbered(groups[rows]))
+    return Table(values[rows], None if groups is None else grouping.numbered(groups[rows]))

@@ -22,7 +22,7 @@ from mcr_core import (
     require,
     with_critic,
 )
-from mcr_tabular.draws.completion import Table
+from mcr_tabular.compact import Table
 from mcr_tabular.draws.formula import Formula
 from mcr_tabular.expansion import learned_rows
 from mcr_tabular.learners.specialists import CensoredColumn, ColumnBlend, ManyLevels

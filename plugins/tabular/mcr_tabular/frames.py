@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mcr_tabular.schema import as_frame
-from mcr_tabular.schema.schema import foreign
+from mcr_tabular.schema.inputs import foreign
 
 __all__ = ["converted", "with_fills"]
 

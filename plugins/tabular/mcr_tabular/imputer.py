@@ -13,9 +13,10 @@ from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import BlendImputer, Imputer, Report, listed, require
-from mcr_tabular.draws.completion import Table
+from mcr_tabular.compact import Table
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.sensitivity import Delta, Shift
+from mcr_tabular.expansion import in_parts
 from mcr_tabular.fitting import DEFAULT, fit_model, make_blend, without_rows
 from mcr_tabular.frames import KINDS, as_kind, converted, selected, with_fills
 from mcr_tabular.lazy import lazily, sample_of
@@ -25,7 +26,7 @@ from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.declaring import Bounds
 from mcr_tabular.sampling import Sample, count_gaps
 from mcr_tabular.schema import CategoryColumn, Schema, as_frame, check_finite
-from mcr_tabular.schema.schema import warn
+from mcr_tabular.schema.inputs import warn
 from mcr_tabular.summary import column_errors, costs_by_column, summarise
 from mcr_tabular.support import Support, warn_of_extrapolation
 from mcr_tabular.totals import find_totals
@@ -407,7 +408,11 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         return draws
 
     def _extrapolated(self, frame: pd.DataFrame, table: Table) -> pd.DataFrame:
-        flags = self.support_.exceeded(self.model_.expand(table))[:, self.schema_.starts]
+        def exceeded(part: Table) -> np.ndarray:
+            return self.support_.exceeded(self.model_.expand(part))[:, self.schema_.starts]
+
+        flags = in_parts(exceeded, table, self.schema_).astype(bool)
+        flags &= ~self.blend_.is_censored_[self.schema_.starts]  # They are meant to lie outside.
         for index in self.model_.rules.only_if:
             flags[:, index] &= self.model_.rules.asked(index, table.known)
         modelled = pd.DataFrame(flags, columns=self.schema_.match(frame))

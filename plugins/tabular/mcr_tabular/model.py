@@ -10,12 +10,12 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from mcr_core import BlendImputer, stored
-from mcr_tabular.draws.completion import Table
+from mcr_tabular.compact import Table
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.formula import Formula
+from mcr_tabular.draws.joint import JointDraws
 from mcr_tabular.draws.plan import Plan
 from mcr_tabular.draws.sampler import Sampler
-from mcr_tabular.draws.undetected import sampler_for
 from mcr_tabular.expansion import in_parts
 from mcr_tabular.learners.specialists import CensoredColumn, ColumnBlend, ManyLevels
 from mcr_tabular.rules import groups as grouping
@@ -127,9 +127,8 @@ class TableModel:
                 self.rules, self.analysis, self.known, self.predictors, self.imputers, grouped
             )
             groups = self.known_groups if grouped else None
-            self._samplers[grouped] = sampler_for(
-                plan, self.blend, self.expand, groups, self.seed, self.n_sweeps
-            )
+            joint = JointDraws(plan, self.blend, self.expand)
+            self._samplers[grouped] = Sampler(joint, groups, self.seed, self.n_sweeps)
         draws, convergence = self._samplers[grouped].draw(table, count, seed, part)
         if seed is None and not part:
             self._convergence[fingerprint(table.known), grouped, count] = convergence

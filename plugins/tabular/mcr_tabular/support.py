@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mcr_core import Dataset, listed, stored
-from mcr_tabular.schema.schema import warn
+from mcr_tabular.schema.inputs import warn
 
 MAX_BLOCKS = 200
 EXTRAPOLATING = "Some fills"

@@ -10,7 +10,7 @@ import pandas as pd
 from mcr_certify.data.space import FeatureSpace, encode
 from mcr_core import ArrayImputer, MCRError, MCRWarning, create
 from mcr_tabular import TableImputer
-from mcr_tabular.schema import CategoryColumn, Schema
+from mcr_tabular.schema import CategoryColumn
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class FittedImputer:
     ) -> "FittedImputer":
         estimator = seeded(create("imputer", "tabular:table" if imputer is None else imputer), seed)
         if isinstance(estimator, TableImputer):
-            estimator.set_params(**_as_decided(space.schema))
+            estimator.set_params(**space.schema.as_settings())
         fitted = cls(estimator, space)
         levels = {"one_hot": space.schema.one_hot} if isinstance(estimator, ArrayImputer) else {}
         # The certificate tests for a shift itself, on all the rows.
@@ -71,15 +71,6 @@ class FittedImputer:
             for level in range(column.width)
         ]
         return pd.DataFrame(values, columns=names)
-
-
-def _as_decided(schema: Schema) -> dict[str, Any]:
-    """The settings with which a table's imputer takes the columns as the certificate does."""
-    real = {
-        column.name: column.all_levels if isinstance(column, CategoryColumn) else column.real
-        for column in schema.columns
-    }
-    return {"kinds": schema.as_declared().kinds, "not_na": real}
 
 
 def seeded(estimator: Any, seed: int) -> Any:

@@ -143,8 +143,8 @@ def sensor(
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     if model and (save or checkpoints or given.keys() - {"leave", "max_gap"}):
         raise MCRError(
-            "A saved model knows its sensors, times, groups, kinds and network. With --model, leave out "
-            "--save, --checkpoints and the options that set those."
+            "A saved model knows its sensors, times, groups, kinds and network. With --model, "
+            "leave out --save, --checkpoints and the options that set those."
         )
     fusion = (
         filling.load_model(model) if model else filling.SensorFusion(**given, random_state=seed)

@@ -13,7 +13,6 @@ from mcr_core import MCRError, listed, require, stored
 from mcr_tabular.schema import (
     CategoryColumn,
     Declared,
-    Kind,
     NumberColumn,
     Schema,
     check_finite,
@@ -56,7 +55,7 @@ def find_sensors(
     """
     free = [name for name in frame if name not in reserved]
     check_named(frame, [*declared.kinds, *declared.not_na], "for --kind or --not-na")
-    evolving = {name: Kind.MEASUREMENT for name in free if _evolves(name, frame[name])}
+    evolving = {name: "measurement" for name in free if _evolves(name, frame[name])}
     declared = replace(declared, kinds=evolving | dict(declared.kinds))
     passed: dict[Any, str] = {}
     if sensors is None:
@@ -114,10 +113,10 @@ def _default_channels(
 ) -> tuple[list[Any], dict[Any, str]]:
     """The columns of readings; and why each other column of numbers is none."""
     # Every meter rises with the rows' numbers, which does not make those a measurement.
-    measured = [name for name in frame if declared.kind(name) == Kind.MEASUREMENT]
+    measured = [name for name in frame if declared.kind(name) == "measurement"]
     found = infer_all(frame.drop(columns=measured), declared)
     channels = []
-    passed = {}
+    passed: dict[Any, str] = {}
     for name, series in frame.items():
         column = found.get(name)
         is_state = timed and _is_state(column) and series.hasnans

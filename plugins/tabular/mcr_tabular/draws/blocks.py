@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mcr_tabular.compact import Table
 from mcr_tabular.draws.chain import Chain, Step
-from mcr_tabular.draws.completion import Completion, Table
+from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.joint import JointDraws
 from mcr_tabular.draws.plan import Plan
 

@@ -1,20 +1,10 @@
 """A table in the course of a chain: its known values, and the latest draw for each gap."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from mcr_tabular.compact import Table
 from mcr_tabular.draws.plan import Plan
 from mcr_tabular.rules import groups as grouping
-
-
-class Table(NamedTuple):
-    known: np.ndarray  #: in compact form
-    groups: np.ndarray | None
-
-    def equals(self, other: "Table") -> bool:
-        same_groups = np.array_equal(np.asarray(self.groups), np.asarray(other.groups))
-        return same_groups and np.array_equal(self.known, other.known, equal_nan=True)
 
 
 class Completion:

@@ -6,9 +6,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from mcr_core import progress_bar, run_jobs, threads_for
+from mcr_tabular.compact import Table
 from mcr_tabular.draws.blocks import MAX_CHAINED, joint_columns
 from mcr_tabular.draws.chain import Chain, Step, step_inputs
-from mcr_tabular.draws.completion import Completion, Table
+from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.donors import Method
 from mcr_tabular.draws.joint import JointDraws
@@ -91,7 +92,7 @@ class Sampler:
     def _chained(self, indices: set[int]) -> list[Step]:
         """Those with the fewest gaps go first."""
         gaps = np.isnan(self.plan.known).sum(axis=0)
-        indices = indices - self.plan.rules.derived.keys()
+        indices = indices - self.plan.rules.derived.keys() - self.joint.undetected
         for index in indices:
             if index not in self._validated:
                 self._validated[index] = self._step(index)

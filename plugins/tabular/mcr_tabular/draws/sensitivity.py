@@ -10,7 +10,7 @@ from mcr_core import MCRError, listed, require
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.expression import Expression
 from mcr_tabular.schema import CategoryColumn, level_key
-from mcr_tabular.schema.schema import warn
+from mcr_tabular.schema.inputs import warn
 
 AT_A_BOUND = "Shifted draws stop at a bound"
 STOPPED = 0.05  # Fewer draws than this share at a bound hardly lessen the shift.

@@ -14,9 +14,12 @@ from mcr_tabular import expansion
 from mcr_tabular.evaluation.result import OURS, WITHOUT, Evaluation
 from mcr_tabular.evaluation.scores import Guesses, score
 from mcr_tabular.evaluation.units import held_together, with_labels
+from mcr_tabular.fitting import without_rows
 from mcr_tabular.imputer import TableImputer
+from mcr_tabular.rules.declaring import declared_by
 from mcr_tabular.schema import Schema, as_frame, as_names
 from mcr_tabular.simulation import GapSimulator
+from mcr_tabular.totals import find_totals
 
 FOLDS, ENOUGH_ROWS, ENOUGH_UNITS, MAX_PROBES, NEIGHBOUR_ROWS = 5, 400, 5, 3000, 3000
 
@@ -62,12 +65,16 @@ def evaluate(
     frame, rng = as_frame(frame), np.random.default_rng(random_state)
     frame, groups = with_labels(frame, groups, "groups")
     frame, time = with_labels(frame, time, "time")
+    frame, _ = without_rows(frame, None, find_totals(frame))
     units = held_together(frame, groups, time, rng)
     if not isinstance(imputer, TableImputer):
         imputer = TableImputer(imputer or "core:blend", random_state=random_state)
     ours = clone(imputer)
     ours.leave = [*as_names(ours.leave), *(name for name in (groups, time) if name is not None)]
-    schema = Schema.infer(frame, ours.leave)
+    schema = Schema.infer(frame, ours.leave, declared_by(ours, frame))
+    # With values hidden, a fit could take a column for another kind.
+    ours.set_params(**schema.as_settings())
+    ours.leave = list(schema.passed)
     affordable_rows = expansion.LEARNED_CELLS // len(schema.labels)
     if Dataset.has_many_levels(schema.one_hot) and len(frame) > affordable_rows:
         raise MCRError(

@@ -12,8 +12,9 @@ from mcr_core import MCRError
 from mcr_tabular.files import numbers
 from mcr_tabular.files.given_codes import GivenCodes
 from mcr_tabular.files.markers import CERTAIN, DOUBTFUL, Markers, Verdict, kept_note
-from mcr_tabular.schema import Kind, name_key
+from mcr_tabular.schema import name_key
 from mcr_tabular.schema.decisions import flag
+from mcr_tabular.schema.declared import Kind
 from mcr_tabular.schema.words import DATE_OR_TIME
 
 MARKERS = CERTAIN | DOUBTFUL

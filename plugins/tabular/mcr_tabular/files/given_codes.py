@@ -14,7 +14,7 @@ from mcr_tabular.options import split_setting
 from mcr_tabular.schema import Declared, NumberColumn, Schema, check_named, codes, infer, name_key
 from mcr_tabular.schema.decisions import flag, spell
 from mcr_tabular.schema.declared import as_number
-from mcr_tabular.schema.inference import EMPTY
+from mcr_tabular.schema.reasons import EMPTY
 
 
 @dataclass

@@ -8,7 +8,7 @@ from scipy import stats
 
 from mcr_core import MCRError
 from mcr_tabular.rules.constraints import Rules
-from mcr_tabular.schema.schema import warn
+from mcr_tabular.schema.inputs import warn
 
 Pair = tuple[float | str | None, float | str | None]
 

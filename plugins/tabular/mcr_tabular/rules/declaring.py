@@ -16,7 +16,7 @@ from mcr_tabular.rules.bounding import Pair, with_bounds
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.expression import Expression
 from mcr_tabular.schema import Declared, NumberColumn, Schema, check_named
-from mcr_tabular.schema.schema import check_pair, warn
+from mcr_tabular.schema.inputs import check_pair, warn
 
 Bounds = Mapping[Any, Pair]
 

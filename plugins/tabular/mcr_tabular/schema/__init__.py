@@ -2,24 +2,17 @@
 
 from mcr_tabular.schema.columns import CategoryColumn, NumberColumn, level_key, name_key
 from mcr_tabular.schema.decisions import without_code_warnings
-from mcr_tabular.schema.declared import Declared, Kind
-from mcr_tabular.schema.inference import DATE, infer, infer_all, is_numeric
-from mcr_tabular.schema.schema import (
-    Bounds,
-    Schema,
-    as_frame,
-    as_names,
-    check_finite,
-    check_named,
-    named,
-)
+from mcr_tabular.schema.declared import Declared
+from mcr_tabular.schema.inference import infer, infer_all, is_numeric
+from mcr_tabular.schema.inputs import as_frame, as_names, check_finite, check_named, named
+from mcr_tabular.schema.reasons import DATE
+from mcr_tabular.schema.schema import Bounds, Schema
 
 __all__ = [
     "DATE",
     "Bounds",
     "CategoryColumn",
     "Declared",
-    "Kind",
     "NumberColumn",
     "Schema",
     "as_frame",

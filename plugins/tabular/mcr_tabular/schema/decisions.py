@@ -11,9 +11,8 @@ import pandas as pd
 
 from mcr_core import MCRError, MCRWarning, listed
 from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn
-from mcr_tabular.schema.inference import EMPTY, MIXED
+from mcr_tabular.schema.reasons import EMPTY, LEFT, MIXED
 
-LEFT = "left alone"
 KEPT_EMPTY = "Gaps stay empty in"
 LOOKS_LIKE_A_CODE = "looks like a code for a missing value"
 OVERRULE = (
