@@ -108,6 +108,20 @@ def undetected():
     )
 
 
+def analytes():
+    """Five correlated ones, each with its own detection limit."""
+    state = np.random.RandomState(0)  # whose stream NumPy keeps fixed
+    values = state.normal(size=(200, 1)) + state.normal(size=(200, 5)) / 2 + np.arange(5)
+    return pd.DataFrame(np.where(values > np.quantile(values, 0.3, axis=0), values, np.nan))
+
+
+def coded():
+    values = waves(90, 2)
+    rows = np.arange(90)
+    frame = pd.DataFrame({"x": np.where(rows % 9, values[:, 0], -999), "y": values[:, 1]})
+    return frame.assign(dose=np.where(rows % 7, 10.0 * (rows % 3), np.nan))
+
+
 def photo():
     pixels = waves(48, 48)[None]
     pixels[:, 20:24, 20:24] = np.nan
@@ -189,6 +203,8 @@ FIFTH = {
     "no-rows-levels": (many_codes, TableImputer("regression", **SHARED)),
     "no-rows-limit": (undetected, TableImputer("regression", bounds={"y": (0, 0.3)}, **SHARED)),
     "no-rows-wide": (censored, BlendImputer(network=None, domain="wide", **SHARED)),
+    "analytes": (analytes, TableImputer(preset="fast", cv=2, random_state=0)),
+    "codes": (coded, TableImputer("regression", kinds={"y": "measurement"}, random_state=0)),
     "donors": (batches, CellImputer(batch_key="batch", candidates=["constant"])),
 }
 FILES = [(1, name) for name in CASES]
