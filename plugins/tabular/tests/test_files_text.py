@@ -59,7 +59,7 @@ def values(series):
         (["01234", "56789"], "str", ["01234", "56789"]),
         (["001", "002", "", "001", "110"], "str", ["001", "002", None, "001", "110"]),
         (["12345678901234567890", "1"], "str", ["12345678901234567890", "1"]),
-        (["None", " Some ", "NA", "null"], "str", ["None", "Some", None, None]),
+        (["None", " Some ", "<NA>", "nan"], "str", ["None", "Some", None, None]),
         (["DE", "NA", ""], "str", ["DE", "NA", None]),
         (['"$1,200.50"', "-$3.00", "($4.00)"], "float64", [1200.5, -3, -4]),
         (["1.29-", "2.5", '"1,000.5-"'], "float64", [-1.29, 2.5, -1000.5]),
@@ -243,7 +243,7 @@ def test_bad_paths_and_sizes(read, tmp_path, monkeypatch):
     ],
 )
 def test_fills_follow_their_column(read, write, observed, fill, expected):
-    table = read(f"id;x\na;{observed}\nb;NA\n")
+    table = read(f"id;x\na;{observed}\nb;NA\n", na=["x=NA"])
     assert write(table, {"x": fill}) == f"id;x\na;{observed}\nb;{expected}\n"
 
 

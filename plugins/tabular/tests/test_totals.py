@@ -197,3 +197,9 @@ def test_a_total_changes_neither_the_fills_nor_the_stated_error(mcr):
         summaries.append(re.findall(r"(?m)^ *(?:cost|change) .*", printed))
     assert Path("summed-out.csv").read_text() == Path("plain-out.csv").read_text() + total
     assert summaries[0] == summaries[1] != []
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_an_even_grid_has_no_subtotal(first):
+    steps = np.arange(first, 100)
+    assert find_totals(pd.DataFrame({"time": steps / 7, "angle": steps * np.pi})).tolist() == []

@@ -15,6 +15,7 @@ CLOSING_ROWS = 8  # A sum, a mean, a count, a deviation, the extremes and so on.
 CLOSING_CHANCE = 3e-4
 ROW_CHANCE = 0.05
 ALL_SUBTOTALS_CHANCE = 1e-6
+SHORT_GROUP = 5  # The sum of fewer rows is believed only along with other subtotals.
 LONG_GROUP = 500  # The sum of more rows stands out by its size, which is quicker to see.
 BLOCK_CELLS = 200_000  # Bounds the memory of the running sums.
 
@@ -140,7 +141,9 @@ class TotalsSearch:
             starts.append(records)
             if len(found) > patience and chance > ALL_SUBTOTALS_CHANCE:
                 break
-        if chance > ALL_SUBTOTALS_CHANCE:
+        # In an even grid the third step is the sum of the first two, to the last digit.
+        is_lone_and_short = len(starts) == 2 and starts[-1].rows.item() < SHORT_GROUP
+        if chance > ALL_SUBTOTALS_CHANCE or is_lone_and_short:
             return []
         self._group_starts = starts
         self._chance = chance
