@@ -161,6 +161,7 @@ def test_codes_are_suspected(values, codes, times):
         np.r_[NEAR_TEN, [0] * 30],
         np.r_[AGES, [365] * 90],
         NEAR_TEN * 1e23,
+        np.r_[NEAR_TEN - 10, -300, -1700, -5200, -21_000],
     ],
 )
 def test_ordinary_values_are_not(values):

@@ -100,7 +100,10 @@ class End:
         if self.codes.max() >= min(self.others[0], 0) or (self.codes % 1).any():
             return False
         is_measured = len(self.others) >= MEASURED
-        if not is_measured and self.codes.min() < -9 and self.step != 1:
+        # Beyond one digit, several values that hardly recur are a long tail, and a few that
+        # do among few others are settings, such as -80 and -20 degrees.
+        is_tail = len(self.codes) > 1 and self.count < RECURRING * len(self.codes)
+        if self.codes.min() < -9 and (is_tail or not (is_measured or self.step == 1)):
             return False
         if self.others[0] < 0 or self.count < RECURRING:
             return self.remoteness > 2 and (self.count >= RECURRING or self.others[0] >= 0)
