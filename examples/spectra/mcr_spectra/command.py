@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from mcr_core import MCRError, atomic_path, closing_warnings, options
+from mcr_core import MCRError, OutputClaim, atomic_path, closing_warnings, options
 from mcr_spectra.imputer import SpectraImputer
 
 
@@ -21,6 +21,8 @@ def spectra(
     if values.ndim != 2:
         raise MCRError(f"{data} has the shape {values.shape}. Give one spectrum a row.")
     model = SpectraImputer(candidates or ["default"], random_state=seed)
-    with closing_warnings(), atomic_path(output) as scratch, scratch.open("wb") as file:
-        np.save(file, model.fit_transform(values))
+    with closing_warnings(), OutputClaim([data]) as claim:
+        claim.add_files(output)
+        with atomic_path(output) as scratch, scratch.open("wb") as file:
+            np.save(file, model.fit_transform(values))
     typer.echo(model.summary())

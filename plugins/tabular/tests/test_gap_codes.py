@@ -37,7 +37,8 @@ def as_text(path):
 
 
 @pytest.mark.parametrize(
-    "levels", [REGIONS, ["NA", "Europe", "Asia"], ["N/A", "agree", "disagree"], ["null", "wild"]]
+    "levels",
+    [REGIONS, ["NA", "Europe", "Asia"], ["N/A", "agree", "disagree"], ["null", "wild"], ["NA"]],
 )
 def test_a_word_is_a_value_where_gaps_are_empty_cells(mcr, frame, levels):
     frame.assign(region=np.resize(levels, ROWS)).to_csv("in.csv", index=False)

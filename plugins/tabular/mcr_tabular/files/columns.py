@@ -39,8 +39,9 @@ class ColumnReader:
         real = self.codes.declared.real_values(name)
         column = self._typed(name, cells.mask(cells.isin([*MARKERS - set(real), *given])), as_text)
         gaps = cells[column.isna()]
-        if column.count() and not _is_words(column):
-            self.markers.note_numbers(gaps, is_quoted)
+        is_measured = self.codes.declared.kind(name) == Kind.MEASUREMENT
+        if is_measured or (column.count() and not _is_words(column)):
+            self.markers.note_numbers(name, gaps, is_quoted)
         else:
             # A marker that the user has named is in no doubt.
             self.markers.note_text(name, cells, gaps.mask(gaps.isin(given), ""), is_quoted())

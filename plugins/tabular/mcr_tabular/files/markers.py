@@ -51,15 +51,18 @@ class Markers:
     spellings: set[str] = field(default_factory=set)
     bare_spellings: set[str] = field(default_factory=set)
     columns: dict[str, TextColumn] = field(default_factory=dict)
+    numeric: set[str] = field(default_factory=set)  #: though a part of one may have only gaps
 
-    def note_numbers(self, gaps: pd.Series, is_quoted: Callable[[], pd.Series]) -> None:
+    def note_numbers(self, name: str, gaps: pd.Series, is_quoted: Callable[[], pd.Series]) -> None:
         """`gaps` has the cells that are gaps, in a column of numbers, dates or booleans."""
+        self.numeric.add(name)
         found = set(gaps.unique())
         self.spellings |= found
         if (found & DOUBTFUL) - self.bare_spellings:
             self.bare_spellings |= set(gaps[~is_quoted()[gaps.index]].unique())
 
-    def note_bare_numbers(self, gaps: set[str]) -> None:
+    def note_bare_numbers(self, name: str, gaps: set[str]) -> None:
+        self.numeric.add(name)
         self.spellings |= gaps
         self.bare_spellings |= gaps
 
@@ -95,7 +98,8 @@ class Markers:
         """
         notes = []
         for (name, word), verdict in self.kept.items():
-            if left(name) or self.columns[name].all_distinct:
+            column = self.columns[name]
+            if left(name) or (column.all_distinct and column.has_values):
                 continue
             if verdict == Verdict.UNKNOWN:
                 raise MCRError(
@@ -103,7 +107,7 @@ class Markers:
                     f"not show which. Pass {flag('--na', name, word)} if it is a gap, or "
                     f"{flag('--not-na', name, word)} if it is a value."
                 )
-            if word in self.columns[name].quoted or verdict == Verdict.VALUE:
+            if word in column.quoted or verdict == Verdict.VALUE:
                 notes.append(kept_note(name, word))
         return notes
 
@@ -122,8 +126,9 @@ class Markers:
 
     def _verdict(self, name: str, word: str) -> Verdict:
         column = self.columns[name]
-        if not column.has_values:
-            return Verdict.GAP
+        if not column.has_values:  # Unless all rows are of North America, the column is empty.
+            is_region = word == "NA" and self.spellings == {""} and name not in self.numeric
+            return Verdict.VALUE if is_region else Verdict.GAP
         if word in column.quoted and word in column.bare | self.bare_spellings:
             return Verdict.VALUE_IF_QUOTED
         if word not in column.quoted and column.all_quoted:

@@ -37,7 +37,7 @@ def read_bare(reader: ColumnReader, name: str, cells: list[str]) -> Any:
         is_whole = not re.search("[^-0-9]", "".join(compress(cells, ~gaps)))
         if is_code.any() and values.dtype == float and is_whole:  # Only a code had decimals.
             return None
-    reader.markers.note_bare_numbers(set(compress(cells, gaps)))
+    reader.markers.note_bare_numbers(name, set(compress(cells, gaps)))
     if values.dtype == float:
         return np.where(gaps, np.nan, values)
     return pd.arrays.IntegerArray(values, gaps)
