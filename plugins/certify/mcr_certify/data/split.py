@@ -75,7 +75,7 @@ class Split:
                 f"{len(frame)} usable rows leave {len(fitting)} to fit on and {len(held_out)} to "
                 f"hold out. Each part needs at least {MIN_ROWS}: give more rows."
             )
-        check_named(frame, [*declared.kinds, *declared.not_na], "for --kind or --not-na")
+        declared.check_columns(frame)
         schema = Schema.infer(frame[names].iloc[fitting], (), declared.within(names))
         if schema.passed:
             notes.append(

@@ -10,7 +10,9 @@ from mcr_core import MCRError
 from mcr_image.outputs.samples import Frame, nearest_entries
 
 MAX_COLOURS = 256
-KEEP, CLEAR = 1, 2  # what becomes of a frame when the next is drawn
+# GIF89a's disposal methods: what becomes of a frame when the next is drawn.
+KEEP = 1
+CLEAR = 2
 OPAQUE = 128  # GIF has no alpha between none and all
 
 

@@ -13,7 +13,13 @@ from mcr_image.outputs.exif import PREFIX, without_thumbnail
 from mcr_image.outputs.samples import Frame, at_depth, keyed, packed, palette_indices
 
 HEADER = struct.Struct(">2I5B")
-GREY, RGB, PALETTE, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
+# The colour types of the PNG specification's header chunk.
+GREY = 0
+RGB = 2
+PALETTE = 3
+GREY_ALPHA = 4
+RGB_ALPHA = 6
+
 COLOUR_TYPES = {1: GREY, 2: GREY_ALPHA, 3: RGB, 4: RGB_ALPHA}  # by the number of planes
 UP_FILTER = 2
 # A chunk whose name ends in a capital depends on the pixels, and only known ones may be copied.

@@ -46,7 +46,7 @@ class Pivot:
         """The step is that of the fastest channel."""
         free = frame.drop(columns=[*timeline.columns, *leave])
         check_finite(free)
-        check_named(frame, [*declared.kinds, *declared.not_na], "for --kind or --not-na")
+        declared.check_columns(frame)
         # A column that mixes devices or variables cannot show that its numbers name things.
         declared = replace(declared, quantities=list(free))
         found = [infer(name, column, declared) for name, column in free.items()]
@@ -105,8 +105,9 @@ class Pivot:
     def in_long_terms(self, schema: Schema) -> Schema:
         """The channels' suspected codes, under the columns' names that flags take."""
         codes: dict[Any, set[float]] = {column.name: set() for column in self.values}
+        columns = self._columns
         for channel in schema.columns:
-            codes[self._columns[channel.name]].update(channel.suspected)
+            codes[columns[channel.name]].update(channel.suspected)
         return Schema([replace(c, suspected=sorted(codes[c.name])) for c in self.values], {})
 
     @property

@@ -54,7 +54,7 @@ def find_sensors(
     By default the channels are the numbers and, if there are times, the states that have gaps.
     """
     free = [name for name in frame if name not in reserved]
-    check_named(frame, [*declared.kinds, *declared.not_na], "for --kind or --not-na")
+    declared.check_columns(frame)
     evolving = {name: "measurement" for name in free if _evolves(name, frame[name])}
     declared = replace(declared, kinds=evolving | dict(declared.kinds))
     passed: dict[Any, str] = {}

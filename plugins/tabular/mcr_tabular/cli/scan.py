@@ -100,7 +100,7 @@ def _examine(file: TableFile, seed: int, group: Any, part: Table) -> Findings:
         for (name, kind), column in zip(frame.dtypes.items(), known.T, strict=True)
         if column.any()
     }
-    return Findings(census, types, file.markers.kept, list(dict.fromkeys(file.notes)))
+    return Findings(census, types, file.markers.kept(), list(dict.fromkeys(file.notes)))
 
 
 def _joined(earlier: Any, kind: pd.CategoricalDtype) -> Any:

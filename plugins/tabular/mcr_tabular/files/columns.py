@@ -11,8 +11,7 @@ import pyarrow as pa
 from mcr_core import MCRError
 from mcr_tabular.files import numbers
 from mcr_tabular.files.given_codes import GivenCodes
-from mcr_tabular.files.markers import CERTAIN, DOUBTFUL, Markers, Verdict, kept_note
-from mcr_tabular.schema import name_key
+from mcr_tabular.files.markers import CERTAIN, DOUBTFUL, Markers, kept_note
 from mcr_tabular.schema.decisions import flag
 from mcr_tabular.schema.declared import Kind
 from mcr_tabular.schema.words import DATE_OR_TIME
@@ -33,7 +32,7 @@ class ColumnReader:
     ) -> pd.Series:
         """Type a sheet's column of stripped strings, with every marker as a gap for now.
 
-        Once all columns have been read, `with_kept_words` puts back those that are values.
+        Once all columns have been read, `markers.kept` says which are values after all.
         """
         given = self.codes.words(name)
         real = self.codes.declared.real_values(name)
@@ -47,21 +46,11 @@ class ColumnReader:
             self.markers.note_text(name, cells, gaps.mask(gaps.isin(given), ""), is_quoted())
         return column
 
-    def with_kept_words(
-        self, name: str, column: pd.Series, cells: pd.Series, is_quoted: pd.Series
-    ) -> pd.Series:
-        """The column with the markers that the file has shown to be its values."""
-        is_value = pd.Series(False, cells.index)
-        for (place, word), verdict in self.markers.kept.items():
-            if place == name:
-                is_value |= (cells == word) & (is_quoted | (verdict != Verdict.VALUE_IF_QUOTED))
-        return cells.where(is_value | column.notna()) if is_value.any() else column
-
     def read_stored(self, name: str, cells: pd.Series) -> pd.Series:
         """The text of a format with a null of its own, where a word such as NA is a value."""
         real = self.codes.declared.real_values(name)
         cells = cells.mask(cells.isin([*CERTAIN - set(real), *self.codes.words(name)]))
-        if not self.is_left(name):
+        if not self.codes.is_left(name):
             for word in cells[cells.isin(list(DOUBTFUL - set(real)))].unique():
                 if (note := kept_note(name, word)) not in self.notes:
                     self.notes.append(note)
@@ -74,9 +63,6 @@ class ColumnReader:
         precision = np.float32 if series.dtype == np.float32 else float
         values = series.to_numpy(precision, na_value=np.nan)
         return series.mask(np.isin(values, self.codes.numbers(name, values)))
-
-    def is_left(self, name: str) -> bool:
-        return name_key(name) in map(name_key, self.codes.left)
 
     def _typed(self, name: str, cells: pd.Series, as_text: bool) -> pd.Series:
         kind = self.codes.declared.kind(name)
@@ -100,7 +86,7 @@ class ColumnReader:
         if digits.count() < cells.count():
             if cells.str.fullmatch("(?i:true|false)").sum() == cells.count():
                 return (cells.str.lower() == "true").astype("boolean").mask(cells.isna())
-            if not self.is_left(name) and kind in (None, Kind.MEASUREMENT):
+            if not self.codes.is_left(name) and kind in (None, Kind.MEASUREMENT):
                 self._check_strays(name, cells[digits.isna()].dropna(), floats.dropna())
             return cells
         if cells.str.endswith("-").any():

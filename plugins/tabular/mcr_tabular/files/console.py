@@ -4,8 +4,7 @@ from pathlib import Path
 
 import typer
 
-from mcr_core import location
-from mcr_tabular.files.reading import Table, TableFile
+from mcr_tabular.files.reading import Table, TableFile, read_table
 from mcr_tabular.schema import Declared, check_finite
 
 FROM_THE_FIT = "The errors below are from the model's fit, and hold for data and gaps like those."
@@ -22,15 +21,19 @@ def read_whole(
     declared: Declared | None = None,
 ) -> Table:
     """The table in memory. What was assumed in reading it is printed."""
-    options = na or (), separator, decimal, sheet, (), left, encoding, declared or Declared()
-    return whole_table(TableFile(location(data), *options))
+    table = read_table(data, na or (), separator, decimal, sheet, (), left, encoding, declared)
+    return _announced(table, left)
 
 
 def whole_table(file: TableFile) -> Table:
     """As `read_whole`, from a file with its options."""
     [table] = file.read(in_parts=False)
+    return _announced(table, list(file.left_columns))
+
+
+def _announced(table: Table, left: list[str]) -> Table:
     echo_notes(table.notes)
-    check_finite(table.frame.drop(columns=list(file.left_columns), errors="ignore"), table.locate)
+    check_finite(table.frame.drop(columns=left, errors="ignore"), table.locate)
     return table
 
 

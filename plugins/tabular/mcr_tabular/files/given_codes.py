@@ -53,6 +53,10 @@ class GivenCodes:
             if column and column not in keys and not any(fnmatchcase(key, column) for key in keys):
                 check_named(pd.DataFrame(columns=names), [column], "for --na")
 
+    def is_left(self, name: str) -> bool:
+        """Whether the column is left alone, in whatever letter case."""
+        return name_key(name) in map(name_key, self.left)
+
     def words(self, name: str) -> list[str]:
         """The codes of a column that are no numbers."""
         given = [*self._bare, *self._by_column.get(name_key(name), ()), *self._of_patterns(name)]
@@ -104,7 +108,7 @@ class GivenCodes:
         return texts
 
     def _may_touch(self, name: str, column: pd.Series, is_quantity: bool) -> bool:
-        if name_key(name) in map(name_key, self.left):
+        if self.is_left(name):
             return False
         found = infer(name, column, replace(self.declared, quantities=[name] * is_quantity))
         return found == EMPTY or not isinstance(found, str)

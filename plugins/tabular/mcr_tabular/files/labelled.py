@@ -182,7 +182,7 @@ def _values(source: Labelled, name: str, reader: ColumnReader, as_text: bool) ->
         return pa.array(categories)
     if source.is_text(name):
         return pa.array(known, pa.string(), from_pandas=True)
-    if not reader.is_left(name):
+    if not reader.codes.is_left(name):
         _check_labelled_numbers(name, known.dropna(), labels, reader)
     if not known.count():
         return pa.nulls(len(known))

@@ -3,9 +3,11 @@
 A file has one way to spell a gap. Its columns of numbers show which, since no word is a number.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import chain
 
 import pandas as pd
 
@@ -82,13 +84,19 @@ class Markers:
         column.all_quoted &= bool(is_quoted[values.index].all())
         column.all_distinct &= len(levels) > max(len(values) / 2, 10) or values.empty
 
-    @property
     def kept(self) -> dict[tuple[str, str], Verdict]:
         """The verdict on each column's words that are not simply gaps."""
+        words = {name: column.bare | column.quoted for name, column in self.columns.items()}
+        n_columns = Counter(chain.from_iterable(words.values()))
+        # Empty remarks say nothing of how the file spells a gap.
+        has_other_gaps = bool(self.spellings) or any(
+            column.has_certain_gaps and column.has_values and not column.all_distinct
+            for column in self.columns.values()
+        )
         verdicts = {
-            (name, word): self._verdict(name, word)
-            for name, column in self.columns.items()
-            for word in sorted(column.bare | column.quoted)
+            (name, word): self._verdict(name, word, has_other_gaps, n_columns[word])
+            for name in words
+            for word in sorted(words[name])
         }
         return {key: verdict for key, verdict in verdicts.items() if verdict != Verdict.GAP}
 
@@ -97,7 +105,7 @@ class Markers:
         unless its column would not be filled anyway.
         """
         notes = []
-        for (name, word), verdict in self.kept.items():
+        for (name, word), verdict in self.kept().items():
             column = self.columns[name]
             if left(name) or (column.all_distinct and column.has_values):
                 continue
@@ -116,15 +124,17 @@ class Markers:
 
         A column of abbreviations is judged afresh, since NA may be a new one.
         """
+        kept = self.kept()
         return [
             f"{name}={word}"
             for name, column in self.columns.items()
             if column.has_values and not column.all_abbreviations
             for word in sorted((self.spellings & DOUBTFUL) | column.bare)
-            if (name, word) not in self.kept
+            if (name, word) not in kept
         ]
 
-    def _verdict(self, name: str, word: str) -> Verdict:
+    def _verdict(self, name: str, word: str, has_other_gaps: bool, n_columns: int) -> Verdict:
+        """`n_columns` of text have the word."""
         column = self.columns[name]
         if not column.has_values:  # Unless all rows are of North America, the column is empty.
             is_region = word == "NA" and self.spellings == {""} and name not in self.numeric
@@ -134,15 +144,9 @@ class Markers:
         if word not in column.quoted and column.all_quoted:
             return Verdict.GAP
         fits_in = column.all_abbreviations and word.isalpha() and word != "NULL" and word.isupper()
-        # Empty remarks say nothing of how the file spells a gap.
-        text_has_gaps = any(
-            other.has_certain_gaps and other.has_values and not other.all_distinct
-            for other in self.columns.values()
-        )
         if word in self.spellings:
             return Verdict.UNKNOWN if fits_in else Verdict.GAP
-        if not (self.spellings or text_has_gaps):  # The file has no other gap.
-            n_columns = sum(word in other.bare | other.quoted for other in self.columns.values())
+        if not has_other_gaps:
             return Verdict.UNKNOWN if fits_in or n_columns == 1 else Verdict.GAP
         # The file spells its gaps in another way. Whoever typed several, or this column's, may
         # have used one more.

@@ -18,7 +18,7 @@ from mcr_tabular.files.given_codes import GivenCodes
 from mcr_tabular.files.grid import Grid, is_quoted
 from mcr_tabular.files.labelled import Labelled
 from mcr_tabular.files.layout import Layout
-from mcr_tabular.files.markers import Markers
+from mcr_tabular.files.markers import Markers, Verdict
 from mcr_tabular.files.parquet import ParquetTable
 from mcr_tabular.files.sheets import ReadGrids, find_records
 from mcr_tabular.files.wide import read_bare
@@ -186,12 +186,15 @@ class TableFile:
             if position not in self.examples and len(known := rows[~pd.isna(column)]):
                 self.examples[position] = grid.cells[position].take(known[:EXAMPLES])
             columns[name] = column
-        for name in {name for name, _ in self.markers.kept}:
+        for (name, word), verdict in self.markers.kept().items():
             cells = grid.text(positions[name], rows)
-            column = pd.Series(columns[name], cells.index)
-            columns[name] = reader.with_kept_words(name, column, cells, quoted(name)).array
+            is_value = cells == word
+            if verdict == Verdict.VALUE_IF_QUOTED:
+                is_value &= quoted(name)
+            if is_value.any():
+                columns[name] = cells.where(is_value | ~pd.isna(columns[name])).array
         if sheet.is_last:
-            self.notes += self.markers.conclude(reader.is_left)
+            self.notes += self.markers.conclude(self.codes.is_left)
         return pd.DataFrame(columns, copy=grid.is_wide)  # a copy joins the floats in one block
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from mcr_core import stored
 from mcr_tabular.rules import groups as grouping
+from mcr_tabular.schema import name_key
 
 
 @stored("table-groups")
@@ -37,8 +38,8 @@ class Groups:
 
     def name_in(self, frame: pd.DataFrame) -> Any:
         """What the frame calls the column, if it has it."""
-        names = {str(name).strip().casefold(): name for name in frame}
-        return None if self.column is None else names.get(str(self.column).strip().casefold())
+        names = {name_key(name): name for name in frame}
+        return None if self.column is None else names.get(name_key(self.column))
 
     def of(self, frame: pd.DataFrame, values: np.ndarray) -> np.ndarray | None:
         if self.column is not None:

@@ -7,10 +7,12 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, Self
 
+import pandas as pd
 from pandas.api.types import is_list_like
 
 from mcr_core import require
 from mcr_tabular.schema.columns import level_key, name_key
+from mcr_tabular.schema.inputs import check_named
 
 
 class Kind(StrEnum):
@@ -53,6 +55,11 @@ class Declared:
     def of(cls, kinds: Any = None, not_na: Any = None, quantities: Collection[Any] = ()) -> Self:
         """From settings that may be None."""
         return cls({} if kinds is None else kinds, {} if not_na is None else not_na, quantities)
+
+    def check_columns(self, frame: pd.DataFrame) -> None:
+        """Refuse a word on a column that the table lacks."""
+        check_named(frame, self.kinds, "for --kind")
+        check_named(frame, self.not_na, "for --not-na")
 
     def within(self, names: Collection[Any], quantities: Collection[Any] = ()) -> "Declared":
         """For a table of some of the columns."""

@@ -39,8 +39,7 @@ class Schema:
                 f"from. Give at least {MIN_ROWS}, or fill it with a model fitted on a larger table."
             )
         check_named(frame, leave, "to leave alone")
-        check_named(frame, declared.kinds, "for --kind")
-        check_named(frame, declared.not_na, "for --not-na")
+        declared.check_columns(frame)
         free = frame.drop(columns=list(leave))
         check_finite(free)
         found = dict.fromkeys(frame, LEFT) | infer_all(free, declared)
