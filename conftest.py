@@ -20,6 +20,15 @@ UNWATCHED = {
     "distributed.worker.memory.monitor-interval": "10s",
     "distributed.comm.timeouts.connect": "10s",  # how long a killed worker is waited for
 }
+#: A test that asks for one of these is left to `make test-slow`.
+SLOW_FIXTURES = {"real_data", "scheduler", "torchrun"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
 
 
 def pytest_collection_finish():

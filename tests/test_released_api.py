@@ -12,8 +12,6 @@ from pathlib import Path
 import pytest
 import typer
 
-from mcr_core.storage import state
-
 FILE = Path(__file__).with_name("released_api.json")
 PACKAGES = ["core", "tabular", "image", "sensor", "singlecell", "certify"]
 MODULES = [
@@ -118,5 +116,4 @@ def test_every_released_flag_is_still_taken(both):
 
 
 if __name__ == "__main__":
-    api = present() | {"stored": sorted(state._STORED)}
-    FILE.write_text(json.dumps(api, indent=1) + "\n")
+    FILE.write_text(json.dumps(present(), indent=1) + "\n")

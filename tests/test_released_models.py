@@ -1,270 +1,127 @@
-"""Models that a release saved, in `models/`, must open and fill as they did then.
+"""Every model in `models/` opens whole: it fills as it did, and bounds and draws as well.
 
-`python tests/test_released_models.py` adds the files that the present format lacks.
+An `.npy` file has the fills and the limits that its release gave. `figures.json` has each model's
+weights, its stated error and the score of its draws. `layouts.json` lists the classes
+that each format added or changed.
 """
 
 import json
-import re
+import runpy
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-from anndata import AnnData
-from mudata import MuData
 from safetensors import safe_open
-from scipy.special import ndtri
 
-from mcr_core import BlendImputer, MCRError, MCRImputer, create, load
+from mcr_core import MCRError, load
 from mcr_core.storage.saving import FORMAT_VERSION
-from mcr_image import Inpainter
-from mcr_sensor import SensorFusion
-from mcr_singlecell import CellImputer
-from mcr_tabular import TableImputer
 
 FOLDER = Path(__file__).with_name("models")
+cases = runpy.run_path(str(FOLDER / "cases.py"))
+numbers = cases["numbers"]
+FIGURES = json.loads((FOLDER / "figures.json").read_text())
+LAYOUTS = json.loads((FOLDER / "layouts.json").read_text())
+FILES = sorted(f"{file.parent.name}/{file.stem}" for file in FOLDER.glob("format-*/*.mcr"))
+BOUNDED = [key for key in FILES if len(np.load(FOLDER / f"{key}.npy")) == 3]
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def waves(rows, columns):
-    """From 0 to 1, with no random stream that a library could change."""
-    row, column = np.mgrid[:rows, :columns]
-    return 0.5 + 0.4 * np.sin(row * 0.7 + column) + 0.1 * np.sin((row + column) ** 2)
+@cache
+def opened(key):
+    return load(FOLDER / f"{key}.mcr")
 
 
-def array():
-    values = waves(90, 4)
-    values[60:, 2:] = values[5::9, 0] = np.nan
-    return values
+def data_of(key, complete=False):
+    make, _ = cases["CASES"][key.partition("/")[2]]
+    return make(complete)
 
 
-def spikes():
-    values = waves(200, 4)
-    values[[3, 17, 40, 170], :] *= np.array([[40], [25], [60], [30]])
-    values[150:, 3] = np.nan
-    return values
+def interval_score(lower, upper, truth, coverage=0.9):
+    """Of Gneiting and Raftery (2007): the width, plus a charge for each miss."""
+    misses = (lower - truth).clip(0) + (truth - upper).clip(0)
+    return np.mean(upper - lower + 2 / (1 - coverage) * misses)
 
 
-def table():
-    frame = pd.DataFrame(array(), columns=["a_x", "a_y", "b_x", "b_y"]).assign(time=range(90))
-    return frame.assign(kind=pd.cut(frame["b_x"], 2, labels=["low", "high"]))
+@pytest.mark.parametrize("key", FILES)
+def test_it_fills_as_it_did(key):
+    expected = np.load(FOLDER / f"{key}.npy")[0]
+    np.testing.assert_allclose(numbers(opened(key).transform(data_of(key))), expected, atol=2e-3)
 
 
-def images():
-    pixels = waves(24, 64).reshape(24, 8, 8)
-    pixels[16:, 4:] = np.nan
-    return pixels
+@pytest.mark.parametrize("key", BOUNDED)
+def test_its_intervals_are_as_valid_as_they_were(key):
+    released = np.load(FOLDER / f"{key}.npy")[1:]
+    present = np.array([numbers(end) for end in opened(key).predict_interval(data_of(key))])
+    gaps = cases["gaps_of"](data_of(key))
+    np.testing.assert_array_equal(np.isfinite(present), np.isfinite(released))
+    scored = gaps & np.isfinite(released).all(axis=0)
+    if not scored.any():  # only a category has gaps
+        np.testing.assert_allclose(present, released, atol=2e-3)
+        return
+    truth = numbers(data_of(key, complete=True))[scored]
+    old, new = released[:, scored], present[:, scored]
+
+    def coverage(limits):
+        return np.mean((limits[0] - 1e-6 <= truth) & (truth <= limits[1] + 1e-6))
+
+    assert coverage(new) >= min(coverage(old), 0.9) - 0.05
+    assert interval_score(*new, truth) <= 1.15 * interval_score(*old, truth) + 1e-3
 
 
-def cells():
-    rna, protein = (AnnData((20 * waves(n, k)).round()) for n, k in ((60, 12), (40, 3)))
-    protein.var_names = ["CD3", "CD4", "CD8"]
-    return MuData({"rna": rna, "protein": protein})
+@pytest.mark.parametrize("key", [key for key in FILES if FIGURES[key]])
+def test_it_keeps_its_report_and_its_draws_are_as_good_as_they_were(key):
+    released = FIGURES[key]
+    present = cases["figures"](opened(key), lambda complete=False: data_of(key, complete))
+    assert present.keys() == released.keys()
+    assert present["weights"] == pytest.approx(released["weights"])
+    assert present["relative_error"] == pytest.approx(released["relative_error"], nan_ok=True)
+    assert all(name in opened(key).summary() for name, w in released["weights"].items() if w > 0.01)
+    if "crps" in released:
+        assert present["crps"] <= 1.25 * released["crps"] + 1e-3
+        assert present["spread"] == pytest.approx(released["spread"], rel=0.3, abs=1e-3)
 
 
-def batches():
-    data = cells()
-    data["rna"].obs["batch"] = ["a", "b"] * 30
-    data["rna"].X[::2, :4] += 9
-    return data
-
-
-def mosaic():
-    values = waves(90, 4)
-    values[10:50, 2:] = values[50:, :2] = np.nan
-    return values
-
-
-def mosaic_of_cells():
-    rna, protein = AnnData((20 * waves(90, 12)).round()), AnnData(waves(90, 3) - 0.5)
-    protein.var_names = ["CD3", "CD4", "CD8"]
-    return MuData({"rna": rna[:50].copy(), "protein": protein[np.r_[:10, 50:90]].copy()})
-
-
-def censored():
-    noise = ndtri(np.arange(1, 2401) ** 2 * np.sqrt(2) % 1).reshape(12, 200)
-    values = noise + np.linspace(0, 4, 200)
-    return np.where(values < 0.5, np.nan, values)
-
-
-def survey():
-    return table().assign(sum=lambda own: own.a_x + own.a_y)
-
-
-def codes():
-    levels = [f"c{row % 52}" if row % 7 else None for row in range(130)]
-    return pd.DataFrame({"x": np.arange(130) % 52, "code": levels})
-
-
-def many_codes():
-    levels = [f"c{row % 52}" if row % 7 else None for row in range(364)]
-    return pd.DataFrame({"x": np.arange(364) % 52 + waves(364, 1)[:, 0] / 4, "code": levels})
-
-
-def undetected():
-    values = waves(90, 2)
-    return pd.DataFrame(
-        {"x": values[:, 0], "y": np.where(values[:, 1] > 0.3, values[:, 1], np.nan)}
-    )
-
-
-def analytes():
-    """Five correlated ones, each with its own detection limit."""
-    state = np.random.RandomState(0)  # whose stream NumPy keeps fixed
-    values = state.normal(size=(200, 1)) + state.normal(size=(200, 5)) / 2 + np.arange(5)
-    return pd.DataFrame(np.where(values > np.quantile(values, 0.3, axis=0), values, np.nan))
-
-
-def coded():
-    values = waves(90, 2)
-    rows = np.arange(90)
-    frame = pd.DataFrame({"x": np.where(rows % 9, values[:, 0], -999), "y": values[:, 1]})
-    return frame.assign(dose=np.where(rows % 7, 10.0 * (rows % 3), np.nan))
-
-
-def photo():
-    pixels = waves(48, 48)[None]
-    pixels[:, 20:24, 20:24] = np.nan
-    return pixels
-
-
-def series():
-    hours = np.arange(400)
-    frame = pd.DataFrame(waves(400, 2), columns=["a", "b"]).assign(meter=hours**1.1)
-    frame = frame.mask(waves(400, 3) > 0.9)
-    return frame.assign(time=pd.Timestamp("2024") + pd.to_timedelta(hours, "h"))
-
-
-def fleet():
-    return series().drop(columns="meter").melt("time", var_name="device")
-
-
-def network(predictor):
-    return MCRImputer(create("predictor", predictor, hidden=(8,)), max_steps=20)
-
-
-TINY_VAE = create("predictor", "sensor-vae", hidden=8, latent=2)
-LEARNERS = ("constant", "regression", "mixture", "kernel-ridge", "extra-trees", "boosting")
-CASES = {
-    **{name: (array, create("imputer", name)) for name in LEARNERS},
-    **{name: (array, network(name)) for name in ("mlp", "stochastic")},
-    "table": (table, TableImputer(BlendImputer(network=network("mlp")))),
-    "sensors": (
-        table,
-        SensorFusion(time="time", predictor=create("predictor", "sensor-vae", hidden=24, latent=2)),
-    ),
-    "images": (images, Inpainter(create("predictor", "unet", width=2), max_steps=20)),
-    "cells": (cells, CellImputer(predictor=create("predictor", "mlp", hidden=(8,)))),
-    "multivi": (cells, CellImputer(method="multivi", max_epochs=2)),
-    "extremes": (spikes, BlendImputer(["regression"], network=None)),
-    "image-network": (
-        images,
-        Inpainter(create("predictor", "unet", width=2), candidates=(), max_steps=20),
-    ),
-    "image-mean": (images, Inpainter(None, candidates=["mean"])),
-    "image-interpolation": (images, Inpainter(None, candidates=["interpolation"])),
-    "sensor-any-pattern": (
-        table,
-        SensorFusion(
-            candidates=["constant", "mixture"],
-            predictor=create("predictor", "sensor-vae", hidden=8, latent=2),
-        ),
-    ),
-    "cell-shifts": (
-        batches,
-        CellImputer(batch_key="batch", predictor=create("predictor", "mlp", hidden=(8,))),
-    ),
-}
-
-LATER = {
-    "mosaic": (mosaic, BlendImputer(["transport"], None)),
-    "cell-mosaic": (mosaic_of_cells, CellImputer(candidates=["regression"])),
-}
-RULES = {
-    "derived": {"sum": "a_x + a_y"},
-    "only_if": {"b_y": "time < 80"},
-    "bounds": {"b_x": (0, "a_y + 1")},
-    "formula": "a_y ~ a_x * kind",
-    "column_imputers": {"a_x": "constant"},
-}
-THIRD = {
-    **{n: (array, create("imputer", n)) for n in ("low-rank", "dual-ridge", "neighbours")},
-    "wide": (censored, BlendImputer(["left-censored"], None, domain="wide")),
-    "rules": (survey, TableImputer("regression", n_sweeps=2, **RULES)),
-    "levels": (codes, TableImputer("constant", cv=2, n_sweeps=2)),
-    "image-diffusion": (images, Inpainter(None, candidates=["diffusion", "mean"])),
-    "photo": (photo, Inpainter()),
-    "series": (series, SensorFusion(time="time", meters=["meter"], predictor=TINY_VAE)),
-    "fleet": (fleet, SensorFusion(time="time", pivot="device", live=True, predictor=TINY_VAE)),
-}
-SHARED = {"keep_rows": False, "cv": 2, "random_state": 0}
-FIFTH = {
-    "no-rows": (survey, TableImputer(BlendImputer(network=None), **RULES, **SHARED)),
-    "no-rows-levels": (many_codes, TableImputer("regression", **SHARED)),
-    "no-rows-limit": (undetected, TableImputer("regression", bounds={"y": (0, 0.3)}, **SHARED)),
-    "no-rows-wide": (censored, BlendImputer(network=None, domain="wide", **SHARED)),
-    "analytes": (analytes, TableImputer(preset="fast", cv=2, random_state=0)),
-    "codes": (coded, TableImputer("regression", kinds={"y": "measurement"}, random_state=0)),
-    "donors": (batches, CellImputer(batch_key="batch", candidates=["constant"])),
-}
-FILES = [(1, name) for name in CASES]
-CASES |= LATER
-FILES += [(2, name) for name in CASES]
-# The classes of the other cases are stored as they were in format 2.
-CASES |= THIRD
-FILES += [(3, name) for name in ("table", "sensors", "images", *THIRD)]
-FILES += [(4, name) for name in ("mlp", "table")]
-CASES |= FIFTH
-FILES += [(5, name) for name in ("table", *FIFTH)]
-
-
-def outputs(model, data, version=FORMAT_VERSION):
-    results = [model.transform(data)]
-    newer = version == 1 and isinstance(model, Inpainter | CellImputer)
-    if hasattr(model, "predict_interval") and not newer:
-        results += model.predict_interval(data)
-    if isinstance(data, pd.DataFrame):
-        return np.array([frame.select_dtypes("number") for frame in results])
-    return np.array([getattr(result, "X", result) for result in results])
-
-
-@pytest.mark.parametrize(("version", "name"), FILES)
-def test_a_released_model_fills_as_it_did(version, name):
-    file = FOLDER / f"format-{version}" / f"{name}.mcr"
-    model, data = load(file), CASES[name][0]()
-    expected = np.load(file.with_suffix(".npy"))
-    np.testing.assert_allclose(outputs(model, data, version), expected, atol=2e-3)
-    draws = hasattr(model, "sample") and getattr(model, "keep_rows", True)
-    if draws and not (version == 1 and isinstance(model, CellImputer)):
-        assert len(model.sample(data, n_draws=2)) == 2
-    if hasattr(model, "summary"):
-        assert "Blend" in model.summary()
+@pytest.mark.parametrize("key", FILES)
+def test_it_can_be_saved_again(key, tmp_path):
+    opened(key).save(tmp_path / "again.mcr")
+    first, second = opened(key), load(tmp_path / "again.mcr")
+    data = data_of(key)
+    np.testing.assert_array_equal(numbers(second.transform(data)), numbers(first.transform(data)))
+    if key in BOUNDED:
+        lower_limits = [numbers(model.predict_interval(data)[0]) for model in (first, second)]
+        np.testing.assert_array_equal(*lower_limits)
 
 
 @pytest.mark.parametrize("name", ["images", "cells", "multivi"])
 def test_a_model_from_before_its_domain_had_intervals_says_what_to_do(name):
+    key = f"format-1/{name}"
     with pytest.raises(MCRError, match=r"(?i)refit it"):
-        load(FOLDER / "format-1" / f"{name}.mcr").predict_interval(CASES[name][0]())
+        opened(key).predict_interval(data_of(key))
 
 
-def stored_names(file):
-    with safe_open(file, "np") as tensors:
-        return set(
-            re.findall(r'"stored": \["([\w-]+)"', tensors.get_tensor("json").tobytes().decode())
-        )
+def layouts_in(node):
+    """The name and the fields of each stored class in a model's JSON."""
+    if isinstance(node, dict):
+        if "stored" in node:
+            name, content = node["stored"]
+            yield name, frozenset(field for field, _ in content["dict"])
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            yield from layouts_in(child)
 
 
-def test_every_class_that_the_release_stored_is_in_some_file():
-    released = json.loads(FOLDER.with_name("released_api.json").read_text())["stored"]
-    assert set(released) <= {
-        name for f in FOLDER.glob("format-1/*.mcr") for name in stored_names(f)
-    }
+@cache
+def saved_layouts():
+    found = set()
+    for key in FILES:
+        with safe_open(FOLDER / f"{key}.mcr", "np") as tensors:
+            found.update(layouts_in(json.loads(tensors.get_tensor("json").tobytes())))
+    return found
 
 
-if __name__ == "__main__":
-    for name in (name for version, name in FILES if version == FORMAT_VERSION):
-        make, model = CASES[name]
-        if not (file := FOLDER / f"format-{FORMAT_VERSION}" / f"{name}.mcr").exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            model.fit(make()).save(file)
-            np.save(file.with_suffix(".npy"), outputs(model, make()))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_each_class_of_each_format_is_in_some_file_with_those_fields(version):
+    wanted = {(name, frozenset(fields.split())) for name, fields in LAYOUTS[str(version)].items()}
+    assert wanted - saved_layouts() == set()

@@ -1,0 +1,314 @@
+"""The data and the settings of each saved model in this folder.
+
+`python tests/models/cases.py` adds the files that the installed format lacks, and their figures.
+Each function makes data with gaps, or with `complete=True` the truth.
+"""
+
+import json
+import warnings
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+from scipy.special import ndtri
+
+from mcr_core import BlendImputer, MCRError, MCRImputer, create, load
+from mcr_core.storage.saving import FORMAT_VERSION
+from mcr_image import Inpainter
+from mcr_sensor import SensorFusion
+from mcr_singlecell import CellImputer
+from mcr_tabular import TableImputer
+
+FOLDER = Path(__file__).parent
+N_DRAWS = 8
+
+
+def waves(rows, columns):
+    """From 0 to 1, with no random stream that a library could change."""
+    row, column = np.mgrid[:rows, :columns]
+    return 0.5 + 0.4 * np.sin(row * 0.7 + column) + 0.1 * np.sin((row + column) ** 2)
+
+
+def array(complete=False):
+    values = waves(90, 4)
+    if not complete:
+        values[60:, 2:] = np.nan
+        values[5::9, 0] = np.nan
+    return values
+
+
+def spikes(complete=False):
+    values = waves(200, 4)
+    values[[3, 17, 40, 170], :] *= np.array([[40], [25], [60], [30]])
+    if not complete:
+        values[150:, 3] = np.nan
+    return values
+
+
+def table(complete=False):
+    frame = pd.DataFrame(array(complete), columns=["a_x", "a_y", "b_x", "b_y"])
+    return frame.assign(time=range(90), kind=pd.cut(frame["b_x"], 2, labels=["low", "high"]))
+
+
+def images(complete=False):
+    pixels = waves(24, 64).reshape(24, 8, 8)
+    if not complete:
+        pixels[16:, 4:] = np.nan
+    return pixels
+
+
+def cells(complete=False):
+    rna = AnnData((20 * waves(60, 12)).round())
+    protein = AnnData((20 * waves(60 if complete else 40, 3)).round())
+    protein.var_names = ["CD3", "CD4", "CD8"]
+    return MuData({"rna": rna, "protein": protein})
+
+
+def batches(complete=False):
+    data = cells(complete)
+    data["rna"].obs["batch"] = ["a", "b"] * 30
+    data["rna"].X[::2, :4] += 9
+    return data
+
+
+def mosaic(complete=False):
+    values = waves(90, 4)
+    if not complete:
+        values[10:50, 2:] = np.nan
+        values[50:, :2] = np.nan
+    return values
+
+
+def mosaic_of_cells(complete=False):
+    rna = AnnData((20 * waves(90, 12)).round())
+    protein = AnnData(waves(90, 3) - 0.5)
+    protein.var_names = ["CD3", "CD4", "CD8"]
+    measured = np.arange(50) if complete else np.r_[:10, 50:90]
+    return MuData({"rna": rna[:50].copy(), "protein": protein[measured].copy()})
+
+
+def censored(complete=False):
+    noise = ndtri(np.arange(1, 2401) ** 2 * np.sqrt(2) % 1).reshape(12, 200)
+    values = noise + np.linspace(0, 4, 200)
+    return np.where(complete | (values >= 0.5), values, np.nan)
+
+
+def survey(complete=False):
+    return table(complete).assign(sum=lambda frame: frame.a_x + frame.a_y)
+
+
+def codes(complete=False):
+    levels = [f"c{row % 52}" if complete or row % 7 else None for row in range(130)]
+    return pd.DataFrame({"x": np.arange(130) % 52, "code": levels})
+
+
+def many_codes(complete=False):
+    levels = [f"c{row % 52}" if complete or row % 7 else None for row in range(364)]
+    return pd.DataFrame({"x": np.arange(364) % 52 + waves(364, 1)[:, 0] / 4, "code": levels})
+
+
+def undetected(complete=False):
+    x, y = waves(90, 2).T
+    return pd.DataFrame({"x": x, "y": np.where(complete | (y > 0.3), y, np.nan)})
+
+
+def analytes(complete=False):
+    """Five correlated ones, each with its own detection limit."""
+    state = np.random.RandomState(0)  # whose stream NumPy keeps fixed
+    values = state.normal(size=(200, 1)) + state.normal(size=(200, 5)) / 2 + np.arange(5)
+    detected = values > np.quantile(values, 0.3, axis=0)
+    return pd.DataFrame(np.where(complete | detected, values, np.nan))
+
+
+def coded(complete=False):
+    values = waves(90, 2)
+    rows = np.arange(90)
+    frame = pd.DataFrame({"x": np.where(rows % 9, values[:, 0], -999), "y": values[:, 1]})
+    return frame.assign(dose=np.where(complete | (rows % 7 > 0), 10.0 * (rows % 3), np.nan))
+
+
+def photo(complete=False):
+    pixels = waves(48, 48)[None]
+    if not complete:
+        pixels[:, 20:24, 20:24] = np.nan
+    return pixels
+
+
+def large_image(complete=False):
+    """Too large to be learned whole, so it is cut into tiles."""
+    pixels = waves(97, 96)[None]
+    if not complete:
+        pixels[:, 20:24, 20:24] = np.nan
+    return pixels
+
+
+def series(complete=False):
+    hours = np.arange(400)
+    frame = pd.DataFrame(waves(400, 2), columns=["a", "b"]).assign(meter=hours**1.1)
+    if not complete:
+        frame = frame.mask(waves(400, 3) > 0.9)
+    return frame.assign(time=pd.Timestamp("2024") + pd.to_timedelta(hours, "h"))
+
+
+def fleet(complete=False):
+    return series(complete).drop(columns="meter").melt("time", var_name="device")
+
+
+def network(predictor):
+    return MCRImputer(create("predictor", predictor, hidden=(8,)), max_steps=20)
+
+
+def vae(hidden=8):
+    return create("predictor", "sensor-vae", hidden=hidden, latent=2)
+
+
+def unet():
+    return create("predictor", "unet", width=2)
+
+
+def mlp():
+    return create("predictor", "mlp", hidden=(8,))
+
+
+LEARNERS = ("constant", "regression", "mixture", "kernel-ridge", "extra-trees", "boosting")
+WIDE_LEARNERS = ("low-rank", "dual-ridge", "neighbours")
+RULES = {
+    "derived": {"sum": "a_x + a_y"},
+    "only_if": {"b_y": "time < 80"},
+    "bounds": {"b_x": (0, "a_y + 1")},
+    "formula": "a_y ~ a_x * kind",
+    "column_imputers": {"a_x": "constant"},
+}
+SHARED = {"keep_rows": False, "cv": 2, "random_state": 0}
+#: Each model is made on demand, so that this file also runs with an earlier release installed.
+CASES = {
+    **{name: (array, lambda name=name: create("imputer", name)) for name in LEARNERS},
+    **{name: (array, lambda name=name: create("imputer", name)) for name in WIDE_LEARNERS},
+    "mlp": (array, lambda: network("mlp")),
+    "stochastic": (array, lambda: network("stochastic")),
+    "extremes": (spikes, lambda: BlendImputer(["regression"], network=None)),
+    "mosaic": (mosaic, lambda: BlendImputer(["transport"], None)),
+    "wide": (censored, lambda: BlendImputer(["left-censored"], None, domain="wide")),
+    "table": (table, lambda: TableImputer(BlendImputer(network=network("mlp")))),
+    "rules": (survey, lambda: TableImputer("regression", n_sweeps=2, **RULES)),
+    "levels": (codes, lambda: TableImputer("constant", cv=2, n_sweeps=2)),
+    "analytes": (analytes, lambda: TableImputer(preset="fast", cv=2, random_state=0)),
+    "codes": (
+        coded,
+        lambda: TableImputer("regression", kinds={"y": "measurement"}, random_state=0),
+    ),
+    "no-rows": (survey, lambda: TableImputer(BlendImputer(network=None), **RULES, **SHARED)),
+    "no-rows-levels": (many_codes, lambda: TableImputer("regression", **SHARED)),
+    "no-rows-limit": (
+        undetected,
+        lambda: TableImputer("regression", bounds={"y": (0, 0.3)}, **SHARED),
+    ),
+    "no-rows-wide": (censored, lambda: BlendImputer(network=None, domain="wide", **SHARED)),
+    "sensors": (table, lambda: SensorFusion(time="time", predictor=vae(24))),
+    "sensor-any-pattern": (
+        table,
+        lambda: SensorFusion(candidates=["constant", "mixture"], predictor=vae()),
+    ),
+    "series": (series, lambda: SensorFusion(time="time", meters=["meter"], predictor=vae())),
+    "fleet": (fleet, lambda: SensorFusion(time="time", pivot="device", live=True, predictor=vae())),
+    "images": (images, lambda: Inpainter(unet(), max_steps=20)),
+    "image-network": (images, lambda: Inpainter(unet(), candidates=(), max_steps=20)),
+    "image-mean": (images, lambda: Inpainter(None, candidates=["mean"])),
+    "image-interpolation": (images, lambda: Inpainter(None, candidates=["interpolation"])),
+    "image-diffusion": (images, lambda: Inpainter(None, candidates=["diffusion", "mean"])),
+    "image-patches": (large_image, lambda: Inpainter(None, candidates=["patches", "mean"])),
+    "image-imputer": (images, lambda: Inpainter(None, candidates=["core:regression"])),
+    "photo": (photo, Inpainter),
+    "cells": (cells, lambda: CellImputer(predictor=mlp())),
+    "cell-shifts": (batches, lambda: CellImputer(batch_key="batch", predictor=mlp())),
+    "cell-mosaic": (mosaic_of_cells, lambda: CellImputer(candidates=["regression"])),
+    "donors": (batches, lambda: CellImputer(batch_key="batch", candidates=["constant"])),
+    "multivi": (cells, lambda: CellImputer(method="multivi", max_epochs=2)),
+}
+#: The cases that a format needs beyond those of earlier formats, to hold each of its classes.
+NEEDED = {
+    4: ["image-patches", "image-imputer", "sensor-any-pattern"],
+    5: ["image-mean", "photo", "sensors"],
+}
+
+
+def numbers(result):
+    """A result of any domain, as an array."""
+    if isinstance(result, pd.DataFrame):
+        return result.select_dtypes("number").to_numpy(float)
+    if isinstance(result, MuData):
+        return result["protein"].X
+    return np.asarray(getattr(result, "X", result), float)
+
+
+def gaps_of(data):
+    if isinstance(data, MuData):
+        unmeasured = ~data["rna"].obs_names.isin(data["protein"].obs_names)
+        return np.repeat(unmeasured[:, None], 3, axis=1)
+    return np.isnan(numbers(data))
+
+
+def crps(draws, truth):
+    """The mean continuous ranked probability score, by its unbiased estimator."""
+    apart = np.abs(draws[:, None] - draws).sum(axis=(0, 1)) / (len(draws) * (len(draws) - 1))
+    return float(np.mean(np.abs(draws - truth).mean(axis=0) - apart / 2))
+
+
+def figures(model, make):
+    """What a model says of itself, and how good its draws are."""
+    found = {}
+    if hasattr(model, "report_"):
+        found["weights"] = model.report_.weights
+        found["relative_error"] = model.report_.relative_error
+    gaps = gaps_of(make()) & ~np.isnan(numbers(model.transform(make())))
+    if hasattr(model, "sample") and gaps.any():
+        try:
+            draws = np.array(
+                [numbers(draw)[gaps] for draw in model.sample(make(), n_draws=N_DRAWS)]
+            )
+        except MCRError:  # It holds no rows, or no residuals.
+            return found
+        # A skip pattern leaves a gap in some draws.
+        drawn = ~np.isnan(draws).any(axis=0)
+        found["crps"] = crps(draws[:, drawn], numbers(make(complete=True))[gaps][drawn])
+        found["spread"] = float(draws[:, drawn].std(axis=0).mean())
+    return found
+
+
+def save_missing_models():
+    folder = FOLDER / f"format-{FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
+    for name in NEEDED[FORMAT_VERSION]:
+        make, new_model = CASES[name]
+        if (folder / f"{name}.mcr").exists():
+            continue
+        # None of our imputers of matrices declares images, as a plugin's may.
+        with patch.object(
+            type(create("imputer", "core:regression")), "domains", ("image", "table", "series")
+        ):
+            model = new_model().fit(make())
+        model.save(folder / f"{name}.mcr")
+        results = [model.transform(make())]
+        if hasattr(model, "predict_interval"):
+            results += model.predict_interval(make())
+        np.save(folder / f"{name}.npy", np.float32([numbers(result) for result in results]))
+
+
+def record_missing_figures():
+    path = FOLDER / "figures.json"
+    recorded = json.loads(path.read_text()) if path.exists() else {}
+    for file in sorted(FOLDER.glob("format-*/*.mcr")):
+        key = f"{file.parent.name}/{file.stem}"
+        if key not in recorded and int(file.parent.name.partition("-")[2]) <= FORMAT_VERSION:
+            recorded[key] = figures(load(file), CASES[file.stem][0])
+    lines = (f" {json.dumps(key)}: {json.dumps(found)}" for key, found in sorted(recorded.items()))
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    save_missing_models()
+    record_missing_figures()
