@@ -3,6 +3,7 @@ from .cli.terminal import closing_warnings as closing_warnings
 from .components.adversarial import CriticDiscrepancy as CriticDiscrepancy
 from .components.metric import LipschitzDiscrepancy as LipschitzDiscrepancy
 from .data.dataset import Dataset as Dataset
+from .data.energy import energy_score as energy_score
 from .data.linear import leave_one_out as leave_one_out
 from .data.sampling import Census as Census, lowest_ranked as lowest_ranked
 from .errors import (
@@ -28,7 +29,7 @@ from .interfaces.networks import (
 )
 from .interfaces.stopper import Stopper as Stopper, TrainingState as TrainingState
 from .matrix.blend import BlendImputer as BlendImputer
-from .matrix.pooling import pool as pool
+from .pooling.rubin import pool as pool
 from .registry.discovery import Record as Record, hookimpl as hookimpl
 from .registry.lookup import create as create, with_critic as with_critic
 from .runtime.cluster import cluster as cluster, map_parts as map_parts, optional as optional

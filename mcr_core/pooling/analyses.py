@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcr_core.errors import MCRError, listed
-from mcr_core.matrix.fits import read_fit
+from mcr_core.pooling.fits import read_fit
 
 
 @dataclass(frozen=True)

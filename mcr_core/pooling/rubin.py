@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from mcr_core.errors import MCRError, MCRWarning, listed, require
-from mcr_core.matrix.analyses import Analyses
+from mcr_core.pooling.analyses import Analyses
 
 NEGLIGIBLE = 1e-12  # Draws that differ by this share of the variance differ only by rounding.
 

@@ -1,0 +1,1 @@
+"""Combine the analyses of several imputed data sets by Rubin's rules."""
