@@ -1,4 +1,8 @@
-"""Which columns go missing together, and how to hide known cells in the same way."""
+"""Which columns go missing together, and how to hide known cells in the same way.
+
+A *block* is a set of columns that go missing together. A row *has* a block if it has at least half
+of those columns. A *pair* is a row that has both a block and the columns that it is filled from.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,15 +10,16 @@ from functools import cached_property
 
 import numpy as np
 
-SAME_BLOCK = 0.8  # the correlation of two columns' gaps
-ASSUMED_RATE = 0.2
+# The fewest rows from which the relation between a block and its predictors is learned.
 MIN_PAIRS = 5
-#: A pair may lack this much more than the best rows do, of the columns that rows with a gap have.
-PAIRED = 0.25
+# A pair may lack this much more of a block's predictors than the most complete rows do.
+PAIR_TOLERANCE = 0.25
+# Two rates of gaps differ beyond chance if they are this many standard errors apart.
+SIGNIFICANT_Z = 3
 
 
-def knows(values: np.ndarray, block: np.ndarray) -> np.ndarray:
-    """The rows that have at least half of a block."""
+def has_block(values: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """A mask of the rows that have at least half of a block."""
     return np.isnan(values[:, block]).mean(axis=1) <= 0.5
 
 
@@ -31,15 +36,16 @@ class Gaps:
     def find(
         cls, missing: np.ndarray, one_hot: Sequence[Sequence[int]], with_blocks: bool = True
     ) -> "Gaps":
-        """Finding the blocks takes time and memory quadratic in the columns."""
-        empty = missing.sum(axis=0) == len(missing)
-        missing = missing & ~empty
-        variables = [v for v in _variables(missing.shape[1], one_hot) if not empty[v[0]]]
+        """Describe a mask of shape (rows, columns). Columns with no value at all are ignored.
+
+        Finding the blocks takes time and memory quadratic in the columns, so it can be left out.
+        """
+        is_empty = missing.sum(axis=0) == len(missing)
+        missing = missing & ~is_empty
+        variables = _variables(missing.shape[1], one_hot)
+        variables = [variable for variable in variables if not is_empty[variable[0]]]
         if not missing.any():
-            rng = np.random.default_rng(0)
-            missing = np.zeros((1000, missing.shape[1]), bool)
-            for variable in variables:
-                missing[:, variable] = rng.random((1000, 1)) < ASSUMED_RATE
+            missing = _scattered_gaps(missing.shape[1], variables)
         incomplete = missing.any(axis=1)
         missing = missing[np.argsort(~incomplete, kind="stable")]
         blocks = _blocks(missing, variables) if with_blocks else []
@@ -47,14 +53,16 @@ class Gaps:
 
     @cached_property
     def rates(self) -> np.ndarray:
+        """The share of each column that is missing."""
         return self.missing.mean(axis=0)
 
     @cached_property
     def shares(self) -> np.ndarray:
+        """Each block's share of the gaps."""
         return self.shares_of(self.blocks)
 
     def shares_of(self, blocks: list[np.ndarray]) -> np.ndarray:
-        """Each block's share of the gaps. A category counts once, not once a level."""
+        """Each of some blocks' share of their gaps. A category counts once, not once a level."""
         counted = np.zeros(len(self.rates))
         counted[[variable[0] for variable in self.variables]] = 1
         gaps = np.array([self.rates[block] @ counted[block] for block in blocks])
@@ -62,112 +70,144 @@ class Gaps:
 
     @cached_property
     def co_missing(self) -> list[np.ndarray]:
-        """Each block with the columns that are mostly missing when it is, and mostly known when it
-        is not. A gap in a row that knows the rest of these is an isolated one.
+        """Each block, with the columns that are mostly missing when it is and else mostly known.
+
+        A gap in a row that has the rest of these columns is called *isolated*.
         """
-        rates = (self._rates_beside(block) for block in self.blocks)
-        near = (np.flatnonzero((wanted > 0.5) & (usual < 0.3)) for usual, wanted in rates)
-        return [np.union1d(block, more) for block, more in zip(self.blocks, near, strict=True)]
+        extended = []
+        for block in self.blocks:
+            where_known, where_missing = self._rates_raised_by(block)
+            followers = np.flatnonzero((where_missing > 0.5) & (where_known < 0.3))
+            extended.append(np.union1d(block, followers))
+        return extended
 
     @cached_property
     def isolated_rates(self) -> np.ndarray:
+        """The share of each column that is missing in isolation."""
         rates = np.zeros(len(self.rates))
         for block, together in zip(self.blocks, self.co_missing, strict=True):
-            isolated = self.missing[~self._lacking(together)][:, block]
+            isolated = self.missing[~self._lacks(together)][:, block]
             rates[block] = isolated.sum(axis=0) / len(self.missing)
         return rates
 
-    def teachers(self, values: np.ndarray, block: np.ndarray) -> np.ndarray:
-        """The rows that have a block and, unless hardly any does, something to predict it from."""
-        known = knows(values, block)
-        if not self._complementary(block).any():
+    def training_rows(self, values: np.ndarray, block: np.ndarray) -> np.ndarray:
+        """A mask of the rows that have a block and, unless hardly any does, some other value."""
+        known = has_block(values, block)
+        if not self._predictor_shares(block).any():
             return known
         rows = known & ~np.isnan(np.delete(values, block, axis=1)).all(axis=1)
         return rows if rows.sum() >= MIN_PAIRS else known
 
     def pairs(self, values: np.ndarray, block: np.ndarray) -> np.ndarray:
-        """The teachers that also have the columns that the block must be filled from.
+        """A mask of the training rows that also have the columns that a block is filled from.
 
         In a mosaic most rows with the block lack those, and must not outvote the few that do not.
         """
-        rows, shares = self.teachers(values, block), self._complementary(block)
+        rows = self.training_rows(values, block)
+        shares = self._predictor_shares(block)
         lacked = np.isnan(values[:, shares > 0]) @ shares[shares > 0]
-        return rows & (lacked < np.sort(lacked[rows])[:MIN_PAIRS].max(initial=0) + PAIRED)
+        lacked_by_best = np.sort(lacked[rows])[:MIN_PAIRS].max(initial=0)
+        return rows & (lacked < lacked_by_best + PAIR_TOLERANCE)
 
-    def unseen(self, values: np.ndarray, block: np.ndarray) -> np.ndarray:
-        """The columns that rows without a block have, but few of these rows, which teach it, do."""
-        rare = np.isnan(values).mean(axis=0) > 1 - PAIRED
-        return np.flatnonzero(rare & (self._complementary(block) > 0))
+    def rare_predictors(self, values: np.ndarray, block: np.ndarray) -> np.ndarray:
+        """The columns that rows without a block have, but that few of these training rows do."""
+        is_rare = np.isnan(values).mean(axis=0) > 1 - PAIR_TOLERANCE
+        return np.flatnonzero(is_rare & (self._predictor_shares(block) > 0))
 
-    def borrow(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def sample_masks(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The masks of randomly chosen incomplete rows."""
         return self.missing[rng.integers(self.n_incomplete, size=count)]
 
     def hide(self, values: np.ndarray, block: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Copy rows that know a block, and make them look like the rows that lack it.
+        """Copy rows that have a block, and make them look like the rows that lack it.
 
         Besides the block, a column is hidden just often enough to be missing as often as it is in
         those rows. So gaps that come with the block are copied, and unrelated ones are not.
         """
         hidden = np.zeros(values.shape, bool)
-        if len(donors := np.flatnonzero(self._lacking(block))):
-            usual, wanted = self._rates_beside(block)
-            odds = (wanted - usual) / np.maximum((1 - usual) * wanted, 1e-12)
+        lacking = np.flatnonzero(self._lacks(block))
+        if len(lacking):
+            present_rates, wanted_rates = self._rates_raised_by(block)
+            most_added = np.maximum((1 - present_rates) * wanted_rates, 1e-12)
+            chances = (wanted_rates - present_rates) / most_added
+            hidden = self.missing[rng.choice(lacking, len(values))]
             # One draw a row keeps the columns that go missing together in step.
-            hidden = self.missing[rng.choice(donors, len(values))]
-            hidden &= rng.random((len(values), 1)) < odds
+            hidden &= rng.random((len(values), 1)) < chances
         hidden[:, block] = True
         return np.where(hidden, np.nan, values)
 
-    def _lacking(self, block: np.ndarray) -> np.ndarray:
+    def _lacks(self, block: np.ndarray) -> np.ndarray:
         return self.missing[:, block].mean(axis=1) > 0.5
 
-    def _complementary(self, block: np.ndarray) -> np.ndarray:
-        """Each column's share of what the rows that lack a block have; but 0 unless the rows with
-        the block lack it more often, beyond chance.
+    def _predictor_shares(self, block: np.ndarray) -> np.ndarray:
+        """Each column's share of the values in the rows that lack a block.
+
+        It is 0 unless the rows with the block lack the column more often, beyond chance.
         """
-        if (key := block.tobytes()) not in self._shares:
-            usual, wanted, noise = self._rates(block)
-            present = 1 - wanted
-            self._shares[key] = (usual - wanted > 3 * noise) * present / max(present.sum(), 1e-12)
-        return self._shares[key]
+        key = block.tobytes()
+        if key not in self._predictor_shares_cache:
+            where_known, where_missing, error = self._rates_given(block)
+            is_complementary = where_known - where_missing > SIGNIFICANT_Z * error
+            present = 1 - where_missing
+            shares = is_complementary * present / max(present.sum(), 1e-12)
+            self._predictor_shares_cache[key] = shares
+        return self._predictor_shares_cache[key]
 
     @cached_property
-    def _shares(self) -> dict[bytes, np.ndarray]:
+    def _predictor_shares_cache(self) -> dict[bytes, np.ndarray]:
         return {}
 
-    def _rates_beside(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each column's rate of gaps where the block is known, and where it is missing. The second
-        differs from the first only where it is higher beyond chance.
-        """
-        usual, wanted, noise = self._rates(block)
-        return usual, np.where(wanted - usual > 3 * noise, wanted, usual)
+    def _rates_raised_by(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The two `_rates_given`, made equal unless the second is higher beyond chance."""
+        where_known, where_missing, error = self._rates_given(block)
+        is_raised = where_missing - where_known > SIGNIFICANT_Z * error
+        return where_known, np.where(is_raised, where_missing, where_known)
 
-    def _rates(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Those two rates as they are, and the standard error of their difference."""
-        lacking = self._lacking(block)
-        with_gap, without = max(lacking.sum(), 1), max((~lacking).sum(), 1)
-        counts = self.missing[lacking].sum(axis=0)
-        noise = np.sqrt(self.rates * (1 - self.rates) * (1 / with_gap + 1 / without))
-        return (self.rates * len(lacking) - counts) / without, counts / with_gap, noise
+    def _rates_given(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each column's rate of gaps where a block is known and where it is missing, and the
+        standard error of their difference.
+        """
+        lacks = self._lacks(block)
+        n_missing = max(lacks.sum(), 1)
+        n_known = max((~lacks).sum(), 1)
+        counts = self.missing[lacks].sum(axis=0)
+        error = np.sqrt(self.rates * (1 - self.rates) * (1 / n_missing + 1 / n_known))
+        return (self.rates * len(lacks) - counts) / n_known, counts / n_missing, error
 
 
 def _variables(width: int, one_hot: Sequence[Sequence[int]]) -> list[np.ndarray]:
     levels = {column for group in one_hot for column in group}
     numbers = [[column] for column in range(width) if column not in levels]
-    return [np.array(group) for group in sorted([*numbers, *map(list, one_hot)])]
+    categories = [list(group) for group in one_hot]
+    return [np.array(group) for group in sorted(numbers + categories)]
 
 
-def _blocks(missing: np.ndarray, variables: list[np.ndarray]) -> list[np.ndarray]:
+def _scattered_gaps(
+    width: int, variables: list[np.ndarray], *, rate: float = 0.2, n_rows: int = 1000
+) -> np.ndarray:
+    """The masks that are assumed for a complete table, whose later gaps are unknown."""
+    rng = np.random.default_rng(0)
+    missing = np.zeros((n_rows, width), bool)
+    for variable in variables:
+        missing[:, variable] = rng.random((n_rows, 1)) < rate
+    return missing
+
+
+def _blocks(
+    missing: np.ndarray, variables: list[np.ndarray], *, min_correlation: float = 0.8
+) -> list[np.ndarray]:
+    """Group the variables whose gaps are correlated, greedily and the largest group first."""
     gapped = [variable for variable in variables if missing[:, variable[0]].any()]
     masks = missing[:, [variable[0] for variable in gapped]].astype(np.float32)
     masks -= masks.mean(axis=0)
     masks /= np.maximum(np.linalg.norm(masks, axis=0), 1e-12)
-    together = (masks.T @ masks > SAME_BLOCK) | np.eye(len(gapped), dtype=bool)
-    blocks, free = [], np.ones(len(gapped), bool)
+    together = (masks.T @ masks > min_correlation) | np.eye(len(gapped), dtype=bool)
+
+    blocks = []
+    is_free = np.ones(len(gapped), bool)
     for first in np.argsort(-together.sum(axis=1), kind="stable"):
-        if free[first]:
-            members = np.flatnonzero(together[first] & free)
+        if is_free[first]:
+            members = np.flatnonzero(together[first] & is_free)
             blocks.append(np.sort(np.concatenate([gapped[member] for member in members])))
-            free[members] = False
+            is_free[members] = False
     return sorted(blocks, key=lambda block: -missing[:, block].sum())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcr_core.data.gaps import Gaps, knows
+from mcr_core.data.gaps import Gaps, has_block
 from mcr_core.data.gaussian import Gaussian, conditioning_seconds, moments
 from mcr_core.data.scaling import Scaler
 from mcr_core.storage.state import stored
@@ -49,8 +49,8 @@ def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: 
     while scarce:
         started = ~np.isnan(scaled[:, done]).all(axis=1)
         # A block that is never seen with those so far waits for one that is seen with both.
-        block = scarce.pop(int(np.argmax([(knows(scaled, b) & started).sum() for b in scarce])))
-        rows = gaps.teachers(scaled, block)
+        block = scarce.pop(int(np.argmax([(has_block(scaled, b) & started).sum() for b in scarce])))
+        rows = gaps.training_rows(scaled, block)
         rows = rows if rows.any() else ~np.isnan(scaled[:, block]).all(axis=1)
         targets = _mean_filled(scaled[rows][:, block])
         slopes, intercept, residuals = ridge(filled[rows], targets)

@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 
-from mcr_core.data.gaps import MIN_PAIRS, Gaps, knows
+from mcr_core.data.gaps import MIN_PAIRS, Gaps, has_block
 from mcr_core.storage.state import stored
 
 MAX_BLOCKS, MAX_LINKS, MIN_UNPAIRED = 6, 16, 20
@@ -32,7 +32,7 @@ class Link:
 
 def has_blocks(values: np.ndarray, blocks: list[np.ndarray]) -> np.ndarray:
     """(rows, blocks)"""
-    return np.array([knows(values, block) for block in blocks], bool).reshape(-1, len(values)).T
+    return np.array([has_block(values, block) for block in blocks], bool).reshape(-1, len(values)).T
 
 
 def mosaic_blocks(values: np.ndarray, gaps: Gaps) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcr_core.data.dataset import MAX_OUTLIER_SHARE, Dataset
-from mcr_core.data.gaps import knows
+from mcr_core.data.gaps import has_block
 from mcr_core.data.gaussian import Gaussian
 from mcr_core.data.linear import LinearModel, extended, regularised, scarce_blocks
 from mcr_core.data.sampling import lowest_ranked, matrix_ranks
@@ -114,7 +114,9 @@ def enlarged(data: Dataset, rest: Rest, seconds: float = math.inf) -> Dataset | 
 
     outcomes = rest(partial(_summary, regressions, size))
     more, _ = lowest_ranked(pieces(outcomes), size, np.concatenate)
-    gains = [knows(more, b).sum() / max(knows(data.values, b).sum(), 1) for b in data.gaps.blocks]
+    gains = [
+        has_block(more, b).sum() / max(has_block(data.values, b).sum(), 1) for b in data.gaps.blocks
+    ]
     if data.gaps.shares @ (np.array(gains) >= WORTHWHILE) < 0.5:
         return None
     values = np.vstack([data.values, more])

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from mcr_core.data.gaps import Gaps, knows
+from mcr_core.data.gaps import Gaps, has_block
 
 GROUP_ROWS, PERMUTATIONS, TESTED_BLOCKS, LEVEL = 200, 1999, 10, 0.01
 BATCH, ENOUGH = 100, 20
@@ -45,7 +45,7 @@ def shifted_blocks(scaled: np.ndarray, gaps: Gaps, rng: np.random.Generator) -> 
     """Those of the largest blocks whose rows differ from the rows that lack them."""
     tested, shifted = gaps.blocks[:TESTED_BLOCKS], []
     for block in tested:
-        kinds = gaps.pairs(scaled, block), ~knows(scaled, block)
+        kinds = gaps.pairs(scaled, block), ~has_block(scaled, block)
         groups = [rng.permutation(np.flatnonzero(rows))[:GROUP_ROWS] for rows in kinds]
         if min(map(len, groups)) >= 5:
             others = (np.delete(scaled[rows], block, axis=1) for rows in groups)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaps import knows
+from mcr_core.data.gaps import has_block
 from mcr_core.imputers.base import ArrayImputer
 from mcr_core.runtime.randomness import Seed
 
@@ -88,7 +88,7 @@ class BlockImputer(ArrayImputer):
         filled = linear.copy()
         unseen = getattr(self, "unseen_", [()] * len(self.blocks_))  # format 1 has none
         for block, model, dropped in zip(self.blocks_, self.models_, unseen, strict=True):
-            if len(rows := np.flatnonzero(~knows(scaled, block))):
+            if len(rows := np.flatnonzero(~has_block(scaled, block))):
                 shown, raw = linear[rows], scaled[rows]
                 if len(dropped):
                     shown[:, np.r_[dropped, block]] = raw[:, dropped] = np.nan
@@ -103,7 +103,7 @@ class BlockImputer(ArrayImputer):
         efforts = data.effort * (data.gaps.shares_of(blocks) + 1 / len(blocks)) / 2
         tasks = []
         for block, effort in zip(blocks, efforts, strict=True):
-            rows = np.flatnonzero(data.gaps.teachers(data.values, block))
-            unseen = data.gaps.unseen(data.values[rows], block) if len(rows) else rows
+            rows = np.flatnonzero(data.gaps.training_rows(data.values, block))
+            unseen = data.gaps.rare_predictors(data.values[rows], block) if len(rows) else rows
             tasks.append(BlockTask(data, block, rows, effort, unseen))
         return [task for task in tasks if len(task.rows) >= MIN_ROWS and task.n_inputs]

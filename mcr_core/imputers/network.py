@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaps import knows
+from mcr_core.data.gaps import has_block
 from mcr_core.data.splitters import folds
 from mcr_core.imputers.base import ArrayImputer
 from mcr_core.imputers.perceptron import Perceptron
@@ -183,5 +183,7 @@ def _through_torch(predictor: Predictor, values: np.ndarray, given: np.ndarray) 
 def _unmet(data: Dataset) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each block with the columns never known beside it, whose effect on it is untrained."""
     known = ~np.isnan(data.scaled)
-    pairs = ((block, ~known[knows(data.scaled, block)].any(axis=0)) for block in data.gaps.blocks)
+    pairs = (
+        (block, ~known[has_block(data.scaled, block)].any(axis=0)) for block in data.gaps.blocks
+    )
     return [(block, unmet) for block, unmet in pairs if unmet.any()]

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaps import knows
+from mcr_core.data.gaps import has_block
 from mcr_core.data.rest import Rest
 from mcr_core.errors import MCRError, MCRWarning, require
 from mcr_core.imputers.base import ArrayImputer, fill_matrix
@@ -382,7 +382,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         """The cells whose row lacks most of their block. Others are isolated."""
         whole = np.zeros(values.shape, bool)
         for block, together in zip(self.blocks_, self.co_missing_, strict=True):
-            whole[:, block] = ~knows(values, together)[:, None]
+            whole[:, block] = ~has_block(values, together)[:, None]
         return whole
 
     def _filled_rows(self, values: np.ndarray, calibration: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaps import knows
+from mcr_core.data.gaps import has_block
 from mcr_core.data.splitters import folds
 
 ENOUGH_ROWS = 300
@@ -50,7 +50,7 @@ def mask_rows(data: Dataset, cv: Any, rng: np.random.Generator) -> tuple[list[Da
     training: list[Dataset] = []
     parts = [(np.zeros(0, int), values[:0], np.zeros(0, int), np.zeros(0, int))]
     counts = np.zeros(len(patterns))
-    testable = [(data.gaps.pairs if p.whole else knows)(values, p.columns) for p in patterns]
+    testable = [(data.gaps.pairs if p.whole else has_block)(values, p.columns) for p in patterns]
 
     def hide(held_out: np.ndarray, fold: int) -> np.ndarray:
         learnable = ~np.isnan(training[fold].values).all(axis=0)

@@ -83,7 +83,7 @@ class ArraySource:
         """How much each row can teach. One that has a block and nothing else teaches nothing."""
         known, blocks = ~np.isnan(values), self._gaps.blocks if self._having.size else []
         for block in blocks:
-            known[:, block] &= self._gaps.teachers(values, block)[:, None]
+            known[:, block] &= self._gaps.training_rows(values, block)[:, None]
         return known @ self._gaps.rates
 
     def _as_they_are(self, rows: np.ndarray) -> Batch:
@@ -91,7 +91,7 @@ class ArraySource:
         return Batch(*map(torch.from_numpy, parts))
 
     def _batch(self, values: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> Batch:
-        hidden = self._gaps.borrow(len(values), rng)
+        hidden = self._gaps.sample_masks(len(values), rng)
         return Batch(*map(torch.from_numpy, (values, known & ~hidden, known & hidden)))
 
     def _validation(self, rows: np.ndarray) -> Batch | None:

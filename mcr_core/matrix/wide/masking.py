@@ -55,7 +55,7 @@ def mask_cells(data: Dataset, cv: Any, rng: np.random.Generator) -> Iterator[Fol
 
 def _borrowed(data: Dataset, rng: np.random.Generator) -> np.ndarray:
     """Each row takes the gaps of another as well."""
-    known, masks = ~np.isnan(data.values), data.gaps.borrow(len(data.values), rng)
+    known, masks = ~np.isnan(data.values), data.gaps.sample_masks(len(data.values), rng)
     hidden = masks & known
     # In a mosaic, a row that lacks the other's remaining block would be left with nothing.
     left = (known & ~masks).sum(axis=1) / (~masks).sum(axis=1).clip(1)
