@@ -1,4 +1,4 @@
-"""A table as models see it: one column of numbers for each of its own, and its groups."""
+"""A table as the models see it: a matrix of numbers, and the group of each row."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,10 @@ import numpy as np
 
 
 class Table(NamedTuple):
-    known: np.ndarray  #: in compact form
-    groups: np.ndarray | None
+    """A table in compact form, in which a category is one column of level numbers."""
+
+    known: np.ndarray  #: (rows, modelled columns), with NaN in the gaps
+    groups: np.ndarray | None  #: (rows,), numbered from 0
 
     def equals(self, other: "Table") -> bool:
         same_groups = np.array_equal(np.asarray(self.groups), np.asarray(other.groups))

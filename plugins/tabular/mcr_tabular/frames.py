@@ -1,6 +1,7 @@
 """Give results back in the caller's kind of frame, such as polars' or Arrow's."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import pandas as pd
@@ -11,43 +12,61 @@ from mcr_tabular.schema.inputs import foreign
 
 __all__ = ["converted", "with_fills"]
 
+#: A frame of pandas, polars, Arrow or another library that narwhals knows. They share no class.
+NativeFrame: TypeAlias = Any
+#: What scikit-learn's `set_output` may ask for.
 KINDS = ("default", "pandas", "polars")
 
 
-def with_fills(given: Any, filled: pd.DataFrame) -> Any:
-    """The caller's frame with the gaps of `filled` filled. Other columns are not touched."""
-    if (native := foreign(given)) is None:
+def with_fills(given: NativeFrame, filled: pd.DataFrame) -> NativeFrame:
+    """The caller's frame, with the fills of `filled` in its gaps. Other columns are not touched."""
+    wrapped = foreign(given)
+    if wrapped is None:
         return filled
     from mcr_tabular.files.arrow import fill_table  # the file readers are slow to import
 
-    frame, table = as_frame(given), native.to_arrow()
+    frame = as_frame(given)
     changed = list(frame.columns[(frame.isna() & filled.notna()).any()])
-    table = fill_table(
-        table, *(each[changed].rename(columns=str.strip) for each in (frame, filled))
-    )
+    before = frame[changed].rename(columns=str.strip)
+    after = filled[changed].rename(columns=str.strip)
+    table = fill_table(wrapped.to_arrow(), before, after)
     if isinstance(given, pa.Table):
         return table
-    new, kinds = nw.from_arrow(table.select(changed), backend=native.implementation), native.schema
-    columns = [new[n] if kinds[n] == nw.Unknown else new[n].cast(kinds[n]) for n in changed]
-    return native.with_columns(*columns).to_native()
+
+    new = nw.from_arrow(table.select(changed), backend=wrapped.implementation)
+    dtypes = wrapped.schema
+    columns = []
+    for name in changed:
+        has_dtype = dtypes[name] != nw.Unknown
+        columns.append(new[name].cast(dtypes[name]) if has_dtype else new[name])
+    return wrapped.with_columns(*columns).to_native()
 
 
-def converted(frame: pd.DataFrame, like: Any) -> Any:
+def converted(frame: pd.DataFrame, like: NativeFrame) -> NativeFrame:
     """A new table, in the kind of frame that `like` is."""
-    if (native := foreign(like)) is None:
+    wrapped = foreign(like)
+    if wrapped is None:
         return frame
     table = pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False)
-    return nw.from_arrow(table.replace_schema_metadata(), backend=native.implementation).to_native()
+    table = table.replace_schema_metadata()
+    return nw.from_arrow(table, backend=wrapped.implementation).to_native()
 
 
-def selected(given: Any, names: dict[Any, Any]) -> Any:
-    """The columns, in this order and under new names."""
-    if (native := foreign(given)) is None:
-        return given[list(names)].rename(columns={k: v for k, v in names.items() if k != v})
-    return native.select(list(names)).rename({k: str(v) for k, v in names.items()}).to_native()
+def selected(given: NativeFrame, names: dict[Any, Hashable]) -> NativeFrame:
+    """The columns that are the keys of `names`, in that order, and renamed to its values."""
+    wrapped = foreign(given)
+    if wrapped is None:
+        changed = {old: new for old, new in names.items() if old != new}
+        return given[list(names)].rename(columns=changed)
+    as_strings = {old: str(new) for old, new in names.items()}
+    return wrapped.select(list(names)).rename(as_strings).to_native()
 
 
-def as_kind(given: Any, kind: str) -> Any:
-    if (native := foreign(given)) is None:
-        return given if kind == "pandas" else nw.from_native(given.rename(columns=str)).to_polars()
-    return native.to_pandas() if kind == "pandas" else native.to_polars()
+def as_kind(given: NativeFrame, kind: str) -> NativeFrame:
+    """The frame as one of "pandas" or of "polars"."""
+    wrapped = foreign(given)
+    if wrapped is not None:
+        return wrapped.to_pandas() if kind == "pandas" else wrapped.to_polars()
+    if kind == "pandas":
+        return given
+    return nw.from_native(given.rename(columns=str)).to_polars()

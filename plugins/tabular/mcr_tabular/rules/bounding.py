@@ -1,7 +1,7 @@
 """What declared bounds mean, in the light of the observed values: a range, or a detection limit."""
 
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -10,25 +10,31 @@ from mcr_core import MCRError
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.schema.inputs import warn
 
+#: A column's lower and upper bound. Each is a number, an expression of other columns, or None.
 Pair = tuple[float | str | None, float | str | None]
 
 
 def with_bounds(rules: Rules, bounds: dict[int, Pair], values: np.ndarray) -> Rules:
-    """Bounds with the values all to one side describe the gaps, as a detection limit does.
-    Others that name a column also bound that column, from the other side.
+    """The rules, with the bounds that are expressions and the columns that are censored.
+
+    A column is censored if its observed values lie outside its bounds: those then describe the
+    gaps, as a detection limit does. Any other bound that is a column also bounds that column,
+    so that `start <= end` holds whichever of the two is filled.
     """
     lower = {index: [low] for index, (low, _) in bounds.items() if isinstance(low, str)}
     upper = {index: [high] for index, (_, high) in bounds.items() if isinstance(high, str)}
     rules = replace(rules, lower=lower, upper=upper)
     censored = [index for index in bounds if _is_censored(rules, index, bounds[index], values)]
+
     all_lower = {index: list(texts) for index, texts in lower.items()}
     all_upper = {index: list(texts) for index, texts in upper.items()}
-    for index, pair in bounds.items():
+    for index, (low, high) in bounds.items():
         if index in censored:
             continue
-        for end, opposite in zip(pair, (all_upper, all_lower), strict=True):
-            if isinstance(end, str) and (other := rules.parsed[end].column) is not None:
-                opposite.setdefault(other, []).append(f"`{rules.schema.names[index]}`")
+        for end, opposite_bounds in [(low, all_upper), (high, all_lower)]:
+            other = rules.parsed[end].column if isinstance(end, str) else None
+            if other is not None:
+                opposite_bounds.setdefault(other, []).append(f"`{rules.schema.names[index]}`")
     return replace(rules, lower=all_lower, upper=all_upper, censored=censored)
 
 
@@ -52,33 +58,37 @@ def _is_censored(
     low, high = (np.broadcast_to(end, observed.shape) for end in rules.limits(index, rows.T))
     below = observed < low
     above = observed > high
-    is_left = bool(above.sum() >= below.sum())  # the gaps would lie below a limit
-    beyond, limit = (above, high) if is_left else (below, low)
+    # In left censoring the gaps lie below a limit, and the observed values above it.
+    is_left = bool(above.sum() >= below.sum())
+    beyond = above if is_left else below
+    limit = high if is_left else low
     strays = ~beyond & (observed != limit)
     if beyond.sum() > len(observed) / 2 and strays.sum() < stray_share * beyond.sum():
-        _check_limit(name, pair, observed[beyond], limit[beyond], is_left, len(values) - len(rows))
-        may_be_negative = np.isneginf(low).all() and observed.min() > 0
-        warn(
+        n_gaps = len(values) - len(rows)
+        _check_limit(name, pair, observed[beyond], limit[beyond], is_left, n_gaps)
+        message = (
             f"The values of {name!r} lie outside its bounds, so its gaps are taken to be "
             "censored, as by a detection limit. If they are not, correct the bounds."
-            + " If they cannot be negative, make the lower bound 0."
-            * bool(may_be_negative)
         )
+        if np.isneginf(low).all() and observed.min() > 0:
+            message += " If they cannot be negative, make the lower bound 0."
+        warn(message)
         return True
     if beyond.sum() > doubtful_share * len(observed):
         raise MCRError(
             f"{beyond.sum():,} of the {len(observed):,} values of {name!r} are "
             f"{'above' if is_left else 'below'} its bounds: too many for a range, and too few for "
             "a detection limit. For a range, correct the bounds or their units. For a detection "
-            f"limit, make gaps of the {strays.sum():,} values that do not reach it."
+            f"limit, mark as missing the {strays.sum():,} values that do not reach it."
         )
-    if (broken := below | above).any() and any(isinstance(end, str) for end in pair):
+    broken = below | above
+    if broken.any() and any(isinstance(end, str) for end in pair):
         warn(f"{broken.sum():,} observed values of {name!r} are outside its bounds, and are kept.")
     return False
 
 
 def _check_limit(
-    name: Any, pair: Pair, observed: np.ndarray, limit: np.ndarray, is_left: bool, n_gaps: int
+    name: Hashable, pair: Pair, observed: np.ndarray, limit: np.ndarray, is_left: bool, n_gaps: int
 ) -> None:
     """Refuse a limit that may as well be a range in other units, or with its ends swapped."""
     far_end, near_end = pair if is_left else pair[::-1]
@@ -121,11 +131,13 @@ def _reaches_limit(margins: np.ndarray, n_gaps: int, *, few: int = 10) -> bool:
     if len(distinct) < 2:
         return True
     censored_share = (n_gaps + 0.5) / (n_gaps + len(margins) + 1)
+    # The normal scores of the limit, and of the quartiles of the values that were observed.
     shares = np.array([0, 0.25, 0.75])
-    edge, first, third = stats.norm.ppf(censored_share + (1 - censored_share) * shares)
+    z_limit, z_first, z_third = stats.norm.ppf(censored_share + (1 - censored_share) * shares)
     first_quartile, third_quartile = np.quantile(margins, shares[1:])
     # Values that are rounded to a few steps may have equal quartiles.
-    spread = max(third_quartile - first_quartile, distinct[1] - distinct[0]) / (third - first)
+    interquartile_range = max(third_quartile - first_quartile, distinct[1] - distinct[0])
+    spread = interquartile_range / (z_third - z_first)
     allowance = spread * (1 + few / len(margins))
-    end_of_tail = first_quartile - spread * (first - edge)
-    return bool(distinct[0] <= allowance / 2 or end_of_tail <= allowance * (1 + abs(edge)))
+    end_of_tail = first_quartile - spread * (z_first - z_limit)
+    return bool(distinct[0] <= allowance / 2 or end_of_tail <= allowance * (1 + abs(z_limit)))

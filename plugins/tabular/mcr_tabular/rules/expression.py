@@ -12,8 +12,10 @@ from mcr_core import MCRError, listed
 from mcr_tabular.rules.syntax import Call, Constant, Name, Node, parse, unwrapped
 from mcr_tabular.schema import CategoryColumn, Schema, level_key
 
-MAX_LENGTH = 5000  # characters; no rule needs more, and a model file may hold any text
-MAX_RANGE = 200  # of `x %in% 1:5`, which is tested one number at a time
+#: In characters. No rule needs more, and a model file may hold any text.
+MAX_LENGTH = 5000
+#: The longest range in `x %in% 1:5`, which is tested one number at a time.
+MAX_RANGE = 200
 
 
 class Columns(Protocol):
@@ -93,10 +95,12 @@ class Expression:
 
     def __init__(self, text: str, schema: Schema) -> None:
         if not isinstance(text, str) or len(text) > MAX_LENGTH:
-            raise MCRError(f"An expression is a text of at most {MAX_LENGTH:,} characters.")
+            raise MCRError(
+                f"Give each expression as a string of at most {MAX_LENGTH:,} characters."
+            )
         self.text = text
         self.schema = schema
-        self.inputs: set[int] = set()
+        self.inputs: set[int] = set()  #: the columns that it uses
         try:
             root = parse(text)
             self._function = self._compiled(root)
@@ -114,7 +118,9 @@ class Expression:
         return Expression, (self.text, self.schema)
 
     def _compiled(self, node: Node) -> Function:
-        if (index := column_index(node, self.schema, self.text)) is not None:
+        """The function that evaluates a node of the syntax tree."""
+        index = column_index(node, self.schema, self.text)
+        if index is not None:
             return self._numbers(index)
         match unwrapped(node):
             case Constant(float() | bool() as value):
@@ -129,14 +135,14 @@ class Expression:
                 found = self._among(left, members)
                 return _applied(_not, [found]) if test == "not in" else found
             case Call("log", (argument,), (("base", base),)):
-                return _applied(FUNCTIONS["log", 2], map(self._compiled, (argument, base)))
+                return _applied(FUNCTIONS["log", 2], self._all_compiled([argument, base]))
             case Call("as.numeric" | "as.integer", (argument,), ()) if self._is_factor(argument):
                 raise MCRError(
                     f"In {self.text!r}, R would number the levels of {argument.source}, whatever "
                     "they are called. Give the table a column with the numbers that you mean."
                 )
             case Call(name, arguments, ()) if name in EXTREMES and len(arguments) > 1:
-                return _folded(EXTREMES[name], map(self._compiled, arguments))
+                return _folded(EXTREMES[name], self._all_compiled(arguments))
             case Call(name) if name in SUMMARIES:
                 raise MCRError(
                     f"In {self.text!r}, {name}() is taken over all rows, so it would change with "
@@ -145,17 +151,20 @@ class Expression:
             case Call(name, arguments, ()):
                 key = name, len(arguments)
                 if operation := OPERATORS.get(key) or FUNCTIONS.get(key):
-                    return _applied(operation, map(self._compiled, arguments))
+                    return _applied(operation, self._all_compiled(arguments))
         raise self._unreadable()
+
+    def _all_compiled(self, nodes: Iterable[Node]) -> list[Function]:
+        return [self._compiled(node) for node in nodes]
 
     def _among(self, node: Node, members: Iterable[Node]) -> Function:
         return _folded(_or, [self._compared(operator.eq, node, member) for member in members])
 
     def _members(self, node: Node) -> list[Node]:
-        """Of the right side of `%in%`. A column is refused, since R would search all its rows."""
+        """The values to the right of `%in%`. A column is refused: R would search all its rows."""
         match node:
             case Call("c" | "(", arguments, ()) if arguments:
-                return [member for each in arguments for member in self._members(each)]
+                return [member for argument in arguments for member in self._members(argument)]
             case Call(":", (Constant(float() as first), Constant(float() as last))):
                 if 0 <= last - first < MAX_RANGE:
                     return [Constant(float(x), str(x)) for x in np.arange(first, last + 1e-9)]
@@ -167,31 +176,43 @@ class Expression:
         )
 
     def _compared(self, compare: Operation, left: Node, right: Node) -> Function:
-        if (by_level := self._compared_with_level(compare, left, right)) is not None:
-            return by_level
-        mirrored = self._compared_with_level(lambda a, b: compare(b, a), right, left)
-        return mirrored or _applied(
-            lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b)),
-            map(self._compiled, (left, right)),
+        """A comparison of a category with a level, on either side, or else of two numbers."""
+
+        def mirrored(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            return compare(b, a)
+
+        def with_gaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            return np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
+
+        return (
+            self._compared_with_level(compare, left, right)
+            or self._compared_with_level(mirrored, right, left)
+            or _applied(with_gaps, self._all_compiled([left, right]))
         )
 
     def _compared_with_level(self, compare: Operation, name: Node, level: Node) -> Function | None:
+        """A comparison by the levels' order. None unless `name` is a category with `level`."""
         index = column_index(name, self.schema, self.text)
-        if index is None or not isinstance(level := unwrapped(level), Constant):
+        level = unwrapped(level)
+        if index is None or not isinstance(level, Constant):
             return None
-        if not isinstance(column := self.schema.columns[index], CategoryColumn):
+        column = self.schema.columns[index]
+        if not isinstance(column, CategoryColumn):
             return None
-        keys = [level_key(each) for each in column.all_levels]
-        if (key := level_key(level.value)) in keys:
-            return self._looked_up(compare(column.ranks, column.ranks[keys.index(key)]), index)
+        keys = [level_key(known) for known in column.all_levels]
+        key = level_key(level.value)
+        if key in keys:
+            rank = column.ranks[keys.index(key)]
+            return self._looked_up(compare(column.ranks, rank), index)
         if isinstance(level.value, str):
             raise MCRError(
-                f"{column.name!r} has no level {level.value!r}, as {self.text!r} says. "
+                f"{column.name!r} has no level {level.value!r}, which {self.text!r} uses. "
                 f"It has {listed(map(repr, column.all_levels))}."
             )
         return None
 
     def _numbers(self, index: int) -> Function:
+        """A column's values. A category whose levels are numbers gives those numbers."""
         column = self.schema.columns[index]
         if not isinstance(column, CategoryColumn):
             self.inputs.add(index)
@@ -204,17 +225,18 @@ class Expression:
         return self._looked_up(column.all_levels, index)
 
     def _looked_up(self, by_level: ArrayLike, index: int) -> Function:
+        """The function that gives each row its level's entry of `by_level`, or NaN for a gap."""
         self.inputs.add(index)
         table = np.append(np.asarray(by_level, float), np.nan)
         return lambda columns: table[np.nan_to_num(columns[index], nan=-1).astype(int)]
 
-    def _category(self, node: Node) -> CategoryColumn | None:
-        index = column_index(node, self.schema, self.text)
-        column = None if index is None else self.schema.columns[index]
-        return column if isinstance(column, CategoryColumn) else None
-
     def _is_factor(self, node: Node) -> bool:
-        return (column := self._category(node)) is not None and column.categories is not None
+        """Whether the node is a column of categorical dtype, which R would hold as a factor."""
+        index = column_index(node, self.schema, self.text)
+        if index is None:
+            return False
+        column = self.schema.columns[index]
+        return isinstance(column, CategoryColumn) and column.categories is not None
 
     def _is_logical(self, node: Node) -> bool:
         match unwrapped(node):
@@ -237,7 +259,8 @@ class Expression:
 
 def column_index(node: Node, schema: Schema, text: str) -> int | None:
     """The place of the column, if the node is the name of one. `text` is for messages."""
-    if not isinstance(node := unwrapped(node), Name):
+    node = unwrapped(node)
+    if not isinstance(node, Name):
         return None
     names = {str(name): name for name in [*schema.passed, *schema.names]}
     if node.name in CONSTANTS and node.name not in names:
@@ -246,9 +269,11 @@ def column_index(node: Node, schema: Schema, text: str) -> int | None:
 
 
 def _applied(operation: Operation, arguments: Iterable[Function]) -> Function:
+    """The function that evaluates the arguments, and applies the operation to them."""
     parts = list(arguments)
     return lambda columns: operation(*(part(columns) for part in parts))
 
 
 def _folded(operation: Operation, arguments: Iterable[Function]) -> Function:
+    """As `_applied`, for an operation on two values and any number of arguments."""
     return _applied(lambda *values: reduce(operation, values), arguments)

@@ -1,8 +1,8 @@
 """How a fitted model finds the groups of a table's rows."""
 
 import hashlib
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,51 +15,69 @@ from mcr_tabular.schema import name_key
 @stored("table-groups")
 @dataclass(frozen=True)
 class Groups:
-    """Groups come from a column. Labels given apart from the table fit that table alone."""
+    """Finds each row's group, and turns what the group's other rows show into predictors."""
 
-    column: Any = None
+    #: The column that names the groups, if one does.
+    column: Hashable | None = None
+    #: Groups that were given apart from the table. They apply only to the table that has this
+    #: fingerprint.
     labels: np.ndarray | None = None
     fingerprint: str = ""
-    lending: dict[int, tuple[float, float]] = field(default_factory=dict)
-    #: Columns with slopes lend their residuals too, which are numbered on from the table's columns.
+    #: The columns that have a group effect. Residuals are numbered on from the table's columns.
+    lending: grouping.RandomIntercepts = field(default_factory=dict)
+    #: The regressions within groups, whose residuals may have a group effect too.
     slopes: dict[int, np.ndarray] = field(default_factory=dict)
+    #: The columns' means, which those regressions take for a missing input.
     centre: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, column: Any, values: np.ndarray, groups: np.ndarray) -> "Groups":
-        centre = grouping.means(values, np.zeros(len(values), int))[0]
+    def fit(cls, column: Hashable | None, values: np.ndarray, groups: np.ndarray) -> "Groups":
+        """Learn the group effects of a compact matrix, given the number of each row's group."""
+        one_group = np.zeros(len(values), int)
+        [centre] = grouping.means(values, one_group)
         slopes = grouping.within_slopes(values, np.nan_to_num(values - centre), groups)
-        own = cls(column, slopes=slopes, centre=centre)
-        return replace(own, lending=grouping.lending_columns(own._with_residuals(values), groups))
+        regressed = cls(column, slopes=slopes, centre=centre)
+        intercepts = grouping.random_intercepts(regressed._with_residuals(values), groups)
+        return replace(regressed, lending=intercepts)
 
-    def labels_of_effects(self, names: list[Any]) -> list[str]:
+    def labels_of_effects(self, names: Sequence[Hashable]) -> list[str]:
+        """What messages call each column of `effects`, given the names of the table's columns."""
         names = [*names, *(f"residual {names[index]}" for index in self.slopes)]
         return [f"the group's {names[index]}" for index in self.lending]
 
-    def name_in(self, frame: pd.DataFrame) -> Any:
-        """What the frame calls the column, if it has it."""
-        names = {name_key(name): name for name in frame}
-        return None if self.column is None else names.get(name_key(self.column))
+    def name_in(self, frame: pd.DataFrame) -> Hashable | None:
+        """The frame's spelling of the column of groups, or None if it lacks that column."""
+        if self.column is None:
+            return None
+        spellings = {name_key(name): name for name in frame}
+        return spellings.get(name_key(self.column))
 
     def of(self, frame: pd.DataFrame, values: np.ndarray) -> np.ndarray | None:
+        """The number of each row's group, or None if unknown. `values` is the compact matrix."""
         if self.column is not None:
             name = self.name_in(frame)
-            return None if name is None or frame.empty else grouping.numbered(frame[name])
-        fitted = self.labels is not None and fingerprint(values) == self.fingerprint
-        return self.labels if fitted else None
+            if name is None or frame.empty:
+                return None
+            return grouping.numbered(frame[name])
+        if self.labels is not None and fingerprint(values) == self.fingerprint:
+            return self.labels
+        return None
 
     def effects(self, known: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-        """More inputs for the blend: what a row's group says of its gaps."""
+        """Each row's predicted group effects, (rows, effects). They are 0 without groups."""
         if groups is None or not self.lending:
             return np.zeros((len(known), len(self.lending)))
         return grouping.group_effects(self._with_residuals(known), groups, self.lending)
 
     def _with_residuals(self, values: np.ndarray) -> np.ndarray:
+        """The matrix, followed by the residuals of each column that has slopes."""
         if not self.slopes:
             return values
-        fitted = np.nan_to_num(values - self.centre) @ np.transpose(list(self.slopes.values()))
+        slopes = np.transpose(list(self.slopes.values()))
+        fitted = np.nan_to_num(values - self.centre) @ slopes
         return np.hstack([values, values[:, list(self.slopes)] - fitted])
 
 
 def fingerprint(values: np.ndarray) -> str:
+    """A hash by which the same matrix is recognised, with its gaps in the same places."""
     return hashlib.sha256(np.nan_to_num(values, nan=np.inf).tobytes()).hexdigest()

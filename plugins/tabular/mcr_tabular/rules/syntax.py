@@ -117,12 +117,16 @@ class _Parser:
         return self.tokens[self.position]
 
     def expression(self, tighter_than: int = 0) -> Node:
+        """Read on for as long as the operators have a precedence above `tighter_than`."""
         start = self.next.start
         left = self._operand()
         compared = None  # the right side of the comparison just read
-        while BINARY.get(operator := self.next.text, 0) > tighter_than:
-            self._take()
-            right = self.expression(BINARY[operator] - (operator == "^"))  # 2^3^2 is 2^9
+        while BINARY.get(self.next.text, 0) > tighter_than:
+            operator = self._take().text
+            precedence = BINARY[operator]
+            if operator == "^":
+                precedence -= 1  # It groups from the right: 2^3^2 is 2^9.
+            right = self.expression(precedence)
             if compared is not None and operator in COMPARISONS:
                 link = self._call(operator, [compared, right], start)
                 left = self._call("&", [left, link], start)
@@ -154,6 +158,7 @@ class _Parser:
         raise SyntaxError(self.text)
 
     def _list(self, function: str, closing: str, start: int) -> Call:
+        """Read the arguments of a call, up to its `closing` bracket."""
         arguments = []
         named = []
         while not self._skip(closing):
@@ -171,6 +176,7 @@ class _Parser:
         return Call(function, tuple(arguments), (), self._since(start))
 
     def _since(self, start: int) -> str:
+        """The text from `start` to the end of the last token that was taken."""
         return self.text[start : self.tokens[self.position - 1].end]
 
     def _take(self) -> Token:
@@ -181,6 +187,8 @@ class _Parser:
         return token
 
     def _skip(self, operator: str) -> bool:
-        found = self.next.text == operator
-        self.position += found
-        return found
+        """Take the next token if it is this operator, and say whether it was."""
+        if self.next.text != operator:
+            return False
+        self.position += 1
+        return True

@@ -9,21 +9,33 @@ import numpy as np
 import pandas as pd
 from scipy.special import comb
 
-MAX_DECIMALS = 9  # A number with more was not rounded by anyone.
-RELATIVE_ERROR = 5e-6  # Of a figure that is printed with six digits, or summed in float32.
-STANDARD_ERRORS = 4  # How far a sum of random errors may stray.
-WILD_SHARE = 0.01  # Of records, which may hold a slip or a code of any magnitude.
-STALE_SHARE = 0.3  # How far a total may be out of date.
-DWARFING = 20  # Standard deviations, which even a skewed column hardly reaches.
-MAX_WITNESSES = 6  # Many columns that each agree easily, as ratings do, must not add up to proof.
+#: A number with more decimals was not rounded by anyone.
+MAX_DECIMALS = 9
+#: The error of a figure that is printed with six digits, or summed in float32.
+RELATIVE_ERROR = 5e-6
+#: How far a sum of random errors may stray.
+STANDARD_ERRORS = 4
+#: The share of records that may hold a typing error or a code, of any magnitude.
+OUTLIER_SHARE = 0.01
+#: How far a total may be out of date, as a share of its value.
+STALE_SHARE = 0.3
+#: A distance in standard deviations that even a skewed column hardly reaches.
+EXTREME_DISTANCE = 20
+#: A shorter run gives too rough a standard deviation to measure that distance by.
+MIN_STALE_ROWS = 20
+#: Many columns that each agree easily, as ratings do, must not add up to proof.
+MAX_EVIDENCE_COLUMNS = 6
 
 
 @dataclass(frozen=True)
 class Moments:
-    """What is kept of a run of rows. Those of adjacent runs add up."""
+    """The sufficient statistics of runs of rows. Those of adjacent runs add up.
+
+    `rows` has shape (runs, 1), and the others (runs, columns).
+    """
 
     rows: np.ndarray  # With or without a value in the column.
-    count: np.ndarray
+    count: np.ndarray  # Of the known values.
     deviations: np.ndarray  # Summed about the column's centre, which keeps their squares exact.
     squares: np.ndarray
 
@@ -38,7 +50,12 @@ class Moments:
 
     @classmethod
     def stack(cls, runs: list["Moments"]) -> "Moments":
-        return cls(*map(np.vstack, zip(*(run._arrays for run in runs), strict=True)))
+        return cls(
+            rows=np.vstack([run.rows for run in runs]),
+            count=np.vstack([run.count for run in runs]),
+            deviations=np.vstack([run.deviations for run in runs]),
+            squares=np.vstack([run.squares for run in runs]),
+        )
 
     @property
     def _arrays(self) -> tuple[np.ndarray, ...]:
@@ -59,6 +76,8 @@ class Arithmetic:
         self.sample = values[rows]
         known = [column[np.isfinite(column)] for column in self.sample.T]
         known = [column if len(column) else np.zeros(1) for column in known]
+        # For each column: its median, a high magnitude, the place of its usual last digit, and
+        # what all its values are multiples of.
         self.centre = np.array([np.median(column) for column in known])
         self.size = np.array([np.quantile(np.abs(column), 0.9) for column in known])
         self.unit = np.array([np.median(last_digit(column)) for column in known])
@@ -66,13 +85,16 @@ class Arithmetic:
         self.independence = _independence(self.sample)
 
     def moments(self, values: np.ndarray) -> Moments:
-        """Of all these rows, as one run."""
+        """The moments of all these rows, as one run."""
         return Moments(*(terms.sum(axis=0, keepdims=True) for terms in self._terms(values)))
 
     def moments_above(self, values: np.ndarray) -> Moments:
-        """For each row, of the rows before it."""
-        shifted = (np.vstack([np.zeros_like(t[:1]), t[:-1]]) for t in self._terms(values))
-        return Moments(*(terms.cumsum(axis=0) for terms in shifted))
+        """For each row, the moments of the rows before it."""
+        running_sums = []
+        for terms in self._terms(values):
+            shifted = np.vstack([np.zeros_like(terms[:1]), terms[:-1]])
+            running_sums.append(shifted.cumsum(axis=0))
+        return Moments(*running_sums)
 
     def total(self, run: Moments) -> np.ndarray:
         return run.deviations + run.count * self.centre
@@ -103,7 +125,7 @@ class Arithmetic:
         # Once one column agrees, those that are correlated with another do so more easily.
         is_best = np.arange(chances.shape[1]) == chances.argmin(axis=1)[:, None]
         chances = np.where(is_best, chances, chances / self.independence).clip(max=1)
-        strongest = np.sort(chances, axis=1)[:, :MAX_WITNESSES]
+        strongest = np.sort(chances, axis=1)[:, :MAX_EVIDENCE_COLUMNS]
         ways_to_agree = comb(n_numbers[rows], (chances < 1).sum(axis=1))
         result[rows] = (strongest.prod(axis=1) * ways_to_agree).clip(max=1)
         return result
@@ -112,17 +134,16 @@ class Arithmetic:
         """Whether a row holds one of the statistics that are usually listed below a table."""
         ordered = np.sort(records, axis=0)  # Gaps come last.
         last = (np.isfinite(records).sum(axis=0) - 1).clip(0)
-        lowest, low_middle, high_middle, highest = np.take_along_axis(
-            ordered, np.array([0 * last, last // 2, (last + 1) // 2, last]), axis=0
-        )
+        ranks = np.array([np.zeros_like(last), last // 2, (last + 1) // 2, last])
+        lowest, low_middle, high_middle, highest = np.take_along_axis(ordered, ranks, axis=0)
         statistics = np.vstack(
             [
                 self.total(run),
                 self.total(run) / run.count,
                 run.count,
                 run.spread,
-                run.spread * np.sqrt(1 - 1 / run.count),
-                run.spread / np.sqrt(run.count),
+                run.spread * np.sqrt(1 - 1 / run.count),  # the population's standard deviation
+                run.spread / np.sqrt(run.count),  # the standard error
                 run.spread**2,
                 lowest,
                 (low_middle + high_middle) / 2,
@@ -134,6 +155,7 @@ class Arithmetic:
         return bool(2 * n_agreeing > np.isfinite(row).sum())
 
     def _terms(self, values: np.ndarray) -> tuple[np.ndarray, ...]:
+        """What each row adds to each field of `Moments`."""
         known = np.isfinite(values)
         deviations = np.where(known, values - self.centre, 0)
         return np.ones((len(values), 1)), known, deviations, deviations**2
@@ -147,9 +169,12 @@ class Arithmetic:
         spread = np.fmax(run.spread, resolution)
         # Records are taken to fall off as slowly as a Cauchy density, scaled up to be safe.
         distance = np.abs(values - np.nan_to_num(mean))
-        density = np.maximum(spread / (spread**2 + distance**2), WILD_SHARE / (spread + distance))
+        density = np.maximum(
+            spread / (spread**2 + distance**2), OUTLIER_SHARE / (spread + distance)
+        )
 
         def chance(expected: np.ndarray, error: np.ndarray, width: np.ndarray) -> np.ndarray:
+            """The chance of a miss as small, or within `width`. Infinite if it exceeds `error`."""
             miss = np.abs(values - expected)
             agrees = miss <= error + printed / 2 + RELATIVE_ERROR * np.abs(values)
             return np.where(agrees, np.maximum(2 * miss, width) * density, np.inf)
@@ -165,7 +190,7 @@ class Arithmetic:
         width = np.where(is_far, np.maximum(lost, resolution), 1 / density)
         as_earlier_sum = chance(total + n_gaps * mean, rounding + lost, width)
         # Or cells were corrected or filled since. Only a value that dwarfs the records shows that.
-        dwarfs = (distance > DWARFING * spread) & (run.count > DWARFING)
+        dwarfs = (distance > EXTREME_DISTANCE * spread) & (run.count > MIN_STALE_ROWS)
         as_stale_sum = chance(total, STALE_SHARE * np.abs(total) * dwarfs, resolution)
         as_sum = np.fmin(as_sum, np.fmin(as_earlier_sum, as_stale_sum))
         # In a series that doubles, as dilutions do, every value is near the sum of those before.

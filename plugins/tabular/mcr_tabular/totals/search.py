@@ -8,16 +8,22 @@ from pandas.api.types import is_float_dtype, is_integer_dtype
 
 from mcr_tabular.totals.arithmetic import Arithmetic, Moments
 
-MAX_COLUMNS = 100  # Enough to judge a row by, however wide the table is.
-CLOSING_ROWS = 8  # A sum, a mean, a count, a deviation, the extremes and so on.
-# The largest chance of a coincidence that is accepted: for the rows at one end of the table, for
-# any one row among several, and for all subtotals together, which may stand anywhere.
+#: These are enough to judge a row by, however wide the table is.
+MAX_COLUMNS = 100
+#: The most rows of statistics at one end: a sum, a mean, a count, the extremes and so on.
+CLOSING_ROWS = 8
+#: The largest accepted chance of a coincidence, for the rows at one end of the table.
 CLOSING_CHANCE = 3e-4
+#: The same for any one row among several.
 ROW_CHANCE = 0.05
+#: The same for all subtotals together. It is smaller, since they may stand anywhere.
 ALL_SUBTOTALS_CHANCE = 1e-6
-SHORT_GROUP = 5  # The sum of fewer rows is believed only along with other subtotals.
-LONG_GROUP = 500  # The sum of more rows stands out by its size, which is quicker to see.
-BLOCK_CELLS = 200_000  # Bounds the memory of the running sums.
+#: The sum of fewer rows is believed only along with other subtotals.
+SHORT_GROUP = 5
+#: The sum of more rows stands out by its size, which is quicker to see.
+LONG_GROUP = 500
+#: This bounds the memory of the running sums.
+BLOCK_CELLS = 200_000
 
 
 def find_totals(frame: pd.DataFrame) -> np.ndarray:
@@ -32,9 +38,11 @@ def find_totals(frame: pd.DataFrame) -> np.ndarray:
     [5]
     """
     best = np.arange(0)
+    if len(frame) <= 2:
+        return best
     downwards = np.arange(len(frame))
     # Totals may stand below their rows or above them, and a grand total at the other end.
-    for order in (downwards, downwards[::-1]) if len(frame) > 2 else ():
+    for order in (downwards, downwards[::-1]):
         for n_skipped in (0, 1):
             skipped, rest = np.split(order, [n_skipped])
             search = TotalsSearch(frame)
@@ -68,11 +76,15 @@ class TotalsSearch:
             return np.arange(0)
         is_total = np.zeros(len(values), bool)
         with np.errstate(all="ignore"):  # Gaps and huge codes give NaN, which agrees with nothing.
-            end = len(values) - (self._count_closing(part, values, is_total) if is_last else 0)
+            end = len(values)
+            if is_last:
+                end -= self._count_closing(part, values, is_total)
             is_total[end:] = True
-            is_total[subtotals := self._subtotals(values[:end])] = True
-            if is_last and subtotals:
-                is_total[len(values) - self._count_closing(part, values, is_total) :] = True
+            subtotals = self._subtotals(values[:end])
+            is_total[subtotals] = True
+            if is_last and subtotals:  # A grand total agrees only once those are left out.
+                n_closing = self._count_closing(part, values, is_total)
+                is_total[len(values) - n_closing :] = True
             records = values[~is_total]
             self._records += self._arithmetic.moments(records)
         if not is_last:
@@ -121,16 +133,21 @@ class TotalsSearch:
         return count
 
     def _subtotals(self, values: np.ndarray, *, patience: int = 20) -> list[int]:
-        """Each group starts after the last one's subtotal. `patience` of them must settle it."""
+        """The positions of the subtotals, each of which sums the rows since the one before.
+
+        The search gives up if `patience` of them together could still be a coincidence.
+        """
         found: list[int] = []
         records = self._records
         starts = [*self._group_starts]
         chance = self._chance
         start = 0
         last_large = np.flatnonzero(self._arithmetic.is_large(values)).max(initial=0)
-        while subtotal := self._next_subtotal(
-            values[: max(last_large, start + LONG_GROUP) + 1], start, records - starts[-1]
-        ):
+        while True:
+            stop = max(last_large, start + LONG_GROUP) + 1
+            subtotal = self._next_subtotal(values[:stop], start, records - starts[-1])
+            if subtotal is None:
+                break
             end, its_chance = subtotal
             chance *= its_chance
             records += self._arithmetic.moments(values[start:end])
@@ -159,13 +176,16 @@ class TotalsSearch:
             lengths = group.rows.item() + np.arange(len(block))
             tried = (lengths > 0) & ((lengths <= LONG_GROUP) | arithmetic.is_large(block))
             if tried.any():
-                rows, cells, lengths = rows[tried], block[tried], lengths[tried]
+                rows = rows[tried]
+                cells = block[tried]
+                lengths = lengths[tried]
                 runs = group + arithmetic.moments_above(block)[tried]
                 chances = arithmetic.coincidence(cells, runs, values[rows - 1])
                 # Every length of a group is tried. With this power, their chances have a small sum.
                 chances = np.where(lengths > 1, chances * lengths**1.5, 1)
                 # A small group proves nothing. Its exact sum is believed along with the others.
-                agrees = np.isclose(cells, arithmetic.total(runs), 1e-12, 0) | np.isnan(cells)
+                sums = arithmetic.total(runs)
+                agrees = np.isclose(cells, sums, rtol=1e-12, atol=0) | np.isnan(cells)
                 is_exact = agrees.all(axis=1) & (np.abs(cells) > 0).any(axis=1)
                 if is_exact.any() or (chances <= ROW_CHANCE).any():
                     best = np.lexsort((chances, ~is_exact))[0]
@@ -185,7 +205,8 @@ class TotalsSearch:
 
 def _rows(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     """Consecutive rows in either direction, without a copy."""
-    return frame.iloc[rows.min() : rows.max() + 1].iloc[:: 1 if rows[0] < rows[-1] else -1]
+    step = 1 if rows[0] < rows[-1] else -1
+    return frame.iloc[rows.min() : rows.max() + 1].iloc[::step]
 
 
 def _growing_blocks(start: int, stop: int, limit: int, *, first: int = 128) -> Iterator[np.ndarray]:
@@ -204,6 +225,6 @@ def _chance_of_labels(part: pd.DataFrame, start: int, *, compared: int = 200) ->
     """
     cells = part.iloc[max(start - compared, 0) : start + 1, :MAX_COLUMNS].to_numpy(object)
     has_digit = np.vectorize(lambda cell: any(map(str.isdigit, str(cell))))(cells)
-    kinds = np.where(pd.isna(cells), np.inf, has_digit)
+    kinds = np.where(pd.isna(cells), np.inf, has_digit)  # blank, with a digit, or without one
     is_odd = (kinds[:-1] != kinds[-1]).all(axis=0).any()
     return min(kinds.shape[1] / len(kinds), 1) if is_odd else 1
