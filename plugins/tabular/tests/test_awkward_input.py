@@ -61,7 +61,7 @@ def test_these_levels_are_neither_dates_nor_free_text(frame, levels):
 
 
 def test_a_word_among_numbers_gets_a_warning(frame):
-    with pytest.warns(MCRWarning, match="words stand among the numbers: k"):
+    with pytest.warns(MCRWarning, match="mix numbers with words, so they are not filled: k"):
         linear().fit(frame.assign(k=["n.d.", *frame["k"][1:]]))
 
 

@@ -134,7 +134,7 @@ def test_codes_with_no_order_get_the_likeliest_and_not_the_middle_one(frame, rng
     holed = with_gaps(frame, rng.choice([1, 2, 5], ROWS, p=[0.45, 0.1, 0.45]))
     model = linear().fit(holed)
     assert set(model.transform(holed)["c"][HIDDEN]) <= {1, 5}
-    assert "codes of a category: c" in model.summary()
+    assert "categories, although their values are numbers: c" in model.summary()
 
 
 def test_times_of_day_as_numbers_are_filled_with_real_times(frame):

@@ -1,4 +1,8 @@
-"""The link between a DataFrame and a matrix, for plugins that build on tables."""
+"""The link between a DataFrame and a matrix, for plugins that build on tables.
+
+`inference` decides what each column is, `columns` encodes and decodes one column, and `Schema`
+does so for a whole frame.
+"""
 
 from mcr_tabular.schema.columns import CategoryColumn, NumberColumn, level_key, name_key
 from mcr_tabular.schema.decisions import without_code_warnings

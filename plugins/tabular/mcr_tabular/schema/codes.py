@@ -14,14 +14,15 @@ import numpy as np
 HUGE = 1e20
 #: Surveys have a code for each reason, such as -9 to -1, and seldom use more than these.
 MAX_CODES = 8
-#: Twice may be chance.
+#: How often a value must occur to count as recurring. Twice may be chance.
 RECURRING = 3
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 SIGNS = re.compile(r"[-?.*_/\N{EN DASH}\N{EM DASH} ]*|nan|<NA>")
 #: Such as "n.d." or "k.A.". Other words among numbers, such as "placebo" or "X", are levels.
 NO_ANSWER = re.compile(r"(?i)[a-z]\. ?[a-z]\.?|n/?[ad]|dk|missing|unknown|refused")
-#: A column with fewer distinct values may be an experiment's settings, which can lie far apart.
-MEASURED = 10
+#: The distinct values of a measurement. With fewer, a column may hold an experiment's settings,
+#: which can lie far apart.
+MIN_DISTINCT = 10
 
 
 def _sentinels() -> frozenset[float]:
@@ -44,8 +45,11 @@ def is_sentinel(values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class End:
-    """The outermost distinct values of a column, and the others. Both run from that end inwards."""
+class Tail:
+    """One end of a column's sorted distinct values: the possible codes, and the other values.
+
+    Both run from that end inwards.
+    """
 
     codes: np.ndarray
     count: int  #: of all the codes together
@@ -54,6 +58,7 @@ class End:
 
     @property
     def distance(self) -> float:
+        """The width of the empty stretch between the codes and the other values."""
         return abs(float(self.codes[-1]) - float(self.others[0]))
 
     @property
@@ -77,6 +82,7 @@ class End:
 
     @property
     def is_suspect(self) -> bool:
+        """Whether any of the rules below takes `codes` for marks of gaps."""
         if np.abs(self.codes).min() >= HUGE:
             return self.remoteness > 1e6
         if len(self.others) == 1:  # Two values are a switch, such as 0 and 99 or -1 and 1.
@@ -85,25 +91,28 @@ class End:
 
     @property
     def _are_sentinels(self) -> bool:
+        """Such as 99 or -9999, where they lie well apart from the other values."""
         shaped = is_sentinel(self.codes)
         if not shaped.all():  # A survey counts its further reasons down from 99.
             is_run = shaped[0] and _span(self.codes) < self.distance / 2
             return bool(is_run and self.count >= RECURRING and self.remoteness > 3)
-        if self.codes[0] > 0 and np.mean([f"{x:g}"[-1] == "9" for x in self.others[:20]]) > 0.6:
+        ends_in_nine = [f"{value:g}".endswith("9") for value in self.others[:20]]
+        if self.codes[0] > 0 and np.mean(ends_in_nine) > 0.6:
             return False  # prices, such as 299, 499 and 999
         recurs_apart = self.count >= RECURRING and self.distance > 2 * self.step
-        return self.remoteness > (0.25 if recurs_apart else 1) or self.is_pile
+        min_remoteness = 0.25 if recurs_apart else 1
+        return self.remoteness > min_remoteness or self.is_pile
 
     @property
     def _are_negative(self) -> bool:
         """Such as -200 among temperatures, or -9 where nothing else is below 0."""
         if self.codes.max() >= min(self.others[0], 0) or (self.codes % 1).any():
             return False
-        is_measured = len(self.others) >= MEASURED
+        is_measured = len(self.others) >= MIN_DISTINCT
         # Beyond one digit, several values that hardly recur are a long tail, and a few that
         # do among few others are settings, such as -80 and -20 degrees.
-        is_tail = len(self.codes) > 1 and self.count < RECURRING * len(self.codes)
-        if self.codes.min() < -9 and (is_tail or not (is_measured or self.step == 1)):
+        is_sparse = len(self.codes) > 1 and self.count < RECURRING * len(self.codes)
+        if self.codes.min() < -9 and (is_sparse or not (is_measured or self.step == 1)):
             return False
         if self.others[0] < 0 or self.count < RECURRING:
             return self.remoteness > 2 and (self.count >= RECURRING or self.others[0] >= 0)
@@ -112,12 +121,14 @@ class End:
         # Had the column gone on below 0, ten or more values would lie in the empty stretch.
         unit = 1 if is_measured else min(self.step, self.distance)
         skipped = self.distance / unit - 1
-        return len(self.codes) < len(self.others) and self.count / len(self.codes) * skipped >= 10
+        expected_between = self.count / len(self.codes) * skipped
+        return len(self.codes) < len(self.others) and expected_between >= 10
 
     @property
     def _end_a_scale(self) -> bool:
         """Such as 8 and 9 on a scale of 1 to 5, where the points between them never occur."""
-        top, bottom = self.others[0], self.others[-1]
+        top = self.others[0]
+        bottom = self.others[-1]
         if self.codes[0] != 9 or self.codes[-1] < 7 or bottom not in (0, 1):
             return False
         is_scale = np.array_equal(self.others, np.arange(top, bottom - 1, -1))
@@ -134,8 +145,9 @@ class End:
         A high one must lie further out, since it could be the end of a study, as 365 days is.
         """
         recur = self.count >= RECURRING * len(self.codes) and self.codes.all()
-        far = 2 if self.codes.max() < min(self.others[0], 0) else 10
-        return bool(recur and len(self.others) >= MEASURED and self.remoteness > far)
+        is_negative = self.codes.max() < min(self.others[0], 0)
+        min_remoteness = 2 if is_negative else 10
+        return bool(recur and len(self.others) >= MIN_DISTINCT and self.remoteness > min_remoteness)
 
 
 def suspected_numbers(values: np.ndarray, real: Collection[float] = ()) -> list[float]:
@@ -146,9 +158,10 @@ def suspected_numbers(values: np.ndarray, real: Collection[float] = ()) -> list[
     """
     distinct, counts = np.unique(values.astype(float), return_counts=True)
     found: list[float] = []
-    while len(distinct) and (
-        codes := _outermost(distinct, counts) or _outermost(distinct[::-1], counts[::-1])
-    ):
+    while len(distinct):  # Removing the outermost codes may expose more.
+        codes = _codes_at_start(distinct, counts) or _codes_at_start(distinct[::-1], counts[::-1])
+        if not codes:
+            break
         found += codes
         kept = ~np.isin(distinct, codes)
         distinct = distinct[kept]
@@ -156,15 +169,16 @@ def suspected_numbers(values: np.ndarray, real: Collection[float] = ()) -> list[
     return sorted(set(found) - set(real))
 
 
-def _outermost(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
+def _codes_at_start(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
+    """The shortest run of values at the start of `distinct` that looks like codes, if any does."""
     if not _could_be_code(float(distinct[0]), counts[0]):
         return []
     for size in range(1, min(MAX_CODES + 1, len(distinct))):
         value = float(distinct[size - 1])
-        end = End(distinct[:size], int(counts[:size].sum()), distinct[size:], counts[size:])
+        tail = Tail(distinct[:size], int(counts[:size].sum()), distinct[size:], counts[size:])
         # No rule takes values that go on from the others without a break.
-        if (end.distance > end.step or value < 0 <= end.others[0]) and end.is_suspect:
-            return end.codes.tolist()
+        if (tail.distance > tail.step or value < 0 <= tail.others[0]) and tail.is_suspect:
+            return tail.codes.tolist()
     return []
 
 
@@ -193,7 +207,9 @@ def suspected_words(levels: Collection[str]) -> list[str]:
     if len(numbers) > len(words):
         return signs + [word for word in words if NO_ANSWER.fullmatch(texts[word])]
     values = np.array([texts[number].replace(",", ".") for number in numbers], float)
-    return signs + (numbers if len(words) > 1 and is_sentinel(values).all() else [])
+    if len(words) > 1 and is_sentinel(values).all():
+        return signs + numbers
+    return signs
 
 
 def is_ordinary(code: float, values: np.ndarray) -> bool:
@@ -208,9 +224,9 @@ def is_ordinary(code: float, values: np.ndarray) -> bool:
     if distinct[0] < code < distinct[-1]:
         neighbours = counts[np.argsort(np.abs(distinct - code))[:6]]
         return bool(count < 10 * neighbours.mean())
-    inwards = slice(None, None, 1 if code < distinct[0] else -1)
-    end = End(np.array([code]), count, distinct[inwards], counts[inwards])
-    return end.distance <= end.step or not (end.remoteness > 0.25 or end.is_pile)
+    step = 1 if code < distinct[0] else -1  # from the code's end inwards
+    tail = Tail(np.array([code]), count, distinct[::step], counts[::step])
+    return tail.distance <= tail.step or not (tail.remoteness > 0.25 or tail.is_pile)
 
 
 def fences(values: np.ndarray) -> tuple[float, float]:
@@ -225,9 +241,11 @@ def fences(values: np.ndarray) -> tuple[float, float]:
     unit = 10.0 ** max(math.floor(math.log10(span)), -100)
     low = math.floor(values.min() / unit - 3 * span / unit) * unit
     high = math.ceil(values.max() / unit + 3 * span / unit) * unit
-    return (max(low, 0.0) if values.min() >= 0 else low), high
+    if values.min() >= 0:
+        low = max(low, 0.0)
+    return low, high
 
 
 def _span(values: np.ndarray) -> float:
-    """In Python's floats, which overflow to infinity without a warning."""
+    """The range of the values, in Python's floats, which overflow without a warning."""
     return float(values.max()) - float(values.min()) if len(values) else 0.0

@@ -1,62 +1,75 @@
 """Tell the user what was decided about the columns, and how to overrule it."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 from warnings import catch_warnings, filterwarnings
 
 import numpy as np
 import pandas as pd
 
 from mcr_core import MCRError, MCRWarning, listed
-from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn
+from mcr_tabular.schema.columns import CategoryColumn, Column, Level, NumberColumn
 from mcr_tabular.schema.reasons import EMPTY, LEFT, MIXED
 
 KEPT_EMPTY = "Gaps stay empty in"
 LOOKS_LIKE_A_CODE = "looks like a code for a missing value"
 OVERRULE = (
-    "To say what a column is, pass --kind COLUMN=measurement, category, identifier or date "
-    "(in Python, kinds)."
+    "To treat a column differently, pass --kind COLUMN=KIND (in Python, kinds={COLUMN: KIND}). "
+    "The kinds are measurement, category, identifier and date."
 )
 
 
-def describe(columns: Sequence[Column], passed: Mapping[Any, str]) -> list[str]:
+def describe(columns: Sequence[Column], passed: Mapping[Hashable, str]) -> list[str]:
+    """The summary's lines on the columns. `passed` has those not modelled, with the reasons."""
+    coded = [column.name for column in columns if _is_coded_category(column)]
+    with_choices = [
+        column.name for column in columns if isinstance(column, NumberColumn) and column.choices
+    ]
     lines = []
     if passed:
-        lines.append(f"Not modelled: {listed(f'{name} ({why})' for name, why in passed.items())}.")
-    if coded := [column.name for column in columns if _is_coded_category(column)]:
-        lines.append(f"Numbers taken as the codes of a category: {listed(coded)}.")
-    if chosen := [column.name for column in columns if getattr(column, "choices", None)]:
-        lines.append(f"Filled only with numbers that occur in the column: {listed(chosen)}.")
-    if coded or chosen or set(passed.values()) - {LEFT, EMPTY}:
+        lines.append(f"Neither filled nor used as predictors: {with_reasons(passed, passed)}.")
+    if coded:
+        lines.append(f"Treated as categories, although their values are numbers: {listed(coded)}.")
+    if with_choices:
+        lines.append(
+            f"Filled only with values that the column already has: {listed(with_choices)}."
+        )
+    if coded or with_choices or set(passed.values()) - {LEFT, EMPTY}:
         lines.append(OVERRULE)
     return lines + _suspected_codes(columns)
 
 
+def with_reasons(names: Iterable[Hashable], reasons: Mapping[Hashable, str]) -> str:
+    """Such as "id (identifier), day (dates or times)"."""
+    return listed(f"{name} ({reasons[name]})" for name in names)
+
+
 def warnings(
-    columns: Sequence[Column], passed: Mapping[Any, str], unfilled: list[Any]
+    columns: Sequence[Column], passed: Mapping[Hashable, str], unfilled: list[Hashable]
 ) -> list[str]:
     """What a user who reads no summary must still hear of.
 
     `unfilled` has the columns with gaps that are passed through for a reason that is not obvious.
     """
+    empty = [name for name, reason in passed.items() if reason == EMPTY]
+    mixed = [name for name, reason in passed.items() if reason == MIXED]
     messages = []
     if unfilled:
-        reasons = listed(f"{name} ({passed[name]})" for name in unfilled)
-        messages.append(f"{KEPT_EMPTY} {reasons}. {OVERRULE}")
-    if empty := [name for name, reason in passed.items() if reason == EMPTY]:
+        messages.append(f"{KEPT_EMPTY} {with_reasons(unfilled, passed)}. {OVERRULE}")
+    if empty:
         messages.append(f"No value to learn from, so kept empty: {listed(empty)}.")
-    if mixed := [name for name, reason in passed.items() if reason == MIXED]:
+    if mixed:
         messages.append(
-            f"Not filled, as words stand among the numbers: {listed(mixed)}. Make those NaN."
+            f"These columns mix numbers with words, so they are not filled: {listed(mixed)}. "
+            "Replace the words with numbers or NaN."
         )
     return messages + _suspected_codes(columns)
 
 
 @contextmanager
 def without_code_warnings() -> Iterator[None]:
-    """For a command, whose summary says the same."""
+    """Silence the warnings of suspected codes and unfilled columns, which a summary repeats."""
     with catch_warnings():
         filterwarnings("ignore", f".* {LOOKS_LIKE_A_CODE}|{KEPT_EMPTY}", MCRWarning)
         yield
@@ -68,18 +81,20 @@ def new_values(column: Column, series: pd.Series) -> str | None:
         values = column.as_floats(series)
         codes = np.setdiff1d(values[column.is_code(values)], column.suspected).tolist()
         return _about_codes(codes, [series.name]) if codes else None
-    if not (levels := column.new_levels(series)):
+    levels = column.new_levels(series)
+    if not levels:
         return None
     return (
         f"Column {series.name!r} has levels that the model has not seen: {listed(levels)}. They "
-        "are kept, and the other fills of their rows are made without them. If they are other "
+        "are kept, but are not used to fill the rest of their rows. If they are other "
         f"names for {listed(column.levels)}, rename them; if they are new, fit again."
     )
 
 
 def require_no_codes(column: Column, purpose: str) -> None:
-    """A suspected code stays in the results, so an analysis of them would take it for a value."""
-    for code in column.suspected[:1]:
+    """Refuse a column with a suspected code, which an analysis would take for a value."""
+    if column.suspected:
+        code = column.suspected[0]
         raise MCRError(
             f"{spell(code)} {LOOKS_LIKE_A_CODE} in {column.name!r}, which {purpose} uses. Pass "
             f"{flag('--na', column.name, code)} if it is one (in Python, make it NaN), or "
@@ -87,16 +102,19 @@ def require_no_codes(column: Column, purpose: str) -> None:
         )
 
 
-def flag(name: str, column: Any, value: Any) -> str:
+def flag(name: str, column: Hashable, value: Level) -> str:
     """Such as `--na pain=99`, quoted for a shell."""
-    return f"{name} {shlex.quote(f'{column}={spell(value)}')}"
+    setting = f"{column}={spell(value)}"
+    return f"{name} {shlex.quote(setting)}"
 
 
-def spell(code: Any) -> str:
+def spell(code: Level) -> str:
+    """A code as the user would type it: 99, and not 99.0."""
     return code.strip() if isinstance(code, str) else repr(float(code)).removesuffix(".0")
 
 
 def _is_coded_category(column: Column) -> bool:
+    """Whether plain numbers were taken for a category, which the dtype does not show."""
     if not isinstance(column, CategoryColumn) or column.categories is not None:
         return False
     return all(type(level) in (int, float) for level in column.levels)
@@ -104,29 +122,30 @@ def _is_coded_category(column: Column) -> bool:
 
 def _suspected_codes(columns: Iterable[Column]) -> list[str]:
     """One message for all the columns that have the same codes."""
-    names: dict[tuple[Any, ...], list[Any]] = {}
+    names: dict[tuple[Level, ...], list[Hashable]] = {}
     for column in columns:
         if column.suspected:
             names.setdefault(tuple(column.suspected), []).append(column.name)
-    return [_about_codes(codes, each) for codes, each in names.items()]
+    return [_about_codes(codes, holders) for codes, holders in names.items()]
 
 
-def _about_codes(codes: Sequence[Any], names: list[Any]) -> str:
+def _about_codes(codes: Sequence[Level], names: list[Hashable]) -> str:
     subject = " or ".join(_rounded(code) or "A blank" for code in codes)
     return (
-        f"{subject} {LOOKS_LIKE_A_CODE} in {listed(names)}, so it is kept as it is, and not "
-        f"learned from. To have it filled, pass {_flags('--na', codes, names)} (in Python, make it "
-        f"NaN). If it is real, pass {_flags('--not-na', codes, names)} (in Python, not_na)."
+        f"{subject} {LOOKS_LIKE_A_CODE} in {listed(names)}. It is left as it is, and the "
+        f"model ignores it. To have it filled, pass {_flags('--na', codes, names)} (in Python, "
+        "make it NaN). If it is a real value, pass "
+        f"{_flags('--not-na', codes, names)} (in Python, not_na)."
     )
 
 
-def _flags(name: str, codes: Sequence[Any], columns: list[Any], *, most: int = 4) -> str:
-    """For many columns, the first one's flags stand for the others'."""
+def _flags(name: str, codes: Sequence[Level], columns: list[Hashable], *, most: int = 4) -> str:
+    """A flag for each code and column. Past `most` flags, only the first column's are shown."""
     shown = columns if len(codes) * len(columns) <= most else columns[:1]
     flags = " ".join(flag(name, column, code) for column in shown for code in codes)
     return flags if shown == columns else f"{flags} and likewise for the others"
 
 
-def _rounded(code: Any) -> str:
-    """Without the digits that single precision adds to -999.9."""
+def _rounded(code: Level) -> str:
+    """The code, without the digits that single precision adds to -999.9."""
     return spell(code if isinstance(code, str) or code % 1 == 0 else float(f"{code:.7g}"))

@@ -1,12 +1,12 @@
 """The one place that decides what a column is: a measurement, a category, an identifier or a date.
 
 The evidence is in `whole_numbers`, `words`, `relations` and `codes`. `number_kinds` weighs it for
-numbers.
+numbers. The result for a column is its model, or else a string from `reasons`.
 """
 
 import re
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,46 +22,65 @@ from mcr_tabular.schema.reasons import DATE, EMPTY, FREE_TEXT, IDENTIFIER, MIXED
 from mcr_tabular.schema.relations import Measurements
 from mcr_tabular.schema.words import REPEATED, Words
 
+#: What pandas' `infer_dtype` calls the columns that can be modelled.
 NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal"}
 CATEGORIES = {"string", "boolean", "categorical", "mixed", "mixed-integer"}
 
 
-def infer(name: Any, series: pd.Series, declared: Declared | None = None) -> Column | str:
+def infer(name: Hashable, series: pd.Series, declared: Declared | None = None) -> Column | str:
     """The column's model, or the reason why it is passed through, from its own values alone."""
     declared = declared or Declared()
     found = _read(name, series, declared)
-    return found.model(found.kind(Measurements([]))) if isinstance(found, Numbers) else found
+    if isinstance(found, Numbers):
+        return found.model(found.kind_alone)
+    return found
 
 
-def infer_all(frame: pd.DataFrame, declared: Declared) -> dict[Any, Column | str]:
+def infer_all(frame: pd.DataFrame, declared: Declared) -> dict[Hashable, Column | str]:
     """As `infer` for each column, with what the table's measurements say of those in doubt."""
-    found = {name: _read(name, series, declared) for name, series in frame.items()}
-    numbers = {name: each for name, each in found.items() if isinstance(each, Numbers)}
-    for name in _of_an_instrument(numbers):
-        numbers[name] = replace(numbers[name], declared=numbers[name].declared or Kind.MEASUREMENT)
-    kinds = {name: each.kind(Measurements([])) for name, each in numbers.items()}
-    witnesses = [name for name in numbers if kinds[name] == Kind.MEASUREMENT]
-    doubtful = [name for name in numbers if numbers[name].is_doubtful]
+    models: dict[Hashable, Column | str] = {}
+    numeric: dict[Hashable, Numbers] = {}
+    for name, series in frame.items():
+        found = _read(name, series, declared)
+        if isinstance(found, Numbers):
+            numeric[name] = found
+        else:
+            models[name] = found
+    for name in _instrument_channels(numeric):
+        numeric[name] = replace(numeric[name], declared=numeric[name].declared or Kind.MEASUREMENT)
+
+    # Each column is first judged alone. Those in doubt are then compared with the others.
+    kinds = {name: column.kind_alone for name, column in numeric.items()}
+    measurements = [name for name in numeric if kinds[name] == Kind.MEASUREMENT]
+    doubtful = [name for name in numeric if numeric[name].is_doubtful]
     for name in doubtful:
-        vouching = [other for other in doubtful if numbers[other].can_vouch_for(numbers[name])]
-        others = [numbers[other].values for other in [*witnesses, *vouching] if other != name]
-        kinds[name] = numbers[name].kind(Measurements(others))
-    models = {name: each for name, each in found.items() if not isinstance(each, Numbers)}
-    models |= {name: each.model(kinds[name]) for name, each in numbers.items()}
-    if all(isinstance(model, str) for model in models.values()):  # The user means to fill them.
-        short = [name for name in doubtful if not numbers[name].is_long]
-        models |= {name: numbers[name].model(Kind.MEASUREMENT) for name in short}
-    return {name: models[name] for name in found}
+        column = numeric[name]
+        peers = [other for other in doubtful if numeric[other].is_evidence_for(column)]
+        others = [numeric[other].values for other in [*measurements, *peers] if other != name]
+        kinds[name] = column.kind(Measurements(others))
+    for name, column in numeric.items():
+        models[name] = column.model(kinds[name])
+
+    # If nothing would be left to fill, the user must mean the doubtful columns.
+    if all(isinstance(model, str) for model in models.values()):
+        for name in doubtful:
+            if not numeric[name].is_long:
+                models[name] = numeric[name].model(Kind.MEASUREMENT)
+    return {name: models[name] for name in frame}
 
 
-def _of_an_instrument(
-    numbers: dict[Any, Numbers], *, max_columns: int = 500, max_long: int = 10
-) -> list[Any]:
-    """Among many columns of counts or of raw intensities, some look like names by chance."""
-    unnamed = [name for name in numbers if not ID_NAME.search(str(name))]
-    if len(unnamed) > max_columns:
-        return unnamed
-    long = [name for name in unnamed if numbers[name].is_long]
+def _instrument_channels(
+    numeric: dict[Hashable, Numbers], *, max_columns: int = 500, max_long: int = 10
+) -> list[Hashable]:
+    """The columns that are taken for measurements because there are so many like them.
+
+    Among more than `max_columns` columns of counts, or `max_long` of long numbers such as raw
+    intensities, some would look like identifiers by chance.
+    """
+    names = [name for name in numeric if not ID_NAME.search(str(name))]
+    if len(names) > max_columns:
+        return names
+    long = [name for name in names if numeric[name].is_long]
     return long if len(long) > max_long else []
 
 
@@ -70,7 +89,8 @@ def is_numeric(series: pd.Series) -> bool:
     return infer_dtype(series) in NUMBERS
 
 
-def _read(name: Any, series: pd.Series, declared: Declared) -> Numbers | Column | str:
+def _read(name: Hashable, series: pd.Series, declared: Declared) -> Numbers | Column | str:
+    """As `infer`, except that a column of numbers is left to be judged with the others."""
     kind = declared.kind(name)
     if kind in (Kind.IDENTIFIER, Kind.DATE):
         return DATE if kind == Kind.DATE else IDENTIFIER
@@ -84,26 +104,30 @@ def _read(name: Any, series: pd.Series, declared: Declared) -> Numbers | Column 
     if stored_as in CATEGORIES and all(map(is_hashable, known.iloc[:100])):
         return _text(name, series, stored_as, declared)
     if kind:
-        raise MCRError(f"Column {name!r} holds no numbers or text. Convert it to either.")
+        raise MCRError(
+            f"Column {name!r} is declared a {kind}, but holds no numbers or text. Convert it first."
+        )
     return DATE if re.search("date|time|period", stored_as) else "not a simple type"
 
 
-def _numbers(name: Any, series: pd.Series, declared: Declared) -> Numbers:
+def _numbers(name: Hashable, series: pd.Series, declared: Declared) -> Numbers:
     values = NumberColumn(name, "float64", whole=False).as_floats(series)
     real = declared.real_numbers(name)
     suspected = codes.suspected_numbers(values[~np.isnan(values)], real)
+    if suspected:
+        values = np.where(np.isin(values, suspected), np.nan, values)
     return Numbers(
-        name,
-        str(series.dtype),
-        np.where(np.isin(values, suspected), np.nan, values) if suspected else values,
-        suspected,
-        real,
-        declared.kind(name),
-        name in declared.quantities,
+        name=name,
+        dtype=str(series.dtype),
+        values=values,
+        suspected=suspected,
+        real=real,
+        declared=declared.kind(name),
+        is_quantity=name in declared.quantities,
     )
 
 
-def _text(name: Any, series: pd.Series, stored_as: str, declared: Declared) -> Column | str:
+def _text(name: Hashable, series: pd.Series, stored_as: str, declared: Declared) -> Column | str:
     counts = series.value_counts(sort=False)
     counts = counts[counts > 0]
     is_categorical = stored_as == "categorical"
@@ -121,7 +145,11 @@ def _text(name: Any, series: pd.Series, stored_as: str, declared: Declared) -> C
 
 
 def _reason_to_pass(words: Words, is_categorical: bool, has_gaps: bool) -> str | None:
-    """A categorical dtype is the user's word for a category, except where that would leak."""
+    """Why a column of text is no category, or None if it is one.
+
+    A categorical dtype is taken at its word, unless a saved model would then hold personal data or
+    values that hardly recur.
+    """
     if not is_categorical:
         if ID_NAME.search(words.name):
             return IDENTIFIER
@@ -133,9 +161,11 @@ def _reason_to_pass(words: Words, is_categorical: bool, has_gaps: bool) -> str |
         return FREE_TEXT
     if words.are_personal and not words.are_dates:
         return PERSONAL
-    if not is_categorical and words.are_identifiers:
+    if is_categorical:
+        return None
+    if words.are_identifiers:
         return IDENTIFIER
-    return FREE_TEXT if not is_categorical and words.are_free_text else None
+    return FREE_TEXT if words.are_free_text else None
 
 
 def _are_numbers_and_words(words: Words) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from difflib import get_close_matches
 from typing import Any
 
@@ -17,53 +17,77 @@ from mcr_tabular.schema.columns import name_key
 
 
 def foreign(data: Any) -> nw.DataFrame[Any] | None:
-    """A frame of another library, such as polars, through narwhals."""
-    native = None if isinstance(data, pd.DataFrame) else nw.from_native(data, pass_through=True)
-    if isinstance(native, nw.LazyFrame):
-        raise MCRError("This frame is lazy. Collect it first.")
-    return native if isinstance(native, nw.DataFrame) else None
+    """A frame of another library than pandas, such as polars, wrapped by narwhals. Else None."""
+    if isinstance(data, pd.DataFrame):
+        return None
+    wrapped = nw.from_native(data, pass_through=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise MCRError("This frame is lazy. Collect it first, as with polars' .collect().")
+    return wrapped if isinstance(wrapped, nw.DataFrame) else None
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    if (native := foreign(data)) is not None:
-        data = native.to_arrow().to_pandas(types_mapper=_pandas_type, ignore_metadata=True)
-    if np.ndim(data) != 2 and not isinstance(data, pd.DataFrame):
+    """Any library's frame, or a matrix, as a pandas frame in which `isna` finds every gap."""
+    wrapped = foreign(data)
+    if wrapped is not None:
+        frame = wrapped.to_arrow().to_pandas(types_mapper=_pandas_type, ignore_metadata=True)
+    elif isinstance(data, pd.DataFrame):
+        frame = data
+    elif np.ndim(data) == 2:
+        frame = pd.DataFrame(data)
+    else:
         raise MCRError(f"Expected a DataFrame, not a {type(data).__name__}. Convert it to one.")
-    frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
-    if len(repeated := frame.columns[frame.columns.duplicated()].unique()):
+    repeated = frame.columns[frame.columns.duplicated()].unique()
+    if len(repeated):
         raise MCRError(f"Column names are repeated: {listed(repeated)}. Give each its own name.")
     return _with_nan_as_gap(frame)
 
 
-def _with_nan_as_gap(frame: pd.DataFrame) -> pd.DataFrame:
+def _with_nan_as_gap(given: pd.DataFrame) -> pd.DataFrame:
     """pandas' nullable and Arrow floats can hold NaN beside their null, and `isna` misses it."""
-    given = frame
-    for place, kind in enumerate(given.dtypes):
-        if isinstance(kind, pd.ArrowDtype | pd.Float32Dtype | pd.Float64Dtype) and kind.kind == "f":
-            series = given.iloc[:, place]
-            if (is_nan := np.isnan(series.to_numpy(float, na_value=0.0))).any():
-                frame = given.copy(deep=False) if frame is given else frame
-                frame.isetitem(place, series.mask(is_nan))
+    frame = given
+    for position, dtype in enumerate(given.dtypes):
+        has_null = isinstance(dtype, pd.ArrowDtype | pd.Float32Dtype | pd.Float64Dtype)
+        if not (has_null and dtype.kind == "f"):
+            continue
+        series = given.iloc[:, position]
+        is_nan = np.isnan(series.to_numpy(float, na_value=0.0))
+        if is_nan.any():
+            if frame is given:
+                frame = given.copy(deep=False)
+            frame.isetitem(position, series.mask(is_nan))
     return frame
 
 
 def _pandas_type(kind: pa.DataType) -> pd.ArrowDtype | None:
-    """pandas' own types make NaN a gap and a dictionary a category; Arrow's lose nothing."""
-    own = pa.types.is_floating, pa.types.is_dictionary, pa.types.is_string_view, pa.types.is_null
-    return None if any(test(kind) for test in own) else pd.ArrowDtype(kind)
+    """The dtype for an Arrow column, or None to let pandas choose.
+
+    pandas' own types make NaN a gap and a dictionary a category. Arrow's lose nothing.
+    """
+    suits_pandas = (
+        pa.types.is_floating(kind)
+        or pa.types.is_dictionary(kind)
+        or pa.types.is_string_view(kind)
+        or pa.types.is_null(kind)
+    )
+    return None if suits_pandas else pd.ArrowDtype(kind)
 
 
 def as_names(names: Any) -> list[Any]:
-    return [] if names is None else list(names) if is_list_like(names) else [names]
+    """A list, from an argument that may be None, one name or several."""
+    if names is None:
+        return []
+    return list(names) if is_list_like(names) else [names]
 
 
-def check_pair(name: Any, pair: Any) -> None:
-    require(
-        np.asarray(pair, object).shape == (2,), f"bounds[{name!r}]", pair, "a pair, (low, high)"
-    )
+def check_pair(name: Hashable, pair: object) -> None:
+    """Refuse a column's bounds unless they are two values."""
+    is_pair = np.asarray(pair, object).shape == (2,)
+    require(is_pair, f"bounds[{name!r}]", pair, "a pair, (low, high)")
 
 
-def check_named(frame: pd.DataFrame, names: Iterable[Any], purpose: str) -> None:
+def check_named(frame: pd.DataFrame, names: Iterable[Hashable], purpose: str) -> None:
+    """Refuse a name that the frame lacks. `purpose` ends the message, as "to bound" does."""
     for name in names:
         if name not in frame:
             close = get_close_matches(str(name), map(str, frame.columns), n=1)
@@ -71,7 +95,7 @@ def check_named(frame: pd.DataFrame, names: Iterable[Any], purpose: str) -> None
             raise MCRError(f"The table has no column {name!r} {purpose}. {advice}")
 
 
-def named(frame: pd.DataFrame, names: Iterable[Any], purpose: str) -> list[Any]:
+def named(frame: pd.DataFrame, names: Iterable[Hashable], purpose: str) -> list[Hashable]:
     """The frame's own spelling of each name, which may be in another letter case."""
     spellings = {name_key(name): name for name in frame}
     found = [name if name in frame else spellings.get(name_key(name), name) for name in names]
@@ -80,17 +104,21 @@ def named(frame: pd.DataFrame, names: Iterable[Any], purpose: str) -> list[Any]:
 
 
 def check_finite(frame: pd.DataFrame, locate: Callable[[int], str] | None = None) -> None:
-    floats = (frame.dtypes == np.float64).to_numpy(bool)  # checked together, as there may be many
-    suspect = ~floats
-    suspect[floats] = np.isinf(frame.iloc[:, floats].to_numpy(float)).any(axis=0)
+    """Refuse an infinite value. `locate` says where a row is in its file, such as "line 12"."""
+    is_float64 = (frame.dtypes == np.float64).to_numpy(bool)
+    suspect = ~is_float64
+    # Plain floats are checked together, as there may be thousands of columns.
+    suspect[is_float64] = np.isinf(frame.iloc[:, is_float64].to_numpy(float)).any(axis=0)
     for name, series in frame.iloc[:, suspect].items():
-        if is_float_dtype(series) or is_object_dtype(series):
-            for row in np.flatnonzero(series.isin([math.inf, -math.inf]))[:1]:
-                place = locate(int(row)) if locate else f"row {frame.index[row]}"
-                raise MCRError(
-                    f"Column {name!r} has an infinite value (inf) at {place}. "
-                    "Correct it, or make it a gap to have it filled."
-                )
+        if not (is_float_dtype(series) or is_object_dtype(series)):
+            continue
+        rows = np.flatnonzero(series.isin([math.inf, -math.inf]))
+        if len(rows):
+            place = locate(int(rows[0])) if locate else f"row {frame.index[rows[0]]}"
+            raise MCRError(
+                f"Column {name!r} has an infinite value (inf) at {place}. "
+                "Correct it, or make it a gap to have it filled."
+            )
 
 
 def warn(message: str) -> None:

@@ -1,18 +1,20 @@
 """A category's levels, from the counts of its values."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 
-from mcr_tabular.schema.columns import CategoryColumn, level_key, loose_key
+from mcr_tabular.schema.columns import CategoryColumn, Level, level_key, loose_key
 from mcr_tabular.schema.words import REPEATED
 
-MAX_LEVELS = 50  # with one-hot columns of their own
+#: The most levels that each get a one-hot column. Rarer ones share one more.
+MAX_LEVELS = 50
 
 
 def hardly_recur(counts: pd.Series, is_categorical: bool, has_gaps: bool) -> bool:
+    """Whether values with these counts are too seldom repeated to be a category's levels."""
     distinct_share = len(counts) / counts.sum()
     if distinct_share > 0.5 and len(counts) > (MAX_LEVELS if is_categorical else 10):
         return True
@@ -24,25 +26,27 @@ def hardly_recur(counts: pd.Series, is_categorical: bool, has_gaps: bool) -> boo
 
 
 def category_model(
-    name: Any, dtype: str, counts: pd.Series, suspected: list[Any]
+    name: Hashable, dtype: str, counts: pd.Series, suspected: list[Level]
 ) -> CategoryColumn:
-    """Each level takes its commonest spelling."""
-    key = loose_key if _spellings_are_slips(counts.index) else level_key
+    """The model of a category with these counts. Each level takes its commonest spelling."""
+    key = loose_key if _case_is_accidental(counts.index) else level_key
     totals: Counter[str] = Counter()
-    spellings: dict[str, Any] = {}
+    spellings: dict[str, Level] = {}
     for value, count in sorted(counts.items(), key=lambda item: (-item[1], str(item[0]))):
         totals[key(value)] += count
         spellings.setdefault(key(value), plain(value))
-    levels = [spellings[level] for level in sorted(totals, key=lambda x: (-totals[x], x))]
+    commonest_first = sorted(totals, key=lambda level: (-totals[level], level))
+    levels = [spellings[level] for level in commonest_first]
     rare = levels[MAX_LEVELS:]
     return CategoryColumn(
-        name, dtype, levels[:MAX_LEVELS], bool(rare), rare=rare, suspected=suspected
+        name, dtype, levels[:MAX_LEVELS], has_other=bool(rare), rare=rare, suspected=suspected
     )
 
 
-def _spellings_are_slips(values: pd.Index) -> bool:
-    """M, m, F and f are two levels, as are "control" and "control."; but AA, Aa and aa are three,
-    and A and a are two alleles.
+def _case_is_accidental(values: pd.Index) -> bool:
+    """Whether values that differ only in letter case, or in a closing full stop, are one level.
+
+    M, m, F and f are two levels. But AA, Aa and aa are three, and A and a are two alleles.
     """
     keys = {level_key(value) for value in values}
     cases = Counter(key.casefold() for key in keys)
@@ -53,7 +57,7 @@ def _spellings_are_slips(values: pd.Index) -> bool:
     return in_one_case and len(cases) > 1
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Level:
     """A level as JSON can hold it. Others, such as intervals, are matched by their text."""
     value = value.item() if isinstance(value, np.generic) else value
     return value if isinstance(value, str | int | float) else str(value)

@@ -13,7 +13,7 @@ PERCENT_NAME = re.compile(r"(?i)%|percent(?!ile)|(^|[\W_])pct|pct$")
 
 
 def within_natural_limits(column: NumberColumn, values: np.ndarray) -> NumberColumn:
-    """From 0 up if no value is negative, and up to 100 if the name says percent."""
+    """The column, from 0 up if no value is negative, and up to 100 if its name says percent."""
     if values.min() < 0:
         return column
     is_percentage = values.max() <= 100 and PERCENT_NAME.search(str(column.name))
@@ -21,23 +21,28 @@ def within_natural_limits(column: NumberColumn, values: np.ndarray) -> NumberCol
 
 
 def within_observed_limits(column: NumberColumn, series: pd.Series) -> NumberColumn:
-    """Where values pile up at the lowest or highest, as on a rating scale, that is a limit. So is
+    """The column, with the limits that its values suggest.
+
+    Where values pile up at the lowest or highest, as on a rating scale, that is a limit. So is
     1 for what looks like a share, and 100 for a percentage, which unlike a weight comes near 0.
     """
     values = column.compact(series)
     values = values[~np.isnan(values)]
-    pile = max(len(values) / 100, 3)
-    low, high = (
-        end if (values == end).sum() >= pile else None for end in (values.min(), values.max())
-    )
-    if low is None and column.whole and values.min() > 0:
-        low = 1  # a fill rounded to 0 would have no logarithm
-    if high is None and values.min() >= 0:
-        top = values.max()
-        is_percentage = top == 100 or (90 <= top < 100 and values.min() <= 35)
-        high = 1 if 0.9 <= top <= 1 else 100 if is_percentage else None
-    return replace(
-        column,
-        low=column.low if low is None else float(low),
-        high=column.high if high is None else float(high),
-    )
+    lowest = values.min()
+    highest = values.max()
+    min_pile = max(len(values) / 100, 3)
+
+    low = column.low
+    if (values == lowest).sum() >= min_pile:
+        low = float(lowest)
+    elif column.whole and lowest > 0:
+        low = 1.0  # A fill rounded to 0 would have no logarithm.
+
+    high = column.high
+    if (values == highest).sum() >= min_pile:
+        high = float(highest)
+    elif lowest >= 0 and 0.9 <= highest <= 1:
+        high = 1.0
+    elif lowest >= 0 and (highest == 100 or (90 <= highest < 100 and lowest <= 35)):
+        high = 100.0
+    return replace(column, low=low, high=high)

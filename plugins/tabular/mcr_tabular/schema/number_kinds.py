@@ -1,9 +1,9 @@
 """Weigh the evidence on a column of numbers: its values, the other columns and its name."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from mcr_tabular.schema.reasons import DATE, IDENTIFIER
 from mcr_tabular.schema.relations import Measurements
 
 #: A correlation that a mere drift, or the order of issue, hardly gives to record numbers.
-CLOSELY = 0.9
+STRONG_CORRELATION = 0.9
 ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z]I[dD]$")
 NUMBERING_NAME = re.compile(
     r"(?i)(^|[\W_])(nr|number|mrn|record|key)\.?$|[\W_]no\.?$|nummer$|^(patient|subject)$"
@@ -26,20 +26,21 @@ CODE_NAME = re.compile(r"(?i)(^|[\W_])(zip|plz|fips|postal)([\W_]|$)|(?<!of.)cod
 DATE_NAME = re.compile(
     r"(?i:(^|(?<!to)[\W_])(date|datum|dob|fecha)([\W_]|$)|datum$)|[a-z](?<!To)Date"
 )
-SPREADSHEET_DAYS = (10_000, 60_000)  # since 1900: 1927 to 2064
+#: The years 1927 to 2064, as a spreadsheet counts them: in days since 1900.
+SPREADSHEET_DAYS = (10_000, 60_000)
 
 
 @dataclass(frozen=True)
 class Numbers:
     """A column of numbers, whose kind may depend on the other columns."""
 
-    name: Any
+    name: Hashable
     dtype: str
     values: np.ndarray  #: with NaN for gaps and suspected codes
     suspected: list[float]
     real: list[float]  #: values that the user has cleared of suspicion
-    declared: str | None
-    is_quantity: bool
+    declared: str | None  #: the kind that the user has given it
+    is_quantity: bool  #: whether the user computes with it, as in a formula
 
     @cached_property
     def known(self) -> np.ndarray:
@@ -51,15 +52,15 @@ class Numbers:
 
     @cached_property
     def n_digits(self) -> int:
-        """0 unless they are whole, of one length and not rounded."""
+        """The length that the numbers share. It is 0 unless they are whole and not rounded."""
         if not self.is_whole or self.known.max() >= 2.0**64 or whole.is_round(self.known):
             return 0
         return whole.n_digits(self.known)
 
     @property
     def is_long(self) -> bool:
-        """Five digits are as likely a salary, unless the rows are in their order."""
-        if self.n_digits == 5:
+        """Whether they are as long as identifiers. Five digits count only if they are sorted."""
+        if self.n_digits == 5:  # They are as likely a salary.
             return bool((np.diff(self.known) > 0).all())
         return self.n_digits > 5
 
@@ -78,30 +79,38 @@ class Numbers:
 
     @cached_property
     def is_doubtful(self) -> bool:
-        """Whether its own values suggest names, and other columns could still show otherwise."""
-        return self._evident is None and self.kind(Measurements([])) != Kind.MEASUREMENT
+        """Whether it looks like labels, though other columns could still show it to be none."""
+        return self._evident_kind is None and self.kind_alone != Kind.MEASUREMENT
 
-    def can_vouch_for(self, other: "Numbers") -> bool:
-        """Between doubtful columns. Two lists of record numbers follow each other too."""
-        if self.is_serial and other.is_serial:
+    def is_evidence_for(self, other: "Numbers") -> bool:
+        """Whether a relation to this doubtful column would show that the other is a measurement."""
+        if self.is_serial and other.is_serial:  # Two lists of record numbers are related too.
             return self._step != other._step
         return whole.is_bell_shaped(self.known)
 
+    @property
+    def kind_alone(self) -> Kind:
+        """The kind, judged without the other columns."""
+        return self.kind(Measurements([]))
+
     def kind(self, others: Measurements) -> Kind:
-        if self._evident:
-            return self._evident
-        if (strength := self._strength_to_be_measured) is not None:
+        """The kind, in the light of the table's measurements."""
+        if self._evident_kind:
+            return self._evident_kind
+        strength = self._required_dependence
+        if strength is not None:
             return Kind.MEASUREMENT if others.depend_on(self.values, strength) else Kind.IDENTIFIER
         if whole.is_short_list(self.known) or whole.is_scattered_list(self.known):
             return Kind.MEASUREMENT if others.follow_order_of(self.values) else Kind.CATEGORY
         return Kind.MEASUREMENT
 
     def model(self, kind: Kind) -> Column | str:
+        """The column's model as that kind, or the reason why it has none."""
         if kind == Kind.CATEGORY:
             levels = pd.Series(self.known.astype(np.int64) if self.is_whole else self.known)
             has_gaps = len(self.known) < len(self.values)
             counts = levels.value_counts()
-            if not self.declared and hardly_recur(counts, False, has_gaps):
+            if not self.declared and hardly_recur(counts, is_categorical=False, has_gaps=has_gaps):
                 return IDENTIFIER
             return category_model(self.name, self.dtype, counts, self.suspected)
         if kind != Kind.MEASUREMENT:
@@ -119,9 +128,10 @@ class Numbers:
         return within_natural_limits(column, self.known)
 
     @cached_property
-    def _evident(self) -> Kind | None:
+    def _evident_kind(self) -> Kind | None:
         """The kind, where no other column could change it."""
-        name, known = str(self.name), self.known
+        name = str(self.name)
+        known = self.known
         if self.declared:
             return Kind(self.declared)
         first_day, last_day = SPREADSHEET_DAYS
@@ -144,21 +154,28 @@ class Numbers:
         return Kind.CATEGORY if CODE_NAME.search(name) else None
 
     @cached_property
-    def _strength_to_be_measured(self) -> float | None:
-        """For what looks like an identifier, how closely another column must follow it to show
-        that it is none, from 0 to 1. None if it does not look like one.
+    def _required_dependence(self) -> float | None:
+        """How closely another column must follow this one to show that it is no identifier.
+
+        That is a correlation, from 0 to 1. It is None if the column does not look like one.
         """
         known = self.known
         is_named = bool(NUMBERING_NAME.search(str(self.name)))
         if self.is_serial or (self.n_digits == 4 and self._is_numbering):
             # An axis, such as a wavelength, predicts other columns. To have its own gaps filled
             # it must be nearly fixed by one: record numbers too can follow a slow drift.
-            return CLOSELY if is_named or len(known) < len(self.values) else 0.0
+            return STRONG_CORRELATION if is_named or len(known) < len(self.values) else 0.0
         if whole.is_bell_shaped(known):
             return 0.0 if self.n_digits >= 8 else None
         recurs = 2 * len(np.unique(known)) <= len(known)
-        if self.n_digits >= (4 if is_named else 7 if recurs else 8):
-            return CLOSELY
+        if is_named:
+            min_digits = 4
+        elif recurs:
+            min_digits = 7
+        else:
+            min_digits = 8
+        if self.n_digits >= min_digits:
+            return STRONG_CORRELATION
         return 0.0 if self.is_long and whole.is_flat(known) else None
 
     @cached_property

@@ -8,13 +8,15 @@ from scipy.stats import rankdata
 
 #: In standard errors. Chance passes this about once in 15,000 tests.
 SIGNIFICANT = 4
-#: These many show any relation that would help a fill.
+#: So many rows and columns show any relation that would help a fill.
 MAX_ROWS = 2000
 MAX_COLUMNS = 100
 
 
 @dataclass(frozen=True)
 class Measurements:
+    """The columns of a table that are known to be measurements."""
+
     columns: list[np.ndarray]  #: with NaN in the gaps
 
     def depend_on(self, column: np.ndarray, at_least: float = 0.0) -> bool:
@@ -27,7 +29,8 @@ class Measurements:
             trend = abs(np.corrcoef(ranks, other)[0, 1])
             jumps = np.abs(np.diff(other[np.argsort(ranks)])).mean()
             curve = 1 - jumps / _mean_difference(other)
-            if max(trend, curve) > max(at_least, min(SIGNIFICANT / np.sqrt(n_rows), 0.9)):
+            by_chance = min(SIGNIFICANT / np.sqrt(n_rows), 0.9)
+            if max(trend, curve) > max(at_least, by_chance):
                 return True
         return False
 
@@ -49,6 +52,7 @@ class Measurements:
         return between > 0 and trend > between / 2
 
     def _ranked_pairs(self, column: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The ranks of the column and of each measurement, on the rows that have both."""
         rows = np.flatnonzero(~np.isnan(column))
         rows = rows[:: 1 + len(rows) // MAX_ROWS]
         for other in self.columns[:: 1 + len(self.columns) // MAX_COLUMNS]:
@@ -58,7 +62,7 @@ class Measurements:
 
 
 def _mean_difference(values: np.ndarray) -> float:
-    """Gini's: the mean distance between two of the values."""
+    """Gini's mean difference: the mean distance between two of the values."""
     n_values = len(values)
     weights = 2 * np.arange(n_values) - n_values + 1
     return float(2 * (weights @ np.sort(values)) / (n_values * (n_values - 1)))

@@ -1,7 +1,7 @@
 """The link between a DataFrame and the matrix that the core sees."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,63 +11,71 @@ import pandas as pd
 
 from mcr_core import MCRError, listed, stored
 from mcr_tabular.schema import decisions
-from mcr_tabular.schema.columns import CategoryColumn, Column, NumberColumn, name_key
+from mcr_tabular.schema.columns import CategoryColumn, Column, Level, NumberColumn, name_key
 from mcr_tabular.schema.declared import Declared, Kind
 from mcr_tabular.schema.inference import infer_all, is_numeric
 from mcr_tabular.schema.inputs import as_names, check_finite, check_named, check_pair, warn
 from mcr_tabular.schema.reasons import DATE, IDENTIFIER, LEFT, PERSONAL
 
+#: A smaller table is refused.
 MIN_ROWS = 3
-ABSENT = object()
+#: By column, the lowest and the highest value that a fill may take. None is no limit.
 Bounds = Mapping[Any, tuple[float | None, float | None]]
 
 
 @stored("schema")
 @dataclass(frozen=True)
 class Schema:
-    columns: list[Column]
-    passed: dict[Any, str]  #: the columns that are not modelled, with the reason
+    """What each column of a table is, and how the table becomes a matrix and back.
+
+    The compact matrix has one column for each modelled column, in which a category's value is the
+    number of its level. In the expanded matrix a category is one-hot. Both have NaN in the gaps.
+    """
+
+    columns: list[Column]  #: those that are modelled
+    passed: dict[Hashable, str]  #: the others, each with the reason
 
     @classmethod
     def infer(
-        cls, frame: pd.DataFrame, leave: Collection[Any], declared: Declared | None = None
+        cls, frame: pd.DataFrame, leave: Collection[Hashable], declared: Declared | None = None
     ) -> "Schema":
+        """Decide what each column is, except those in `leave`. Warn of what stays unfilled."""
         declared = declared or Declared()
         if len(frame) < MIN_ROWS:
+            rows = "1 row" if len(frame) == 1 else f"{len(frame)} rows"
             raise MCRError(
-                f"The table has {len(frame)} row{'s' * (len(frame) != 1)} in all, too few to learn "
-                f"from. Give at least {MIN_ROWS}, or fill it with a model fitted on a larger table."
+                f"The table has {rows} in all, too few to learn from. Give at least {MIN_ROWS}, "
+                "or fill it with a model fitted on a larger table."
             )
         check_named(frame, leave, "to leave alone")
         declared.check_columns(frame)
-        free = frame.drop(columns=list(leave))
-        check_finite(free)
-        found = dict.fromkeys(frame, LEFT) | infer_all(free, declared)
+        used = frame.drop(columns=list(leave))
+        check_finite(used)
+
+        found = dict.fromkeys(frame, LEFT) | infer_all(used, declared)
+        columns = [column for column in found.values() if not isinstance(column, str)]
         passed = {name: reason for name, reason in found.items() if isinstance(reason, str)}
-        schema = cls([column for column in found.values() if not isinstance(column, str)], passed)
-        if not schema.columns:
-            reasons = listed(f"{name} ({reason})" for name, reason in passed.items())
+        if not columns:
             raise MCRError(
-                f"No column holds numbers or categories to learn from: {reasons}. "
-                f"{decisions.OVERRULE}"
+                "No column holds numbers or categories to learn from: "
+                f"{decisions.with_reasons(passed, passed)}. {decisions.OVERRULE}"
             )
         unfilled = [
             name
             for name, reason in passed.items()
-            if reason == PERSONAL or (reason in (IDENTIFIER, DATE) and is_numeric(frame[name]))
-            if frame[name].hasnans and not declared.kind(name)
+            if _may_surprise(frame[name], reason) and not declared.kind(name)
         ]
-        for message in decisions.warnings(schema.columns, passed, unfilled):
+        for message in decisions.warnings(columns, passed, unfilled):
             warn(message)
-        return schema
+        return cls(columns, passed)
 
     def describe(self) -> list[str]:
         """The decisions that are not obvious, a line each, with the way to overrule them."""
         return decisions.describe(self.columns, self.passed)
 
-    def as_declared(self, *not_na: Mapping[Any, Any]) -> Declared:
+    def as_declared(self, *not_na: Mapping[Any, object]) -> Declared:
         """The fitted kinds, and the real values of each `not_na`, to read a new file by."""
-        real: dict[Any, list[Any]] = {}
+        real: dict[Hashable, list[Level]] = {}
         for given in not_na:
             for name, values in given.items():
                 real.setdefault(name, []).extend(as_names(values))
@@ -78,26 +86,45 @@ class Schema:
         return Declared(kinds, real)
 
     def as_settings(self) -> dict[str, Any]:
-        """The `kinds` and `not_na` with which a fit on some of the rows takes the columns alike."""
+        """The `kinds` and `not_na` that make a fit on some of the rows treat the columns alike."""
         kinds = dict(self.as_declared().kinds)
-        real = {}
+        real: dict[Hashable, Collection[Level]] = {}
         for column in self.columns:
-            real[column.name] = (
-                column.all_levels if isinstance(column, CategoryColumn) else column.real
-            )
-            if getattr(column, "choices", None):  # A declared measurement would have none.
+            if isinstance(column, CategoryColumn):
+                real[column.name] = column.all_levels
+                continue
+            real[column.name] = column.real
+            if column.choices:  # A declared measurement would have none.
                 del kinds[column.name]
         return {"kinds": kinds, "not_na": real}
 
     def with_real_values(self, declared: Declared) -> "Schema":
-        """In which the declared real numbers are not suspected."""
-        columns = [
-            column.with_real(declared.real_numbers(column.name))
-            if isinstance(column, NumberColumn)
-            else column
-            for column in self.columns
-        ]
+        """A copy in which the numbers that are declared real are not suspected."""
+        columns = []
+        for column in self.columns:
+            if isinstance(column, NumberColumn):
+                column = column.with_real(declared.real_numbers(column.name))
+            columns.append(column)
         return replace(self, columns=columns)
+
+    def with_bounds(self, bounds: Bounds) -> "Schema":
+        """A copy in which these bounds take the place of the inferred limits."""
+        columns = {column.name: column for column in self.columns}
+        for name, pair in bounds.items():
+            check_pair(name, pair)
+            column = columns.get(name)
+            if not isinstance(column, NumberColumn):
+                raise MCRError(f"Column {name!r} is not filled with numbers. Remove its bounds.")
+            low, high = pair
+            low = -math.inf if low is None else low
+            high = math.inf if high is None else high
+            if not low <= high:
+                raise MCRError(f"The bounds of {name!r} are {low} and {high}. Put the lower first.")
+            whole = bool(column.whole and np.ceil(low) <= np.floor(high))
+            columns[name] = replace(
+                column, low=float(low), high=float(high), whole=whole, choices=[]
+            )
+        return replace(self, columns=list(columns.values()))
 
     def suspected_cells(self, frame: pd.DataFrame) -> pd.DataFrame:
         """True at each value that looks like a code for a gap."""
@@ -112,141 +139,166 @@ class Schema:
     def warn_of_new_values(self, frame: pd.DataFrame) -> None:
         """Name the levels and the suspected codes that the fit did not see."""
         names = self.match(frame)
-        values, plain = _floats(frame, names, self.columns)
-        suspicious = ~plain | self._may_hold_codes(values)
-        for index in np.flatnonzero(suspicious):
-            if message := decisions.new_values(self.columns[index], frame[names[index]]):
+        values, is_plain = self._plain_floats(frame, names)
+        for index in np.flatnonzero(~is_plain | self._may_hold_codes(values)):
+            message = decisions.new_values(self.columns[index], frame[names[index]])
+            if message:
                 warn(message)
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The names of the modelled columns."""
+        return [column.name for column in self.columns]
 
     @cached_property
     def spans(self) -> list[slice]:
-        """Each column's place in the matrix."""
-        ends = np.cumsum([column.width for column in self.columns]).tolist()
-        return [slice(end - c.width, end) for c, end in zip(self.columns, ends, strict=True)]
-
-    @property
-    def names(self) -> list[Any]:
-        return [column.name for column in self.columns]
+        """Each column's place in the expanded matrix."""
+        spans = []
+        start = 0
+        for column in self.columns:
+            spans.append(slice(start, start + column.width))
+            start += column.width
+        return spans
 
     @property
     def starts(self) -> list[int]:
+        """Where each column starts in the expanded matrix."""
         return [span.start for span in self.spans]
 
     @property
     def placed(self) -> list[tuple[Column, slice]]:
+        """Each column with its span."""
         return list(zip(self.columns, self.spans, strict=True))
 
     @property
     def one_hot(self) -> list[range]:
-        return [range(s.start, s.stop) for c, s in self.placed if isinstance(c, CategoryColumn)]
+        """The columns of the expanded matrix that each category takes."""
+        return [
+            range(span.start, span.stop)
+            for column, span in self.placed
+            if isinstance(column, CategoryColumn)
+        ]
 
     @property
     def labels(self) -> list[str]:
-        """What messages call each column of the matrix."""
+        """What messages call each column of the expanded matrix."""
         return [str(column.name) for column in self.columns for _ in range(column.width)]
 
-    def index(self, name: Any, purpose: str) -> int:
-        """A column's place in the compact matrix."""
+    def index(self, name: Hashable, purpose: str) -> int:
+        """A column's place in the compact matrix. `purpose` is for messages, as "to bound" is."""
         if name in self.passed:
             raise MCRError(
-                f"Column {name!r} is not modelled ({self.passed[name]}), so it is no column "
-                f"{purpose}. Use one that holds numbers or categories. {decisions.OVERRULE}"
+                f"Column {name!r} is not modelled ({self.passed[name]}). Choose a column of "
+                f"numbers or categories {purpose}. {decisions.OVERRULE}"
             )
         if name not in self.names:
             check_named(pd.DataFrame(columns=self.names), [name], purpose)
         return self.names.index(name)
 
-    def with_bounds(self, bounds: Bounds) -> "Schema":
-        columns = {column.name: column for column in self.columns}
-        for name, pair in bounds.items():
-            check_pair(name, pair)
-            (low, high), column = pair, columns.get(name)
-            if not isinstance(column, NumberColumn):
-                raise MCRError(f"Column {name!r} is not filled with numbers. Remove its bounds.")
-            low, high = -math.inf if low is None else low, math.inf if high is None else high
-            if not low <= high:
-                raise MCRError(f"The bounds of {name!r} are {low} and {high}. Put the lower first.")
-            whole = column.whole and np.ceil(low) <= np.floor(high)
-            columns[name] = replace(
-                column, low=float(low), high=float(high), whole=bool(whole), choices=[]
-            )
-        return replace(self, columns=list(columns.values()))
-
-    def match(self, frame: pd.DataFrame) -> list[Any]:
+    def match(self, frame: pd.DataFrame) -> list[Hashable]:
         """The frame's name for each modelled column, in whatever order or letter case."""
-        folded = {name_key(name): name for name in frame}
-        taken = {column.name for column in self.columns} | set(self.passed)
-        folded = {key: name for key, name in folded.items() if name not in taken}
         exact = {name: name for name in frame}
-        found = [exact.get(n, folded.get(name_key(n), ABSENT)) for n in self.names]
-        if absent := [n for n, own in zip(self.names, found, strict=True) if own is ABSENT]:
-            raise MCRError(
+        by_key = {name_key(name): name for name in frame}
+        # A name that is one column's exact spelling cannot stand in for another's.
+        fitted = {*self.names, *self.passed}
+        loose = {key: name for key, name in by_key.items() if name not in fitted}
+        found = []
+        absent = []
+        for name in self.names:
+            if name in exact:
+                found.append(exact[name])
+            elif name_key(name) in loose:
+                found.append(loose[name_key(name)])
+            else:
+                absent.append(name)
+        if absent:
+            message = (
                 f"The model needs columns that are absent: {listed(absent)}. "
                 "Add them; an empty column will do, and gets filled."
-                + " If they are the rows here, transpose the table."
-                * (len(absent) > frame.shape[1])
             )
+            if len(absent) > frame.shape[1]:
+                message += " If they are the rows here, transpose the table."
+            raise MCRError(message)
         return found
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """The frame's expanded matrix."""
         return self.expand(self.compact(frame))
 
     def decode(self, frame: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
-        """A copy of the frame, with its gaps filled from the matrix."""
+        """A copy of the frame, with its gaps filled from the expanded matrix."""
         return self.write(frame, self.collapse(values))
 
     def compact(self, frame: pd.DataFrame) -> np.ndarray:
-        """A matrix with one column for each of the table's, in which a level is its number."""
+        """The frame's compact matrix. Suspected codes and unknown levels are gaps in it."""
         names = self.match(frame)
-        values, floats = _floats(frame, names, self.columns)
-        for index in np.flatnonzero(~floats | self._may_hold_codes(values)):
+        values, is_plain = self._plain_floats(frame, names)
+        for index in np.flatnonzero(~is_plain | self._may_hold_codes(values)):
             values[:, index] = self.columns[index].compact(frame[names[index]])
         return values
 
     def expand(self, values: np.ndarray) -> np.ndarray:
-        return np.hstack([c.expand(own) for c, own in zip(self.columns, values.T, strict=True)])
+        """The expanded matrix, from the compact one."""
+        pairs = zip(self.columns, values.T, strict=True)
+        return np.hstack([column.expand(column_values) for column, column_values in pairs])
 
     def collapse(self, values: np.ndarray) -> np.ndarray:
+        """The compact matrix, from the expanded one. A category takes its likeliest level."""
         return np.column_stack([column.collapse(values[:, span]) for column, span in self.placed])
 
     def write(self, frame: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
         """A copy of the frame, with its gaps filled from the compact matrix."""
-        filled, names = frame.copy(), self.match(frame)
-        missing = frame[names].isna().to_numpy() & ~np.isnan(values)
-        (known, plain), floats = _floats(frame, names, self.columns), {}
-        for index in np.flatnonzero(missing.any(axis=0)):
-            column, name = self.columns[index], names[index]
-            gaps, own = missing[:, index], values[:, index]
-            if isinstance(column, NumberColumn) and plain[index] and column.dtype == "float64":
-                floats[name] = np.where(gaps, column.valid(own), known[:, index])
+        filled = frame.copy()
+        names = self.match(frame)
+        to_fill = frame[names].isna().to_numpy() & ~np.isnan(values)
+        known, is_plain = self._plain_floats(frame, names)
+        float_columns = {}
+        for index in np.flatnonzero(to_fill.any(axis=0)):
+            column = self.columns[index]
+            name = names[index]
+            gaps = to_fill[:, index]
+            fills = values[:, index]
+            if isinstance(column, NumberColumn) and is_plain[index] and column.dtype == "float64":
+                float_columns[name] = np.where(gaps, column.valid(fills), known[:, index])
             else:
-                filled[name] = column.put(frame[name], gaps, own[gaps])
-        if floats:  # set together, since pandas takes as long for one column as for many
-            filled.iloc[:, [frame.columns.get_loc(name) for name in floats]] = np.transpose(
-                list(floats.values())
-            )
+                filled[name] = column.put(frame[name], gaps, fills[gaps])
+        if float_columns:  # They are set together: pandas takes as long for one as for many.
+            positions = [frame.columns.get_loc(name) for name in float_columns]
+            filled.iloc[:, positions] = np.transpose(list(float_columns.values()))
         return filled
 
+    def _plain_floats(
+        self, frame: pd.DataFrame, names: list[Hashable]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Copy the measurements of dtype float64 in one step, as there may be thousands.
+
+        This gives a compact matrix that is 0 in the other columns, and a mask of those copied.
+        """
+        position_of = {name: position for position, name in enumerate(frame)}
+        positions = np.array([position_of[name] for name in names], int)
+        is_float64 = (frame.dtypes == np.float64).to_numpy(bool)[positions]
+        is_plain = is_float64 & [isinstance(column, NumberColumn) for column in self.columns]
+        values = np.zeros((len(frame), len(names)))
+        values[:, is_plain] = frame.iloc[:, positions[is_plain]].to_numpy(float)
+        return values, is_plain
+
     def _may_hold_codes(self, values: np.ndarray) -> np.ndarray:
-        """For all columns in one step, as there may be thousands."""
+        """Which columns of a compact matrix have to be searched for codes one by one."""
         low, high = self._fences
-        has_codes = [bool(column.suspected) for column in self.columns]
-        return np.logical_or(has_codes, ((values < low) | (values > high)).any(axis=0))
+        had_codes = [bool(column.suspected) for column in self.columns]
+        return np.logical_or(had_codes, ((values < low) | (values > high)).any(axis=0))
 
     @cached_property
     def _fences(self) -> np.ndarray:
-        unlimited = -math.inf, math.inf
-        return np.transpose([getattr(column, "fences", unlimited) for column in self.columns])
+        """The columns' lower and upper fences, of shape (2, columns). A category has none."""
+        fences = [
+            column.fences if isinstance(column, NumberColumn) else (-math.inf, math.inf)
+            for column in self.columns
+        ]
+        return np.transpose(fences)
 
 
-def _floats(
-    frame: pd.DataFrame, names: list[Any], columns: list[Column]
-) -> tuple[np.ndarray, np.ndarray]:
-    """A matrix in which the columns of plain floats are set, in one step; and which those are."""
-    places = {name: place for place, name in enumerate(frame)}
-    found = np.array([places[name] for name in names], int)
-    plain = (frame.dtypes == np.float64).to_numpy(bool)[found]
-    plain = plain & [isinstance(column, NumberColumn) for column in columns]
-    values = np.zeros((len(frame), len(names)))
-    values[:, plain] = frame.iloc[:, found[plain]].to_numpy(float)
-    return values, plain
+def _may_surprise(series: pd.Series, reason: str) -> bool:
+    """Whether a column that is passed through has gaps that the user may expect to be filled."""
+    looks_fillable = reason == PERSONAL or (reason in (IDENTIFIER, DATE) and is_numeric(series))
+    return looks_fillable and series.hasnans

@@ -13,26 +13,29 @@ DATE_LAYOUTS = {
     "yymmdd": lambda n: (2000 + n // 10**4, n // 100 % 100, n % 100),
     "yyyymm": lambda n: (n // 100, n % 100, np.ones_like(n)),
 }
+#: The numbers that may be years.
 YEARS = (1850, 2100)
 #: The middle half of even values spans half their range, and that of normal ones about a quarter.
 FLAT = 0.38
+#: The share of the distinct values that must be valid dates. The rest may be mistyped.
+MIN_VALID_SHARE = 0.95
 
 
 def is_date(values: np.ndarray) -> bool:
-    """Such as 20230115, perhaps followed by a time. A few may be mistyped."""
+    """Whether the numbers are dates such as 20230115, perhaps followed by a time."""
     distinct = np.unique(values)
     digits = len(str(int(np.median(distinct))))
     if digits in (10, 12, 14):
         distinct = np.unique(distinct // 10 ** (digits - 8))
-        return _share_of_dates(distinct, "yyyymmdd") > 0.95
+        return _share_of_dates(distinct, "yyyymmdd") > MIN_VALID_SHARE
     if digits in (7, 8):
         layouts = ["yyyymmdd", "ddmmyyyy", "mmddyyyy"]
-        return any(_share_of_dates(distinct, layout) > 0.95 for layout in layouts)
+        return any(_share_of_dates(distinct, layout) > MIN_VALID_SHARE for layout in layouts)
     if digits == 6 and len(distinct) > 2:
         # A narrow range, such as 101101 to 101131 pascals, could pass for the days of one month.
         several_months = len(distinct) > 5 and np.ptp(distinct) > 100
         layouts = ["yyyymm", "yymmdd"] if several_months else ["yyyymm"]
-        return any(_share_of_dates(distinct, layout) > 0.95 for layout in layouts)
+        return any(_share_of_dates(distinct, layout) > MIN_VALID_SHARE for layout in layouts)
     return False
 
 
@@ -42,7 +45,7 @@ def _share_of_dates(distinct: np.ndarray, layout: str) -> float:
 
 
 def is_clock_time(values: np.ndarray) -> bool:
-    """Such as 930 and 1415: over several hours, the last two digits never reach 60."""
+    """Whether they are times such as 1415: over hours, the last two digits never reach 60."""
     distinct = np.unique(values)
     is_valid = _within(distinct, 0, 2400).all() and (distinct % 100 < 60).all()
     return bool(is_valid and len(distinct) > 20 and len(np.unique(distinct // 100)) > 3)
@@ -63,18 +66,20 @@ def n_digits(values: np.ndarray) -> int:
 
 
 def starts_with_date(values: np.ndarray) -> bool:
-    """As many countries' personal numbers do: a date of birth in six digits, then four or five."""
+    """Whether they are a date in six digits and then four or five, as personal numbers are."""
     distinct = np.unique(values)
     for n_after in (4, 5):
         first, month, last = DATE_LAYOUTS["yymmdd"](distinct // 10**n_after)
-        has_day = max(_within(day, 1, 31).mean() for day in (first - 2000, last)) > 0.95
-        if has_day and _within(month, 1, 12).mean() > 0.95 and len(np.unique(month)) > 3:
+        # The day may come first or last. The layout has added a century to the first two digits.
+        valid_days = max(_within(first - 2000, 1, 31).mean(), _within(last, 1, 31).mean())
+        valid_months = _within(month, 1, 12).mean()
+        if min(valid_days, valid_months) > MIN_VALID_SHARE and len(np.unique(month)) > 3:
             return True
     return False
 
 
 def is_round(values: np.ndarray) -> bool:
-    """Amounts are often rounded, and numbers that name things are not."""
+    """Whether most end in 0. Amounts are often rounded, and numbers that name things are not."""
     return bool(np.mean(np.unique(values) % 10 == 0) > 0.5)
 
 
@@ -126,16 +131,17 @@ def is_closed(values: np.ndarray) -> bool:
 
 
 def is_short_list(values: np.ndarray) -> bool:
-    """Such as 1, 2 and 5: a few common values at uneven steps. Doses and terms are rounder."""
+    """Whether they are a few common values at uneven steps, such as 1, 2 and 5."""
     distinct, counts = np.unique(values, return_counts=True)
     is_uneven = len(np.unique(np.diff(distinct))) > 1
     if not is_uneven or len(distinct) > 10 or counts.min() < 5 or is_year(distinct):
         return False
+    # Multiples of 5 or 6 are more likely doses, or terms in months.
     return not any(np.mean(distinct % unit == 0) > 0.6 for unit in (5, 6))
 
 
 def is_scattered_list(values: np.ndarray) -> bool:
-    """Such as postal codes: numbers of one length that recur, with uneven stretches between."""
+    """Whether they are of one length, recur, and lie at uneven steps, as postal codes do."""
     distinct = np.unique(values)
     if len(distinct) < 3 or n_digits(distinct) < 4 or is_year(distinct) or is_round(distinct):
         return False
@@ -149,7 +155,7 @@ def is_scattered_list(values: np.ndarray) -> bool:
 
 
 def _expected_distinct(n_values: int, n_possible: float) -> float:
-    """If each value were drawn evenly from those possible."""
+    """How many distinct values to expect, if each is drawn uniformly from those possible."""
     return float(-n_possible * np.expm1(-n_values / n_possible))
 
 

@@ -37,11 +37,14 @@ REPEATED = 0.2
 
 @dataclass(frozen=True)
 class Words:
+    """A column of text, and what its values look like."""
+
     name: str  #: of the column
     counts: pd.Series  #: of each distinct value
 
     @cached_property
     def texts(self) -> list[str]:
+        """Enough of the distinct values to judge them by."""
         return [str(value).strip() for value in self.counts.index[:1000]]
 
     @property
@@ -54,7 +57,7 @@ class Words:
 
     @property
     def are_identifiers(self) -> bool:
-        """Such as 01234, P0042 or an email address. They may repeat, as over a patient's visits."""
+        """Whether they are labels such as 01234 or P0042. They may repeat, as over visits."""
         if self.distinct_share > REPEATED and self._share(re.compile(r"0\d{2,}").fullmatch):
             return True
         prefixes = {match and match[1] for match in map(SERIAL.fullmatch, self.texts)}
@@ -63,7 +66,7 @@ class Words:
 
     @property
     def are_personal(self) -> bool:
-        """People's names, addresses and numbers, however often each comes."""
+        """Whether they are people's names, addresses or numbers, however often each comes."""
         n_values = len(self.counts)
         if n_values > 5 and PERSONS_HEADER.search(self.name.strip()):
             return True
@@ -73,15 +76,12 @@ class Words:
 
     @property
     def _have_given_names(self) -> bool:
-        found = [
-            GIVEN_NAMES.intersection(re.split(r"[\W_]+", text.casefold())) for text in self.texts
-        ]
-        n_named = sum(map(bool, found))
+        n_named = sum(_has_given_name(text) for text in self.texts)
         return n_named >= max(3, len(self.texts) / 4)
 
     @property
     def _are_scarce_full_names(self) -> bool:
-        """ "Truck Driver" has the form of a name, but such a label has many more rows."""
+        """Whether they are full names with few rows each. A label like "Truck Driver" has more."""
         rows_each = 1 / self.distinct_share
         if len(self.counts) < 8 or rows_each > min(max(len(self.counts), 10), 25):
             return False
@@ -91,7 +91,7 @@ class Words:
 
     @property
     def are_free_text(self) -> bool:
-        """Long sentences that seldom recur, or phrases of which most are written once."""
+        """Whether they are long sentences that seldom recur, or phrases mostly written once."""
         n_words = np.median([len(text.split()) for text in self.texts])
         written_once = (self.counts == 1).sum()
         is_prose = n_words > 8 and self.distinct_share > REPEATED / 2
@@ -101,7 +101,12 @@ class Words:
         return float(np.mean([bool(test(text)) for text in self.texts]))
 
 
+def _has_given_name(text: str) -> bool:
+    return not GIVEN_NAMES.isdisjoint(re.split(r"[\W_]+", text.casefold()))
+
+
 def _is_contact(text: str) -> bool:
+    """Whether it is an email address, a hash or an account's number. 1000-1999 is a range."""
     if EMAIL_OR_HASH.search(text):
         return True
     ends = RANGE.fullmatch(text.replace(" ", ""))
