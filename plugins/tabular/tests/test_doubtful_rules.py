@@ -93,7 +93,7 @@ def test_a_derived_column_may_be_rounded_or_have_slips_but_not_other_units(rng):
 def test_a_skip_pattern_that_the_answers_contradict_is_refused(rng, skipped):
     smoker = np.where(np.arange(ROWS) % 2, "yes", "no")
     packs = with_gaps(np.where(smoker == "yes", rng.uniform(1, 9, ROWS), skipped))
-    with pytest.raises(MCRError, match=r"not skipped there\. Correct the condition; or"):
+    with pytest.raises(MCRError, match=r"not skipped there\. Correct the condition\. If"):
         fitted(packs, {"smoker": smoker}, only_if={"y": "smoker == 'no'"})
     packs[2] = 3
     with pytest.warns(MCRWarning, match="has 1 values where"):
