@@ -22,6 +22,7 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_one_line_and_the_old_file_stays(tmp_path):
     pytest.importorskip("resource")
     names = [f"out{suffix}" for suffix in (*formats.WRITABLE, ".csv.gz")]

@@ -87,7 +87,7 @@ def test_row_names_need_no_quotes():
 @pytest.mark.parametrize("cell", ["c{}", '"c{}"'])
 @pytest.mark.parametrize("title", ["", "Survey\n"])
 def test_too_many_columns_are_refused_before_any_is_built(cell, title, monkeypatch):
-    monkeypatch.setattr(text, "_transpose", None)
+    monkeypatch.setattr(text, "_as_columns", None)
     row = ",".join(map(cell.format, range(30_000)))
     with pytest.raises(MCRError, match="30,000 columns are more than the limit of 25,000"):
         read(f"{title}{row}\n{row}\n")

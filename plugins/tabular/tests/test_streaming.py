@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from mcr_core.data import sampling
-from mcr_tabular.files import formats, text
+from mcr_tabular.files import formats, splitting, text
 
 QUICK = ("--imputer", "regression")
 
@@ -38,7 +38,7 @@ def cut(monkeypatch):
             (formats, "MIN_PART_ROWS", 50),
             (text, "BATCH_CELLS", 30),
             (text, "CHUNK_BYTES", 301),
-            (text, "MAX_QUOTED", 60),
+            (splitting, "MAX_QUOTED", 60),
         ]:
             monkeypatch.setattr(module, name, value)
 

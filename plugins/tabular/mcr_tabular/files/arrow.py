@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import types
 
 from mcr_core import MCRError
 from mcr_tabular.files.columns import ColumnReader
@@ -16,19 +17,23 @@ ROW_NAMES = "__index_level_0__"  # What pandas calls an index that has no name.
 
 
 def to_frame(table: pa.Table, reader: ColumnReader, text_columns: Collection[str]) -> pd.DataFrame:
+    """The table's columns under stripped names, without an index that pandas has stored."""
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    columns = {n.strip(): table[n] for n in table.column_names if n not in index}
     reader.codes.check_columns(name.strip() for name in table.column_names)
-    return pd.DataFrame(
-        {n: to_series(n, column, reader, n in text_columns) for n, column in columns.items()}
-    )
+    columns = {}
+    for stored_name in table.column_names:
+        if stored_name not in index:
+            name = stored_name.strip()
+            columns[name] = to_series(name, table[stored_name], reader, name in text_columns)
+    return pd.DataFrame(columns)
 
 
 def to_series(name: str, column: pa.ChunkedArray, reader: ColumnReader, as_text: bool) -> pd.Series:
-    kind, types = column.type, pa.types
+    """One column, with the user's codes as gaps. A type that cannot be filled stays in Arrow."""
+    kind = column.type
     is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
-    is_level = is_number or kind == pa.bool_() or types.is_dictionary(kind)
-    if kind in STRINGS or (as_text and is_level):
+    can_be_text = is_number or kind == pa.bool_() or types.is_dictionary(kind)
+    if kind in STRINGS or (as_text and can_be_text):
         return reader.read_stored(name, to_strings(column).str.strip())
     if types.is_dictionary(kind):
         return _to_categories(name, column, reader)
@@ -54,30 +59,38 @@ def to_series(name: str, column: pa.ChunkedArray, reader: ColumnReader, as_text:
 
 
 def to_strings(column: pa.ChunkedArray) -> pd.Series:
+    """The values as a text file spells them, with NaN for null."""
     try:
         # A cast would drop a duration's unit, and take a UUID's bytes for letters.
-        if not (pa.types.is_duration(column.type) or column.type == pa.uuid()):
+        if not (types.is_duration(column.type) or column.type == pa.uuid()):
             strings = pd.Series(pd.array(column.cast(pa.large_string()), STRING))
-            if pa.types.is_floating(column.type):  # 2.0 must not read back as an integer.
+            if types.is_floating(column.type):  # 2.0 must not read back as an integer.
                 return strings.mask(strings.str.fullmatch(r"-?[0-9]+"), strings + ".0")
             return strings
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Nested or binary.
         pass
-    return pd.Series([v if v is None else str(v) for v in column.to_pylist()], dtype=STRING)
+    return pd.Series(
+        [None if value is None else str(value) for value in column.to_pylist()], dtype=STRING
+    )
 
 
 def fill_table(table: pa.Table, frame: pd.DataFrame, filled: pd.DataFrame) -> pa.Table:
+    """The table with the values that `filled` has in the gaps of `frame`, and its extra columns."""
     for position, field in enumerate(table.schema):
         name = field.name.strip()
-        if name in frame and (gaps := (frame[name].isna() & filled[name].notna()).to_numpy()).any():
-            try:
-                column = _fill(table[position].combine_chunks(), gaps, filled[name][gaps])
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                raise MCRError(
-                    f"The fills of column {name!r} do not fit its type, {field.type} ({error}). "
-                    "Store the column in a wider type."
-                ) from error
-            table = table.set_column(position, field.with_type(column.type), column)
+        if name not in frame:
+            continue
+        gaps = (frame[name].isna() & filled[name].notna()).to_numpy()
+        if not gaps.any():
+            continue
+        try:
+            column = _fill(table[position].combine_chunks(), gaps, filled[name][gaps])
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise MCRError(
+                f"The fills of column {name!r} do not fit its type, {field.type} ({error}). "
+                "Store the column in a wider type."
+            ) from error
+        table = table.set_column(position, field.with_type(column.type), column)
     for name in filled.columns.difference(frame.columns, sort=False):
         table = table.append_column(name, pa.array(filled[name]))
     return table
@@ -92,6 +105,7 @@ def retype_empty(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _to_categories(name: str, column: pa.ChunkedArray, reader: ColumnReader) -> pd.Series:
+    """A dictionary as a categorical series, without the levels that mark gaps."""
     whole = column.combine_chunks()
     levels = whole.dictionary
     is_gap = _gap_levels(name, whole, reader)
@@ -102,6 +116,7 @@ def _to_categories(name: str, column: pa.ChunkedArray, reader: ColumnReader) -> 
 
 
 def _gap_levels(name: str, column: pa.DictionaryArray, reader: ColumnReader) -> np.ndarray:
+    """Which entries of a dictionary mark gaps."""
     levels = to_strings(column.dictionary).str.strip()
     # A bare code is judged by the rows: the levels alone are all distinct, as identifiers are.
     rows = to_strings(column).str.strip() if reader.codes else levels[:0]
@@ -117,10 +132,11 @@ def _storage(kind: pa.DataType) -> pa.DataType:
 
     if isinstance(kind, pa.BaseExtensionType):
         return _storage(kind.storage_type)
-    if pa.types.is_struct(kind):
-        return pa.struct(map(child, range(kind.num_fields)))
-    if pa.types.is_map(kind):
-        return pa.map_(*child(0).type)
+    if types.is_struct(kind):
+        return pa.struct([child(position) for position in range(kind.num_fields)])
+    if types.is_map(kind):
+        key, item = child(0).type
+        return pa.map_(key, item)
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         return pa.large_list(child(0))
     views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -128,19 +144,22 @@ def _storage(kind: pa.DataType) -> pa.DataType:
 
 
 def _fill(column: pa.Array, gaps: np.ndarray, fills: pd.Series) -> pa.Array:
-    kind, new = column.type, pa.chunked_array(pa.table({"": fills})[0]).combine_chunks()
-    if pa.types.is_dictionary(new.type):
+    """The column with one of `fills` at each True of `gaps`. Its type stays, unless it is null."""
+    kind = column.type
+    new = pa.chunked_array(pa.table({"": fills})[0]).combine_chunks()
+    if types.is_dictionary(new.type):
         new = new.dictionary_decode()
-    if pa.types.is_dictionary(kind):  # The levels keep their order; new ones follow.
+    if types.is_dictionary(kind):  # The levels keep their order; new ones follow.
         new = new.cast(kind.value_type)
         levels = pa.concat_arrays([column.dictionary, new]).unique()
         codes = _fill(column.indices, gaps, pc.index_in(new, levels).to_pandas())
         return pa.DictionaryArray.from_arrays(codes, levels, ordered=kind.ordered)
     if kind == pa.string_view():  # Arrow cannot take from these.
         return _fill(column.cast(pa.large_string()), gaps, fills).cast(kind)
-    if pa.types.is_null(kind):
+    if types.is_null(kind):
         column = column.cast(new.type)
-    elif pa.types.is_integer(kind) and pa.types.is_floating(new.type):
+    elif types.is_integer(kind) and types.is_floating(new.type):
         new = pc.round(new)
+    # The fills are appended to the column, and each gap takes its own from there.
     source = np.where(gaps, len(column) + gaps.cumsum() - 1, np.arange(len(column)))
     return pa.concat_arrays([column, new.cast(column.type)]).take(source)

@@ -24,7 +24,8 @@ def read_weight(path: Path, numeric_names: list[str]) -> str | None:
         order = _byte_order(file)
         file.seek(WEIGHT_INDEX)
         [index] = struct.unpack(f"{order}i", file.read(4))
-        return dict(zip(_numeric_indices(file, order), numeric_names, strict=False)).get(index)
+        names = dict(zip(_numeric_indices(file, order), numeric_names, strict=False))
+    return names.get(index)
 
 
 def write_weight(path: Path, numeric_names: list[str], weight: str) -> None:
@@ -51,7 +52,8 @@ def _numeric_indices(file: BinaryIO, order: str) -> Iterator[int]:
         text_width, has_label, n_missing = struct.unpack(f"{order}3i16x", file.read(28))
         if has_label:
             [length] = struct.unpack(f"{order}i", file.read(4))
-            file.read(length + -length % 4)
+            padding = -length % 4
+            file.read(length + padding)
         file.read(8 * abs(n_missing))  # The count is negative if it includes a range.
         if text_width == 0:
             yield index

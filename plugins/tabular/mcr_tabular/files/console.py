@@ -1,4 +1,4 @@
-"""Read a table for a command, and name the files that it writes."""
+"""Read a table for a command, and print what was assumed in reading it."""
 
 from pathlib import Path
 
@@ -21,7 +21,16 @@ def read_whole(
     declared: Declared | None = None,
 ) -> Table:
     """The table in memory. What was assumed in reading it is printed."""
-    table = read_table(data, na or (), separator, decimal, sheet, (), left, encoding, declared)
+    table = read_table(
+        data,
+        na=na or (),
+        separator=separator,
+        decimal=decimal,
+        sheet=sheet,
+        left_columns=left,
+        encoding=encoding,
+        declared=declared,
+    )
     return _announced(table, left)
 
 
@@ -38,5 +47,6 @@ def _announced(table: Table, left: list[str]) -> Table:
 
 
 def echo_notes(notes: list[str]) -> None:
+    """Print each note once, to standard error."""
     for note in dict.fromkeys(notes):
         typer.echo(f"Note: {note}", err=True)

@@ -20,12 +20,17 @@ import pandas as pd
 import xlsxwriter
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 from xlsxwriter.exceptions import FileCreateError
+from xlsxwriter.format import Format
+from xlsxwriter.worksheet import Worksheet
 
 from mcr_core import MCRError
 from mcr_tabular.files import formats, numbers, workbook_xml
 from mcr_tabular.files.grid import STRING, Grid, quote
 
-MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_576, 16_384, 32_767
+# Excel's limits for a sheet, and for the text of a cell.
+MAX_ROWS = 1_048_576
+MAX_COLUMNS = 16_384
+MAX_CHARACTERS = 32_767
 EXACT_BELOW = 10**15  # Excel keeps 15 digits.
 DATE_FORMATS = {
     dt.datetime: "yyyy-mm-dd hh:mm:ss",
@@ -40,7 +45,8 @@ def read_sheet(
 ) -> tuple[Grid, str, str]:
     """The sheet's cells, the decimal mark that they are spelled with, and the sheet's name."""
     try:
-        if is_zip := zipfile.is_zipfile(path):
+        is_zip = zipfile.is_zipfile(path)
+        if is_zip:
             with zipfile.ZipFile(path) as archive:
                 formats.check_size(n_bytes=sum(part.file_size for part in archive.infolist()))
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
@@ -60,7 +66,9 @@ def read_sheet(
         raise MCRError(f"Sheet {sheet.name!r} is empty. Choose another with --sheet.")
 
     spans = sheet.merged_cell_ranges if in_xml is None else in_xml
-    merged = [(slice(a[0], b[0] + 1), slice(a[1], b[1] + 1)) for a, b in spans]
+    merged = [
+        (slice(top, bottom + 1), slice(left, right + 1)) for (top, left), (bottom, right) in spans
+    ]
 
     # Only numbers typed as text have a decimal mark; real ones are spelled to match.
     typed = (cells[cells.map(type).isin([str])].astype(STRING) for _, cells in stored.items())
@@ -83,18 +91,20 @@ def check_shape(n_rows: int, n_columns: int) -> None:
 def sheet_writer(path: Path, name: str | None) -> Iterator[Callable[[pd.DataFrame], None]]:
     """Yield a function that adds rows to the one sheet of a new workbook."""
     # Zipped in memory: XlsxWriter leaves its archive open when a write fails.
-    zipped, options = io.BytesIO(), {"constant_memory": True, "tmpdir": path.parent}
-    book = xlsxwriter.Workbook(zipped, options | {"use_zip64": True})
-    sheet, written = book.add_worksheet(_sheet_name(name)), 0
-    styles = {kind: book.add_format({"num_format": s}) for kind, s in DATE_FORMATS.items()}
+    zipped = io.BytesIO()
+    options = {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True}
+    book = xlsxwriter.Workbook(zipped, options)
+    sheet = book.add_worksheet(_sheet_name(name))
+    styles = {kind: book.add_format({"num_format": form}) for kind, form in DATE_FORMATS.items()}
+    n_written = 0
 
     def write(values: pd.DataFrame) -> None:
-        nonlocal written
-        check_shape(written + len(values), values.shape[1])
-        for row, cells in enumerate(values.itertuples(index=False, name=None), written):
+        nonlocal n_written
+        check_shape(n_written + len(values), values.shape[1])
+        for row, cells in enumerate(values.itertuples(index=False, name=None), n_written):
             for column, value in enumerate(cells):
                 _write_cell(sheet, row, column, value, styles)
-        written += len(values)
+        n_written += len(values)
 
     with sheet.row_data_fh:  # The rows so far.
         yield write
@@ -118,8 +128,10 @@ def _sheet_name(name: str | None) -> str | None:
     return name and re.sub(r"[][:*?/\\]", "_", name)[:31].strip("'")
 
 
-def _write_cell(sheet: Any, row: int, column: int, value: Any, styles: dict[type, Any]) -> None:
-    if value is None or value == "" or value != value:
+def _write_cell(
+    sheet: Worksheet, row: int, column: int, value: Any, styles: dict[type, Format]
+) -> None:
+    if value is None or value == "" or value != value:  # Only NaN differs from itself.
         return
     if isinstance(value, bool):
         sheet.write_boolean(row, column, value)
@@ -127,8 +139,8 @@ def _write_cell(sheet: Any, row: int, column: int, value: Any, styles: dict[type
         sheet.write_number(row, column, _Exact(value))
     elif kind := _date_kind(value):
         sheet.write_datetime(row, column, value, styles[kind])
-    elif len(text := str(value)) <= MAX_CHARACTERS:
-        sheet.write_string(row, column, text)  # Never a formula or a link.
+    elif len(str(value)) <= MAX_CHARACTERS:
+        sheet.write_string(row, column, str(value))  # Never a formula or a link.
     else:
         raise MCRError(
             f"Row {row + 1}, column {column + 1} is longer than the "
@@ -139,20 +151,25 @@ def _write_cell(sheet: Any, row: int, column: int, value: Any, styles: dict[type
 def _choose_sheet(
     book: CalamineWorkbook, load: Callable[[str], CalamineSheet], name: str | None, notes: list[str]
 ) -> CalamineSheet:
-    listed = ", ".join(map(repr, book.sheet_names))
+    """The sheet of that name, or else the first visible one that holds a table."""
+    all_names = ", ".join(map(repr, book.sheet_names))
     if name is not None:
         if name not in book.sheet_names:
-            raise MCRError(f"It has no sheet {name!r}. Pass --sheet with one of {listed}.")
+            raise MCRError(f"It has no sheet {name!r}. Pass --sheet with one of {all_names}.")
         sheet = load(name)
     else:
-        visible = (s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
+        visible = (
+            load(entry.name)
+            for entry in book.sheets_metadata
+            if entry.visible == SheetVisibleEnum.Visible
+        )
         # A cover sheet holds nothing, or a column of remarks.
-        tables = (s for s in map(load, visible) if min(s.height, s.width) > 1)
+        tables = (sheet for sheet in visible if min(sheet.height, sheet.width) > 1)
         sheet = next(tables, None) or load(book.sheet_names[0])
         _check_not_cover(sheet, tables)
     if len(book.sheet_names) > 1:
         notes.append(
-            f"Of the sheets {listed}, only {sheet.name!r} is read and written. "
+            f"Of the sheets {all_names}, only {sheet.name!r} is read and written. "
             "Choose another with --sheet."
         )
     return sheet
@@ -161,8 +178,13 @@ def _choose_sheet(
 def _check_not_cover(
     first: CalamineSheet, later: Iterator[CalamineSheet], *, max_rows: int = 200, factor: int = 3
 ) -> None:
-    """A short table before a much larger one may be a codebook or a summary of it."""
-    for other in later if first.height <= max_rows else ():
+    """Refuse to choose between a table of up to `max_rows` and a later one `factor` times its size.
+
+    The first may be a codebook or a summary of the other.
+    """
+    if first.height > max_rows:
+        return
+    for other in later:
         if other.height * other.width >= factor * first.height * first.width:
             raise MCRError(
                 f"Sheet {first.name!r} comes first, but {other.name!r} holds a much larger table. "
@@ -177,6 +199,7 @@ def _spell(value: object, decimal: str) -> str:
 
 
 def _is_exact_number(value: object) -> bool:
+    """Whether a cell can hold the value as a number, without a change."""
     if isinstance(value, float):
         return math.isfinite(value)
     if isinstance(value, Decimal):

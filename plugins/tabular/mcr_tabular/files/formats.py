@@ -10,10 +10,17 @@ LABELLED = (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt")
 READABLE = (*TEXT, ".parquet", *WORKBOOKS, *LABELLED)
 WRITABLE = (*TEXT, ".parquet", ".xlsx", *LABELLED)
 
-MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 2_000_000_000, 200_000_000, 25_000
-IN_PARTS = 1000  # How many times larger a file may be if it is read in parts.
+#: The largest file, once uncompressed, and the largest table that are read into memory.
+MAX_BYTES = 2_000_000_000
+MAX_CELLS = 200_000_000
+#: How many times larger a file may be if it is read in parts.
+IN_PARTS = 1000
+#: The widest table, however it is read.
+MAX_COLUMNS = 25_000
+#: The size of a part.
 PART_CELLS = 2_000_000
-MIN_PART_ROWS = 5000  # Each column of each part has a fixed cost, which fewer rows do not repay.
+#: Each column of each part has a fixed cost, which fewer rows do not repay.
+MIN_PART_ROWS = 5000
 
 
 def is_gzipped(path: Path) -> bool:
@@ -25,17 +32,21 @@ def format_of(path: Path, allowed: tuple[str, ...] = READABLE) -> str:
     suffix = (path.with_suffix("") if is_gzipped(path) else path).suffix.lower()
     if suffix not in (TEXT if is_gzipped(path) else allowed):
         raise MCRError(
-            f"The name must end in one of {', '.join(allowed)}; the first three may add .gz."
+            f"The name must end in one of {', '.join(allowed)}. A text file may also have .gz "
+            "after that."
         )
     return suffix
 
 
 def check_size(*, n_bytes: int = 0, n_cells: int = 0, in_parts: bool = False) -> None:
-    most_bytes, most_cells = (limit * IN_PARTS**in_parts for limit in (MAX_BYTES, MAX_CELLS))
+    """Refuse a file that is too large to read."""
+    factor = IN_PARTS if in_parts else 1
+    most_bytes = MAX_BYTES * factor
+    most_cells = MAX_CELLS * factor
     if n_bytes > most_bytes or n_cells > most_cells:
         raise MCRError(
             f"It is past the limit of {most_cells:,} cells or {most_bytes:,} bytes uncompressed. "
-            "Fit a model on a part of it, and apply that model to each part."
+            "Split it into smaller files, fit a model on one, and apply that model to each."
         )
 
 
@@ -48,4 +59,5 @@ def check_width(n_columns: int) -> None:
 
 
 def part_rows(width: int) -> int:
+    """The number of rows in each part of a table with `width` columns."""
     return max(PART_CELLS // width, MIN_PART_ROWS)

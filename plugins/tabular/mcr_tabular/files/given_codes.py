@@ -1,10 +1,9 @@
 """The codes for gaps that the user gives with --na, and the columns that each one touches."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,27 +18,30 @@ from mcr_tabular.schema.reasons import EMPTY
 
 @dataclass
 class GivenCodes:
-    """Each text is `COLUMN=CODE`, where COLUMN may be a pattern such as `q*`, or a bare code.
+    """The values that the user says mark gaps.
 
-    A bare number is meant for the columns in which it is no ordinary value. Like a pattern's, it
-    never touches an identifier, a date or a column that is left alone.
+    Each text is `COLUMN=CODE`, where COLUMN may be a pattern such as `q*`, or a bare code. A bare
+    number is meant for the columns in which it is no ordinary value. Like a pattern's, it never
+    touches an identifier, a date or a column that is left alone.
     """
 
     texts: Sequence[str] = ()
     declared: Declared = field(default_factory=Declared)
-    left: Collection[Any] = ()
+    left: Collection[Hashable] = ()  #: the columns that are left alone
     saved: Sequence[str] = ()  #: a model's texts, which may name columns that the table lacks
-    #: For each bare number, the columns that hold it as an ordinary value, and as a code.
+    #: For each bare number, the columns in which it is an ordinary value, and those in which it
+    #: stands apart like a code. The inner dicts are ordered sets.
     ordinary: dict[float, dict[str, None]] = field(default_factory=dict, init=False)
     apart: dict[float, dict[str, None]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         for _, code in map(_split, self.texts):
+            # 9,5 is a decimal, but 98,99 is more likely two codes.
             parts = _numbers(code.split(","))
             if len(parts) > 2 or (len(parts) == 2 and codes.is_sentinel(np.array(parts)).all()):
                 raise MCRError(
-                    f"--na takes one code, and {code} may be several. Repeat the flag for each, or "
-                    "write a decimal with a point."
+                    f"--na takes one code, and {code} may be several. Repeat the flag for each or, "
+                    "if it is one number, write it with a decimal point."
                 )
 
     def __bool__(self) -> bool:
@@ -88,7 +90,7 @@ class GivenCodes:
             if self._may_touch(name, others, is_quantity=code <= 0 and not is_ordinary):
                 found.append(code)
                 if code not in matched:
-                    self._weigh(name, code, is_ordinary)
+                    self._note_bare_code(name, code, is_ordinary)
         return [_in_precision(code, values) for code in found]
 
     def for_new_data(self, schema: Schema, frame: pd.DataFrame) -> list[str]:
@@ -100,6 +102,7 @@ class GivenCodes:
         for code in _numbers(self._bare):
             held = {*self.ordinary.get(code, ()), *self.apart.get(code, ())}
             for column in schema.columns:
+                # In a category the number is always a code, as there are no values to be like.
                 known = frame[column.name].dropna() if isinstance(column, NumberColumn) else []
                 values = pd.to_numeric(pd.Series(known), errors="coerce").to_numpy(float)
                 is_code = column.name in held or not codes.is_ordinary(code, values)
@@ -108,24 +111,29 @@ class GivenCodes:
         return texts
 
     def _may_touch(self, name: str, column: pd.Series, is_quantity: bool) -> bool:
+        """Whether a bare code or a pattern applies to a column: only if that would be filled."""
         if self.is_left(name):
             return False
-        found = infer(name, column, replace(self.declared, quantities=[name] * is_quantity))
+        declared = replace(self.declared, quantities=[name] if is_quantity else [])
+        found = infer(name, column, declared)
         return found == EMPTY or not isinstance(found, str)
 
-    def _weigh(self, name: str, code: float, is_ordinary: bool) -> None:
-        (self.ordinary if is_ordinary else self.apart).setdefault(code, {})[name] = None
+    def _note_bare_code(self, name: str, code: float, is_ordinary: bool) -> None:
+        """Refuse a bare number that is a code in one column, and an ordinary value in another."""
+        holders = self.ordinary if is_ordinary else self.apart
+        holders.setdefault(code, {})[name] = None
         apart = self.apart.get(code, {})
         ordinary = [column for column in self.ordinary.get(code, {}) if column not in apart]
         if ordinary and apart:
             raise MCRError(
                 f"--na {spell(code)} looks like a code in {listed(apart)}, but is an ordinary "
                 f"value in {listed(ordinary)}. Name the columns where it marks a gap, as in "
-                f"{flag('--na', next(iter(apart)), code)} or {flag('--na', '*', code)} for all; "
-                f"or those where it is real, as in {flag('--not-na', ordinary[0], code)}."
+                f"{flag('--na', next(iter(apart)), code)} or {flag('--na', '*', code)} for all. "
+                f"Or name those where it is real, as in {flag('--not-na', ordinary[0], code)}."
             )
 
     def _of_patterns(self, name: str) -> list[str]:
+        """The codes of the patterns that match a column."""
         matching = (pattern for pattern in self._patterns if fnmatchcase(name_key(name), pattern))
         return [code for pattern in matching for code in self._by_column[pattern]]
 

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.extensions import ExtensionArray
 
 # Held in Arrow buffers, so a cell costs its bytes and not a Python object.
 STRING = pd.StringDtype("pyarrow", na_value=np.nan)
-WIDE_COLUMNS, SHORT_ROWS = 200, 2000
+# With more columns than this, and no more rows than that, a grid is handled in blocks of columns.
+WIDE_COLUMNS = 200
+SHORT_ROWS = 2000
+# A cell in quotes, within which a quote is doubled.
 QUOTED = r'"[^"]*(?:""[^"]*)*"'
 
 
@@ -40,17 +43,21 @@ class Grid:
         """
         if not self.merged or self.stored is None:
             return self
-        cells, stored = (each.to_numpy(object, copy=True) for each in (self.cells, self.stored))
+        cells = self.cells.to_numpy(object, copy=True)
+        stored = self.stored.to_numpy(object, copy=True)
         is_blank = (cells == "").all(axis=1)
-        chosen = np.isin(np.arange(len(cells)), rows) if rows is not None else None
+        all_rows = np.arange(len(cells))
+        is_chosen = np.isin(all_rows, all_rows if rows is None else rows)
         for down, across in self.merged:
-            if chosen is not None or across.stop - across.start == 1:
-                for block in (cells[down, across], stored[down, across]):
-                    block[slice(None) if chosen is None else chosen[down]] = block[:1, :1]
+            if rows is None and across.stop - across.start != 1:
+                continue
+            for block in (cells[down, across], stored[down, across]):
+                block[is_chosen[down]] = block[:1, :1]
         # A row that is merged with the one above in all its columns only makes that one taller.
         is_copy = np.r_[False, (cells[1:] == cells[:-1]).all(axis=1)]
         taller = is_blank & is_copy & ((cells != "").sum(axis=1) > 1)
-        cells[taller] = stored[taller] = ""
+        cells[taller] = ""
+        stored[taller] = ""
         return replace(
             self, cells=pd.DataFrame(cells, dtype=STRING), stored=pd.DataFrame(stored, dtype=object)
         )
@@ -59,7 +66,9 @@ class Grid:
         """What a column says, free of quotes and padding, indexed by row of the grid."""
         return unquote(self.cells[position].iloc[rows].fillna(""))
 
-    def texts(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Any]:
+    def texts(
+        self, rows: np.ndarray | slice = slice(None)
+    ) -> Iterator[np.ndarray | ExtensionArray]:
         """The `text` of each column, as an array."""
         if not self.is_wide:
             yield from (self.text(position, rows).array for position in self.cells)
@@ -71,11 +80,13 @@ class Grid:
 
     @property
     def is_wide(self) -> bool:
-        """If so, a column is too short to repay the calls to pandas."""
+        """Whether there are many columns, each too short to repay the calls to pandas."""
         return self.cells.shape[1] > WIDE_COLUMNS and len(self.cells) <= SHORT_ROWS
 
     def place(self, row: int) -> str:
-        return f"{'line' if self.stored is None else 'row'} {self.lines[row]}"
+        """Where a row is, for messages: "line 12" of a text file, or "row 12" of a sheet."""
+        unit = "line" if self.stored is None else "row"
+        return f"{unit} {self.lines[row]}"
 
 
 def utf8(cells: pd.Series) -> bytes:
@@ -84,7 +95,9 @@ def utf8(cells: pd.Series) -> bytes:
     if not len(strings):
         return b""
     _, offsets, data = strings.buffers()
-    start, stop = np.frombuffer(offsets, np.int64)[[strings.offset, strings.offset + len(strings)]]
+    boundaries = np.frombuffer(offsets, np.int64)
+    start = boundaries[strings.offset]
+    stop = boundaries[strings.offset + len(strings)]
     return data[start:stop].to_pybytes()
 
 
@@ -105,6 +118,7 @@ def unquote(cells: pd.Series) -> pd.Series:
 
 
 def quote(cells: pd.Series, separator: str, always: bool = False) -> pd.Series:
+    """Put quotes around the cells that hold a quote, a line end or the separator, or around all."""
     needed = cells.str.contains(f'["\r\n{re.escape(separator)}]') | always
     if not needed.any():
         return cells

@@ -4,11 +4,10 @@ import mmap
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +24,14 @@ from mcr_tabular.schema import level_key
 from mcr_tabular.schema.codes import is_sentinel, suspected_numbers
 from mcr_tabular.schema.decisions import flag
 
-READERS: dict[str, Any] = {
+#: What a file stores for a value: a number, or text.
+Code = float | str
+#: A variable's value labels.
+Labels = dict[Code, str]
+#: pyreadstat's record of a file's labels, display formats and missing codes.
+Metadata = pyreadstat.metadata_container
+
+READERS: dict[str, Callable[..., tuple[pd.DataFrame, Metadata]]] = {
     ".dta": partial(pyreadstat.read_dta, user_missing=True),
     ".sav": partial(pyreadstat.read_sav, user_missing=True),
     ".zsav": partial(pyreadstat.read_sav, user_missing=True),
@@ -34,13 +40,15 @@ READERS: dict[str, Any] = {
 }
 ERRORS = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError)
 LABELLED_SHARE = 0.95  # Of a category's values; the rest are codes that nobody labelled.
-SCALE_POINTS = 11
+SCALE_POINTS = 11  # The longest rating scale is 0 to 10.
 
 
 @dataclass
 class Labelled:
+    """A Stata, SPSS or SAS file, with all that is needed to write it back."""
+
     package: Package
-    meta: Any  # pyreadstat's labels, display formats and missing codes.
+    meta: Metadata
     stored: pd.DataFrame  # Codes as in the file, with a letter for a missing value such as .a
     values: pa.Table  # What they mean: labels, dates, and null for each kind of missing value.
     weight: str | None = None  # The variable that SPSS weights the cases by.
@@ -49,12 +57,13 @@ class Labelled:
         return self.meta.readstat_variable_types[name] == "string"
 
     def is_declared_missing(self, name: str, codes: pd.Series) -> pd.Series:
+        """Which codes are among the variable's missing values in SPSS."""
         found = pd.Series(False, codes.index)
         for span in self.meta.missing_ranges.get(name, ()):
             found |= codes.between(span["lo"], span["hi"])
         return found
 
-    def levels(self, name: str) -> dict[Any, str]:
+    def levels(self, name: str) -> Labels:
         """Each labelled code's name as a category. Codes that share a label stay apart."""
         labels = {
             code: label.strip() or spell(code)
@@ -68,6 +77,7 @@ class Labelled:
         }
 
     def filled_values(self, frame: pd.DataFrame, filled: pd.DataFrame) -> pa.Table:
+        """`values`, with the fills that `filled` has in the gaps of `frame`."""
         table = self.values
         for position, field in enumerate(table.schema):
             # Numbers that happen to be whole here may be filled with fractions by a saved model.
@@ -79,22 +89,11 @@ class Labelled:
 def read_labelled(
     path: Path, reader: ColumnReader, text_columns: Collection[str], encoding: str | None
 ) -> tuple[pd.DataFrame, Labelled]:
-    suffix = formats.format_of(path)
-    package = PACKAGES[suffix]
-    # Dates stay the numbers that they are stored as, so that they are written back exactly.
-    read = partial(READERS[suffix], path, encoding=encoding, disable_datetime_conversion=True)
+    """The file's table as a typed frame, and what is needed to write it back."""
+    package = PACKAGES[formats.format_of(path)]
     formats.check_size(n_bytes=path.stat().st_size)
     try:
-        _, meta = read(metadataonly=True)
-        if suffix == ".xpt":
-            _check_one_member(path)
-        check_names(meta.column_names)
-        formats.check_size(n_cells=(meta.number_rows or 0) * meta.number_columns)
-        stored, meta = read()
-        if lettered := list(meta.missing_user_values):
-            # In a frame, pyreadstat gives a number for an integer's gap that follows a letter.
-            for name, cells in read(usecols=lettered, output_format="dict")[0].items():
-                stored[name] = pd.Series(cells, dtype=object)
+        stored, meta = _read_stored(path, encoding)
         if package is SAS:
             meta.variable_value_labels = _catalog_labels(path, meta, encoding, reader.notes)
     except (*ERRORS, UnicodeDecodeError) as error:
@@ -117,21 +116,44 @@ def read_labelled(
         source.weight = case_weights.read_weight(path, numeric_names)
     if source.weight:
         reader.notes.append(
-            f"The cases are weighted by {source.weight!r}. A .sav or .zsav output is too."
+            f"The cases are weighted by {source.weight!r}. A .sav or .zsav output keeps that "
+            "setting, but the model does not weight the rows."
         )
-    source.values = pa.table({n: _values(source, n, reader, n in text_columns) for n in stored})
-    columns = {
-        # A label such as "N/A" is an answer: the file has its own way to mark a gap.
-        name: column.to_pandas()
-        if pa.types.is_dictionary(column.type)
-        else arrow.to_series(name, column, reader, name in text_columns)
-        for name, column in zip(stored, source.values.columns, strict=True)
-    }
+    values = {name: _values(source, name, reader, name in text_columns) for name in stored}
+    source.values = pa.table(values)
+
+    columns = {}
+    for name, column in zip(stored, source.values.columns, strict=True):
+        if pa.types.is_dictionary(column.type):
+            # A label such as "N/A" is an answer: the file has its own way to mark a gap.
+            columns[name] = column.to_pandas()
+        else:
+            columns[name] = arrow.to_series(name, column, reader, name in text_columns)
     return pd.DataFrame(columns), source
 
 
-def spell(code: Any) -> str:
+def spell(code: Code) -> str:
+    """A code as text: 99, and not 99.0."""
     return code if isinstance(code, str) else str(float(code)).removesuffix(".0")
+
+
+def _read_stored(path: Path, encoding: str | None) -> tuple[pd.DataFrame, Metadata]:
+    """The codes as the file stores them. Its names and size are checked before they are read."""
+    suffix = formats.format_of(path)
+    # Dates stay the numbers that they are stored as, so that they are written back exactly.
+    read = partial(READERS[suffix], path, encoding=encoding, disable_datetime_conversion=True)
+    _, meta = read(metadataonly=True)
+    if suffix == ".xpt":
+        _check_one_member(path)
+    check_names(meta.column_names)
+    formats.check_size(n_cells=(meta.number_rows or 0) * meta.number_columns)
+    stored, meta = read()
+    if meta.missing_user_values:
+        # In a frame, pyreadstat gives a number for an integer's gap that follows a letter.
+        with_letters, _ = read(usecols=list(meta.missing_user_values), output_format="dict")
+        for name, cells in with_letters.items():
+            stored[name] = pd.Series(cells, dtype=object)
+    return stored, meta
 
 
 def _check_one_member(path: Path) -> None:
@@ -143,59 +165,74 @@ def _check_one_member(path: Path) -> None:
 
 
 def _catalog_labels(
-    path: Path, meta: Any, encoding: str | None, notes: list[str]
-) -> dict[str, dict[Any, str]]:
-    """SAS keeps value labels in a file of their own, as formats."""
+    path: Path, meta: Metadata, encoding: str | None, notes: list[str]
+) -> dict[str, Labels]:
+    """The value labels of a SAS file, which it keeps as formats in a catalog beside it."""
     beside = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
-    if not (catalog := next(filter(Path.is_file, beside), None)):
+    catalogs = [file for file in beside if file.is_file()]
+    if not catalogs:
         return {}
-    notes.append(f"Value labels are read from {catalog}.")
-    labels = pyreadstat.read_sas7bcat(catalog, encoding=encoding)[1].value_labels
-    used = {n: (f or "").rstrip("0123456789.") for n, f in meta.original_variable_types.items()}
-    return {name: labels[format_] for name, format_ in used.items() if format_ in labels}
+    notes.append(f"Value labels are read from {catalogs[0]}.")
+    _, catalog = pyreadstat.read_sas7bcat(catalogs[0], encoding=encoding)
+    labels = {}
+    for name, display in meta.original_variable_types.items():
+        format_name = (display or "").rstrip("0123456789.")  # without its width
+        if format_name in catalog.value_labels:
+            labels[name] = catalog.value_labels[format_name]
+    return labels
 
 
 def _values(source: Labelled, name: str, reader: ColumnReader, as_text: bool) -> pa.Array:
-    meta, codes, levels = source.meta, source.stored[name], source.levels(name)
-    if not source.is_text(name):
+    """What a variable's codes mean: dates, a category, text or numbers, with null for each gap."""
+    meta = source.meta
+    is_text = source.is_text(name)
+    codes = source.stored[name]
+    if not is_text:
         codes = pd.to_numeric(codes, errors="coerce").astype(float)
-
     given = _given_codes(source, name, codes, reader)
 
     def is_gap(codes: pd.Series) -> pd.Series:
         return source.is_declared_missing(name, codes) | codes.isin(given)
 
-    known = codes.mask(is_gap(codes))
+    values = codes.mask(is_gap(codes))
+    known = values.dropna()
+    levels = source.levels(name)
     labelled = pd.Series(list(levels), dtype=codes.dtype)
     labels = {code: levels[code] for code in labelled[~is_gap(labelled)]}
-    if not source.is_text(name):
-        times = source.package.to_times(known, meta.original_variable_types[name] or "")
+
+    if not is_text:
+        times = source.package.to_times(values, meta.original_variable_types[name] or "")
         if times is not None:
             return times
-    if labels and (as_text or _is_category(known.dropna(), labels)):
-        taken = set(labels.values())
-        for code in set(known.dropna()) - set(labels):
-            labels[code] = spell(code) + " (no label)" * (spell(code) in taken)
-        order = sorted(labels)
-        ordered = meta.variable_measure.get(name) == "ordinal"
-        categories = pd.Categorical(known.map(labels), [labels[c] for c in order], ordered)
-        return pa.array(categories)
-    if source.is_text(name):
-        return pa.array(known, pa.string(), from_pandas=True)
+    if labels and (as_text or _is_category(known, labels)):
+        return _as_category(values, labels, meta.variable_measure.get(name) == "ordinal")
+    if is_text:
+        return pa.array(values, pa.string(), from_pandas=True)
+
     if not reader.codes.is_left(name):
-        _check_labelled_numbers(name, known.dropna(), labels, reader)
-    if not known.count():
-        return pa.nulls(len(known))
-    if ((known.dropna() % 1 == 0) & (known.dropna().abs() < 2**53)).all():
-        return pa.array(known).cast(pa.int64())
+        _check_labelled_numbers(name, known, labels, reader)
+    if known.empty:
+        return pa.nulls(len(values))
+    if ((known % 1 == 0) & (known.abs() < 2**53)).all():
+        return pa.array(values).cast(pa.int64())
     is_single = meta.readstat_variable_types[name] == "float"
-    return pa.array(known, pa.float32() if is_single else pa.float64())
+    return pa.array(values, pa.float32() if is_single else pa.float64())
 
 
-def _given_codes(source: Labelled, name: str, codes: pd.Series, reader: ColumnReader) -> list[Any]:
+def _as_category(codes: pd.Series, labels: Labels, ordered: bool) -> pa.Array:
+    """The labels of the codes, in the codes' order. A code with no label is named by itself."""
+    names = dict(labels)
+    taken = set(labels.values())
+    for code in set(codes.dropna()) - set(labels):
+        names[code] = f"{spell(code)} (no label)" if spell(code) in taken else spell(code)
+    categories = [names[code] for code in sorted(names)]
+    return pa.array(pd.Categorical(codes.map(names), categories, ordered))
+
+
+def _given_codes(source: Labelled, name: str, codes: pd.Series, reader: ColumnReader) -> list[Code]:
     """The stored codes that --na names, by themselves or by their labels."""
     words = reader.codes.words(name)
-    given: list[Any] = [code for code, label in source.levels(name).items() if label in words]
+    given: list[Code] = [code for code, label in source.levels(name).items() if label in words]
     numbers = pd.to_numeric(codes.mask(source.is_declared_missing(name, codes)), errors="coerce")
     if source.is_text(name):
         found = reader.codes.numbers(name, numbers.to_numpy(float), codes)
@@ -204,8 +241,8 @@ def _given_codes(source: Labelled, name: str, codes: pd.Series, reader: ColumnRe
     return given + reader.codes.numbers(name, numbers.to_numpy(np.float32 if is_single else float))
 
 
-def _is_category(known: pd.Series, labels: dict[Any, str]) -> bool:
-    """Not an age with a label for 99, nor a rating with labels for its two ends."""
+def _is_category(known: pd.Series, labels: Labels) -> bool:
+    """Whether most values have labels, unlike an age with one for 99, or a rating with two."""
     has_label = known.isin(list(labels))
     if known.empty or len(labels) < 2 or has_label.mean() < LABELLED_SHARE:
         return False
@@ -213,15 +250,16 @@ def _is_category(known: pd.Series, labels: dict[Any, str]) -> bool:
 
 
 def _check_labelled_numbers(
-    name: str, known: pd.Series, labels: dict[Any, str], reader: ColumnReader
+    name: str, known: pd.Series, labels: Labels, reader: ColumnReader
 ) -> None:
     """Among plain numbers, a label may mark a gap ("not asked") or a limit ("90 or more")."""
     real = reader.codes.declared.real_numbers(name)
     special = [code for code in labels if code not in real and (known == code).any()]
+    if not special:
+        return
     points = np.unique(known)
-    if not special or (
-        points[0] >= 0 and len(points) <= SCALE_POINTS and np.ptp(points) < len(points)
-    ):
+    is_rating = points[0] >= 0 and len(points) <= SCALE_POINTS and np.ptp(points) < len(points)
+    if is_rating:  # Its labels name its ends.
         return
     suspected = suspected_numbers(known.to_numpy())
     for code in special:

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
+from pyarrow import types
 
 from mcr_core import MCRError
 from mcr_tabular.files import arrow, formats
-from mcr_tabular.files.labelled import Labelled, spell
+from mcr_tabular.files.labelled import Code, Labelled, Labels, spell
 from mcr_tabular.files.labelled_saving import save
 from mcr_tabular.files.packages import PACKAGES, SAS, SPSS, STATA, Package
 
@@ -33,87 +33,113 @@ def check_shape(n_rows: int, n_columns: int) -> None:
 def labelled_writer(
     path: Path, source: Labelled | None
 ) -> Iterator[Callable[[pa.Table, pd.DataFrame], None]]:
-    """Yield a function that adds rows, given as values and as the frame that had the gaps."""
+    """Yield a function that adds rows, given as filled values and as the frame that had the gaps.
+
+    The file is written when the block ends. `source` is the input, if that has codes and labels.
+    It is then one part, and each call adds another completed copy of it.
+    """
     package = PACKAGES[formats.format_of(path)]
-    kept = [name for name in source.stored if _keeps_codes(source, name, package)] if source else []
     tables: list[pa.Table] = []
-    codes: list[dict[str, pd.Series]] = []
+    # For each variable that keeps the input's codes, those of each call.
+    codes: dict[str, list[pd.Series]] = {}
+    if source:
+        codes = {name: [] for name in source.stored if _keeps_codes(source, name, package)}
 
     def write(values: pa.Table, frame: pd.DataFrame) -> None:
         tables.append(values)
         check_shape(sum(map(len, tables)), values.num_columns)
         if source:
-            codes.append({n: _codes(source, n, frame[n], values[n], package) for n in kept})
+            for name, copies in codes.items():
+                copies.append(_filled_codes(source, name, frame[name], values[name], package))
 
     yield write
-    whole = pa.concat_tables(
-        (arrow.retype_empty(table, tables[-1].schema) for table in tables),
-        promote_options="permissive",
-    )
-    columns, labels = {}, {}
+    typed = [arrow.retype_empty(table, tables[-1].schema) for table in tables]
+    whole = pa.concat_tables(typed, promote_options="permissive")
+    columns = {}
+    labels = {}
     for name in whole.column_names:
-        if source and name in kept:
-            first, *draws = (part.pop(name) for part in codes)
-            if draws and package is STATA:  # Its mi takes only a plain missing value for imputed.
-                first = first.mask(source.values[name].is_null().to_numpy() & (first != draws[-1]))
-            joined = pd.concat([first, *draws], ignore_index=True)
-            columns[name] = _as_stored(joined, source.meta.readstat_variable_types[name])
+        if source and name in codes:
+            columns[name] = _joined_codes(source, name, codes.pop(name), package)
             labels[name] = _labels(source, name, package)
         else:
             columns[name], labels[name] = _convert(whole[name], package)
     save(path, pd.DataFrame(columns, copy=False), labels, source)
 
 
+def _joined_codes(
+    source: Labelled, name: str, copies: list[pd.Series], package: Package
+) -> pd.Series:
+    """A variable's codes in one or more copies of the table, end to end, in its stored type."""
+    first, *draws = copies
+    if draws and package is STATA:  # Its mi takes only a plain missing value for imputed.
+        was_gap = source.values[name].is_null().to_numpy()
+        first = first.mask(was_gap & (first != draws[-1]))
+    joined = pd.concat([first, *draws], ignore_index=True)
+    return _as_stored(joined, source.meta.readstat_variable_types[name])
+
+
 def _keeps_codes(source: Labelled, name: str, package: Package) -> bool:
-    """A package that cannot hold a category's labels gets them as text instead of its codes."""
+    """Whether a variable keeps its codes. A package that cannot label them gets the labels."""
     if package is source.package:
         return True
     codes = source.levels(name)
-    if package is SAS or not codes or pa.types.is_temporal(source.values[name].type):
+    if package is SAS or not codes or types.is_temporal(source.values[name].type):
         return False
-    is_long = (not isinstance(c, str) and c % 1 == 0 and abs(c) <= MAX_LONG for c in codes)
-    return package is SPSS or all(is_long)
+    return package is SPSS or all(_stata_can_label(code) for code in codes)
 
 
-def _codes(
+def _stata_can_label(code: Code) -> bool:
+    return not isinstance(code, str) and code % 1 == 0 and abs(code) <= MAX_LONG
+
+
+def _filled_codes(
     source: Labelled, name: str, before: pd.Series, after: pa.ChunkedArray, package: Package
 ) -> pd.Series:
     """The stored column, with the codes of its fills."""
     stored = source.stored[name]
     if package is not source.package:  # Whose missing codes would pass for values there.
         stored = stored.mask(source.values[name].is_null().to_numpy())
-    if not (gaps := before.isna().to_numpy() & after.is_valid().to_numpy()).any():
+    gaps = before.isna().to_numpy() & after.is_valid().to_numpy()
+    if not gaps.any():
         return stored
     # A marker such as NA that stays a gap is valid too, and comes back here as it was.
     fills = after.filter(gaps).to_pandas()
     if not is_numeric_dtype(fills):
-        by_label = {label: code for code, label in source.levels(name).items()}
-        is_coded = pa.types.is_dictionary(after.type) or not source.is_text(name)
-        fills = fills.astype(object).map(lambda x: by_label.get(x, x) if is_coded else x)
+        fills = fills.astype(object)
+        if types.is_dictionary(after.type) or not source.is_text(name):
+            by_label = {label: code for code, label in source.levels(name).items()}
+            fills = fills.map(lambda fill: by_label.get(fill, fill))
     if source.is_text(name):
         fills = fills.map(spell)
+        filled = stored.astype(object)
     else:
-        fills = _numbers(source, name, fills, stored[before.notna().to_numpy()])
-    filled = stored.astype(object) if source.is_text(name) else stored.copy()
+        fills = _as_numeric_codes(source, name, fills, stored[before.notna().to_numpy()])
+        filled = stored.copy()
     filled[gaps] = fills.to_numpy()
     return filled
 
 
-def _numbers(source: Labelled, name: str, fills: pd.Series, observed: pd.Series) -> pd.Series:
+def _as_numeric_codes(
+    source: Labelled, name: str, fills: pd.Series, observed: pd.Series
+) -> pd.Series:
+    """The fills of a numeric variable. A label that has no code is refused."""
     numbers = pd.to_numeric(fills, errors="coerce").astype(float)
-    if len(unknown := fills[numbers.isna()]):
+    unknown = fills[numbers.isna()]
+    if len(unknown):
         raise MCRError(
             f"Column {name!r} has no code for its fill {unknown.iloc[0]!r}. Label the values as "
             "in the file that the model learned from, or write .csv or .parquet."
         )
     # A fill that is one of SPSS's missing codes would be a gap again.
-    if (is_code := source.is_declared_missing(name, numbers)).any() and len(observed):
+    is_code = source.is_declared_missing(name, numbers)
+    if is_code.any() and len(observed):
         values = pd.Index(np.unique(observed.astype(float)))
         numbers[is_code] = values[values.get_indexer(numbers[is_code], "nearest")]
     return numbers
 
 
 def _as_stored(codes: pd.Series, kind: str) -> pd.Series:
+    """The codes in a dtype that pyreadstat writes as `kind`, with the letters of missing values."""
     if kind == "string":
         return codes.fillna("")
     numbers = pd.to_numeric(codes, errors="coerce").astype(float)
@@ -124,7 +150,8 @@ def _as_stored(codes: pd.Series, kind: str) -> pd.Series:
     return numbers.astype(object).mask(is_letter, codes) if is_letter.any() else numbers
 
 
-def _labels(source: Labelled, name: str, package: Package) -> dict[Any, str]:
+def _labels(source: Labelled, name: str, package: Package) -> Labels:
+    """A variable's value labels. Those of lettered missing values stay only in the same package."""
     return {
         int(code) if isinstance(code, float) and code.is_integer() else code: label
         for code, label in source.meta.variable_value_labels.get(name, {}).items()
@@ -132,9 +159,9 @@ def _labels(source: Labelled, name: str, package: Package) -> dict[Any, str]:
     }
 
 
-def _convert(column: pa.ChunkedArray, package: Package) -> tuple[pd.Series, dict[Any, str]]:
+def _convert(column: pa.ChunkedArray, package: Package) -> tuple[pd.Series, Labels]:
     """A column as one of the package's types, or else as text, with its value labels."""
-    kind, types = column.type, pa.types
+    kind = column.type
     if types.is_dictionary(kind):
         if package is SAS or kind.value_type not in arrow.STRINGS:
             return _convert(column.cast(kind.value_type), package)
@@ -142,10 +169,12 @@ def _convert(column: pa.ChunkedArray, package: Package) -> tuple[pd.Series, dict
         codes = pc.add(whole.indices.cast(pa.int32()), 1).to_pandas().astype("Int32")
         return codes, dict(enumerate(whole.dictionary.to_pylist(), 1))
     if types.is_integer(kind) or types.is_boolean(kind):
-        largest = max(abs(end or 0) for end in pc.min_max(column).as_py().values())
-        if largest <= 2**53:
-            numbers = column.cast(pa.float64()).to_pandas()
-            return numbers.astype("Int32") if largest <= MAX_LONG else numbers, {}
+        extremes = pc.min_max(column).as_py()
+        largest = max(abs(extremes["min"] or 0), abs(extremes["max"] or 0))
+        if largest <= MAX_LONG:
+            return column.cast(pa.float64()).to_pandas().astype("Int32"), {}
+        if largest <= 2**53:  # A double holds these exactly.
+            return column.cast(pa.float64()).to_pandas(), {}
     elif types.is_floating(kind) or types.is_null(kind):
         return column.cast(pa.float64()).to_pandas(), {}
     elif types.is_decimal(kind):

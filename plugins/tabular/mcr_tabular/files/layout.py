@@ -1,4 +1,7 @@
-"""Find the table in a grid: its header, its data rows and its named columns."""
+"""Find the table in a grid: its header, its data rows and its named columns.
+
+`rows` are positions in the grid, and `used` says which of the grid's cells are not blank.
+"""
 
 import re
 from collections import Counter
@@ -15,12 +18,15 @@ from mcr_tabular.files.grid import Grid, is_quoted
 from mcr_tabular.files.numbers import NUMBER
 from mcr_tabular.files.remarks import without_remarks
 
+#: The rows that are looked at to tell titles and the header from data.
 SAMPLE_ROWS = 100
 KEY_NAME = re.compile(r"(?i)(^|[\W_])(id|name|date|time)$")
 
 
 @dataclass
 class Layout:
+    """Where a table lies in its grid."""
+
     header: int | None  # None in the later parts of a file.
     rows: np.ndarray  # The grid's row for each row of the frame.
     positions: dict[str, int]  # The grid's column for each column of the frame.
@@ -29,23 +35,9 @@ class Layout:
 
 
 def find_layout(grid: Grid, is_last: bool, notes: list[str]) -> tuple[Grid, Layout]:
-    """The grid comes back with each name above its column."""
+    """The layout of a file's first part, and its grid with each name above its column."""
     used = _used(grid)
-    filled = np.flatnonzero(used.any(axis=1))
-    if not len(filled):
-        raise MCRError("It is empty. Give a file with a header and rows of data.")
-    n_titles = _count_titles(used[filled[:SAMPLE_ROWS]])
-    header, rows = filled[n_titles], filled[n_titles + 1 :]
-    remarks: list[str] = []
-    rows = without_remarks(grid, rows, used, is_last, remarks)
-    if n_titles and _starts_with_data(_samples(grid, header, rows)):
-        above = filled[n_titles - 1], np.r_[header, rows]
-        header, rows = above if _lacks_a_name(grid, *above, used) else (header, rows)
-    if header != filled[0]:
-        notes.append(f"The header is {grid.place(header)}; what is above it is read as a title.")
-    if not len(rows):
-        raise MCRError(f"It has a header on {grid.place(header)} but no rows. Add the data.")
-    notes += remarks
+    header, rows = _find_header(grid, used, is_last, notes)
     if _lacks_a_name(grid, header, rows, used) and _are_row_names(grid, header, rows):
         notes.append(
             "The header is one field shorter than the rows, so the first field is read as a row's "
@@ -57,20 +49,24 @@ def find_layout(grid: Grid, is_last: bool, notes: list[str]) -> tuple[Grid, Layo
     columns = _samples(grid, header, rows)
     names = [column[0] for column in columns]
     if _starts_with_data(columns):
+        number = next(name for name in names if NUMBER.fullmatch(name))
         raise MCRError(
             f"There seems to be no header: {grid.place(header)} holds numbers such as "
-            f"{next(filter(NUMBER.fullmatch, names))!r}. Add a row of names that are not numbers."
+            f"{number!r}. Add a row of names that are not numbers."
         )
-    check_names(filter(None, names))
+    check_names(name for name in names if name)
     positions = {name: position for position, name in enumerate(names) if name}
     _check_unnamed(grid, rows, used, positions)
     if len(names) == 1 and grid.stored is None:
         notes.append("The file is read as one column. If it has more, pass --separator.")
+
     rows = _without_headers(grid, rows, positions, notes)
     rows = _with_blanks(grid, rows, header + 1, used, notes)
+    has_row_names = not names[0] and used[rows, 0].any()
     # A title or a remark may have more separators than the table.
-    width = np.flatnonzero(grid.cells.notna().to_numpy()[np.r_[header, rows]].any(axis=0))[-1] + 1
-    return grid, Layout(header, rows, positions, not names[0] and used[rows, 0].any(), int(width))
+    has_cell = grid.cells.notna().to_numpy()[np.r_[header, rows]]
+    width = int(np.flatnonzero(has_cell.any(axis=0))[-1]) + 1
+    return grid, Layout(header, rows, positions, has_row_names, width)
 
 
 def continue_layout(layout: Layout, grid: Grid, is_last: bool, notes: list[str]) -> Layout:
@@ -84,6 +80,7 @@ def continue_layout(layout: Layout, grid: Grid, is_last: bool, notes: list[str])
 
 
 def check_names(names: Iterable[str]) -> None:
+    """Refuse names that are repeated, or too many."""
     counts = Counter(names)
     formats.check_width(len(counts))
     for name, count in counts.items():
@@ -95,9 +92,37 @@ def _used(grid: Grid) -> np.ndarray:
     return np.column_stack([text != "" for text in grid.texts()])
 
 
+def _find_header(
+    grid: Grid, used: np.ndarray, is_last: bool, notes: list[str]
+) -> tuple[int, np.ndarray]:
+    """The header's row, and the rows below it that are neither blank nor remarks."""
+    nonblank = np.flatnonzero(used.any(axis=1))
+    if not len(nonblank):
+        raise MCRError("It is empty. Give a file with a header and rows of data.")
+    n_titles = _count_titles(used[nonblank[:SAMPLE_ROWS]])
+    header = nonblank[n_titles]
+    notes_on_remarks: list[str] = []
+    rows = without_remarks(grid, nonblank[n_titles + 1 :], used, is_last, notes_on_remarks)
+    if n_titles and _starts_with_data(_samples(grid, header, rows)):
+        # The last title may be R's header, which is one field short.
+        last_title = nonblank[n_titles - 1]
+        below_title = np.r_[header, rows]
+        if _lacks_a_name(grid, last_title, below_title, used):
+            header = last_title
+            rows = below_title
+    if header != nonblank[0]:
+        notes.append(f"The header is {grid.place(header)}; what is above it is read as a title.")
+    if not len(rows):
+        raise MCRError(f"It has a header on {grid.place(header)} but no rows. Add the data.")
+    notes += notes_on_remarks
+    return header, rows
+
+
 def _check_unnamed(grid: Grid, rows: np.ndarray, used: np.ndarray, named: dict[str, int]) -> None:
+    """Refuse a value in a column with no name, except in the first, which may name the rows."""
     for position in sorted(set(range(1, used.shape[1])) - set(named.values())):
-        if len(extra := rows[used[rows, position]]):
+        extra = rows[used[rows, position]]
+        if len(extra):
             raise MCRError(
                 f"{grid.text(position, extra).iloc[0]!r} on {grid.place(extra[0])} is in column "
                 f"{position + 1}, which has no name in the header. Name the column, "
@@ -109,7 +134,7 @@ def _check_unnamed(grid: Grid, rows: np.ndarray, used: np.ndarray, named: dict[s
 def _without_headers(
     grid: Grid, rows: np.ndarray, named: dict[str, int], notes: list[str]
 ) -> np.ndarray:
-    """Files that were joined end to end repeat their header among the rows."""
+    """The rows, without the repeats of the header that files joined end to end have."""
     repeats = rows
     for name, position in named.items():
         repeats = repeats[(grid.text(position, repeats) == name).to_numpy()]
@@ -136,35 +161,41 @@ def _with_blanks(
     blanks = start + np.flatnonzero(~used[start : rows[-1]].any(axis=1))
     if used.shape[1] > 1:
         # A row of bare separators is also how programs write a record with no value.
-        for row in blanks[grid.cells[1].notna().to_numpy()[blanks] & (blanks > rows[0])][:1]:
+        has_separator = grid.cells[1].notna().to_numpy()[blanks]
+        may_be_records = blanks[has_separator & (blanks > rows[0])]
+        if len(may_be_records):
             notes.append(
-                f"Blank rows, such as {grid.place(row)}, are not read as data. To have one "
-                "filled, write NA in it."
+                f"Blank rows, such as {grid.place(may_be_records[0])}, are not read as data. To "
+                "have one filled, write NA in it."
             )
         return rows
     is_double_spaced = len(rows) > 2 and (np.diff(rows) == 2).all()
+    if not is_double_spaced:
+        rows = np.union1d(rows, blanks)
     quoted = np.flatnonzero(grid.cells[0] == '""')  # as pandas writes a gap, even in the last row
-    return np.union1d(
-        rows, np.r_[blanks[:0] if is_double_spaced else blanks, quoted[quoted >= start]]
-    )
+    return np.union1d(rows, quoted[quoted >= start])
 
 
 def _count_titles(used: np.ndarray) -> int:
-    """Rows above the header stop well short of the table's right edge."""
-    used = used[:, used.any(axis=0).argmax() :]
+    """The number of rows above the header, which stop well short of the table's right edge."""
+    first_column = used.any(axis=0).argmax()
+    used = used[:, first_column:]
     extents = used.shape[1] - used[:, ::-1].argmax(axis=1)
-    edge = max(median_high(extents[len(extents) // 2 :]), min(2, extents.max()))
+    lower_half = extents[len(extents) // 2 :]
+    edge = max(median_high(lower_half), min(2, extents.max()))
     # A header that lacks only its last name is still the header, and is refused as such.
-    return int(((extents >= edge) | (used.sum(axis=1) >= max(3, edge - 1))).argmax())
+    is_nearly_full = used.sum(axis=1) >= max(3, edge - 1)
+    return int(((extents >= edge) | is_nearly_full).argmax())
 
 
 def _samples(grid: Grid, header: int, rows: np.ndarray) -> list[list[str]]:
+    """For each column, the text of the header and of the first rows."""
     sample = np.r_[header, rows[:SAMPLE_ROWS]]
     return [text.tolist() for text in grid.texts(sample)]
 
 
 def _lacks_a_name(grid: Grid, header: int, rows: np.ndarray, used: np.ndarray) -> bool:
-    """R's write.table starts each row with its name, and gives that field none in the header."""
+    """Whether each row has one field more than the header, as from R's write.table."""
     n_names = grid.cells.iloc[header].count()
     return bool(
         n_names < used.shape[1]
@@ -177,7 +208,7 @@ def _lacks_a_name(grid: Grid, header: int, rows: np.ndarray, used: np.ndarray) -
 
 
 def _are_row_names(grid: Grid, header: int, rows: np.ndarray) -> bool:
-    """Whether the first field is not rather the column that the header's first name is for."""
+    """Whether that extra field is the first, and names the row, rather than an unnamed last one."""
     if is_quoted(grid.cells[0].iloc[rows]).all():  # R quotes them unless it is told not to.
         return True
     firsts = grid.text(0, rows)

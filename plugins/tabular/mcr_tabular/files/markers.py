@@ -26,6 +26,8 @@ ABBREVIATION = "[A-Z]{2,5}"
 
 
 class Verdict(Enum):
+    """What a doubtful word is, in one column."""
+
     GAP = auto()
     VALUE = auto()
     VALUE_IF_QUOTED = auto()  # as R writes the text "NA" beside a missing value
@@ -37,12 +39,12 @@ class TextColumn:
     """What the parts of a file have shown of one column."""
 
     bare: set[str] = field(default_factory=set)  #: its doubtful words without quotes
-    quoted: set[str] = field(default_factory=set)
+    quoted: set[str] = field(default_factory=set)  #: and those with quotes
     has_values: bool = False
     has_certain_gaps: bool = False
     all_abbreviations: bool = True  #: so that NA would not stand out among them
     all_quoted: bool = True
-    all_distinct: bool = True
+    all_distinct: bool = True  #: as in identifiers and remarks, which are never filled
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Markers:
     numeric: set[str] = field(default_factory=set)  #: though a part of one may have only gaps
 
     def note_numbers(self, name: str, gaps: pd.Series, is_quoted: Callable[[], pd.Series]) -> None:
-        """`gaps` has the cells that are gaps, in a column of numbers, dates or booleans."""
+        """Note how a column of numbers, dates or booleans spells its `gaps`."""
         self.numeric.add(name)
         found = set(gaps.unique())
         self.spellings |= found
@@ -64,12 +66,13 @@ class Markers:
             self.bare_spellings |= set(gaps[~is_quoted()[gaps.index]].unique())
 
     def note_bare_numbers(self, name: str, gaps: set[str]) -> None:
+        """As `note_numbers`, for a column that has no quotes."""
         self.numeric.add(name)
         self.spellings |= gaps
         self.bare_spellings |= gaps
 
     def note_text(self, name: str, cells: pd.Series, gaps: pd.Series, is_quoted: pd.Series) -> None:
-        """`gaps` has the cells that are certain gaps, or doubtful words."""
+        """Note a column of text. `gaps` has its cells that are certain gaps, or doubtful words."""
         column = self.columns.setdefault(name, TextColumn())
         is_doubtful = gaps.isin(DOUBTFUL)
         column.bare |= set(gaps[is_doubtful & ~is_quoted[gaps.index]].unique())
@@ -78,9 +81,8 @@ class Markers:
         values = cells.drop(gaps.index)
         levels = pd.Series(values.unique())
         column.has_values |= len(values) > 0
-        column.all_abbreviations &= bool(
-            (levels.str.fullmatch(ABBREVIATION) & (levels != "YES")).all()
-        )
+        is_abbreviation = levels.str.fullmatch(ABBREVIATION) & (levels != "YES")
+        column.all_abbreviations &= bool(is_abbreviation.all())
         column.all_quoted &= bool(is_quoted[values.index].all())
         column.all_distinct &= len(levels) > max(len(values) / 2, 10) or values.empty
 
@@ -101,8 +103,9 @@ class Markers:
         return {key: verdict for key, verdict in verdicts.items() if verdict != Verdict.GAP}
 
     def conclude(self, left: Callable[[str], bool]) -> list[str]:
-        """Return notes on the words that are values. Stop at one that the file cannot explain,
-        unless its column would not be filled anyway.
+        """Give notes on the words that are values, and refuse one that the file cannot explain.
+
+        Columns that would not be filled, such as those for which `left` is true, are skipped.
         """
         notes = []
         for (name, word), verdict in self.kept().items():
@@ -134,7 +137,7 @@ class Markers:
         ]
 
     def _verdict(self, name: str, word: str, has_other_gaps: bool, n_columns: int) -> Verdict:
-        """`n_columns` of text have the word."""
+        """Judge a word in one column. `n_columns` columns of text have that word."""
         column = self.columns[name]
         if not column.has_values:  # Unless all rows are of North America, the column is empty.
             is_region = word == "NA" and self.spellings == {""} and name not in self.numeric
@@ -155,6 +158,7 @@ class Markers:
 
 
 def kept_note(name: str, word: str) -> str:
+    """The note that tells the user of a word that is read as a value."""
     return (
         f"In column {name!r}, {word} is read as a value, since the file marks its gaps in another "
         f"way. If it is a gap, pass {flag('--na', name, word)}."

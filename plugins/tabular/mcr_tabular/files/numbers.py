@@ -12,18 +12,18 @@ import pyarrow as pa
 from mcr_core import MCRError
 from mcr_tabular.files.grid import STRING, utf8
 
+#: What a fill is rounded to, unless its column has more decimals.
 SIGNIFICANT_DIGITS = 6
-SAMPLE_CELLS = 1000
-VOTERS = 200  # columns, and cells
 MINUS = "\N{MINUS SIGN}"
 SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 CURRENCIES = "$€£¥₹"
-GROUPERS = {
-    mark: f"{other}'\N{RIGHT SINGLE QUOTATION MARK}{SPACES}" for mark, other in (".,", ",.")
-}
+APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
+#: For each decimal mark, the characters that may separate thousands.
+GROUPERS = {".": f",{APOSTROPHES}{SPACES}", ",": f".{APOSTROPHES}{SPACES}"}
 
 
 def _bare(decimal: str) -> str:
+    """A regular expression for a number with no sign, unit or grouping."""
     # Not \d, which pandas matches against the digits of every script, cell by cell in Python.
     return rf"(?:[0-9]+[{decimal}]?[0-9]*|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity)"
 
@@ -31,8 +31,10 @@ def _bare(decimal: str) -> str:
 def pattern(decimal: str) -> str:
     """A regular expression for a number with this decimal mark."""
     grouped = rf"[1-9][0-9]{{0,2}}(?:[{GROUPERS[decimal]}][0-9]{{3}})+(?:[{decimal}][0-9]*)?"
-    before, after = f"(?:[{CURRENCIES}][{SPACES}]?)", f"(?:[{SPACES}]?[%{CURRENCIES}])"
-    digits, sign = f"(?:{grouped}|{_bare(decimal)})", f"[-+{MINUS}]"
+    digits = f"(?:{grouped}|{_bare(decimal)})"
+    sign = f"[-+{MINUS}]"
+    before = f"(?:[{CURRENCIES}][{SPACES}]?)"
+    after = f"(?:[{SPACES}]?[%{CURRENCIES}])"
     signed = f"(?:{sign}?{before}?|{before}{sign}){digits}{after}?"
     unsigned = f"{before}?{digits}{after}?"
     # Accountants write -5 as (5), and their systems as 5-.
@@ -47,21 +49,31 @@ def standardise(cells: pd.Series, decimal: str) -> pd.Series:
     is_bare = cells.str.fullmatch(f"-?(?:{_bare(decimal)})")
     numbers = cells.where(is_bare)
     rest = cells.mask(is_bare)
-    if rest.count() and (is_dressed := rest.str.fullmatch(pattern(decimal))).any():
-        bare = cells.str.replace(f"[+)%{CURRENCIES}{GROUPERS[decimal]}]", "", regex=True)
-        bare = bare.str.replace(f"[({MINUS}]", "-", regex=True)
-        bare = bare.mask(bare.str.endswith("-"), "-" + bare.str[:-1])
-        # A column has one unit: 5% among plain numbers, or euros among dollars, is an error.
-        units = cells.where(is_bare | is_dressed).str.replace(f"[^%{CURRENCIES}]", "", regex=True)
-        numbers = bare.where(units == units.mode()[0])
+    if rest.count():
+        is_formatted = rest.str.fullmatch(pattern(decimal))
+        if is_formatted.any():
+            numbers = _unformatted(cells.where(is_bare | is_formatted), decimal)
     return numbers if decimal == "." else numbers.str.replace(",", ".", regex=False)
+
+
+def _unformatted(numbers: pd.Series, decimal: str) -> pd.Series:
+    """The numbers without units or grouping, and with any minus sign in front."""
+    bare = numbers.str.replace(f"[+)%{CURRENCIES}{GROUPERS[decimal]}]", "", regex=True)
+    bare = bare.str.replace(f"[({MINUS}]", "-", regex=True)
+    bare = bare.mask(bare.str.endswith("-"), "-" + bare.str[:-1])
+    # A column has one unit: 5% among plain numbers, or euros among dollars, is an error.
+    units = numbers.str.replace(f"[^%{CURRENCIES}]", "", regex=True)
+    return bare.where(units == units.mode()[0])
 
 
 def bare_floats(cells: pd.Series) -> pd.Series | None:
     """A shortcut for fractions as programs write them, with a point. None for any other column."""
-    if b"." not in (text := utf8(cells)) or text.translate(None, b"0123456789.-+eE"):
+    text = utf8(cells)
+    other_characters = text.translate(None, delete=b"0123456789.-+eE")
+    if b"." not in text or other_characters:
         return None
-    if cells[cells.str.startswith("0") & ~cells.str.startswith("0.")].str.len().max() > 1:
+    with_leading_zero = cells[cells.str.startswith("0") & ~cells.str.startswith("0.")]
+    if with_leading_zero.str.len().max() > 1:  # such as 007, which is a label
         return None
     try:
         return to_floats(cells)
@@ -72,7 +84,8 @@ def bare_floats(cells: pd.Series) -> pd.Series | None:
 def figures(cells: pd.Series, decimal: str) -> pd.Series:
     """The value of each cell that is a number, in whatever unit, and NaN for the others."""
     cells = cells.mask(cells.isin(["", "NA"]))  # the usual gaps, so that the shortcut applies
-    if not utf8(cells).translate(None, f"0123456789-+eE{decimal}".encode()):
+    other_characters = utf8(cells).translate(None, delete=f"0123456789-+eE{decimal}".encode())
+    if not other_characters:
         with suppress(pa.ArrowInvalid):  # Much faster, where every cell is a bare number.
             return to_floats(cells.str.replace(decimal, ".", regex=False))
     unitless = cells.str.replace(f"[{SPACES}]?[%{CURRENCIES}][{SPACES}]?", "", regex=True)
@@ -84,33 +97,47 @@ def to_floats(numbers: pd.Series) -> pd.Series:
     return pd.Series(floats.to_numpy(zero_copy_only=False), numbers.index)
 
 
-def find_decimal(columns: Iterable[pd.Series], separator: str, place: Callable[[int], str]) -> str:
-    """The decimal mark of a file, from the cells that can be read in only one way."""
+def find_decimal(
+    columns: Iterable[pd.Series],
+    separator: str,
+    place: Callable[[int], str],
+    *,
+    max_cells: int = 1000,
+    enough: int = 200,
+) -> str:
+    """The decimal mark of a file, by a vote of the cells that can be read in only one way.
+
+    Up to `max_cells` of each column vote, until there are `enough` columns and `enough` votes.
+    Without any vote it is the point, but a number such as 1,234 is refused.
+    """
     votes: Counter[str] = Counter()
-    doubtful = []
-    for count, cells in enumerate(columns):
-        if min(count, votes.total()) >= VOTERS:
+    ambiguous = []
+    for n_columns, cells in enumerate(columns):
+        if min(n_columns, votes.total()) >= enough:
             break
-        marked = cells[cells.str.contains("[.,]")].head(SAMPLE_CELLS)
+        marked = cells[cells.str.contains("[.,]")].head(max_cells)
         if marked.empty:
             continue
-        as_point, as_comma = (marked.str.fullmatch(pattern(mark)) for mark in ".,")
-        if (as_point | as_comma).mean() > 0.5:  # Dates and addresses have no say.
-            votes.update({".": (as_point & ~as_comma).sum(), ",": (as_comma & ~as_point).sum()})
-            # Fixed decimals would be on every number, and trimmed ones would vary in length.
-            is_grouped = (
-                as_comma.all() and len(marked) > 2 and cells.str.fullmatch("[0-9]{3}").any()
-            )
-            either = marked[as_point & as_comma].head(1)
-            doubtful += [(row, value, is_grouped) for row, value in either.items()]
+        as_point = marked.str.fullmatch(pattern("."))
+        as_comma = marked.str.fullmatch(pattern(","))
+        if (as_point | as_comma).mean() <= 0.5:  # Dates and addresses have no say.
+            continue
+        votes["."] += (as_point & ~as_comma).sum()
+        votes[","] += (as_comma & ~as_point).sum()
+        # Beside 987, 1.234 may be a thousand. Fixed decimals would be on every number, and
+        # trimmed ones would vary in length.
+        is_grouped = as_comma.all() and len(marked) > 2 and cells.str.fullmatch("[0-9]{3}").any()
+        for row, value in marked[as_point & as_comma].head(1).items():
+            if "," in value or separator == ";" or is_grouped:
+                ambiguous.append((row, value))
     if votes.total():
-        return max(votes, key=votes.__getitem__)
-    for row, value, is_grouped in doubtful:
-        if "," in value or separator == ";" or is_grouped:
-            raise MCRError(
-                f"{value!r} on {place(row)} may hold a decimal mark or a thousands separator. "
-                "Name the decimal mark with --decimal '.' or --decimal ','."
-            )
+        return "," if votes[","] > votes["."] else "."
+    if ambiguous:
+        row, value = ambiguous[0]
+        raise MCRError(
+            f"{value!r} on {place(row)} may hold a decimal mark or a thousands separator. "
+            "Name the decimal mark with --decimal '.' or --decimal ','."
+        )
     return "."
 
 
@@ -119,10 +146,12 @@ def round_fills(fills: pd.Series, observed: pd.Series, decimal: str) -> list[flo
     if not pd.api.types.is_float_dtype(fills):
         return fills.tolist()
     fractions = observed.str.replace(rf"^[^{decimal}]*[{decimal}]?|[^0-9].*", "", regex=True)
-    return rounded(fills.tolist(), int(fractions.str.len().max()) if len(observed) else 0)
+    decimals = int(fractions.str.len().max()) if len(observed) else 0
+    return rounded(fills.tolist(), decimals)
 
 
 def rounded(fills: list[float], decimals: int) -> list[float]:
+    """The fills to `SIGNIFICANT_DIGITS` digits, or to so many decimals if that is finer."""
     values = np.array(fills, float)
     with np.errstate(all="ignore"):
         magnitudes = np.floor(np.log10(np.where(values == 0, 1, np.abs(values))))
@@ -137,16 +166,20 @@ def rounded(fills: list[float], decimals: int) -> list[float]:
 def spell(values: list[float], observed: pd.Series, decimal: str) -> pd.Series:
     """Write numbers with the unit, grouping and decimal mark of the observed cells."""
     longest = observed.iloc[observed.str.len().argmax()] if len(observed) else ""
-    before = _first(f"^\\D*?([{CURRENCIES}][{SPACES}]?)", longest)
-    after = _first(f"([{SPACES}]?[%{CURRENCIES}])[-)]?$", longest)
-    marks = {ord(","): _first(rf"[0-9]([{GROUPERS[decimal]}])[0-9]", longest), ord("."): decimal}
-    if not (before or after or marks[ord(",")]):
-        return pd.Series(pd.array(list(map(str, values)), STRING)).str.replace(".", decimal)
-    return pd.Series(
-        [f"{'-' * (value < 0)}{before}{abs(value):,}{after}".translate(marks) for value in values],
-        dtype=STRING,
-    )
+    before = _first_group(f"^\\D*?([{CURRENCIES}][{SPACES}]?)", longest)
+    after = _first_group(f"([{SPACES}]?[%{CURRENCIES}])[-)]?$", longest)
+    grouper = _first_group(rf"[0-9]([{GROUPERS[decimal]}])[0-9]", longest)
+    if not (before or after or grouper):
+        plain = pd.array([str(value) for value in values], STRING)
+        return pd.Series(plain).str.replace(".", decimal)
+    marks = str.maketrans({",": grouper, ".": decimal})
+    cells = []
+    for value in values:
+        sign = "-" if value < 0 else ""
+        cells.append(f"{sign}{before}{abs(value):,}{after}".translate(marks))
+    return pd.Series(cells, dtype=STRING)
 
 
-def _first(expression: str, text: str) -> str:
-    return match[1] if (match := re.search(expression, text)) else ""
+def _first_group(expression: str, text: str) -> str:
+    match = re.search(expression, text)
+    return match[1] if match else ""

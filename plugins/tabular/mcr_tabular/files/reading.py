@@ -24,6 +24,7 @@ from mcr_tabular.files.sheets import ReadGrids, find_records
 from mcr_tabular.files.wide import read_bare
 from mcr_tabular.schema import Declared, name_key
 
+#: The cells that are kept of each column, to show how the file spells it.
 EXAMPLES = 100
 
 
@@ -34,9 +35,9 @@ class Sheet:
     grid: Grid
     layout: Layout
     decimal: str
-    name: str | None
+    name: str | None  # Of the worksheet.
     examples: dict[int, pd.Series]  # How the file spells each column, for a part that lacks it.
-    is_last: bool
+    is_last: bool  # Whether this is the file's last part.
 
 
 Source: TypeAlias = Sheet | Labelled | pa.Table
@@ -49,7 +50,7 @@ class Table:
     frame: pd.DataFrame  # The data rows, typed.
     notes: list[str]  # Choices made in reading that the user should hear of.
     path: Path
-    source: Source
+    source: Source  # All that was read, from which the output is made.
     offset: int = 0  # The data rows in earlier parts.
 
     def locate(self, row: int) -> str:
@@ -61,14 +62,28 @@ class Table:
 
 @dataclass
 class TableFile:
-    """A table in the format that the suffix of `path` names, or a folder of Parquet files.
-    The path may be a URL, from `location`.
+    """A table's file or folder, with the options for reading it.
 
-    `na` has more codes for gaps, each bare or as COLUMN=CODE, and `declared` has the values that
-    are none. `separator`, `decimal` and `sheet` are detected
-    unless given. Columns named in `text_columns` stay strings, whatever they look like;
-    those in `left_columns` do where they would otherwise be refused. `encoding` is that of a
-    text file, which is otherwise UTF-8, or overrules what a Stata, SPSS or SAS file declares.
+    Parameters
+    ----------
+    path : Path
+        A file in the format that its suffix names, or a folder of Parquet files. It may be a URL,
+        from `location`.
+    na : list of str
+        More codes for gaps, each bare or as COLUMN=CODE.
+    separator, decimal, sheet : str, optional
+        Each is detected unless it is given.
+    text_columns : list of str
+        Columns that stay strings, whatever they look like.
+    left_columns : list of str
+        Columns that will not be filled. They stay strings where they would otherwise be refused.
+    encoding : str, optional
+        That of a text file, which is otherwise UTF-8. It overrules what a Stata, SPSS or SAS file
+        declares.
+    declared : Declared
+        The kinds of columns, and the values that are no codes for gaps.
+    saved_na : list of str
+        As `na`, from a saved model. These may name columns that the table lacks.
     """
 
     path: Path
@@ -80,7 +95,7 @@ class TableFile:
     left_columns: Collection[str] = ()
     encoding: str | None = None
     declared: Declared = field(default_factory=Declared)
-    saved_na: Sequence[str] = ()  # The codes that a model remembers.
+    saved_na: Sequence[str] = ()
     # What one part shows holds for all that are read after it.
     notes: list[str] = field(default_factory=list, init=False)
     markers: Markers = field(default_factory=Markers, init=False)
@@ -98,20 +113,20 @@ class TableFile:
 
     @cached_property
     def is_parquet(self) -> bool:
-        with self._naming():
+        with self._naming_the_file():
             if not (self.path.is_file() or self.path.is_dir()):
                 raise MCRError("There is no such file. Check the path.")
             return self.path.is_dir() or formats.format_of(self.path) == ".parquet"
 
     @cached_property
     def parquet(self) -> ParquetTable:
-        with self._naming():
-            return ParquetTable(self.path, True, self.notes)
+        with self._naming_the_file():
+            return ParquetTable(self.path, in_parts=True, notes=self.notes)
 
     def rows(self, start: int, stop: int) -> Table:
-        """Any part of a Parquet table."""
+        """The rows from `start` up to `stop` of a Parquet table."""
         source = self.parquet
-        with self._naming():
+        with self._naming_the_file():
             table = source.rows(start, stop)
             frame = arrow.to_frame(table, self._reader, self.text_columns)
         return Table(frame, self.notes, self.path, table, start)
@@ -119,32 +134,36 @@ class TableFile:
     def read(self, in_parts: bool) -> Iterator[Table]:
         """The whole table, or parts of a bounded size if it is text or Parquet."""
         if self.is_parquet:
-            if not in_parts:
-                with self._naming():
-                    self.parquet = ParquetTable(self.path, False, self.notes)
-            n_rows = self.parquet.n_rows
-            size = self.parquet.part_rows if in_parts else n_rows
-            yield from (self.rows(start, start + size) for start in range(0, n_rows, size))
+            yield from self._read_parquet(in_parts)
             return
-        with self._naming(), local_copy(self.path) as path:
-            parts: Iterable[tuple[pd.DataFrame, Source]]
-            if (suffix := formats.format_of(path)) in formats.LABELLED:
-                parts = [
-                    labelled.read_labelled(path, self._reader, self.text_columns, self.encoding)
-                ]
-            elif suffix in formats.TEXT:
-                read_grids = partial(text.read_text, path, self.separator, in_parts, self.encoding)
-                parts = self._sheet_parts(read_grids, self.decimal, None)
-            else:
-                grid, mark, name = excel.read_sheet(path, self.sheet, self.decimal, self.notes)
-                parts = self._sheet_parts(lambda: [(grid, True)], mark, name)
+        with self._naming_the_file(), local_copy(self.path) as path:
             offset = 0
-            for frame, source in parts:
+            for frame, source in self._read_local(path, in_parts):
                 yield Table(frame, self.notes, self.path, source, offset)
                 offset += len(frame)
 
+    def _read_parquet(self, in_parts: bool) -> Iterator[Table]:
+        if not in_parts:  # It is opened under the lower limit of a table in memory.
+            with self._naming_the_file():
+                self.parquet = ParquetTable(self.path, in_parts=False, notes=self.notes)
+        n_rows = self.parquet.n_rows
+        size = self.parquet.part_rows if in_parts else n_rows
+        for start in range(0, n_rows, size):
+            yield self.rows(start, start + size)
+
+    def _read_local(self, path: Path, in_parts: bool) -> Iterable[tuple[pd.DataFrame, Source]]:
+        suffix = formats.format_of(path)
+        if suffix in formats.LABELLED:
+            return [labelled.read_labelled(path, self._reader, self.text_columns, self.encoding)]
+        if suffix in formats.TEXT:
+            read_grids = partial(text.read_text, path, self.separator, in_parts, self.encoding)
+            return self._sheet_parts(read_grids, self.decimal, name=None)
+        grid, decimal, name = excel.read_sheet(path, self.sheet, self.decimal, self.notes)
+        return self._sheet_parts(lambda: [(grid, True)], decimal, name)
+
     @contextmanager
-    def _naming(self) -> Iterator[None]:
+    def _naming_the_file(self) -> Iterator[None]:
+        """Start any error's message with the path, so that the message itself can say "it"."""
         try:
             yield
         except (MCRError, OSError) as error:
@@ -152,6 +171,7 @@ class TableFile:
 
     @property
     def _reader(self) -> ColumnReader:
+        """The reader for formats whose columns have types."""
         return ColumnReader(self.codes, ".", "row {}".format, self.notes)
 
     def _sheet_parts(
@@ -163,6 +183,7 @@ class TableFile:
             yield self._typed(sheet), sheet
 
     def _typed(self, sheet: Sheet) -> pd.DataFrame:
+        """The records of a text file or a worksheet, as a frame with a type for each column."""
         grid = sheet.grid
         rows = sheet.layout.rows
         positions = sheet.layout.positions
@@ -183,9 +204,13 @@ class TableFile:
             if column is None:
                 cells = grid.text(position, rows)
                 column = reader.read(name, cells, as_text, partial(quoted, name)).array
-            if position not in self.examples and len(known := rows[~pd.isna(column)]):
-                self.examples[position] = grid.cells[position].take(known[:EXAMPLES])
+            if position not in self.examples:
+                known = rows[~pd.isna(column)]
+                if len(known):
+                    self.examples[position] = grid.cells[position].take(known[:EXAMPLES])
             columns[name] = column
+
+        # Every word such as NA was made a gap. Put back those that the file shows to be values.
         for (name, word), verdict in self.markers.kept().items():
             cells = grid.text(positions[name], rows)
             is_value = cells == word
@@ -210,7 +235,16 @@ def read_table(
     declared: Declared | None = None,
 ) -> Table:
     """A whole table in memory. The arguments are those of `TableFile`."""
-    options = na, separator, decimal, sheet, text_columns, left_columns, encoding
-    file = TableFile(location(path), *options, declared or Declared())
+    file = TableFile(
+        location(path),
+        na=na,
+        separator=separator,
+        decimal=decimal,
+        sheet=sheet,
+        text_columns=text_columns,
+        left_columns=left_columns,
+        encoding=encoding,
+        declared=declared or Declared(),
+    )
     [table] = file.read(in_parts=False)
     return table

@@ -9,11 +9,15 @@ from mcr_tabular.files.columns import MARKERS
 from mcr_tabular.files.grid import Grid
 from mcr_tabular.files.numbers import NUMBER
 
-FOOTER_ROWS, COMPARED_ROWS = 100, 1000
+#: The longest footer.
+FOOTER_ROWS = 100
+#: The records that a closing row is compared with.
+COMPARED_ROWS = 1000
 TOTAL = re.compile(r"(?i)(grand )?totals?:?")
-PLAIN = r"```|~~~|(?i:(data )?sources?|notes?): "
-# Also a comment, a footnote, a database's "(12 rows)", or a lead such as "Exported by:".
-REMARK = rf"{PLAIN}|[#*†©]|\([0-9]+ rows?|[^0-9:]{{1,30}}: "
+#: How only a remark starts: with a code fence, "Source: " or "Note: ".
+CERTAIN_START = r"```|~~~|(?i:(data )?sources?|notes?): "
+#: Also a comment, a footnote, a database's "(12 rows)", or a lead such as "Exported by:".
+POSSIBLE_START = rf"{CERTAIN_START}|[#*†©]|\([0-9]+ rows?|[^0-9:]{{1,30}}: "
 
 
 def without_remarks(
@@ -22,75 +26,94 @@ def without_remarks(
     """The rows that are records. `used` says which cells of the grid are not blank."""
     if not len(rows):
         return rows
-    counts = used[rows].sum(axis=1)
-    position = used[rows].any(axis=0).argmax()
-    firsts = grid.text(position, rows).reset_index(drop=True)
-    lengths = grid.cells.count(axis=1).to_numpy()[rows]
-    lone = (counts == 1) & used[rows, position]
-    is_short = lengths < np.median(lengths)
-    marked = firsts.str.match(f"(?:{REMARK})").to_numpy()
-    is_plain = firsts.str.match(f"(?:{PLAIN})").to_numpy()
-    if position + 1 in grid.cells:
+    n_values = used[rows].sum(axis=1)
+    is_wide = n_values.max() > 2
+    first_column = used[rows].any(axis=0).argmax()
+    firsts = grid.text(first_column, rows).reset_index(drop=True)
+    # A lone row has a value in its first cell only. A short one also lacks separators.
+    is_lone = (n_values == 1) & used[rows, first_column]
+    n_cells = grid.cells.count(axis=1).to_numpy()[rows]
+    is_short = n_cells < np.median(n_cells)
+
+    is_marked = firsts.str.match(f"(?:{POSSIBLE_START})").to_numpy()
+    is_certain = firsts.str.match(f"(?:{CERTAIN_START})").to_numpy()
+    if first_column + 1 in grid.cells:
         # Prose has a space after a comma, where the records have none.
-        is_spaced = grid.cells[position + 1].iloc[rows].str.startswith(" ").to_numpy()
-        is_plain |= marked & is_spaced & (not is_spaced[~marked].any())
-    if marked.mean() > 0.5 or (marked & ~(lone | is_short | is_plain)).any():
-        marked = is_plain & lone  # Records, such as #12, have the other marks too.
-    if counts.max() > 2:
-        marked |= _are_headings(firsts, lone)
+        is_spaced = grid.cells[first_column + 1].iloc[rows].str.startswith(" ").to_numpy()
+        if not is_spaced[~is_marked].any():
+            is_certain |= is_marked & is_spaced
+    is_full_record = ~(is_lone | is_short | is_certain)
+    if is_marked.mean() > 0.5 or (is_marked & is_full_record).any():
+        is_marked = is_certain & is_lone  # Records, such as #12, have the other marks too.
+    if is_wide:
+        is_marked |= _are_headings(firsts, is_lone)
 
     end = len(rows)
     if is_last:
         # A remark has one cell, or a few more if it holds the separator.
-        sparse = lone | is_short | (marked & is_plain)
-        end = _footer_start(rows, firsts, sparse, marked, is_short & lone, counts.max() > 2)
+        is_sparse = is_lone | is_short | (is_marked & is_certain)
+        end = _footer_start(rows, firsts, is_sparse, is_marked, is_short & is_lone, is_wide)
         if end > 1 and _is_labelled_total(grid, rows[:end], used):
             end -= 1
     if end < len(rows):
-        notes.append(f"From {grid.place(rows[end])} on are totals or remarks, not data.")
-    elif is_last and lone[-1] and counts.max() > 2 and " " in firsts.iloc[-1]:
+        notes.append(f"From {grid.place(rows[end])} on, the rows are totals or remarks, not data.")
+    elif is_last and is_lone[-1] and is_wide and " " in firsts.iloc[-1]:
         notes.append(
             f"{firsts.iloc[-1]!r} on {grid.place(rows[-1])} stands alone, and is read as a record. "
             "If it is a remark, put a blank row above it."
         )
-    is_comment = (marked & lone)[:end] & (counts.max() > 1)
+
+    # In a table of one column every row is lone, so that shows nothing.
+    is_comment = (is_marked & is_lone)[:end] & (n_values.max() > 1)
     if is_comment.any():
         first = grid.place(rows[is_comment.argmax()])
         notes.append(f"Remarks among the rows, such as {first}, are not read as data.")
     return rows[:end][~is_comment]
 
 
-def _are_headings(firsts: pd.Series, lone: np.ndarray, *, usual: float = 0.9) -> np.ndarray:
-    """Words that stand alone where the records have a number, a date or a code such as P017."""
-    found = np.zeros(len(lone), bool)
-    if lone.any() and firsts[~lone & (firsts != "")].str.contains("[0-9]").mean() >= usual:
-        words = firsts[lone]
-        found[lone] = ~words.str.contains("[0-9]") & ~words.isin(MARKERS) & (words.str.len() > 1)
+def _are_headings(firsts: pd.Series, is_lone: np.ndarray, *, min_share: float = 0.9) -> np.ndarray:
+    """Which rows are a lone word, where the records start with a number, a date or a code.
+
+    At least `min_share` of the records must have a digit there, as P017 has.
+    """
+    found = np.zeros(len(is_lone), bool)
+    if not is_lone.any():
+        return found
+    records = firsts[~is_lone & (firsts != "")]
+    if records.str.contains("[0-9]").mean() >= min_share:
+        words = firsts[is_lone]
+        found[is_lone] = ~words.str.contains("[0-9]") & ~words.isin(MARKERS) & (words.str.len() > 1)
     return found
 
 
 def _footer_start(
     rows: np.ndarray,
     firsts: pd.Series,
-    sparse: np.ndarray,
-    marked: np.ndarray,
+    is_sparse: np.ndarray,
+    is_marked: np.ndarray,
     is_bare: np.ndarray,
     is_wide: bool,
 ) -> int:
-    """The first of the closing sparse rows that is unlike the records."""
-    if sparse.all():  # One column, in which only a mark tells.
-        sparse = marked
-    start, earliest = len(rows), max(len(rows) - FOOTER_ROWS, 1)
-    while start > earliest and sparse[start - 1] and not NUMBER.fullmatch(firsts[start - 1]):
+    """Where the footer starts among `rows`, or their number if there is none.
+
+    That is the first of the closing sparse rows that is unlike the records. A bare row is one
+    value with no separators after it.
+    """
+    if is_sparse.all():  # In a single column, only a mark shows a remark.
+        is_sparse = is_marked
+    earliest = max(len(rows) - FOOTER_ROWS, 1)
+    start = len(rows)
+    while start > earliest and is_sparse[start - 1] and not NUMBER.fullmatch(firsts[start - 1]):
         start -= 1
+
     most_spaces = firsts[:start].tail(COMPARED_ROWS).str.count(" ").max()
     for row in range(start, len(rows)):
-        first = firsts[row]
-        spaces, after_blank = first.count(" "), rows[row] - rows[row - 1] > 1
+        n_spaces = firsts[row].count(" ")
+        follows_blank = rows[row] - rows[row - 1] > 1
         # In a narrow table, a name with nothing beside it is a common record.
-        is_prose = is_wide and spaces > (0 if after_blank else most_spaces)
-        lacks_separators = is_bare[row] and spaces and not is_bare[:start].any()
-        if marked[row] or is_prose or lacks_separators:
+        is_prose = is_wide and n_spaces > (0 if follows_blank else most_spaces)
+        lacks_separators = is_bare[row] and n_spaces and not is_bare[:start].any()
+        if is_marked[row] or is_prose or lacks_separators:
             return row
     return len(rows)
 

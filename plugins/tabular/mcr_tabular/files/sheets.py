@@ -20,12 +20,15 @@ ReadGrids = Callable[[], Iterable[tuple[Grid, bool]]]
 
 
 class SheetPart(NamedTuple):
+    """One part of a text file, or a whole worksheet, before its columns are typed."""
+
     grid: Grid
     layout: Layout
     decimal: str
     is_last: bool
 
     def without(self, rows: np.ndarray | int) -> "SheetPart":
+        """The same part, in which the records at these positions are no longer data."""
         return self._replace(layout=replace(self.layout, rows=np.delete(self.layout.rows, rows)))
 
 
@@ -77,15 +80,17 @@ def _with_totals(
     search = TotalsSearch(frame)
     top = frame.head(1).copy()
     # Only the whole file can show that its first row is a total, which is worth a second reading.
-    n_above = int(search.is_large(top) and _sums_up(top, read_again(), numeric))
+    starts_with_total = search.is_large(top) and _sums_up(top, read_again(), numeric)
+    n_above = 1 if starts_with_total else 0
     totals = search.in_part(frame.iloc[n_above:], is_last=False)
-    del frame
+    del frame  # This generator would hold it for as long as the file is read.
     yield part, np.r_[np.arange(n_above), n_above + totals]
     for part in parts:
         yield part, search.in_part(_figures(part, numeric), part.is_last)
 
 
 def _sums_up(top: pd.DataFrame, parts: Iterator[SheetPart], numeric: set[int]) -> bool:
+    """Whether `top`, the file's first record, is the total of all the others."""
     search = None
     for part in chain([next(parts).without(0)], parts):
         frame = _figures(part, numeric)
@@ -111,10 +116,10 @@ def _figures(part: SheetPart, numeric: set[int]) -> pd.DataFrame:
     columns = {}
     for position in _positions(part):
         cells = part.grid.text(position, part.layout.rows)
-        is_numeric = position in numeric
-        columns[position] = (
-            numbers.figures(cells, part.decimal) if is_numeric else cells.where(cells != "")
-        )
+        if position in numeric:
+            columns[position] = numbers.figures(cells, part.decimal)
+        else:
+            columns[position] = cells.where(cells != "")
     return pd.DataFrame(columns)
 
 

@@ -1,4 +1,4 @@
-"""Shortcuts for a sheet of many short columns, where pandas' cost a column is nearly all the time.
+"""Shortcuts for a sheet of many short columns, where pandas' overhead is nearly all the time.
 
 They take only columns of bare numbers, and give what the general code gives.
 """
@@ -6,63 +6,70 @@ They take only columns of bare numbers, and give what the general code gives.
 import re
 from functools import cache
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.arrays import IntegerArray
 
 from mcr_tabular.files.columns import MARKERS, ColumnReader
 from mcr_tabular.files.grid import STRING
 from mcr_tabular.files.layout import Layout
 from mcr_tabular.files.numbers import rounded
 
+#: An integer with no leading zero, which is short enough for 64 bits.
 WHOLE = "-?(?:0|[1-9][0-9]{0,17})"
 
 
-def read_bare(reader: ColumnReader, name: str, cells: list[str]) -> Any:
+def read_bare(
+    reader: ColumnReader, name: str, cells: list[str]
+) -> np.ndarray | IntegerArray | None:
     """As `ColumnReader.read`, from cells as they are spelled; None if they are not so simple."""
     if reader.codes.declared.real_values(name):
         return None
-    words = MARKERS.union(reader.codes.words(name))
-    known = [cell not in words for cell in cells]
-    if (text := _joined(list(compress(cells, known)), reader.decimal)) is None:
+    marks = MARKERS.union(reader.codes.words(name))
+    is_known = [cell not in marks for cell in cells]
+    text = _joined(list(compress(cells, is_known)), reader.decimal)
+    if text is None:
         return None
-    digits = text.replace(reader.decimal, ".").split()
-    values = np.zeros(len(cells), float if re.search("[^-0-9\n]", text) else np.int64)
-    values[known], gaps = digits, np.logical_not(known)
+    has_fractions = bool(re.search("[^-0-9\n]", text))
+    values = np.zeros(len(cells), float if has_fractions else np.int64)
+    values[is_known] = text.replace(reader.decimal, ".").split()
+    gaps = np.logical_not(is_known)
     if reader.codes:
         numbers = np.where(gaps, np.nan, values)
         is_code = np.isin(numbers, reader.codes.numbers(name, numbers))
         gaps |= is_code
-        is_whole = not re.search("[^-0-9]", "".join(compress(cells, ~gaps)))
-        if is_code.any() and values.dtype == float and is_whole:  # Only a code had decimals.
+        rest_is_whole = not re.search("[^-0-9]", "".join(compress(cells, ~gaps)))
+        if is_code.any() and has_fractions and rest_is_whole:  # Only a code had decimals.
             return None
     reader.markers.note_bare_numbers(name, set(compress(cells, gaps)))
-    if values.dtype == float:
+    if has_fractions:
         return np.where(gaps, np.nan, values)
-    return pd.arrays.IntegerArray(values, gaps)
+    return IntegerArray(values, gaps)
 
 
 def put_bare_fills(
     cells: list[pd.Series], layout: Layout, decimal: str, frame: pd.DataFrame, filled: pd.DataFrame
 ) -> set[int]:
-    """Fill the columns whose observed cells are bare numbers, and return their places."""
-    done, known = set(), frame.notna().to_numpy()
+    """Fill, in `cells`, the columns whose observed cells are bare numbers. Give their positions."""
+    done = set()
+    is_known = frame.notna().to_numpy()
     for name, position in layout.positions.items():
-        spelled, own = cells[position].to_numpy(object, copy=True), filled[name]
-        observed = known[:, frame.columns.get_loc(name)]
-        text = _joined(spelled[layout.rows[observed]].tolist(), decimal)
-        # Only a bare decimal mark shows that a fill's needs no quotes.
-        if text is None or own.dtype.kind not in "fi" or (decimal == "," and decimal not in text):
+        column = filled[name]
+        spelled = cells[position].to_numpy(object, copy=True)
+        is_observed = is_known[:, frame.columns.get_loc(name)]
+        text = _joined(spelled[layout.rows[is_observed]].tolist(), decimal)
+        if text is None or column.dtype.kind not in "fi":
             continue
-        gaps = ~observed & ~pd.isna(own.array)
-        fills = np.asarray(own.array[gaps]).tolist()
-        if own.dtype.kind == "f":
+        # Only an observed decimal comma without quotes shows that a fill's needs none.
+        if decimal == "," and decimal not in text:
+            continue
+        is_filled = ~is_observed & ~pd.isna(column.array)
+        fills = np.asarray(column.array[is_filled]).tolist()
+        if column.dtype.kind == "f":
             fractions = re.findall(f"[{decimal}]([0-9]*)", text)
             fills = rounded(fills, max(map(len, fractions), default=0))
-        spelled[layout.rows[gaps]] = [
-            f"{'-' * (x < 0)}{abs(x)}".replace(".", decimal) for x in fills
-        ]
+        spelled[layout.rows[is_filled]] = [str(fill).replace(".", decimal) for fill in fills]
         cells[position] = pd.Series(spelled, cells[position].index, STRING)
         done.add(position)
     return done

@@ -7,19 +7,22 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mcr_core import MCRError, OutputClaim, atomic_path, check_new_folder, location
+from mcr_core import MCRError, OutputClaim, atomic_path, location
 from mcr_tabular.files import arrow, excel, filling, formats, labelled_writing, parquet, text
 from mcr_tabular.files.grid import STRING, Grid, quote
 from mcr_tabular.files.labelled import Labelled
 from mcr_tabular.files.reading import Sheet, Table
 
+#: Adds a part of the input, with its filled frame, to an open output.
 Add = Callable[[Table, pd.DataFrame], None]
+#: The rows of a text file or of a worksheet, ready to be written.
+Rendered = TypeVar("Rendered", Grid, pd.DataFrame)
 #: What a `FolderWriter` writes, within its folder.
 PART_FILE = re.compile(r"(.*/)?part-[0-9]{12}-[0-9]+\.parquet")
 
@@ -33,7 +36,7 @@ def check_output(
     """
     file = location(path)
     source = table.path if table else source
-    with _naming(path):
+    with _naming_the_file(path):
         suffix = formats.format_of(file, formats.WRITABLE)
         if file.is_dir():
             raise MCRError("It is a folder. Give a file name.")
@@ -68,13 +71,7 @@ def _check_replaceable(suffix: str) -> None:
 
 def is_folder(path: Path, on_cluster: bool) -> bool:
     """Whether an output is a folder of Parquet files, which workers can write side by side."""
-    return path.suffix.lower() == ".parquet" if on_cluster and path.suffix else not path.suffix
-
-
-def check_folder(path: Path, source: Path) -> None:
-    with _naming(path):
-        _check_place(path, source)
-    check_new_folder(path)
+    return not path.suffix or (on_cluster and path.suffix.lower() == ".parquet")
 
 
 def write_table(table: Table, filled: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -103,7 +100,7 @@ class TableWriter(ExitStack):
             if self._add is None:
                 scratch = self.enter_context(atomic_path(self.path))
                 self._add = self.enter_context(self._open(scratch, table))
-            with _naming(self.path):
+            with _naming_the_file(self.path):
                 self._add(table, filled)
             on_failure.pop_all()
 
@@ -111,7 +108,7 @@ class TableWriter(ExitStack):
     def _open(self, scratch: Path, table: Table) -> Iterator[Add]:
         with ExitStack() as stack:
             yield stack.enter_context(_writer(scratch, table))
-            with _naming(self.path):
+            with _naming_the_file(self.path):
                 stack.close()
 
 
@@ -124,20 +121,22 @@ class FolderWriter:
 
     def claim(self, claim: OutputClaim, data: Path, n_draws: int) -> None:
         """Add this folder, and one for each draw, to a command's outputs."""
-        with _naming(self.path):
+        with _naming_the_file(self.path):
             _check_place(self.path, data)
             # The draws are named after it, and are moved beside it from its working folder.
-            if (target := self.path.resolve()).name != self.path.name:
+            target = self.path.resolve()
+            if target.name != self.path.name:
                 raise MCRError(f"It stands for {target}. Give that as the output.")
         claim.add_new_folder(self.path, n_draws, PART_FILE.fullmatch)
 
     def write(self, table: Table, filled: pd.DataFrame) -> None:
-        with _naming(self.path):
+        with _naming_the_file(self.path):
             name = f"part-{table.offset:012}"
             parquet.write_part(_as_arrow(table, filled), self.path, name, self.keys)
 
 
 def _check_place(path: Path, source: Path | None) -> None:
+    """Refuse a path whose folder cannot be written, or that lies within the input."""
     if isinstance(path, Path):  # A URL's folders need not exist.
         if not path.parent.is_dir():
             raise MCRError(f"Create the folder {path.parent} first.")
@@ -148,7 +147,8 @@ def _check_place(path: Path, source: Path | None) -> None:
 
 
 @contextmanager
-def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+def _naming_the_file(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Start any error's message with the path, so that the message itself can say "it"."""
     try:
         yield
     except MCRError as error:
@@ -157,7 +157,9 @@ def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
 
 @contextmanager
 def _writer(path: Path, first: Table) -> Iterator[Add]:
-    suffix, source = formats.format_of(path), first.source
+    """Open the format's writer. `first` is the input's first part, whose style the output takes."""
+    suffix = formats.format_of(path)
+    source = first.source
     sheet = source if isinstance(source, Sheet) else None
     if suffix == ".parquet":
         with parquet.parquet_writer(path) as add_table:
@@ -169,7 +171,7 @@ def _writer(path: Path, first: Table) -> Iterator[Add]:
     elif suffix == ".xlsx":
         with (
             excel.sheet_writer(path, sheet.name if sheet else None) as add_rows,
-            _stacking(_as_values, add_rows) as add,
+            _with_one_header(_as_values, add_rows) as add,
         ):
             yield add
     else:
@@ -178,27 +180,35 @@ def _writer(path: Path, first: Table) -> Iterator[Add]:
             separator = sheet.grid.separator
         with (
             text.text_writer(path, separator) as add_grid,
-            _stacking(partial(_as_grid, separator=separator), add_grid) as add,
+            _with_one_header(partial(_as_grid, separator=separator), add_grid) as add,
         ):
             yield add
 
 
 @contextmanager
-def _stacking(
-    render: Callable[[Table, pd.DataFrame], Any], add_rows: Callable[[Any], None]
+def _with_one_header(
+    render: Callable[[Table, pd.DataFrame], Rendered], add_rows: Callable[[Rendered], None]
 ) -> Iterator[Add]:
-    """Write rows that are not data only when they first come, and the footer last of all."""
-    footer, reached = None, 0
+    """Write rows that are not data only when they first come, and the footer last of all.
+
+    A part comes several times when draws are stacked in one file.
+    """
+    footer = None
+    has_header = False
+    latest_line = 0  # The line where the furthest part so far starts.
 
     def add(table: Table, filled: pd.DataFrame) -> None:
-        nonlocal footer, reached
-        cells, sheet = render(table, filled), table.source
-        if not isinstance(sheet, Sheet):
-            rows, reached = np.arange(reached, len(filled) + 1), 1
-        elif sheet.grid.lines[0] <= reached:
+        nonlocal footer, has_header, latest_line
+        cells = render(table, filled)
+        sheet = table.source
+        if not isinstance(sheet, Sheet):  # Its cells are a header and the records.
+            rows = np.arange(1 if has_header else 0, len(filled) + 1)
+            has_header = True
+        elif sheet.grid.lines[0] <= latest_line:
             rows = sheet.layout.rows
         else:
-            rows, reached = np.arange(len(sheet.grid.cells)), sheet.grid.lines[0]
+            rows = np.arange(len(sheet.grid.cells))
+            latest_line = sheet.grid.lines[0]
             if sheet.is_last:
                 rows, below = np.split(rows, [sheet.layout.rows.max(initial=-1) + 1])
                 footer = cells.take(below)
@@ -210,6 +220,7 @@ def _stacking(
 
 
 def _as_arrow(table: Table, filled: pd.DataFrame) -> pa.Table:
+    """The filled records as an Arrow table, from any input."""
     if isinstance(table.source, Sheet):
         return filling.as_arrow(table.source, filled)
     if isinstance(table.source, Labelled):
@@ -218,7 +229,7 @@ def _as_arrow(table: Table, filled: pd.DataFrame) -> pa.Table:
 
 
 def _as_columns(table: Table, filled: pd.DataFrame, row_names: str = "") -> pa.Table:
-    """An index that pandas stored without a name comes first, as in its own CSV files."""
+    """As `_as_arrow`, with an unnamed pandas index first, under the name `row_names`."""
     values = _as_arrow(table, filled)
     names = sorted(values.column_names, key=lambda name: name != arrow.ROW_NAMES)
     while row_names and row_names in names:
@@ -229,6 +240,7 @@ def _as_columns(table: Table, filled: pd.DataFrame, row_names: str = "") -> pa.T
 
 
 def _as_values(table: Table, filled: pd.DataFrame) -> pd.DataFrame:
+    """The filled table as a worksheet's values, from any input."""
     if isinstance(table.source, Sheet):
         return filling.as_values(table.source, table.frame, filled)
     values = _as_columns(table, filled)
@@ -237,6 +249,7 @@ def _as_values(table: Table, filled: pd.DataFrame) -> pd.DataFrame:
 
 
 def _as_grid(table: Table, filled: pd.DataFrame, separator: str) -> Grid:
+    """The filled table as cells of text, from any input."""
     if isinstance(table.source, Sheet):
         return filling.as_grid(table.source, table.frame, filled)
     values = _as_columns(table, filled)
