@@ -1,65 +1,102 @@
 """The facts that a paper's methods section needs on its multiple imputation."""
 
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
 from importlib.metadata import version
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mcr_core import listed
 from mcr_tabular.draws.convergence import Convergence
-from mcr_tabular.draws.sensitivity import Delta
+from mcr_tabular.draws.description import named
+from mcr_tabular.draws.sensitivity import Amount, Delta
 from mcr_tabular.model import TableModel
-
-NAMED, PATTERNS = 30, 10
 
 
 def methods(
     model: TableModel, frame: pd.DataFrame, chains: Convergence, n_draws: int, delta: Delta
 ) -> list[str]:
-    rules, names = model.rules, model.schema.names
-    gaps = frame[model.schema.match(frame)].isna().to_numpy(copy=True)
-    guesses = model.guess(model.table(frame)) if rules.only_if else gaps
-    for index in rules.only_if:
-        gaps[:, index] &= rules.asked(index, guesses)
-    incomplete, rates = gaps.any(axis=1), gaps.mean(axis=0)
-    times = f"{n_draws} times " * bool(n_draws)
-    mechanism = (
-        "missing with a chance that falls with the value"
-        if model.has_detection_limit
-        else "missing at random"
-    )
-    lines = [
+    """Sentences on what was missing and how it was imputed. `n_draws` is 0 if it is not known."""
+    names = model.schema.names
+    missing = _missing_cells(model, frame)
+    incomplete = missing.any(axis=1)
+    rates = missing.mean(axis=0)
+    mechanism = "missing at random"
+    if model.has_detection_limit:
+        mechanism = "missing not at random, with low values more likely to go undetected"
+    times = f" {n_draws} times" if n_draws else ""
+
+    sentences = [
         f"Of {len(frame):,} rows, {incomplete.sum():,} ({incomplete.mean():.0%}) lacked a value in "
-        f"one of the {len(names)} modelled columns; a column lacked up to {rates.max():.0%}.",
-        f"Values were assumed to be {mechanism}, and imputed {times}"
-        f"with MCR {version('mcr-tabular')}, from the columns {listed(names, NAMED)}.",
+        f"at least one of the {len(names)} columns of the imputation model. The most incomplete "
+        f"column was {names[rates.argmax()]}, with {rates.max():.0%} missing.",
+        f"Values were assumed to be {mechanism}, and were imputed{times} with MCR "
+        f"{version('mcr-tabular')}. The imputation model included {named(names)}.",
     ]
-    lines += [
-        f"As a sensitivity analysis for values missing not at random, the draws of {name} were "
-        f"then shifted by {amount}."
-        for name, amount in delta.items()
-    ]
-    by_method: dict[str, list[Any]] = {}
-    rate_of = dict(zip(names, rates, strict=True))
-    for name, method in chains.methods.items():
-        if rate_of[name]:
-            by_method.setdefault(method, []).append(name)
-    lines += [f"{listed(own, NAMED)}: {method}." for method, own in by_method.items()]
     if model.formula:
-        lines.append(f"The draws were made compatible with the analysis model {model.formula}.")
+        sentences.append(
+            f"The imputations were made compatible with the analysis model {model.formula} "
+            "(Bartlett et al., 2015)."
+        )
     if model.groups.column is not None:
-        lines.append(f"Rows were grouped by {model.groups.column}.")
-    lines += [f"{names[index]} was recomputed as {text}." for index, text in rules.derived.items()]
-    lines += [f"{names[i]} was imputed only where {text}." for i, text in rules.only_if.items()]
-    for word, side in (("least", rules.lower), ("most", rules.upper)):
-        lines += [f"{names[i]} was at {word} {listed(texts)}." for i, texts in side.items()]
-    for index, own in model.predictors.items():
-        others = listed((names[other] for other in own), NAMED) or "its own values"
-        lines.append(f"{names[index]} was predicted from {others} alone.")
-    return lines + [chains.summary()] * bool(chains.traces)
+        sentences.append(f"Rows were treated as grouped by {model.groups.column}.")
+    imputed = {name for name, rate in zip(names, rates, strict=True) if rate}
+    sentences += _methods_by_column(chains, imputed - {names[i] for i in model.rules.derived})
+    sentences += _declared_rules(model)
+    if chains.traces:
+        sentences.append(chains.summary())
+    sentences += [_sensitivity_analysis(name, amount) for name, amount in delta.items()]
+    return sentences
 
 
-def patterns(frame: pd.DataFrame) -> list[tuple[int, str]]:
+def patterns(frame: pd.DataFrame, *, max_patterns: int = 10) -> list[tuple[int, str]]:
     """The commonest patterns of gaps: how many rows have each, and what they lack."""
-    counts = frame.isna().set_axis(range(frame.shape[1]), axis=1).value_counts().head(PATTERNS)
-    return [(n, listed(frame.columns[list(lacks)], 12) or "nothing") for lacks, n in counts.items()]
+    gaps = frame.isna().set_axis(range(frame.shape[1]), axis=1)
+    return [
+        (n_rows, listed(frame.columns[list(is_missing)], 12) or "nothing")
+        for is_missing, n_rows in gaps.value_counts().head(max_patterns).items()
+    ]
+
+
+def _missing_cells(model: TableModel, frame: pd.DataFrame) -> np.ndarray:
+    """The gaps of the modelled columns. A question that a row was not asked is no gap."""
+    missing = frame[model.schema.match(frame)].isna().to_numpy(copy=True)
+    if model.rules.only_if:
+        guesses = model.guess(model.table(frame))
+        for index in model.rules.only_if:
+            missing[:, index] &= model.rules.asked(index, guesses)
+    return missing
+
+
+def _methods_by_column(chains: Convergence, imputed: set[Hashable]) -> list[str]:
+    """One sentence for all the `imputed` columns that share a method."""
+    columns_by_method = defaultdict(list)
+    for name, method in chains.descriptions.items():
+        if name in imputed:
+            columns_by_method[method].append(name)
+    return [method.sentence(columns) for method, columns in columns_by_method.items()]
+
+
+def _declared_rules(model: TableModel) -> Iterator[str]:
+    rules = model.rules
+    names = model.schema.names
+    for index, expression in rules.derived.items():
+        yield f"{names[index]} was recomputed as {expression}."
+    for index, condition in rules.only_if.items():
+        yield f"{names[index]} was imputed only where {condition}."
+    for index, bounds in rules.lower.items():
+        yield f"Imputed values of {names[index]} were constrained to be at least {named(bounds)}."
+    for index, bounds in rules.upper.items():
+        yield f"Imputed values of {names[index]} were constrained to be at most {named(bounds)}."
+    for index, predictors in model.predictors.items():
+        others = named([names[other] for other in predictors]) or "its own observed values"
+        yield f"{names[index]} was predicted from {others} alone."
+
+
+def _sensitivity_analysis(name: Hashable, amount: Amount) -> str:
+    opening = "As a sensitivity analysis for values missing not at random"
+    if isinstance(amount, Mapping):
+        [(level, share)] = amount.items()
+        return f"{opening}, each draw of {name} was then set to {level} with probability {share}."
+    return f"{opening}, the draws of {name} were then shifted by {amount} (delta adjustment)."

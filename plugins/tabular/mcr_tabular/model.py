@@ -14,8 +14,8 @@ from mcr_tabular.compact import Table
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.formula import Formula
 from mcr_tabular.draws.joint import JointDraws
-from mcr_tabular.draws.plan import Plan
-from mcr_tabular.draws.sampler import Sampler
+from mcr_tabular.draws.plan import ChainPlan
+from mcr_tabular.draws.sampler import ChainedSampler
 from mcr_tabular.expansion import in_parts
 from mcr_tabular.learners.specialists import CensoredColumn, ColumnBlend, ManyLevels
 from mcr_tabular.rules import groups as grouping
@@ -123,12 +123,12 @@ class TableModel:
             return list(map(self.schema.collapse, draws)), Convergence({}, {})
         grouped = self._is_grouped(table)
         if grouped not in self._samplers:
-            plan = Plan(
+            plan = ChainPlan(
                 self.rules, self.analysis, self.known, self.predictors, self.imputers, grouped
             )
             groups = self.known_groups if grouped else None
             joint = JointDraws(plan, self.blend, self.expand)
-            self._samplers[grouped] = Sampler(joint, groups, self.seed, self.n_sweeps)
+            self._samplers[grouped] = ChainedSampler(joint, groups, self.seed, self.n_sweeps)
         draws, convergence = self._samplers[grouped].draw(table, count, seed, part)
         if seed is None and not part:
             self._convergence[fingerprint(table.known), grouped, count] = convergence
@@ -162,7 +162,7 @@ class TableModel:
         return {index: each.error_with_rows for index, each in specialists.items()}
 
     @cached_property
-    def _samplers(self) -> dict[bool, Sampler]:
+    def _samplers(self) -> dict[bool, ChainedSampler]:
         return {}
 
     @cached_property

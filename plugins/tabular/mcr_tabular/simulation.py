@@ -1,8 +1,8 @@
-"""Hide known values by a chosen mechanism, to see how a method copes with such gaps."""
+"""Hide known values by a chosen mechanism (Rubin, 1976), to see how a method copes with it."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,9 @@ from mcr_tabular.schema import Declared, as_frame, as_names, check_named, infer_
 from mcr_tabular.schema.columns import CategoryColumn, Column
 
 MECHANISMS = {
-    "mcar": "completely at random",
-    "mar": "at random, given the columns that are kept",
-    "mnar": "not at random: high values go first",
+    "mcar": "missing completely at random",
+    "mar": "missing at random, given the columns that are never hidden",
+    "mnar": "missing not at random",
 }
 
 
@@ -27,8 +27,8 @@ class GapSimulator:
     Parameters
     ----------
     mechanism : {"mcar", "mar", "mnar"}
-        "mcar" ignores the values, "mar" looks at the columns that are never hidden, and "mnar" at
-        the hidden values themselves.
+        What the chance of a gap depends on. For "mcar" it is nothing, for "mar" the columns that
+        are never hidden, and for "mnar" the hidden value itself.
     rate : float
         The expected share of cells, or of rows for a block, that is hidden in `columns`.
     by : {"cell", "block"}
@@ -49,7 +49,7 @@ class GapSimulator:
     mechanism: str = "mcar"
     rate: float = 0.2
     by: str = "cell"
-    columns: Collection[Any] | None = None
+    columns: Collection[Hashable] | None = None
     strength: float = 2.0
 
     def __post_init__(self) -> None:
@@ -59,48 +59,66 @@ class GapSimulator:
         require(abs(self.strength) <= 100, "strength", self.strength, "from -100 to 100")
 
     def __str__(self) -> str:
-        return f"{self.rate:.0%} by {self.by}, {MECHANISMS[self.mechanism]}"
+        rate = f"{self.rate:.0%}"
+        hidden = f"{rate} of cells" if self.by == "cell" else f"a block in {rate} of rows"
+        text = f"{hidden}, {MECHANISMS[self.mechanism]}"
+        if self.mechanism == "mnar":
+            text += f", {'high' if self.strength >= 0 else 'low'} values more often"
+        return text
 
-    def hide(self, frame: pd.DataFrame, random_state: Any = None) -> pd.DataFrame:
+    def hide(
+        self, frame: pd.DataFrame, random_state: int | np.random.Generator | None = None
+    ) -> pd.DataFrame:
         """A copy of the table with more gaps. It keeps those that it had."""
         frame = as_frame(frame)
         return frame.mask(self.mask(frame, random_state))
 
-    def mask(self, frame: pd.DataFrame, random_state: Any = None) -> pd.DataFrame:
+    def mask(
+        self, frame: pd.DataFrame, random_state: int | np.random.Generator | None = None
+    ) -> pd.DataFrame:
         """True at each known value that is to be hidden."""
-        # A stream of its own, or a table drawn with the same seed would share its luck.
+        # Without a stream of its own, the gaps would follow a table simulated from the same seed.
         rng = np.random.default_rng(np.random.default_rng(random_state).integers(2**63))
         frame = as_frame(frame)
-        found = infer_all(frame, Declared()).values()
-        levels = {c.name: _levels(c, frame[c.name]) for c in found if not isinstance(c, str)}
-        chosen = self._chosen(frame, list(levels))
-        kept = [level for name, level in levels.items() if name not in chosen]
-        if not kept and (self.mechanism == "mar" or self.by == "block"):
+        ranks = {
+            column.name: _standardised_ranks(column, frame[column.name])
+            for column in infer_all(frame, Declared()).values()
+            if not isinstance(column, str)  # which says why a column is not modelled
+        }
+        chosen = self._columns_to_hide(frame, list(ranks))
+        kept_ranks = [ranks[name] for name in ranks if name not in chosen]
+        if not kept_ranks and (self.mechanism == "mar" or self.by == "block"):
             raise MCRError(
-                "Gaps at random, and blocks, need a column that is never hidden. Hide fewer."
+                "Gaps at random (mar) and blocks need a column that is never hidden. Hide fewer "
+                "columns."
             )
+
         known = frame.notna()
         hidden = pd.DataFrame(False, frame.index, frame.columns)
-        for unit in [chosen] if self.by == "block" else [[name] for name in chosen]:
+        blocks = [chosen] if self.by == "block" else [[name] for name in chosen]
+        for block in blocks:
             cause = np.zeros(len(frame))
             if self.mechanism == "mar":
-                cause = rng.normal(size=len(kept)) @ np.array(kept)
+                cause = rng.normal(size=len(kept_ranks)) @ np.array(kept_ranks)
             elif self.mechanism == "mnar":
-                cause = np.sum([levels[name] for name in unit], axis=0)
-            rows = known[unit].any(axis=1).to_numpy()
+                cause = np.sum([ranks[name] for name in block], axis=0)
+            rows = known[block].any(axis=1).to_numpy()
             lost = np.zeros(len(frame), bool)
-            lost[rows] = rng.random(rows.sum()) < self._odds(cause[rows])
-            for name in unit:
+            lost[rows] = rng.random(rows.sum()) < self._probabilities(cause[rows])
+            for name in block:
                 hidden[name] = lost & known[name].to_numpy()
         return hidden
 
-    def _chosen(self, frame: pd.DataFrame, usable: list[Any]) -> list[Any]:
-        if self.columns is None:
-            kept = 1 / 2 if self.by == "block" else 1 / 3 if self.mechanism == "mar" else 0
-            chosen = usable[int(np.ceil(kept * len(usable))) :]
-        else:
+    def _columns_to_hide(self, frame: pd.DataFrame, usable: list[Hashable]) -> list[Hashable]:
+        if self.columns is not None:
             chosen = as_names(self.columns)
             check_named(frame, chosen, "to hide")
+        elif self.by == "block":
+            chosen = usable[math.ceil(len(usable) / 2) :]
+        elif self.mechanism == "mar":
+            chosen = usable[math.ceil(len(usable) / 3) :]
+        else:
+            chosen = usable
         for name in chosen:
             if name not in usable:
                 raise MCRError(f"Column {name!r} holds no numbers or categories. Hide another.")
@@ -108,21 +126,24 @@ class GapSimulator:
             raise MCRError("There is no column to hide. Give more with numbers or categories.")
         return list(dict.fromkeys(chosen))
 
-    def _odds(self, cause: np.ndarray) -> np.ndarray:
-        """A logistic model whose intercept gives the rate."""
+    def _probabilities(self, cause: np.ndarray) -> np.ndarray:
+        """Each row's chance of a gap, by a logistic model whose intercept gives the rate."""
         logits = self.strength * _standardised(cause)
-        reach = np.abs(logits).max() + 50
-        shift = brentq(lambda shift: expit(logits + shift).mean() - self.rate, -reach, reach)
-        return expit(logits + shift)
+
+        def excess_rate(intercept: float) -> float:
+            return expit(logits + intercept).mean() - self.rate
+
+        bracket = np.abs(logits).max() + 50
+        return expit(logits + brentq(excess_rate, -bracket, bracket))
 
 
-def _levels(column: Column, series: pd.Series) -> np.ndarray:
+def _standardised_ranks(column: Column, series: pd.Series) -> np.ndarray:
     """Ranks, so that units and outliers do not matter. Rare categories are high; gaps are 0."""
     if isinstance(column, CategoryColumn):
-        ranks = pd.Series(column.codes(series)).where(series.notna().to_numpy()).rank()
+        values = pd.Series(column.codes(series)).where(series.notna().to_numpy())
     else:
-        ranks = pd.Series(column.encode(series)[:, 0]).rank()
-    return np.nan_to_num(_standardised(ranks.to_numpy()))
+        values = pd.Series(column.encode(series)[:, 0])
+    return np.nan_to_num(_standardised(values.rank().to_numpy()))
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ def test_slopes_are_drawn_with_the_variance_of_least_squares():
     exact, unit = sm.OLS(y, sm.add_constant(x)).fit(), np.array([[0, 0], [1, 0]])
     fit = ridge(x, y)
     assert np.ptp(fit.predict(unit)) == pytest.approx(exact.params[1], rel=0.02)
-    deviations = [np.diff(fit.posterior(rng)(unit)[:, 0]) for _ in range(300)]
+    deviations = [np.diff(fit.draw_deviation(rng)(unit)[:, 0]) for _ in range(300)]
     assert np.std(deviations) == pytest.approx(exact.bse[1], rel=0.12)
 
 
@@ -61,9 +61,9 @@ def test_outcome_models_agree_with_statsmodels(kind):
         "Cox": ([times, event], sm.PHReg(times, x, event, ties="efron")),
     }[kind]
     ours, exact = outcome.fit(kind, x, np.array(response)), exact.fit()
-    own = slice(-len(exact.params), None)
-    np.testing.assert_allclose(ours.coefficients[own], exact.params, rtol=1e-5)
-    np.testing.assert_allclose(ours.covariance[own, own], exact.cov_params(), rtol=1e-4)
+    slopes = slice(-len(exact.params), None)
+    np.testing.assert_allclose(ours.coefficients[slopes], exact.params, rtol=1e-5)
+    np.testing.assert_allclose(ours.covariance[slopes, slopes], exact.cov_params(), rtol=1e-4)
 
 
 @pytest.mark.parametrize("last_censored", [True, False])
@@ -223,6 +223,18 @@ def test_parts_share_each_draws_model():
     assert 0.8 < np.corrcoef(means)[0, 1] < 1
 
 
+def test_each_column_is_described_in_a_sentence():
+    frame, _ = normal(100, ["x", "z", *"abcdefghijklm"])
+    frame["twice"] = 2 * frame["z"]
+    frame.loc[60:, list("abcdefghijklm")] = np.nan
+    frame.loc[::5, ["z", "twice"]] = np.nan
+    imputer = linear(derived={"twice": "2 * z"}, n_sweeps=2).fit(frame)
+    methods = imputer.convergence(frame, 1).methods
+    assert methods["b"].startswith("b was imputed together with a, c, d, e,")
+    assert methods["z"].startswith("z was imputed by Bayesian linear regression")
+    assert methods["twice"] == "twice was recomputed as 2 * z."
+
+
 def test_r_hat_tells_chains_that_mix_from_those_that_do_not():
     mixing = np.random.default_rng(0).normal(size=(10, 50, 2))
     found = Convergence({"a": mixing, "b": mixing + np.arange(10)[:, None, None]}, {})
@@ -303,7 +315,7 @@ def trial():
 def test_delta_shifts_only_the_draws_that_it_names(trial):
     imputer, holed = trial
     delta = {"y": "-2 * (arm == 'drug')", "well": {"no": 0.5}, "visits": 0.3}
-    plain, shifted = (pd.concat(imputer.sample(holed, 6, delta=own)) for own in (None, delta))
+    plain, shifted = (pd.concat(imputer.sample(holed, 6, delta=shift)) for shift in (None, delta))
     gaps = pd.concat([holed.isna()] * 6)
     np.testing.assert_allclose(
         shifted["y"] - plain["y"], -2 * (gaps["y"] & (plain["arm"] == "drug"))
@@ -340,8 +352,10 @@ def test_at_the_tipping_point_the_interval_touches_zero(trial):
     row = pool(map(analysis, draws)).table.loc["arm[T.drug]"]
     assert found.multiple < 0 and row["lower"] == pytest.approx(0, abs=0.005)
     np.testing.assert_allclose(found.table.loc[found.multiple], row, atol=1e-7)
-    own = tipping_point(imputer, holed, "arm[T.drug]", {"y": "arm == 'drug'"}, analysis, n_draws=4)
-    assert own.multiple == found.multiple
+    custom = tipping_point(
+        imputer, holed, "arm[T.drug]", {"y": "arm == 'drug'"}, analysis, n_draws=4
+    )
+    assert custom.multiple == found.multiple
     assert np.isnan(tipping_point(imputer, holed, "base", {"visits": 1}, n_draws=2).multiple)
 
 

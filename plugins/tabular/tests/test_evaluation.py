@@ -40,7 +40,7 @@ def test_mcr_on_is_set_against_off(frame):
     result.figures["distance change"] += 0.1  # chained draws hardly depend on the network
     on, off = result.methods["error"][["MCR on", "MCR off"]]
     assert result.figures["error change"] == pytest.approx(on / off - 1)
-    assert "raised the energy distance by" in str(result) and "yours" not in str(result)
+    assert "raised the energy distance by" in str(result) and "your imputer" not in str(result)
 
 
 @pytest.mark.parametrize("by", ["groups", "time"])
@@ -89,7 +89,7 @@ def test_gaps_that_depend_on_the_hidden_values_cost_what_they_should():
         errors[mechanism] = result.columns.loc["z", "MCR on"]
     # The upper half is filled with the lower half's mean, -sqrt(2 / pi).
     assert errors == pytest.approx({"mcar": 1, "mnar": np.sqrt(1 + 6 / np.pi)}, rel=0.06)
-    assert "too narrow" in str(result) and "50% by cell, not at random" in str(result)
+    assert "too narrow" in str(result) and "50% of cells, missing not at random" in str(result)
 
 
 def test_a_column_known_in_one_stretch_has_no_standard_error():

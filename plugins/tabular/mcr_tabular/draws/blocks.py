@@ -1,75 +1,115 @@
-"""Which columns keep their joint draws, and which are taken over by chained equations."""
+"""Decide which columns keep their joint draws, and which are drawn by chained equations."""
 
 from collections.abc import Callable
 
 import numpy as np
 
+from mcr_core import energy_score
 from mcr_tabular.compact import Table
 from mcr_tabular.draws.chain import Chain, Step
 from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.joint import JointDraws
-from mcr_tabular.draws.plan import Plan
+from mcr_tabular.draws.plan import ChainPlan
 
-MAX_BLOCK, MAX_CHAINED = 12, 150  # columns; beyond them chains are slow, and mix badly
-TESTED_ROWS, MIN_TESTED_ROWS, TESTED_DRAWS = 200, 15, 8
-MARGIN = 0.02  # by which joint draws must win, since chained ones keep more of a column's shape
+#: With more incomplete columns than this, chains are slow and mix badly.
+MAX_CHAINED_COLUMNS = 150
+#: Gives the steps of a chain that draws a set of columns.
+StepsFor = Callable[[set[int]], list[Step]]
 
 
 def joint_columns(
-    joint: JointDraws, steps_of: Callable[[set[int]], list[Step]], seed: int
+    joint: JointDraws, steps_for: StepsFor, seed: int, *, max_block_width: int = 12
 ) -> set[int]:
-    """Only a chain can respect what the user has declared of a column."""
-    plan, blocks = joint.plan, joint.blocks
-    gapped, wide = set().union(*blocks), set().union(*(b for b in blocks if len(b) > MAX_BLOCK))
-    if len(gapped - wide) > MAX_CHAINED:
-        return set(range(len(plan.codings))) - plan.declared
-    wide -= plan.declared
-    contested = [own for b in blocks if len(b) > 1 and (own := b - plan.declared - wide)]
-    if plan.grouped or not contested:
+    """The columns that keep their joint draws.
+
+    They are those of blocks wider than `max_block_width`, where a chain mixes badly, and of the
+    narrower blocks whose joint draws beat a chain on held-out rows. A column that the user has
+    declared something of is never among them, since only a chain can respect that.
+    """
+    plan = joint.plan
+    incomplete: set[int] = set().union(*joint.blocks)
+    wide: set[int] = set().union(*(block for block in joint.blocks if len(block) > max_block_width))
+    if len(incomplete - wide) > MAX_CHAINED_COLUMNS:
+        return set(range(len(plan.codings))) - plan.needs_chain
+    wide -= plan.needs_chain
+
+    undecided = [block - plan.needs_chain - wide for block in joint.blocks if len(block) > 1]
+    undecided = [block for block in undecided if block]
+    if plan.grouped or not undecided:
         return wide
-    return wide.union(*_lost_by_chains(joint, contested, lambda: steps_of(gapped - wide), seed))
+    better = _better_drawn_jointly(joint, undecided, lambda: steps_for(incomplete - wide), seed)
+    return wide.union(*better)
 
 
-def _lost_by_chains(
-    joint: JointDraws, blocks: list[set[int]], steps: Callable[[], list[Step]], seed: int
+def _better_drawn_jointly(
+    joint: JointDraws,
+    blocks: list[set[int]],
+    make_steps: Callable[[], list[Step]],
+    seed: int,
+    *,
+    n_draws: int = 8,
+    margin: float = 0.02,
 ) -> list[set[int]]:
-    """By the energy scores of both kinds of draws, on rows that neither has learned from."""
-    plan, known = joint.plan, joint.plan.known
-    origins, shown, draws = joint.held_out(TESTED_DRAWS)
-    asked, owners = ~np.isnan(draws[0]), np.full(len(origins), -1)
-    for place, block in enumerate(blocks):
-        # The chain may lose no more of a block's rows than a fold does.
-        spare = np.count_nonzero(~np.isnan(known[:, min(block)])) // (4 + len(blocks))
-        own = np.flatnonzero(asked[:, sorted(block)].mean(axis=1) > 0.5)[: min(spare, TESTED_ROWS)]
-        owners[own] = place if len(own) >= MIN_TESTED_ROWS else -1
-    rows = np.flatnonzero(owners >= 0)
-    training = Table(np.delete(known, origins[rows], axis=0), None)
+    """The blocks whose joint draws have the better energy score on held-out rows.
+
+    They must win by `margin`, since chained draws keep more of a column's shape, which the score
+    hardly sees. A block with too few rows to test keeps its joint draws.
+    """
+    plan = joint.plan
+    origins, is_shown, held_out_draws = joint.held_out(n_draws)
+    is_hidden = ~np.isnan(held_out_draws[0])
+    block_of_row = _tested_blocks(plan, blocks, is_hidden)
+    rows = np.flatnonzero(block_of_row >= 0)
+    training = Table(np.delete(plan.known, origins[rows], axis=0), None)
     if not len(rows) or np.isnan(training.known).all(axis=0).any():
         return blocks
-    truth, asked, draws = known[origins[rows]], asked[rows], draws[:, rows]
-    tested = Table(np.tile(np.where(shown[rows], truth, np.nan), (TESTED_DRAWS, 1)), None)
-    start = np.where(asked, draws, joint(tested, 1, seed)[0].reshape(draws.shape))
-    new = Completion(plan, tested, np.vstack(list(start)), [seed, 1])
-    Chain(Completion(plan, training, joint(training, 1, seed)[0], [seed]), new, [seed]).run(steps())
-    first, second = (
-        _energy_scores(plan, each, truth, asked)
-        for each in (start, new.values.reshape(draws.shape))
-    )
-    gains = np.bincount(owners[rows], first - second * (1 - MARGIN), len(blocks))
-    return [block for block, gain in zip(blocks, gains, strict=True) if gain <= 0]
+
+    truth = plan.known[origins[rows]]
+    is_hidden = is_hidden[rows]
+    held_out_draws = held_out_draws[:, rows]
+    shape = held_out_draws.shape
+    # One chain over `n_draws` copies of the rows gives that many draws of each.
+    copies = Table(np.tile(np.where(is_shown[rows], truth, np.nan), (n_draws, 1)), None)
+    joint_draws = np.where(is_hidden, held_out_draws, joint(copies, 1, seed)[0].reshape(shape))
+    tested = Completion(plan, copies, np.vstack(list(joint_draws)), [seed, 1])
+    completed_training = Completion(plan, training, joint(training, 1, seed)[0], [seed])
+    Chain(completed_training, tested, [seed]).run(make_steps())
+
+    joint_scores = _energy_scores(plan, joint_draws, truth, is_hidden)
+    chained_scores = _energy_scores(plan, tested.values.reshape(shape), truth, is_hidden)
+    excess = joint_scores - chained_scores * (1 - margin)
+    excess_by_block = np.bincount(block_of_row[rows], excess, len(blocks))
+    return [block for block, total in zip(blocks, excess_by_block, strict=True) if total <= 0]
+
+
+def _tested_blocks(
+    plan: ChainPlan,
+    blocks: list[set[int]],
+    is_hidden: np.ndarray,
+    *,
+    min_rows: int = 15,
+    max_rows: int = 200,
+) -> np.ndarray:
+    """For each held-out row, the place of the block that it tests, or -1 for none."""
+    block_of_row = np.full(len(is_hidden), -1)
+    for place, block in enumerate(blocks):
+        # The chain may lose no more of a block's rows than a fold of the blend does.
+        n_observed = np.count_nonzero(~np.isnan(plan.known[:, min(block)]))
+        n_spare = n_observed // (4 + len(blocks))
+        rows = np.flatnonzero(is_hidden[:, sorted(block)].mean(axis=1) > 0.5)
+        rows = rows[: min(n_spare, max_rows)]
+        block_of_row[rows] = place if len(rows) >= min_rows else -1
+    return block_of_row
 
 
 def _energy_scores(
-    plan: Plan, draws: np.ndarray, truth: np.ndarray, asked: np.ndarray
+    plan: ChainPlan, draws: np.ndarray, truth: np.ndarray, is_hidden: np.ndarray
 ) -> np.ndarray:
-    """For each row, over its asked cells."""
-    squares = np.zeros((2, *draws.shape[:2]))
-    for index in np.flatnonzero(asked.any(axis=0)):
-        code = plan.codings[index].inputs
-        drawn = np.array([code(draw[:, index]) for draw in draws])
-        for total, other in zip(
-            squares, (code(truth[:, index]), np.roll(drawn, 1, 0)), strict=True
-        ):
-            total += ((drawn - other) ** 2).sum(axis=2) * asked[:, index]
-    miss, apart = np.sqrt(squares).mean(axis=1)
-    return miss - apart / 2
+    """Each row's energy score over its hidden cells, for draws (draws, rows, columns)."""
+    columns = np.flatnonzero(is_hidden.any(axis=0))
+
+    def encode(values: np.ndarray) -> np.ndarray:
+        parts = [plan.codings[i].inputs(values[:, i]) * is_hidden[:, [i]] for i in columns]
+        return np.hstack(parts)
+
+    return energy_score(np.array([encode(draw) for draw in draws]), encode(truth))

@@ -1,42 +1,56 @@
-"""Draws between limits where no donor lies, as below a detection limit."""
+"""Draws between limits where no observed value lies, as below a detection limit."""
 
 import numpy as np
 from scipy import stats
 
 from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.regression import ridge
-
-AUGMENTATIONS = 5
+from mcr_tabular.learners.tobit import is_log_normal
 
 
 def redraw_censored(
-    tables: list[Completion], index: int, inputs: list[np.ndarray], rng: np.random.Generator
+    tables: list[Completion],
+    index: int,
+    inputs: list[np.ndarray],
+    rng: np.random.Generator,
+    *,
+    n_iterations: int = 5,
 ) -> None:
-    """Tobit's model, by data augmentation. A column that cannot be negative is log-normal."""
-    rules, known = tables[0].plan.rules, tables[0].known[:, index]
-    logged = getattr(rules.schema.columns[index], "low", -1) >= 0 and np.nanmin(known) > 0
+    """Draw a censored column's gaps again in each table, from a Tobit model (Tobin, 1958).
 
-    def forward(values: np.ndarray) -> np.ndarray:
+    The model is fitted to the first table by data augmentation (Chib, 1992): `n_iterations` times,
+    the parameters are drawn given the completed column, and the gaps given the parameters.
+    `inputs` has each table's predictors.
+    """
+    rules = tables[0].plan.rules
+    known = tables[0].known[:, index]
+    logged = is_log_normal(rules.schema.columns[index], known)
+
+    def to_normal_scale(values: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return np.log(np.maximum(values, 0)) if logged else values
 
-    centre, scale = np.nanmean(forward(known)), np.nanstd(forward(known)) or 1.0
-    latest = [forward(table.values[table.units(index), index]) for table in tables]
-    latest[0] = np.where(np.isfinite(latest[0]), latest[0], centre - scale)
-    for _ in range(AUGMENTATIONS):
-        fit = ridge(inputs[0], (latest[0][:, None] - centre) / scale)
-        deviation = fit.posterior(rng)
+    centre = np.nanmean(to_normal_scale(known))
+    scale = np.nanstd(to_normal_scale(known)) or 1.0
+    latent = [to_normal_scale(table.values[table.unit_rows(index), index]) for table in tables]
+    latent[0] = np.where(np.isfinite(latent[0]), latent[0], centre - scale)
+
+    for _ in range(n_iterations):
+        fit = ridge(inputs[0], (latent[0][:, None] - centre) / scale)
+        deviation = fit.draw_deviation(rng)
         noise = np.sqrt((fit.residuals**2).sum() / rng.chisquare(len(fit.rows))) + 1e-9
-        level = noise * rng.normal() / np.sqrt(len(fit.rows))
-        for table, own, values in zip(tables, inputs, latest, strict=True):
-            units = table.recipients(index)
-            mean = (fit.predict(own[units]) + deviation(own[units]))[:, 0] + level
-            low, high = map(forward, rules.limits(index, table.shown[table.units(index)[units]].T))
+        intercept_deviation = noise * rng.normal() / np.sqrt(len(fit.rows))
+        for table, table_inputs, values in zip(tables, inputs, latent, strict=True):
+            units = table.missing_units(index)
+            predicted = fit.predict(table_inputs[units]) + deviation(table_inputs[units])
+            mean = centre + scale * (predicted[:, 0] + intercept_deviation)
+            low, high = rules.limits(index, table.shown[table.unit_rows(index)[units]].T)
             values[units] = truncated_normal(
-                centre + scale * mean, scale * noise, low, high, table.rng
+                mean, scale * noise, to_normal_scale(low), to_normal_scale(high), table.rng
             )
-    for table, values in zip(tables, latest, strict=True):
-        units = table.recipients(index)
+
+    for table, values in zip(tables, latent, strict=True):
+        units = table.missing_units(index)
         table.put(index, units, np.exp(values[units]) if logged else values[units])
 
 
@@ -47,6 +61,8 @@ def truncated_normal(
     high: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    ends = ((end - mean) / spread for end in (low, high))
-    drawn = mean + spread * stats.truncnorm.ppf(rng.random(len(mean)), *ends)
+    """One draw for each `mean`, from a normal distribution between `low` and `high`."""
+    levels = rng.random(len(mean))
+    standard = stats.truncnorm.ppf(levels, (low - mean) / spread, (high - mean) / spread)
+    drawn = mean + spread * standard
     return np.where(np.isnan(drawn), mean, drawn).clip(low, high)

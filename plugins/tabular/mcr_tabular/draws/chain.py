@@ -7,147 +7,233 @@ from scipy.special import softmax
 
 from mcr_tabular.draws.censoring import redraw_censored, truncated_normal
 from mcr_tabular.draws.completion import Completion
-from mcr_tabular.draws.donors import Donors, Method, choose
-from mcr_tabular.draws.likelihood import Likelihood
+from mcr_tabular.draws.donors import DonorModel, DrawMethod, choose
+from mcr_tabular.draws.likelihood import OutcomeLikelihood
 from mcr_tabular.draws.regression import RandomIntercepts
+from mcr_tabular.learners.extra_trees import in_chunks
 from mcr_tabular.rules.constraints import Rows
 
-TRIALS, BOUNDED_TRIALS, CHUNK_ROWS = 64, 8, 4000
-#: A large table's models learn in every third sweep. Those of new rows learn once, in four rounds.
-LEARNING_PERIOD, ROUNDS = 3, 4
+#: Trial values for a gap whose draw is weighted by the rules or by the outcome's likelihood.
+WEIGHTED_TRIALS = 64
+#: Trial values for a gap whose first draw fell outside the column's range.
+BOUNDED_TRIALS = 8
+#: Gaps that are drawn at once, which bounds the memory of their trial values.
+CHUNK_ROWS = 4000
+#: Stands in for the logarithm of 0, with which a softmax could give NaN.
+IMPOSSIBLE = -1e300
 
 
 @dataclass(frozen=True)
 class Step:
+    """How a chain draws one column."""
+
     index: int
     predictors: list[int]
-    method: Method
-    sweeps: int  #: it takes part in this many of the last ones
+    method: DrawMethod
+    n_sweeps: int  #: It takes part in this many of the chain's last sweeps.
 
 
 class Chain:
-    """Models learn from the `training` rows alone. With `new` rows, only those are drawn, with
-    their own random stream, so the parts of a large table share their uncertainty about the models.
+    """A chain of sweeps over the columns, which changes its tables in place.
+
+    Parameters
+    ----------
+    training : Completion
+        The rows that every model learns from.
+    new : Completion or None
+        If given, these rows are drawn in place of the training rows. They have their own random
+        stream, so the parts of a large table can share one draw of the models' parameters.
+    seed : list of int
+        Of the models.
     """
 
     def __init__(self, training: Completion, new: Completion | None, seed: list[int]) -> None:
-        self.plan, self.training, self.seed = training.plan, training, seed
+        self.plan = training.plan
+        self.training = training
+        self.target = training if new is None else new
         self.tables = [training] if new is None else [training, new]
-        self.donors: dict[int, Donors] = {}
+        self.seed = seed
+        self.models: dict[int, DonorModel] = {}
 
     def run(self, steps: list[Step]) -> np.ndarray:
-        """The trace: (sweeps, steps, 2), the mean and standard deviation of each column's draws."""
-        asked = self.tables[-1]
-        trace = np.full((max((step.sweeps for step in steps), default=0), len(steps), 2), np.nan)
-        for sweep, record in enumerate(trace):
-            for step in steps:
-                if len(trace) - sweep <= step.sweeps:
-                    stream = [*self.seed, sweep, step.index, len(self.tables)]
-                    self._redraw(step, sweep, np.random.default_rng(stream))
-            asked.enforce()
-            for step, own in zip(steps, record, strict=True):
-                drawn = asked.shown[asked.gaps[:, step.index], step.index]
-                if len(drawn := drawn[~np.isnan(drawn)]) and len(trace) - sweep <= step.sweeps:
-                    own[:] = drawn.mean(), drawn.std()
+        """Run all the sweeps, and give their trace.
+
+        The trace has the shape (sweeps, steps, 2), with the mean and the standard deviation of a
+        column's draws. It is NaN for a sweep in which nothing of the column was drawn.
+        """
+        n_sweeps = max((step.n_sweeps for step in steps), default=0)
+        trace = np.full((n_sweeps, len(steps), 2), np.nan)
+        for sweep in range(n_sweeps):
+            active = {
+                place: step for place, step in enumerate(steps) if n_sweeps - sweep <= step.n_sweeps
+            }
+            for step in active.values():
+                stream = [*self.seed, sweep, step.index, len(self.tables)]
+                self._redraw(step, sweep, np.random.default_rng(stream))
+            self.target.enforce_rules()
+            for place, step in active.items():
+                drawn = self.target.shown[self.target.gaps[:, step.index], step.index]
+                drawn = drawn[~np.isnan(drawn)]
+                if len(drawn):
+                    trace[sweep, place] = drawn.mean(), drawn.std()
         return trace
 
     def _redraw(self, step: Step, sweep: int, rng: np.random.Generator) -> None:
-        plan, index, table = self.plan, step.index, self.tables[-1]
-        if index in plan.rules.censored:
+        """Draw the parameters of one column's model, and then the column's gaps."""
+        index = step.index
+        if index in self.plan.rules.censored:
             inputs = step_inputs(self.tables, index, step.predictors, rng)
-            return redraw_censored(self.tables, index, inputs, rng)
-        if not len(units := table.recipients(index)):
-            return None
-        if rounds := self._rounds(step, sweep):
-            inputs = step_inputs(self.tables, index, step.predictors, rng)
-            donors = self.donors.setdefault(
-                index, Donors(plan.codings[index], step.method.leaf, plan.imputers.get(index))
-            )
-            values = self.training.values[self.training.units(index), index]
-            teachers = self.training.teachers(index, plan.is_covariate(index))
-            donors.learn(inputs[0], values, teachers, rng, rounds)
-        else:
-            inputs, donors = [table.inputs(step.predictors, index)], self.donors[index]
-            donors.reweight(rng)
-        likelihood = Likelihood(self.tables, rng) if plan.is_covariate(index) else None
-        chunks = np.split(units, range(CHUNK_ROWS, len(units), CHUNK_ROWS))
-        drawn = [self._draw(table, step, donors, inputs[-1], own, likelihood) for own in chunks]
-        table.put(index, units, np.concatenate(drawn))
+            redraw_censored(self.tables, index, inputs, rng)
+            return
+        units = self.target.missing_units(index)
+        if not len(units):
+            return
 
-    def _rounds(self, step: Step, sweep: int) -> int:
-        """0 to keep the column's model. Most of what it learns from is known, and never changes."""
-        plan, index = self.plan, step.index
-        # These models learn from drawn values, or are themselves the draw from their posterior.
+        target_inputs = self._update_model(step, sweep, rng)
+        likelihood = OutcomeLikelihood(self.tables, rng) if self.plan.is_covariate(index) else None
+        drawn = []
+        for chunk in in_chunks(units, CHUNK_ROWS):
+            if likelihood or index in self.plan.rules.involved:
+                drawn.append(
+                    self._resample(step, target_inputs, chunk, WEIGHTED_TRIALS, likelihood)
+                )
+            else:
+                drawn.append(self._draw_in_range(step, target_inputs, chunk))
+        self.target.put(index, units, np.concatenate(drawn))
+
+    def _update_model(self, step: Step, sweep: int, rng: np.random.Generator) -> np.ndarray:
+        """Fit the column's model again or redraw its parameters. Give the target rows' inputs."""
+        plan = self.plan
+        index = step.index
+        n_rounds = self._rounds_to_fit(index, sweep)
+        if not n_rounds:
+            self.models[index].draw_parameters(rng)
+            return self.target.inputs(step.predictors, index)
+
+        if index not in self.models:
+            imputer = plan.imputers.get(index)
+            self.models[index] = DonorModel(plan.codings[index], step.method.leaf_size, imputer)
+        inputs = step_inputs(self.tables, index, step.predictors, rng)
+        values = self.training.values[self.training.unit_rows(index), index]
+        donors = self.training.training_units(index, with_draws=plan.is_covariate(index))
+        self.models[index].fit(inputs[0], values, donors, rng, n_rounds)
+        return inputs[-1]
+
+    def _rounds_to_fit(
+        self, index: int, sweep: int, *, refit_period: int = 3, rounds_for_new_rows: int = 4
+    ) -> int:
+        """The rounds of trees to grow in this sweep, or 0 to keep the column's model as it is.
+
+        Most of what a model learns from is observed, and never changes. So a large one is fitted
+        once in `refit_period` sweeps. One for new rows is fitted only once, with more trees.
+        """
+        plan = self.plan
+        # These models learn from drawn values, or the fit is itself the draw of their parameters.
         if plan.grouped or plan.is_covariate(index) or index in plan.imputers:
             return 1
-        if len(self.tables) > 1:
-            return 0 if index in self.donors else ROUNDS
-        kept = index in self.donors and not self.donors[index].is_small and sweep % LEARNING_PERIOD
-        return 0 if kept else 1
+        is_fitted = index in self.models
+        if self.target is not self.training:
+            return 0 if is_fitted else rounds_for_new_rows
+        if is_fitted and not self.models[index].is_small and sweep % refit_period:
+            return 0
+        return 1
 
-    def _draw(
+    def _draw_in_range(self, step: Step, inputs: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """One plain draw for each unit. Only one outside the column's range needs more trials."""
+        low, high = self._limits(step.index, units)
+        _, trials = self._propose(step, inputs[units], 1)
+        drawn = trials[:, 0]
+        outside = ((trials < low) | (trials > high))[:, 0]
+        if outside.any():
+            drawn[outside] = self._resample(step, inputs, units[outside], BOUNDED_TRIALS, None)
+        return drawn
+
+    def _resample(
         self,
-        table: Completion,
         step: Step,
-        donors: Donors,
         inputs: np.ndarray,
         units: np.ndarray,
-        likelihood: Likelihood | None,
-        count: int = 1,
+        n_trials: int,
+        likelihood: OutcomeLikelihood | None,
     ) -> np.ndarray:
-        """One of several trial values, chosen by the rules and by the outcome's likelihood."""
-        rules, index, rows = self.plan.rules, step.index, table.units(step.index)[units]
-        column, coding = rules.schema.columns[index], self.plan.codings[index]
-        low, high = (
-            np.broadcast_to(end, (len(rows), 1))
-            for end in rules.limits(index, Rows(table.shown, rows))
-        )
-        count = TRIALS if likelihood or index in rules.involved else count
-        offer = donors.offer(inputs[units], count, table.rng)
-        trial = offer.values + step.method.shift * offer.shifts
-        trial = (trial.round() if getattr(column, "whole", False) else trial).clip(*coding.piles)
-        if count == 1:  # Most rows need no other.
-            drawn = trial[:, 0]
-            if (outside := ((trial < low) | (trial > high))[:, 0]).any():
-                again = units[outside], None, BOUNDED_TRIALS
-                drawn[outside] = self._draw(table, step, donors, inputs, *again)
-            return drawn
-        odds = np.ones(trial.shape)
+        """One draw for each unit by sampling importance resampling (Rubin, 1988).
+
+        Trial values come from the column's model. They are weighted by how well they agree with
+        the rules and, for a covariate of the analysis model, by the likelihood of the outcome.
+        """
+        rules = self.plan.rules
+        table = self.target
+        index = step.index
+        rows = table.unit_rows(index)[units]
+        low, high = self._limits(index, units)
+        donors, trials = self._propose(step, inputs[units], n_trials)
+
+        weights = np.ones(trials.shape)
         if likelihood:
             # With its present value among the trials, a row's draw follows the exact posterior.
-            odds[:, 1:] = (offer.donors[:, 1:] != units[:, None]) | (table is not self.training)
-            trial[:, 0] = table.values[rows, index]
-        columns = rules.tried(index, trial, table.shown, rows)
-        inside = (low <= trial) & (trial <= high)
-        odds *= inside * rules.odds(columns, table.known)
+            # That value must count once, so the row may not also be its own donor.
+            trials[:, 0] = table.values[rows, index]
+            if table is self.training:
+                weights[:, 1:] = donors[:, 1:] != units[:, None]
+        columns = rules.tried(index, trials, table.shown, rows)
+        inside = (low <= trials) & (trials <= high)
+        weights *= inside * rules.odds(columns, table.known)
         if likelihood:
-            scores = np.nan_to_num(likelihood(table, columns), nan=-1e300, neginf=-1e300)
-            odds *= softmax(np.where(odds > 0, scores, -1e300), axis=1)
-        drawn = np.take_along_axis(trial, choose(odds + 1e-200 * inside, 1, table.rng), 1)[:, 0]
-        if (stuck := ~inside.any(axis=1)).any():
-            spread = np.maximum(trial[stuck].std(axis=1), coding.scale / 20)
+            scores = np.nan_to_num(likelihood(table, columns), nan=IMPOSSIBLE, neginf=IMPOSSIBLE)
+            weights *= softmax(np.where(weights > 0, scores, IMPOSSIBLE), axis=1)
+        # If the rules allow no trial, any within the limits will do.
+        chosen = choose(weights + 1e-200 * inside, 1, table.rng)
+        drawn = np.take_along_axis(trials, chosen, 1)[:, 0]
+
+        # Where no trial is within the limits, take the tail of a normal fitted to the trials.
+        stuck = ~inside.any(axis=1)
+        if stuck.any():
+            spread = np.maximum(trials[stuck].std(axis=1), self.plan.codings[index].scale / 20)
             drawn[stuck] = truncated_normal(
-                trial[stuck].mean(axis=1), spread, low[stuck, 0], high[stuck, 0], table.rng
+                trials[stuck].mean(axis=1), spread, low[stuck, 0], high[stuck, 0], table.rng
             )
             drawn = rules.valid(index, drawn, table.shown[rows].T)
         return drawn
+
+    def _propose(
+        self, step: Step, inputs: np.ndarray, n_trials: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The donors and the trial values that they give, both of shape (rows, trials)."""
+        proposals = self.models[step.index].propose(inputs, n_trials, self.target.rng)
+        trials = proposals.adjusted(step.method.adjustment)
+        if getattr(self.plan.rules.schema.columns[step.index], "whole", False):
+            trials = trials.round()
+        return proposals.donors, trials.clip(*self.plan.codings[step.index].point_masses)
+
+    def _limits(self, index: int, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's lowest and highest allowed value, both of shape (units, 1)."""
+        rows = self.target.unit_rows(index)[units]
+        low, high = self.plan.rules.limits(index, Rows(self.target.shown, rows))
+        return np.broadcast_to(low, (len(rows), 1)), np.broadcast_to(high, (len(rows), 1))
 
 
 def step_inputs(
     tables: list[Completion], index: int, predictors: list[int], rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """Each table's inputs. With groups, the last are a draw of the column's random intercept."""
-    plan, inputs = tables[0].plan, [table.inputs(predictors, index) for table in tables]
+    """Each table's inputs for the model of a column, as an array (units, inputs).
+
+    With groups, the last inputs are a draw of the column's random intercept, from a model that
+    is fitted to the first table.
+    """
+    training = tables[0]
+    plan = training.plan
+    inputs = [table.inputs(predictors, index) for table in tables]
     if not plan.grouped or plan.is_constant(index):
         return inputs
+
     with_draws = plan.is_covariate(index) or index in plan.rules.censored
     targets = [plan.codings[index].targets(table.values[:, index]) for table in tables]
-    rows = tables[0].teachers(index, with_draws)
-    model = RandomIntercepts.fit(inputs[0][rows], targets[0][rows], tables[0].groups[rows], rng)
-    for place, (table, own) in enumerate(zip(tables, targets, strict=True)):
-        seen = (with_draws | ~table.gaps[:, index]) & plan.rules.asked(index, table.shown)
-        drawn = model.draw(
-            inputs[place], np.where(seen[:, None], own, np.nan), table.groups, table.rng
-        )
-        inputs[place] = np.hstack([inputs[place], drawn])
-    return inputs
+    rows = training.training_units(index, with_draws)
+    model = RandomIntercepts.fit(inputs[0][rows], targets[0][rows], training.groups[rows], rng)
+    extended = []
+    for table, table_inputs, table_targets in zip(tables, inputs, targets, strict=True):
+        usable = (with_draws | ~table.gaps[:, index]) & plan.rules.asked(index, table.shown)
+        usable_targets = np.where(usable[:, None], table_targets, np.nan)
+        intercepts = model.draw(table_inputs, usable_targets, table.groups, table.rng)
+        extended.append(np.hstack([table_inputs, intercepts]))
+    return extended

@@ -1,59 +1,94 @@
-"""A table in the course of a chain: its known values, and the latest draw for each gap."""
+"""A table in the course of a chain: its observed values, and the latest draw for each gap."""
 
 import numpy as np
 
 from mcr_tabular.compact import Table
-from mcr_tabular.draws.plan import Plan
+from mcr_tabular.draws.plan import ChainPlan
 from mcr_tabular.rules import groups as grouping
+
+#: Ends a table's seed, and so keeps its random stream apart from those of the chain's models.
+TABLE_STREAM = 2**31
 
 
 class Completion:
-    def __init__(self, plan: Plan, table: Table, start: np.ndarray, seed: list[int]) -> None:
-        known, groups = table
-        # The last number keeps this stream apart from those of the chain's models.
-        self.plan, self.known, self.rng = plan, known, np.random.default_rng([*seed, 2**31])
-        self.groups = np.arange(len(known)) if groups is None else groups
-        self.gaps, self.values = np.isnan(known), np.where(np.isnan(known), start, known)
-        #: A group's first row stands for it in a column that is constant within groups.
-        self.leaders = np.unique(self.groups, return_index=True)[1]
-        self._inputs: dict[int, np.ndarray] = {}
-        for index in filter(plan.is_constant, range(known.shape[1])):
-            rows = self.gaps[:, index]
-            self.values[rows, index] = self.values[self.leaders[self.groups[rows]], index]
-        self.enforce()
+    """A completed table, whose gaps begin with the values of `start`.
 
-    def enforce(self) -> None:
-        """`values` keeps a draw for a skipped cell too, in case its row comes to be asked."""
+    A column is modelled on its *units*. These are the rows, or the groups if the column is
+    constant within groups.
+
+    Attributes
+    ----------
+    known : ndarray (rows, columns)
+        The observed values, with NaN in the gaps.
+    values : ndarray (rows, columns)
+        With a draw in every gap. A skipped question has one too, in case its row comes to be asked.
+    shown : ndarray (rows, columns)
+        As the user would see it: skipped questions are empty, and derived columns recomputed.
+    """
+
+    def __init__(self, plan: ChainPlan, table: Table, start: np.ndarray, seed: list[int]) -> None:
+        self.plan = plan
+        self.rng = np.random.default_rng([*seed, TABLE_STREAM])
+        self.known = table.known
+        self.groups = np.arange(len(table.known)) if table.groups is None else table.groups
+        self.gaps = np.isnan(table.known)
+        self.values = np.where(self.gaps, start, table.known)
+        self._first_rows = np.unique(self.groups, return_index=True)[1]  # of each group
+        self._encoded: dict[int, np.ndarray] = {}
+        for index in range(self.known.shape[1]):
+            if plan.is_constant(index):
+                rows = self.gaps[:, index]
+                self.values[rows, index] = self.values[self._first_rows[self.groups[rows]], index]
+        self.enforce_rules()
+
+    def enforce_rules(self) -> None:
+        """Move the draws to the nearest values that break no rule, and bring `shown` up to date."""
+        rules = self.plan.rules
         self.shown = self.values
-        if rules := self.plan.rules:
+        if rules:
             rules.enforce(self.values, self.known)
             self.shown = rules.visible(self.values, self.known)
-            self._forget(*rules.involved)
+            self._forget_encodings(*rules.involved)
 
-    def units(self, index: int) -> np.ndarray:
-        """The rows that the column is modelled on."""
-        return self.leaders if self.plan.is_constant(index) else np.arange(len(self.known))
+    def unit_rows(self, index: int) -> np.ndarray:
+        """The row of each of the column's units. A group's first row stands for it."""
+        return self._first_rows if self.plan.is_constant(index) else np.arange(len(self.known))
 
-    def recipients(self, index: int) -> np.ndarray:
-        """Places among the units."""
-        return np.flatnonzero(self.gaps[self.units(index), index])
+    def missing_units(self, index: int) -> np.ndarray:
+        """The units that have a gap in the column."""
+        return np.flatnonzero(self.gaps[self.unit_rows(index), index])
 
-    def teachers(self, index: int, with_draws: bool) -> np.ndarray:
-        """Places among the units."""
+    def training_units(self, index: int, with_draws: bool) -> np.ndarray:
+        """The units that the column's model learns from.
+
+        They were asked the question, if any was, and have an observed answer. `with_draws`
+        adds those whose answer was drawn.
+        """
+        observed = ~self.gaps[:, index]
+        usable = observed | with_draws
         asked = self.plan.rules.asked(index, self.shown)
-        usable = (asked if asked.any() else True) & (with_draws | ~self.gaps[:, index])
-        usable = usable if usable.any() else ~self.gaps[:, index]
-        return np.flatnonzero(usable[self.units(index)])
+        if asked.any():
+            usable &= asked
+        if not usable.any():
+            usable = observed
+        return np.flatnonzero(usable[self.unit_rows(index)])
 
     def inputs(self, predictors: list[int], index: int | None = None) -> np.ndarray:
-        """For each unit. With groups they include the group's means."""
-        for other in predictors:
-            if other not in self._inputs:
-                self._inputs[other] = self.plan.codings[other].inputs(self.shown[:, other])
-        parts = [self._inputs[other] for other in predictors]
-        parts += [] if index is None else self.plan.extra_inputs(index, self.shown)
-        # Stacked by rows, each column is one copy in place of a strided one.
-        inputs = np.concatenate([part.T for part in parts] or [np.zeros((1, len(self.known)))]).T
+        """The encoded predictors, as an array (units, inputs) for the model of column `index`.
+
+        With groups, the inputs include their group's means.
+        """
+        for predictor in predictors:
+            if predictor not in self._encoded:
+                coding = self.plan.codings[predictor]
+                self._encoded[predictor] = coding.inputs(self.shown[:, predictor])
+        parts = [self._encoded[predictor] for predictor in predictors]
+        if index is not None:
+            parts += self.plan.extra_inputs(index, self.shown)
+        if not parts:
+            parts = [np.zeros((len(self.known), 1))]
+        # Stacked by rows, each column is one contiguous copy in place of a strided one.
+        inputs = np.concatenate([part.T for part in parts]).T
         if not self.plan.grouped:
             return inputs
         means = grouping.means(inputs, self.groups)
@@ -62,19 +97,21 @@ class Completion:
         return np.hstack([inputs, means[self.groups]])
 
     def put(self, index: int, units: np.ndarray, drawn: np.ndarray) -> None:
-        rules, rows = self.plan.rules, self.gaps[:, index]
-        followers = rules.dependents(index)
+        """Store new draws for the column's missing units."""
+        rules = self.plan.rules
+        rows = self.gaps[:, index]
         if self.plan.is_constant(index):
-            by_group = np.zeros(len(self.leaders))
+            by_group = np.zeros(len(self._first_rows))
             by_group[units] = drawn
             drawn = by_group[self.groups[rows]]
         self.values[rows, index] = drawn
-        if followers or index in rules.only_if:
+        dependents = rules.dependents(index)
+        if dependents or index in rules.only_if:
             self.shown = rules.visible(self.values, self.known)
         else:
             self.shown[rows, index] = drawn
-        self._forget(index, *followers)
+        self._forget_encodings(index, *dependents)
 
-    def _forget(self, *indices: int) -> None:
+    def _forget_encodings(self, *indices: int) -> None:
         for index in indices:
-            self._inputs.pop(index, None)
+            self._encoded.pop(index, None)

@@ -1,194 +1,281 @@
 """Draws for one column, borrowed from donors: rows like the recipient that have a value there."""
 
+from __future__ import annotations
+
 from collections import deque
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from mcr_tabular.draws.design import MAX_TARGETS, OUTLIER, Coding
+from mcr_tabular.draws.coding import MAX_TARGETS, OUTLIER_LIMIT, Coding
 from mcr_tabular.draws.regression import Regression, bootstrapped, ridge
 from mcr_tabular.learners.extra_trees import grow
 
-KEPT_TREES, MAX_FEATURES, MAX_ROWS = 8, 10, 4000
-SMALL_CELLS = 30_000  # below this a round grows two trees; above, one has leaves enough
-MAX_CLASSES, CALIBRATION_STEPS = 100, 8
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+    from sklearn.tree._tree import Tree
+
+#: A forest keeps only its latest trees, so it follows the chain as the other columns change.
+FOREST_SIZE = 8
+#: Trees are grown, and priors calibrated, on at most this many donors.
+MAX_ROWS = 4000
+#: With fewer input cells, a round grows two trees. With more, one tree has leaves enough.
+SMALL_CELLS = 30_000
 
 
-class Method(NamedTuple):
-    #: Donors share a leaf of this size in a forest. At 0 they go by the linear prediction alone.
-    leaf: int
-    #: How much of the difference between the two rows' predictions is added to the donor's value.
-    shift: float
+class DrawMethod(NamedTuple):
+    """One of the ways to draw from a `DonorModel`.
 
-    def __str__(self) -> str:
-        if self.leaf:
-            return f"random forest, {'residuals' if self.shift else 'values'} of donors"
-        return "Bayesian linear regression" if self.shift else "linear discriminant analysis"
+    Attributes
+    ----------
+    leaf_size : int
+        A donor comes from the recipient's leaf of a forest, whose leaves have at least this many
+        rows (Doove, van Buuren and Dusseldorp, 2014). With 0 there is no forest: a number is drawn
+        by linear regression, and a discrete column by discriminant analysis.
+    adjustment : float
+        The share of the difference between the two rows' predictions that is added to the donor's
+        value. So 0 borrows the donor's value, and 1 its residual.
+    """
+
+    leaf_size: int
+    adjustment: float
 
 
-class Offer(NamedTuple):
-    """Arrays of shape (recipients, trials)."""
+class Proposals(NamedTuple):
+    """Trial draws, as arrays of shape (recipients, trials)."""
 
     donors: np.ndarray
-    values: np.ndarray
-    shifts: np.ndarray
+    values: np.ndarray  #: the donors'
+    differences: np.ndarray  #: the recipient's prediction less the donor's, in the column's units
+
+    def adjusted(self, adjustment: float) -> np.ndarray:
+        return self.values + adjustment * self.differences
 
 
-class Tree:
-    """A tree that splits on the inputs and on their linear prediction, and its leaves' teachers."""
+class DonorTree:
+    """A tree that splits on the inputs and on their regression, with the donors in each leaf."""
 
-    def __init__(self, nodes: Any, leaves: np.ndarray, teachers: np.ndarray, fit: Regression):
+    def __init__(
+        self, nodes: Tree, features: np.ndarray, donors: np.ndarray, regression: Regression
+    ) -> None:
+        leaves = nodes.apply(features)
         order = np.argsort(leaves, kind="stable")
-        self.nodes, self.predict = nodes, fit.predict
-        self.teachers, self.guesses = teachers[order], fit.guesses[order, 0]
-        #: Node n's teachers lie from `edges[n]` up to `edges[n + 1]`.
+        self.nodes = nodes
+        self.predict = regression.predict
+        self.donors = donors[order]
+        self.predictions = regression.predictions[order, 0]
+        #: The donors of node n lie from `edges[n]` up to `edges[n + 1]`.
         self.edges = np.append(0, np.bincount(leaves, minlength=nodes.node_count).cumsum())
 
 
-class Donors:
-    """One chain's model of a column. Rubin's Bayesian bootstrap weights the donors anew in each
-    sweep, and with the drawn slopes that carries the model's uncertainty into the draws.
+class DonorModel:
+    """One chain's model of a column: a regression and, unless `leaf_size` is 0, a forest.
+
+    In each sweep the slopes are drawn from their posterior, and the donors are weighted by the
+    Bayesian bootstrap (Rubin, 1981). That carries the model's uncertainty into the draws.
+    An `imputer` takes the place of the linear regression.
     """
 
-    def __init__(self, coding: Coding, leaf: int, imputer: Any = None) -> None:
-        self.coding, self.leaf, self.imputer = coding, leaf, imputer
-        self.trees: deque[Tree] = deque(maxlen=KEPT_TREES)
+    def __init__(self, coding: Coding, leaf_size: int, imputer: BaseEstimator = None) -> None:
+        self.coding = coding
+        self.leaf_size = leaf_size
+        self.imputer = imputer
+        self.trees: deque[DonorTree] = deque(maxlen=FOREST_SIZE)
 
-    def learn(
+    def fit(
         self,
         inputs: np.ndarray,
         values: np.ndarray,
-        teachers: np.ndarray,
+        donors: np.ndarray,
         rng: np.random.Generator,
-        rounds: int = 1,
-    ) -> "Donors":
-        """Fit the regression again, and add so many rounds of trees to the forest."""
-        x, y = inputs[teachers], self.coding.targets(values[teachers])
-        fit = ridge(x, y) if self.imputer is None else bootstrapped(self.imputer, x, y, rng)
-        self.fit, self.teachers, self.values = fit, teachers[fit.rows], values.copy()
-        self.is_small = x.size < SMALL_CELLS
-        if self.leaf:
-            features = _features(x, fit.guesses)
-            rows = rng.choice(len(x), MAX_ROWS, replace=False) if len(x) > MAX_ROWS else slice(None)
-            grown = grow(
-                features[rows],
-                y[rows].clip(-OUTLIER, OUTLIER),
-                rounds * (1 + self.is_small),
-                rng,
-                min_samples_leaf=self.leaf,
-                max_features=min(max(features.shape[1] // 2, 1), MAX_FEATURES),
-            )
-            self.trees.extend(Tree(own, own.apply(features), self.teachers, fit) for own in grown)
-        self._pool = np.concatenate([self.teachers[:0], *(tree.teachers for tree in self.trees)])
-        # Trees stop at the edge of the data. A line that explains most of them goes on.
-        telling = fit.guesses.shape[1] == 1 and fit.guesses.var() > fit.residuals.var()
-        self.reach = (fit.guesses.min(), fit.guesses.max()) if telling else (-np.inf, np.inf)
-        return self.reweight(rng)
+        n_rounds: int = 1,
+    ) -> Self:
+        """Fit the regression again, add `n_rounds` rounds of trees, and draw the parameters.
 
-    def reweight(self, rng: np.random.Generator) -> "Donors":
-        """Draw the slopes and the donors' weights again."""
-        self.deviation = self.fit.posterior(rng)
-        self.weights = rng.exponential(size=len(self.values))
-        self._cumulative = np.append(0, self.weights[self._pool].cumsum())
+        `inputs` and `values` are those of all units, and `donors` lists the ones to learn from.
+        """
+        x = inputs[donors]
+        y = self.coding.targets(values[donors])
+        regression = ridge(x, y) if self.imputer is None else bootstrapped(self.imputer, x, y, rng)
+        self.regression = regression
+        self.donors = donors[regression.rows]
+        self.values = values.copy()
+        self.is_small = x.size < SMALL_CELLS
+        if self.leaf_size:
+            self._grow(x, y, 2 * n_rounds if self.is_small else n_rounds, rng)
+        self._tree_donors = np.concatenate([donors[:0], *(tree.donors for tree in self.trees)])
+
+        # Trees stop at the edge of the data. A line that explains most of the variance goes on.
+        predictions = regression.predictions
+        self._forest_range = (-np.inf, np.inf)
+        if predictions.shape[1] == 1 and predictions.var() > regression.residuals.var():
+            self._forest_range = (predictions.min(), predictions.max())
+        self.draw_parameters(rng)
         return self
 
-    def offer(self, inputs: np.ndarray, trials: int, rng: np.random.Generator) -> Offer:
-        guesses = self.fit.predict(inputs)
-        deviation = np.broadcast_to(self.deviation(inputs), guesses.shape)
-        if not self.leaf:
-            return self._linear_offer(guesses + deviation, trials, rng)
-        donors, shifts = self._of_leaves(inputs, trials, rng)
-        offer = Offer(donors, self.values[donors], (shifts + deviation[:, :1]) * self.coding.scale)
-        if (beyond := (guesses[:, 0] < self.reach[0]) | (guesses[:, 0] > self.reach[1])).any():
-            linear = self._linear_offer((guesses + deviation)[beyond], trials, rng)
-            offer.values[beyond], offer.shifts[beyond] = linear.values + linear.shifts, 0
-        return offer
+    def draw_parameters(self, rng: np.random.Generator) -> None:
+        """Draw the slopes and the donors' weights again."""
+        self._deviation = self.regression.draw_deviation(rng)
+        self._weights = rng.exponential(size=len(self.values))
+        self._cumulative_weights = np.append(0, self._weights[self._tree_donors].cumsum())
 
-    def _linear_offer(self, guesses: np.ndarray, trials: int, rng: np.random.Generator) -> Offer:
-        fit, teachers = self.fit, self.teachers
-        weights = self.weights[teachers]
+    def propose(self, inputs: np.ndarray, n_trials: int, rng: np.random.Generator) -> Proposals:
+        """Independent trial draws for the recipients that have these inputs."""
+        predictions = self.regression.predict(inputs)
+        deviation = np.broadcast_to(self._deviation(inputs), predictions.shape)
+        if not self.leaf_size:
+            return self._from_regression(predictions + deviation, n_trials, rng)
+
+        donors, differences = self._from_forest(inputs, n_trials, rng)
+        differences = (differences + deviation[:, :1]) * self.coding.scale
+        values = self.values[donors]
+        low, high = self._forest_range
+        beyond = (predictions[:, 0] < low) | (predictions[:, 0] > high)
+        if beyond.any():
+            linear = self._from_regression((predictions + deviation)[beyond], n_trials, rng)
+            values[beyond] = linear.values + linear.differences
+            differences[beyond] = 0
+        return Proposals(donors, values, differences)
+
+    def _grow(
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        n_trees: int,
+        rng: np.random.Generator,
+        *,
+        max_features: int = 10,
+    ) -> None:
+        """Add trees whose splits each try half of the features, and at most `max_features`."""
+        features = _tree_features(x, self.regression.predictions)
+        rows = rng.choice(len(x), MAX_ROWS, replace=False) if len(x) > MAX_ROWS else slice(None)
+        grown = grow(
+            features[rows],
+            y[rows].clip(-OUTLIER_LIMIT, OUTLIER_LIMIT),
+            n_trees,
+            rng,
+            min_samples_leaf=self.leaf_size,
+            max_features=min(max(features.shape[1] // 2, 1), max_features),
+        )
+        for nodes in grown:
+            self.trees.append(DonorTree(nodes, features, self.donors, self.regression))
+
+    def _from_regression(
+        self, predictions: np.ndarray, n_trials: int, rng: np.random.Generator
+    ) -> Proposals:
+        """The prediction plus any donor's residual; or, if discrete, a donor of a drawn class."""
+        weights = self._weights[self.donors]
         if self.coding.discrete:
-            classes, odds = self._class_odds(guesses)
-            donors = teachers[_members(classes, weights, choose(odds, trials, rng), rng)]
-            return Offer(donors, self.values[donors], np.zeros(donors.shape))
-        chosen = rng.choice(len(teachers), (len(guesses), trials), p=weights / weights.sum())
-        drawn = (guesses + fit.residuals[chosen, 0]) * self.coding.scale + self.coding.centre
-        values = self.values[teachers[chosen]]
-        return Offer(teachers[chosen], values, drawn - values)
+            classes, class_weights = self._discriminant_analysis(predictions)
+            drawn_classes = choose(class_weights, n_trials, rng)
+            donors = self.donors[_choose_members(classes, weights, drawn_classes, rng)]
+            return Proposals(donors, self.values[donors], np.zeros(donors.shape))
 
-    def _class_odds(self, guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each teacher's class, and each recipient's odds of them. Discriminant analysis follows
-        from the regression's residuals, with priors that give the teachers their own shares back.
-        """
-        fit, teachers = self.fit, self.teachers
-        distinct, classes = np.unique(self.values[teachers], return_inverse=True)
-        classes = classes * min(len(distinct), MAX_CLASSES) // len(distinct)
-        centres = self.coding.targets(
-            self.values[teachers[np.unique(classes, return_index=True)[1]]]
-        )
-        spectrum, axes = np.linalg.eigh(fit.residuals.T @ fit.residuals / len(teachers))
-        whitening = axes / np.sqrt(2 * spectrum.clip(0) + 1e-4)
-        some, weights = slice(None, None, 1 + len(teachers) // MAX_ROWS), self.weights[teachers]
-        taught, asked = (
-            softmax(-cdist(rows @ whitening, centres @ whitening, "sqeuclidean"), axis=1) + 1e-30
-            for rows in (fit.guesses[some], guesses)
-        )
-        priors = shares = np.bincount(classes, weights)
-        for _ in range(CALIBRATION_STEPS):
-            priors = shares / (taught.T @ (weights[some] / (taught @ priors)) + 1e-3 / priors.max())
-        return classes, asked * priors
+        shape = (len(predictions), n_trials)
+        chosen = rng.choice(len(self.donors), shape, p=weights / weights.sum())
+        standardised = predictions + self.regression.residuals[chosen, 0]
+        drawn = standardised * self.coding.scale + self.coding.centre
+        donors = self.donors[chosen]
+        values = self.values[donors]
+        return Proposals(donors, values, drawn - values)
 
-    def _of_leaves(
-        self, inputs: np.ndarray, trials: int, rng: np.random.Generator
+    def _discriminant_analysis(
+        self, predictions: np.ndarray, *, max_classes: int = 100, n_calibration_steps: int = 8
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A tree is chosen by the mean weight in the recipient's leaf, and then a donor there."""
-        firsts, ends, predicted, start = [], [], [], 0
+        """Each donor's class, and weights (recipients, classes) in proportion to the posterior.
+
+        Linear discriminant analysis follows from the regression of the classes' codes (Hastie,
+        Tibshirani and Buja, 1994). The priors are calibrated so that the donors would get their own
+        shares of the classes back. Beyond `max_classes`, neighbouring values share a class.
+        """
+        values = self.values[self.donors]
+        distinct, classes = np.unique(values, return_inverse=True)
+        classes = classes * min(len(distinct), max_classes) // len(distinct)
+        centres = self.coding.targets(values[np.unique(classes, return_index=True)[1]])
+        residuals = self.regression.residuals
+        eigenvalues, eigenvectors = np.linalg.eigh(residuals.T @ residuals / len(values))
+        whitening = eigenvectors / np.sqrt(2 * eigenvalues.clip(0) + 1e-4)
+
+        def likelihoods(rows: np.ndarray) -> np.ndarray:
+            distances = cdist(rows @ whitening, centres @ whitening, "sqeuclidean")
+            return softmax(-distances, axis=1) + 1e-30
+
+        sample = slice(None, None, 1 + len(values) // MAX_ROWS)
+        donor_likelihoods = likelihoods(self.regression.predictions[sample])
+        weights = self._weights[self.donors]
+        shares = np.bincount(classes, weights)
+        priors = shares
+        for _ in range(n_calibration_steps):
+            claimed = donor_likelihoods.T @ (weights[sample] / (donor_likelihoods @ priors))
+            priors = shares / (claimed + 1e-3 / priors.max())
+        return classes, likelihoods(predictions) * priors
+
+    def _from_forest(
+        self, inputs: np.ndarray, n_trials: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Donors, and the standardised differences in prediction, both (recipients, trials).
+
+        A tree is chosen by the mean weight in the recipient's leaf, and then a donor in that leaf
+        by its weight.
+        """
+        starts, ends, predictions = self._leaves(inputs)
+        cumulative = self._cumulative_weights
+        leaf_weights = cumulative[ends] - cumulative[starts]
+        trees = choose(leaf_weights / (ends - starts), n_trials, rng)
+        leaf = (np.arange(len(inputs))[:, None], trees)
+        levels = cumulative[starts[leaf]] + rng.random(trees.shape) * leaf_weights[leaf]
+        chosen = (cumulative.searchsorted(levels) - 1).clip(starts[leaf], ends[leaf] - 1)
+        donor_predictions = np.concatenate([tree.predictions for tree in self.trees])[chosen]
+        return self._tree_donors[chosen], predictions[leaf] - donor_predictions
+
+    def _leaves(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each recipient's leaf starts and ends among all the trees' donors, and its
+        prediction by the regression that the tree was grown with. Each is (recipients, trees).
+        """
+        starts = []
+        ends = []
+        predictions = []
+        offset = 0
         for predict, trees in groupby(self.trees, attrgetter("predict")):
-            features = _features(inputs, guesses := predict(inputs))
+            predicted = predict(inputs)
+            features = _tree_features(inputs, predicted)
             for tree in trees:
                 leaves = tree.nodes.apply(features)
-                firsts.append(start + tree.edges[leaves])
-                ends.append(start + tree.edges[leaves + 1])
-                predicted.append(guesses[:, 0])
-                start += len(tree.teachers)
-        first, end, cumulative = np.transpose(firsts), np.transpose(ends), self._cumulative
-        sums = cumulative[end] - cumulative[first]
-        taken = np.arange(len(inputs))[:, None], choose(sums / (end - first), trials, rng)
-        levels = cumulative[first[taken]] + rng.random(taken[1].shape) * sums[taken]
-        chosen = (cumulative.searchsorted(levels) - 1).clip(first[taken], end[taken] - 1)
-        guess = np.concatenate([tree.guesses for tree in self.trees])[chosen]
-        return self._pool[chosen], np.transpose(predicted)[taken] - guess
+                starts.append(offset + tree.edges[leaves])
+                ends.append(offset + tree.edges[leaves + 1])
+                predictions.append(predicted[:, 0])
+                offset += len(tree.donors)
+        return np.transpose(starts), np.transpose(ends), np.transpose(predictions)
 
 
 def choose(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(rows, count) places, each drawn in proportion to its row's weights."""
+    """Column numbers of shape (rows, count), each drawn in proportion to its row of `weights`."""
     cumulative = weights.cumsum(axis=1)
     levels = rng.random((len(weights), count)) * cumulative[:, -1:]
     return (cumulative[:, None, :-1] <= levels[:, :, None]).sum(axis=2)
 
 
-def _members(
-    labels: np.ndarray, weights: np.ndarray, wanted: np.ndarray, rng: np.random.Generator
+def _choose_members(
+    classes: np.ndarray, weights: np.ndarray, wanted: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """For each wanted label, the place of one of its members, drawn by weight."""
-    order, sizes, sums = (
-        np.argsort(labels, kind="stable"),
-        np.bincount(labels),
-        np.bincount(labels, weights),
-    )
-    levels = np.cumsum(sums)[wanted] - rng.random(wanted.shape) * sums[wanted]
-    places, ends = np.searchsorted(np.cumsum(weights[order]), levels), np.cumsum(sizes)[wanted]
+    """For each `wanted` class, the place of one of its members, drawn by weight."""
+    order = np.argsort(classes, kind="stable")
+    sizes = np.bincount(classes)
+    totals = np.bincount(classes, weights)
+    levels = np.cumsum(totals)[wanted] - rng.random(wanted.shape) * totals[wanted]
+    places = np.searchsorted(np.cumsum(weights[order]), levels)
+    ends = np.cumsum(sizes)[wanted]
     return order[places.clip(ends - sizes[wanted], ends - 1)]
 
 
-def _features(inputs: np.ndarray, guesses: np.ndarray) -> np.ndarray:
-    """The prediction is repeated, so that most splits can choose it. That of many levels' random
-    codes would only distract.
-    """
-    guesses = guesses[:, : 0 if guesses.shape[1] == MAX_TARGETS else None]
-    repeats = [guesses[:, :1]] * (1 + inputs.shape[1] // 8)
-    return np.hstack([inputs, guesses, *repeats], dtype=np.float32)
+def _tree_features(inputs: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """The inputs and their prediction, which is repeated so that most splits can choose it."""
+    if predictions.shape[1] == MAX_TARGETS:
+        # The prediction of a category's random codes would only distract.
+        predictions = predictions[:, :0]
+    repeats = [predictions[:, :1]] * (1 + inputs.shape[1] // 8)
+    return np.hstack([inputs, predictions, *repeats], dtype=np.float32)

@@ -8,21 +8,31 @@ from typing import TypeVar
 import numpy as np
 
 from mcr_core import MCRError, listed, require
+from mcr_tabular.draws.outcome import ModelKind
 from mcr_tabular.draws.terms import MAX_COEFFICIENTS, Terms, too_many_coefficients
 from mcr_tabular.draws.variables import CodedVariable, Variable, as_factor, read_variable
 from mcr_tabular.rules.expression import Columns
 from mcr_tabular.rules.syntax import Call, Name, Node, parse
 from mcr_tabular.schema import Schema
 
-MAX_LENGTH = 40 * MAX_COEFFICIENTS  # characters
-#: As the first or the last of a status's levels, these leave no doubt that the last is the event.
+#: In characters. A longer text is refused before it is parsed.
+MAX_LENGTH = 40 * MAX_COEFFICIENTS
+#: As the first of a status's two levels, these leave no doubt that the other is the event.
 NO_EVENT = ("0", "false", "no", "n", "alive", "censored")
+#: As the last of its levels, these leave no doubt either.
 EVENT = ("1", "true", "yes", "dead", "died", "death", "event")
 Item = TypeVar("Item")
 
 
 class Formula:
-    """Read against the `known` values of a table, in compact form.
+    """A formula in R's notation, read against a table.
+
+    Parameters
+    ----------
+    text : str
+    schema : Schema
+    known : ndarray (rows, columns)
+        The table's observed values, which give the levels of factors.
 
     Attributes
     ----------
@@ -54,37 +64,35 @@ class Formula:
             ) from None
         self.has_intercept = terms.has_intercept and self.kind != "Cox"
         self._terms = self._coded(terms, known)
-        self.labels = [
-            ":".join(labels)
-            for term in self._terms
-            for labels in _combinations([coded.labels for coded in term])
-        ]
+        self.labels: list[str] = []
+        for term in self._terms:
+            combinations = _combinations([coded.labels for coded in term])
+            self.labels += [":".join(labels) for labels in combinations]
         variables = [coded.variable for term in self._terms for coded in term]
         self.covariates = set().union(*(variable.inputs for variable in variables))
-        self.factors = {
-            variable.source.column
-            for variable in [*variables, self._outcome[-1].variable]
-            if variable.levels and not isinstance(variable.source, int)
-            if variable.source.column is not None
-        }
+        self.factors = _columns_made_factors([*variables, self._outcome[-1].variable])
         if not self.labels or self.responses <= self.covariates:
             raise MCRError(f"{text!r} needs covariates on the right, other than its outcome.")
         self.check_defined(known)
 
     def undefined(self, values: np.ndarray) -> np.ndarray:
-        """The rows that have every column of the formula, and yet no value for a part of it."""
-        whole = ~np.isnan(values[:, list(self.responses | self.covariates)]).any(axis=1)
-        return whole & np.isnan(sum(self.design(values.T)) + self.response(values.T).sum(axis=0))
+        """Mark the rows that have every column of the formula, but no value for some term."""
+        is_complete = ~np.isnan(values[:, list(self.responses | self.covariates)]).any(axis=1)
+        return is_complete & np.isnan(
+            sum(self.design(values.T)) + self.response(values.T).sum(axis=0)
+        )
 
     def check_defined(self, values: np.ndarray) -> None:
-        if count := np.count_nonzero(self.undefined(values)):
+        count = np.count_nonzero(self.undefined(values))
+        if count:
             raise MCRError(
-                f"{self.text!r} has no value in {count:,} rows, as for the logarithm of 0. Change "
-                "it; or, if those values were drawn, give their columns bounds."
+                f"The formula {self.text!r} has no value in {count:,} rows, as happens with the "
+                "logarithm of 0. Change it or, if those values were imputed, give their columns "
+                "bounds."
             )
 
     def design(self, columns: Columns) -> list[np.ndarray]:
-        """An array for each label."""
+        """The columns of the model matrix: an array for each label."""
         return [
             reduce(np.multiply, parts)
             for term in self._terms
@@ -92,15 +100,17 @@ class Formula:
         ]
 
     def response(self, columns: Columns) -> np.ndarray:
-        """(1, rows), or the times and the events."""
+        """The outcome as an array (1, rows); or the times and the events, as (2, rows)."""
         return np.array([coded(columns)[-1] for coded in self._outcome])
 
     def _other_columns(self) -> list[Name]:
         """What `.` stands for."""
-        modelled = (name for i, name in enumerate(self.schema.names) if i not in self.responses)
+        names = enumerate(self.schema.names)
+        modelled = [name for index, name in names if index not in self.responses]
         return [Name(str(name), f"`{name}`") for name in [*modelled, *self.schema.passed]]
 
-    def _coded(self, terms: Terms, known: np.ndarray) -> list[list[CodedVariable]]:
+    def _read_variables(self, terms: Terms, known: np.ndarray) -> dict[int, Variable]:
+        """By their place in `terms.variables`. A column that is not modelled may be subtracted."""
         used = set().union(*terms.terms)
         passed = {str(name): reason for name, reason in self.schema.passed.items()}
         variables = {}
@@ -112,6 +122,11 @@ class Formula:
                     f"Column {node.name!r} is not modelled ({passed[node.name]}), so it cannot be "
                     f"in {self.text!r}. Leave it out; after a dot, write . - {node.source}."
                 )
+        return variables
+
+    def _coded(self, terms: Terms, known: np.ndarray) -> list[list[CodedVariable]]:
+        """Each term's variables, with factors coded by contrasts or by indicators as R would."""
+        variables = self._read_variables(terms, known)
         # Without an intercept, the first factor takes its place. Cox's baseline hazard is one.
         spans_constant = terms.has_intercept or self.kind == "Cox"
         coded_terms = []
@@ -133,9 +148,12 @@ class Formula:
             coded_terms.append(coded_term)
         return coded_terms
 
-    def _read_outcome(self, node: Node, known: np.ndarray) -> tuple[str, list[CodedVariable]]:
+    def _read_outcome(self, node: Node, known: np.ndarray) -> tuple[ModelKind, list[CodedVariable]]:
+        """The kind of model, and its response: one variable, or the time and the event."""
         if isinstance(node, Call) and node.function == "Surv":
-            time, status = (read_variable(each, self.schema, known) for each in _survival(node))
+            time_node, status_node = _survival(node)
+            time = read_variable(time_node, self.schema, known)
+            status = read_variable(status_node, self.schema, known)
             if time.levels is not None:
                 raise MCRError(f"The time in {node.source} is a category. Give it as numbers.")
             return "Cox", [time.coded(by_contrasts=False), _event(as_factor(status, known))]
@@ -146,6 +164,16 @@ class Formula:
         return "logistic", [_binary(factor)]
 
 
+def _columns_made_factors(variables: list[Variable]) -> set[int]:
+    """The table's columns of numbers that a variable takes as the levels of a factor."""
+    columns = set()
+    for variable in variables:
+        source = variable.source
+        if variable.levels and not isinstance(source, int) and source.column is not None:
+            columns.add(source.column)
+    return columns
+
+
 def _sides(text: str) -> tuple[Node, Node]:
     match parse(text):
         case Call("~", (left, right)):
@@ -154,6 +182,7 @@ def _sides(text: str) -> tuple[Node, Node]:
 
 
 def _survival(call: Call) -> tuple[Node, Node]:
+    """The time and the status in a call of `Surv`."""
     match call.arguments, dict(call.named):
         case (time, event), named if not named:
             return time, event
@@ -162,13 +191,13 @@ def _survival(call: Call) -> tuple[Node, Node]:
         case (), {"time": time, "event": event, **others} if not others:
             return time, event
     raise MCRError(
-        f"Cannot use {call.source}: the draws know only right censoring, as Surv(time, event). "
+        f"Cannot use {call.source}: MCR supports only right censoring, as Surv(time, event). "
         "Give that, or leave the formula out."
     )
 
 
 def _event(status: Variable) -> CodedVariable:
-    """R takes 0 and 1, or 1 and 2. Of two words, the later is not always the event."""
+    """The event indicator. R takes 0 and 1, or 1 and 2. Two words must say which is the event."""
     coded = _binary(status)
     levels = [level.casefold() for level in status.levels or ()]
     starts_censored = len(levels) == 2 and levels[0] in NO_EVENT
@@ -181,11 +210,12 @@ def _event(status: Variable) -> CodedVariable:
 
 
 def _binary(factor: Variable) -> CodedVariable:
-    """Its last column marks the later of two levels."""
-    if len(levels := factor.levels or {}) > 2:
+    """Indicators of a binary outcome's levels, of which the last marks the event."""
+    levels = factor.levels or {}
+    if len(levels) > 2:
         raise MCRError(
-            f"{factor.name} has {len(levels)} values, and an event has two. Say which one "
-            "is the event, as in I(status == 2), or leave the formula out."
+            f"{factor.name} has {len(levels)} values, but a binary outcome or an event has two. "
+            "Say which one is the event, as in I(status == 2), or leave the formula out."
         )
     return factor.coded(by_contrasts=False)
 

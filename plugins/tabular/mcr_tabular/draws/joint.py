@@ -9,28 +9,33 @@ import numpy as np
 
 from mcr_core import BlendImputer
 from mcr_tabular.compact import Table
-from mcr_tabular.draws.plan import Plan
+from mcr_tabular.draws.plan import ChainPlan
 from mcr_tabular.expansion import in_parts
 from mcr_tabular.schema import NumberColumn
 
-PART_STRIDE = 2**32  # above any part's number, so that no two pieces share a random stream
+#: Above any part's number, so that no two pieces of any parts share a random stream.
+PART_STRIDE = 2**32
 
 
 @dataclass(frozen=True)
 class JointDraws:
-    plan: Plan
+    """Draws of all a row's gaps at once: the blend's predictions plus random errors."""
+
+    plan: ChainPlan
     blend: BlendImputer
-    expand: Callable[[Table], np.ndarray]
+    expand: Callable[[Table], np.ndarray]  #: from compact form to the blend's matrix
 
     def __call__(self, table: Table, count: int, seed: int, part: int = 0) -> list[np.ndarray]:
+        """`count` completed copies of the table."""
         streams = itertools.count(part, PART_STRIDE)
 
-        def of_piece(piece: Table) -> np.ndarray:
+        def draw_piece(piece: Table) -> np.ndarray:
             values = self.expand(piece)
             draws = self.blend.sample(values, count, random_state=seed, part=next(streams))
-            return np.array([self._within_limits(draws.pop(0)) for _ in range(count)])
+            # Each expanded draw is let go as soon as it has been made compact.
+            return np.array([self._compact(draws.pop(0)) for _ in range(count)])
 
-        return list(in_parts(of_piece, table, self.plan.rules.schema, count))
+        return list(in_parts(draw_piece, table, self.plan.rules.schema, count))
 
     @cached_property
     def undetected(self) -> set[int]:
@@ -44,24 +49,36 @@ class JointDraws:
 
     @cached_property
     def blocks(self) -> list[set[int]]:
-        """The columns that go missing together in the training rows."""
-        starts, gapped = self.plan.rules.schema.starts, np.isnan(self.plan.known).any(axis=0)
+        """The sets of columns that go missing together in the training rows."""
+        starts = self.plan.rules.schema.starts
+        has_gaps = np.isnan(self.plan.known).any(axis=0)
         return [
-            set(np.flatnonzero(np.isin(starts, block) & gapped).tolist())
+            set(np.flatnonzero(np.isin(starts, block) & has_gaps).tolist())
             for block in self.blend.blocks_
         ]
 
     def held_out(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As `BlendImputer.held_out_draws`."""
+        """Draws for the values that were hidden from the blend as it was validated.
+
+        Returns
+        -------
+        origins : ndarray (rows,)
+            The training row that each held-out row is a copy of.
+        is_shown : ndarray (rows, columns)
+            The cells that the blend could see.
+        draws : ndarray (count, rows, columns)
+            NaN except in the hidden cells.
+        """
         origins, shown, draws = self.blend.held_out_draws(count)
-        compact = np.array([self._within_limits(draw) for draw in draws])
+        compact = np.array([self._compact(draw) for draw in draws])
         return origins, shown[:, self.plan.rules.schema.starts], compact
 
     @cached_property
-    def _least(self) -> np.ndarray:
+    def _minima(self) -> np.ndarray:
         return np.fmin.reduce(self.plan.known)
 
-    def _within_limits(self, expanded: np.ndarray) -> np.ndarray:
+    def _compact(self, expanded: np.ndarray) -> np.ndarray:
+        """One of the blend's draws in compact form, with values that its columns can hold."""
         schema = self.plan.rules.schema
         values = schema.collapse(expanded)
         for index, column in enumerate(schema.columns):
@@ -73,12 +90,16 @@ class JointDraws:
         return values
 
     def _reflected(self, draws: np.ndarray, index: int, column: NumberColumn) -> np.ndarray:
-        """Clipping would pile them up at a limit, as only some columns' values do."""
-        piled = draws.clip(*self.plan.codings[index].piles)
-        draws = 2 * piled.clip(column.low, column.high) - piled
-        least = self._least[index]
-        if 0 < (room := least - column.low) < np.inf:
-            # Below the least value they close in, as a skewed column's lower tail does.
-            closer = column.low + room**2 / (room + np.abs(least - draws))
-            return np.where(draws < least, closer, draws)
-        return draws
+        """Mirror draws at the column's bounds.
+
+        Clipping would pile them up there, which is right only where observed values pile up too.
+        """
+        draws = draws.clip(*self.plan.codings[index].point_masses)
+        draws = 2 * draws.clip(column.low, column.high) - draws
+        minimum = self._minima[index]
+        room = minimum - column.low
+        if not 0 < room < np.inf:
+            return draws
+        # Below the lowest observed value they near the bound slowly, as a skewed tail does.
+        shrunk = column.low + room**2 / (room + np.abs(minimum - draws))
+        return np.where(draws < minimum, shrunk, draws)

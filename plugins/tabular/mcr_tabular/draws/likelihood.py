@@ -1,62 +1,73 @@
-"""The likelihood of a row's outcome, for trial values of one of its covariates."""
+"""The likelihood of a row's outcome, for trial values of one of its covariates.
+
+Weighting a covariate's draws by it makes them compatible with the analysis model (Bartlett et al.,
+2015), so that interactions, squares and hazards survive the imputation.
+"""
 
 import numpy as np
 
+from mcr_tabular.draws.coding import OUTLIER_LIMIT
 from mcr_tabular.draws.completion import Completion
-from mcr_tabular.draws.design import OUTLIER
 from mcr_tabular.draws.outcome import OutcomeModel
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rows
 
 
-class Likelihood:
-    """Under one posterior draw of the analysis model, which is fitted to the first table."""
+class OutcomeLikelihood:
+    """The likelihood under one posterior draw of the analysis model, fitted to the first table."""
 
     def __init__(self, tables: list[Completion], rng: np.random.Generator) -> None:
         training = tables[0]
-        assert training.plan.formula
-        self.formula, self.plan = training.plan.formula, training.plan
-        self.others = {table: self._other_inputs(table) for table in tables}
+        self.plan = training.plan
+        assert self.plan.formula
+        self.formula = self.plan.formula
+        self.fixed_inputs = {table: self._fixed_inputs(table) for table in tables}
+
         terms = self._terms(Rows(training.shown, np.arange(len(training.shown))))
-        inputs, response = (
-            np.hstack([*terms, self.others[training]]),
-            self.formula.response(training.shown.T),
-        )
-        scaled = (self.plan.codings[i].inputs(training.shown[:, i]) for i in self.plan.modelled)
-        usable = np.abs(np.hstack(list(scaled))).max(axis=1) <= OUTLIER
+        inputs = np.hstack([*terms, self.fixed_inputs[training]])
+        response = self.formula.response(training.shown.T)
+        standardised = [
+            self.plan.codings[index].inputs(training.shown[:, index])
+            for index in self.plan.formula_columns
+        ]
+        usable = np.abs(np.hstack(standardised)).max(axis=1) <= OUTLIER_LIMIT
         usable &= ~np.isnan(inputs.sum(axis=1) + response.sum(axis=0))
         self.model = OutcomeModel.draw(self.formula.kind, inputs[usable], response[:, usable], rng)
 
     def __call__(self, table: Completion, columns: Rows) -> np.ndarray:
-        """(rows, trials), as logarithms."""
+        """The log-likelihoods (rows, trials) of some rows of the table, with their trial values."""
         terms = self._terms(columns)
-        intercept, slopes, rest = np.split(self.model.coefficients, [1, 1 + len(terms)])
-        predictions = (intercept + self.others[table][columns.rows] @ rest)[:, None]
-        predictions = predictions + sum(b * term for b, term in zip(slopes, terms, strict=True))
-        return self.model.log_likelihood(
-            predictions, self.formula.response(table.shown[columns.rows].T)
-        )
+        intercept, slopes, fixed_slopes = np.split(self.model.coefficients, [1, 1 + len(terms)])
+        fixed_part = intercept + self.fixed_inputs[table][columns.rows] @ fixed_slopes
+        varying_part = sum(slope * term for slope, term in zip(slopes, terms, strict=True))
+        response = self.formula.response(table.shown[columns.rows].T)
+        return self.model.log_likelihood(fixed_part[:, None] + varying_part, response)
 
     def _terms(self, columns: Rows) -> list[np.ndarray]:
-        """A row with a skipped covariate still has an outcome, which tells of its other ones."""
-        skipped = self._skipped(columns.matrix[columns.rows]).any(axis=1, keepdims=True)
-        return [
-            np.where(skipped & np.isnan(term), 0, term) for term in self.formula.design(columns)
-        ]
+        """The formula's terms, in which a skipped covariate counts as 0.
 
-    def _skipped(self, shown: np.ndarray) -> np.ndarray:
+        Such a row still has an outcome, which tells of its other covariates.
+        """
+        skipped = self._is_skipped(columns.matrix[columns.rows]).any(axis=1, keepdims=True)
+        terms = self.formula.design(columns)
+        return [np.where(skipped & np.isnan(term), 0, term) for term in terms]
+
+    def _is_skipped(self, shown: np.ndarray) -> np.ndarray:
         return np.isnan(shown[:, sorted(self.formula.covariates & self.plan.rules.involved)])
 
-    def _other_inputs(self, table: Completion) -> np.ndarray:
-        """In groups, the outcome also goes with that of the group's other rows."""
-        parts = [
-            self._skipped(table.shown),
-            table.inputs(self.plan.auxiliaries).clip(-OUTLIER, OUTLIER),
-        ]
+    def _fixed_inputs(self, table: Completion) -> np.ndarray:
+        """The outcome's predictors that no trial value changes, as an array (rows, inputs).
+
+        They are indicators of skipped covariates, and the auxiliary variables. With groups they
+        include the terms and the outcome of the group's other rows.
+        """
+        auxiliaries = table.inputs(self.plan.auxiliaries).clip(-OUTLIER_LIMIT, OUTLIER_LIMIT)
+        parts = [self._is_skipped(table.shown), auxiliaries]
         if self.plan.grouped:
             outcome = self.formula.response(table.shown.T)[-1]
-            own = np.column_stack([*self.formula.design(table.shown.T), outcome])
-            sums, counts = (each[table.groups] for each in grouping.totals(own, table.groups))
-            counts = counts + np.isnan(own)
-            parts += [(sums - np.nan_to_num(own)) / counts, 1 / counts[:, -1:]]
+            row_values = np.column_stack([*self.formula.design(table.shown.T), outcome])
+            sums, counts = grouping.totals(row_values, table.groups)
+            sums_of_others = sums[table.groups] - np.nan_to_num(row_values)
+            sizes = counts[table.groups] + np.isnan(row_values)
+            parts += [sums_of_others / sizes, 1 / sizes[:, -1:]]
         return np.hstack(parts)

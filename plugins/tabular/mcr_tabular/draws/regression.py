@@ -2,123 +2,176 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from mcr_core import Dataset, fill_matrix, fit_matrix
-from mcr_tabular.draws.design import OUTLIER
+from mcr_tabular.draws.coding import OUTLIER_LIMIT
 from mcr_tabular.rules import groups as grouping
 
-PENALTIES = np.logspace(-10, 2, 37)  # per row
+#: The ridge penalties, per row, among which the marginal likelihood chooses.
+PENALTIES = np.logspace(-10, 2, 37)
+#: From inputs (rows, inputs) to predictions (rows, targets).
 Predict = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Regression:
-    rows: np.ndarray  #: those with the guesses and residuals below
-    guesses: np.ndarray  #: made without the row itself
-    residuals: np.ndarray  #: scaled to the variance of the noise
+    """A fitted regression, with what a draw needs of it.
+
+    Attributes
+    ----------
+    rows : ndarray
+        The training rows that `predictions` and `residuals` are of.
+    predictions : ndarray (rows, targets)
+        Each is made without its own row.
+    residuals : ndarray (rows, targets)
+        Scaled to have the variance of the noise.
+    predict : function
+    draw_deviation : function
+        Draws the slopes from their posterior, and returns a function that gives what the draw
+        adds to `predict`.
+    """
+
+    rows: np.ndarray
+    predictions: np.ndarray
+    residuals: np.ndarray
     predict: Predict
-    #: Draws the slopes from their posterior, and gives what that adds to a prediction.
-    posterior: Callable[[np.random.Generator], Predict] = lambda rng: lambda new: np.zeros((1, 1))
+    draw_deviation: Callable[[np.random.Generator], Predict]
 
 
 def ridge(inputs: np.ndarray, targets: np.ndarray) -> Regression:
-    """Bayesian linear regression. The prior's variance is the likeliest one, and then each input's
-    follows its slope, so that idle inputs do not shrink the telling ones.
+    """Bayesian linear regression, with the prior that maximises the evidence (MacKay, 1992).
+
+    It is fitted twice. The second time, each input's prior variance follows the size of its first
+    slope, so that irrelevant inputs do not shrink the relevant ones.
     """
-    clipped, fitted = inputs.clip(-OUTLIER, OUTLIER), targets.clip(-OUTLIER, OUTLIER)
-    n, centre, mean = len(inputs), clipped.mean(axis=0), fitted.mean(axis=0)
-    x, y = clipped - centre, fitted - mean
-    gram, moments, total = x.T @ x, x.T @ y, (y**2).sum() + 1e-300
-    relevance = np.ones(x.shape[1])
+    n = len(inputs)
+    clipped_inputs = inputs.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT)
+    clipped_targets = targets.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT)
+    input_means = clipped_inputs.mean(axis=0)
+    target_means = clipped_targets.mean(axis=0)
+    x = clipped_inputs - input_means
+    y = clipped_targets - target_means
+    gram = x.T @ x
+    moments = x.T @ y
+    total_squares = (y**2).sum() + 1e-300
+
+    prior_scales = np.ones(x.shape[1])
     for _ in range(2):
-        spectrum, axes = np.linalg.eigh(gram * np.outer(relevance, relevance))
-        axes *= relevance[:, None]
-        projected, inverses = axes.T @ moments, 1 / (spectrum.clip(0) + PENALTIES[:, None] * n)
-        unexplained = np.maximum(total - inverses @ (projected**2).sum(axis=1), 1e-15 * total)
-        evidence = np.log(inverses * PENALTIES[:, None]).sum(axis=1) - (n - 1) * np.log(unexplained)
-        inverse, noise = inverses[evidence.argmax()], unexplained[evidence.argmax()] / max(n - 1, 1)
-        slopes = axes @ (inverse[:, None] * projected)
-        sizes = (slopes**2).sum(axis=1) + noise * (axes**2 @ inverse) + 1e-300
-        relevance = np.sqrt(sizes / sizes.max(initial=0)) + 1e-3
-    errors, leverage = y - x @ slopes, ((x @ axes) ** 2 @ inverse)[:, None]
-    squares = (errors * y).sum(axis=0).clip(0)
+        # Along the eigenvectors, the posterior is diagonal for every penalty.
+        eigenvalues, axes = np.linalg.eigh(gram * np.outer(prior_scales, prior_scales))
+        axes *= prior_scales[:, None]
+        projected = axes.T @ moments
+        variances_by_penalty = 1 / (eigenvalues.clip(0) + PENALTIES[:, None] * n)
+        explained = variances_by_penalty @ (projected**2).sum(axis=1)
+        unexplained = np.maximum(total_squares - explained, 1e-15 * total_squares)
+        log_determinants = np.log(variances_by_penalty * PENALTIES[:, None]).sum(axis=1)
+        best = np.argmax(log_determinants - (n - 1) * np.log(unexplained))
 
-    def posterior(rng: np.random.Generator) -> Predict:
-        spread = np.sqrt(squares / rng.chisquare(max(n - 1, 1)))
-        drawn = axes @ (np.sqrt(inverse)[:, None] * rng.normal(size=slopes.shape)) * spread
-        return lambda new: new @ drawn - centre @ drawn
+        variances = variances_by_penalty[best]
+        noise = unexplained[best] / max(n - 1, 1)
+        slopes = axes @ (variances[:, None] * projected)
+        expected_squares = (slopes**2).sum(axis=1) + noise * (axes**2 @ variances) + 1e-300
+        prior_scales = np.sqrt(expected_squares / expected_squares.max(initial=0)) + 1e-3
 
-    return Regression(
-        np.arange(n),
-        fitted - errors / (1 - leverage).clip(1e-6),
-        targets - fitted + errors / np.sqrt((1 - 1 / n - leverage).clip(1e-6)),
-        lambda new: new @ slopes + (mean - centre @ slopes),
-        posterior,
-    )
+    errors = y - x @ slopes
+    leverage = ((x @ axes) ** 2 @ variances)[:, None]
+    penalised_squares = (errors * y).sum(axis=0).clip(0)
+
+    def predict(new: np.ndarray) -> np.ndarray:
+        return new @ slopes + (target_means - input_means @ slopes)
+
+    def draw_deviation(rng: np.random.Generator) -> Predict:
+        sigma = np.sqrt(penalised_squares / rng.chisquare(max(n - 1, 1)))
+        drawn = axes @ (np.sqrt(variances)[:, None] * rng.normal(size=slopes.shape)) * sigma
+        return lambda new: new @ drawn - input_means @ drawn
+
+    leave_one_out = clipped_targets - errors / (1 - leverage).clip(1e-6)
+    # What was clipped off an outlier stays in its residual, so the draws keep their tails.
+    residuals = targets - clipped_targets + errors / np.sqrt((1 - 1 / n - leverage).clip(1e-6))
+    return Regression(np.arange(n), leave_one_out, residuals, predict, draw_deviation)
 
 
 def bootstrapped(
-    imputer: Any, inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator
+    imputer: BaseEstimator, inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator
 ) -> Regression:
-    """Any imputer, fitted to a bootstrap sample. The rows that it left out give the residuals."""
+    """Any imputer, fitted to a bootstrap sample. The out-of-bag rows give the residuals."""
 
-    def holed(rows: np.ndarray) -> np.ndarray:
+    def without_targets(rows: np.ndarray) -> np.ndarray:
         return np.hstack([rows, np.full((len(rows), targets.shape[1]), np.nan)])
 
     sample = rng.integers(len(inputs), size=len(inputs))
-    left = np.setdiff1d(np.arange(len(inputs)), sample)
-    left = left if len(left) else np.arange(len(inputs))
-    values = np.vstack([np.hstack([inputs, targets])[sample], holed(inputs[left])])
-    data = Dataset.prepare(values, (), np.append(sample, left), rng)
+    out_of_bag = np.setdiff1d(np.arange(len(inputs)), sample)
+    if not len(out_of_bag):
+        out_of_bag = np.arange(len(inputs))
+    values = np.vstack([np.hstack([inputs, targets])[sample], without_targets(inputs[out_of_bag])])
+    # The copies of a row form a group, so that the imputer's own validation keeps them together.
+    data = Dataset.prepare(values, (), np.append(sample, out_of_bag), rng)
     model = fit_matrix(imputer, data, int(rng.integers(2**31)))
 
     def predict(new: np.ndarray) -> np.ndarray:
-        return fill_matrix(model, holed(new))[:, inputs.shape[1] :]
+        return fill_matrix(model, without_targets(new))[:, inputs.shape[1] :]
 
-    guesses = predict(inputs[left])
-    return Regression(left, guesses, targets[left] - guesses, predict)
+    def draw_deviation(rng: np.random.Generator) -> Predict:
+        """Nothing to add: the bootstrap sample was the draw of the parameters."""
+        return lambda new: np.zeros((1, 1))
+
+    predictions = predict(inputs[out_of_bag])
+    residuals = targets[out_of_bag] - predictions
+    return Regression(out_of_bag, predictions, residuals, predict, draw_deviation)
 
 
 @dataclass(frozen=True)
 class RandomIntercepts:
     """One posterior draw of a linear model in which each group has its own intercept."""
 
-    predict: Predict
-    ratio: float  #: of the intercepts' variance to the noise's
-    noise: np.ndarray
+    predict: Predict  #: the fixed part
+    variance_ratio: float  #: of the intercepts' variance to the noise's
+    noise: np.ndarray  #: its standard deviation, for each target
 
     @classmethod
     def fit(
         cls, inputs: np.ndarray, targets: np.ndarray, groups: np.ndarray, rng: np.random.Generator
     ) -> "RandomIntercepts":
-        """Generalised least squares is least squares, less a share of each group's means."""
-        sizes, residuals = np.bincount(groups), ridge(inputs, targets).residuals
-        count = np.count_nonzero(sizes)
-        # The groups' own inputs explain some of the variance between them by chance.
-        shared = (np.abs(inputs - grouping.means(inputs, groups)[groups]) < 1e-9).all(axis=0).sum()
-        freedom = max(count - 1 - shared, count / 2)
-        ratio = np.mean([grouping.variance_ratio(own, groups)[0] for own in residuals.T])
-        ratio *= count / rng.chisquare(freedom + 2)
+        """Draw the ratio of the variances, and then the slopes by generalised least squares.
+
+        That is ordinary least squares after a share of each group's means has been subtracted
+        (Fuller and Battese, 1973).
+        """
+        sizes = np.bincount(groups)
+        n_groups = np.count_nonzero(sizes)
+        residuals = ridge(inputs, targets).residuals
+        ratio = np.mean([grouping.variance_ratio(column, groups)[0] for column in residuals.T])
+        # Inputs that are constant within groups explain some variance between them by chance.
+        within_groups = inputs - grouping.means(inputs, groups)[groups]
+        n_constant = (np.abs(within_groups) < 1e-9).all(axis=0).sum()
+        degrees_of_freedom = max(n_groups - 1 - n_constant, n_groups / 2)
+        ratio *= n_groups / rng.chisquare(degrees_of_freedom + 2)
         share = 1 - (1 + ratio * sizes[groups, None]) ** -0.5
+
+        def decorrelated(values: np.ndarray) -> np.ndarray:
+            centred = values - values.mean(axis=0)
+            return centred - share * grouping.means(centred, groups)[groups]
+
+        fit = ridge(decorrelated(inputs), decorrelated(targets))
+        deviation = fit.draw_deviation(rng)
+        noise = fit.residuals.std(axis=0)
         centre = inputs.mean(axis=0)
-        x, y = (each - each.mean(axis=0) for each in (inputs, targets))
-        x, y = (each - share * grouping.means(each, groups)[groups] for each in (x, y))
-        fit = ridge(x, y)
-        deviation, noise = fit.posterior(rng), fit.residuals.std(axis=0)
-        mean = targets.mean(axis=0) + noise * np.sqrt(ratio / count) * rng.normal(size=len(noise))
-        return cls(
-            lambda new: mean + fit.predict(new - centre) + deviation(new - centre), ratio, noise
-        )
+        standard_error = noise * np.sqrt(ratio / n_groups)
+        mean = targets.mean(axis=0) + standard_error * rng.normal(size=len(noise))
+
+        def predict(new: np.ndarray) -> np.ndarray:
+            return mean + fit.predict(new - centre) + deviation(new - centre)
+
+        return cls(predict, ratio, noise)
 
     def draw(
         self, inputs: np.ndarray, targets: np.ndarray, groups: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Each row's intercept, given its group's targets that are not NaN."""
+        """Each row's intercepts (rows, targets), given its group's targets that are not NaN."""
         sums, counts = grouping.totals(targets - self.predict(inputs), groups)
-        variance = self.ratio / (1 + self.ratio * counts)
-        return (variance * sums + self.noise * np.sqrt(variance) * rng.normal(size=sums.shape))[
-            groups
-        ]
+        variance = self.variance_ratio / (1 + self.variance_ratio * counts)
+        intercepts = variance * sums + self.noise * np.sqrt(variance) * rng.normal(size=sums.shape)
+        return intercepts[groups]

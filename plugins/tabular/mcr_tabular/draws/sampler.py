@@ -1,5 +1,6 @@
-"""Run a chain for each draw."""
+"""Choose how each column is drawn, and run a chain for each draw."""
 
+from collections.abc import Hashable
 from copy import copy
 from functools import cached_property, partial
 
@@ -7,166 +8,228 @@ import numpy as np
 
 from mcr_core import progress_bar, run_jobs, threads_for
 from mcr_tabular.compact import Table
-from mcr_tabular.draws.blocks import MAX_CHAINED, joint_columns
+from mcr_tabular.draws import description
+from mcr_tabular.draws.blocks import MAX_CHAINED_COLUMNS, joint_columns
 from mcr_tabular.draws.chain import Chain, Step, step_inputs
 from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.convergence import Convergence
-from mcr_tabular.draws.donors import Method
+from mcr_tabular.draws.description import MethodDescription
+from mcr_tabular.draws.donors import DrawMethod
 from mcr_tabular.draws.joint import JointDraws
-from mcr_tabular.draws.plan import Plan
+from mcr_tabular.draws.plan import ChainPlan
 from mcr_tabular.draws.selection import best_method, nonlinear_columns
 
-SWEEPS, SLOW_SWEEPS = 5, 10  # the latter where models also learn from drawn values
-LEAVES, WEIGHTED_LEAVES = (0, 5, 1), (0, 10)  # there a row would be alone in its own leaf
-MIN_VALIDATED_ROWS = 15
-KEPT_CELLS = 20_000_000
-JOINT = "joint draw of its block"
+#: The default length of a chain, as in mice.
+SWEEPS = 5
+#: With a formula or a detection limit, models also learn from drawn values, and so mix slowly.
+SLOW_SWEEPS = 10
+#: The leaf sizes that a column's method is chosen among, simplest first. 0 is the linear model.
+LEAF_SIZES = (0, 5, 1)
+#: A covariate's model learns from drawn values too, so in a small leaf a row would meet itself.
+COVARIATE_LEAF_SIZES = (0, 10)
+#: A prediction plus an error never lands on a tied value, such as 0. This method then moves it.
+MATCH_TO_DONOR = DrawMethod(leaf_size=5, adjustment=0)
 
 
-class Sampler:
-    """Every draw starts as one of the blend's joint draws. Chained equations then take over the
+class ChainedSampler:
+    """Multiple imputations of a table.
+
+    Every draw starts as one of the blend's joint draws. Chained equations then take over the
     scattered gaps, and the blocks in which they do as well on held-out rows.
+
+    Parameters
+    ----------
+    joint : JointDraws
+    groups : ndarray or None
+        Of the training rows.
+    seed : int
+        Fixes the choice of methods, and the draws unless `draw` is given another.
+    n_sweeps : int or None
     """
 
     def __init__(
-        self, joint: JointDraws, groups: np.ndarray | None, seed: int, sweeps: int | None
+        self, joint: JointDraws, groups: np.ndarray | None, seed: int, n_sweeps: int | None
     ) -> None:
-        self.joint, self.plan, self.seed = joint, joint.plan, seed
+        self.joint = joint
+        self.plan = joint.plan
+        self.seed = seed
         self.training = Table(self.plan.known, groups)
-        slow = self.plan.formula or self.plan.rules.censored
-        self.sweeps = sweeps or (SLOW_SWEEPS if slow else SWEEPS)
-        self._validated: dict[int, Step] = {}
-        self._kept: tuple[tuple[int, int] | None, list[np.ndarray]] = None, []
+        mixes_slowly = self.plan.formula or self.plan.rules.censored
+        self.n_sweeps = n_sweeps or (SLOW_SWEEPS if mixes_slowly else SWEEPS)
+        self._chosen_steps: dict[int, Step] = {}
+        self._cached_training_draws: dict[tuple[int, int], list[np.ndarray]] = {}
 
     def draw(
         self, table: Table, count: int, seed: int | None, part: int
     ) -> tuple[list[np.ndarray], Convergence]:
-        """Draws in which skipped cells still have a value, and derived ones may be stale."""
-        plan, blend, seed = self.plan, self.joint.blend, self.seed if seed is None else seed
-        stream = 0 if not part and table.equals(self.training) else part + 1
-        gapped = set(np.flatnonzero(np.isnan(table.known).any(axis=0)).tolist())
+        """`count` completed copies of a table, or of one `part` of it, and how their chains went.
+
+        Skipped cells still have a value, and derived ones may be stale: `Rules.visible` mends both.
+        """
+        blend = self.joint.blend
+        seed = self.seed if seed is None else seed
+        is_training_table = not part and table.equals(self.training)
+        stream = 0 if is_training_table else part + 1
+        incomplete = set(np.flatnonzero(np.isnan(table.known).any(axis=0)).tolist())
+
         # Each step of a chain is a small job, whatever the size of the table.
         with threads_for(cells=0), progress_bar(count, blend.progress) as show:
             show(0, "Choosing how to draw")
-            steps = self._steps(gapped)
+            steps = self._steps(incomplete)
             starts = self.joint(table, count, seed, stream)
-            taught = self._settled(count, seed) if stream and steps else [None] * count
             jobs = [
-                partial(_chain, plan, steps, table, starts[n], [seed, n, stream], taught[n])
-                for n in range(count)
+                partial(_run_chain, self.plan, steps, table, start, [seed, number, stream])
+                for number, start in enumerate(starts)
             ]
-            results = []
+            if steps and not is_training_table:
+                pairs = zip(jobs, self._training_draws(count, seed), strict=True)
+                jobs = [partial(job, training=(self.training, drawn)) for job, drawn in pairs]
+            draws = []
+            traces = []
             # Without steps, there is too little work to send anywhere.
-            for result in run_jobs(jobs, blend.n_jobs, local=not steps):
-                results.append(result)
-                show(len(results), "Drawing")
-        traces = np.array([trace for _, trace in results])
-        return [draw for draw, _ in results], self._account(steps, traces, gapped)
+            for draw, trace in run_jobs(jobs, blend.n_jobs, local=not steps):
+                draws.append(draw)
+                traces.append(trace)
+                show(len(draws), "Drawing")
+        return draws, self._convergence(steps, np.array(traces), incomplete)
 
-    def _settled(self, count: int, seed: int) -> list[tuple[Table, np.ndarray]]:
-        """The training rows with each draw of their gaps, from which that draw's models of new rows
-        learn. The last ones are kept, for the next part of a large table.
+    def _training_draws(
+        self, count: int, seed: int, *, max_cached_cells: int = 20_000_000
+    ) -> list[np.ndarray]:
+        """Each draw's values for the training rows' gaps. Its models of new rows learn from them.
+
+        The latest are kept for the next part of a large table, unless they are too large.
         """
-        key, draws = self._kept
-        if key != (count, seed):
+        draws = self._cached_training_draws.get((count, seed))
+        if draws is None:
             gaps = np.isnan(self.training.known)
-            draws = [own[gaps] for own in self.draw(self.training, count, seed, 0)[0]]
-            self._kept = ((count, seed), draws) if count * gaps.sum() <= KEPT_CELLS else (None, [])
-        return [(self.training, own) for own in draws]
+            completed, _ = self.draw(self.training, count, seed, part=0)
+            draws = [values[gaps] for values in completed]
+            fits = count * gaps.sum() <= max_cached_cells
+            self._cached_training_draws = {(count, seed): draws} if fits else {}
+        return draws
 
-    def _steps(self, gapped: set[int]) -> list[Step]:
-        """The training rows' gaps are drawn too, since the models learn from those rows."""
-        wanted = gapped.union(*self.joint.blocks)
-        # A best guess plus an error never lands on a common value, such as 0.
-        reshaped = [
-            Step(index, self.plan.predictors(index), Method(LEAVES[1], 0), 1)
-            for index in sorted(wanted & self._joint_columns)
+    def _steps(self, incomplete: set[int]) -> list[Step]:
+        """The steps of a chain for a table with gaps in these columns."""
+        # The training rows' gaps are drawn too, since the models learn from those rows.
+        to_draw = incomplete.union(*self.joint.blocks)
+        matching_steps = [
+            Step(index, self.plan.predictors(index), MATCH_TO_DONOR, n_sweeps=1)
+            for index in sorted(to_draw & self._joint_columns)
             if self.plan.codings[index].discrete
-            and self.plan.codings[index].inputs_of_level is None
+            and not self.plan.codings[index].is_category
             and not self.joint.blend.wide_  # a search for predictors is quadratic in the columns
         ]
-        if gapped <= self._joint_columns - {step.index for step in reshaped}:
+        if incomplete <= self._joint_columns - {step.index for step in matching_steps}:
             return []
-        return self._chained(wanted - self._joint_columns) + reshaped
+        return self._chained_steps(to_draw - self._joint_columns) + matching_steps
 
-    def _chained(self, indices: set[int]) -> list[Step]:
-        """Those with the fewest gaps go first."""
-        gaps = np.isnan(self.plan.known).sum(axis=0)
+    def _chained_steps(self, indices: set[int]) -> list[Step]:
+        """A step for each of the columns that a chain can draw, fewest gaps first."""
         indices = indices - self.plan.rules.derived.keys() - self.joint.undetected
         for index in indices:
-            if index not in self._validated:
-                self._validated[index] = self._step(index)
-        return [self._validated[index] for index in sorted(indices, key=lambda i: (gaps[i], i))]
+            if index not in self._chosen_steps:
+                self._chosen_steps[index] = self._choose_step(index)
+        n_gaps = np.isnan(self.plan.known).sum(axis=0)
+        order = sorted(indices, key=lambda index: (n_gaps[index], index))
+        return [self._chosen_steps[index] for index in order]
 
-    def _step(self, index: int) -> Step:
-        plan, pilot, rng = self.plan, copy(self._pilot), np.random.default_rng([self.seed, index])
-        coding, weighted = plan.codings[index], plan.is_covariate(index)
-        predictors, teachers = plan.predictors(index), pilot.teachers(index, weighted)
-        method = Method(0, 0 if coding.discrete else 1)
-        if (
-            index not in {*plan.imputers, *plan.rules.censored}
-            and len(teachers) >= MIN_VALIDATED_ROWS
-        ):
-            pilot.rng = rng  # so that the choice does not depend on which columns came before
-            [inputs] = step_inputs([pilot], index, predictors, rng)
-            values = pilot.values[pilot.units(index), index]
-            leaves = WEIGHTED_LEAVES if weighted else LEAVES
-            nonlinear = not weighted and index in self._nonlinear
-            method = best_method(coding, inputs, values, teachers, leaves, nonlinear, rng)
-        return Step(index, predictors, method, self.sweeps)
+    def _choose_step(self, index: int, *, min_validated_rows: int = 15) -> Step:
+        """Choose a column's method by cross-validation. With too few rows it is the linear one."""
+        plan = self.plan
+        coding = plan.codings[index]
+        is_covariate = plan.is_covariate(index)
+        predictors = plan.predictors(index)
+        pilot = copy(self._pilot)
+        donors = pilot.training_units(index, with_draws=is_covariate)
+        has_no_choice = index in plan.imputers or index in plan.rules.censored
+        if has_no_choice or len(donors) < min_validated_rows:
+            linear = DrawMethod(leaf_size=0, adjustment=0 if coding.discrete else 1)
+            return Step(index, predictors, linear, self.n_sweeps)
+
+        # With a stream of its own, the choice does not depend on which columns came before.
+        rng = np.random.default_rng([self.seed, index])
+        pilot.rng = rng
+        [inputs] = step_inputs([pilot], index, predictors, rng)
+        values = pilot.values[pilot.unit_rows(index), index]
+        leaf_sizes = COVARIATE_LEAF_SIZES if is_covariate else LEAF_SIZES
+        is_nonlinear = not is_covariate and index in self._nonlinear_columns
+        method = best_method(coding, inputs, values, donors, leaf_sizes, is_nonlinear, rng)
+        return Step(index, predictors, method, self.n_sweeps)
 
     @cached_property
     def _joint_columns(self) -> set[int]:
-        return joint_columns(self.joint, self._chained, self.seed)
+        return joint_columns(self.joint, self._chained_steps, self.seed)
 
     @cached_property
     def _pilot(self) -> Completion:
-        return Completion(self.plan, self.training, self.joint(self.training, 1, self.seed)[0], [0])
+        """The training rows completed by one joint draw, on which methods are chosen."""
+        [start] = self.joint(self.training, 1, self.seed)
+        return Completion(self.plan, self.training, start, [0])
 
     @cached_property
-    def _nonlinear(self) -> set[int]:
-        complete = ~np.isnan(self.plan.known).any(axis=0)
-        tested = np.argsort(complete, kind="stable")[:MAX_CHAINED].tolist()
+    def _nonlinear_columns(self) -> set[int]:
+        is_complete = ~np.isnan(self.plan.known).any(axis=0)
+        tested = np.argsort(is_complete, kind="stable")[:MAX_CHAINED_COLUMNS].tolist()
         return nonlinear_columns(self._pilot, tested, np.random.default_rng(self.seed))
 
-    def _account(self, steps: list[Step], traces: np.ndarray, gapped: set[int]) -> Convergence:
-        names, rules = self.plan.rules.schema.names, self.plan.rules
-        methods = dict.fromkeys(rules.derived, "derived") | {s.index: self._words(s) for s in steps}
-        chained = [
-            (p, s.index)
-            for p, s in enumerate(steps)
-            if s.sweeps > 1 and not np.isnan(traces[:, :, p]).all()
-        ]
-        return Convergence(
-            {names[index]: traces[:, :, place] for place, index in chained},
-            {names[index]: methods.get(index, JOINT) for index in sorted(gapped)},
-        )
+    def _convergence(
+        self, steps: list[Step], traces: np.ndarray, incomplete: set[int]
+    ) -> Convergence:
+        """`traces` has the shape (chains, sweeps, steps, 2)."""
+        names = self.plan.rules.schema.names
+        by_column = {
+            names[step.index]: traces[:, :, place]
+            for place, step in enumerate(steps)
+            if step.n_sweeps > 1 and not np.isnan(traces[:, :, place]).all()
+        }
+        return Convergence(by_column, self._descriptions(steps, incomplete))
 
-    def _words(self, step: Step) -> str:
-        plan, index = self.plan, step.index
-        if step.sweeps < self.sweeps:
-            return f"{JOINT}, then a donor's value"
-        words = "censored regression" if index in plan.rules.censored else str(step.method)
-        if index in plan.imputers:
-            words = f"{type(plan.imputers[index]).__name__} on a bootstrap sample"
-        if plan.grouped:
-            words += ", once a group" if plan.is_constant(index) else ", with a random intercept"
-        return words + ", weighted by the analysis model" * plan.is_covariate(index)
+    def _descriptions(
+        self, steps: list[Step], incomplete: set[int]
+    ) -> dict[Hashable, MethodDescription]:
+        rules = self.plan.rules
+        names = rules.schema.names
+        methods = {step.index: step.method for step in steps}
+        drawn_with: dict[int, tuple[Hashable, ...]] = {}
+        for block in self.joint.blocks:
+            members = sorted((block & self._joint_columns) - self.joint.undetected)
+            drawn_with |= dict.fromkeys(members, tuple(names[index] for index in members))
+
+        def describe(index: int) -> MethodDescription:
+            if index in rules.derived:
+                return description.describe_derived(rules.derived[index])
+            if index in self.joint.undetected:
+                return description.describe_undetected()
+            if index in self._joint_columns:
+                return description.describe_joint(drawn_with.get(index, ()), index in methods)
+            return description.describe_chained(self.plan, index, methods[index])
+
+        return {names[index]: describe(index) for index in sorted(incomplete)}
 
 
-def _chain(
-    plan: Plan,
+def _run_chain(
+    plan: ChainPlan,
     steps: list[Step],
     table: Table,
     start: np.ndarray,
     seed: list[int],
-    taught: tuple[Table, np.ndarray] | None,
+    training: tuple[Table, np.ndarray] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A draw and its trace. For new rows, `taught` has the training rows and their gaps' values."""
-    own, shared = Completion(plan, table, start, seed), seed[:2]
-    if taught is None:
-        return own.values, Chain(own, None, shared).run(steps)
-    rows, drawn = taught
-    values = rows.known.copy()
-    values[np.isnan(values)] = drawn
-    return own.values, Chain(Completion(plan, rows, values, [*shared, 0]), own, shared).run(steps)
+    """One draw of a table, and its chain's trace.
+
+    `seed` is the user's seed, the draw's number and the part's stream. If the table is not the one
+    that was fitted, `training` has that one and this draw's values for its gaps.
+    """
+    completion = Completion(plan, table, start, seed)
+    model_seed = seed[:2]  # which all parts share
+    if training is None:
+        chain = Chain(completion, None, model_seed)
+    else:
+        training_table, drawn = training
+        values = training_table.known.copy()
+        values[np.isnan(values)] = drawn
+        completed_training = Completion(plan, training_table, values, [*model_seed, 0])
+        chain = Chain(completed_training, completion, model_seed)
+    trace = chain.run(steps)
+    return completion.values, trace

@@ -1,84 +1,156 @@
 """Choose each column's method on held-out rows."""
 
+from collections import defaultdict
+
 import numpy as np
 from scipy import stats
 
+from mcr_tabular.draws.coding import Coding
 from mcr_tabular.draws.completion import Completion
-from mcr_tabular.draws.design import Coding
-from mcr_tabular.draws.donors import Donors, Method
+from mcr_tabular.draws.donors import DonorModel, DrawMethod
 from mcr_tabular.draws.regression import ridge
 
-CHANCE, MAX_ROWS = 0.05, 4000
-REACH = 4  # standard deviations; a lone outlier must not pass for a curve
-FEW_CLASSES = 8
-FOLDS, FEW_ROWS, SCORING_DRAWS = 5, 300, 12
-DOUBT = 1  # standard errors
-CLOSEST, CLOSEST_MARGIN = Method(1, 0), 0.15
+#: A choice or a test uses at most this many rows.
+MAX_ROWS = 4000
+#: The value of the nearest donor, which keeps interactions best.
+NEAREST_DONOR = DrawMethod(leaf_size=1, adjustment=0)
 
 
 def best_method(
     coding: Coding,
     inputs: np.ndarray,
     values: np.ndarray,
-    teachers: np.ndarray,
-    leaves: tuple[int, ...],
-    nonlinear: bool,
+    donors: np.ndarray,
+    leaf_sizes: tuple[int, ...],
+    is_nonlinear: bool,
     rng: np.random.Generator,
-) -> Method:
-    """By the continuous ranked probability score. The simplest method is left only for a gain
-    beyond the noise. But that score hardly sees an interaction, so a `nonlinear` column takes the
-    values of its closest donors, unless another method is far better.
+    *,
+    max_discriminant_classes: int = 8,
+    nonlinear_margin: float = 0.15,
+) -> DrawMethod:
+    """The method with the best continuous ranked probability score (Gneiting and Raftery, 2007).
+
+    The simplest method is kept unless another beats it by a standard error.
+
+    Parameters
+    ----------
+    coding : Coding
+    inputs, values : ndarray
+        The predictors and the column, for all units.
+    donors : ndarray
+        The units to cross-validate on.
+    leaf_sizes : tuple of int
+        Those to try, starting with 0 for the linear model.
+    is_nonlinear : bool
+        Whether the column is in an interaction or a curve. The score hardly sees that, so such a
+        column takes the value of its nearest donor unless another method is far better.
+    rng : Generator
+    max_discriminant_classes : int
+        Discriminant analysis is not tried for a discrete column with more values.
+    nonlinear_margin : float
+        What "far better" means, as a share of the mean score.
     """
-    scores: dict[Method, list[np.ndarray]] = {}
-    teachers = rng.permutation(teachers)[:MAX_ROWS]
-    for fold in range(min(1 + FEW_ROWS // len(teachers), FOLDS)):
-        tested = teachers[fold::FOLDS]
-        rest = np.setdiff1d(teachers, tested)
-        for leaf in leaves[
-            coding.discrete and (nonlinear or len(np.unique(values)) > FEW_CLASSES) :
-        ]:
-            # Two models, since the few trees of one would understate the spread of the draws.
-            models = (Donors(coding, leaf).learn(inputs, values, rest, rng) for _ in range(2))
-            offers = [model.offer(inputs[tested], SCORING_DRAWS, rng) for model in models]
-            for shift in (0,) if coding.discrete else (1, 0.5, 0) if leaf else (1,):
-                pair = np.array([offer.values + shift * offer.shifts for offer in offers])
-                scores.setdefault(Method(leaf, shift), []).append(
-                    _score(coding, pair, values[tested])
-                )
-    methods, table = list(scores), np.array([np.concatenate(own) for own in scores.values()])
-    if nonlinear and not coding.discrete:
-        excess, margin = table - table[methods.index(CLOSEST)], CLOSEST_MARGIN * table.mean()
-    else:
-        excess, margin = table - table[0], 0
-    doubts = DOUBT * excess.std(axis=1) / np.sqrt(table.shape[1]) + margin * excess.any(axis=1)
-    return methods[np.argmin(excess.mean(axis=1) + doubts)]
+    if coding.discrete and (is_nonlinear or len(np.unique(values)) > max_discriminant_classes):
+        leaf_sizes = leaf_sizes[1:]
+    scores_by_method = _cross_validate(coding, inputs, values, donors, leaf_sizes, rng)
+    methods = list(scores_by_method)
+    scores = np.array(list(scores_by_method.values()))
+
+    reference = 0
+    margin = 0.0
+    if is_nonlinear and not coding.discrete:
+        reference = methods.index(NEAREST_DONOR)
+        margin = nonlinear_margin * scores.mean()
+    excess = scores - scores[reference]
+    standard_errors = excess.std(axis=1) / np.sqrt(scores.shape[1])
+    handicaps = standard_errors + np.where(excess.any(axis=1), margin, 0)
+    return methods[np.argmin(excess.mean(axis=1) + handicaps)]
 
 
-def nonlinear_columns(table: Completion, tested: list[int], rng: np.random.Generator) -> set[int]:
-    """Those in an interaction or a curve, which linear draws would erase. Each tested column is
-    regressed on its predictors, and each product of two gets a score test.
+def nonlinear_columns(
+    table: Completion,
+    tested: list[int],
+    rng: np.random.Generator,
+    *,
+    significance: float = 0.05,
+    clip_at: float = 4,
+) -> set[int]:
+    """The columns that are in an interaction or a curve, which linear draws would erase.
+
+    Each `tested` column is regressed on its predictors, and the product of every two of those gets
+    a robust score test, with Bonferroni's correction. Predictors are clipped at `clip_at` standard
+    deviations, so that a lone outlier cannot pass for a curve.
     """
-    plan, found = table.plan, set()
+    plan = table.plan
+    found = set()
     for index in tested:
         predictors = plan.predictors(index)
-        rows = rng.permutation(table.teachers(index, False))[:MAX_ROWS]
+        rows = rng.permutation(table.training_units(index, with_draws=False))[:MAX_ROWS]
         if not predictors or not len(rows) or plan.is_constant(index):
             continue
         parts = [plan.codings[other].inputs(table.shown[rows, other]) for other in predictors]
-        owners = np.repeat(predictors, [part.shape[1] for part in parts])
-        x = np.hstack(parts).clip(-REACH, REACH)
-        errors = ridge(x, plan.codings[index].targets(table.values[rows, index])[:, :1]).residuals
+        column_of_input = np.repeat(predictors, [part.shape[1] for part in parts])
+        x = np.hstack(parts).clip(-clip_at, clip_at)
+        y = plan.codings[index].targets(table.values[rows, index])[:, :1]
+        residuals = ridge(x, y).residuals
+
         x -= x.mean(axis=0)
-        weighted = (errors - errors.mean()) * x
-        scores = (weighted.T @ x) ** 2 / (weighted.T**2 @ x**2 + 1e-9)
-        tests = len(tested) * len(owners) * (len(owners) + 1) / 2
-        if len(factors := owners[scores.max(axis=0) > stats.chi2.isf(CHANCE / tests, 1)]):
-            found |= {index, *factors.tolist()}
+        weighted = (residuals - residuals.mean()) * x
+        statistics = (weighted.T @ x) ** 2 / (weighted.T**2 @ x**2 + 1e-9)
+        n_tests = len(tested) * x.shape[1] * (x.shape[1] + 1) / 2
+        is_significant = statistics.max(axis=0) > stats.chi2.isf(significance / n_tests, 1)
+        if is_significant.any():
+            found |= {index, *column_of_input[is_significant].tolist()}
     return found
 
 
-def _score(coding: Coding, pair: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Any two levels of a category are equally far apart."""
-    apart = pair - truth[:, None], pair[0] - pair[1]
-    miss, spread = (np.abs(d) if coding.targets_of_level is None else d != 0 for d in apart)
-    return (miss.mean(axis=0) - spread / 2).mean(axis=1)
+def _cross_validate(
+    coding: Coding,
+    inputs: np.ndarray,
+    values: np.ndarray,
+    donors: np.ndarray,
+    leaf_sizes: tuple[int, ...],
+    rng: np.random.Generator,
+    *,
+    n_folds: int = 5,
+    few_rows: int = 300,
+    n_draws: int = 12,
+) -> dict[DrawMethod, np.ndarray]:
+    """Each method's score on each tested row. With over `few_rows` donors, one fold is enough."""
+    scores = defaultdict(list)
+    donors = rng.permutation(donors)[:MAX_ROWS]
+    for fold in range(min(1 + few_rows // len(donors), n_folds)):
+        tested = donors[fold::n_folds]
+        training = np.setdiff1d(donors, tested)
+        for leaf_size in leaf_sizes:
+            # Two models, since the few trees of one would understate the spread of the draws.
+            proposals = []
+            for _ in range(2):
+                model = DonorModel(coding, leaf_size).fit(inputs, values, training, rng)
+                proposals.append(model.propose(inputs[tested], n_draws, rng))
+            for adjustment in _adjustments(coding, leaf_size):
+                draws = np.array([proposal.adjusted(adjustment) for proposal in proposals])
+                fold_scores = _ranked_probability_scores(coding, draws, values[tested])
+                scores[DrawMethod(leaf_size, adjustment)].append(fold_scores)
+    return {method: np.concatenate(by_fold) for method, by_fold in scores.items()}
+
+
+def _adjustments(coding: Coding, leaf_size: int) -> tuple[float, ...]:
+    """The values of `DrawMethod.adjustment` to try."""
+    if coding.discrete:
+        return (0,)
+    return (1, 0.5, 0) if leaf_size else (1,)
+
+
+def _ranked_probability_scores(coding: Coding, draws: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Each row's score, from two models' draws of shape (2, rows, draws).
+
+    It is the energy score of one column, except that any two levels of a category are 1 apart.
+    """
+
+    def distance(differences: np.ndarray) -> np.ndarray:
+        return differences != 0 if coding.is_category else np.abs(differences)
+
+    errors = distance(draws - truth[:, None]).mean(axis=0)
+    spreads = distance(draws[0] - draws[1])
+    return (errors - spreads / 2).mean(axis=1)

@@ -1,8 +1,7 @@
 """Delta adjustment: what if the missing values differ from those that the others suggest?"""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -12,28 +11,34 @@ from mcr_tabular.rules.expression import Expression
 from mcr_tabular.schema import CategoryColumn, level_key
 from mcr_tabular.schema.inputs import warn
 
+#: How the warning starts, by which a caller can filter it.
 AT_A_BOUND = "Shifted draws stop at a bound"
-STOPPED = 0.05  # Fewer draws than this share at a bound hardly lessen the shift.
 #: For a number, the amount to add, or an expression for it. For a category, {level: share}.
-Delta = Mapping[Any, float | str | Mapping[Any, float]]
+Amount = float | str | Mapping[Hashable, float]
+Delta = Mapping[Hashable, Amount]
 
 
 class Shift:
+    """A `delta`, checked against a table's columns and ready to apply to its draws."""
+
     def __init__(self, delta: Delta, rules: Rules) -> None:
         require(isinstance(delta, Mapping), "delta", delta, "a dict, such as {'y': -2}")
         self.rules = rules
         self.amounts: dict[int, Expression] = {}
-        self.levels: dict[int, int] = {}
+        self.levels: dict[int, int] = {}  #: for a category, the level that draws move to
         for name, amount in delta.items():
             index = rules.schema.index(name, "to shift")
             if index in rules.derived:
-                raise MCRError(f"{name!r} is derived. Shift the columns that it comes from.")
-            if isinstance(column := rules.schema.columns[index], CategoryColumn):
-                self.levels[index], amount = _level(column, amount)
-            valid = isinstance(amount, str) or (
-                isinstance(amount, Real) and np.isfinite(float(amount))
-            )
-            require(valid, f"delta[{name!r}]", amount, "a number or an expression")
+                raise MCRError(
+                    f"{name!r} is computed from other columns, so it cannot take a delta. Shift "
+                    "the columns that it is derived from."
+                )
+            column = rules.schema.columns[index]
+            if isinstance(column, CategoryColumn):
+                self.levels[index], amount = _level_and_share(column, amount)
+            is_number = isinstance(amount, Real) and np.isfinite(float(amount))
+            is_valid = is_number or isinstance(amount, str)
+            require(is_valid, f"delta[{name!r}]", amount, "a number or an expression")
             self.amounts[index] = Expression(str(amount), rules.schema)
 
     def applied(
@@ -44,63 +49,71 @@ class Shift:
         rng: np.random.Generator,
         multiple: float = 1,
     ) -> np.ndarray:
-        """The draw as it is shown: shifted, and still within the rules."""
+        """A draw as the user sees it: shifted by `multiple` deltas, and still within the rules."""
         shifted = values.copy()
         for index, expression in self.amounts.items():
-            gaps = np.isnan(known[:, index])
-            chance = rng.random(len(values))
+            gaps = np.flatnonzero(np.isnan(known[:, index]))
+            uniforms = rng.random(len(values))
             if groups is not None and index in self.rules.constant:
-                chance = chance[groups]
+                uniforms = uniforms[groups]  # A group's rows must move together.
+            uniforms = uniforms[gaps]
             amount = self._amount(index, self.rules.visible(values[gaps], known[gaps]))
             if index in self.levels:
-                valid = bool(((amount >= 0) & (amount <= 1)).all())
-                require(valid, "The share in a category's delta", expression.text, "from 0 to 1")
-                shifted[np.flatnonzero(gaps)[chance[gaps] < multiple * amount], index] = (
-                    self.levels[index]
-                )
+                is_share = bool(((amount >= 0) & (amount <= 1)).all())
+                require(is_share, "The share in a category's delta", expression.text, "from 0 to 1")
+                shifted[gaps[uniforms < multiple * amount], index] = self.levels[index]
             else:
-                shifted[gaps, index] = self._added(
-                    index, values[gaps], multiple * amount, chance[gaps]
-                )
+                shifted[gaps, index] = self._added(index, values[gaps], multiple * amount, uniforms)
         if self.amounts:
             self.rules.enforce(shifted, known)
         return self.rules.visible(shifted, known)
 
     def _amount(self, index: int, rows: np.ndarray) -> np.ndarray:
-        """For rows as they are shown. One that was not asked for a column of it is not shifted."""
+        """Each row's delta. It is 0 for a row that skipped a column which the delta needs."""
         expression = self.amounts[index]
         amount = np.broadcast_to(expression(rows.T), len(rows))
         is_skipped = np.isnan(rows[:, [index, *expression.inputs]]).any(axis=1)
-        if count := np.count_nonzero(np.isnan(amount) & ~is_skipped):
+        n_undefined = np.count_nonzero(np.isnan(amount) & ~is_skipped)
+        if n_undefined:
             raise MCRError(
-                f"The delta {expression.text!r} has no value for {count:,} draws of "
-                f"{self.rules.schema.names[index]!r}, as for the logarithm of 0. Change it, or say "
-                "with ifelse() what those are to get."
+                f"The delta {expression.text!r} has no value for {n_undefined:,} draws of "
+                f"{self.rules.schema.names[index]!r}, as happens with the logarithm of 0. Change "
+                "it, or use ifelse() to give those draws a shift of their own."
             )
         return np.nan_to_num(amount)
 
     def _added(
-        self, index: int, rows: np.ndarray, amount: np.ndarray, chance: np.ndarray
+        self,
+        index: int,
+        rows: np.ndarray,
+        amount: np.ndarray,
+        uniforms: np.ndarray,
+        *,
+        tolerated_share: float = 0.05,
     ) -> np.ndarray:
-        """Whole numbers are rounded at random, which keeps the mean of the shift."""
+        """A number's shifted draws. Under `tolerated_share` at a bound hardly lessen the shift."""
         column = self.rules.schema.columns[index]
-        free = rows[:, index] + (
-            np.floor(amount + chance) if getattr(column, "whole", False) else amount
-        )
-        bounded = self.rules.valid(index, free, rows.T)
-        if np.count_nonzero(bounded != free) > STOPPED * len(rows):
+        if getattr(column, "whole", False):
+            amount = np.floor(amount + uniforms)  # Rounding at random keeps the mean of the shift.
+        unbounded = rows[:, index] + amount
+        bounded = self.rules.valid(index, unbounded, rows.T)
+        if np.count_nonzero(bounded != unbounded) > tolerated_share * len(rows):
             warn(
-                f"{AT_A_BOUND} of {column.name!r}, and pile up there. Widen its bounds, or shift "
-                "by a share of the value, as '-0.2 * COLUMN' does."
+                f"{AT_A_BOUND} of {column.name!r}, so the shift is smaller than you asked for. "
+                f"Widen its bounds, or shift by a share of the value, as in '-0.2 * {column.name}'."
             )
         return bounded
 
 
-def _level(column: CategoryColumn, amount: Any) -> tuple[int, Any]:
+def _level_and_share(column: CategoryColumn, amount: Amount) -> tuple[int, float]:
+    """Read a category's delta: the number of a level, and the share of draws that move to it."""
     keys = [level_key(level) for level in column.all_levels]
-    if not (isinstance(amount, Mapping) and len(amount) == 1 and level_key(*amount) in keys):
-        raise MCRError(
-            f"{column.name!r} is a category, so its delta is one level, with the share of the "
-            f"other draws that move to it. Its levels are {listed(column.all_levels)}."
-        )
-    return keys.index(level_key(*amount)), next(iter(amount.values()))
+    if isinstance(amount, Mapping) and len(amount) == 1:
+        [(level, share)] = amount.items()
+        if level_key(level) in keys:
+            return keys.index(level_key(level)), share
+    raise MCRError(
+        f"{column.name!r} is a category, so its delta must name one level and the share of the "
+        f"other draws to move to it, as {{level: 0.2}} or LEVEL:0.2. Its levels are "
+        f"{listed(column.all_levels)}."
+    )

@@ -1,4 +1,6 @@
-"""Proportional hazards with tied times. A `response` has the times and the events, as two rows.
+"""Proportional hazards (Cox, 1972) with tied times.
+
+A `response` has the shape (2, rows): the times, and 1 for an event or 0 for censoring.
 
 The reported fit uses Efron's approximation, as R and lifelines do. With many ties its slopes are
 too small, and draws made with those would weaken the relation a second time. So the draws use the
@@ -20,8 +22,9 @@ class RiskSets:
         self.times, self.place = np.unique(response[0], return_inverse=True)
         self.events = response[1]
         self.event_place = np.sort(self.place[self.events > 0])
-        earlier = np.arange(len(self.event_place)) - self.event_place.searchsorted(self.event_place)
-        self.share_gone = earlier / np.bincount(self.event_place)[self.event_place]
+        first_of_tie = self.event_place.searchsorted(self.event_place)
+        rank_in_tie = np.arange(len(self.event_place)) - first_of_tie
+        self.share_gone = rank_in_tie / np.bincount(self.event_place)[self.event_place]  # k / d
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """For each event, the weighted sum of the `values` of the rows at risk."""
@@ -37,6 +40,7 @@ class RiskSets:
         times, events = response
         steps = 1 / self.totals(risks)
         by_time = np.bincount(self.event_place, steps, len(self.times))
+        # An event is spared the part of its own time's hazard that came after it.
         spared = np.bincount(self.event_place, steps * self.share_gone, len(self.times))
         passed = self.times.searchsorted(times, "right")
         is_tied = self.times[passed - 1] == times
@@ -59,54 +63,57 @@ class GroupedHazard:
     """The likeliest baseline hazard for given log risks (Prentice and Gloeckler, 1978).
 
     It has a step h at each time of an event. A row of risk r gets past that step with the chance
-    exp(-h r). With no ties, the slopes are nearly those of the partial likelihood.
+    exp(-h r). With no ties, the slopes are nearly those of the partial likelihood. The steps are
+    found by `n_iterations` of Newton's method.
     """
 
-    def __init__(self, response: np.ndarray, predictions: np.ndarray, *, n_steps: int = 8) -> None:
+    def __init__(
+        self, response: np.ndarray, predictions: np.ndarray, *, n_iterations: int = 8
+    ) -> None:
         times, events = response
         self.offset = predictions.max()
         self.risks = self._risks(predictions)
         self.times = np.unique(times[events > 0])
         self.passed = self._steps_passed(response)
-        survivors = self._of_survivors(self.risks)
+        survivors = self._sum_over_survivors(self.risks)
         # If no row gets past the last step, it is infinite, and its events say nothing of a slope.
         self.n_finite = np.count_nonzero(survivors)
         self.failed = (events > 0) & (self.passed < self.n_finite)
         survivors = survivors[: self.n_finite]
         # Newton's method for log h, from the answer for equal risks.
-        tied = self._of_failures(self.risks)
-        counts = self._of_failures(np.ones(len(times)))
+        tied = self._sum_over_failures(self.risks)
+        counts = self._sum_over_failures(np.ones(len(times)))
         self.steps = np.log1p(tied / survivors) * counts / tied
-        for _ in range(n_steps):
+        for _ in range(n_iterations):
             slopes, curvatures = self._failure_derivatives()
             expected = self.steps * survivors
-            change = (self._of_failures(slopes) - expected) / (
-                self._of_failures(curvatures) + expected
-            )
-            self.steps *= np.exp(change.clip(-2, 2))
+            gradient = self._sum_over_failures(slopes) - expected
+            information = self._sum_over_failures(curvatures) + expected
+            self.steps *= np.exp((gradient / information).clip(-2, 2))
 
     def derivatives(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the information of the slopes, with the steps profiled out."""
         slopes, curvatures = self._failure_derivatives()
         expected = self.risks * np.append(0, self.steps.cumsum())[self.passed]
 
-        def with_steps(column: np.ndarray) -> np.ndarray:
-            survivors = self._of_survivors(self.risks * column)[: self.n_finite]
-            return self.steps * survivors + self._of_failures(curvatures * column)
+        def cross_information(column: np.ndarray) -> np.ndarray:
+            """Between the slope of one input and the logarithm of each step."""
+            survivors = self._sum_over_survivors(self.risks * column)[: self.n_finite]
+            return self.steps * survivors + self._sum_over_failures(curvatures * column)
 
-        cross = np.array([with_steps(column) for column in x.T])
-        lost = cross / with_steps(np.ones(len(x))) @ cross.T
-        return x.T @ (slopes - expected), x.T * (expected + curvatures) @ x - lost
+        cross = np.array([cross_information(column) for column in x.T])
+        lost_to_steps = cross / cross_information(np.ones(len(x))) @ cross.T
+        return x.T @ (slopes - expected), x.T * (expected + curvatures) @ x - lost_to_steps
 
     def log_likelihood(self, predictions: np.ndarray, response: np.ndarray) -> np.ndarray:
         """Of any rows, for predictions of shape (rows, trials), up to a constant for each row."""
         times, events = response
         risks = self._risks(predictions)
-        passed = self._steps_passed(response)
-        survival = -np.append(0, self.steps.cumsum())[passed.clip(max=self.n_finite), None] * risks
+        passed = self._steps_passed(response).clip(max=self.n_finite)
+        survival = -np.append(0, self.steps.cumsum())[passed, None] * risks
         # At a time that the fitted rows lack, the step is tiny: only the ratio of risks matters.
         at_a_step = np.isin(times, self.times)
-        steps = np.append(self.steps, np.inf)[passed.clip(max=self.n_finite)]
+        steps = np.append(self.steps, np.inf)[passed]
         failure = np.where(
             at_a_step[:, None], np.log(-np.expm1(-steps[:, None] * risks)), np.log(risks)
         )
@@ -116,15 +123,16 @@ class GroupedHazard:
         return np.exp((predictions - self.offset).clip(-100, 100))  # Their squares stay finite.
 
     def _steps_passed(self, response: np.ndarray) -> np.ndarray:
+        """The number of steps that each row survived."""
         times, events = response
         before = self.times.searchsorted(times, "left")
         return np.where(events > 0, before, self.times.searchsorted(times, "right"))
 
-    def _of_survivors(self, values: np.ndarray) -> np.ndarray:
+    def _sum_over_survivors(self, values: np.ndarray) -> np.ndarray:
         """For each step, the sum over the rows that got past it."""
         return np.bincount(self.passed, values, len(self.times) + 1)[::-1].cumsum()[::-1][1:]
 
-    def _of_failures(self, values: np.ndarray) -> np.ndarray:
+    def _sum_over_failures(self, values: np.ndarray) -> np.ndarray:
         """For each finite step, the sum over its events."""
         return np.bincount(self.passed[self.failed], values[self.failed], self.n_finite)
 

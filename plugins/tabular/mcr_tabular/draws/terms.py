@@ -15,7 +15,13 @@ Term = frozenset[int]  #: places in `Terms.variables`
 
 
 class Terms:
-    """`dot` has the columns that `.` stands for.
+    """The terms that a formula's right side expands to.
+
+    Parameters
+    ----------
+    right_side : Node
+    dot : list of Name
+        The columns that `.` stands for.
 
     Attributes
     ----------
@@ -33,24 +39,27 @@ class Terms:
         self.terms = sorted(self._expanded(right_side, added=True), key=len)
 
     def has_margin(self, term: Term, variable: int) -> bool:
-        """Whether an earlier term spans this one without the variable. If so, a factor is coded
-        by contrasts there, and otherwise by a column for each of its levels.
+        """Whether an earlier term spans this one without the variable.
+
+        If so, a factor is coded by contrasts there, and otherwise by a column for each level.
         """
         margin = term - {variable}
-        return not margin or any(margin <= other for other in self.terms[: self.terms.index(term)])
+        earlier_terms = self.terms[: self.terms.index(term)]
+        return not margin or any(margin <= earlier for earlier in earlier_terms)
 
     def _expanded(self, node: Node, added: bool) -> list[Term]:
+        """The terms of a node. `added` is False under a minus, where `1` removes the intercept."""
         match node:
             case Constant(0 | 1 as value):
                 self.has_intercept = bool(value) == added
                 return []
             case Constant():
                 raise MCRError(
-                    f"{node.source} is no term of a formula. Put arithmetic inside I(), as in "
-                    "I(x / 10), and names in `backticks`."
+                    f"{node.source} cannot be a term of a formula. Put arithmetic inside I(), as "
+                    "in I(x / 10), and column names in `backticks`."
                 )
             case Name("."):
-                return _distinct(map(self._variable, self.dot))
+                return _distinct(self._variable(name) for name in self.dot)
             case Call("(" | "+", (inner,), ()):
                 return self._expanded(inner, added)
             case Call("-", (inner,)):
@@ -69,12 +78,13 @@ class Terms:
         return [self._variable(node)]
 
     def _operand(self, node: Node, added: bool) -> list[Term]:
-        if terms := self._expanded(node, added):
-            return terms
-        raise MCRError(
-            f"{node.source} has no term to combine with others. Put arithmetic inside I(), as in "
-            "I(1 / x)."
-        )
+        terms = self._expanded(node, added)
+        if not terms:
+            raise MCRError(
+                f"In a formula, the operators : * / and ^ combine terms, and {node.source} is not "
+                "one. Put arithmetic inside I(), as in I(1 / x)."
+            )
+        return terms
 
     def _variable(self, node: Node) -> Term:
         if node not in self.variables:
@@ -87,6 +97,7 @@ def too_many_coefficients() -> MCRError:
 
 
 def _combined(operator: str, left: list[Term], right: list[Term]) -> list[Term]:
+    """The terms of an interaction (`:`), a crossing (`*`) or a nesting (`/` and `%in%`)."""
     if operator == "%in%":
         return _distinct(term.union(*right) for term in left)
     if operator == "/":
@@ -100,7 +111,7 @@ def _power(terms: list[Term], power: Node) -> list[Term]:
     order = power.value if isinstance(power, Constant) else None
     if not isinstance(order, float) or not order.is_integer() or order < 1:
         raise MCRError(
-            f"Outside I(), ^{power.source} would be an order of interaction, which is a whole "
+            f"In a formula, ^ sets the order of interactions, and {power.source} is not a whole "
             f"number from 1 up. For a power, write I(x^{power.source})."
         )
     crossed = terms

@@ -12,7 +12,7 @@ from mcr_tabular.schema import CategoryColumn, Schema, level_key
 FACTOR_FUNCTIONS = ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel")
 CONTRASTS = ("treatment", "poly", "sum")
 MAX_POLYNOMIAL_LEVELS = 20  # beyond that, rounding decides the contrasts of high degree
-#: What R has and we lack, with what to do instead.
+#: R's functions that a formula here cannot have, each with what to do instead.
 UNSUPPORTED = {
     "poly": "Write out the powers, as in x + I(x^2)",
     "offset": "Give its argument as an ordinary term",
@@ -20,7 +20,9 @@ UNSUPPORTED = {
     "cut": "Write the classes as conditions, as in I(x > 40) + I(x > 60)",
     "interaction": "Write a * b",
     "cbind": "Give one outcome",
-    **dict.fromkeys(("|", "cluster", "frailty", "Error"), "Give random effects as groups"),
+    **dict.fromkeys(
+        ("|", "cluster", "frailty", "Error"), "Give random effects as groups (--group)"
+    ),
     **dict.fromkeys(
         ("ns", "bs", "s", "rcs", "pspline", "cr"),
         "Write out a spline's pieces, as in x + pmax(x - 50, 0)",
@@ -30,15 +32,26 @@ UNSUPPORTED = {
 
 @dataclass(frozen=True)
 class Variable:
-    """A number, or a factor if it has `levels`."""
+    """A variable of a formula: a number, or a factor if it has `levels`.
+
+    Attributes
+    ----------
+    name : str
+    source : Expression or int
+        What gives its values. A category is given by its place, and has the numbers of its levels.
+    levels : dict, optional
+        Each level's value by its name, with the reference level first.
+    contrasts : {"treatment", "poly", "sum"}
+    """
 
     name: str
-    source: Expression | int  #: a category is read by its place, as the numbers of its levels
-    levels: dict[str, float] | None = None  #: each one's value by its name, the reference first
+    source: Expression | int
+    levels: dict[str, float] | None = None
     contrasts: str = "treatment"
 
     @property
     def inputs(self) -> set[int]:
+        """The table's columns that it is computed from."""
         return {self.source} if isinstance(self.source, int) else self.source.inputs
 
     def values(self, columns: Columns) -> np.ndarray:
@@ -77,6 +90,8 @@ class Variable:
 
 @dataclass(frozen=True)
 class CodedVariable:
+    """A variable with its columns of the model matrix."""
+
     variable: Variable
     labels: list[str]
     matrix: np.ndarray | None  #: (levels, labels), for a factor
@@ -96,7 +111,7 @@ def read_variable(node: Node, schema: Schema, known: np.ndarray) -> Variable:
     """As in R, words, declared categories and conditions are factors, and numbers are not."""
     if isinstance(node, Call) and node.function in UNSUPPORTED:
         raise MCRError(
-            f"A formula here cannot have {node.source}. {UNSUPPORTED[node.function]}. You can "
+            f"MCR's formulas do not support {node.source}. {UNSUPPORTED[node.function]}. You can "
             "still fit your own model to the draws, and pool it."
         )
     inner = unwrapped(node)
@@ -111,11 +126,13 @@ def read_variable(node: Node, schema: Schema, known: np.ndarray) -> Variable:
     expression = Expression(node.source, schema)
     if not expression.inputs:
         raise MCRError(f"{node.source} names no column. Leave it out of the formula.")
-    levels_of_truth = {"False": 0.0, "True": 1.0}
-    return Variable(name, expression, levels_of_truth if expression.is_condition else None)
+    if expression.is_condition:
+        return Variable(name, expression, {"False": 0.0, "True": 1.0})
+    return Variable(name, expression)
 
 
 def as_factor(variable: Variable, known: np.ndarray) -> Variable:
+    """The variable with each of its observed values as a level."""
     if variable.levels is not None:
         return variable
     values = variable.values(known.T)
@@ -130,16 +147,21 @@ def _holds_numbers(column: CategoryColumn) -> bool:
 
 
 def _factor(call: Call, schema: Schema, known: np.ndarray) -> Variable:
+    """Read a call of one of the `FACTOR_FUNCTIONS`, with its options."""
     if not call.arguments:
         raise _unreadable(call)
     variable = as_factor(read_variable(call.arguments[0], schema, known), known)
     if call.function.endswith("ordered"):
         variable = replace(variable, contrasts="poly")
-    second = {"C": "contr", "relevel": "ref"}.get(call.function, "levels")
     if len(call.arguments) > 2:
         raise _unreadable(call)
-    for option in [*((second, each) for each in call.arguments[1:]), *call.named]:
-        match call.function, *option:
+    options = list(call.named)
+    if len(call.arguments) == 2:
+        second_keyword = {"C": "contr", "relevel": "ref"}.get(call.function, "levels")
+        options.insert(0, (second_keyword, call.arguments[1]))
+
+    for keyword, argument in options:
+        match call.function, keyword, argument:
             case "C", "contr", Name(name) | Constant(str() as name):
                 if name.removeprefix("contr.") not in CONTRASTS:
                     raise _unreadable(call)
@@ -149,7 +171,8 @@ def _factor(call: Call, schema: Schema, known: np.ndarray) -> Variable:
                 variable = replace(variable, levels=levels | (variable.levels or {}))
             case "factor" | "ordered", "levels", Call("c", members, ()):
                 levels = _levels(variable, list(members))
-                if absent := [name for name in variable.levels or () if name not in levels]:
+                absent = [name for name in variable.levels or () if name not in levels]
+                if absent:
                     raise MCRError(f"{call.source} leaves out {listed(absent)}. List every level.")
                 variable = replace(variable, levels=levels)
             case "factor", "ordered", Constant(bool() as is_ordered):
@@ -160,6 +183,7 @@ def _factor(call: Call, schema: Schema, known: np.ndarray) -> Variable:
 
 
 def _levels(variable: Variable, wanted: list[Node]) -> dict[str, float]:
+    """The `wanted` ones of the variable's levels, in that order."""
     levels = variable.levels or {}
     names = {level_key(name): name for name in levels}
     found = {}

@@ -1,42 +1,48 @@
-"""Hide known values and collect what each method makes of them."""
+"""Hide known values, and collect what each method makes of them."""
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.impute import KNNImputer
 
 from mcr_core import Dataset, MCRError, MCRWarning, create, listed, progress_bar
 from mcr_tabular import expansion
-from mcr_tabular.evaluation.result import OURS, WITHOUT, Evaluation
-from mcr_tabular.evaluation.scores import Guesses, score
-from mcr_tabular.evaluation.units import held_together, with_labels
+from mcr_tabular.evaluation.result import BASELINE, EVALUATED, UNPENALISED, Evaluation
+from mcr_tabular.evaluation.scores import ProbeResults, score
+from mcr_tabular.evaluation.units import Labels, held_together, with_labels
 from mcr_tabular.fitting import without_rows
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.rules.declaring import declared_by
-from mcr_tabular.schema import Schema, as_frame, as_names
+from mcr_tabular.schema import CategoryColumn, Schema, as_frame, as_names
 from mcr_tabular.simulation import GapSimulator
 from mcr_tabular.totals import find_totals
 
-FOLDS, ENOUGH_ROWS, ENOUGH_UNITS, MAX_PROBES, NEIGHBOUR_ROWS = 5, 400, 5, 3000, 3000
+#: One holdout tests about this many probes at most, which bounds the time to fill and draw them.
+MAX_PROBES = 3000
+#: However many blocks share those, each may have this many.
+MIN_PROBES_PER_BLOCK = 30
 
 
 def evaluate(
     frame: pd.DataFrame,
-    imputer: TableImputer | str | Any = None,
+    imputer: TableImputer | BaseEstimator | str | None = None,
     *,
-    groups: Any = None,
-    time: Any = None,
+    groups: Labels = None,
+    time: Labels = None,
     gaps: GapSimulator | None = None,
     coverage: float = 0.9,
     random_state: int | None = None,
 ) -> Evaluation:
-    """Score an imputer, with MCR and without, beside the mean, nearest neighbours and regression.
+    """Hide known values, and score an imputer's fills against them.
 
-    A fifth of the rows is held out at a time, until enough are.
+    The column mean, nearest neighbours and linear regression are scored beside it. So is the same
+    imputer without measure consistency, if it uses that. A fifth of the rows is held out at a
+    time, until enough have been tested.
 
     Parameters
     ----------
@@ -51,193 +57,263 @@ def evaluate(
         Of the intervals to test.
     random_state : int, optional
 
+    Returns
+    -------
+    Evaluation
+        It prints in words, and has the tables `methods` and `columns`.
+
     Examples
     --------
     >>> frame = pd.DataFrame({"x": np.arange(60.0), "y": np.sqrt(np.arange(60.0))})
     >>> frame.loc[::4, "y"] = np.nan
-    >>> account = str(evaluate(frame, "regression", random_state=0))
+    >>> evaluate(frame, "regression", random_state=0).unpredictable
+    []
     """
     if not 0 < coverage < 1:
         raise MCRError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}.")
     grouped = groups is not None or time is not None
     if gaps and grouped:
         raise MCRError("Simulated gaps fall on single rows, not on groups or times. Choose one.")
-    frame, rng = as_frame(frame), np.random.default_rng(random_state)
-    frame, groups = with_labels(frame, groups, "groups")
-    frame, time = with_labels(frame, time, "time")
+    rng = np.random.default_rng(random_state)
+    frame, group_column = with_labels(as_frame(frame), groups, "groups")
+    frame, time_column = with_labels(frame, time, "time")
     frame, _ = without_rows(frame, None, find_totals(frame))
-    units = held_together(frame, groups, time, rng)
+    units = held_together(frame, group_column, time_column, rng)
+
     if not isinstance(imputer, TableImputer):
         imputer = TableImputer(imputer or "core:blend", random_state=random_state)
-    ours = clone(imputer)
-    ours.leave = [*as_names(ours.leave), *(name for name in (groups, time) if name is not None)]
-    schema = Schema.infer(frame, ours.leave, declared_by(ours, frame))
-    # With values hidden, a fit could take a column for another kind.
-    ours.set_params(**schema.as_settings())
-    ours.leave = list(schema.passed)
-    affordable_rows = expansion.LEARNED_CELLS // len(schema.labels)
-    if Dataset.has_many_levels(schema.one_hot) and len(frame) > affordable_rows:
-        raise MCRError(
-            f"With a column for each level of its categories, the table has {len(schema.labels):,} "
-            "columns, and its rivals would take gigabytes to fit. Evaluate at most "
-            f"{affordable_rows:,} of its rows, or leave some categories out."
-        )
+    label_columns = [name for name in (group_column, time_column) if name is not None]
+    imputer, schema = _with_fixed_schema(imputer, frame, label_columns)
+    _check_size(schema, len(frame))
     values = schema.encode(frame)
     data = Dataset.prepare(values, schema.one_hot, None, rng)
-    experiment = Experiment(frame, values, schema, data, ours, coverage, units, grouped)
+
+    experiment = Experiment(frame, values, schema, data, imputer, coverage, units, grouped)
     with warnings.catch_warnings():
         # The hidden cells would set off warnings that say nothing about the user's table.
         warnings.simplefilter("ignore", MCRWarning)
         parts = experiment.simulate(gaps, rng) if gaps else experiment.cross_validate(rng)
     # For its warning, if the rows with gaps are unlike those that could be tested.
     create("imputer", "core:constant").fit(values, one_hot=schema.one_hot, names=schema.labels)
-    if not any(part.asked.any() for part in parts):
+    if not any(part.hidden.any() for part in parts):
         raise MCRError(
-            "No known value could be both hidden and learned. Give more complete rows"
-            f"{', or a higher rate' if gaps else ''}."
+            "No known value could be hidden and still leave others of its column to learn from. "
+            f"Give more complete rows{', or a higher rate' if gaps else ''}."
         )
-    guesses = Guesses.join(parts)
-    rates = guesses.asked.mean(axis=0) if gaps else data.gaps.rates
-    result = score(guesses, schema, data, rates, coverage, rng)
+
+    results = ProbeResults.join(parts)
+    gap_rates = results.hidden.mean(axis=0) if gaps else data.gaps.rates
+    evaluation = score(results, schema, data, gap_rates, coverage, rng)
     if gaps:
-        return replace(result, pattern=f"in simulated gaps: {gaps}")
+        return replace(evaluation, pattern=f"in simulated gaps: {gaps}")
     if not np.isnan(values).any():
-        return replace(result, pattern="in scattered gaps, as the table has none of its own")
-    return result
+        return replace(evaluation, pattern="in scattered gaps, as the table has none of its own")
+    return evaluation
+
+
+def _with_fixed_schema(
+    imputer: TableImputer, frame: pd.DataFrame, label_columns: list[Hashable]
+) -> tuple[TableImputer, Schema]:
+    """The table's schema, and a copy of the imputer that keeps to it.
+
+    With values hidden, a fit could otherwise take a column for another kind.
+    """
+    imputer = clone(imputer)
+    imputer.leave = [*as_names(imputer.leave), *label_columns]
+    schema = Schema.infer(frame, imputer.leave, declared_by(imputer, frame))
+    imputer.set_params(**schema.as_settings())
+    imputer.leave = list(schema.passed)
+    return imputer, schema
+
+
+def _check_size(schema: Schema, n_rows: int) -> None:
+    affordable_rows = expansion.LEARNED_CELLS // len(schema.labels)
+    if Dataset.has_many_levels(schema.one_hot) and n_rows > affordable_rows:
+        raise MCRError(
+            f"With a column for each level of its categories, the table has {len(schema.labels):,} "
+            "columns, and the methods to compare with would need gigabytes. Evaluate at most "
+            f"{affordable_rows:,} of its rows, or leave some categories out."
+        )
+
+
+class Probes(NamedTuple):
+    """Rows to test the methods on, each with some known values hidden."""
+
+    rows: np.ndarray  #: of the table; one may be tested on several blocks
+    shown: np.ndarray  #: their encoded values, with NaN for what is hidden
+    hidden: np.ndarray  #: the cells to score
+    block_shares: np.ndarray  #: the share of the table's gaps that the hidden block holds
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """A table, and the imputer to test on it."""
+
     frame: pd.DataFrame
-    values: np.ndarray
+    values: np.ndarray  #: encoded
     schema: Schema
     data: Dataset
     imputer: TableImputer
     coverage: float
-    units: np.ndarray
-    grouped: bool
+    units: np.ndarray  #: Rows with the same number are held out together.
+    grouped: bool  #: whether those are groups or stretches, and not single rows
 
-    def cross_validate(self, rng: np.random.Generator) -> list[Guesses]:
-        parts: list[Guesses] = []
-        with progress_bar(FOLDS, self.imputer.progress) as show:
-            for fold in range(FOLDS):
+    def cross_validate(
+        self,
+        rng: np.random.Generator,
+        *,
+        n_folds: int = 5,
+        enough_rows: int = 400,
+        enough_units: int = 5,
+    ) -> list[ProbeResults]:
+        """Hold out one fold after another, until enough rows and units have been tested."""
+        parts = []
+        with progress_bar(n_folds, self.imputer.progress) as show:
+            for fold in range(n_folds):
                 show(fold, f"Holdout {fold + 1}")
-                parts += self._hold_out(self.units % FOLDS == fold, rng)
-                rows = sum(part.shares.sum() for part in parts)
-                units = sum(len(np.unique(part.units)) for part in parts)
-                if rows >= ENOUGH_ROWS and units >= ENOUGH_UNITS:
+                is_held_out = self.units % n_folds == fold
+                probes = self._probes(is_held_out, rng)
+                if len(probes.rows):
+                    groups = self.units[~is_held_out] if self.grouped else None
+                    parts.append(self._test(self.frame[~is_held_out], groups, probes, rng))
+                n_rows = sum(part.block_shares.sum() for part in parts)
+                n_units = sum(len(np.unique(part.units)) for part in parts)
+                if n_rows >= enough_rows and n_units >= enough_units:
                     break
         return parts
 
-    def simulate(self, gaps: GapSimulator, rng: np.random.Generator) -> list[Guesses]:
-        """No method sees a hidden value, so each inherits the bias that such gaps cause."""
-        names = [column.name for column in self.schema.columns]
-        holed = gaps.hide(self.frame[names], rng)
-        training = self.schema.encode(holed)
-        asked = np.isnan(training) & ~np.isnan(self.values) & ~np.isnan(training).all(axis=0)
-        rows = rng.permutation(np.flatnonzero(asked.any(axis=1)))[:MAX_PROBES]
+    def simulate(self, gaps: GapSimulator, rng: np.random.Generator) -> list[ProbeResults]:
+        """Hide values all over the table, so each method inherits the bias that such gaps cause."""
+        names = self.schema.names
+        masked = gaps.hide(self.frame[names], rng)
+        shown = self.schema.encode(masked)
+        is_learnable = ~np.isnan(shown).all(axis=0)
+        hidden = np.isnan(shown) & ~np.isnan(self.values) & is_learnable
+        rows = rng.permutation(np.flatnonzero(hidden.any(axis=1)))[:MAX_PROBES]
         if not len(rows):
             return []
-        table = self.frame.copy()
-        table[names] = holed
-        return [
-            self._guess(table, None, rows, training[rows], asked[rows], np.ones(len(rows)), rng)
-        ]
+        training = self.frame.copy()
+        training[names] = masked
+        probes = Probes(rows, shown[rows], hidden[rows], np.ones(len(rows)))
+        return [self._test(training, None, probes, rng)]
 
-    def _hold_out(self, held_out: np.ndarray, rng: np.random.Generator) -> list[Guesses]:
-        """One holdout, if it has anything to test. No method sees any of its rows in fitting."""
-        learnable = ~np.isnan(self.values[~held_out]).all(axis=0)
-        rows, shown, asked, shares = self._probes(np.flatnonzero(held_out), learnable, rng)
-        if not len(rows):
-            return []
-        groups = self.units[~held_out] if self.grouped else None
-        return [self._guess(self.frame[~held_out], groups, rows, shown, asked, shares, rng)]
+    def _probes(self, is_held_out: np.ndarray, rng: np.random.Generator) -> Probes:
+        """Hide each of the table's blocks in the held-out rows that have at least half of it."""
+        gaps = self.data.gaps
+        held_out = np.flatnonzero(is_held_out)
+        is_learnable = ~np.isnan(self.values[~is_held_out]).all(axis=0)
+        is_testable = ~np.isnan(self.values[held_out]) & is_learnable
+        max_probes = max(MAX_PROBES // max(len(gaps.blocks), 1), MIN_PROBES_PER_BLOCK)
+        parts = []
+        for block, share in zip(gaps.blocks, gaps.shares, strict=True):
+            hidden = is_testable & np.isin(np.arange(self.values.shape[1]), block)
+            is_paired = gaps.pairs(self.values, block)[held_out]
+            usable = np.flatnonzero(is_paired & (hidden.sum(axis=1) >= len(block) / 2))
+            usable = rng.permutation(usable)[:max_probes]
+            rows = held_out[usable]
+            shown = gaps.hide(self.values[rows], block, rng)
+            parts.append(Probes(rows, shown, hidden[usable], np.full(len(rows), share)))
+        return Probes(
+            rows=np.concatenate([part.rows for part in parts]),
+            shown=np.concatenate([part.shown for part in parts]),
+            hidden=np.concatenate([part.hidden for part in parts]),
+            block_shares=np.concatenate([part.block_shares for part in parts]),
+        )
 
-    def _guess(
+    def _test(
         self,
         training: pd.DataFrame,
         groups: np.ndarray | None,
-        rows: np.ndarray,
-        shown: np.ndarray,
-        asked: np.ndarray,
-        shares: np.ndarray,
+        probes: Probes,
         rng: np.random.Generator,
-    ) -> Guesses:
-        hidden = pd.DataFrame(np.isnan(shown)[:, self.schema.starts])
-        hidden.columns = [column.name for column in self.schema.columns]
-        probes = self.frame.iloc[rows].reset_index(drop=True)
-        probes = probes.mask(hidden.reindex(columns=probes.columns, fill_value=False))
-        fills = self._peers(self.schema.encode(training), shown, rng)
-        draws = dict(fills)
-        fills = {name: self._named_levels(own) for name, own in fills.items()}
-        variants = {OURS: self.imputer}
-        if self.imputer._uses_mcr():
-            variants[WITHOUT] = clone(self.imputer).set_params(weight=0)
-            if self.imputer.weight and not (self.imputer.discrepancy or self.imputer.critic):
-                # Naming a part has the network trained in full, as it is with a weight.
-                variants[WITHOUT].set_params(discrepancy="core:sinkhorn")
-        for name, variant in variants.items():
-            model = clone(variant).fit(training, groups=groups)
+    ) -> ProbeResults:
+        """Fit every method to the training rows, and let it fill the probes."""
+        schema = self.schema
+        draws = self._simple_fills(schema.encode(training), probes.shown, rng)
+        fills = {name: self._without_rare_levels(filled) for name, filled in draws.items()}
+
+        frame = self.frame.iloc[probes.rows].reset_index(drop=True)
+        is_gap = pd.DataFrame(np.isnan(probes.shown)[:, schema.starts], columns=schema.names)
+        frame = frame.mask(is_gap.reindex(columns=frame.columns, fill_value=False))
+        for name, imputer in self._imputers().items():
+            model = clone(imputer).fit(training, groups=groups)
             self._refuse_censored(model)
-            fills[name] = self._strict(self.schema.compact(model.transform(probes)), rows)
-            draws[name] = self.schema.encode(model.sample(probes, 1)[0])
-            if variant is self.imputer:
-                lower, upper = map(
-                    self.schema.encode, model.predict_interval(probes, self.coverage)
-                )
-        truth = self.values[rows]
-        asked &= ~np.isnan(fills[OURS])
-        covered = (lower <= truth) & (truth <= upper)
-        return Guesses(truth, asked, covered, shares, self.units[rows], fills, draws)
+            fills[name] = self._encode_fills(model.transform(frame), probes.rows)
+            draws[name] = schema.encode(model.sample(frame, 1)[0])
+            if name == EVALUATED:
+                lower, upper = model.predict_interval(frame, self.coverage)
+
+        truth = self.values[probes.rows]
+        hidden = probes.hidden & ~np.isnan(fills[EVALUATED])  # A skipped question stays empty.
+        covered = (schema.encode(lower) <= truth) & (truth <= schema.encode(upper))
+        units = self.units[probes.rows]
+        return ProbeResults(truth, hidden, covered, probes.block_shares, units, fills, draws)
+
+    def _imputers(self) -> dict[str, TableImputer]:
+        """The imputer and, if it uses measure consistency, the same without that."""
+        imputer = self.imputer
+        if not imputer._uses_mcr():
+            return {EVALUATED: imputer}
+        unpenalised = clone(imputer).set_params(weight=0)
+        if imputer.weight and not (imputer.discrepancy or imputer.critic):
+            # Naming a part has the network trained in full, as it is with a weight.
+            unpenalised.set_params(discrepancy="core:sinkhorn")
+        return {EVALUATED: imputer, UNPENALISED: unpenalised}
+
+    def _simple_fills(
+        self,
+        training: np.ndarray,
+        shown: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        pool_rows: int = 3000,
+    ) -> dict[str, np.ndarray]:
+        """The encoded fills of the three methods to compare with.
+
+        Neighbours are sought among `pool_rows` random rows and as many of the fullest, so that a
+        scarce block keeps its neighbours.
+        """
+        scaler = self.data.scaler
+        fullest_first = np.lexsort((rng.random(len(training)), np.isnan(training).sum(axis=1)))
+        pool = np.union1d(fullest_first[:pool_rows], rng.permutation(fullest_first)[:pool_rows])
+        neighbours = KNNImputer(keep_empty_features=True).fit(scaler.standardise(training[pool]))
+
+        def fills_of(name: str) -> np.ndarray:
+            imputer = create("imputer", name)
+            return imputer.fit(training, one_hot=self.schema.one_hot).transform(shown)
+
+        return {
+            BASELINE: fills_of("core:constant"),
+            "neighbours": scaler.restore(neighbours.transform(scaler.standardise(shown))),
+            "regression": fills_of("core:regression"),
+        }
 
     def _refuse_censored(self, model: TableImputer) -> None:
-        """Simulated gaps may lie low too, but their values are known."""
+        """Refuse real gaps below a detection limit. Simulated ones may lie low, but are known."""
         censored = model.blend_.is_censored_[model.schema_.starts]
         names = [model.schema_.names[index] for index in np.flatnonzero(censored)]
-        if names := [name for name in names if self.frame[name].isna().any()]:
+        names = [name for name in names if self.frame[name].isna().any()]
+        if names:
             raise MCRError(
                 f"The gaps of {listed(names)} lie below a detection limit, so hiding known values "
                 "cannot test their fills. Leave those columns out (--leave) to test the others."
             )
 
-    def _named_levels(self, fills: np.ndarray) -> np.ndarray:
-        """To guess that a level is one of the rare ones is not to guess it."""
-        pooled = [span.stop - 1 for c, span in self.schema.placed if getattr(c, "has_other", False)]
-        return np.where(np.isin(np.arange(fills.shape[1]), pooled), 0, fills)
+    def _without_rare_levels(self, fills: np.ndarray) -> np.ndarray:
+        """Clear the column that a category's rare levels share: to guess it names no level."""
+        fills = fills.copy()
+        for column, span in self.schema.placed:
+            if isinstance(column, CategoryColumn) and column.has_other:
+                fills[:, span.stop - 1] = 0
+        return fills
 
-    def _strict(self, fills: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Rare levels share a column, so the wrong one of them must count as a common one."""
+    def _encode_fills(self, filled: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+        """Rare levels share a column, so the wrong one of them is encoded as a common level."""
+        fills = self.schema.compact(filled)
         truth = self.schema.compact(self.frame.iloc[rows])
-        first_rare = [len(getattr(c, "levels", ())) or np.inf for c in self.schema.columns]
-        confused = (np.minimum(fills, truth) >= first_rare) & (fills != truth)
+        first_rare_level = [
+            len(column.levels) if isinstance(column, CategoryColumn) and column.levels else np.inf
+            for column in self.schema.columns
+        ]
+        confused = (np.minimum(fills, truth) >= first_rare_level) & (fills != truth)
         return self.schema.expand(np.where(confused, 0, fills))
-
-    def _probes(
-        self, held_out: np.ndarray, learnable: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, ...]:
-        gaps, parts = self.data.gaps, []
-        for block, share in zip(gaps.blocks, gaps.shares, strict=True):
-            asked = (
-                ~np.isnan(self.values[held_out]) & np.isin(range(len(learnable)), block) & learnable
-            )
-            paired = gaps.pairs(self.values, block)[held_out]
-            usable = np.flatnonzero(paired & (asked.sum(axis=1) >= len(block) / 2))
-            usable = rng.permutation(usable)[: max(MAX_PROBES // len(gaps.blocks), 30)]
-            shown = gaps.hide(self.values[held_out[usable]], block, rng)
-            parts.append((held_out[usable], shown, asked[usable], np.full(len(usable), share)))
-        return tuple(np.concatenate(part) for part in zip(*parts, strict=True))
-
-    def _peers(
-        self, training: np.ndarray, shown: np.ndarray, rng: np.random.Generator
-    ) -> dict[str, np.ndarray]:
-        scaler = self.data.scaler
-        # The rows that know the most go first, so that a scarce block keeps its neighbours.
-        order = np.lexsort((rng.random(len(training)), np.isnan(training).sum(axis=1)))
-        pool = training[np.union1d(order[:NEIGHBOUR_ROWS], rng.permutation(order)[:NEIGHBOUR_ROWS])]
-        neighbours = KNNImputer(keep_empty_features=True).fit(scaler.standardise(pool))
-        mean, regression = (
-            create("imputer", name).fit(training, one_hot=self.schema.one_hot).transform(shown)
-            for name in ("core:constant", "core:regression")
-        )
-        near = scaler.restore(neighbours.transform(scaler.standardise(shown)))
-        return {"mean": mean, "neighbours": near, "regression": regression}

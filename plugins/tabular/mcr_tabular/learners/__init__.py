@@ -1,1 +1,1 @@
-"""The candidates that only tables use by default."""
+"""Models that only tables use: the tree candidates, and specialists for single columns."""

@@ -1,22 +1,29 @@
-"""Gradient-boosted trees, one model for each column or category, kept as LightGBM's text."""
+"""Gradient-boosted trees (Ke et al., 2017), one model for each column, kept as LightGBM's text."""
 
 import math
 import re
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import lightgbm
 import numpy as np
 
 from mcr_core import BlockImputer, BlockTask, Dataset, stored
 
-MIN_ROWS, MIN_ROUNDS, MAX_ROUNDS, PATIENCE = 500, 40, 300, 12
-# Beyond a sample's rows, four times as many are taken for as long as that lowers the loss enough.
-SAMPLE_ROWS, GROWTH, ENOUGH, HELD_OUT_ROWS = 50_000, 4, 0.005, 20_000
-LEAVES, LEARNING_RATE = 15, 0.06
-SETTINGS = {
+Settings = dict[str, bool | float | str]
+
+#: With fewer observed rows, or time for fewer rounds, a column is not worth boosting.
+MIN_ROWS = 500
+MIN_ROUNDS = 40
+#: A model has at most this many rounds. It takes more rows only if there is time for them all.
+MAX_ROUNDS = 300
+#: The first fit uses this many of a large table's rows.
+SAMPLE_ROWS = 50_000
+#: At most this many rows, or groups, are held out to stop the training early.
+HELD_OUT_ROWS = 20_000
+#: LightGBM's parameters that do not depend on the table.
+FIXED_SETTINGS: Settings = {
     "max_bin": 63,
     "min_data_in_leaf": 10,
     "feature_fraction": 0.4,
@@ -32,6 +39,8 @@ SETTINGS = {
 @stored("boosted-trees")
 @dataclass(frozen=True)
 class BoostedTrees:
+    """The model of one variable: a number, or a category with a one-hot column for each level."""
+
     inputs: np.ndarray  #: for each of the other columns, the number of its variable
     levels: int  #: 1 for a number
     text: np.ndarray  #: compressed bytes
@@ -42,7 +51,9 @@ class BoostedTrees:
 
 
 class BoostingImputer(BlockImputer):
-    """Takes the inputs with their gaps, so it can learn from what is missing. Suits many rows.
+    """Gradient-boosted trees for each column, which suit tables of many rows.
+
+    They take their inputs with the gaps in them, and so can learn from what is missing.
 
     Parameters
     ----------
@@ -51,7 +62,8 @@ class BoostingImputer(BlockImputer):
         If False, every leaf rests on several rows, and the inputs' ranges are not kept.
     """
 
-    costly = scalable = True
+    costly = True
+    scalable = True
 
     def __init__(self, random_state: int | None = None, keep_rows: bool = True) -> None:
         self.random_state = random_state
@@ -65,98 +77,126 @@ class BoostingImputer(BlockImputer):
         return [variable for variable in data.gaps.variables if data.gaps.rates[variable[0]]]
 
     def affords(self, task: BlockTask) -> bool:
-        rounds = _affordable_rounds(task, _shares(task)[0])
+        rounds = _affordable_rounds(task, _row_shares(task)[0])
         return len(task.rows) >= MIN_ROWS and rounds >= MIN_ROUNDS
 
     def learn_block(self, task: BlockTask, rng: np.random.Generator) -> BoostedTrees:
-        data, block = task.data, task.block
-        inputs = np.arange(data.values.shape[1])
-        for levels in data.one_hot:
-            inputs[list(levels)] = levels[0]
-        inputs = np.delete(inputs, block)
-        shares = _shares(task)
-        rows = rng.permutation(task.rows)[: math.ceil(shares[-1] * len(task.rows))]
-        codes, rows = _examples(task, rows, inputs, rng)
-        targets = data.scaled[np.ix_(rows, block)]
-        units = np.unique(rows if data.groups is None else data.groups[rows], return_inverse=True)
-        turn = np.argsort(rng.permutation(count := len(units[0])))[units[1]]
-        held_out, best = min(count // 10, HELD_OUT_ROWS), None
-        for steps_left, share in zip(reversed(range(len(shares))), shares, strict=True):
-            used = turn < held_out + share / shares[-1] * count
-            settings = _settings(task, share) | {"seed": int(rng.integers(2**31))}
-            if not self.keep_rows:
-                # A row may be among the examples twice.
-                examples = 2 * self.min_pooled_rows
-                settings["min_sum_hessian_in_leaf"] = examples * _largest_hessian(len(block))
-            trial = _train(codes[used], targets[used], turn[used] < held_out, settings)
-            ratio = _loss(trial) / _loss(best) if best else 0
-            if ratio > 1 - ENOUGH:
-                break
-            best = trial
-            if ratio and steps_left and _loss(best) * ratio**steps_left > _linear_loss(task, rng):
-                break  # Even at this pace, all the rows would not beat the linear fill.
-        text = (best or trial).model_to_string()
+        variable_of_column = np.arange(task.data.values.shape[1])
+        for levels in task.data.one_hot:
+            variable_of_column[list(levels)] = levels[0]
+        variable_of_input = np.delete(variable_of_column, task.block)
+
+        text = self._train_on_growing_samples(task, variable_of_input, rng).model_to_string()
         if not self.keep_rows:
             text = _without_ranges(text)
-        compressed = zlib.compress(text.encode(), 1)
-        return BoostedTrees(inputs, len(block), np.frombuffer(compressed, np.uint8))
+        compressed = np.frombuffer(zlib.compress(text.encode(), 1), np.uint8)
+        return BoostedTrees(variable_of_input, len(task.block), compressed)
 
     def predict_block(self, model: BoostedTrees, filled: np.ndarray, raw: np.ndarray) -> np.ndarray:
-        guess = np.reshape(model.booster.predict(_codes(raw, model.inputs)), (len(raw), -1))
-        return np.hstack([1 - guess, guess]) if model.levels == 2 else guess
+        predicted = model.booster.predict(_by_variable(raw, model.inputs))
+        predictions = np.reshape(predicted, (len(raw), -1))
+        return np.hstack([1 - predictions, predictions]) if model.levels == 2 else predictions
+
+    def _train_on_growing_samples(
+        self,
+        task: BlockTask,
+        variable_of_input: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        min_gain: float = 0.005,
+    ) -> lightgbm.Booster:
+        """Take more rows for as long as that lowers the held-out loss by the share `min_gain`."""
+        data = task.data
+        shares = _row_shares(task)
+        rows = rng.permutation(task.rows)[: math.ceil(shares[-1] * len(task.rows))]
+        inputs, rows = _examples(task, rows, variable_of_input, rng)
+        targets = data.scaled[np.ix_(rows, task.block)]
+
+        # Rows, or their groups, are ranked at random. The first are held out from every fit.
+        labels = rows if data.groups is None else data.groups[rows]
+        units, unit_of_example = np.unique(labels, return_inverse=True)
+        rank = np.argsort(rng.permutation(len(units)))[unit_of_example]
+        n_held_out = min(len(units) // 10, HELD_OUT_ROWS)
+
+        def train(share: float) -> lightgbm.Booster:
+            used = rank < n_held_out + share / shares[-1] * len(units)
+            settings = _settings(task, share) | {"seed": int(rng.integers(2**31))}
+            if not self.keep_rows:
+                n_examples = 2 * self.min_pooled_rows  # A row may be among the examples twice.
+                settings["min_sum_hessian_in_leaf"] = n_examples * _largest_hessian(len(task.block))
+            return _train(inputs[used], targets[used], rank[used] < n_held_out, settings)
+
+        best = train(shares[0])
+        for n_tried, share in enumerate(shares[1:], start=2):
+            larger = train(share)
+            ratio = _held_out_loss(larger) / _held_out_loss(best)
+            if ratio > 1 - min_gain:
+                break
+            best = larger
+            n_left = len(shares) - n_tried
+            if n_left and _held_out_loss(best) * ratio**n_left > _linear_loss(task, rng):
+                break  # Even at this pace, all the rows would not beat the linear fill.
+        return best
 
 
 def _examples(
-    task: BlockTask, rows: np.ndarray, inputs: np.ndarray, rng: np.random.Generator
+    task: BlockTask, rows: np.ndarray, variable_of_input: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Inputs, and the row that each is from."""
+    """Training inputs that lack what the block's real gaps come with, and the row of each."""
     scaled = task.data.scaled[rows].astype(np.float32)
-    natural, hidden = (
-        _codes(np.delete(version, task.block, axis=1), inputs)
-        for version in (scaled, task.data.gaps.hide(scaled, task.block, rng))
-    )
-    changed = np.flatnonzero((np.isnan(hidden) != np.isnan(natural)).any(axis=1))
+    masked = task.data.gaps.hide(scaled, task.block, rng)
+    as_given = _by_variable(np.delete(scaled, task.block, axis=1), variable_of_input)
+    as_masked = _by_variable(np.delete(masked, task.block, axis=1), variable_of_input)
+    changed = np.flatnonzero((np.isnan(as_masked) != np.isnan(as_given)).any(axis=1))
     if len(changed) == len(rows):
-        return hidden, rows
-    # Where only some gaps come with others, rows teach both with those others and without.
+        return as_masked, rows
+    # Where only some gaps come with others, rows are shown both with those others and without.
     changed = changed[: len(rows) // 2]
-    return np.vstack([natural, hidden[changed]]), np.concatenate([rows, rows[changed]])
+    return np.vstack([as_given, as_masked[changed]]), np.concatenate([rows, rows[changed]])
 
 
-def _codes(values: np.ndarray, variable_of: np.ndarray) -> np.ndarray:
-    """One column a variable: a category's level number is twice as fast to split as its one-hot."""
-    order = np.argsort(variable_of, kind="stable")
-    _, starts, sizes = np.unique(variable_of[order], return_index=True, return_counts=True)
+def _by_variable(values: np.ndarray, variable_of_column: np.ndarray) -> np.ndarray:
+    """One column for each variable. A level's number is twice as fast to split as its one-hot."""
+    order = np.argsort(variable_of_column, kind="stable")
+    _, starts, sizes = np.unique(variable_of_column[order], return_index=True, return_counts=True)
     levels = np.arange(1, len(order) + 1) - np.repeat(starts, sizes)
     return np.add.reduceat(values[:, order] * levels.astype(values.dtype), starts, axis=1)
 
 
-def _shares(task: BlockTask) -> list[float]:
-    """Of the rows, to be tried in turn. More rows must not cost rounds."""
+def _row_shares(task: BlockTask, *, growth: float = 4) -> list[float]:
+    """The shares of the rows to try in turn, each at most `growth` times the last."""
     first = min(SAMPLE_ROWS / len(task.data.values), 1)
-    steps = math.ceil(math.log(1 / first, GROWTH))
-    more = np.geomspace(first, 1, steps + 1)[1:].tolist()
-    return [first, *(share for share in more if _affordable_rounds(task, share) >= MAX_ROUNDS)]
+    n_steps = math.ceil(math.log(1 / first, growth))
+    larger = np.geomspace(first, 1, n_steps + 1)[1:].tolist()
+    return [first, *(share for share in larger if _affordable_rounds(task, share) >= MAX_ROUNDS)]
 
 
-def _settings(task: BlockTask, share: float) -> dict[str, Any]:
-    """More rows bear larger trees and longer steps."""
+def _settings(
+    task: BlockTask, share: float, *, n_leaves: int = 15, learning_rate: float = 0.06
+) -> Settings:
+    """LightGBM's parameters for a share of the rows.
+
+    Beyond `SAMPLE_ROWS`, more rows bear larger trees and longer steps than the ones given here.
+    With few rounds, the steps are made long enough to converge.
+    """
     rounds = int(np.clip(_affordable_rounds(task, share), MIN_ROUNDS, MAX_ROUNDS))
-    times = max(share * len(task.rows) / SAMPLE_ROWS, 1)
-    return SETTINGS | {
+    n_samples = max(share * len(task.rows) / SAMPLE_ROWS, 1)
+    return FIXED_SETTINGS | {
         "num_iterations": rounds,
-        "num_leaves": int(LEAVES * times**0.5),
-        "learning_rate": max(LEARNING_RATE * times**0.25, 8 / rounds),
+        "num_leaves": int(n_leaves * n_samples**0.5),
+        "learning_rate": max(learning_rate * n_samples**0.25, 8 / rounds),
     }
 
 
 def _affordable_rounds(task: BlockTask, share: float) -> float:
-    """As many as the variable's own time allows, or as all could have alike."""
+    """As many rounds as this variable's time allows, or as all variables could have alike."""
     data = task.data
-    known = share * len(data.values) * (1 - data.gaps.rates)
-    seconds = 4e-4 + len(data.gaps.variables) * (1.3e-5 + 1e-9 * known)  # a round, in each column
+    n_observed = share * len(data.values) * (1 - data.gaps.rates)
+    # A model of the seconds that one round takes, for each column.
+    seconds = 4e-4 + len(data.gaps.variables) * (1.3e-5 + 1e-9 * n_observed)
     for levels in data.one_hot:
-        seconds[list(levels)] /= 2 if len(levels) == 2 else 1
+        if len(levels) == 2:  # Two levels share one model.
+            seconds[list(levels)] /= 2
     alone = task.seconds / seconds[task.block].sum()
     alike = data.effort / seconds[data.gaps.rates > 0].sum()
     # Boosting gains the most from many rows, so there it gets more than the other candidates.
@@ -164,41 +204,52 @@ def _affordable_rounds(task: BlockTask, share: float) -> float:
 
 
 def _train(
-    codes: np.ndarray, targets: np.ndarray, held_out: np.ndarray, settings: dict[str, Any]
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    is_held_out: np.ndarray,
+    settings: Settings,
+    *,
+    patience: int = 12,
 ) -> lightgbm.Booster:
-    levels = targets.shape[1]
-    labels = targets[:, 0] if levels == 1 else targets.argmax(axis=1)
-    objective: dict[str, Any] = {"objective": "multiclass", "num_class": levels}
-    if levels <= 2:
-        objective = {"objective": "l2" if levels == 1 else "binary"}
-    parts = [rows for rows in (~held_out, held_out) if rows.any()]
-    training, *checks = (lightgbm.Dataset(codes[rows], labels[rows]) for rows in parts)
-    stop = [lightgbm.early_stopping(PATIENCE, verbose=False) for _ in checks]
-    return lightgbm.train(settings | objective, training, valid_sets=checks, callbacks=[*stop])
+    """Train until the held-out loss has not fallen for `patience` rounds."""
+    n_levels = targets.shape[1]
+    labels = targets[:, 0] if n_levels == 1 else targets.argmax(axis=1)
+    if n_levels > 2:
+        settings = settings | {"objective": "multiclass", "num_class": n_levels}
+    else:
+        settings = settings | {"objective": "l2" if n_levels == 1 else "binary"}
+    training = lightgbm.Dataset(inputs[~is_held_out], labels[~is_held_out])
+    if not is_held_out.any():
+        return lightgbm.train(settings, training)
+    validation = lightgbm.Dataset(inputs[is_held_out], labels[is_held_out])
+    stop = lightgbm.early_stopping(patience, verbose=False)
+    return lightgbm.train(settings, training, valid_sets=[validation], callbacks=[stop])
 
 
-def _largest_hessian(levels: int) -> float:
-    """Of one example's loss. LightGBM only estimates the rows in a leaf, from their hessians, so
-    `min_data_in_leaf` alone lets through a leaf of one row that is hard to classify.
+def _largest_hessian(n_levels: int) -> float:
+    """The largest second derivative of one example's loss.
+
+    LightGBM only estimates the rows in a leaf, from their hessians. So `min_data_in_leaf` alone
+    lets through a leaf of one row that is hard to classify.
     """
-    if levels == 1:
+    if n_levels == 1:
         return 1.0
-    return 0.25 if levels == 2 else 0.25 * levels / (levels - 1)
+    return 0.25 if n_levels == 2 else 0.25 * n_levels / (n_levels - 1)
 
 
 def _without_ranges(text: str) -> str:
-    """LightGBM's text lists each input's lowest and highest value, which it needs for no guess."""
+    """LightGBM's text lists each input's lowest and highest value, which no prediction needs."""
     ranges = re.compile(r"^feature_infos=.*$", re.MULTILINE)
     return ranges.sub(lambda line: re.sub(r"\[.*?\]", "none", line[0]), text)
 
 
-def _loss(booster: lightgbm.Booster) -> float:
+def _held_out_loss(booster: lightgbm.Booster) -> float:
     [loss] = booster.best_score["valid_0"].values()
     return max(loss, 1e-12)
 
 
 def _linear_loss(task: BlockTask, rng: np.random.Generator) -> float:
-    """Its squared error. It has no loss to compare with a category's."""
-    known = task.data.scaled[rng.choice(task.rows, HELD_OUT_ROWS)]
-    filled = task.data.linear.gaussian.fill(task.data.gaps.hide(known, task.block, rng))
-    return np.mean((filled - known)[:, task.block] ** 2) if len(task.block) == 1 else math.inf
+    """The linear fill's squared error. It is infinite for a category, whose loss is another."""
+    truth = task.data.scaled[rng.choice(task.rows, HELD_OUT_ROWS)]
+    filled = task.data.linear.gaussian.fill(task.data.gaps.hide(truth, task.block, rng))
+    return np.mean((filled - truth)[:, task.block] ** 2) if len(task.block) == 1 else math.inf

@@ -7,19 +7,20 @@ from scipy.sparse import csr_array, vstack
 from scipy.special import softmax
 
 from mcr_core import stored
-from mcr_tabular.learners.extra_trees import CHUNK_ROWS
+from mcr_tabular.learners.extra_trees import in_chunks
 from mcr_tabular.rules.groups import means
 
 
 @stored("level-discriminant")
 @dataclass(frozen=True)
 class LevelDiscriminant:
-    """Linear discriminant analysis (Fisher, 1936). It rests on each level's mean and on one pooled
-    covariance, where the leaves of a forest would each be a row.
+    """Linear discriminant analysis (Fisher, 1936).
+
+    It holds only each level's mean and one pooled covariance. A forest's leaves would be rows.
     """
 
     slopes: np.ndarray  #: (inputs, levels)
-    intercepts: np.ndarray  #: -inf for a level that it never guesses
+    intercepts: np.ndarray  #: (levels,), with -inf for a level that it never guesses
 
     @classmethod
     def fit(
@@ -32,12 +33,12 @@ class LevelDiscriminant:
         if not len(learned):
             return cls(slopes, np.log1p(sizes))
         used = np.isin(levels, learned)
-        level = np.searchsorted(learned, levels[used])
+        class_of_row = np.searchsorted(learned, levels[used])
         centre = inputs[used].mean(axis=0)
         scale = np.where(np.ptp(inputs[used], axis=0) > 0, inputs[used].std(axis=0), 1)
         scaled = (inputs[used] - centre) / scale
-        centroids = means(scaled, level)
-        within = scaled - centroids[level]
+        centroids = means(scaled, class_of_row)
+        within = scaled - centroids[class_of_row]
         # As if one more row had varied freely, for an input that a level determines.
         covariance = (within.T @ within + np.eye(len(scale))) / len(within)
         scaled_slopes = np.linalg.solve(covariance, centroids.T)
@@ -47,12 +48,13 @@ class LevelDiscriminant:
         return cls(slopes, intercepts - centre @ slopes)
 
     def votes(self, inputs: np.ndarray, *, negligible: float = 0.01) -> csr_array:
-        """(rows, levels): the probability of each level. To bound the memory, those below a
-        `negligible` share of the row's highest become 0.
+        """The probability of each level, as an array (rows, levels).
+
+        To bound the memory, those below a `negligible` share of the row's highest become 0.
         """
         parts = []
-        for chunk in np.split(inputs, range(CHUNK_ROWS, len(inputs), CHUNK_ROWS)):
-            odds = softmax(chunk @ self.slopes + self.intercepts, axis=1)
-            odds[odds < negligible * odds.max(axis=1, keepdims=True)] = 0
-            parts.append(csr_array(odds / odds.sum(axis=1, keepdims=True)))
+        for chunk in in_chunks(inputs):
+            chances = softmax(chunk @ self.slopes + self.intercepts, axis=1)
+            chances[chances < negligible * chances.max(axis=1, keepdims=True)] = 0
+            parts.append(csr_array(chances / chances.sum(axis=1, keepdims=True)))
         return vstack(parts, format="csr")

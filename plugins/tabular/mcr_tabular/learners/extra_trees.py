@@ -1,7 +1,9 @@
-"""Extremely randomised trees, one forest for each block, kept as plain node arrays."""
+"""Extremely randomised trees (Geurts, Ernst and Wehenkel, 2006), kept as plain arrays of nodes."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,32 +12,50 @@ from sklearn.tree import ExtraTreeRegressor
 
 from mcr_core import BlockImputer, BlockTask, Dataset, create, require, stored
 
-DRAFT_TREES, MIN_TREES, MAX_LEAVES, MAX_ROWS, CHUNK_ROWS = 24, 30, 600, 5000, 2000
-FEATURE_SHARE, AXES = 0.33, 12
+if TYPE_CHECKING:
+    from sklearn.tree._tree import Tree
+
+#: A forest is validated with this many trees, which is quicker than with all of them.
+DRAFT_TREES = 24
+#: With time for fewer trees, a block is not worth a forest.
+MIN_TREES = 30
+#: A forest is grown on at most this many rows.
+MAX_ROWS = 5000
+#: Leaves grow with the rows, so that a tree keeps about this many, which bounds a model's size.
+MAX_LEAVES = 600
+#: The share of the inputs that each split tries, as is usual for regression forests.
+FEATURE_SHARE = 0.33
+#: The splits for a wider block are chosen on this many of its principal components.
+MAX_TARGETS = 12
 
 
 @stored("forest")
 @dataclass(frozen=True)
 class Forest:
-    """All the trees' nodes in one list. A child c below 0 is the leaf ~c."""
+    """All the trees' nodes in one list, which can be saved without pickle.
 
-    roots: np.ndarray
-    children: np.ndarray  #: (splits, 2)
-    features: np.ndarray
-    thresholds: np.ndarray
+    A link of 0 or more is the number of a split. A negative link `c` is the leaf `~c`.
+    """
+
+    roots: np.ndarray  #: (trees,), a link for each
+    children: np.ndarray  #: (splits, 2), the links to the left and to the right
+    features: np.ndarray  #: (splits,)
+    thresholds: np.ndarray  #: (splits,)
     leaves: np.ndarray  #: (leaves, outputs)
 
     def __post_init__(self) -> None:
-        splits, links = len(self.children), np.concatenate([self.roots, self.children.ravel()])
+        n_splits = len(self.children)
+        links = np.concatenate([self.roots, self.children.ravel()])
         # Links that only point onwards cannot loop, whatever file they came from.
-        onwards = (self.children < 0) | (self.children > np.arange(splits)[:, None])
-        inside = (-len(self.leaves) <= links) & (links < splits)
-        matched = len(self.features) == len(self.thresholds) == splits
+        onwards = (self.children < 0) | (self.children > np.arange(n_splits)[:, None])
+        inside = (-len(self.leaves) <= links) & (links < n_splits)
+        matched = len(self.features) == len(self.thresholds) == n_splits
         if not (onwards.all() and inside.all() and matched and (self.features >= 0).all()):
             raise ValueError("its trees are malformed")
 
     @classmethod
-    def of(cls, trees: list[Any]) -> "Forest":
+    def of(cls, trees: list[Tree]) -> Forest:
+        """Convert scikit-learn's trees."""
         starts = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         is_split = np.concatenate([tree.children_left >= 0 for tree in trees])
         link = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split)).astype(np.int32)
@@ -52,47 +72,66 @@ class Forest:
         )
 
     def reached(self, inputs: np.ndarray) -> np.ndarray:
-        """(rows, trees): the leaf that each row ends in."""
-        cells, trees = inputs.astype(np.float32).ravel(), len(self.roots)
-        nodes, children = np.tile(self.roots, len(inputs)).astype(np.intp), self.children.ravel()
-        moving = np.flatnonzero(nodes >= 0)
-        at, row = nodes[moving], moving // trees * inputs.shape[1]
-        while len(moving):
-            right = cells.take(row + self.features.take(at)) > self.thresholds.take(at)
-            at = children.take(2 * at + right).astype(np.intp)
-            if (at < 0).any():
-                nodes[moving] = at
-                going = np.flatnonzero(at >= 0)
-                moving, at, row = moving.take(going), at.take(going), row.take(going)
-        return ~nodes.reshape(-1, trees)
+        """The leaf that each row ends in, as an array (rows, trees).
+
+        Every pair of a row and a tree descends at once, one level in each pass.
+        """
+        n_trees = len(self.roots)
+        cells = inputs.astype(np.float32).ravel()
+        children = self.children.ravel()
+        links = np.tile(self.roots, len(inputs)).astype(np.intp)
+        pairs = np.flatnonzero(links >= 0)  # those that have not reached a leaf
+        splits = links[pairs]
+        row_starts = pairs // n_trees * inputs.shape[1]
+        while len(pairs):
+            values = cells.take(row_starts + self.features.take(splits))
+            goes_right = values > self.thresholds.take(splits)
+            splits = children.take(2 * splits + goes_right).astype(np.intp)
+            if (splits < 0).any():
+                links[pairs] = splits
+                unfinished = np.flatnonzero(splits >= 0)
+                pairs = pairs.take(unfinished)
+                splits = splits.take(unfinished)
+                row_starts = row_starts.take(unfinished)
+        return ~links.reshape(-1, n_trees)
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        return self._members(inputs) @ self.leaves / len(self.roots)
+        return self._membership(inputs) @ self.leaves / len(self.roots)
 
-    def with_means(self, inputs: np.ndarray, targets: np.ndarray) -> "Forest":
-        """The same splits for other targets of the rows that it was grown on."""
-        members = self._members(inputs).T
+    def with_means(self, inputs: np.ndarray, targets: np.ndarray) -> Forest:
+        """The same splits, with leaves that hold the means of other targets of the same rows."""
+        members = self._membership(inputs).T
         means = members @ targets / members.sum(axis=1)[:, None]
         return replace(self, leaves=means.astype(np.float32))
 
-    def _members(self, inputs: np.ndarray) -> csr_array:
-        leaves, trees = self.reached(inputs).ravel(), len(self.roots)
-        ones = np.ones(len(leaves)), leaves, np.arange(0, len(leaves) + 1, trees)
-        return csr_array(ones, shape=(len(inputs), len(self.leaves)))
+    def _membership(self, inputs: np.ndarray) -> csr_array:
+        """(rows, leaves), with 1 where the row ends in the leaf."""
+        leaves = self.reached(inputs).ravel()
+        row_starts = np.arange(0, len(leaves) + 1, len(self.roots))
+        shape = (len(inputs), len(self.leaves))
+        return csr_array((np.ones(len(leaves)), leaves, row_starts), shape=shape)
 
 
 def grow(
-    inputs: np.ndarray, targets: np.ndarray, count: int, rng: np.random.Generator, **settings: Any
-) -> list[Any]:
+    inputs: np.ndarray, targets: np.ndarray, count: int, rng: np.random.Generator, **settings: float
+) -> list[Tree]:
     """scikit-learn's trees, without its ensemble's checks, which take longer than a small tree."""
-    inputs, targets = np.asarray(inputs, np.float32), np.ascontiguousarray(targets, float)
+    inputs = np.asarray(inputs, np.float32)
+    targets = np.ascontiguousarray(targets, float)
     tree = ExtraTreeRegressor(random_state=np.random.RandomState(rng.bit_generator), **settings)
     with config_context(skip_parameter_validation=True):
         return [tree.fit(inputs, targets, check_input=False).tree_ for _ in range(count)]
 
 
+def in_chunks(rows: np.ndarray, size: int = 2000) -> list[np.ndarray]:
+    """Consecutive parts of an array, to bound the memory of the work on each."""
+    return np.split(rows, range(size, len(rows), size))
+
+
 class ExtraTreesImputer(BlockImputer):
-    """All of a block's columns share their trees, which suits wide blocks and few rows.
+    """A forest of extremely randomised trees for each block of columns that go missing together.
+
+    All of a block's columns share their trees, which suits wide blocks and few rows.
 
     Parameters
     ----------
@@ -115,30 +154,32 @@ class ExtraTreesImputer(BlockImputer):
         require(self.max_trees >= 1, "max_trees", self.max_trees, "1 or more")
         inputs, targets = task.examples(MAX_ROWS, rng)
         # A small table's noise dwarfs what more trees would average away.
-        trees = min(_affordable_trees(task), len(task.data.values) / 2)
-        grown = grow(
+        n_useful = min(_affordable_trees(task), len(task.data.values) / 2)
+        trees = grow(
             inputs,
-            _main_axes(targets),
-            int(min(max(trees, MIN_TREES), self.max_trees)),
+            _principal_components(targets),
+            int(min(max(n_useful, MIN_TREES), self.max_trees)),
             rng,
             max_features=FEATURE_SHARE if task.n_inputs > 9 else min(task.n_inputs, 3),
             min_samples_leaf=1 + len(inputs) // (2 * MAX_LEAVES),
         )
-        forest = Forest.of(grown)
-        return forest.with_means(inputs, targets) if len(task.block) > AXES else forest
+        forest = Forest.of(trees)
+        return forest.with_means(inputs, targets) if len(task.block) > MAX_TARGETS else forest
 
     def predict_block(self, model: Forest, filled: np.ndarray, raw: np.ndarray) -> np.ndarray:
-        chunks = np.split(filled, range(CHUNK_ROWS, len(filled), CHUNK_ROWS))
-        return np.vstack([model.predict(chunk) for chunk in chunks])
+        return np.vstack([model.predict(chunk) for chunk in in_chunks(filled)])
 
 
-def _main_axes(targets: np.ndarray) -> np.ndarray:
+def _principal_components(targets: np.ndarray) -> np.ndarray:
     """A split's cost grows with the outputs, and a few axes hold most of what it could explain."""
-    if targets.shape[1] <= AXES:
+    if targets.shape[1] <= MAX_TARGETS:
         return targets
-    return targets @ np.linalg.eigh(np.cov(targets.T))[1][:, -AXES:]
+    _, axes = np.linalg.eigh(np.cov(targets.T))
+    return targets @ axes[:, -MAX_TARGETS:]
 
 
 def _affordable_trees(task: BlockTask) -> float:
-    visits = min(len(task.rows), MAX_ROWS) * max(task.n_inputs * FEATURE_SHARE, 3)
-    return task.seconds / (1.5e-3 + visits * (3e-7 + 4e-9 * len(task.block)))
+    """The block's time, over a model of the seconds that one tree takes."""
+    n_cells = min(len(task.rows), MAX_ROWS) * max(task.n_inputs * FEATURE_SHARE, 3)
+    seconds_per_tree = 1.5e-3 + n_cells * (3e-7 + 4e-9 * len(task.block))
+    return task.seconds / seconds_per_tree

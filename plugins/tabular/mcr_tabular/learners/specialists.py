@@ -1,10 +1,13 @@
-"""Models of a single column, which take the place of the blend's best guesses there."""
+"""Models of a single column, which take the place of the blend's best guesses there.
+
+They read a table in two forms. `known` is compact, with its gaps. `filled` is the blend's expanded
+matrix with its gaps filled; for a fit, it is filled without sight of the column itself.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,21 +15,20 @@ from scipy.sparse import csr_array
 from mcr_core import BlendImputer, stored
 from mcr_tabular.learners.discriminant import LevelDiscriminant
 from mcr_tabular.learners.levels import LevelForest
-from mcr_tabular.learners.tobit import Tobit
+from mcr_tabular.learners.tobit import Tobit, is_log_normal
 from mcr_tabular.rules.constraints import Rules
-from mcr_tabular.schema import Schema
+from mcr_tabular.schema import CategoryColumn, Schema
 
-FOLDS, TESTED_ROWS = 5, 1000
-#: It takes the inputs, their levels and the number of levels.
+#: Fits a classifier, given the inputs, their levels and the number of levels.
 Learner = Callable[[np.ndarray, np.ndarray, int], LevelForest | LevelDiscriminant]
 
 
 @stored("column-blend")
 @dataclass(frozen=True)
 class ColumnBlend:
-    """For a column with its own predictors or its own imputer."""
+    """For a column whose predictors or imputer the user has chosen."""
 
-    places: np.ndarray  #: in the expanded matrix, the column's own first
+    places: np.ndarray  #: in the expanded matrix: the column's, and then its predictors'
     blend: BlendImputer
 
     @classmethod
@@ -36,8 +38,9 @@ class ColumnBlend:
         schema: Schema,
         columns: list[int],
         values: np.ndarray,
-        groups: Any,
+        groups: np.ndarray | None,
     ) -> "ColumnBlend":
+        """`columns` lists the column and then its predictors. `values` is the expanded matrix."""
         part = Schema([schema.columns[index] for index in columns], {})
         places = np.r_[*(schema.spans[index] for index in columns)]
         blend.fit(values[:, places], groups=groups, one_hot=part.one_hot, names=part.labels)
@@ -45,12 +48,13 @@ class ColumnBlend:
 
     @property
     def errors(self) -> tuple[float, float, float]:
+        """The column's held-out error, that of its mean, and the former's standard error."""
         report = self.blend.report_
         return report.errors[0], report.baseline_errors[0], report.standard_errors[0]
 
     @property
     def error_with_rows(self) -> float:
-        """NaN unless it was fitted to hold none."""
+        """The error that a blend which holds rows would have. NaN if this one holds them."""
         cost = self.blend.report_.without_rows
         return cost.usual_errors[0] if cost else math.nan
 
@@ -62,8 +66,10 @@ class ManyLevels:
 
     predictors: list[int]
     forest: LevelForest | LevelDiscriminant  #: the latter in a model that holds no rows
-    errors: tuple[float, float, float]  #: its own, the commonest level's, and its standard error
-    error_with_rows: float = math.nan  #: a forest's, on the same rows, where it has none
+    #: The held-out error rate, that of the commonest level, and the former's standard error.
+    errors: tuple[float, float, float]
+    #: In a model that holds no rows, a forest's error rate on the same folds. Otherwise NaN.
+    error_with_rows: float = math.nan
 
     @classmethod
     def fit(
@@ -73,35 +79,42 @@ class ManyLevels:
         predictors: list[int],
         filled: np.ndarray,
         known: np.ndarray,
-        groups: Any,
+        groups: np.ndarray | None,
         rng: np.random.Generator,
         keep_rows: bool = True,
+        *,
+        n_folds: int = 5,
     ) -> "ManyLevels":
-        """`filled` is the expanded matrix, filled without sight of this column."""
+        """Cross-validate a classifier of the column, and then fit it to all the observed rows."""
+        column = schema.columns[index]
+        assert isinstance(column, CategoryColumn)
         rows = np.flatnonzero(~np.isnan(known[:, index]))
         inputs = _inputs(schema, predictors, filled, known)[rows]
         levels = known[rows, index].astype(int)
         units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
-        folds = rng.permutation(units.max() + 1)[units] % FOLDS
+        folds = rng.permutation(units.max() + 1)[units] % n_folds
+
         learn: Learner = partial(LevelForest.fit, rng=rng)
-        misses = _misses(learn, inputs, levels, folds)
+        mistakes = _held_out_mistakes(learn, inputs, levels, folds)
         error_with_rows = math.nan
         if not keep_rows:
-            error_with_rows = misses.mean()
+            error_with_rows = mistakes.mean()
             learn = partial(LevelDiscriminant.fit, min_rows=BlendImputer.min_pooled_rows)
-            misses = _misses(learn, inputs, levels, folds)
-        errors = misses.mean(), np.mean(levels > 0), misses.std() / np.sqrt(len(misses))
-        count = len(schema.columns[index].all_levels)  # type: ignore[union-attr]
-        return cls(predictors, learn(inputs, levels, count), errors, error_with_rows)
+            mistakes = _held_out_mistakes(learn, inputs, levels, folds)
+        baseline = np.mean(levels > 0)  # Level 0 is the commonest.
+        errors = (mistakes.mean(), baseline, mistakes.std() / np.sqrt(len(mistakes)))
+        classifier = learn(inputs, levels, len(column.all_levels))
+        return cls(predictors, classifier, errors, error_with_rows)
 
     def votes(self, schema: Schema, filled: np.ndarray, known: np.ndarray) -> csr_array:
+        """The probability of each level, as an array (rows, levels)."""
         return self.forest.votes(_inputs(schema, self.predictors, filled, known))
 
 
 @stored("censored-column")
 @dataclass(frozen=True)
 class CensoredColumn:
-    """For a column whose gaps lie beyond its values, where no rows are kept to draw them from."""
+    """For a column with a declared detection limit, in a model that holds no rows to draw from."""
 
     predictors: list[int]
     tobit: Tobit
@@ -110,42 +123,54 @@ class CensoredColumn:
     def fit(
         cls, rules: Rules, index: int, predictors: list[int], filled: np.ndarray, known: np.ndarray
     ) -> "CensoredColumn":
-        """`filled` is the expanded matrix, filled without sight of this column."""
         values = known[:, index]
         limits = np.where(np.isnan(values), _limits(rules, index, known), values)
-        logged = getattr(rules.schema.columns[index], "low", -1) >= 0 and np.nanmin(values) > 0
+        logged = is_log_normal(rules.schema.columns[index], values)
         # A row whose limit is itself a gap, or 0, says nothing.
         usable = ~np.isnan(values) | (limits[0] < limits[1])
         inputs = _inputs(rules.schema, predictors, filled, known)
-        return cls(predictors, Tobit.fit(inputs[usable], limits[:, usable], bool(logged)))
+        return cls(predictors, Tobit.fit(inputs[usable], limits[:, usable], logged))
 
     def guess(self, rules: Rules, index: int, filled: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """Each row's expected value, given that it lies within the row's limits."""
         inputs = _inputs(rules.schema, self.predictors, filled, known)
         return self.tobit.guess(inputs, _limits(rules, index, known))
 
 
 def _limits(rules: Rules, index: int, known: np.ndarray) -> np.ndarray:
+    """The column's declared lower and upper limits, as an array (2, rows)."""
     return np.array([np.broadcast_to(end, len(known)) for end in rules.limits(index, known.T)])
 
 
-def _misses(
-    learn: Learner, inputs: np.ndarray, levels: np.ndarray, folds: np.ndarray
+def _held_out_mistakes(
+    learn: Learner,
+    inputs: np.ndarray,
+    levels: np.ndarray,
+    folds: np.ndarray,
+    *,
+    enough_rows: int = 1000,
 ) -> np.ndarray:
-    """1 for each held-out row whose level is guessed wrong. One NaN if none can be held out."""
-    misses = np.zeros(0)
-    for tested in (folds == fold for fold in np.unique(folds)):
-        if len(misses) < TESTED_ROWS and not tested.all():
+    """1 for each held-out row whose level is guessed wrong, and 0 for the others.
+
+    Folds are tested until `enough_rows` have been. If none can be held out, it gives one NaN.
+    """
+    mistakes = np.zeros(0)
+    for fold in np.unique(folds):
+        tested = folds == fold
+        if len(mistakes) < enough_rows and not tested.all():
             model = learn(inputs[~tested], levels[~tested], int(levels.max()) + 1)
-            misses = np.append(misses, model.votes(inputs[tested]).argmax(axis=1) != levels[tested])
-    return misses if len(misses) else np.full(1, np.nan)
+            guesses = model.votes(inputs[tested]).argmax(axis=1)
+            mistakes = np.append(mistakes, guesses != levels[tested])
+    return mistakes if len(mistakes) else np.full(1, np.nan)
 
 
 def _inputs(
     schema: Schema, predictors: list[int], filled: np.ndarray, known: np.ndarray
 ) -> np.ndarray:
-    """Another such category's rare levels are told apart by their numbers."""
-    rare = [index for index in predictors if getattr(schema.columns[index], "rare", False)]
-    parts = [filled[:, schema.spans[index]] for index in predictors]
-    return np.hstack([*parts, np.nan_to_num(known[:, rare]), np.zeros((len(known), 1))]).clip(
-        -1e30, 1e30
-    )
+    """The predictors' expanded columns, within the range of the single precision that trees use."""
+    expanded = [filled[:, schema.spans[index]] for index in predictors]
+    # A predictor's rare levels share one of those columns, so their numbers tell them apart.
+    with_rare = [index for index in predictors if getattr(schema.columns[index], "rare", False)]
+    level_numbers = np.nan_to_num(known[:, with_rare])
+    placeholder = np.zeros((len(known), 1))  # in case there is no predictor
+    return np.hstack([*expanded, level_numbers, placeholder]).clip(-1e30, 1e30)

@@ -6,27 +6,34 @@ import numpy as np
 from scipy.stats import truncnorm
 
 from mcr_core import stored
+from mcr_tabular.schema.columns import Column, NumberColumn
 
-#: (2, rows): between which each row's value lies. They are equal where it is known.
+#: An array (2, rows) of each value's lower and upper limit. They are equal where it is observed.
 Limits = np.ndarray
-MIN_NOISE = 1e-6  # of the values' spread, so that an exact law still has a distribution
+#: The least noise, as a share of the values' spread, so that an exact law still has a distribution.
+MIN_NOISE = 1e-6
+
+
+def is_log_normal(column: Column, values: np.ndarray) -> bool:
+    """Whether to model a censored column's logarithm: it cannot be negative, and is never 0."""
+    return isinstance(column, NumberColumn) and bool(column.low >= 0 and np.nanmin(values) > 0)
 
 
 @stored("tobit")
 @dataclass(frozen=True)
 class Tobit:
-    """Censored normal regression (Tobin, 1958). A column that cannot be negative is log-normal."""
+    """Censored normal regression (Tobin, 1958), of the values or, if `logged`, their logarithm."""
 
     slopes: np.ndarray
     intercept: float
-    noise: float
+    noise: float  #: its standard deviation
     logged: bool
 
     @classmethod
     def fit(
         cls, inputs: np.ndarray, limits: Limits, logged: bool, *, n_steps: int = 100
     ) -> "Tobit":
-        """By EM, with a ridge that is worth one row."""
+        """Fit by `n_steps` of the EM algorithm, with a ridge penalty that is worth one row."""
         low, high = _logs(limits) if logged else limits
         gaps = low < high
         centre = inputs.mean(axis=0)
@@ -64,7 +71,10 @@ def _logs(limits: Limits) -> Limits:
 
 
 def _truncated_moments(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and variance of a standard normal between limits. SciPy's own loop over them."""
+    """The mean and the variance of a standard normal between limits.
+
+    SciPy has them too, but computes them for one pair of limits at a time.
+    """
     ends = np.array([low, high])
     densities = truncnorm.pdf(ends, low, high)
     means = densities[0] - densities[1]
