@@ -12,7 +12,7 @@ class MCRWarning(UserWarning):
 
 
 def require(holds: bool, name: str, value: object, valid: str) -> None:
-    """Refuse a setting, with the bad value and the valid ones."""
+    """Refuse a setting unless `holds`, by saying "`name` must be `valid`, not `value`"."""
     if not holds:
         raise MCRError(f"{name} must be {valid}, not {value!r}.")
 
@@ -23,5 +23,6 @@ def listed(names: Iterable[object], most: int = 6) -> str:
     >>> listed("abc", 2)
     'a, b and 1 more'
     """
-    texts = list(map(str, names))
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+    texts = [str(name) for name in names]
+    shown = ", ".join(texts[:most])
+    return shown if len(texts) <= most else f"{shown} and {len(texts) - most} more"

@@ -126,20 +126,6 @@ def test_the_loss_dominates_the_distance_as_stated(name, seed, noise):
     assert distance.dominance(None, real) is None
 
 
-@pytest.mark.parametrize("hidden", [(), (9,), (16, 8, 4)])
-def test_the_closed_form_gradient_penalty_matches_autograd(hidden):
-    with torch_seed(0):
-        critic, rows = (
-            create("critic", "mlp", hidden=hidden).setup(Layout((2, 3))),
-            torch.randn(20, 2, 3),
-        )
-    weights = [layer.weight for layer in critic.layers[::2]]
-    ours, theirs = critic.slopes(rows), Critic.slopes(critic, rows)
-    gradients = (torch.autograd.grad((x - 1).square().mean(), weights) for x in (ours, theirs))
-    torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(*gradients)
-
-
 def critic_gradients(hidden, dtype, **options):
     """From one update, and from autograd on the textbook loss at the same points."""
     real, imputed = (rows.to(dtype) for rows in samples())

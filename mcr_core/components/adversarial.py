@@ -35,8 +35,8 @@ class CriticDiscrepancy(Discrepancy):
         )
 
     def forward(self, real: Tensor, imputed: Tensor) -> Tensor:
-        first, second = self.scores(real, imputed)
-        return first.mean() - second.mean()
+        real_scores, imputed_scores = self.scores(real, imputed)
+        return real_scores.mean() - imputed_scores.mean()
 
     def scores(self, real: Tensor, imputed: Tensor) -> tuple[Tensor, ...]:
         """The critic's scores for each batch, from one pass."""
@@ -61,7 +61,9 @@ class CriticDiscrepancy(Discrepancy):
 
     def export_state(self) -> State:
         state = super().export_state()
-        return state and {**state, "optimiser": self._optimiser.state_dict()}
+        if state:
+            state["optimiser"] = self._optimiser.state_dict()
+        return state
 
     def restore_state(self, state: State) -> None:
         super().restore_state(state)

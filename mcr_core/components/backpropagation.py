@@ -19,24 +19,27 @@ def penalised_gradients(
 ) -> list[Tensor]:
     """The gradient of E g(imputed) - E g(real) + penalty E (|grad g(between)| - 1)^2.
 
-    `batches` holds those three sets of rows. The result has the gradient of each layer's weight,
-    then of its bias.
+    `batches` holds the real rows, the imputed ones and those between. The result has the gradient
+    of each layer's weight, then of its bias.
     """
-    real, imputed, between = map(len, batches)
-    scored, penalised = slice(real + imputed), slice(real + imputed, None)
+    n_real, n_imputed, n_between = map(len, batches)
+    scored = slice(n_real + n_imputed)
+    penalised = slice(n_real + n_imputed, None)
     weights, inputs = _forward(layers, batches, dtype)
-    seeds = inputs[0].new_ones(len(inputs[0]), 1)
-    seeds[:real], seeds[real : real + imputed] = -1 / real, 1 / imputed
-    derivatives = _backward(weights, inputs, seeds)
+    row_weights = inputs[0].new_ones(len(inputs[0]), 1)
+    row_weights[:n_real] = -1 / n_real
+    row_weights[n_real : n_real + n_imputed] = 1 / n_imputed
+    derivatives = _backward(weights, inputs, row_weights)
 
     ascent = _product(derivatives[0][penalised], weights[0]).to(batches[0].dtype)
-    inputs[0][penalised] = (ascent - nn.functional.normalize(ascent)) * (2 * penalty / between)
+    inputs[0][penalised] = (ascent - nn.functional.normalize(ascent)) * (2 * penalty / n_between)
     for before, after, weight in zip(inputs, inputs[1:], weights, strict=False):
         after[penalised] = (before[penalised] @ weight.T).mul_(after[penalised].sign())
 
     gradients = []
     for signal, derivative in zip(inputs, derivatives, strict=True):
-        gradients += [derivative.T @ signal, derivative[scored].sum(dim=0)]
+        gradients.append(derivative.T @ signal)
+        gradients.append(derivative[scored].sum(dim=0))
     return gradients
 
 
@@ -49,11 +52,13 @@ def score_difference(
         # The two means nearly cancel, so the last layer is not rounded.
         first, second = inputs[-1].to(real.dtype).split([len(real), len(imputed)])
         value = (first.mean(dim=0) - second.mean(dim=0)) @ layers[-1].weight[0]
-        seeds = inputs[0].new_full((len(imputed), 1), -1 / len(imputed))
-        derivative = _backward(weights, [signal[len(real) :] for signal in inputs], seeds)[0]
+        row_weights = inputs[0].new_full((len(imputed), 1), -1 / len(imputed))
+        imputed_inputs = [signal[len(real) :] for signal in inputs]
+        derivative = _backward(weights, imputed_inputs, row_weights)[0]
         gradient = _product(derivative, weights[0]).to(real.dtype).view_as(imputed)
-    moved = (gradient * imputed).sum()
-    return moved + (value - moved.detach())
+    # This term has the right gradient, and the constant beside it gives it the right value.
+    surrogate = (gradient * imputed).sum()
+    return surrogate + (value - surrogate.detach())
 
 
 def _forward(
@@ -67,14 +72,14 @@ def _forward(
     return weights, inputs
 
 
-def _backward(weights: list[Tensor], inputs: list[Tensor], seeds: Tensor) -> list[Tensor]:
-    """The derivative, in each layer's output, of the scores weighted by `seeds`."""
-    derivatives = [seeds]
-    for weight, signal in zip(weights[:0:-1], inputs[:0:-1], strict=True):
+def _backward(weights: list[Tensor], inputs: list[Tensor], row_weights: Tensor) -> list[Tensor]:
+    """The derivative, in each layer's output, of the weighted sum of the rows' scores."""
+    derivatives = [row_weights]
+    for weight, signal in zip(reversed(weights[1:]), reversed(inputs[1:]), strict=True):
         derivatives.insert(0, _product(derivatives[0], weight).mul_(signal.sign()))
     return derivatives
 
 
 def _product(first: Tensor, second: Tensor) -> Tensor:
-    """A matrix product; an outer one is much faster by broadcasting."""
+    """A matrix product. An outer one is much faster by broadcasting."""
     return first * second if len(second) == 1 else first @ second

@@ -14,20 +14,24 @@ from mcr_core.interfaces.networks import Critic, Predictor
 def perceptron(
     widths: Sequence[int], dropout: float = 0, batch_norm: bool = False
 ) -> nn.Sequential:
+    """Linear layers with ReLU between them. `widths` includes the input's and the output's."""
     layers = nn.Sequential()
     for before, after in pairwise(widths[:-1]):
         layers.append(nn.Linear(before, after))
-        layers.extend([nn.BatchNorm1d(after)] if batch_norm else [])
+        if batch_norm:
+            layers.append(nn.BatchNorm1d(after))
         layers.append(nn.ReLU())
-        layers.extend([nn.Dropout(dropout)] if dropout else [])
+        if dropout:
+            layers.append(nn.Dropout(dropout))
     return layers.append(nn.Linear(widths[-2], widths[-1]))
 
 
 class MLPPredictor(Predictor):
-    """Squared error for numbers and cross-entropy for categories.
+    """A perceptron of a row's values and mask. Its loss is the squared error of numbers, and the
+    cross-entropy of categories.
 
-    `skip` adds a linear path from input to output. The paper's network is
-    `hidden=(64, 64), dropout=0, batch_norm=True, skip=False`.
+    `hidden` has the widths of its hidden layers, and `skip` adds a linear path from input to
+    output. Wang and Shahrampour use `hidden=(64, 64), dropout=0, batch_norm=True, skip=False`.
     """
 
     def __init__(
@@ -48,9 +52,9 @@ class MLPPredictor(Predictor):
         self.layers = perceptron([2 * width, *self.hidden, width], self.dropout, self.batch_norm)
         if self.skip:
             self.linear = nn.Parameter(torch.zeros(width, width))
-        # Categories are padded to one length, so that a single softmax serves them all.
+        # Categories are padded with -1 to one length, so that a single softmax serves them all.
         longest = max(map(len, layout.one_hot), default=0)
-        padded = [[*group, *[-1] * (longest - len(group))] for group in layout.one_hot]
+        padded = [list(group) + [-1] * (longest - len(group)) for group in layout.one_hot]
         self.levels = nn.Buffer(torch.tensor(padded, dtype=torch.long), persistent=False)
 
     @property
@@ -75,8 +79,8 @@ class MLPPredictor(Predictor):
         scores = self._scores(batch.inputs, batch.given)
         losses = (scores - batch.values).square()
         if self.layout_.one_hot:
-            surprise = -self._logits(scores).log_softmax(dim=2) * batch.values[:, self.levels]
-            losses = self._with_levels(losses, surprise)
+            log_probabilities = self._logits(scores).log_softmax(dim=2)
+            losses = self._with_levels(losses, -log_probabilities * batch.values[:, self.levels])
         return batch.mean(losses)
 
     def _scores(self, values: Tensor, given: Tensor) -> Tensor:
@@ -87,15 +91,17 @@ class MLPPredictor(Predictor):
         return scores.view_as(values)
 
     def _logits(self, scores: Tensor) -> Tensor:
+        """The categories' scores, of shape (rows, categories, padded levels)."""
         return scores[:, self.levels].masked_fill(self.levels < 0, -1e9)
 
     def _with_levels(self, rows: Tensor, levels: Tensor) -> Tensor:
-        real = self.levels >= 0
-        return rows.index_copy(1, self.levels[real], levels[:, real])
+        """A copy of the rows in which the categories' columns come from `levels`."""
+        is_level = self.levels >= 0
+        return rows.index_copy(1, self.levels[is_level], levels[:, is_level])
 
 
 class MLPCritic(Critic):
-    """The paper's critic is `hidden=(512, 256)`."""
+    """A perceptron that scores a row. Wang and Shahrampour use `hidden=(512, 256)`."""
 
     def __init__(self, hidden: Sequence[int] = (128, 64)) -> None:
         super().__init__()
@@ -106,16 +112,3 @@ class MLPCritic(Critic):
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.layers(rows.flatten(1)).squeeze(1)
-
-    def slopes(self, rows: Tensor) -> Tensor:
-        """In closed form, with no double backward: the weights' product over the active units."""
-        *hidden, last = (layer for layer in self.layers if isinstance(layer, nn.Linear))
-        signal, active = rows.flatten(1), []
-        with torch.no_grad():
-            for layer in hidden:
-                signal = layer(signal).relu_()
-                active.append(signal.sign())
-        gradient = last.weight.expand(len(rows), -1)
-        for layer, units in zip(reversed(hidden), reversed(active), strict=True):
-            gradient = (gradient * units) @ layer.weight
-        return gradient.norm(dim=1)

@@ -3,13 +3,18 @@
 import torch
 from torch import Tensor
 
-from mcr_core.components.metric import LipschitzDiscrepancy, root, squared_distances
+from mcr_core.components.metric import LipschitzDiscrepancy, safe_sqrt, squared_distances
 
 
 class MMD(LipschitzDiscrepancy):
     """sqrt(E k(a, a') + E k(b, b') - 2 E k(a, b)), with k = exp(-|a - b|^2 / 2 bandwidth^2).
 
-    The bandwidth defaults to the median distance between the real rows.
+    This is the biased estimate of Gretton et al. (2012).
+
+    Parameters
+    ----------
+    bandwidth : float, optional
+        By default, the median distance between the real rows.
     """
 
     def __init__(self, bandwidth: float | None = None) -> None:
@@ -23,7 +28,7 @@ class MMD(LipschitzDiscrepancy):
             return (scale * squared_distances(first, second)).exp().mean()
 
         within = similarity(real, real) + similarity(imputed, imputed)
-        return root(within - 2 * similarity(real, imputed))
+        return safe_sqrt(within - 2 * similarity(real, imputed))
 
     def lipschitz(self, rows: Tensor) -> float:
         # |phi(a) - phi(b)|^2 = 2 - 2 k(a, b) <= |a - b|^2 / bandwidth^2

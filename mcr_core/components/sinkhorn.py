@@ -5,14 +5,20 @@ import math
 import torch
 from torch import Tensor
 
-from mcr_core.components.metric import LipschitzDiscrepancy, root, squared_distances
+from mcr_core.components.metric import LipschitzDiscrepancy, safe_sqrt, squared_distances
 
-COOLING, COOLED_FROM = 3, 8  # the entropy shrinks by this factor, from 1/8 of the costs' range
-CHECK_EVERY, MOMENTUM = 5, 1.5
+# Annealing starts with an entropy of at most this share of the costs' range,
+FIRST_ENTROPY = 1 / 8
+# and divides it by this at each level.
+COOLING = 3
+# Over-relaxation speeds up the last, slow iterations.
+RELAXATION = 1.5
+# Iterations between tests of convergence.
+CHECK_EVERY = 5
 
 
 class Sinkhorn(LipschitzDiscrepancy):
-    """OT(a, b) - OT(a, a) / 2 - OT(b, b) / 2, with a Euclidean cost.
+    """OT(a, b) - OT(a, a) / 2 - OT(b, b) / 2, with a Euclidean cost (Feydy et al., 2019).
 
     Parameters
     ----------
@@ -34,21 +40,8 @@ class Sinkhorn(LipschitzDiscrepancy):
     def forward(self, real: Tensor, imputed: Tensor) -> Tensor:
         spread = (2 * real.detach().flatten(1).var(dim=0, correction=0).sum()).sqrt()
         epsilon = self.blur * torch.where(spread > 0, spread, 1)
-
-        def transport(first: Tensor, second: Tensor) -> Tensor:
-            cost = root(squared_distances(first, second)) / epsilon
-            # Apple's MPS has no double precision.
-            exact = (cost.cpu() if cost.is_mps else cost).detach().double()
-            columns = self._symmetric(exact) if first is second else self.potentials(exact)
-            rows = math.log(len(columns)) - (columns - exact).logsumexp(dim=1)
-            # At the optimum the gradient in the cost is the plan, so the iterations need no graph.
-            plan = (columns - exact).softmax(dim=1) / len(rows)
-            moved = (plan.to(cost.dtype).to(cost.device) * cost).sum()
-            value = (rows.mean() + columns.mean()).to(cost.dtype).to(cost.device)
-            return value + moved - moved.detach()
-
-        within = transport(real, real) + transport(imputed, imputed)
-        return epsilon * (transport(real, imputed) - within / 2)
+        within = self._transport(real, real, epsilon) + self._transport(imputed, imputed, epsilon)
+        return epsilon * (self._transport(real, imputed, epsilon) - within / 2)
 
     def potentials(self, cost: Tensor, balance: float = 1.0) -> Tensor:
         """The columns' dual potentials: a row's matches have the odds exp(potentials - cost).
@@ -64,32 +57,51 @@ class Sinkhorn(LipschitzDiscrepancy):
         nearest = cost.amin(dim=1, keepdim=True)
         columns = (cost - nearest).amin(dim=0) * balance
         # Mass crosses between clusters in a few steps while the entropy is large.
-        reach = (cost - nearest - columns).max().item() / COOLED_FROM
-        for level in range(int(math.log(max(reach, 1), COOLING)), -1, -1):
-            entropy, tolerance = COOLING**level, max(self.tolerance, 0.01 * (level > 0))
-            columns = entropy * self._scaled(cost / entropy, columns / entropy, balance, tolerance)
+        largest_entropy = (cost - nearest - columns).max().item() * FIRST_ENTROPY
+        for level in range(int(math.log(max(largest_entropy, 1), COOLING)), -1, -1):
+            entropy = COOLING**level
+            tolerance = max(self.tolerance, 0.01) if level else self.tolerance
+            columns = entropy * self._iterate(cost / entropy, columns / entropy, balance, tolerance)
         return columns
 
-    def _scaled(self, cost: Tensor, start: Tensor, balance: float, tolerance: float) -> Tensor:
-        """Sinkhorn's iterations, on a kernel that has absorbed the potentials so far."""
+    def _transport(self, first: Tensor, second: Tensor, epsilon: Tensor) -> Tensor:
+        """The entropic cost of transport between two batches, in units of `epsilon`."""
+        cost = safe_sqrt(squared_distances(first, second)) / epsilon
+        # Apple's MPS has no double precision.
+        exact = (cost.cpu() if cost.is_mps else cost).detach().double()
+        columns = self._symmetric_potentials(exact) if first is second else self.potentials(exact)
+        rows = math.log(len(columns)) - (columns - exact).logsumexp(dim=1)
+        # At the optimum the gradient in the cost is the plan, so the iterations need no graph.
+        plan = (columns - exact).softmax(dim=1) / len(rows)
+        surrogate = (plan.to(cost.dtype).to(cost.device) * cost).sum()
+        value = (rows.mean() + columns.mean()).to(cost.dtype).to(cost.device)
+        return value + surrogate - surrogate.detach()
+
+    def _iterate(self, cost: Tensor, start: Tensor, balance: float, tolerance: float) -> Tensor:
+        """Sinkhorn's iterations (Cuturi, 2013), on a kernel that has absorbed the potentials."""
         logs = (start - cost).log_softmax(dim=1)
-        # Every column holds a 1 and every row no less than 1 / columns, so none underflows.
-        start, logs = start - (peaks := logs.amax(dim=0)), logs - peaks
-        kernel, ratio = logs.clamp_(min=-80).exp_(), cost.shape[1] / len(cost)
-        scaling, offset = peaks * 0, (balance - 1) * start
+        # Every column then holds a 1 and every row no less than 1 / columns, so none underflows.
+        peaks = logs.amax(dim=0)
+        start = start - peaks
+        kernel = (logs - peaks).clamp_(min=-80).exp_()
+
+        columns_per_row = cost.shape[1] / len(cost)
+        offset = (balance - 1) * start
+        scaling = torch.zeros_like(peaks)
         for iteration in range(self.iterations):
             masses = (kernel @ scaling.exp()).reciprocal_() @ kernel
-            step = offset - balance * masses.mul_(ratio).log_() - scaling
+            step = offset - balance * masses.mul_(columns_per_row).log_() - scaling
             step -= step.mean()
             if iteration % CHECK_EVERY == 0 and step.abs().mean() < tolerance:
                 break
-            # Overshooting speeds up the slow end, and is safe for small steps.
-            scaling += step + (MOMENTUM - 1) * step.clamp(-0.5, 0.5)
+            # Overshooting is safe only for small steps.
+            scaling += step + (RELAXATION - 1) * step.clamp(-0.5, 0.5)
         return start + scaling
 
-    def _symmetric(self, cost: Tensor) -> Tensor:
+    def _symmetric_potentials(self, cost: Tensor) -> Tensor:
         """From a sample to itself both potentials are the same, and averaging finds them fast."""
-        kernel, scaling = (-cost).exp() / len(cost), cost.new_ones(len(cost))
+        kernel = (-cost).exp() / len(cost)
+        scaling = cost.new_ones(len(cost))
         for _ in range(self.iterations):
             masses = scaling * (kernel @ scaling)
             if (masses - 1).abs().mean() < self.tolerance:

@@ -33,16 +33,14 @@ class Validation(Stopper):
         self.patience = patience
 
     def start(self, state: TrainingState) -> None:
-        self.best_loss_, self.best_step_, self.waited_ = math.inf, 0, 0
-        self.best_weights_ = deepcopy(dict(state.model.state_dict()))
+        self._keep(state, math.inf, step=0)
 
     def check(self, state: TrainingState) -> str | None:
         entry = state.history[-1]
         watched = "validation" if "validation" in entry else "loss"
         self.waited_ += 1
         if entry[watched] < self.best_loss_:
-            self.best_loss_, self.best_step_, self.waited_ = entry[watched], int(entry["step"]), 0
-            self.best_weights_ = deepcopy(dict(state.model.state_dict()))
+            self._keep(state, entry[watched], int(entry["step"]))
         if self.patience is None or self.waited_ < self.patience:
             return None
         rows = "held-out" if watched == "validation" else "training"
@@ -51,8 +49,16 @@ class Validation(Stopper):
     def finish(self, state: TrainingState) -> None:
         state.model.load_state_dict(self.best_weights_)
 
+    def _keep(self, state: TrainingState, loss: float, step: int) -> None:
+        self.best_loss_ = loss
+        self.best_step_ = step
+        self.best_weights_ = deepcopy(dict(state.model.state_dict()))
+        self.waited_ = 0
+
 
 class Combination(Stopper):
+    """Several stoppers, all of which see every check."""
+
     def __init__(self, stoppers: Sequence[str | Stopper] = ("core:validation",)) -> None:
         self.stoppers = stoppers
 
@@ -66,7 +72,8 @@ class Combination(Stopper):
             stopper.finish(state)
 
     def _reasons(self, state: TrainingState) -> list[str]:
-        return [reason for stopper in self.stoppers_ if (reason := stopper.check(state))]
+        answers = [stopper.check(state) for stopper in self.stoppers_]
+        return [answer for answer in answers if answer]
 
 
 class AnyOf(Combination):

@@ -10,14 +10,22 @@ from mcr_core.components.mlp import MLPCritic
 from mcr_core.interfaces.batches import Layout
 from mcr_core.interfaces.networks import Critic
 
-LARGE_CRITIC = 100_000  # weights; in a small one, converting costs more than bfloat16 saves
+# In a critic with fewer weights than this, converting costs more than bfloat16 saves.
+LARGE_CRITIC = 100_000
 
 
 class Wasserstein(CriticDiscrepancy, LipschitzDiscrepancy):
-    """The critic pays `penalty` (slope - 1)^2 at random points between real and imputed rows.
+    """Wasserstein-1, estimated by a critic with a gradient penalty (Gulrajani et al., 2017).
 
-    With `mixed_precision`, a large "mlp" critic multiplies in bfloat16 on a CPU that has it, and
-    keeps its weights in full. That holds under three digits: turn it off for uncentred data.
+    Parameters
+    ----------
+    critic, steps, learning_rate
+        As for `CriticDiscrepancy`.
+    penalty : float
+        The weight of (slope - 1)^2, taken at random points between real and imputed rows.
+    mixed_precision : bool
+        Let a large "mlp" critic multiply in bfloat16 on a CPU that has it. Its weights stay in
+        full precision. bfloat16 holds under three digits: turn it off for uncentred data.
     """
 
     def __init__(
@@ -34,11 +42,12 @@ class Wasserstein(CriticDiscrepancy, LipschitzDiscrepancy):
 
     def build(self, layout: Layout) -> None:
         super().build(layout)
-        # A subclass may have changed `forward`, which the closed form would not know.
-        parts = self.critic_.modules() if type(self.critic_) is MLPCritic else ()
-        self._layers = [part for part in parts if isinstance(part, nn.Linear)]
-        large = sum(weight.numel() for weight in self.parameters()) >= LARGE_CRITIC
-        self._rounded = self.mixed_precision and large and _has_bfloat16()
+        # These get their gradients in closed form. A subclass may have changed `forward`.
+        self._layers: list[nn.Linear] = []
+        if type(self.critic_) is MLPCritic:
+            self._layers = [part for part in self.critic_.layers if isinstance(part, nn.Linear)]
+        is_large = sum(weight.numel() for weight in self.parameters()) >= LARGE_CRITIC
+        self._uses_bfloat16 = self.mixed_precision and is_large and _has_bfloat16()
 
     def forward(self, real: Tensor, imputed: Tensor) -> Tensor:
         if self._layers and not real.requires_grad:
@@ -52,30 +61,34 @@ class Wasserstein(CriticDiscrepancy, LipschitzDiscrepancy):
     def update(self, real: Tensor, imputed: Tensor) -> None:
         if not self._layers:
             return super().update(real, imputed)
-        real, imputed = real.detach(), imputed.detach()
+        real = real.detach()
+        imputed = imputed.detach()
         for _ in range(self.steps):
             batches = real, imputed, _between(real, imputed)
             gradients = penalised_gradients(self._layers, batches, self.penalty, self._dtype(real))
-            weights = (weight for layer in self._layers for weight in (layer.weight, layer.bias))
-            for weight, gradient in zip(weights, gradients, strict=True):
+            for weight, gradient in zip(self.critic_.parameters(), gradients, strict=True):
                 weight.grad = gradient.to(weight.dtype)
             self._optimiser.step()
 
     def _dtype(self, rows: Tensor) -> torch.dtype:
-        rounded = self._rounded and rows.is_cpu and rows.dtype == torch.float32
-        return torch.bfloat16 if rounded else rows.dtype
+        if self._uses_bfloat16 and rows.is_cpu and rows.dtype == torch.float32:
+            return torch.bfloat16
+        return rows.dtype
 
 
 def _between(real: Tensor, imputed: Tensor) -> Tensor:
+    """A random point between each real row and an imputed one. The shorter batch is repeated."""
     if len(real) != len(imputed):
-        pairs = torch.arange(max(len(real), len(imputed)), device=real.device)
-        real, imputed = real[pairs % len(real)], imputed[pairs % len(imputed)]
-    mix = torch.rand(len(real), *[1] * (real.dim() - 1), device=real.device)
+        places = torch.arange(max(len(real), len(imputed)), device=real.device)
+        real = real[places % len(real)]
+        imputed = imputed[places % len(imputed)]
+    one_per_row = (len(real),) + (1,) * (real.dim() - 1)
+    mix = torch.rand(one_per_row, device=real.device)
     return torch.lerp(real, imputed, mix.to(real.dtype))
 
 
 def _has_bfloat16() -> bool:
     """Emulated bfloat16 is slower than float32. An older torch cannot tell us."""
-    return hasattr(torch.cpu, "get_capabilities") and bool(
-        torch.cpu.get_capabilities().get("avx512_bf16")
-    )
+    if not hasattr(torch.cpu, "get_capabilities"):
+        return False
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -13,7 +13,7 @@ from mcr_core.storage.state import stored
 @stored("layout")
 @dataclass(frozen=True)
 class Layout:
-    """The shape of one row, and the groups of columns that each spell one category."""
+    """The shape of one row, and the 0/1 columns of each category."""
 
     shape: tuple[int, ...]
     one_hot: tuple[tuple[int, ...], ...] = ()
@@ -28,6 +28,7 @@ class Batch(NamedTuple):
 
     @property
     def inputs(self) -> Tensor:
+        """The values, with 0 in the cells that are not given."""
         return self.values * self.given
 
     def mean(self, losses: Tensor) -> Tensor:
@@ -39,15 +40,17 @@ class Batch(NamedTuple):
 
 
 class BatchSource(Protocol):
-    """All of a source's randomness comes from `rng`, so that a run can be repeated and resumed.
+    """What the trainer takes its batches from.
+
+    All of a source's randomness comes from `rng`, so that a run can be repeated and resumed.
 
     The source of a mosaic may also have `unpaired(size, rng)`. It gives rows that have a block and
     rows that lack it, which the penalty then compares in place of the complete and incomplete ones.
     """
 
     layout: Layout
-    n_complete: int  #: the paper's n: rows that have something to teach
-    n_incomplete: int  #: the paper's m
+    n_complete: int  #: the paper's n: rows with known cells to learn from
+    n_incomplete: int  #: the paper's m: rows with gaps
 
     def complete(self, size: int, rng: np.random.Generator) -> Batch:
         """Rows with known cells to restore."""

@@ -1,4 +1,4 @@
-"""The game between predictor and critic, and its duality gap (Theorem 3)."""
+"""The game between predictor and critic, and its duality gap (Wang and Shahrampour, Theorem 3)."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -11,14 +11,16 @@ from mcr_core.interfaces.batches import Batch, BatchSource
 from mcr_core.interfaces.networks import Discrepancy, Predictor
 from mcr_core.runtime.randomness import draw_seed, torch_seed
 
+# The rows on which a quantity is measured, as opposed to trained.
 LARGE_BATCH = 256
 
 
 def compared_rows(
     predictor: Predictor, complete: Batch, incomplete: Batch
 ) -> tuple[Tensor, Tensor]:
-    """The real rows and the imputed ones. Only the latter carry a gradient."""
-    real, known = complete.values, complete.given | complete.target
+    """The real rows and the imputed ones, with all gaps drawn. Only the latter carry a gradient."""
+    real = complete.values
+    known = complete.given | complete.target
     if not known.all():
         with torch.no_grad():
             real = torch.where(known, real, predictor.draw(real, known))
@@ -28,7 +30,10 @@ def compared_rows(
 
 @dataclass
 class Game:
-    """Everything is measured on copies and private random streams, so training never notices."""
+    """The predictor, which lowers the discrepancy, and the critic, which raises it.
+
+    Everything is measured on copies and private random streams, so it does not affect training.
+    """
 
     predictor: Predictor
     discrepancy: Discrepancy
@@ -38,13 +43,13 @@ class Game:
     device: torch.device
 
     def sample(self, rng: np.random.Generator, size: int = LARGE_BATCH) -> tuple[Batch, Batch]:
+        """A new batch that stands for real rows, and a batch to impute."""
         return self.compared(self.source.complete(size, rng), rng, size)
 
     def compared(self, complete: Batch, rng: np.random.Generator, size: int) -> tuple[Batch, Batch]:
-        """The batch that stands for real rows, and the one to impute."""
-        unpaired = getattr(self.source, "unpaired", None)
-        pair = unpaired and unpaired(size, rng)
-        real, incomplete = pair or (complete, self.source.incomplete(size, rng))
+        """`complete` and a batch to impute. In a mosaic, two kinds of unpaired rows instead."""
+        batches = self.source.unpaired(size, rng) if hasattr(self.source, "unpaired") else None
+        real, incomplete = batches or (complete, self.source.incomplete(size, rng))
         return real.to(self.device), incomplete.to(self.device)
 
     def row_loss(self, batch: Batch) -> float:
@@ -55,30 +60,36 @@ class Game:
 
     def gap(self, steps: int, rng: np.random.Generator) -> float:
         """The best critic's value against this predictor, less the best predictor's against this
-        critic. With no critic it is the distance itself, which bounds the gap from above.
+        critic. Each of the two is found by `steps` updates of a copy.
+
+        With no critic it is the distance itself, which bounds the gap from above.
         """
         with torch_seed(draw_seed(rng), self.device):
-            predictor, critic = deepcopy(self.predictor).eval(), deepcopy(self.discrepancy)
-            large = self.sample(rng)
-
-            def value(f: Predictor, g: Discrepancy, batches: tuple[Batch, Batch]) -> Tensor:
-                return g(*compared_rows(f, *batches)).abs()
-
+            predictor = deepcopy(self.predictor).eval()
+            critic = deepcopy(self.discrepancy)
+            test_batches = self.sample(rng)
             if not critic.has_critic:
                 with torch.no_grad():
-                    return value(predictor, critic, large).item()
-            best_predictor, best_critic = deepcopy(predictor), deepcopy(critic)
+                    return _value(predictor, critic, test_batches).item()
+
+            best_predictor = deepcopy(predictor)
+            best_critic = deepcopy(critic)
             optimiser = torch.optim.Adam(best_predictor.parameters(), self.learning_rate)
             for _ in range(steps):
                 batches = self.sample(rng, self.batch_size)
                 real, imputed = compared_rows(predictor, *batches)
                 best_critic.update(real, imputed.detach())
                 optimiser.zero_grad()
-                value(best_predictor, critic, batches).backward()
+                _value(best_predictor, critic, batches).backward()
                 optimiser.step()
+
             with torch.no_grad():
-                # The present pair is among the candidates, so a poor probe cannot go below 0.
-                present = value(predictor, critic, large)
-                highest = value(predictor, best_critic, large).maximum(present)
-                lowest = value(best_predictor, critic, large).minimum(present)
+                # The present pair is among the candidates, so a poor search cannot go below 0.
+                present = _value(predictor, critic, test_batches)
+                highest = _value(predictor, best_critic, test_batches).maximum(present)
+                lowest = _value(best_predictor, critic, test_batches).minimum(present)
             return (highest - lowest).item()
+
+
+def _value(predictor: Predictor, critic: Discrepancy, batches: tuple[Batch, Batch]) -> Tensor:
+    return critic(*compared_rows(predictor, *batches)).abs()

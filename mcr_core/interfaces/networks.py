@@ -24,6 +24,7 @@ class Network(nn.Module, Component, ABC):
         """Make the layers."""
 
     def setup(self, layout: Layout) -> Self:
+        """Build the layers for rows of this layout."""
         self.layout_ = layout
         self.build(layout)
         return self
@@ -49,7 +50,7 @@ class Predictor(Network):
 
     @property
     def loss_kind(self) -> str | None:
-        """The row of Table I that `loss` is a mean of: "squared", "absolute", "nll" or None."""
+        """What `loss` is a mean of: "squared" or "absolute" errors, "nll", or None for others."""
         return "squared" if type(self).loss is Predictor.loss else None
 
     @abstractmethod
@@ -82,7 +83,7 @@ class Critic(Network):
             return gradient.flatten(1).norm(dim=1)
 
     def lipschitz(self, rows: Tensor) -> float:
-        """B_g: the steepest slope at these rows, unless the architecture guarantees a bound."""
+        """The steepest slope at these rows, unless the architecture guarantees a bound."""
         return self.slopes(rows).max().item()
 
 
@@ -96,6 +97,7 @@ class Discrepancy(Network):
 
     @property
     def has_critic(self) -> bool:
+        """Whether it has weights that `update` trains."""
         return any(parameter.requires_grad for parameter in self.parameters())
 
     @abstractmethod
@@ -106,7 +108,7 @@ class Discrepancy(Network):
         """One round of the inner optimisation, if there is one."""
 
     def measure(self, first: Tensor, second: Tensor) -> float:
-        """The distance between equally long samples of any width, for Eq. 12.
+        """The distance between equally long samples of any width, to measure a shift.
 
         A critic knows one width only. In its place stands the best of all 1-Lipschitz functions,
         whose value is the cost of the best matching.
@@ -117,7 +119,7 @@ class Discrepancy(Network):
         return float(cost[linear_sum_assignment(cost)].mean())
 
     def lipschitz(self, rows: Tensor) -> float:
-        """B_g: the Lipschitz bound of the functions that define the distance."""
+        """The Lipschitz bound of the functions that define the distance: the paper's B_g."""
         return 1.0
 
     def dominance(self, loss_kind: str | None, rows: Tensor) -> tuple[float, float] | None:

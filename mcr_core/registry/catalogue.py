@@ -13,11 +13,14 @@ from mcr_core.registry.discovery import API_VERSION, plugins
 # The wheel carries the registry's files inside the package; an editable install has them alongside.
 _PACKED = Path(__file__).with_name("files")
 REGISTRY = _PACKED if _PACKED.is_dir() else _PACKED.parents[2] / "registry"
+# An index is read whole, so a larger file is refused.
 MAX_BYTES = 10_000_000
 
 
 @dataclass(frozen=True)
 class Extension:
+    """One entry of an index. `schema.json` describes the fields."""
+
     name: str
     summary: str
     components: dict[str, list[str]]
@@ -34,25 +37,29 @@ class Extension:
     def how_to_install(self, known: Mapping[str, "Extension"]) -> str:
         if self.api_version != API_VERSION:
             return f"It needs plugin API {self.api_version}, and this core has {API_VERSION}."
-        place = ", in a clone of MCR" * self.source.startswith("./plugins/")
+        place = ", in a clone of MCR" if self.source.startswith("./plugins/") else ""
         return f"To install it{place}: {self.install_command(known)}"
 
 
 def extensions(index: Path | None = None) -> dict[str, Extension]:
     """Every known extension by name, with those of `index` or of the variable MCR_INDEX."""
     entries = json.loads((REGISTRY / "index.json").read_bytes())["extensions"]
-    if own := index or os.environ.get("MCR_INDEX"):
-        entries += read_index(Path(own))
+    team_index = index or os.environ.get("MCR_INDEX")
+    if team_index:
+        entries += read_index(Path(team_index))
     known = {entry["name"]: Extension(**entry) for entry in entries}
     for extension in known.values():
-        for name in set(extension.requires) - set(known):
+        unknown = [name for name in extension.requires if name not in known]
+        if unknown:
             raise MCRError(
-                f"{extension.name} requires {name}, which no index lists. Add it to {own}."
+                f"{extension.name} requires {unknown[0]}, which no index lists. "
+                f"Add it to {team_index}."
             )
     return known
 
 
 def read_index(path: Path) -> list[dict]:
+    """The entries of an index file, checked against the schema."""
     from jsonschema import ValidationError, validate  # slow to import
 
     if not path.is_file():

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,11 +20,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This process's place among those that train together. The default is a process alone."""
+
     rank: int = 0
     size: int = 1
 
     @classmethod
     def join(cls) -> "ProcessGroup":
+        """The group that torchrun or the caller started, if any."""
         # A scheduler may set WORLD_SIZE for other reasons; only torchrun sets the run's ID.
         launched = "TORCHELASTIC_RUN_ID" in os.environ
         if os.environ.get("MCR_DISTRIBUTED") == "0" or not (launched or "torch" in sys.modules):
@@ -38,8 +41,8 @@ class ProcessGroup:
             if gpus := gpu_count():
                 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
             # NCCL refuses two processes on one GPU. Gloo lets them share it.
-            one_each = gpus >= int(os.environ["LOCAL_WORLD_SIZE"])
-            nccl = one_each and distributed.is_nccl_available()
+            has_own_gpu = gpus >= int(os.environ["LOCAL_WORLD_SIZE"])
+            nccl = has_own_gpu and distributed.is_nccl_available()
             distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
             atexit.register(_leave)
         if not distributed.is_initialized():
@@ -48,7 +51,7 @@ class ProcessGroup:
 
     def all_gather(self, value: T) -> list[T]:
         """Every process's value, in order of rank."""
-        values: list[Any] = [value] * self.size
+        values = [value] * self.size
         if self.size > 1:
             from torch.distributed import all_gather_object
 
@@ -60,14 +63,19 @@ class ProcessGroup:
         return self.all_gather(value)[0]
 
     def average(self, tensors: Iterable["Tensor"]) -> None:
-        """In place, and in one message."""
-        if self.size > 1 and (floats := [each for each in tensors if each.is_floating_point()]):
-            import torch
+        """Replace each tensor of floats by its mean over the processes, in one message."""
+        if self.size == 1:
+            return
+        import torch
 
-            total = torch.cat([each.flatten() for each in floats])
-            torch.distributed.all_reduce(total)
-            for each, part in zip(floats, total.split([t.numel() for t in floats]), strict=True):
-                each.copy_(part.view_as(each) / self.size)
+        floats = [tensor for tensor in tensors if tensor.is_floating_point()]
+        if not floats:
+            return
+        totals = torch.cat([tensor.flatten() for tensor in floats])
+        torch.distributed.all_reduce(totals)
+        sizes = [tensor.numel() for tensor in floats]
+        for tensor, total in zip(floats, totals.split(sizes), strict=True):
+            tensor.copy_(total.view_as(tensor) / self.size)
 
     @contextmanager
     def sharing_gradients(self) -> Iterator[None]:
@@ -79,7 +87,8 @@ class ProcessGroup:
             weights = [weight for group in optimiser.param_groups for weight in group["params"]]
             for weight in weights:
                 # One process's batch may skip a layer that another's uses.
-                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+                if weight.grad is None:
+                    weight.grad = torch.zeros_like(weight)
             self.average(weight.grad for weight in weights)
 
         if self.size == 1:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import torch
 
 Seed = int | np.random.RandomState | np.random.Generator | None
-SEED_LIMIT = 2**31 - 1
+SEED_LIMIT = 2**31 - 1  # every library takes a seed that fits a signed 32-bit integer
 # Dropout and initialisation can only draw from torch's one global stream, so threads take turns.
 _TORCH_STREAM = RLock()
 
@@ -30,6 +30,7 @@ def generator(random_state: Seed) -> np.random.Generator:
 
 
 def draw_seed(rng: np.random.Generator) -> int:
+    """A seed for a library that takes no NumPy generator."""
     return int(rng.integers(SEED_LIMIT))
 
 

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from threading import Lock
-from typing import Any
 
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
+# A job with at most this many cells of data is small.
 SMALL_CELLS = 1_000_000
 
 
@@ -28,7 +28,8 @@ class _ProcessLimit:
     """BLAS has one limit for the whole process, so the last job to end is the one to lift it."""
 
     def __init__(self) -> None:
-        self.lock, self.jobs = Lock(), 0
+        self.lock = Lock()
+        self.jobs = 0
 
     def __enter__(self) -> None:
         with self._turn():
@@ -88,15 +89,15 @@ def _torch_mkl(most: int) -> Iterator[None]:
     until MKL_NUM_THREADS is set, as on many clusters, or `torch.set_num_threads` is called.
     """
     module = sys.modules.get("torch._C")
-    library: Any = module and ctypes.CDLL(module.__file__)
-    if not (limit := getattr(library, "MKL_Set_Num_Threads_Local", None)):
+    library = ctypes.CDLL(module.__file__) if module else None
+    if library is None or not hasattr(library, "MKL_Set_Num_Threads_Local"):
         yield
         return
-    before = limit(min(most, library.MKL_Get_Max_Threads()))
+    before = library.MKL_Set_Num_Threads_Local(min(most, library.MKL_Get_Max_Threads()))
     try:
         yield
     finally:
-        limit(before)
+        library.MKL_Set_Num_Threads_Local(before)
 
 
 def openmp_threads() -> int:

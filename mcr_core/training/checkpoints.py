@@ -9,7 +9,6 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from mcr_core.errors import MCRError, MCRWarning, require
 from mcr_core.runtime.distributed import is_follower
@@ -21,45 +20,25 @@ from mcr_core.storage.state import State, pack
 
 
 @dataclass
-class Folder:
-    path: Path
-    seconds: float
-    written: float = field(default_factory=time.monotonic)
-    used: set[Path] = field(default_factory=set)
+class CheckpointFolder:
+    """The folder of a `checkpoints` block, and what has been written there."""
 
-    def file_for(self, run: Any) -> Path:
-        """A file named after all that decides a run's result, so no other run resumes from it."""
-        arrays: dict[str, Any] = {}
-        text = repr(pack(run, arrays)) + digest(arrays)
-        file = self.path / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.checkpoint"
-        self.used.add(file)
-        return file
+    path: Path
+    seconds: float  #: between saves
+    last_written: float = field(default_factory=time.monotonic)
+    files: set[Path] = field(default_factory=set)
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() - self.written >= self.seconds
-
-    def read(self, file: Path) -> State:
-        if not file.exists():
-            return {}
-        try:
-            return load(file)
-        except MCRError:
-            message = f"The checkpoint {file} is damaged, so that network is trained afresh."
-            warnings.warn(message, MCRWarning, stacklevel=2)
-            return {}
-
-    def write(self, file: Path, state: State) -> None:
-        save(state, file)
-        self.written = time.monotonic()
+        return time.monotonic() - self.last_written >= self.seconds
 
 
-ACTIVE: ContextVar[Folder | None] = ContextVar("checkpoints", default=None)
+ACTIVE: ContextVar[CheckpointFolder | None] = ContextVar("checkpoints", default=None)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One run's file in the folder of `checkpoints`, for a loop that is not the Trainer's.
+    """One run's file in the folder of `checkpoints`. Any training loop can use one.
 
     Examples
     --------
@@ -70,12 +49,12 @@ class Checkpoint:
     ({'epoch': 3}, {})
     """
 
-    _folder: Folder
+    _folder: CheckpointFolder
     _file: Path
 
     @classmethod
-    def of(cls, run: Any) -> "Checkpoint | None":
-        """None outside a `checkpoints` block.
+    def of(cls, run: object) -> "Checkpoint | None":
+        """The checkpoint of a run, or None outside a `checkpoints` block.
 
         Parameters
         ----------
@@ -83,15 +62,30 @@ class Checkpoint:
             All that decides the run's result: its data, settings and seed.
         """
         folder = ACTIVE.get()
-        return cls(folder, folder.file_for(run)) if folder else None
+        if folder is None:
+            return None
+        # The file is named after a hash of the run, so that no other run resumes from it.
+        arrays: State = {}
+        text = repr(pack(run, arrays)) + digest(arrays)
+        file = folder.path / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.checkpoint"
+        folder.files.add(file)
+        return cls(folder, file)
 
     @property
     def is_due(self) -> bool:
+        """Whether it is time to write again."""
         return self._folder.is_due
 
     def read(self) -> State:
         """The state that was last written; empty for a new run."""
-        return self._folder.read(self._file)
+        if not self._file.exists():
+            return {}
+        try:
+            return load(self._file)
+        except MCRError:
+            message = f"The checkpoint {self._file} is damaged, so its training starts again."
+            warnings.warn(message, MCRWarning, stacklevel=2)
+            return {}
 
     def write(self, state: State) -> None:
         """Replace the file, whole or not at all.
@@ -101,7 +95,8 @@ class Checkpoint:
         state : dict
             Of arrays, tensors, plain values and components.
         """
-        self._folder.write(self._file, state)
+        save(state, self._file)
+        self._folder.last_written = time.monotonic()
 
 
 @contextmanager
@@ -129,18 +124,19 @@ def checkpoints(folder: str | os.PathLike[str] | None, seconds: float = 20) -> I
     if folder is None:
         yield
         return
-    require(not Path(folder).is_file(), "The place for checkpoints", str(folder), "a folder")
     path = Path(folder)
+    require(not path.is_file(), "The place for checkpoints", str(folder), "a folder")
     check_open_folder(path)
     make_folder(path)
     outer = ACTIVE.get()
     is_held = outer is not None and outer.path.resolve() == path.resolve()
     # Under torchrun the first process writes for all.
     with nullcontext() if is_held or is_follower() else lock(path / "checkpoints", shown=path):
-        token = ACTIVE.set(active := Folder(path, seconds))
+        active = CheckpointFolder(path, seconds)
+        token = ACTIVE.set(active)
         try:
             yield
         finally:
             ACTIVE.reset(token)
-        for file in active.used:
+        for file in active.files:
             file.unlink(missing_ok=True)

@@ -11,13 +11,16 @@ from mcr_core import LipschitzDiscrepancy
 def contrast(real: Tensor, imputed: Tensor, cost: Callable[[Tensor], Tensor]) -> Tensor:
     """2 E c(a, b) - E c(a, a') - E c(b, b'), for a cost c of the distance between two rows."""
     centre = real.detach().flatten(1).mean(dim=0)  # against cancellation, far from the origin
-    a, b = real.flatten(1) - centre, imputed.flatten(1) - centre
-    between, *within = (cost(torch.cdist(*pair)).mean() for pair in ((a, b), (a, a), (b, b)))
-    return 2 * between - within[0] - within[1]
+    a = real.flatten(1) - centre
+    b = imputed.flatten(1) - centre
+    between = cost(torch.cdist(a, b)).mean()
+    within_real = cost(torch.cdist(a, a)).mean()
+    within_imputed = cost(torch.cdist(b, b)).mean()
+    return 2 * between - within_real - within_imputed
 
 
 class Energy(LipschitzDiscrepancy):
-    """2 E|a - b| - E|a - a'| - E|b - b'|."""
+    """The energy distance, 2 E|a - b| - E|a - a'| - E|b - b'| (Szekely and Rizzo, 2004)."""
 
     def forward(self, real: Tensor, imputed: Tensor) -> Tensor:
         return contrast(real, imputed, lambda distances: distances)

@@ -1,4 +1,4 @@
-"""Maximum mean discrepancies with Gaussian kernels, exp(-|a - b|^2 / 2 h^2)."""
+"""Maximum mean discrepancies (Gretton et al., 2012) with kernels exp(-|a - b|^2 / 2 h^2)."""
 
 import math
 from collections.abc import Sequence
@@ -42,7 +42,8 @@ class MultiscaleMMD(LipschitzDiscrepancy):
 class RandomFeatureMMD(LipschitzDiscrepancy):
     """MMD through the sines and cosines of random frequencies, drawn anew at each call.
 
-    Its time is linear in the rows. Its (C, alpha) holds on average over the frequencies.
+    These are random Fourier features (Rahimi and Recht, 2007), so its time is linear in the rows.
+    Its (C, alpha) holds on average over the frequencies.
     """
 
     def __init__(self, frequencies: int = 256, bandwidth: float | None = None) -> None:
@@ -53,7 +54,8 @@ class RandomFeatureMMD(LipschitzDiscrepancy):
     def forward(self, real: Tensor, imputed: Tensor) -> Tensor:
         require(self.frequencies >= 1, "frequencies", self.frequencies, "at least 1")
         waves = real.new_empty(real[0].numel(), self.frequencies).normal_(std=self.lipschitz(real))
-        a, b = real.flatten(1) @ waves, imputed.flatten(1) @ waves
+        a = real.flatten(1) @ waves
+        b = imputed.flatten(1) @ waves
         differences = [wave(a).mean(dim=0) - wave(b).mean(dim=0) for wave in (torch.cos, torch.sin)]
         return torch.cat(differences).norm() / math.sqrt(self.frequencies)
 
@@ -63,4 +65,7 @@ class RandomFeatureMMD(LipschitzDiscrepancy):
 
 def _bandwidth(given: float | None, real: Tensor) -> float:
     require(given is None or given > 0, "bandwidth", given, "None or a number above 0")
-    return given or math.sqrt(2 * real.detach().var(dim=0, correction=0).sum()) or 1.0
+    if given is not None:
+        return given
+    root_mean_square = math.sqrt(2 * real.detach().var(dim=0, correction=0).sum())
+    return root_mean_square or 1.0  # identical rows have no scale

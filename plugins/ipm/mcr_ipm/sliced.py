@@ -1,4 +1,4 @@
-"""The sliced Wasserstein distance."""
+"""The sliced Wasserstein distance (Rabin et al., 2011)."""
 
 import torch
 from torch import Tensor
@@ -17,10 +17,12 @@ class SlicedWasserstein(LipschitzDiscrepancy):
         require(self.directions >= 1, "directions", self.directions, "at least 1")
         axes = real.new_empty(self.directions, real[0].numel()).normal_()
         axes = torch.nn.functional.normalize(axes, dim=1)
-        a, b = ((axes @ rows.flatten(1).T).sort(dim=1).values for rows in (real, imputed))
+        a = (axes @ real.flatten(1).T).sort(dim=1).values
+        b = (axes @ imputed.flatten(1).T).sort(dim=1).values
         # On a line the best plan pairs equal quantiles. In units of 1 / nm, each sample's
         # quantile function steps at multiples of the other's length.
-        n, m = len(real), len(imputed)
+        n = len(real)
+        m = len(imputed)
         edges = torch.cat([torch.arange(n + 1) * m, torch.arange(m) * n]).unique().to(real.device)
         moves = (a[:, edges[:-1] // m] - b[:, edges[:-1] // n]).abs()
         return moves.mean(dim=0) @ edges.diff().to(real.dtype) / (n * m)

@@ -18,7 +18,8 @@ POWER_ITERATIONS = 10
 class SpectralCritic(Critic):
     """Each layer is divided by its largest singular value, and its units are sorted in pairs.
 
-    Sorting keeps a gradient's length. ReLU shrinks it, and could not even represent |x|.
+    The first is spectral normalisation (Miyato et al., 2018), and the second GroupSort (Anil et
+    al., 2019). Sorting keeps a gradient's length. ReLU shrinks it, and could not represent |x|.
     """
 
     def __init__(self, hidden: Sequence[int] = (128, 64)) -> None:
@@ -26,7 +27,8 @@ class SpectralCritic(Critic):
         self.hidden = hidden
 
     def build(self, layout: Layout) -> None:
-        require(not any(w % 2 for w in self.hidden), "hidden", self.hidden, "even widths")
+        are_even = all(width % 2 == 0 for width in self.hidden)
+        require(are_even, "hidden", self.hidden, "even widths")
         self.layers = nn.ModuleList()
         for widths in pairwise([math.prod(layout.shape), *self.hidden, 1]):
             layer = nn.Linear(*widths)
@@ -47,7 +49,7 @@ class SpectralCritic(Critic):
 
 
 class SpectralWasserstein(CriticDiscrepancy, LipschitzDiscrepancy):
-    """It needs no gradient penalty, so the critic must bound its own slope."""
+    """Wasserstein-1 with no gradient penalty, through a critic that bounds its own slope."""
 
     def __init__(
         self, critic: str | Critic = "ipm:spectral", steps: int = 1, learning_rate: float = 3e-3

@@ -27,12 +27,14 @@ class TotalVariation(CriticDiscrepancy):
         self.sharpness = sharpness
 
     def forward(self, real: Tensor, imputed: Tensor) -> Tensor:
-        first, second = (torch.tanh(self.sharpness * s) for s in self.scores(real, imputed))
-        return (first.mean() - second.mean()) / 2
+        real_scores, imputed_scores = self.scores(real, imputed)
+        on_real = torch.tanh(self.sharpness * real_scores)
+        on_imputed = torch.tanh(self.sharpness * imputed_scores)
+        return (on_real.mean() - on_imputed.mean()) / 2
 
     def critic_loss(self, real: Tensor, imputed: Tensor) -> Tensor:
-        first, second = self.scores(real, imputed)
-        return softplus(-first).mean() + softplus(second).mean()
+        real_scores, imputed_scores = self.scores(real, imputed)
+        return softplus(-real_scores).mean() + softplus(imputed_scores).mean()
 
     def lipschitz(self, rows: Tensor) -> float:
         return self.sharpness * self.critic_.lipschitz(rows) / 2

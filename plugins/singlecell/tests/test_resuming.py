@@ -87,10 +87,10 @@ def test_other_data_or_settings_start_afresh(tmp_path, change):
 PROGRAM = """
 import os, signal, sys
 from mcr_core.cli import main
-from mcr_core.training.checkpoints import Folder
+from mcr_core.training.checkpoints import CheckpointFolder
 from mcr_singlecell.multivi.plan import PenaltyCallback
 
-Folder.is_due = True
+CheckpointFolder.is_due = True
 
 def note(self, trainer, *_):
     print("epoch", trainer.current_epoch, flush=True)
