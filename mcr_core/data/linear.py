@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcr_core.data.gaps import Gaps, has_block
-from mcr_core.data.gaussian import Gaussian, conditioning_seconds, moments
+from mcr_core.data.gaussian import Gaussian, conditioning_seconds
 from mcr_core.data.scaling import Scaler
 from mcr_core.storage.state import stored
 
-PENALTIES = np.logspace(-8, 3, 23)  # per row, on standardised columns
+# The ridge penalties to choose from: per row, on standardised columns.
+PENALTIES = np.logspace(-8, 3, 23)
+# This is added to each variance, so that exact relations leave the covariance invertible.
 JITTER = 1e-7
-EM_STEPS = 20
-HANDFUL = 20  # rows
 
 
 @stored("linear")
@@ -27,10 +27,13 @@ class LinearModel:
     def standardise(self, values: np.ndarray) -> np.ndarray:
         """Scale rows, and replace each outlier that the rest of its row can stand in for.
 
-        An outlier that nothing else speaks of is believed, so exact laws extrapolate.
+        An outlier of which the other columns explain under a tenth is kept, so that exact
+        relations extrapolate.
         """
-        scaled, outliers = self.scaler.standardise(values), self.scaler.beyond(values)
-        if len(rows := np.flatnonzero(outliers.any(axis=1))):
+        scaled = self.scaler.standardise(values)
+        outliers = self.scaler.beyond(values)
+        rows = np.flatnonzero(outliers.any(axis=1))
+        if len(rows):
             masked = np.where(outliers[rows], np.nan, scaled[rows])
             replaced = outliers[rows] & (self.gaussian.deviations(masked) ** 2 < 0.9)
             scaled[rows] = np.where(replaced, self.gaussian.fill(masked), scaled[rows])
@@ -47,17 +50,20 @@ def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: 
     model = _expectation_maximisation(scaled[:, done], is_level[done], seconds)
     filled = model.fill(scaled[:, done]) if scarce else scaled
     while scarce:
-        started = ~np.isnan(scaled[:, done]).all(axis=1)
         # A block that is never seen with those so far waits for one that is seen with both.
-        block = scarce.pop(int(np.argmax([(has_block(scaled, b) & started).sum() for b in scarce])))
+        has_inputs = ~np.isnan(scaled[:, done]).all(axis=1)
+        overlaps = [(has_block(scaled, block) & has_inputs).sum() for block in scarce]
+        block = scarce.pop(int(np.argmax(overlaps)))
         rows = gaps.training_rows(scaled, block)
-        rows = rows if rows.any() else ~np.isnan(scaled[:, block]).all(axis=1)
-        targets = _mean_filled(scaled[rows][:, block])
-        slopes, intercept, residuals = ridge(filled[rows], targets)
+        if not rows.any():
+            rows = ~np.isnan(scaled[:, block]).all(axis=1)
+
+        slopes, intercept, residuals = ridge(filled[rows], _mean_filled(scaled[rows][:, block]))
         noise = regularised(residuals.T @ residuals / rows.sum(), rows.sum(), is_level[block])
         model = extended(model, slopes, intercept, noise)
         guess = np.where(np.isnan(scaled[:, block]), filled @ slopes + intercept, scaled[:, block])
-        filled, done = np.hstack([filled, guess]), np.concatenate([done, block])
+        filled = np.hstack([filled, guess])
+        done = np.concatenate([done, block])
     order = np.argsort(done)
     return Gaussian(model.mean[order], model.covariance[np.ix_(order, order)])
 
@@ -65,24 +71,27 @@ def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: 
 def scarce_blocks(
     scaled: np.ndarray, gaps: Gaps, seconds: float, share: float = 0.5
 ) -> list[np.ndarray]:
-    """Those that get a regression of their own, as far as the time allows. Among them are those
-    known in under a `share` of as many rows as the best-known column.
+    """The blocks that get a regression of their own, as far as the time allows.
+
+    Those are the ones known in under a `share` of as many rows as the best-known column, the wide
+    ones with few rows for each predictor, and those that are seldom seen with the others.
     """
-    (n, width), counts = scaled.shape, (~np.isnan(scaled)).sum(axis=0)
-    pairs = [gaps.pairs(scaled, block) for block in gaps.blocks]
-    # Of the blocks that are seldom seen with the others, the best known is the one to start from.
-    known = [counts[block].mean() for block in gaps.blocks]
-    apart = [index for index, rows in enumerate(pairs) if rows.sum() < known[index] / 2]
-    apart = sorted(apart, key=known.__getitem__)[:-1]
-    scarce = [
-        block
-        for index, block in enumerate(gaps.blocks)
-        if known[index] < share * counts.max()
-        or (len(block) > 2 and known[index] < min(10 * width, 0.9 * counts.max()))
-        or index in apart
-    ]
-    scarce = [block for block in scarce if counts[block].any()]
-    return scarce[: max(int(seconds / (3e-10 * width**2 * (n + 10 * width))), 1)]
+    n_rows, width = scaled.shape
+    counts = (~np.isnan(scaled)).sum(axis=0)
+    n_known = [counts[block].mean() for block in gaps.blocks]
+    n_pairs = [gaps.pairs(scaled, block).sum() for block in gaps.blocks]
+    apart = [index for index in range(len(gaps.blocks)) if n_pairs[index] < n_known[index] / 2]
+    # Of those, the best known is the one to start from.
+    apart = sorted(apart, key=lambda index: n_known[index])[:-1]
+
+    scarce = []
+    for index, block in enumerate(gaps.blocks):
+        is_rare = n_known[index] < share * counts.max()
+        has_few_rows = len(block) > 2 and n_known[index] < min(10 * width, 0.9 * counts.max())
+        if (is_rare or has_few_rows or index in apart) and counts[block].any():
+            scarce.append(block)
+    seconds_per_block = 3e-10 * width**2 * (n_rows + 10 * width)
+    return scarce[: max(int(seconds / seconds_per_block), 1)]
 
 
 def extended(
@@ -97,18 +106,24 @@ def extended(
 
 
 def ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Slopes, intercept and leave-one-out residuals, at the penalty with the least of those."""
-    n, centre, mean = len(inputs), inputs.mean(axis=0), targets.mean(axis=0)
-    x, z = inputs - centre, targets - mean
+    """Ridge regression at the penalty with the least leave-one-out error.
+
+    It gives the slopes (inputs, targets), the intercept and the leave-one-out residuals.
+    """
+    n = len(inputs)
+    centre = inputs.mean(axis=0)
+    mean = targets.mean(axis=0)
+    x = inputs - centre
+    z = targets - mean
     spectrum, axes = np.linalg.eigh(x.T @ x)
     scores = x @ axes
-    projected, squares = scores.T @ z, scores**2
+    projected = scores.T @ z
+    squares = scores**2
 
     def residuals(inverse: np.ndarray) -> np.ndarray:
         leverage = squares @ inverse + 1 / n
-        return (z - scores @ (inverse[:, None] * projected)) / np.maximum(1 - leverage, 1e-12)[
-            :, None
-        ]
+        errors = z - scores @ (inverse[:, None] * projected)
+        return errors / np.maximum(1 - leverage, 1e-12)[:, None]
 
     inverses = [1 / (spectrum.clip(0) + penalty * n) for penalty in PENALTIES]
     best = min(inverses, key=lambda inverse: (residuals(inverse) ** 2).sum())
@@ -144,43 +159,58 @@ def _mean_filled(values: np.ndarray) -> np.ndarray:
     return np.where(known, values, np.nansum(values, axis=0) / np.maximum(known.sum(axis=0), 1))
 
 
-def _along_exact_lines(scaled: np.ndarray) -> np.ndarray:
-    """Fill each column from any that it is a linear function of. In a handful of rows one gap holds
-    so much of the information that EM would never get there.
-    """
-    filled, known = scaled.copy(), ~np.isnan(scaled)
+def _fill_exact_relations(scaled: np.ndarray) -> np.ndarray:
+    """Fill each column from any that it is a linear function of."""
+    filled = scaled.copy()
+    known = ~np.isnan(scaled)
     for column in np.flatnonzero(~known.all(axis=0)):
         rows = known[:, column]
-        if len(np.unique(scaled[rows, column])) >= 3:
-            x, y = scaled - scaled[rows].mean(axis=0), scaled[rows, column]
-            with np.errstate(divide="ignore", invalid="ignore"):
-                guesses = y.mean() + x * (y @ x[rows]) / (x[rows] ** 2).sum(axis=0)
-            exact = np.abs(guesses[rows] - y[:, None]).max(axis=0) < 1e-9
-            filled[~rows, column] = np.fmax.reduce(guesses[~rows][:, exact], axis=1, initial=np.nan)
+        y = scaled[rows, column]
+        if len(np.unique(y)) < 3:  # any two points lie on a line
+            continue
+        x = scaled - scaled[rows].mean(axis=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            guesses = y.mean() + x * (y @ x[rows]) / (x[rows] ** 2).sum(axis=0)
+        is_exact = np.abs(guesses[rows] - y[:, None]).max(axis=0) < 1e-9
+        filled[~rows, column] = np.fmax.reduce(guesses[~rows][:, is_exact], axis=1, initial=np.nan)
     return filled
 
 
-def _expectation_maximisation(scaled: np.ndarray, is_level: np.ndarray, seconds: float) -> Gaussian:
+def _expectation_maximisation(
+    scaled: np.ndarray,
+    is_level: np.ndarray,
+    seconds: float,
+    *,
+    max_steps: int = 20,
+    few_rows: int = 20,
+) -> Gaussian:
+    """EM (Dempster, Laird and Rubin, 1977), regularised at each step, as time allows."""
     scaled = scaled[~np.isnan(scaled).all(axis=1)]  # such rows would pass for evidence
-    scaled = _along_exact_lines(scaled) if len(scaled) <= HANDFUL else scaled
-    missing, (n, width) = np.isnan(scaled), scaled.shape
+    if len(scaled) <= few_rows:
+        # One gap then holds so much of the information that EM would never converge.
+        scaled = _fill_exact_relations(scaled)
+    missing = np.isnan(scaled)
+    n_rows, width = scaled.shape
     if width == 0:
         return Gaussian(np.zeros(0), np.zeros((0, 0)))
-    weights = np.ones(n)
-    raw = moments(_mean_filled(scaled), weights, 0)
+
+    weights = np.ones(n_rows)
+    raw = Gaussian.from_moments(_mean_filled(scaled), weights)
     # Filling with means shrinks each covariance by the share of rows that lack either column.
     known = 1 - missing.mean(axis=0).clip(max=0.9)
-    model = Gaussian(
-        raw.mean, regularised(raw.covariance / np.sqrt(np.outer(known, known)), n, is_level)
-    )
-    if missing.any():
-        step_seconds = conditioning_seconds(missing) + 1e-9 * width**3
-        for _ in range(int(np.clip(seconds / step_seconds, 2, EM_STEPS))):
-            posterior = model.condition(scaled, weights)
-            before, raw = raw, moments(posterior.filled, weights, posterior.spread)
-            model = Gaussian(raw.mean, regularised(raw.covariance, n, is_level))
-            if np.abs(raw.covariance - before.covariance).max() < 1e-4:
-                break
+    covariance = raw.covariance / np.sqrt(np.outer(known, known))
+    model = Gaussian(raw.mean, regularised(covariance, n_rows, is_level))
+    if not missing.any():
+        return model
+
+    step_seconds = conditioning_seconds(missing) + 1e-9 * width**3
+    for _ in range(int(np.clip(seconds / step_seconds, 2, max_steps))):
+        previous = raw
+        expected = model.condition(scaled, weights)
+        raw = Gaussian.from_moments(expected.filled, weights, expected.covariance_sum)
+        model = Gaussian(raw.mean, regularised(raw.covariance, n_rows, is_level))
+        if np.abs(raw.covariance - previous.covariance).max() < 1e-4:
+            break
     return model
 
 
@@ -188,10 +218,12 @@ def regularised(covariance: np.ndarray, n: int, is_level: np.ndarray) -> np.ndar
     """Add to each variance a part of what the other columns leave unexplained.
 
     Noisy columns are thus shrunk, and exact relations stay exact. The unexplained part is that
-    of a ridge regression at its best penalty, by generalised cross-validation.
+    of a ridge regression at its best penalty, by generalised cross-validation (Golub, Heath and
+    Wahba, 1979).
     """
     spectrum, axes = np.linalg.eigh(covariance)
-    spectrum, squares = spectrum.clip(0)[:, None], axes**2
+    spectrum = spectrum.clip(0)[:, None]
+    squares = axes**2
     inverse = 1 / (spectrum + PENALTIES)
     residual = squares @ (spectrum * inverse**2) / (squares @ inverse) ** 2
     freedom = 1 - ((spectrum * inverse).sum(axis=0) + 1) / n

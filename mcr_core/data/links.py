@@ -9,11 +9,11 @@ from itertools import product
 
 import numpy as np
 
-from mcr_core.data.gaps import MIN_PAIRS, Gaps, has_block
+from mcr_core.data.gaps import MIN_PAIRS, SIGNIFICANT_Z, Gaps, has_block
 from mcr_core.storage.state import stored
 
-MAX_BLOCKS, MAX_LINKS, MIN_UNPAIRED = 6, 16, 20
-PLENTY = 1000  # pairs, beyond which unpaired rows add nothing
+# Only the largest blocks take part, since the possible links double with each one.
+MAX_BLOCKS = 6
 
 
 @stored("link")
@@ -26,59 +26,84 @@ class Link:
     step: int
 
     def serves(self, before: np.ndarray, now: np.ndarray) -> np.ndarray:
-        """The rows to fill, given the blocks that they had before this step, and have now."""
+        """A mask of the rows to fill, given the blocks they had before this step, and have now."""
         return before[:, list(self.inputs)].all(axis=1) & ~now[:, self.block]
 
 
 def has_blocks(values: np.ndarray, blocks: list[np.ndarray]) -> np.ndarray:
-    """(rows, blocks)"""
-    return np.array([has_block(values, block) for block in blocks], bool).reshape(-1, len(values)).T
+    """Whether each row has each block, as a mask of shape (rows, blocks)."""
+    masks = [has_block(values, block) for block in blocks]
+    return np.array(masks, bool).reshape(-1, len(values)).T
 
 
-def mosaic_blocks(values: np.ndarray, gaps: Gaps) -> list[np.ndarray]:
-    """The largest blocks that many rows lack; none, unless two of them are mostly seen apart."""
+def mosaic_blocks(
+    values: np.ndarray, gaps: Gaps, *, min_unpaired: int = 20, max_pairs: int = 1000
+) -> list[np.ndarray]:
+    """The blocks of a mosaic, or none if the table is no mosaic.
+
+    It is one if two blocks are seen together less often than by chance, and each is seen alone in
+    `min_unpaired` rows and no less often than with the other. Beyond `max_pairs`, unpaired rows
+    add nothing.
+    """
     blocks = gaps.blocks[:MAX_BLOCKS]
     known = has_blocks(values, blocks).astype(float)
-    both, alone = known.T @ known, known.T @ (1 - known)
-    # How many rows would have both blocks if their gaps were unrelated, within three deviations.
-    chance, variances = np.outer(known.sum(axis=0), known.mean(axis=0)), known.var(axis=0)
-    margin = 3 * np.sqrt(len(known) * np.outer(variances, variances))
-    apart = (np.minimum(alone, alone.T) >= np.maximum(both, MIN_UNPAIRED)) & (both <= PLENTY)
-    if not (apart & (both < chance - margin)).any():
+    n_both = known.T @ known
+    n_alone = known.T @ (1 - known)
+    n_by_chance = np.outer(known.sum(axis=0), known.mean(axis=0))
+    variances = known.var(axis=0)
+    margin = SIGNIFICANT_Z * np.sqrt(len(known) * np.outer(variances, variances))
+
+    are_apart = np.minimum(n_alone, n_alone.T) >= np.maximum(n_both, min_unpaired)
+    if not (are_apart & (n_both <= max_pairs) & (n_both < n_by_chance - margin)).any():
         return []
     # Scattered gaps are no part of the mosaic. Its blocks are missing with others, or without them.
-    tied = np.abs(both - chance) > margin
-    np.fill_diagonal(tied, False)
-    scarce = known.mean(axis=0) < 0.5
-    return [block for block, own in zip(blocks, tied.any(axis=1) | scarce, strict=True) if own]
+    are_dependent = np.abs(n_both - n_by_chance) > margin
+    np.fill_diagonal(are_dependent, False)
+    takes_part = are_dependent.any(axis=1) | (known.mean(axis=0) < 0.5)
+    return [blocks[index] for index in np.flatnonzero(takes_part)]
 
 
-def plan_links(known: np.ndarray) -> list[Link]:
-    """From `has_blocks`. Blocks that no row has together are joined through a third."""
+def plan_links(known: np.ndarray, *, max_links: int = 16) -> list[Link]:
+    """The links that fill the rows of a `has_blocks` mask, in order and the best supported first.
+
+    Blocks that no row has together are joined through a third, in a later step.
+    """
     links: list[Link] = []
-    count, now, always = known.shape[1], known.copy(), known.all(axis=0)
-    for step in range(count - 1):
+    now = known.copy()
+    for step in range(known.shape[1] - 1):
         before = now.copy()
-        patterns = np.vstack([np.unique(before, axis=0), np.eye(count, dtype=bool) | always])
-        options = {
-            Link(tuple(np.flatnonzero(pattern).tolist()), block, step): pairs
-            * (pattern & ~always).sum()
-            for pattern, block in product(patterns, range(count))
-            # What all rows have is a link only where there is nothing else to go on.
-            if (pattern & ~always if (~always).sum() > 1 else pattern).any() and not pattern[block]
-            if (pairs := (known[:, pattern].all(axis=1) & known[:, block]).sum()) >= MIN_PAIRS
-        }
-        for link in sorted(options, key=lambda link: -options[link]):
-            if (rows := link.serves(before, now)).any() and len(links) < MAX_LINKS:
+        support = _possible_links(known, before, step)
+        for link in sorted(support, key=lambda link: -support[link]):
+            rows = link.serves(before, now)
+            if rows.any() and len(links) < max_links:
                 links.append(link)
                 now[rows, link.block] = True
     return links
 
 
-def in_turn(links: list[Link], known: np.ndarray) -> Iterator[np.ndarray]:
-    """The rows that each link fills."""
-    now, before = known.copy(), dict[int, np.ndarray]()
+def rows_of_links(links: list[Link], known: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the rows that each link fills."""
+    now = known.copy()
+    before_step: dict[int, np.ndarray] = {}
     for link in links:
-        rows = link.serves(before.setdefault(link.step, now.copy()), now)
+        rows = link.serves(before_step.setdefault(link.step, now.copy()), now)
         now[rows, link.block] = True
         yield np.flatnonzero(rows)
+
+
+def _possible_links(known: np.ndarray, before: np.ndarray, step: int) -> dict[Link, int]:
+    """Each link that has enough pairs, with its support: those pairs times its input blocks."""
+    n_blocks = known.shape[1]
+    in_all_rows = known.all(axis=0)
+    patterns = np.vstack([np.unique(before, axis=0), np.eye(n_blocks, dtype=bool) | in_all_rows])
+    support = {}
+    for pattern, block in product(patterns, range(n_blocks)):
+        n_inputs = (pattern & ~in_all_rows).sum()
+        # What all rows have is a link only where there is nothing else to go on.
+        has_inputs = n_inputs > 0 if (~in_all_rows).sum() > 1 else pattern.any()
+        if pattern[block] or not has_inputs:
+            continue
+        n_pairs = (known[:, pattern].all(axis=1) & known[:, block]).sum()
+        if n_pairs >= MIN_PAIRS:
+            support[Link(tuple(np.flatnonzero(pattern).tolist()), block, step)] = n_pairs * n_inputs
+    return support

@@ -36,7 +36,7 @@ class Sums:
         """EM's expectation step."""
         posterior = pilot.condition(scaled, np.ones(len(scaled)))
         centred = posterior.filled - pilot.mean
-        return cls(len(scaled), centred.sum(axis=0), centred.T @ centred + posterior.spread)
+        return cls(len(scaled), centred.sum(axis=0), centred.T @ centred + posterior.covariance_sum)
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.count + other.count, self.first + other.first, self.second + other.second)

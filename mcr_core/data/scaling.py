@@ -7,9 +7,9 @@ import numpy as np
 
 from mcr_core.storage.state import stored
 
-# In widths of a column's central 98%: about 12 standard deviations, for normal data.
+# An outlier lies this many widths of its column's central 98% beyond those: for normal data, about
+# 12 standard deviations from the mean.
 FENCE = 2.0
-FEW_VALUES = 150  # fewer show little of their tails, so their fences lie further out in proportion
 
 
 @stored("scaler")
@@ -21,13 +21,16 @@ class Scaler:
     scale: np.ndarray
     low: np.ndarray  #: the ends of the central 98%; infinite where there are too few values
     high: np.ndarray
-    is_level: np.ndarray
+    is_level: np.ndarray  #: whether a column is one level of a category
 
     @classmethod
     def fit(cls, values: np.ndarray, one_hot: Sequence[Sequence[int]]) -> "Scaler":
+        """Take each column's mean and standard deviation without its outliers."""
         width = values.shape[1]
-        centre, scale = np.full(width, np.nan), np.ones(width)
-        low, high = np.full(width, -np.inf), np.full(width, np.inf)
+        centre = np.full(width, np.nan)
+        scale = np.ones(width)
+        low = np.full(width, -np.inf)
+        high = np.full(width, np.inf)
         is_level = np.isin(np.arange(width), [column for group in one_hot for column in group])
         for index, column in enumerate(values.T):
             known = np.sort(column[~np.isnan(column)])
@@ -36,31 +39,43 @@ class Scaler:
             if is_level[index] or known[0] == known[-1]:
                 centre[index] = 0 if is_level[index] else known[0]
                 continue
-            trimmed = max(len(known) // 100, 2)
-            if len(known) >= 20 and known[trimmed] < known[-1 - trimmed]:
-                ends = known[[trimmed, -1 - trimmed]]
-                spare = np.ptp(ends) * max(FEW_VALUES / len(known) - 1, 0) * FENCE / (1 + 2 * FENCE)
-                low[index], high[index] = ends[0] - spare, ends[1] + spare
+            low[index], high[index] = _central_range(known)
             margin = FENCE * (high[index] - low[index])
             inliers = known[(low[index] - margin <= known) & (known <= high[index] + margin)]
             size = np.abs(inliers).max()  # so that squares neither overflow nor vanish
-            centre[index], scale[index] = (
-                (inliers / size).mean() * size,
-                (inliers / size).std() * size,
-            )
+            centre[index] = (inliers / size).mean() * size
+            scale[index] = (inliers / size).std() * size
         return cls(centre, scale, low, high, is_level)
 
     def fences(self, widths: float = FENCE) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's limits, so many widths of its central range beyond that range."""
         margin = widths * (self.high - self.low)
         return self.low - margin, self.high + margin
 
     def beyond(self, values: np.ndarray, widths: float = FENCE) -> np.ndarray:
+        """A mask of the cells outside their `fences`."""
         low, high = self.fences(widths)
         return (values < low) | (values > high)
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
-        """An empty column becomes a known 0, which no learner is troubled by."""
+        """Scale the values. An empty column becomes a known 0, which troubles no learner."""
         return np.where(np.isnan(self.centre), 0, (values - self.centre) / self.scale)
 
     def restore(self, scaled: np.ndarray) -> np.ndarray:
         return scaled * self.scale + self.centre
+
+
+def _central_range(
+    ordered: np.ndarray, *, min_values: int = 20, few_values: int = 150
+) -> tuple[float, float]:
+    """The ends of the central 98% of sorted values, or infinite ones if they cannot be told.
+
+    Under `few_values` show little of their tails, so their fences move out in proportion.
+    """
+    trimmed = max(len(ordered) // 100, 2)
+    if len(ordered) < min_values or ordered[trimmed] == ordered[-1 - trimmed]:
+        return -np.inf, np.inf
+    low = ordered[trimmed]
+    high = ordered[-1 - trimmed]
+    widening = (high - low) * max(few_values / len(ordered) - 1, 0) * FENCE / (1 + 2 * FENCE)
+    return low - widening, high + widening

@@ -11,6 +11,7 @@ from mcr_core.data.gaps import has_block
 from mcr_core.imputers.base import ArrayImputer
 from mcr_core.runtime.randomness import Seed
 
+# A block that fewer rows have gets no model.
 MIN_ROWS = 8
 
 
@@ -21,7 +22,7 @@ class BlockTask:
     data: Dataset
     block: np.ndarray
     rows: np.ndarray  #: those that know the block, and something to predict it from
-    seconds: float  #: this block's part of the dataset's effort
+    seconds: float  #: this block's part of the time for a fit
     #: Columns that few of those rows have. The model goes without, or those few would decide it.
     unseen: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
@@ -44,12 +45,16 @@ class BlockTask:
         """Inputs with no gaps, for at most `limit` rows, whether they know the block or not."""
         scaled = self.data.scaled
         rows = np.flatnonzero(~np.delete(np.isnan(scaled), self.block, axis=1).all(axis=1))
-        rows = (rows if len(rows) else np.arange(len(scaled)))[:: 1 + len(rows) // limit]
+        stride = 1 + len(rows) // limit
+        rows = rows[::stride] if len(rows) else np.arange(len(scaled))
         return np.delete(self.data.linear.gaussian.fill(scaled[rows]), self.block, axis=1)
 
 
 class BlockImputer(ArrayImputer):
-    """Gaps that no block's model covers get the linear fill."""
+    """An imputer with one regression for each block. Write its three abstract methods.
+
+    Gaps that no block's model covers get the linear fill.
+    """
 
     def __init__(self, random_state: Seed = None) -> None:
         self.random_state = random_state
@@ -88,22 +93,27 @@ class BlockImputer(ArrayImputer):
         filled = linear.copy()
         unseen = getattr(self, "unseen_", [()] * len(self.blocks_))  # format 1 has none
         for block, model, dropped in zip(self.blocks_, self.models_, unseen, strict=True):
-            if len(rows := np.flatnonzero(~has_block(scaled, block))):
-                shown, raw = linear[rows], scaled[rows]
-                if len(dropped):
-                    shown[:, np.r_[dropped, block]] = raw[:, dropped] = np.nan
-                    shown = self.linear_.gaussian.fill(shown)
-                inputs = (np.delete(version, block, axis=1) for version in (shown, raw))
-                filled[np.ix_(rows, block)] = self.predict_block(model, *inputs)
+            rows = np.flatnonzero(~has_block(scaled, block))
+            if len(rows) == 0:
+                continue
+            inputs = linear[rows]
+            raw = scaled[rows]
+            if len(dropped):
+                raw[:, dropped] = np.nan
+                inputs[:, np.r_[dropped, block]] = np.nan
+                inputs = self.linear_.gaussian.fill(inputs)
+            filled[np.ix_(rows, block)] = self.predict_block(
+                model, np.delete(inputs, block, axis=1), np.delete(raw, block, axis=1)
+            )
         return self.linear_.scaler.restore(filled)
 
     def _tasks(self, data: Dataset) -> list[BlockTask]:
         blocks = self.targets(data)
-        # Half the effort follows the gaps and half is spread evenly, so no block is starved.
-        efforts = data.effort * (data.gaps.shares_of(blocks) + 1 / len(blocks)) / 2
+        # Half the time follows the gaps and half is spread evenly, so no block is starved.
+        budgets = data.effort * (data.gaps.shares_of(blocks) + 1 / len(blocks)) / 2
         tasks = []
-        for block, effort in zip(blocks, efforts, strict=True):
+        for block, seconds in zip(blocks, budgets, strict=True):
             rows = np.flatnonzero(data.gaps.training_rows(data.values, block))
             unseen = data.gaps.rare_predictors(data.values[rows], block) if len(rows) else rows
-            tasks.append(BlockTask(data, block, rows, effort, unseen))
+            tasks.append(BlockTask(data, block, rows, seconds, unseen))
         return [task for task in tasks if len(task.rows) >= MIN_ROWS and task.n_inputs]

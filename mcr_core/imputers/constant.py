@@ -26,9 +26,13 @@ class ConstantImputer(ArrayImputer):
         require(valid, "value", self.value, "'mean', 'median' or a number")
         self.values_ = np.full(data.values.shape[1], np.nan)
         for index, column in enumerate(data.values.T):
-            if len(known := column[~np.isnan(column)]):
-                named = isinstance(self.value, str)
-                self.values_[index] = STATISTICS[str(self.value)](known) if named else self.value
+            known = column[~np.isnan(column)]
+            if len(known) == 0:
+                continue
+            if isinstance(self.value, str):
+                self.values_[index] = STATISTICS[self.value](known)
+            else:
+                self.values_[index] = self.value
 
     def fill(self, values: np.ndarray) -> np.ndarray:
         return np.broadcast_to(self.values_, values.shape)

@@ -7,7 +7,10 @@ from mcr_core.imputers.base import ArrayImputer
 
 
 class RegressionImputer(ArrayImputer):
-    """For one block, this is ridge regression with its penalty chosen by leave-one-out."""
+    """Fill each gap with its conditional mean under a multivariate normal.
+
+    For one block, this is ridge regression with its penalty chosen by leave-one-out.
+    """
 
     scalable = True
     holds_rows = False

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import MIN_PAIRS
 from mcr_core.data.linear import ridge
-from mcr_core.data.links import MAX_BLOCKS, Link, has_blocks, in_turn, mosaic_blocks, plan_links
+from mcr_core.data.links import (
+    MAX_BLOCKS,
+    Link,
+    has_blocks,
+    mosaic_blocks,
+    plan_links,
+    rows_of_links,
+)
 from mcr_core.data.shift import differ
 from mcr_core.errors import require
 from mcr_core.imputers.base import ArrayImputer
-from mcr_core.imputers.coupling import Coupling, Side
-from mcr_core.imputers.kernel_ridge import KernelModel, tuned_model
+from mcr_core.imputers.coupling import Coupling, PredictedRows
+from mcr_core.imputers.kernel_ridge import KernelModel, fit_kernel_ridge
 from mcr_core.registry.lookup import create
 from mcr_core.runtime.randomness import Seed, draw_seed, generator
 from mcr_core.runtime.threads import threads_for
@@ -25,15 +33,33 @@ from mcr_core.storage.state import stored
 if TYPE_CHECKING:
     from mcr_core.interfaces.networks import Discrepancy
 
-# The transport is solved between samples, so its memory does not grow with the table.
-SAMPLED_ROWS, SAMPLED_PAIRS, CHUNK_ROWS = 1500, 600, 1000
+# The transport is solved between samples, so that its memory does not grow with the table.
+SAMPLED_ROWS = 1500
+SAMPLED_PAIRS = 600
+# For the same reason, so many rows are filled at a time.
+CHUNK_ROWS = 1000
+# How strictly the donors are used equally often, from 0 to 1, if they are unlike the pairs.
 SHIFTED_BALANCE = 0.3
-Regression = tuple[KernelModel, np.ndarray]  # with its leave-one-out guesses
+
+
+class PairedRegression(NamedTuple):
+    """The regression of some columns on others, fitted to the pairs."""
+
+    inputs: np.ndarray  #: columns
+    model: KernelModel
+    left_out: np.ndarray  #: its leave-one-out predictions for the pairs
+
+    def predict(self, pairs: np.ndarray, unpaired: np.ndarray) -> PredictedRows:
+        """Its inputs and predictions, for the pairs and then for some other rows."""
+        predicted = np.vstack([self.left_out, self.model.predict(unpaired[:, self.inputs])])
+        return PredictedRows(np.vstack([pairs, unpaired])[:, self.inputs], predicted)
 
 
 @stored("linked-model")
 @dataclass(frozen=True)
 class LinkedModel:
+    """The regression and the transport that fill one link's block."""
+
     link: Link
     inputs: np.ndarray  #: columns
     outputs: np.ndarray
@@ -46,29 +72,30 @@ class LinkedModel:
         """Fill these rows in place: with best guesses, or given a generator, with draws."""
         for start in range(0, len(rows), CHUNK_ROWS):
             chunk = rows[start : start + CHUNK_ROWS, None]
-            side = Side(inputs := filled[chunk, self.inputs], self.regression.predict(inputs))
+            inputs = filled[chunk, self.inputs]
+            recipients = PredictedRows(inputs, self.regression.predict(inputs))
             if rng:
-                filled[chunk, self.outputs] = self.coupling.draw(side, rng)
+                filled[chunk, self.outputs] = self.coupling.draw(recipients, rng)
+            elif self.trusted:
+                filled[chunk, self.outputs] = self.coupling.fill(recipients)
             else:
-                filled[chunk, self.outputs] = (
-                    self.coupling.fill(side) if self.trusted else side.guessed
-                )
+                filled[chunk, self.outputs] = recipients.predicted
 
 
 class TransportImputer(ArrayImputer):
-    """For a mosaic, in which many rows have one block, many another, and a few have both.
+    """Fill a mosaic, in which many rows have one block, many another, and a few have both.
 
     Kernel ridge on the pairs gives first guesses. They are then transported onto the rows that have
-    the missing block alone, so that the fills have the measure of those. Where a permutation test
-    finds that those rows are unlike the pairs, the transport is unbalanced; where the rows to fill
-    are, there is none.
+    the missing block alone, so that the fills are distributed like those. Where a permutation
+    test finds that those rows are unlike the pairs, the transport is unbalanced. Where the rows to
+    fill are, there is none.
 
     Parameters
     ----------
     discrepancy : str or Discrepancy
         One that offers the dual `potentials` of a cost, as "sinkhorn" does.
     weight : float
-        From 0, for kernel ridge alone, to 1, for fills whose measure is that of the unpaired rows.
+        From 0, for kernel ridge alone, to 1, for fills that are distributed like the unpaired rows.
         In between the transport is unbalanced.
     random_state : int, optional
 
@@ -98,32 +125,45 @@ class TransportImputer(ArrayImputer):
 
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
         require(0 <= self.weight <= 1, "weight", self.weight, "from 0 to 1")
-        self.linear_, self.seed_ = data.linear, draw_seed(rng)
+        self.linear_ = data.linear
+        self.seed_ = draw_seed(rng)
         self.blocks_ = mosaic_blocks(data.values, data.gaps) or data.gaps.blocks[:MAX_BLOCKS]
+        # In random order, the first rows of any kind are a sample of that kind.
         order = np.random.default_rng(self.seed_).permutation(len(data.values))
-        known, filled = self._known(data.values[order]), data.filled[order]
-        # What the columns outside the mosaic tell of a block, all its rows can teach.
-        self.trend_, rest = np.zeros((len(self._rest), filled.shape[1])), filled[:, self._rest]
+        known = self._has_blocks(data.values[order])
+        filled = data.filled[order]
+
+        # The linear effect of the columns outside the mosaic is learned from all rows with a block.
+        shared = filled[:, self._shared_columns]
+        self.trend_ = np.zeros((shared.shape[1], filled.shape[1]))
         for block, rows in zip(self.blocks_, known.T, strict=False):
-            if rest.size and rows.sum() >= MIN_PAIRS:
-                self.trend_[:, block] = ridge(rest[rows], filled[rows][:, block])[0]
-        filled -= rest @ self.trend_
+            if shared.size and rows.sum() >= MIN_PAIRS:
+                self.trend_[:, block] = ridge(shared[rows], filled[rows][:, block])[0]
+        filled -= shared @ self.trend_
 
         @cache  # two blocks that fill each other share their regressions
-        def regress(given: tuple[int, ...], asked: tuple[int, ...]) -> Regression:
-            rows = known[:, list(given)].all(axis=1)
-            pairs = filled[rows & known[:, list(asked)].all(axis=1)][:SAMPLED_PAIRS]
-            inputs, outputs = self._columns(given), self._columns(asked)
-            others = filled[rows][:SAMPLED_ROWS, inputs]
-            return tuned_model(pairs[:, inputs], pairs[:, outputs], others)
+        def regress(given: tuple[int, ...], asked: tuple[int, ...]) -> PairedRegression:
+            has_inputs = known[:, list(given)].all(axis=1)
+            pairs = filled[has_inputs & known[:, list(asked)].all(axis=1)][:SAMPLED_PAIRS]
+            inputs = self._columns(given)
+            unlabelled = filled[has_inputs][:SAMPLED_ROWS, inputs]
+            fit = fit_kernel_ridge(pairs[:, inputs], pairs[:, self._columns(asked)], unlabelled)
+            return PairedRegression(inputs, *fit)
 
+        links = plan_links(known)
         self.models_: list[LinkedModel] = []
-        for link, rows in zip(links := plan_links(known), in_turn(links, known), strict=True):
-            paired = known[:, [*link.inputs, link.block]].all(axis=1)
-            alone = known[:, link.block] & ~paired & (self.weight > 0)
-            samples = [filled[own][:SAMPLED_ROWS] for own in (paired, rows, alone)]
-            ways = regress(link.inputs, (link.block,)), regress((link.block,), link.inputs)
-            self.models_.append(model := self._linked(link, *ways, *samples))
+        for link, rows in zip(links, rows_of_links(links, known), strict=True):
+            is_pair = known[:, [*link.inputs, link.block]].all(axis=1)
+            is_donor = known[:, link.block] & ~is_pair & (self.weight > 0)
+            model = self._fit_link(
+                link,
+                forward=regress(link.inputs, (link.block,)),
+                backward=regress((link.block,), link.inputs),
+                pairs=filled[is_pair][:SAMPLED_PAIRS],
+                recipients=filled[rows][:SAMPLED_ROWS],
+                donors=filled[is_donor][:SAMPLED_ROWS],
+            )
+            self.models_.append(model)
             if link.step < links[-1].step:  # a later link starts from these fills
                 model.apply(filled, rows, None)
 
@@ -132,16 +172,20 @@ class TransportImputer(ArrayImputer):
         filled = self.linear_.gaussian.fill(scaled)
         if rng:
             filled += self.linear_.gaussian.draw_errors(np.isnan(scaled), 1, rng)[0]
-        filled -= (trend := filled[:, self._rest] @ self.trend_)
-        turns = in_turn([model.link for model in self.models_], self._known(scaled))
-        for model, rows in zip(self.models_, turns, strict=True):
+        trend = filled[:, self._shared_columns] @ self.trend_
+        filled -= trend
+        links = [model.link for model in self.models_]
+        served = rows_of_links(links, self._has_blocks(scaled))
+        for model, rows in zip(self.models_, served, strict=True):
             model.apply(filled, rows, rng)
         return self.linear_.scaler.restore(filled + trend)
 
-    def sample(self, X: Any, n_draws: int = 10, *, random_state: Seed = None) -> list[np.ndarray]:
+    def sample(
+        self, X: ArrayLike, n_draws: int = 10, *, random_state: Seed = None
+    ) -> list[np.ndarray]:
         """Copies of X in which each missing block is from a real row, drawn from its matches.
 
-        They have the measure of real rows, but leave out the model's own uncertainty: for Rubin's
+        They are distributed like real rows, but leave out the model's own uncertainty: for Rubin's
         rules, use the draws of a `BlendImputer`.
         """
         values = self._fitted_input(X)
@@ -150,38 +194,54 @@ class TransportImputer(ArrayImputer):
             values, lambda chunk: np.array([self.fill(chunk, rng) for _ in range(n_draws)]), n_draws
         )
 
-    def _known(self, values: np.ndarray) -> np.ndarray:
-        """The columns outside the mosaic, which most rows have, count as one more block."""
-        always = np.ones((len(values), min(len(self._rest), 1)), bool)
-        return np.c_[has_blocks(values, self.blocks_), always]
-
     @property
-    def _rest(self) -> np.ndarray:
-        return np.setdiff1d(np.arange(len(self.linear_.scaler.scale)), np.concatenate(self.blocks_))
+    def _shared_columns(self) -> np.ndarray:
+        """The columns outside the mosaic, which most rows have. They count as one more block."""
+        width = len(self.linear_.scaler.scale)
+        return np.setdiff1d(np.arange(width), np.concatenate(self.blocks_))
 
-    def _columns(self, blocks: tuple[int, ...]) -> np.ndarray:
-        return np.concatenate([[*self.blocks_, self._rest][index] for index in blocks])
+    def _has_blocks(self, values: np.ndarray) -> np.ndarray:
+        known = has_blocks(values, self.blocks_)
+        if len(self._shared_columns):
+            return np.column_stack([known, np.ones(len(values), bool)])
+        return known
 
-    def _linked(
-        self, link: Link, forward: Regression, backward: Regression, *samples: np.ndarray
+    def _columns(self, indices: tuple[int, ...]) -> np.ndarray:
+        blocks = [*self.blocks_, self._shared_columns]
+        return np.concatenate([blocks[index] for index in indices])
+
+    def _fit_link(
+        self,
+        link: Link,
+        forward: PairedRegression,
+        backward: PairedRegression,
+        pairs: np.ndarray,
+        recipients: np.ndarray,
+        donors: np.ndarray,
     ) -> LinkedModel:
-        pairs, recipients, donors = samples
-        inputs, outputs = self._columns(link.inputs), self._columns((link.block,))
-        pairs, tested = pairs[:SAMPLED_PAIRS], len(donors) > 0
-        # Inputs that are fills differ from real ones for that reason alone.
-        unlike = tested and not link.step and differ(pairs, recipients, inputs, self.seed_)
-        shifted = tested and differ(pairs, donors, outputs, self.seed_)
-        balance = self.weight * (tested and not unlike) * (SHIFTED_BALANCE if shifted else 1)
-        sides = [
-            Side(np.r_[pairs, rows][:, given], np.r_[left_out, model.predict(rows[:, given])])
-            for (model, left_out), rows, given in zip(
-                (forward, backward), (recipients, donors), (inputs, outputs), strict=True
-            )
-        ]
-        coupling = Coupling.fit(sides[0], sides[1], len(pairs), partial(self._potentials, balance))
-        return LinkedModel(
-            link, inputs, outputs, forward[0], coupling, balance > 0, unlike or shifted
+        """Test the unpaired rows for a shift, and transport the recipients onto the donors."""
+        inputs = forward.inputs
+        outputs = backward.inputs
+        has_donors = len(donors) > 0
+        # After step 0 the inputs are fills, which differ from real ones for that reason alone.
+        recipients_differ = (
+            has_donors and link.step == 0 and differ(pairs, recipients, inputs, self.seed_)
         )
+        donors_differ = has_donors and differ(pairs, donors, outputs, self.seed_)
+        balance = self.weight
+        if recipients_differ or not has_donors:
+            balance = 0.0
+        elif donors_differ:
+            balance *= SHIFTED_BALANCE
+
+        coupling = Coupling.fit(
+            forward.predict(pairs, recipients),
+            backward.predict(pairs, donors),
+            n_pairs=len(pairs),
+            solve=partial(self._potentials, balance),
+        )
+        shifted = recipients_differ or donors_differ
+        return LinkedModel(link, inputs, outputs, forward.model, coupling, balance > 0, shifted)
 
     def _potentials(self, balance: float, cost: np.ndarray) -> np.ndarray:
         if not balance:
