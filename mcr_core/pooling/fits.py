@@ -6,7 +6,7 @@ the printed errors. So what is read here must reproduce the printed errors and p
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from scipy import stats
@@ -16,9 +16,14 @@ from mcr_core.errors import MCRError
 if TYPE_CHECKING:
     import pandas as pd
 
+# Neither library has types, or one class for its results.
+FittedModel = Any
+
 
 @dataclass(frozen=True)
-class Fit:
+class ModelSummary:
+    """A fitted model's table of coefficients."""
+
     kind: str
     estimates: "pd.Series | np.ndarray"
     errors: np.ndarray
@@ -29,7 +34,8 @@ class Fit:
     null_values: np.ndarray | float = 0.0
 
 
-def read_fit(model: object) -> Fit:
+def summarise(model: object) -> ModelSummary:
+    """Read a model, or refuse it if its p-values do not follow from what was read."""
     libraries = {base.__module__.partition(".")[0] for base in type(model).__mro__}
     if not libraries & {"statsmodels", "lifelines"}:
         raise _refusal(model, "and no variances")
@@ -51,24 +57,24 @@ def _refusal(model: object, cause: str) -> MCRError:
     )
 
 
-def _of_lifelines(model: Any) -> Fit:
+def _of_lifelines(model: FittedModel) -> ModelSummary:
     """With `robust` or `cluster_col`, `variance_matrix_` is still that of the plain fit."""
     summary = model.summary
     errors = summary["se(coef)"].to_numpy()
-    return Fit(
+    return ModelSummary(
         kind=type(model).__name__,
         estimates=summary["coef"],
         errors=errors,
         p_values=summary["p"].to_numpy(),
-        covariance=_if_behind(errors, np.asarray(model.variance_matrix_)),
+        covariance=_if_consistent(errors, np.asarray(model.variance_matrix_)),
         test_freedom=math.inf,
         residual_freedom=max(_events(model) - len(errors), 1),
         null_values=summary["cmp to"].to_numpy(float),
     )
 
 
-def _events(model: Any) -> float:
-    """With left or interval censoring, an event is known of even where its time is not."""
+def _events(model: FittedModel) -> float:
+    """The number of events, including those whose time is left or interval censored."""
     from lifelines.utils import CensoringType  # type: ignore[import-untyped]
 
     if CensoringType.is_interval_censoring(model):
@@ -79,10 +85,10 @@ def _events(model: Any) -> float:
     return float(max(happened.sum(), happened @ np.asarray(model.weights)))
 
 
-def _of_statsmodels(result: Any) -> Fit:
+def _of_statsmodels(result: FittedModel) -> ModelSummary:
     estimates = result.params
     # A table of terms by equations: a VAR's covariances go term by term, and others' by equation.
-    order: Any = "C" if hasattr(result, "k_ar") else "F"
+    order: Literal["C", "F"] = "C" if hasattr(result, "k_ar") else "F"
     errors = np.ravel(result.bse, order)
     p_values = np.ravel(result.pvalues, order)
     covariance = np.atleast_2d(result.cov_params())
@@ -102,20 +108,22 @@ def _of_statsmodels(result: Any) -> Fit:
         errors = errors[fixed]
         p_values = p_values[fixed]
         covariance = covariance[fixed, fixed]
-    return Fit(
+    return ModelSummary(
         kind=type(result.model).__name__,
         estimates=estimates,
         errors=errors,
         p_values=p_values,
-        covariance=_if_behind(errors, covariance),
+        covariance=_if_consistent(errors, covariance),
         test_freedom=test_freedom,
         # A saturated model of counts has no residuals, and yet may rest on any number of cases.
         residual_freedom=freedom if freedom > 0 else math.inf,
     )
 
 
-def _flattened(table: "pd.DataFrame | np.ndarray", order: Any) -> "pd.Series | np.ndarray":
-    """Labelled by equation and term."""
+def _flattened(
+    table: "pd.DataFrame | np.ndarray", order: Literal["C", "F"]
+) -> "pd.Series | np.ndarray":
+    """A table of terms by equations as one vector, labelled by equation and term."""
     if isinstance(table, np.ndarray):
         return table.ravel(order)
     by_equation = table.unstack()
@@ -123,14 +131,15 @@ def _flattened(table: "pd.DataFrame | np.ndarray", order: Any) -> "pd.Series | n
     return by_equation.iloc[places.ravel(order)]
 
 
-def _if_behind(errors: np.ndarray, covariance: np.ndarray) -> np.ndarray | None:
+def _if_consistent(errors: np.ndarray, covariance: np.ndarray) -> np.ndarray | None:
+    """The covariance if its diagonal gives these standard errors, and else None."""
     if covariance.shape != (len(errors), len(errors)):
         return None
     agrees = np.allclose(covariance.diagonal(), errors**2, rtol=1e-9, atol=0, equal_nan=True)
     return covariance if agrees else None
 
 
-def _is_reproduced(fit: Fit) -> bool:
+def _is_reproduced(fit: ModelSummary) -> bool:
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = np.abs(np.asarray(fit.estimates, float) - fit.null_values) / fit.errors
     p_values = 2 * stats.t.sf(ratios, fit.test_freedom)

@@ -2,9 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -12,10 +12,16 @@ from scipy import stats
 from mcr_core.errors import MCRError, MCRWarning, listed, require
 from mcr_core.pooling.analyses import Analyses
 
-NEGLIGIBLE = 1e-12  # Draws that differ by this share of the variance differ only by rounding.
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Draws that differ by this share of the variance differ only by rounding.
+NEGLIGIBLE = 1e-12
 
 
 class WaldTest(NamedTuple):
+    """The result of a test of several terms at once."""
+
     statistic: float  #: F, on the two degrees of freedom below
     terms: int
     degrees_of_freedom: float
@@ -23,6 +29,8 @@ class WaldTest(NamedTuple):
 
 
 class Estimates(NamedTuple):
+    """The fields of `Pooled`, each with one value for each term."""
+
     estimate: np.ndarray
     standard_error: np.ndarray
     lower: np.ndarray
@@ -48,22 +56,24 @@ class Pooled(Estimates):
     def missing_information(self) -> np.ndarray:
         """The fraction of missing information, which mice calls fmi."""
         share = self.missing_share
-        return share + (share > 0) * (1 - share) * 2 / (self.degrees_of_freedom + 3)
+        correction = (1 - share) * 2 / (self.degrees_of_freedom + 3)
+        return share + np.where(share > 0, correction, 0)
 
     @property
-    def table(self) -> Any:
+    def table(self) -> "pd.DataFrame":
         """A DataFrame with a row for each term."""
         import pandas as pd  # The core does not need it, but labels come from it.
 
         names = [*self._fields[:-1], "p_value", "missing_information"]
         columns = {name: np.ravel(getattr(self, name)) for name in names}
-        return pd.DataFrame(columns, self._analyses.labels and pd.Index(self._analyses.labels))
+        labels = self._analyses.labels
+        return pd.DataFrame(columns, index=pd.Index(labels) if labels else None)
 
-    def test(self, terms: Sequence[Any]) -> WaldTest:
+    def test(self, terms: Sequence[Hashable]) -> WaldTest:
         """Whether several terms are all 0: the pooled Wald test, which mice calls D1."""
         points, covariances = self._analyses.of_terms([terms] if isinstance(terms, str) else terms)
         if not np.isfinite(covariances).all():
-            raise MCRError(f"Not all of {terms} have a finite error. Test the others.")
+            raise MCRError(f"Some of {terms} have no finite standard error. Test the others.")
         draws, count = points.shape
         mean = points.mean(axis=0)
         # In units of their errors, lest a term with small units be lost as if it were collinear.
@@ -81,20 +91,19 @@ class Pooled(Estimates):
         return WaldTest(statistic, count, float(freedom), float(p_value))
 
     def __repr__(self) -> str:
-        labelled = hasattr(self, "_analyses") and self._analyses.labels is not None
-        return (
-            self.table.to_string(float_format="{:.4g}".format) if labelled else super().__repr__()
-        )
+        if hasattr(self, "_analyses") and self._analyses.labels is not None:
+            return self.table.to_string(float_format="{:.4g}".format)
+        return super().__repr__()
 
 
 def pool(
-    estimates: Any,
-    variances: Any = None,
+    estimates: Iterable[object],
+    variances: Iterable[object] | None = None,
     *,
     coverage: float = 0.95,
     degrees_of_freedom: float | None = None,
 ) -> Pooled:
-    """Combine the analyses of several draws by Rubin's rules.
+    """Combine the analyses of several draws by Rubin's rules (Rubin, 1987).
 
     The degrees of freedom are Barnard and Rubin's (1999). Where the draws agree on a term, the
     result is their own estimate, error and degrees of freedom.
@@ -131,14 +140,16 @@ def pool(
     else:
         analyses = Analyses.of_arrays(estimates, variances, degrees_of_freedom)
     _check_values(analyses)
+
     points = analyses.estimates
     n_draws = len(points)
     estimate = points.mean(axis=0)
     between = (1 + 1 / n_draws) * (points - points[0]).var(axis=0, ddof=1)
     total = analyses.variances.mean(axis=0) + between
     share = between / np.where(total == 0, 1, total)
-    share = share * ~(share < NEGLIGIBLE)
-    # Where the gaps hold all the information, the observed data lend no degrees of freedom.
+    share = np.where(share < NEGLIGIBLE, 0, share)[()]
+
+    # Where the gaps hold all the information, the formula would give 0 degrees of freedom.
     observed = _observed_freedom(analyses.degrees_of_freedom) * np.where(share < 1, 1 - share, 1)
     with np.errstate(divide="ignore"):
         corrected = 1 / (share**2 / (n_draws - 1) + 1 / observed)
@@ -152,8 +163,9 @@ def pool(
 
 
 def _check_values(analyses: Analyses) -> None:
-    """A term that no draw estimates stays NaN, as it is in each. One that only some draws lack is
-    refused, since to leave those draws out would bias it.
+    """Warn of a term that no draw estimates, and refuse one that only some draws do.
+
+    To leave those draws out would bias the term.
     """
     if (analyses.variances < 0).any():
         raise MCRError("pool got a variance below 0. Give squared standard errors.")
@@ -161,7 +173,8 @@ def _check_values(analyses: Analyses) -> None:
     failed = ~is_finite.reshape(len(is_finite), -1)
     labels = analyses.labels or [f"term {place + 1}" for place in range(failed.shape[1])]
     in_all = failed.all(axis=0)
-    if (in_some := failed & ~in_all).any():
+    in_some = failed & ~in_all
+    if in_some.any():
         draws = np.flatnonzero(in_some.any(axis=1)) + 1
         raise MCRError(
             f"The analysis of draw {listed(draws)} is not finite in "
@@ -179,11 +192,16 @@ def _check_values(analyses: Analyses) -> None:
 
 
 def _observed_freedom(complete: float) -> float:
+    """Barnard and Rubin's upper limit, given the degrees of freedom with no gaps."""
     return complete * (1 - 2 / (complete + 3))
 
 
 def _wald_freedom(increase: float, terms: int, draws: int, complete: float) -> float:
-    """Reiter's (2007) for a small table; else that of Li, Raghunathan and Rubin (1991)."""
+    """The denominator's degrees of freedom, given the relative increase in variance.
+
+    They are Reiter's (2007) for a small table, and else those of Li, Raghunathan and Rubin (1991).
+    The letters are theirs.
+    """
     t = terms * (draws - 1)
     most = _observed_freedom(complete)
     if t <= 4:

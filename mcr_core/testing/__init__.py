@@ -2,7 +2,7 @@
 
 import random
 import warnings
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,12 +10,14 @@ from mcr_core.errors import MCRWarning, require
 from mcr_core.registry.discovery import KINDS
 from mcr_core.registry.lookup import create, find
 from mcr_core.runtime.randomness import torch_seed
+from mcr_core.storage.state import Component
 from mcr_core.testing import critics, discrepancies, imputers, predictors, stoppers
 from mcr_core.testing.common import ContractError, expect, settings_are_only_stored
 
 __all__ = ["ContractError", "check_component"]
 
-SEED = 7  # not the one that restoring builds with, which would hide unsaved weights
+# Not the seed that restoring builds with, which would hide unsaved weights.
+SEED = 7
 _RULES = {
     "predictor": predictors.RULES,
     "critic": critics.RULES,
@@ -25,7 +27,7 @@ _RULES = {
 }
 
 
-def check_component(kind: str, component: Any) -> None:
+def check_component(kind: str, component: str | Component) -> None:
     """Try a component on small random data, with rows of its `example_shape`.
 
     Parameters
@@ -49,8 +51,12 @@ def check_component(kind: str, component: Any) -> None:
     try:
         made = create(kind, component)
         expect(made.kind == kind, f"it is a {made.kind}")
-        for check in [settings_are_only_stored, *(_RULES[kind] if made.example_shape else ())]:
-            rule, streams = " ".join(str(check.__doc__).split()), _global_streams()
+        checks: list[Callable[..., None]] = [settings_are_only_stored]
+        if made.example_shape:
+            checks.extend(_RULES[kind])
+        for check in checks:
+            rule = " ".join(str(check.__doc__).split())
+            streams = _global_streams()
             with torch_seed(SEED), warnings.catch_warnings():
                 warnings.simplefilter("ignore", MCRWarning)
                 check(create(kind, made))

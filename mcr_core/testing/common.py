@@ -2,15 +2,20 @@
 
 import json
 from copy import deepcopy
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from torch import Tensor
 
 from mcr_core.interfaces.batches import Layout
-from mcr_core.storage.state import pack, unpack
+from mcr_core.interfaces.networks import Network
+from mcr_core.storage.state import Component, State, pack, unpack
+
+ComponentT = TypeVar("ComponentT", bound=Component)
+NetworkT = TypeVar("NetworkT", bound=Network)
 
 
 class ContractError(AssertionError):
@@ -22,32 +27,42 @@ def expect(holds: object, otherwise: str) -> None:
         raise ContractError(otherwise)
 
 
-def same(first: Any, second: Any, tolerance: float = 1e-4) -> bool:
+def same(first: ArrayLike, second: ArrayLike, tolerance: float = 1e-4) -> bool:
     a, b = (np.asarray(x.detach() if isinstance(x, Tensor) else x, float) for x in (first, second))
     return a.shape == b.shape and np.allclose(a, b, tolerance, tolerance, equal_nan=True)
 
 
-def rows(shape: tuple[int, ...], count: int, seed: int = 0) -> Tensor:
-    """Rows from 0 to 1 whose cells all tell of each other."""
-    rng, ones = np.random.default_rng(seed), [1] * len(shape)
-    cells = 0.8 * rng.random((count, *ones)) + 0.2 * rng.random((count, *shape))
-    return torch.from_numpy(cells).float()
+def row_shape(component: Component) -> tuple[int, ...]:
+    assert component.example_shape  # the rules are not tried on a component without one
+    return component.example_shape
 
 
-def block(shape: tuple[int, ...]) -> Tensor:
-    """The last part of a row's longest axis."""
-    mask, axis = torch.zeros(shape, dtype=torch.bool), int(np.argmax(shape))
+def random_rows(shape: tuple[int, ...], count: int, seed: int = 0) -> Tensor:
+    """Rows of strongly correlated cells, from 0 to 1."""
+    rng = np.random.default_rng(seed)
+    row_levels = rng.random((count,) + (1,) * len(shape))
+    return torch.from_numpy(0.8 * row_levels + 0.2 * rng.random((count, *shape))).float()
+
+
+def example_rows(component: Component, count: int, seed: int = 0) -> Tensor:
+    return random_rows(row_shape(component), count, seed)
+
+
+def block_mask(shape: tuple[int, ...]) -> Tensor:
+    """The last third of a row's longest axis."""
+    mask = torch.zeros(shape, dtype=torch.bool)
+    axis = int(np.argmax(shape))
     mask.transpose(0, axis)[shape[axis] * 2 // 3 :] = True
     return mask
 
 
-def built(network: Any, shape: tuple[int, ...] | None = None) -> Any:
-    return network.setup(Layout(shape or network.example_shape))
+def built(network: NetworkT) -> NetworkT:
+    return network.setup(Layout(row_shape(network)))
 
 
-def restored(component: Any) -> Any:
+def restored(component: ComponentT) -> ComponentT:
     """A new instance with the component's state, which went through JSON and arrays."""
-    arrays: dict[str, Any] = {}
+    arrays: State = {}
     text = json.dumps(pack(component.export_state(), arrays))
     tensors = {key: torch.as_tensor(deepcopy(array)) for key, array in arrays.items()}
     copy = clone(component)
@@ -55,9 +70,10 @@ def restored(component: Any) -> Any:
     return copy
 
 
-def settings_are_only_stored(component: Any) -> None:
+def settings_are_only_stored(component: Component) -> None:
     """Its constructor must only store its arguments, each under its own name."""
-    for name, value in component.get_params(deep=False).items():
+    settings = component.get_params(deep=False)
+    for name, value in settings.items():
         marker = object()
-        made = type(component)(**component.get_params(deep=False) | {name: marker})
+        made = type(component)(**settings | {name: marker})
         expect(getattr(made, name) is marker, f"{name}, by default {value!r}, was changed")
