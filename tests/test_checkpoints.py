@@ -51,7 +51,9 @@ def interrupted(fit, folder, steps, after):
 
 
 def test_after_ctrl_c_a_blend_resumes_to_the_same_fills(block, tmp_path, steps):
-    network = MCRImputer(discrepancy="wasserstein", max_steps=60)
+    network = MCRImputer(
+        create("predictor", "mlp", hidden=(16,)), discrepancy="wasserstein", max_steps=60
+    )
 
     def fit():
         return BlendImputer(["regression"], network, random_state=0).fit_transform(block[1])
@@ -63,6 +65,7 @@ def test_after_ctrl_c_a_blend_resumes_to_the_same_fills(block, tmp_path, steps):
     assert steps.taken == total - 100 and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_after_a_kill_it_resumes_to_the_same_weights(block, tmp_path, steps):
     np.save(tmp_path / "data.npy", block[1])
     folder = tmp_path / "checkpoints"
@@ -81,7 +84,7 @@ def test_after_a_kill_it_resumes_to_the_same_weights(block, tmp_path, steps):
 
 
 def test_a_run_that_had_stopped_takes_no_more_steps(block, tmp_path, steps):
-    trainer = Trainer(stopper=create("stopper", "budget", steps=20), random_state=0)
+    trainer = Trainer(stopper=create("stopper", "budget", steps=20), weight=0, random_state=0)
     interrupted(
         lambda: [trainer.fit(ArraySource(block[1][n:])) for n in (0, 1)], tmp_path, steps, 25
     )
@@ -92,7 +95,8 @@ def test_a_run_that_had_stopped_takes_no_more_steps(block, tmp_path, steps):
 
 @pytest.mark.parametrize("change", ["cell", "setting", "seed"])
 def test_another_run_starts_afresh(block, tmp_path, steps, change):
-    trainer, data = Trainer(create("predictor", "mlp"), max_steps=40, random_state=0), block[1]
+    trainer = Trainer(create("predictor", "mlp", hidden=(8,)), "mmd", max_steps=40, random_state=0)
+    data = block[1]
     interrupted(lambda: trainer.fit(ArraySource(data)), tmp_path, steps, after=30)
     data[-1, 0] += change == "cell"
     trainer.set_params(random_state=int(change == "seed"), predictor__skip=change != "setting")
@@ -102,7 +106,7 @@ def test_another_run_starts_afresh(block, tmp_path, steps, change):
 
 
 def test_a_damaged_checkpoint_is_trained_afresh(block, tmp_path, steps):
-    trainer = Trainer(max_steps=40, random_state=0)
+    trainer = Trainer(max_steps=40, weight=0, random_state=0)
     interrupted(lambda: trainer.fit(ArraySource(block[1])), tmp_path, steps, after=30)
     [file] = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:-9])

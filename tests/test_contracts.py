@@ -10,7 +10,14 @@ from mcr_core.registry import discovery
 from mcr_core.testing import ContractError, check_component
 
 
-@pytest.mark.parametrize("plugin", [plugin.name for plugin in discovery.plugins()])
+# The others' checks train networks and fit whole blends.
+PLUGINS = [
+    pytest.param(plugin.name, marks=() if plugin.name == "ipm" else pytest.mark.slow)
+    for plugin in discovery.plugins()
+]
+
+
+@pytest.mark.parametrize("plugin", PLUGINS)
 def test_our_plugins_pass_mcr_check(mcr, plugin):
     status, printed = mcr("check", plugin)
     assert status == 0 and printed.startswith("ok") and "FAIL" not in printed, printed

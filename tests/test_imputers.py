@@ -18,15 +18,23 @@ IMPUTERS = {
     "blend": BlendImputer(network=QUICK_NETWORK, random_state=0),
 }
 each_imputer = pytest.mark.parametrize("imputer", IMPUTERS.values(), ids=IMPUTERS)
+# For a test that fits dozens of times.
+each_imputer_with_a_slow_blend = pytest.mark.parametrize(
+    "imputer",
+    [
+        pytest.param(imputer, id=name, marks=pytest.mark.slow if name == "blend" else ())
+        for name, imputer in IMPUTERS.items()
+    ],
+)
 
 
-@each_imputer
+@each_imputer_with_a_slow_blend
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learn_checks_pass_with_no_exception(imputer):
     check_estimator(imputer)
 
 
-@each_imputer
+@each_imputer_with_a_slow_blend
 @pytest.mark.filterwarnings("ignore::mcr_core.MCRWarning")
 @given(st.integers(0, 9999), st.integers(1, 70), st.integers(1, 5), st.floats(0, 0.9))
 def test_known_values_stay_and_gaps_fill_whatever_the_pattern(imputer, seed, rows, width, rate):
@@ -60,11 +68,12 @@ def test_constants(value, fill):
         ("mixture", "scattered", 0.2),
         ("mixture", "two_blocks", 0.7),
         ("kernel-ridge", "block", 0.3),
-        *[
-            (name, p, 0.5)
-            for name in ("mcr", "blend")
-            for p in ("block", "two_blocks", "scattered")
-        ],
+        ("mcr", "scattered", 0.5),
+        ("blend", "block", 0.5),
+        pytest.param("mcr", "block", 0.5, marks=pytest.mark.slow),
+        pytest.param("mcr", "two_blocks", 0.5, marks=pytest.mark.slow),
+        pytest.param("blend", "two_blocks", 0.5, marks=pytest.mark.slow),
+        pytest.param("blend", "scattered", 0.5, marks=pytest.mark.slow),
     ],
 )
 def test_accuracy(name, pattern, limit, request, relative_error):
@@ -73,6 +82,7 @@ def test_accuracy(name, pattern, limit, request, relative_error):
     assert relative_error(imputer.fit_transform(holed), truth, holed) < limit
 
 
+@pytest.mark.slow
 def test_the_papers_settings(block, relative_error):
     imputer = MCRImputer("mlp", "wasserstein", "duality-gap", weight=0.01, random_state=0)
     assert relative_error(imputer.fit_transform(block[1]), *block) < 0.5
@@ -129,7 +139,11 @@ def test_bad_input_is_named(values, message):
     "imputer, grid",
     [
         (IMPUTERS["mcr"], {"mcrimputer__weight": [0, 1], "mcrimputer__predictor__dropout": [0.2]}),
-        (IMPUTERS["blend"], {"blendimputer__network__discrepancy": ["mmd", "sinkhorn"]}),
+        pytest.param(
+            IMPUTERS["blend"],
+            {"blendimputer__network__discrepancy": ["mmd", "sinkhorn"]},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_grid_search_over_a_pipeline(imputer, grid, scattered):

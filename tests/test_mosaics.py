@@ -49,14 +49,15 @@ def transported(values, **settings):
     return create("imputer", "transport", random_state=0, **settings).fit_transform(values)
 
 
-@pytest.mark.parametrize("block", [X, Z])
-def test_unpaired_rows_lower_the_error_in_both_directions(block):
-    errors = [
-        [error(transported(values, weight=weight), truth, values, block) for weight in (1, 0)]
-        for truth, values in (mosaic(seed=seed) for seed in range(4))
-    ]
-    on, off = np.mean(errors, axis=0)
-    assert on - NOISE < 0.6 * (off - NOISE)
+def test_unpaired_rows_lower_the_error_in_both_directions():
+    errors = np.zeros((4, 2, 2))  # seeds, weights, blocks
+    for seed in range(4):
+        truth, values = mosaic(seed=seed)
+        for place, weight in enumerate((1, 0)):
+            filled = transported(values, weight=weight)
+            errors[seed, place] = [error(filled, truth, values, block) for block in (X, Z)]
+    on, off = errors.mean(axis=0)
+    assert (on - NOISE < 0.6 * (off - NOISE)).all()
 
 
 def test_draws_have_the_measure_of_the_unpaired_rows():
@@ -76,6 +77,7 @@ def test_at_weight_zero_the_rows_with_only_the_block_do_not_matter():
     assert np.abs(full[0] - full[1]).max() > 0.05
 
 
+@pytest.mark.slow
 def test_blocks_never_seen_together_are_joined_through_a_third():
     truth = views(660)
     values = holed(truth, (30, X, Z), (30, Z, W), (300, X), (300, W))
@@ -92,6 +94,7 @@ def test_links_use_all_that_a_row_has_if_enough_pairs_do():
     assert plan_links(known[20:]) == []
 
 
+@pytest.mark.slow
 def test_columns_that_every_row_has_and_scattered_gaps_leave_it_a_mosaic():
     truth = views(630)
     truth[:, 6:] = np.random.default_rng(1).normal(size=(630, 3))
@@ -110,6 +113,7 @@ def test_a_table_with_one_block_or_scattered_gaps_is_no_mosaic(block, scattered)
 
 
 @pytest.mark.parametrize("rows", [slice(30, 330), slice(330, None)])
+@pytest.mark.slow
 def test_unpaired_rows_from_another_population_do_no_harm_and_are_named(rows):
     truth, other = views(630)[:, :6], views(2000, 1)[:, :6]
     truth[rows] = other[other[:, 0] < 2][:300]
@@ -139,6 +143,7 @@ def test_the_summary_tells_what_the_unpaired_rows_bought_and_what_pairs_do(tmp_p
 
 
 @pytest.mark.parametrize("alone", [0, 300])
+@pytest.mark.slow
 def test_ten_pairs_beat_tuned_kernel_ridge_among_many_incomplete_rows(alone):
     ratios = []
     for seed in range(3):
@@ -153,11 +158,15 @@ def test_ten_pairs_beat_tuned_kernel_ridge_among_many_incomplete_rows(alone):
     assert stats.gmean(ratios) < 1
 
 
-def test_the_trainer_learns_from_pairs_and_matches_the_unpaired_rows():
-    truth, values = mosaic()
-    source, rng = ArraySource(values), np.random.default_rng(0)
-    real, lacking = source.unpaired(50, rng)
+def test_the_trainer_learns_from_pairs_and_compares_the_unpaired_rows():
+    source = ArraySource(mosaic()[1])
+    real, lacking = source.unpaired(50, np.random.default_rng(0))
     assert source.n_complete == 10 and (real.given.all(dim=0) == ~lacking.given.any(dim=0)).all()
+
+
+@pytest.mark.slow
+def test_the_penalty_lowers_a_networks_error_in_a_mosaic():
+    truth, values = mosaic()
     errors = [
         error(MCRImputer(weight=weight, random_state=0).fit_transform(values), truth, values)
         for weight in (0.3, 0)
@@ -165,6 +174,7 @@ def test_the_trainer_learns_from_pairs_and_matches_the_unpaired_rows():
     assert errors[0] < 0.9 * errors[1]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_square_of_the_rows():
     values = mosaic(pairs=20, alone=20_000)[1]
     transported(mosaic()[1])  # imports torch

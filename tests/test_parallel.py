@@ -39,7 +39,10 @@ def alone():
     return results(None)
 
 
-@pytest.mark.parametrize("backend", ["threading", "loky", "dask"])
+@pytest.mark.parametrize(
+    "backend",
+    ["threading", *(pytest.param(name, marks=pytest.mark.slow) for name in ("loky", "dask"))],
+)
 def test_every_backend_gives_the_same_fills_and_draws(backend, alone, request):
     with ExitStack() as stack:
         if backend == "dask":
@@ -75,8 +78,8 @@ def test_a_job_has_one_blas_thread_and_its_share_of_the_others(n_jobs):
 
     with threadpool_limits(2):
         before = threads()
-        for own in list(run_jobs([threads] * 2, n_jobs)):
-            assert own == {("blas", 1), ("openmp", 2 // n_jobs)}
+        for pools in list(run_jobs([threads] * 2, n_jobs)):
+            assert pools == {("blas", 1), ("openmp", 2 // n_jobs)}
         assert threads() == before
 
 

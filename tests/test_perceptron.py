@@ -24,6 +24,7 @@ def test_the_arrays_guess_as_torch_does(settings, one_hot):
     assert torch.equal(arrays.in_torch()(values, given), expected)
 
 
+@pytest.mark.slow
 def test_a_worker_fills_and_a_model_loads_without_torch(block, tmp_path):
     blend = BlendImputer(["constant"], MCRImputer(max_steps=40, weight=0), random_state=0)
     np.save(tmp_path / "filled", blend.fit_transform(block[1]))

@@ -78,8 +78,8 @@ def test_a_mixed_model_pools_its_fixed_effects():
 
 def test_labels_are_matched_in_any_order(fits):
     order = [slice(None, None, -1 if draw % 2 else 1) for draw in range(5)]
-    estimates = [fit.params.iloc[own] for fit, own in zip(fits, order, strict=True)]
-    bare = [fit.bse.to_numpy()[own] ** 2 for fit, own in zip(fits, order, strict=True)]
+    estimates = [fit.params.iloc[terms] for fit, terms in zip(fits, order, strict=True)]
+    bare = [fit.bse.to_numpy()[terms] ** 2 for fit, terms in zip(fits, order, strict=True)]
     for variances in ([f.bse[::-1] ** 2 for f in fits], [f.cov_params()[::-1] for f in fits], bare):
         pooled = pool(estimates, variances, degrees_of_freedom=37)
         pd.testing.assert_frame_equal(pooled.table, pool(fits).table)

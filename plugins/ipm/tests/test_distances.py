@@ -83,6 +83,7 @@ def test_total_variation_of_two_normals(shift):
     assert 0.5 * exact < distance("total-variation", a, b + shift, **settings) < exact
 
 
+@pytest.mark.slow
 def test_the_spectral_critic_nears_exact_transport_from_below():
     a, b = (x.astype("f") for x in samples(40, 27, 2))
     exact = ot.emd2([], [], cdist(a, b))
