@@ -9,7 +9,6 @@ from mcr_core import ArrayImputer, Critic, Discrepancy, Predictor, Stopper, test
 from mcr_core.registry import discovery
 from mcr_core.testing import ContractError, check_component
 
-
 # The others' checks train networks and fit whole blends.
 PLUGINS = [
     pytest.param(plugin.name, marks=() if plugin.name == "ipm" else pytest.mark.slow)

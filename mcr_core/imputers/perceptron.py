@@ -30,7 +30,8 @@ class Perceptron:
         if registered_name(predictor) != NAME or predictor.batch_norm:
             return None
         weights = {name: tensor.numpy() for name, tensor in predictor.state_dict().items()}
-        return cls(predictor.get_params(), predictor.layout_.one_hot, weights)
+        settings = predictor.get_params()  # type: ignore[operator]
+        return cls(settings, predictor.layout_.one_hot, weights)
 
     def __call__(self, values: np.ndarray, given: np.ndarray) -> np.ndarray:
         scores = np.hstack([values, ~given])
