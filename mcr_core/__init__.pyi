@@ -1,5 +1,7 @@
 from . import options as options
-from .cli.terminal import closing_warnings as closing_warnings
+from .cli.array_job import ArrayJob as ArrayJob
+from .cli.job import Job as Job, closing_warnings as closing_warnings
+from .cli.page import ReportPage as ReportPage
 from .components.adversarial import CriticDiscrepancy as CriticDiscrepancy
 from .components.metric import LipschitzDiscrepancy as LipschitzDiscrepancy
 from .data.dataset import Dataset as Dataset
@@ -9,7 +11,9 @@ from .data.sampling import Census as Census, lowest_ranked as lowest_ranked
 from .errors import (
     MCRError as MCRError,
     MCRWarning as MCRWarning,
+    counted as counted,
     listed as listed,
+    optional as optional,
     require as require,
 )
 from .imputers.base import (
@@ -32,11 +36,11 @@ from .matrix.blend import BlendImputer as BlendImputer
 from .pooling.rubin import pool as pool
 from .registry.discovery import Record as Record, hookimpl as hookimpl
 from .registry.lookup import create as create, with_critic as with_critic
-from .runtime.cluster import cluster as cluster, map_parts as map_parts, optional as optional
+from .runtime.cluster import cluster as cluster, map_parts as map_parts
 from .runtime.parallel import run_jobs as run_jobs
 from .runtime.progress import progress_bar as progress_bar
 from .runtime.randomness import generator as generator, torch_seed as torch_seed
-from .runtime.records import record_file as record_file
+from .runtime.runner import Runner as Runner
 from .runtime.threads import threads_for as threads_for
 from .stacking.candidates import Candidate as Candidate
 from .stacking.engine import Stack as Stack
@@ -47,11 +51,19 @@ from .stacking.report import Gain as Gain, Report as Report
 from .stacking.simplex import shrunk_weights as shrunk_weights, simplex_weights as simplex_weights
 from .stacking.task import HeldOut as HeldOut, Task as Task
 from .storage.atomic import atomic_path as atomic_path, scratch_folder as scratch_folder
-from .storage.checks import check_new_folder as check_new_folder, check_outputs as check_outputs
-from .storage.claims import OutputClaim as OutputClaim
-from .storage.locations import files_in as files_in, local_copy as local_copy, location as location
+from .storage.claims import (
+    OutputClaim as OutputClaim,
+    check_new_folder as check_new_folder,
+    check_outputs as check_outputs,
+)
+from .storage.locations import (
+    files_in as files_in,
+    is_url as is_url,
+    local_copy as local_copy,
+    location as location,
+)
+from .storage.records import record_file as record_file
 from .storage.results import draw_paths as draw_paths
-from .storage.resuming import fit_once as fit_once, resumable_folder as resumable_folder
 from .storage.saving import load as load
 from .storage.state import stored as stored
 from .training.checkpoints import Checkpoint as Checkpoint, checkpoints as checkpoints

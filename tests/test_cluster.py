@@ -13,13 +13,18 @@ from distributed import get_worker
 from mcr_core import (
     MCRError,
     MCRWarning,
+    Runner,
     atomic_path,
     cluster,
     local_copy,
     location,
     map_parts,
-    resumable_folder,
 )
+
+
+def run_parts(runner, write, parts):
+    steps = {"read": lambda part: part, "fill": lambda part, number: None}
+    return list(runner.run(parts, **steps, write=lambda part, _: write(part)))
 
 
 def test_workers_share_the_parts_and_their_warnings_come_back(scheduler):
@@ -60,14 +65,14 @@ def test_a_second_run_does_only_what_is_left(tmp_path, root):
     output, done = location(root.format(tmp_path / "out")), []
 
     def run(settings, failing=None):
-        with resumable_folder(output, [], settings) as work:
+        with Runner.resuming(output, [], settings) as runner:
 
             def write(part):
                 done.append(part)
-                (work / "out" / f"{part}.txt").write_text(str(1 / (part != failing)))
+                (runner.folder / f"{part}.txt").write_text(str(1 / (part != failing)))
                 return part
 
-            return list(map_parts(write, range(3), records=work))
+            return run_parts(runner, write, range(3))
 
     for settings in ("old", "new"):
         with pytest.raises(ZeroDivisionError):
@@ -84,23 +89,26 @@ def test_a_second_run_does_only_what_is_left(tmp_path, root):
 def test_a_folder_that_workers_cannot_see_is_refused(scheduler, tmp_path):
     output = location(f"memory://{tmp_path}/out")  # each process has its own
     refused = pytest.raises(MCRError, match="cannot see")
-    with cluster(scheduler), refused, resumable_folder(output, [], 0) as work:
-        list(map_parts(abs, [1], records=work))
+    with cluster(scheduler), refused, Runner.resuming(output, [], 0) as runner:
+        run_parts(runner, abs, [1])
 
 
 def test_a_changed_input_is_another_job(tmp_path):
     source = tmp_path / "data.txt"
     for text in ("one", "three"):
         source.write_text(text)
-        with pytest.raises(KeyboardInterrupt), resumable_folder(tmp_path / "out", [source], 0) as w:
-            assert list(map_parts(Path.read_text, [source], records=w)) == [text]
+        with (
+            pytest.raises(KeyboardInterrupt),
+            Runner.resuming(tmp_path / "out", [source], 0) as runner,
+        ):
+            assert run_parts(runner, Path.read_text, [source]) == [text]
             raise KeyboardInterrupt
 
 
 def test_a_strangers_folder_is_not_taken_for_unfinished_work(tmp_path):
     (tmp_path / "out.unfinished").mkdir()
     (tmp_path / "out.unfinished" / "thesis.txt").touch()
-    with pytest.raises(MCRError, match="never replaced"), resumable_folder(tmp_path / "out", [], 0):
+    with pytest.raises(MCRError, match="never replaced"), Runner.resuming(tmp_path / "out", [], 0):
         pass
 
 

@@ -11,16 +11,14 @@ import pytest
 from mcr_core import (
     MCRError,
     OutputClaim,
+    Runner,
     atomic_path,
     checkpoints,
     create,
     draw_paths,
-    fit_once,
     local_copy,
     location,
-    map_parts,
     record_file,
-    resumable_folder,
 )
 from mcr_core.storage import locks
 from mcr_core.storage.permissions import Access
@@ -29,9 +27,9 @@ DATA = Path("data.txt")
 OUT = Path("out.txt")
 HOLDER = """
 from pathlib import Path
-from mcr_core import resumable_folder
-with resumable_folder(Path("out"), [], 0) as work:
-    (work / "out" / "part").write_text("first")
+from mcr_core import Runner
+with Runner.resuming(Path("out"), [], 0) as runner:
+    (runner.folder / "part").write_text("first")
     print(flush=True)
     input()
 """
@@ -62,10 +60,15 @@ def run_into_folder(draws=0, overwrite=False):
     output = Path("out")
     with OutputClaim([DATA], overwrite) as claim:
         claim.add_new_folder(output, draws, lambda name: name == "part")
-        with resumable_folder(output, [DATA], draws) as work:
+        with Runner.resuming(output, [DATA], draws) as runner:
             for path in (output, *draw_paths(output, draws)):
-                (work / path.name).mkdir(exist_ok=True)
-                (work / path.name / "part").write_text(str(draws))
+                (runner.folder.parent / path.name).mkdir(exist_ok=True)
+                (runner.folder.parent / path.name / "part").write_text(str(draws))
+
+
+def run_parts(runner, write, parts):
+    steps = {"read": lambda part: part, "fill": lambda part, number: None}
+    return list(runner.run(parts, **steps, write=lambda part, _: write(part)))
 
 
 def names(pattern="*"):
@@ -127,12 +130,12 @@ def test_not_even_overwrite_removes_an_input_or_a_folder_of_other_files():
 
 
 def test_what_the_user_puts_in_the_way_during_a_run_is_kept():
-    with pytest.raises(MCRError, match="never replaced"), resumable_folder(Path("out"), [], 0):
+    with pytest.raises(MCRError, match="never replaced"), Runner.resuming(Path("out"), [], 0):
         Path("out").mkdir()
         Path("out/thesis.tex").touch()
     Path("out").rename("thesis")
     (part := Path("out.unfinished/out/part")).touch()
-    with pytest.raises(MCRError, match="holds the input"), resumable_folder(Path("out"), [part], 1):
+    with pytest.raises(MCRError, match="holds the input"), Runner.resuming(Path("out"), [part], 1):
         pass
     assert part.exists() and Path("thesis/thesis.tex").exists()
 
@@ -189,8 +192,12 @@ def test_outputs_are_no_more_open_than_the_input(given, file, folder):
     run_into_folder()
     assert {mode(name) for name in (OUT, "out.draw-1.txt", "out/part")} == {file}
     assert mode("out") == folder
-    with OutputClaim([DATA]), checkpoints("a/b"), resumable_folder(Path("next"), [DATA], 0) as work:
-        assert {mode(path) for path in ("a", "a/b", work)} == {folder}
+    with (
+        OutputClaim([DATA]),
+        checkpoints("a/b"),
+        Runner.resuming(Path("next"), [DATA], 0) as runner,
+    ):
+        assert {mode(path) for path in ("a", "a/b", runner.folder.parent)} == {folder}
     write("later.txt")
     assert mode("later.txt") == 0o644
 
@@ -226,10 +233,10 @@ def test_a_living_run_holds_its_folder_and_a_killed_one_does_not():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLDER], **pipes) as first:
         first.stdout.readline()
-        with pytest.raises(MCRError, match="Another run"), resumable_folder(Path("out"), [], 1):
+        with pytest.raises(MCRError, match="Another run"), Runner.resuming(Path("out"), [], 1):
             pass
         first.kill()
-    with resumable_folder(Path("out"), [], 0):
+    with Runner.resuming(Path("out"), [], 0):
         pass
     assert Path("out/part").read_text() == "first"
     assert names() == ["data.txt", "out"]
@@ -260,8 +267,8 @@ DAMAGES = {
     "deleted": lambda work: (work / "out" / "1").unlink(),
     "cut short": lambda work: (work / "out" / "1").write_text("pa"),
     "altered": lambda work: (work / "out" / "1").write_text("part 7"),
-    "its record altered": lambda work: (work / "1.json").write_bytes(
-        (work / "1.json").read_bytes().replace(b"[[1,", b"[[7,")
+    "its record altered": lambda work: (work / ".records-1" / "1.json").write_bytes(
+        (work / ".records-1" / "1.json").read_bytes().replace(b"[[1,", b"[[7,")
     ),
 }
 
@@ -274,16 +281,16 @@ def test_a_missing_or_damaged_part_is_done_again(tmp_path, root, damage):
 
     def fill(part):
         done.append(part)
-        (file := work / "out" / str(part)).write_text(f"part {part}")
+        (file := runner.folder / str(part)).write_text(f"part {part}")
         record_file(file)
         return part
 
-    with pytest.raises(KeyboardInterrupt), resumable_folder(output, [], 0) as work:
-        list(map_parts(fill, range(3), records=work))
+    with pytest.raises(KeyboardInterrupt), Runner.resuming(output, [], 0) as runner:
+        run_parts(runner, fill, range(3))
         raise KeyboardInterrupt
-    DAMAGES[damage](work)
-    with resumable_folder(output, [], 0) as work:
-        assert list(map_parts(fill, range(3), records=work)) == [0, 1, 2]
+    DAMAGES[damage](runner.folder.parent)
+    with Runner.resuming(output, [], 0) as runner:
+        assert run_parts(runner, fill, range(3)) == [0, 1, 2]
     assert done == [0, 1, 2, 1]
     assert (output / "1").read_text() == "part 1"
 
@@ -292,12 +299,12 @@ def test_the_parts_of_a_lost_model_are_discarded():
     def fit(value):
         return lambda: create("imputer", "constant").fit([[value]])
 
-    with resumable_folder(Path("out"), [], 0) as work:
-        fit_once(work, fit(1.0))
-        (work / "out" / "part").touch()
-        assert fit_once(work, fit(2.0)).transform([[None]]).item() == 1
-        (work / ".model").write_bytes(b"damaged")
-        assert fit_once(work, fit(3.0)).transform([[None]]).item() == 3
+    with Runner.resuming(Path("out"), [], 0) as runner:
+        runner.fit_once(fit(1.0))
+        (runner.folder / "part").touch()
+        assert runner.fit_once(fit(2.0)).transform([[None]]).item() == 1
+        runner.folder.with_name(".model").write_bytes(b"damaged")
+        assert runner.fit_once(fit(3.0)).transform([[None]]).item() == 3
     assert not list(Path("out").iterdir())
 
 

@@ -51,7 +51,7 @@ def _app(asked: str | None) -> typer.Typer:
 
 
 @contextmanager
-def _one_voice() -> Iterator[None]:
+def _first_process_speaks() -> Iterator[None]:
     """Under torchrun every process runs the command, and the first alone prints and writes."""
     if not is_follower():
         yield
@@ -65,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     asked = arguments[0] if arguments and not arguments[0].startswith("-") else None
     try:
-        with _one_voice():
+        with _first_process_speaks():
             _app(asked)(arguments, prog_name="mcr")
     except (MCRError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)

@@ -15,16 +15,17 @@ def check(
     """Load a plugin's components, and try each against the contract of its interface."""
     from mcr_core.testing import ContractError  # imports torch, which --help must not
 
-    chosen = [p for p in discovery.plugins() if plugin in (None, p.name, p.distribution)]
-    names = ", ".join(p.name for p in discovery.plugins())
+    installed = discovery.plugins()
+    chosen = [found for found in installed if plugin in (None, found.name, found.distribution)]
+    names = ", ".join(found.name for found in installed)
     require(bool(chosen), "PLUGIN", plugin, f"one that is installed ({names})")
     failures = 0
-    for each in chosen:
-        if each.error:
+    for found in chosen:
+        if found.error:
             failures += 1
-            typer.secho(f"FAIL {each.name} ({each.distribution}): {each.error}", fg="red")
-        for record in each.records:
-            name = f"{each.name}:{record.name}"
+            typer.secho(f"FAIL {found.name} ({found.distribution}): {found.error}", fg="red")
+        for record in found.records:
+            name = f"{found.name}:{record.name}"
             try:
                 typer.echo(f"ok   {record.kind} {name}{_checked(record.kind, name)}")
             except (ContractError, MCRError) as error:
@@ -41,7 +42,8 @@ def _checked(kind: str, name: str) -> str:
     if kind != "command":
         check_component(kind, name)
         return "" if find(kind, name).example_shape else " (settings only: it has no example_shape)"
-    command, app = find(kind, name), typer.Typer()
+    command = find(kind, name)
+    app = typer.Typer()
     try:
         app.command()(command)
         typer.main.get_command(app)

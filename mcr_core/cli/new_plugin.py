@@ -13,7 +13,7 @@ from mcr_core.registry.catalogue import REGISTRY, extensions
 from mcr_core.registry.discovery import API_VERSION, KINDS
 from mcr_core.registry.lookup import offered
 from mcr_core.storage.atomic import scratch_folder
-from mcr_core.storage.checks import check_parent
+from mcr_core.storage.permissions import check_parent
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
 MAX_NAME = 40
@@ -24,7 +24,8 @@ def new_plugin(
     kind: Annotated[str, typer.Option(help=f"One of {', '.join(KINDS)}.")] = "discrepancy",
 ) -> None:
     """Write an installable package with one small working component, its tests and a README."""
-    name, kind = folder.name, kind.lower()
+    name = folder.name
+    kind = kind.lower()
     require(kind in KINDS, "--kind", kind, f"one of {', '.join(KINDS)}")
     valid = f"up to {MAX_NAME} letters and digits, a letter first, with single - or _ between them"
     require(bool(NAME.fullmatch(name)) and len(name) <= MAX_NAME, "NAME", name, valid)
@@ -66,7 +67,9 @@ def new_plugin(
 def _check_free(name: str, kind: str) -> None:
     """pip would replace the other plugin, or users would have to qualify the other's name."""
     known = extensions()
-    taken = {"core", *known, *(n for each in known.values() for n in each.components.get(kind, ()))}
+    taken = {"core", *known}
+    for extension in known.values():
+        taken.update(extension.components.get(kind, ()))
     taken |= {record.name for full, record in offered(kind).items() if full != f"{name}:{name}"}
     if name.lower() in taken:
         raise MCRError(f"A plugin or a {kind} is named {name!r} already. Choose another name.")

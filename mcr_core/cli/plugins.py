@@ -26,11 +26,12 @@ def plugins(
     """List the plugins that are installed, broken or available. Nothing gets installed."""
     wanted = kind and kind.lower()
     require(wanted is None or wanted in KINDS, "--kind", kind, f"one of {', '.join(KINDS)}")
-    known, present = extensions(index), {plugin.name for plugin in discovery.plugins()}
+    known = extensions(index)
+    present = {plugin.name for plugin in discovery.plugins()}
 
-    def matches(own_kind: str, *texts: str) -> bool:
-        text = " ".join([own_kind, *texts]).casefold()
-        return wanted in (None, own_kind) and all(w.casefold() in text for w in words or ())
+    def matches(component_kind: str, *texts: str) -> bool:
+        text = " ".join([component_kind, *texts]).casefold()
+        return wanted in (None, component_kind) and all(w.casefold() in text for w in words or ())
 
     installed = []
     for plugin in discovery.plugins():
@@ -42,14 +43,15 @@ def plugins(
         if records or plugin.error or not (words or kind):
             defaults = {} if words or kind else plugin.default_candidates
             installed.append(replace(plugin, records=records, default_candidates=defaults))
-    available = [
-        each
-        for each in known.values()
-        if each.name not in present
-        if any(matches(k, *names, each.name, each.summary) for k, names in each.components.items())
-    ]
+    available = []
+    for extension in known.values():
+        about = f"{extension.name} {extension.summary}"
+        offered = extension.components.items()
+        is_wanted = any(matches(offered_kind, *names, about) for offered_kind, names in offered)
+        if is_wanted and extension.name not in present:
+            available.append(extension)
     if as_json:
-        offers = [asdict(each) | {"install": each.install_command(known)} for each in available]
+        offers = [asdict(offer) | {"install": offer.install_command(known)} for offer in available]
         listing = {"installed": list(map(_entry, installed)), "available": offers}
         typer.echo(json.dumps(listing | {"clashes": _clashes()}, indent=2))
         return

@@ -5,14 +5,19 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from mcr_core.errors import MCRError, MCRWarning
-from mcr_core.runtime.records import Outcome, read_record, recorded_files, write_record
+from mcr_core.errors import MCRError, MCRWarning, optional
+from mcr_core.storage.records import PartOutcome, read_record, recorded_files, write_record
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Result = TypeVar("Result")
 
 CONNECTING_SECONDS = 10
 STARTED = "started"  # a file among the records, since an object store has no empty folders
@@ -20,28 +25,6 @@ STARTED = "started"  # a file among the records, since an object store has no em
 LARGE_GRAPH = {"distributed.admin.large-graph-warning-threshold": "2GB"}
 #: On Python 3.11, Dask's profiler can freeze a worker: github.com/dask/distributed/issues/8616
 NO_PROFILER = {"distributed.worker.profile.enabled": False}
-
-
-def optional(module: str, purpose: str) -> Any:
-    """A module of the `dask` extra, or an error that says how to install it.
-
-    Parameters
-    ----------
-    module : str
-    purpose : str
-        What needs it, as the subject of a sentence.
-
-    Examples
-    --------
-    >>> optional("dask", "A cluster").__name__
-    'dask'
-    """
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise MCRError(
-            f"{purpose} needs the module {module}. In MCR's folder, run: pip install '.[dask]'"
-        ) from error
 
 
 @contextmanager
@@ -111,15 +94,15 @@ def _interrupts_held_back() -> Iterator[None]:
 
 
 def map_parts(
-    function: Callable[[Any], Any],
-    parts: Iterable[Any],
+    function: Callable[[Any], Result],
+    parts: Iterable[object],
     description: str | None = None,
     records: Path | None = None,
-) -> Iterator[Any]:
+) -> Iterator[Result]:
     """The function's result for each part, in order. The workers of a Dask client share the parts.
 
     Each call has one thread, so its result is the same wherever it runs. Dask calls it again if
-    its worker dies. Its warnings are given here.
+    its worker dies. Its warnings are given here. To fill and write parts, use a `Runner`.
 
     Parameters
     ----------
@@ -138,62 +121,90 @@ def map_parts(
     >>> list(map_parts(sum, [[1, 2], [3, 4]]))
     [3, 7]
     """
+    return map_numbered(lambda part, _: function(part), parts, description, records)
+
+
+def map_numbered(
+    function: Callable[[Any, int], Result],
+    parts: Iterable[object],
+    description: str | None = None,
+    records: Path | None = None,
+) -> Iterator[Result]:
+    """As `map_parts`, for a function that also takes the part's number."""
     from mcr_core.runtime.progress import progress_bar
 
-    if records:
-        records.mkdir(parents=True, exist_ok=True)
-        (records / STARTED).write_bytes(b"")
-    kept = {record.name for record in records.iterdir()} if records else set()
-    jobs = [(part, records and records / f"{index}.json") for index, part in enumerate(parts)]
-    found = [record for _, record in jobs if record and record.name in kept]
-    # The workers check them, since that reads all the finished files.
-    checked = dict(zip(found, map_parts(read_record, found), strict=True)) if found else {}
-    recorded = [checked.get(record) if record else None for _, record in jobs]
-    left = [job for job, outcome in zip(jobs, recorded, strict=True) if outcome is None]
+    parts = list(parts)
+    finished = _finished(records, len(parts)) if records else {}
+    left = {number: part for number, part in enumerate(parts) if number not in finished}
     with (
-        progress_bar(len(jobs), description is not None) as show,
-        closing(_outcomes(_Call(function), left)) as fresh,
+        progress_bar(len(parts), description is not None) as show,
+        closing(_outcomes(_PartCall(function, records), left)) as fresh,
     ):
-        for index, outcome in enumerate(recorded):
-            show(index, description or "")
-            result, messages = outcome or next(fresh)
+        for number in range(len(parts)):
+            show(number, description or "")
+            result, messages = finished[number] if number in finished else next(fresh)
             for message in messages:
                 warnings.warn(message, MCRWarning, stacklevel=2)
             yield result
 
 
-class _Call:
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
+def runs_here(parts: Sequence[object]) -> bool:
+    """Whether these parts would be done one after another, in this thread."""
+    return _client() is None and not any(hasattr(part, "__dask_graph__") for part in parts)
 
-    def run(self, part: Any, record: Path | None, catching: bool) -> Outcome:
+
+def _finished(records: Path, n_parts: int) -> dict[int, PartOutcome]:
+    """The outcomes of the parts that an earlier run finished, by their numbers."""
+    records.mkdir(parents=True, exist_ok=True)
+    (records / STARTED).write_bytes(b"")
+    names = {record.name for record in records.iterdir()}
+    numbers = [number for number in range(n_parts) if f"{number}.json" in names]
+    if not numbers:
+        return {}
+    # The workers check them, since that reads all the finished files.
+    outcomes = map_parts(read_record, [records / f"{number}.json" for number in numbers])
+    return {number: outcome for number, outcome in zip(numbers, outcomes, strict=True) if outcome}
+
+
+class _PartCall:
+    """What each worker is sent once. Dask would take a dataclass apart."""
+
+    def __init__(self, function: Callable[[Any, int], object], records: Path | None) -> None:
+        self.function = function
+        self.records = records
+
+    def run(self, part: object, number: int, catch_warnings: bool) -> PartOutcome:
         from mcr_core.runtime.threads import threads_for
 
         # Otherwise its results would be lost in silence.
-        if record and not record.with_name(STARTED).exists():
+        if self.records and not (self.records / STARTED).exists():
             raise MCRError(
-                f"A worker cannot see {record.parent}. Write to a place that all workers share."
+                f"A worker cannot see {self.records}. Write to a place that all workers share."
             )
+        caught: list[warnings.WarningMessage] = []
         with ExitStack() as stack:
             stack.enter_context(threads_for(cells=0))
-            caught = stack.enter_context(warnings.catch_warnings(record=True)) if catching else []
+            if catch_warnings:
+                caught = stack.enter_context(warnings.catch_warnings(record=True))
             files = stack.enter_context(recorded_files())
-            outcome = self.function(part), [str(warning.message) for warning in caught]
-        if record:
-            write_record(record, outcome, files)
+            result = self.function(part, number)
+        outcome = result, [str(warning.message) for warning in caught]
+        if self.records:
+            write_record(self.records / f"{number}.json", outcome, files)
         return outcome
 
 
-def _outcomes(call: _Call, jobs: Sequence[tuple[Any, Path | None]]) -> Any:
-    client = _client()
-    if client is None and not any(hasattr(part, "__dask_graph__") for part, _ in jobs):
-        yield from (call.run(part, record, record is not None) for part, record in jobs)
+def _outcomes(call: _PartCall, parts: dict[int, object]) -> Generator[PartOutcome, None, None]:
+    if runs_here(list(parts.values())):
+        for number, part in parts.items():
+            yield call.run(part, number, catch_warnings=call.records is not None)
         return
     import dask
 
+    client = _client()
     shared = dask.delayed(call, traverse=False)
     # Threads cannot catch their own warnings, and need not.
-    tasks = [shared.run(part, record, client is not None) for part, record in jobs]
+    tasks = [shared.run(part, number, client is not None) for number, part in parts.items()]
     if client is None:
         yield from dask.compute(*tasks)
         return
@@ -211,7 +222,7 @@ def _outcomes(call: _Call, jobs: Sequence[tuple[Any, Path | None]]) -> Any:
         client.cancel(futures)
 
 
-def _client() -> Any:
+def _client() -> "Client | None":
     try:
         return sys.modules["distributed"].default_client()
     except (KeyError, ValueError):

@@ -11,11 +11,11 @@ from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
 
 from mcr_core.errors import MCRError
-from mcr_core.runtime.records import record_file
+from mcr_core.storage.locations import is_url
 from mcr_core.storage.permissions import is_read_only, restrict
+from mcr_core.storage.records import record_file
 
 #: Set in each process of a distributed command but the first, which writes for all.
 DISCARDING = ContextVar("discarding", default=False)
@@ -50,22 +50,22 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     >>> Path("note.txt").read_text()
     'whole, or not at all'
     """
-    target: Any = path if hasattr(path, "fs") else Path(path)  # It may be from `location`.
-    target = target.resolve()
+    target = (path if is_url(path) else Path(path)).resolve()
     with ExitStack() as stack:
-        if isinstance(target, Path):
+        if is_url(target):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        else:
             _check_target(path, target)
             stack.enter_context(_naming(path, target.parent))
             folder = stack.enter_context(scratch_folder(target.parent))
-        else:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         scratch = folder / target.name
         yield scratch
         if DISCARDING.get():
             return
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        CLAIMED.get().get(target, put)(scratch, target)
+        place = CLAIMED.get().get(target, put)
+        place(scratch, target)
     record_file(target)
 
 
@@ -78,9 +78,9 @@ def _check_target(path: str | os.PathLike[str], target: Path) -> None:
         raise WriteError(f"Cannot write {path}: it is read-only. Choose another name.")
 
 
-def put(finished: Path, target: Any) -> None:
+def put(finished: Path, target: Path) -> None:
     """Give a finished file its name. It has the mode of any that it replaces, or a closer one."""
-    if not isinstance(target, Path):
+    if is_url(target):
         target.fs.put_file(str(finished), target.path)
         return
     if target.exists():
@@ -95,10 +95,13 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
     Parameters
     ----------
-    parent : Path
+    parent : path
+        The folder to make it in. For a URL, the system's temporary folder is taken instead.
     """
     from filelock import FileLock  # It is slow to import, and --help does not need it.
 
+    if is_url(parent):
+        parent = Path(tempfile.gettempdir())
     _remove_abandoned(parent.resolve())
     with ExitStack() as stack:
         # Once the lock is free, another run may be removing it too.
@@ -131,6 +134,7 @@ def _remove_abandoned(parent: Path) -> None:
 
 @contextmanager
 def _naming(path: str | os.PathLike[str], parent: Path) -> Iterator[None]:
+    """Turn the system's errors about the scratch copy into errors about the user's file."""
     try:
         yield
     except OSError as error:

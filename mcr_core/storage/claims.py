@@ -1,7 +1,6 @@
 """A command's hold on its outputs, from before the work until after it."""
 
 import os
-import tempfile
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -11,13 +10,18 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from mcr_core.errors import MCRError, listed
-from mcr_core.storage import checks
 from mcr_core.storage.atomic import CLAIMED, DISCARDING, Placer, put, scratch_folder
-from mcr_core.storage.checks import identity
-from mcr_core.storage.locations import files_in, relative_name
+from mcr_core.storage.locations import files_in, identity, is_url, relative_name
 from mcr_core.storage.locks import lock
-from mcr_core.storage.permissions import ACCESS, Access, is_read_only, make_folder
-from mcr_core.storage.results import Results, draw_paths, existing_draws
+from mcr_core.storage.permissions import (
+    ACCESS,
+    Access,
+    check_open_folder,
+    check_parent,
+    is_read_only,
+    make_folder,
+)
+from mcr_core.storage.results import ResultSet, draw_paths, existing_draws
 
 T = TypeVar("T")
 NameTest = Callable[[str], object]
@@ -27,7 +31,7 @@ ACTIVE: "ContextVar[OutputClaim | None]" = ContextVar("claim", default=None)
 class OutputClaim(ExitStack):
     """Check and lock a command's outputs before its work. Add them inside the `with` block.
 
-    What the block writes through `atomic_path` or `resumable_folder` is no more open than the
+    What the block writes through `atomic_path` or a `Runner` is no more open than the
     inputs. A writable file that the user named is replaced, and so are the draws of an earlier
     run. Anything else in the way is refused.
 
@@ -60,14 +64,12 @@ class OutputClaim(ExitStack):
         self._written: set[Hashable] = set()
         self._places: list[Path] = []
         self._placers: dict[Path, Placer] = {}
-        self._folders: dict[Path, Results] = {}
+        self._folders: dict[Path, ResultSet] = {}
 
     def __enter__(self) -> Self:
-        paths = [path for each in self._inputs for path in _with_contents(each)]
-        self._read = set(map(identity, paths))
-        local = (
-            path for path in (*paths, *self._within) if isinstance(path, Path) and path.exists()
-        )
+        paths = [path for source in self._inputs for path in _with_contents(source)]
+        self._read = {identity(path) for path in paths}
+        local = [path for path in (*paths, *self._within) if not is_url(path) and path.exists()]
         self._set(ACCESS, Access.of(path.stat() for path in local))
         self._set(CLAIMED, self._placers)
         self._set(ACTIVE, self)
@@ -82,11 +84,16 @@ class OutputClaim(ExitStack):
     def add_checkpoints(self, folder: Path | None) -> None:
         """The folder for `checkpoints`, which takes its own lock."""
         if folder:
-            checks.check_open_folder(folder)
+            check_open_folder(folder)
             self._add_place(folder)
 
-    def add_result(self, path: Path, n_draws: int = 0, data: Path | None = None) -> None:
-        """The main file, which `overwrite` allows to be `data`. It appears with its draws."""
+    def add_result(
+        self, path: Path, n_draws: int = 0, data: Path | None = None, others: Sequence[Path] = ()
+    ) -> None:
+        """The main file, which `overwrite` allows to be `data`.
+
+        It appears together with its draws, and with the `others` that are named after it.
+        """
         if data and identity(path) == identity(data):
             if not self._overwrite:
                 raise MCRError(
@@ -95,15 +102,16 @@ class OutputClaim(ExitStack):
                 )
             self._read.remove(identity(data))
         self._add_file(path)
-        draws = draw_paths(path, n_draws)
-        for draw in draws:
-            checks.check_file(draw)
+        derived = [*draw_paths(path, n_draws), *others]
+        for file in derived:
+            _check_file(file)
         confirm = self._lock(path)
-        stale = [draw for draw in existing_draws([path]) if draw not in draws]
-        results = Results(path, draws, stale, confirm)
+        stale = [draw for draw in existing_draws([path]) if draw not in derived]
+        results = ResultSet(path, derived, stale, confirm)
         self._add_derived(results)
-        targets = [each.resolve() for each in (path, *draws)]
-        for parent, beside in groupby(targets, _scratch_parent):  # Links may lead to other drives.
+        targets = [file.resolve() for file in (path, *derived)]
+        # Links may lead to other drives, and each file must wait on its own.
+        for parent, beside in groupby(targets, lambda target: target.parent):
             wait = partial(results.wait, self.enter_context(scratch_folder(parent)))
             self._placers.update(dict.fromkeys(beside, wait))
         self.push(lambda failure, *_: None if failure else results.publish())
@@ -111,26 +119,26 @@ class OutputClaim(ExitStack):
     def add_new_folder(
         self, path: Path, n_draws: int = 0, is_result: NameTest | None = None
     ) -> None:
-        """A folder for `resumable_folder`, and one beside it for each draw.
+        """A folder for `Runner.resuming`, and one beside it for each draw.
 
         `overwrite` replaces a folder only if `is_result` holds for the name of each file in it.
         """
-        checks.check_parent(path)
+        check_parent(path)
         self._add_place(path, is_new_folder=True)
         confirm_lock = self._lock(path)
         folder = path.resolve()
 
         def confirm() -> None:
             confirm_lock()
-            if checks.is_occupied(folder) and not results.is_unfinished(folder):
+            if _is_occupied(folder) and not results.is_unfinished(folder):
                 self._check_replaceable(path, is_result)
                 if not self._overwrite:
                     raise MCRError(
-                        f"{path} exists, and a folder is never replaced unasked. Remove it, "
+                        f"{path} exists, and a folder is never replaced by default. Remove it, "
                         "choose another name, or add --overwrite."
                     )
 
-        results = Results(folder, draw_paths(folder, n_draws), existing_draws([folder]), confirm)
+        results = ResultSet(folder, draw_paths(folder, n_draws), existing_draws([folder]), confirm)
         confirm()
         self._written.add(identity(path))
         self._add_derived(results, is_result)
@@ -143,13 +151,13 @@ class OutputClaim(ExitStack):
 
         Write them inside the block that the returned function opens. It removes their old draws.
         """
-        checks.check_open_folder(folder)
-        if isinstance(folder, Path):
+        check_open_folder(folder)
+        if not is_url(folder):
             make_folder(folder)
         for subfolder in {path.parent for path in paths}:
-            checks.check_open_folder(subfolder)
+            check_open_folder(subfolder)
         confirm = self._lock(folder)
-        results = Results(folder, paths, existing_draws(paths), confirm)
+        results = ResultSet(folder, paths, existing_draws(paths), confirm)
         self._add_derived(results)
 
         @contextmanager
@@ -163,11 +171,12 @@ class OutputClaim(ExitStack):
 
     def _add_file(self, path: Path) -> None:
         self._take(path)
-        checks.check_file(path)
+        _check_file(path)
         self._check_writable(path)
         self._add_place(path)
 
-    def _add_derived(self, results: Results, is_result: NameTest | None = None) -> None:
+    def _add_derived(self, results: ResultSet, is_result: NameTest | None = None) -> None:
+        """Check the files that the user did not name, but that the run replaces or removes."""
         unknown = []
         for path in dict.fromkeys([*results.derived, *results.stale]):
             if identity(path) in self._read:
@@ -189,8 +198,9 @@ class OutputClaim(ExitStack):
             )
 
     def _take(self, path: Path) -> None:
-        if (key := identity(path)) in self._read or key in self._written:
-            raise checks.named_twice(path)
+        key = identity(path)
+        if key in self._read or key in self._written:
+            raise _named_twice(path)
         self._written.add(key)
         self._placers[path.resolve()] = put
 
@@ -229,32 +239,72 @@ class OutputClaim(ExitStack):
 
 
 @contextmanager
-def claimed_folder(path: Path, inputs: Sequence[Path]) -> Iterator[Results]:
+def claimed_folder(path: Path, inputs: Sequence[Path]) -> Iterator[ResultSet]:
     """The running command's claim to a new folder, or else one for this block."""
     claim = ACTIVE.get()
     if claim and path.resolve() in claim._folders:
         yield claim._folders.pop(path.resolve())
         return
-    checks.check_new_folder(path)
+    check_new_folder(path)
     with OutputClaim(inputs) as claim:
         confirm_lock = claim._lock(path)
 
         def confirm() -> None:
             confirm_lock()
-            checks.check_new_folder(path)
+            check_new_folder(path)
 
         # Nothing says what the block writes, so any draws beside the folder are left alone.
-        yield Results(path.resolve(), [], [], confirm)
+        yield ResultSet(path.resolve(), [], [], confirm)
 
 
-def _scratch_parent(target: Path) -> Path:
-    return target.parent if isinstance(target, Path) else Path(tempfile.gettempdir())
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse now the files that would fail, or overwrite another, after minutes of fitting.
+
+    A command uses `OutputClaim`, which also locks them.
+    """
+    taken = {identity(path) for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in CLAIMED.get():
+            continue
+        if identity(path) in taken:
+            raise _named_twice(path)
+        _check_file(path)
+        if is_read_only(path):
+            raise MCRError(f"{path} is read-only. Choose another name, or make it writable.")
+        taken.add(identity(path))
+
+
+def check_new_folder(path: Path) -> None:
+    """Refuse now a folder of results that could not be written, or would replace something.
+
+    Parameters
+    ----------
+    path : path
+    """
+    if _is_occupied(path):
+        raise MCRError(f"{path} exists, and a folder is never replaced. Remove it, or rename one.")
+    check_parent(path)
+
+
+def _check_file(path: Path) -> None:
+    is_special = path.exists() and not path.is_file()
+    if is_special or not (is_url(path) or path.resolve().parent.is_dir()):
+        raise MCRError(f"{path} is not a file in a folder that exists. Check the path.")
+    check_parent(path)
+
+
+def _is_occupied(path: Path) -> bool:
+    return path.exists() and (not path.is_dir() or any(path.iterdir()))
+
+
+def _named_twice(path: Path) -> MCRError:
+    return MCRError(f"{path} is named twice, and would be overwritten. Rename one.")
 
 
 def _with_contents(path: Path) -> Iterator[Path]:
     """Hidden files, such as those that a file manager leaves, are no part of the data."""
     yield path
-    if isinstance(path, Path):
+    if not is_url(path):
         for top, folders, names in os.walk(path):
             folders[:] = [name for name in folders if not name.startswith(".")]
             yield from (Path(top, name) for name in (*folders, *names) if not name.startswith("."))

@@ -9,12 +9,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mcr_core.errors import MCRError
 from mcr_core.storage.atomic import PREFIX, WriteError
-from mcr_core.storage.locations import folder_for_notes, forget_listings, is_object_store
-from mcr_core.storage.permissions import restrict
+from mcr_core.storage.locations import forget_listings, is_object_store, is_url
+from mcr_core.storage.permissions import folder_for_notes, restrict
+
+if TYPE_CHECKING:
+    from mcr_core.storage.locations import URL
 
 #: Between renewals of a lease. A second run waits this long, at most, to be refused.
 RENEWAL_SECONDS = 5.0
@@ -31,7 +34,7 @@ def lock(path: Path, shown: Path | None = None) -> Iterator[Callable[[], None]]:
     """
     target = path.resolve()
     shown = shown or path
-    if isinstance(target, Path):
+    if not is_url(target):
         with _file_lock(folder_for_notes(target) / _lock_name(target.name), shown):
             yield lambda: None
         return
@@ -83,7 +86,7 @@ class Lease:
     process holds: a lease that was taken under the same one is a dead run's.
     """
 
-    def __init__(self, file: Any, machine: str, path: Path) -> None:
+    def __init__(self, file: "URL", machine: str, path: Path) -> None:
         self.file = file
         self.path = path
         self.machine = f"{machine}\n"

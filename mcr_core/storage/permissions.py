@@ -1,4 +1,4 @@
-"""Who may read an output, and whether a file is meant to be written."""
+"""Who may read an output, and whether a place may be written to."""
 
 import os
 import stat
@@ -7,6 +7,9 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+
+from mcr_core.errors import MCRError
+from mcr_core.storage.locations import is_url
 
 GROUP = stat.S_IRWXG
 OTHERS = stat.S_IRWXO
@@ -42,9 +45,11 @@ class Access:
 def _granted(mode: int) -> int:
     """Who can read a file may enter a folder of its results. Who cannot enter one gets nothing."""
     if stat.S_ISDIR(mode):
-        return GROUP * bool(mode & stat.S_IXGRP) | OTHERS * bool(mode & stat.S_IXOTH)
-    for_group = stat.S_IXGRP * bool(mode & stat.S_IRGRP)
-    for_others = stat.S_IXOTH * bool(mode & stat.S_IROTH)
+        for_group = GROUP if mode & stat.S_IXGRP else 0
+        for_others = OTHERS if mode & stat.S_IXOTH else 0
+        return for_group | for_others
+    for_group = stat.S_IXGRP if mode & stat.S_IRGRP else 0
+    for_others = stat.S_IXOTH if mode & stat.S_IROTH else 0
     return mode | for_group | for_others
 
 
@@ -54,17 +59,19 @@ ACCESS: ContextVar[Access | None] = ContextVar("access", default=None)
 
 def restrict(path: Path) -> None:
     """Make a file or a folder no more open than the running command's inputs."""
-    if (access := ACCESS.get()) is None or not isinstance(path, Path):
+    access = ACCESS.get()
+    if access is None or is_url(path):
         return
     status = path.stat()
-    if excess := status.st_mode & access.withheld(status.st_gid):
+    excess = status.st_mode & access.withheld(status.st_gid)
+    if excess:
         with suppress(PermissionError):  # A drive with no modes, such as FAT, refuses.
             path.chmod(stat.S_IMODE(status.st_mode) & ~excess)
 
 
 def make_folder(path: Path) -> None:
-    """With its parents. Those that are new are restricted, and the others stay as they are."""
-    new = [each for each in (path, *path.parents) if isinstance(each, Path) and not each.exists()]
+    """Make a folder and its parents. Those that are new are restricted."""
+    new = [] if is_url(path) else [level for level in (path, *path.parents) if not level.exists()]
     path.mkdir(parents=True, exist_ok=True)
     for folder in new:
         restrict(folder)
@@ -72,6 +79,33 @@ def make_folder(path: Path) -> None:
 
 def is_read_only(path: Path) -> bool:
     """Also by its mode, which says what the owner meant even where the system lets root write."""
-    if not (isinstance(path, Path) and path.exists()):
+    if is_url(path) or not path.exists():
         return False
     return not (path.stat().st_mode & WRITE and os.access(path, os.W_OK))
+
+
+def folder_for_notes(path: Path) -> Path:
+    """Where the hidden files about an output go: beside it, unless it is a mounted folder, say."""
+    return path if is_read_only(path.parent) and path.is_dir() else path.parent
+
+
+def check_parent(path: Path) -> None:
+    """Refuse a path whose folder is missing or read-only. A URL's folders need not exist."""
+    if is_url(path):
+        return
+    parent = path.resolve().parent
+    if not parent.is_dir():
+        raise MCRError(f"Cannot write {path}: create the folder {parent} first.")
+    if is_read_only(parent):
+        raise MCRError(f"Cannot write {path}: the folder {parent} is read-only. Choose another.")
+
+
+def check_open_folder(path: Path) -> None:
+    """Refuse a folder that files could not be added to. It need not exist yet."""
+    if is_url(path):
+        return
+    nearest = next(level for level in (path.resolve(), *path.resolve().parents) if level.exists())
+    if not nearest.is_dir():
+        raise MCRError(f"Cannot write in {path}: {nearest} is a file. Name a folder.")
+    if is_read_only(nearest):
+        raise MCRError(f"Cannot write in {path}: {nearest} is read-only. Choose another folder.")

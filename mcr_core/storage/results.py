@@ -10,7 +10,8 @@ from functools import cached_property
 from pathlib import Path
 
 from mcr_core.storage.atomic import atomic_path, put
-from mcr_core.storage.locations import files_in, folder_for_notes, relative_name, remove, version
+from mcr_core.storage.locations import files_in, relative_name, remove, version
+from mcr_core.storage.permissions import folder_for_notes
 
 
 def draw_paths(path: Path, count: int) -> list[Path]:
@@ -26,9 +27,14 @@ def draw_paths(path: Path, count: int) -> list[Path]:
     >>> [path.name for path in draw_paths(Path("filled.csv.gz"), 10)[8:]]
     ['filled.draw-09.csv.gz', 'filled.draw-10.csv.gz']
     """
-    stem, suffix = _split(path)
     digits = len(str(count))
-    return [path.with_name(f"{stem}.draw-{n:0{digits}}{suffix}") for n in range(1, count + 1)]
+    return [labelled_path(path, f"draw-{number:0{digits}}") for number in range(1, count + 1)]
+
+
+def labelled_path(path: Path, label: str) -> Path:
+    """The name with a label before its suffix, as in filled.lower.npy."""
+    stem, suffix = _split(path)
+    return path.with_name(f"{stem}.{label}{suffix}")
 
 
 def existing_draws(outputs: Sequence[Path]) -> list[Path]:
@@ -36,7 +42,9 @@ def existing_draws(outputs: Sequence[Path]) -> list[Path]:
     wanted = {(output.parent, *_split(output)) for output in outputs}
     found = []
     for folder in {output.parent for output in outputs}:
-        for path in folder.iterdir() if folder.is_dir() else ():
+        if not folder.is_dir():
+            continue
+        for path in folder.iterdir():
             match = re.fullmatch(r"(.*)\.draw-[0-9]+(.*)", path.name)
             if match and (folder, *match.groups()) in wanted:
                 found.append(path)
@@ -44,12 +52,13 @@ def existing_draws(outputs: Sequence[Path]) -> list[Path]:
 
 
 def _split(path: Path) -> tuple[str, str]:
-    suffix = "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :])
+    n_suffixes = 2 if path.suffix.lower() == ".gz" else 1
+    suffix = "".join(path.suffixes[-n_suffixes:])
     return path.name.removesuffix(suffix), suffix
 
 
 @dataclass
-class Results:
+class ResultSet:
     """A hidden list beside the output tells the files that a run wrote from the user's own."""
 
     output: Path
@@ -98,6 +107,7 @@ class Results:
             self.publish()
 
     def publish(self) -> None:
+        """Put the waiting files in place."""
         if self.waiting:
             with self.replacing():
                 while self.waiting:

@@ -12,9 +12,8 @@ from pathlib import Path
 
 from mcr_core.errors import MCRError, MCRWarning, require
 from mcr_core.runtime.distributed import is_follower
-from mcr_core.storage.checks import check_open_folder
 from mcr_core.storage.locks import lock
-from mcr_core.storage.permissions import make_folder
+from mcr_core.storage.permissions import check_open_folder, make_folder
 from mcr_core.storage.saving import digest, load, save
 from mcr_core.storage.state import State, pack
 

@@ -14,7 +14,9 @@ from mcr_image.inputs.decoded import Decoded
 from mcr_image.photos.windows import Box, groups
 from mcr_image.planes import dilate
 
-GAP_COLOUR, SPACE, WHOLE = (230, 60, 160), 4, np.s_[:, :]
+GAP_COLOUR = (230, 60, 160)  # pink
+SPACE = 4  # pixels between the cells of a sheet
+WHOLE = np.s_[:, :]
 
 
 def contact_sheet(
@@ -57,7 +59,8 @@ def _pages(version: Any, given: Collection, label: str) -> Collection:
             is_stack = isinstance(image, np.ndarray | list) and given.page_count(index) > 1
             pages.extend(image if is_stack else [image])
         return Collection(pages)
-    if len(row := Collection(version)) != len(given):
+    row = Collection(version)
+    if len(row) != len(given):
         raise MCRError(f"{label!r} has {len(row)} images, not {len(given)}. Give one each.")
     return row
 
@@ -73,11 +76,16 @@ def thumbnails(
 
 def close_ups(holes: np.ndarray, side: int, count: int) -> list[Box]:
     """Squares around the deepest holes, with their surroundings, and at least this `side` long."""
+
+    def priority(group: tuple[Box, float]) -> tuple[float, float]:
+        core, depth = group
+        return -depth, -holes[core].sum()
+
     boxes: list[Box] = []
-    ranked = sorted(groups(holes, side // 2), key=lambda each: (-each[1], -holes[each[0]].sum()))
+    ranked = sorted(groups(holes, side // 2), key=priority)
     for core, _ in ranked:
         centres = [(span.start + span.stop) // 2 for span in core]
-        if any(all(s.start <= c < s.stop for s, c in zip(b, centres, strict=True)) for b in boxes):
+        if any(_contains(box, centres) for box in boxes):
             continue
         length = max(side, *(2 * (span.stop - span.start) for span in core))
         top, left = np.clip(
@@ -89,8 +97,14 @@ def close_ups(holes: np.ndarray, side: int, count: int) -> list[Box]:
     return boxes
 
 
+def _contains(box: Box, point: list[int]) -> bool:
+    return all(span.start <= place < span.stop for span, place in zip(box, point, strict=True))
+
+
 def arranged(columns: list[list[Image.Image]], versions: Iterable[str], side: int) -> Image.Image:
-    font, labels = ImageFont.load_default(14), ["given", *map(str, versions)]
+    """A sheet of these columns of thumbnails, with a label to the left of each row."""
+    font = ImageFont.load_default(14)
+    labels = ["given", *map(str, versions)]
     left = int(max(map(font.getlength, labels))) + 4 * SPACE
     height = max(cell.height for column in columns for cell in column) + SPACE
     size = left + len(columns) * (side + SPACE), SPACE + len(labels) * height
@@ -106,9 +120,11 @@ def arranged(columns: list[list[Image.Image]], versions: Iterable[str], side: in
 
 def _limits(picture: Picture) -> tuple[float, float]:
     """Black and white, which all versions of an image share."""
-    if picture.pixels.dtype == np.uint8 or not (visible := picture.pixels[~picture.missing]).size:
+    if picture.pixels.dtype == np.uint8 or picture.missing.all():
         return 0, 255
-    low, high = float(visible.min()), float(visible.max())
+    visible = picture.pixels[~picture.missing]
+    low = float(visible.min())
+    high = float(visible.max())
     if low >= 0 and high <= 1:
         return 0, 1
     return min(low, 0), max(high, low + 1e-9)
@@ -122,7 +138,8 @@ def _thumbnail(
     marked: np.ndarray | None = None,
 ) -> Image.Image:
     step = max(max(pixels.shape[:2]) // (3 * side), 1)  # a large photo need not be read whole
-    (low, high), pixels = limits, pixels[::step, ::step]
+    low, high = limits
+    pixels = pixels[::step, ::step]
     shades = (pixels.astype(np.float32) - low) * (255 / (high - low))
     colours = np.nan_to_num(shades).clip(0, 255).round().astype(np.uint8)
     if isinstance(picture.source, Decoded) and colours.shape[2] == 4:

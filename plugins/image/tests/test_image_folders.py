@@ -84,15 +84,15 @@ def test_a_killed_worker_changes_no_file(model, scheduler, tmp_path, monkeypatch
 
 
 def test_a_second_run_fills_only_what_is_left(model, monkeypatch):
-    done, fill = [], Filler.__call__
+    done, fill = [], Filler.fill
 
-    def interrupted(self, *arguments):
-        done.append(arguments[-1].number)
+    def interrupted(self, part, number, progress):
+        done.append(number)
         if done == [0, 1]:
             raise KeyboardInterrupt
-        return fill(self, *arguments)
+        return fill(self, part, number, progress)
 
-    monkeypatch.setattr(Filler, "__call__", interrupted)
+    monkeypatch.setattr(Filler, "fill", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.transform("in", "masks", output="in/out")
     assert len(model.transform("in", "masks", output="in/out")) == COUNT

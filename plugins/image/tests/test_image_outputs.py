@@ -69,15 +69,15 @@ def test_a_second_run_to_one_folder_is_refused(mcr, model):
 
 def test_an_image_that_a_killed_run_lost_is_filled_again(model, monkeypatch):
     monkeypatch.setattr(parts, "PART_FILES", 1)
-    fill = Filler.__call__
+    fill = Filler.fill
 
-    def interrupted(self, *arguments):
-        if arguments[-1].number:
+    def interrupted(self, part, number, progress):
+        if number:
             raise KeyboardInterrupt
-        return fill(self, *arguments)
+        return fill(self, part, number, progress)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Filler, "__call__", interrupted)
+        patch.setattr(Filler, "fill", interrupted)
         model.transform("in", "centre", output="out")
     Path("out.unfinished/out/a.png").unlink()
     model.transform("in", "centre", output="out")

@@ -115,7 +115,7 @@ def test_datasets_that_live_in_other_files_are_never_written(folder):
         ("log.csv -o out.h5", "both the input and the output"),
         ("log.csv -o out.csv --sensor acc=", "--sensor takes NAME=COLUMNS"),
         ("log.csv -o out.csv --time time --in-order", "not both"),
-        ("log.csv -o out.csv --model m.mcr --weight 0", "A saved model knows"),
+        ("log.csv -o out.csv --model m.mcr --weight 0", "learns nothing"),
         ("log.csv -o out.csv --save log.csv", "named twice"),
         ("log.csv -o out.csv --plot fills.txt", "--plot takes"),
         ("log.csv -o out.csv --discrepancy nearest", "no discrepancy named"),

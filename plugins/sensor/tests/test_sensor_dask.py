@@ -80,7 +80,7 @@ def test_a_block_is_given_the_rows_nearby_and_the_ends_of_its_outages(seed, orde
     frame = pd.DataFrame({"unit": np.repeat([5, 2], 400), "time": np.tile(np.arange(400), 2)})
     frame["x"] = np.where(np.cumsum(rng.random(800) < 0.01) % 2, np.nan, 1)
     frame = frame.assign(late=-frame["time"] // 150).sort_values(order, ignore_index=True)
-    layout = survey.Layout(Timeline(["time"], ["unit"]), [], ["x"], 10, 50, 800)
+    layout = survey.BlockLayout(Timeline(["time"], ["unit"]), [], ["x"], 10, 50, 800)
 
     class Source:
         n_rows = len(frame)

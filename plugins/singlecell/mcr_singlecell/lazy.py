@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import joblib
 import numpy as np
@@ -13,7 +13,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from mcr_core import MCRError, location, map_parts, optional, resumable_folder, threads_for
+from mcr_core import MCRError, Runner, location, optional, threads_for
 from mcr_singlecell import panels
 from mcr_singlecell.auto.model import AutoModel
 from mcr_singlecell.data import stores
@@ -26,6 +26,11 @@ from mcr_singlecell.model import EMBEDDING, CrossModalModel
 from mcr_singlecell.mosaic import MosaicEmbedding, embed
 from mcr_singlecell.uncertainty import Uncertainty
 
+if TYPE_CHECKING:
+    from dask.array import Array
+    from dask.delayed import Delayed
+
+#: So many cells are imputed first, to learn the width of the embedding and to identify the model.
 PROBED_CELLS = 16
 Ask = Callable[[Imputation], list[AnnData]]
 #: The position of its first cell, the cells' batches and covariates, and each modality's values.
@@ -33,7 +38,7 @@ Block = tuple[int, pd.DataFrame, Sequence[sparse.csr_array]]
 
 
 @dataclass(frozen=True)
-class BlockImputer:
+class CellBlockImputer:
     """All that a worker needs, beside a block."""
 
     model: CrossModalModel
@@ -57,7 +62,7 @@ class BlockImputer:
         with threads_for(cells=0):
             imputation = replace(self.model.impute(cells, self.columns, False), first=first)
             embed([imputation], self.joint)
-            return [imputation.frame.obsm[EMBEDDING], *(each.X for each in ask(imputation))]
+            return [imputation.frame.obsm[EMBEDDING], *(result.X for result in ask(imputation))]
 
 
 @dataclass(frozen=True)
@@ -66,13 +71,14 @@ class LazyImputation:
 
     cells: Cells
     frame: AnnData
-    imputer: BlockImputer
+    imputer: CellBlockImputer
     progress: bool
 
     def result(self, output: Output | None) -> AnnData:
         if output is None:
             return self._versions(_best_guess, 1)[0]
-        self.write(store := location(output))
+        store = location(output)
+        self.write(store)
         return stores.read_lazily(store)
 
     def limits(self, uncertainty: Uncertainty, coverage: float) -> list[AnnData]:
@@ -83,24 +89,32 @@ class LazyImputation:
 
     def write(self, output: Path) -> None:
         """As a Zarr store with a chunk for each block. A second run writes only those left."""
-        size, (embedding, _) = self._size(1), self._probe
-        widths = {f"obsm/{EMBEDDING}": embedding.shape[1], "X": self.frame.n_vars}
-        with resumable_folder(output, [], self._fingerprint()) as work:
-            store = work / output.resolve().name
+        size = self._size(1)
+        widths = {f"obsm/{EMBEDDING}": self._probe[0].shape[1], "X": self.frame.n_vars}
+        imputer = self.imputer
+        with Runner.resuming(output, [], self._fingerprint()) as runner:
+            store = runner.folder
+            assert store is not None
             stores.create(store, self.frame.n_obs, size, widths)
-            write = partial(_write, self.imputer, store, list(widths))
-            description = f"Imputing {self.imputer.model.target.name}" if self.progress else None
-            list(map_parts(write, self._blocks(size, self.frame.n_obs), description, work))
+            written = runner.run(
+                self._blocks(size, self.frame.n_obs),
+                read=tuple,  # Dask has read the block.
+                fill=lambda block, _: imputer(_best_guess, block),
+                write=partial(_write, store, list(widths)),
+                description=f"Imputing {imputer.model.target.name}" if self.progress else None,
+            )
+            list(written)
             stores.finish(store, self.frame, size, widths)
 
     def _versions(self, ask: Ask, count: int) -> list[AnnData]:
         from dask import array, delayed
 
-        size, cells = self._size(count), self.frame.n_obs
+        size = self._size(count)
+        cells = self.frame.n_obs
         impute = delayed([partial(self.imputer, ask)], traverse=False)[0]
         blocks = [impute(block) for block in self._blocks(size, cells)]
 
-        def joined(index: int, width: int) -> Any:
+        def joined(index: int, width: int) -> "Array":
             parts = zip(blocks, split(np.arange(cells), size), strict=True)
             return array.concatenate(
                 [array.from_delayed(b[index], (len(rows), width), np.float32) for b, rows in parts]
@@ -109,7 +123,8 @@ class LazyImputation:
         results = [self.frame.copy() for _ in range(count)]
         embedding = joined(0, self._probe[0].shape[1])
         for index, result in enumerate(results, 1):
-            result.obsm[EMBEDDING], result.X = embedding, joined(index, result.n_vars)
+            result.obsm[EMBEDDING] = embedding
+            result.X = joined(index, result.n_vars)
         return results
 
     def _size(self, copies: int) -> int:
@@ -118,7 +133,7 @@ class LazyImputation:
         room = min(BLOCK_CELLS, CHUNK_VALUES // (copies * self.frame.n_vars))
         return run * max(room // run, 1)
 
-    def _blocks(self, size: int, count: int) -> list[Any]:
+    def _blocks(self, size: int, count: int) -> "list[Delayed]":
         """Of the first `count` cells. Each modality has a row for each, of zeros if it lacks it."""
         from dask import delayed
 
@@ -138,7 +153,7 @@ class LazyImputation:
         [block] = self._blocks(PROBED_CELLS, min(PROBED_CELLS, self.frame.n_obs))
         return self.imputer(_best_guess, block.compute())
 
-    def _fingerprint(self) -> Any:
+    def _fingerprint(self) -> object:
         """Of the model and of the data, which may have no files to tell by."""
         tables = self.cells.obs, *(m.var[[]] for m in self.cells.modalities), self.frame.var
         names = [pd.util.hash_pandas_object(table).to_numpy() for table in tables]
@@ -160,7 +175,8 @@ def plan(
 ) -> LazyImputation:
     """What a block cannot tell from its own cells is settled here, from all of them."""
     optional("dask.array", "A Zarr output")
-    key, counts = model.design.batch_key, model.aligned(cells)
+    key = model.design.batch_key
+    counts = model.aligned(cells)
     for modality in cells.sources:
         if panels.absent_features(modality, cells, key) is not None:
             raise MCRError(
@@ -168,16 +184,17 @@ def plan(
                 "filled block by block. Keep the features that all have, or load the data."
             )
     absent = panels.absent_features(cells.target, cells, key) if cells.target else None
-    if isinstance(auto := model.model, AutoModel):
+    auto = model.model
+    if isinstance(auto, AutoModel):
         pairs = zip(auto.others, counts[1:], strict=True)
-        others = [(encoder.aligning(own, cells), width) for (encoder, width), own in pairs]
+        others = [(encoder.aligning(values, cells), width) for (encoder, width), values in pairs]
         source = auto.source.aligning(counts[0], cells)
         model = replace(model, model=replace(auto, source=source, others=others))
     joint = joint.aligning(cells) if joint and absent is None else None
     sources = [_without_cells(modality) for modality in cells.sources]
     target = cells.target and _without_cells(cells.target)
     cells.warn_of_empty()
-    imputer = BlockImputer(model, joint, columns, sources, target, absent)
+    imputer = CellBlockImputer(model, joint, columns, sources, target, absent)
     return LazyImputation(cells, model.frame(cells, columns), imputer, progress)
 
 
@@ -189,6 +206,7 @@ def _best_guess(imputation: Imputation) -> list[AnnData]:
     return [imputation.result(None)]
 
 
-def _write(imputer: BlockImputer, store: Path, names: list[str], block: Block) -> None:
-    for name, values in zip(names, imputer(_best_guess, block), strict=True):
-        stores.write_rows(store / name, block[0], values)
+def _write(store: Path, names: list[str], block: Block, arrays: list[np.ndarray]) -> None:
+    first_cell = block[0]
+    for name, values in zip(names, arrays, strict=True):
+        stores.write_rows(store / name, first_cell, values)

@@ -14,8 +14,8 @@ from mcr_singlecell.data.combining import add_modality
 from mcr_singlecell.data.finding import Data, Layer, Names, is_result
 from mcr_singlecell.data.writing import Output, quiet_mudata
 from mcr_singlecell.imputer import CellImputer
-from mcr_singlecell.job import Job
 from mcr_singlecell.mosaic import annotate
+from mcr_singlecell.plan import ImputationPlan
 
 __all__ = ["evaluate", "impute"]
 
@@ -79,7 +79,7 @@ def impute(
     imputer.set_params(random_state=random_state)
     given = {"output": output, "key_added": key_added, "copy": copy and other is not None}
     single = next((name for name, value in given.items() if value), None)
-    job = Job.plan(imputer, data, other, model, features, single)
+    job = ImputationPlan.of(imputer, data, other, model, features, single)
     holders = [data if isinstance(data, MuData) else r.cells.source.owner for r in job.requests]
     for holder, request in zip(holders, job.requests, strict=True):
         check_holder(holder, key_added or f"{request.name}_imputed", copy)

@@ -1,7 +1,8 @@
-"""The command-line options of the commands that read a table, as annotations for typer."""
+"""The command-line options of every command that reads a table, as in `mcr_core.options`."""
 
 import re
-from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,38 +13,10 @@ from mcr_core import MCRError, location, require
 if TYPE_CHECKING:
     from mcr_tabular.simulation import GapSimulator
 
-__all__ = [
-    "By",
-    "Data",
-    "Decimal",
-    "Encoding",
-    "Hide",
-    "Kinds",
-    "Leave",
-    "Na",
-    "NotNa",
-    "Output",
-    "Rate",
-    "Separator",
-    "Sheet",
-    "Simulate",
-    "parse_bounds",
-    "parse_declared",
-    "simulator",
-]
+__all__ = ["Data", "Leave", "Output", "ReadingFlags", "SimulationFlags", "parse_bounds"]
 
-
-def _simulated(**settings: Any) -> Any:
-    return Option(rich_help_panel="Simulated gaps", **settings)
-
-
-def _reading(*names: str, **settings: Any) -> Any:
-    return Option(*names, rich_help_panel="Reading the file", **settings)
-
-
-def _model(*names: str, **settings: Any) -> Any:
-    return Option(*names, rich_help_panel="The model", **settings)
-
+_reading = partial(Option, rich_help_panel="Reading the file")
+_simulated = partial(Option, rich_help_panel="Simulated gaps")
 
 Data = Annotated[
     Path,
@@ -64,55 +37,94 @@ Output = Annotated[
         help="Where to write; its suffix sets the format.",
     ),
 ]
-Mark = Annotated[bool, Option("--mark", help="Add columns that mark filled and doubtful cells.")]
-Intervals = Annotated[
-    bool,
-    Option(
-        "--intervals",
-        help="Add columns of limits for numbers, and of probabilities for categories.",
-    ),
-]
-Report = Annotated[
-    Path | None,
-    Option(parser=location, metavar="PATH", help="Also write a report, as one HTML page."),
+Leave = Annotated[
+    list[str] | None,
+    Option(rich_help_panel="The model", help="A column to neither fill nor use. Repeatable."),
 ]
 
-Na = Annotated[
-    list[str] | None,
-    _reading(metavar="[COLUMN=]CODE", help="A value that marks a gap, as pain=99. Repeatable."),
-]
-NotNa = Annotated[
-    list[str] | None,
-    _reading(metavar="COLUMN=VALUE", help="A real value that looks like a gap. Repeatable."),
-]
-Kinds = Annotated[
-    list[str] | None,
-    _reading(
-        "--kind",
-        metavar="COLUMN=KIND",
-        help="What a column is: measurement, category, identifier or date. Repeatable.",
-    ),
-]
-Encoding = Annotated[str | None, _reading(help="Of text that is not UTF-8, such as latin1.")]
-Separator = Annotated[str | None, _reading(help="One character, 'tab' or 'space'.")]
-Decimal = Annotated[str | None, _reading(help="The decimal mark: '.' or ','.")]
-Sheet = Annotated[str | None, _reading(help="The name of the worksheet.")]
 
-Leave = Annotated[list[str] | None, _model(help="A column to neither fill nor use. Repeatable.")]
-Group = Annotated[
-    str | None, _model(help="A column that groups the rows, such as a patient or a school.")
-]
-Time = Annotated[str | None, _model(help="A column of times; whole stretches are held out.")]
-Imputer = Annotated[str | None, _model(help="A name from `mcr plugins`; by default the blend.")]
-Preset = Annotated[str, _model(help="'fast' leaves out the trees and the networks.")]
+@dataclass(frozen=True)
+class ReadingFlags:
+    """How to read a table file."""
 
-Simulate = Annotated[
-    str | None,
-    _simulated(metavar="mcar|mar|mnar", help="Hide values this way, not in the table's patterns."),
-]
-Rate = Annotated[float | None, _simulated(help="The share to hide; 0.2 by default.")]
-By = Annotated[str | None, _simulated(metavar="cell|block", help="By default, cell.")]
-Hide = Annotated[list[str] | None, _simulated(help="A column to hide values in. Repeatable.")]
+    na: Annotated[
+        list[str] | None,
+        _reading(metavar="[COLUMN=]CODE", help="A value that marks a gap, as pain=99. Repeatable."),
+    ] = None
+    not_na: Annotated[
+        list[str] | None,
+        _reading(metavar="COLUMN=VALUE", help="A real value that looks like a gap. Repeatable."),
+    ] = None
+    kinds: Annotated[
+        list[str] | None,
+        _reading(
+            "--kind",
+            metavar="COLUMN=KIND",
+            help="What a column is: measurement, category, identifier or date. Repeatable.",
+        ),
+    ] = None
+    separator: Annotated[str | None, _reading(help="One character, 'tab' or 'space'.")] = None
+    decimal: Annotated[str | None, _reading(help="The decimal mark: '.' or ','.")] = None
+    sheet: Annotated[str | None, _reading(help="The name of the worksheet.")] = None
+    encoding: Annotated[
+        str | None, _reading(help="The text's encoding if it is not UTF-8, such as latin1.")
+    ] = None
+
+    def file_settings(self) -> dict[str, Any]:
+        """The keyword arguments of `TableFile`."""
+        return {
+            "na": self.na or (),
+            "separator": self.separator,
+            "decimal": self.decimal,
+            "sheet": self.sheet,
+            "encoding": self.encoding,
+        }
+
+    def settings(self) -> dict[str, Any]:
+        """An estimator's keyword arguments `kinds` and `not_na`, if they were given."""
+        settings: dict[str, Any] = {}
+        for text in self.kinds or ():
+            column, kind = split_setting(text)
+            require(bool(column), "--kind", text, "COLUMN=KIND, such as zip=category")
+            settings.setdefault("kinds", {})[column.strip()] = kind.lower()
+        for text in self.not_na or ():
+            column, value = split_setting(text)
+            require(bool(column), "--not-na", text, "COLUMN=VALUE, such as region=NA")
+            settings.setdefault("not_na", {}).setdefault(column.strip(), []).append(value)
+        return settings
+
+
+@dataclass(frozen=True)
+class SimulationFlags:
+    """How to hide known values for a test."""
+
+    simulate: Annotated[
+        str | None,
+        _simulated(
+            metavar="mcar|mar|mnar",
+            help="Hide values by this mechanism, instead of in the table's own patterns.",
+        ),
+    ] = None
+    rate: Annotated[float | None, _simulated(help="The share to hide; 0.2 by default.")] = None
+    by: Annotated[
+        str | None,
+        _simulated(metavar="cell|block", help="Hide single cells (the default), or whole blocks."),
+    ] = None
+    hide: Annotated[
+        list[str] | None, _simulated(help="A column to hide values in. Repeatable.")
+    ] = None
+
+    def simulator(self) -> "GapSimulator | None":
+        """None unless `--simulate` was given."""
+        from mcr_tabular.simulation import GapSimulator
+
+        settings: dict[str, Any] = {"rate": self.rate, "by": self.by, "columns": self.hide}
+        given = {name: value for name, value in settings.items() if value is not None}
+        if self.simulate is not None:
+            return GapSimulator(self.simulate.lower(), **given)
+        if given:
+            raise MCRError("--rate, --by and --hide describe simulated gaps. Add --simulate mcar.")
+        return None
 
 
 def split_setting(text: str) -> tuple[str, str]:
@@ -121,49 +133,27 @@ def split_setting(text: str) -> tuple[str, str]:
     return (match[1], match[2].strip()) if match else ("", text)
 
 
-def parse_declared(kinds: list[str] | None, not_na: list[str] | None) -> dict[str, Any]:
-    """The settings `kinds` and `not_na`, if given, from the texts of `--kind` and `--not-na`."""
-    settings: dict[str, Any] = {}
-    for text in kinds or ():
-        column, kind = split_setting(text)
-        require(bool(column), "--kind", text, "COLUMN=KIND, such as zip=category")
-        settings.setdefault("kinds", {})[column.strip()] = kind.lower()
-    for text in not_na or ():
-        column, value = split_setting(text)
-        require(bool(column), "--not-na", text, "COLUMN=VALUE, such as region=NA")
-        settings.setdefault("not_na", {}).setdefault(column.strip(), []).append(value)
-    return settings
-
-
 def parse_bounds(texts: list[str], expressions: bool = False) -> dict[str, Any]:
-    """From the texts of `--bounds`. With `expressions`, an end need not be a number."""
+    """The setting `bounds`, from `--bounds`. With `expressions`, an end need not be a number."""
 
-    def read(end: str) -> float | str:
-        with suppress(*[ValueError] * expressions):
+    def read(end: str) -> float | str | None:
+        if not end.strip():
+            return None
+        try:
             return float(end)
-        return end
+        except ValueError:
+            if expressions:
+                return end
+            raise
 
     bounds = {}
     for text in texts:
         name, _, limits = text.rpartition("=")
         try:
-            low, high = (read(end) if end.strip() else None for end in limits.split(":"))
+            low, high = map(read, limits.split(":"))
         except ValueError:
             raise MCRError(
                 f"--bounds takes COLUMN=LOW:HIGH, such as age=0:120 or dose=0:, not {text!r}."
             ) from None
         bounds[name] = low, high
     return bounds
-
-
-def simulator(
-    mechanism: str | None, rate: float | None, by: str | None, columns: list[str] | None
-) -> "GapSimulator | None":
-    """From `--simulate`, `--rate`, `--by` and `--hide`."""
-    from mcr_tabular.simulation import GapSimulator
-
-    settings: dict[str, Any] = {"rate": rate, "by": by, "columns": columns}
-    given = {name: value for name, value in settings.items() if value is not None}
-    if given and mechanism is None:
-        raise MCRError("--rate, --by and --hide describe simulated gaps. Add --simulate mcar.")
-    return None if mechanism is None else GapSimulator(mechanism.lower(), **given)

@@ -1,29 +1,18 @@
-"""One self-contained page on a fitted model and the table it fills."""
+"""The sections of a table's HTML report."""
 
+import math
 import os
-from collections.abc import Iterator, Sequence
-from importlib.resources import files
-from io import StringIO
-from typing import Any
-from warnings import catch_warnings, filterwarnings
+from collections.abc import Sequence
 
 import pandas as pd
-from jinja2 import StrictUndefined, Template
-from matplotlib import style
 from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
 
-from mcr_core import atomic_path
+from mcr_core import ReportPage, counted
 from mcr_tabular import plots
 from mcr_tabular.draws.sensitivity import Delta
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.methods import methods, patterns
 from mcr_tabular.schema import as_frame
-from mcr_tabular.summary import summarise
-
-CHAINS = 10
-# Text stays text, which the browser draws with its own fonts. A fixed salt gives fixed ids.
-SVG = {"svg.fonttype": "none", "svg.hashsalt": "mcr"}
 
 
 def write_report(
@@ -56,63 +45,142 @@ def write_report(
     >>> frame = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [2, 4, None, 8, 10]})
     >>> write_report("report.html", TableImputer(random_state=0).fit(frame), frame)
     """
-    frame = as_frame(frame)
-    with style.context(["default", SVG]), catch_warnings():
-        filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        figures = {
-            "gaps": plots.gaps(frame),
-            "held_out": plots.held_out(imputer),
-            "distributions": plots.distributions(imputer, frame),
-            "training": plots.training(imputer),
-        }
-        chains = imputer.convergence(frame, min(max(n_draws, plots.DRAWS), CHAINS))
-        if chains.traces:
-            figures["traces"] = plots.traces(chains)
-        if imputer.report_.unpaired:
-            figures["learning_curve"] = plots.learning_curve(imputer)
-        drawings = {name: _svg(figure) for name, figure in figures.items()}
-    # The summary's sentences, less what it says of single columns: the page lists them all.
-    summary = summarise(imputer.errors_.reset_index(drop=True), imputer.report_)
-    summary = "\n".join([summary, *imputer.schema_.describe()])
-    source = files("mcr_tabular").joinpath("report.html").read_text("utf-8")
-    page = Template(source, autoescape=True, undefined=StrictUndefined, trim_blocks=True).render(
-        title=title,
-        verdict=[line for line in summary.splitlines() if not line.startswith(" ")],
-        warnings=list(dict.fromkeys(warnings)),
-        rows=len(frame),
-        columns=list(_columns(imputer, frame)),
-        figures=drawings,
-        patterns=patterns(frame),
-        methods=methods(imputer.model_, frame, chains, n_draws, delta or {})
-        if chains.methods
-        else [],
-        crowded=[name for name, figure in figures.items() if len(figure.axes) == plots.PANELS],
-        trained=any(imputer.report_.histories.values()),
-        panels=plots.PANELS,
+    page = ReportPage(title, imputer, warnings)
+    describe_table(page, imputer, as_frame(frame), n_draws, delta or {})
+    page.write(path)
+
+
+def describe_table(
+    page: ReportPage, imputer: TableImputer, frame: pd.DataFrame, n_draws: int, delta: Delta
+) -> None:
+    """Add a table's own sections to the page."""
+    rows = counted(len(frame), "row")
+    columns = counted(frame.shape[1], "column")
+    gaps = counted(frame.isna().sum().sum(), "gap")
+    page.subtitle = f"MCR report: {rows}, {columns}, {gaps}."
+    _add_gaps(page, imputer, frame)
+    _add_fills(page, imputer, frame)
+    _add_chains(page, imputer, frame, n_draws, delta)
+    _add_training(page, imputer)
+    _add_columns(page, imputer, frame)
+
+
+def _add_gaps(page: ReportPage, imputer: TableImputer, frame: pd.DataFrame) -> None:
+    page.add_section(
+        "Where the gaps are",
+        "Each stripe is a column, and blue marks its gaps. A solid rectangle is a block of columns "
+        "that go missing together. Paler blue means that only some of the rows at that spot have "
+        "a gap.",
     )
-    with atomic_path(path) as scratch:
-        scratch.write_bytes(page.encode(errors="replace"))  # a file's name may not be Unicode
+    page.add_figure("gaps", "Map of the gaps", lambda: plots.gaps(frame))
+    page.add_text("The commonest patterns:")
+    page.add_list(f"{counted(count, 'row')} lacking {names}" for count, names in patterns(frame))
+    if imputer.report_.unpaired:
+        page.add_section(
+            "Would more paired rows help?",
+            "A pair is a row that has both blocks. The model was fitted again on fewer pairs, and "
+            "tested on the others. The distance between the curves is what the unpaired rows are "
+            "worth. If the error still falls steeply at the right, measuring more samples both "
+            "ways will pay. With few pairs the curves are rough.",
+        )
+        description = "Error against the number of pairs"
+        page.add_figure("learning_curve", description, lambda: plots.learning_curve(imputer))
 
 
-def _columns(imputer: TableImputer, frame: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    schema, errors = imputer.schema_, imputer.errors_.dropna().to_dict("index")
-    fitted = dict(zip(schema.match(frame), (c.name for c in schema.columns), strict=True))
-    for name, count in frame.isna().sum().sort_values(ascending=False, kind="stable").items():
-        yield {
-            "name": name,
-            "gaps": count,
-            "passed": None if name in fitted else schema.passed.get(name, "new to the model"),
-            "score": errors.get(fitted.get(name)),
-        }
+def _add_fills(page: ReportPage, imputer: TableImputer, frame: pd.DataFrame) -> None:
+    heading = "Hidden values against their fills"
+    page.add_section(
+        heading,
+        "Known values were hidden and then filled. The closer the points are to the line, the "
+        "better the fills; a flat cloud is no better than the mean. For a category, right guesses "
+        "are on the rising diagonal, and rare levels count as one. Real gaps are filled this well "
+        "only if their rows are like the rows that were tested.",
+    )
+    figure = page.add_figure("held_out", heading, lambda: plots.held_out(imputer))
+    _mention_other_columns(page, figure, "held_out(imputer, columns)")
+
+    heading = "Observed and filled values"
+    page.add_section(
+        heading,
+        "Best guesses crowd towards the middle, so they understate the spread; draws are made to "
+        "keep it. If the draws sit apart from the observed values, the rows with gaps differ from "
+        "the others, or the model is wrong about them.",
+    )
+    figure = page.add_figure("distributions", heading, lambda: plots.distributions(imputer, frame))
+    _mention_other_columns(page, figure, "distributions(imputer, frame, columns)")
 
 
-def _svg(figure: Figure) -> str:
-    # The SVG's ids are hashed from positions, so rounding noise in the layout would change them.
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
-    for axes in figure.axes:
-        axes.set_position(Bbox(axes.get_position().get_points().round(4)))
-    text = StringIO()
-    unstamped = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    figure.savefig(text, format="svg", dpi=130, metadata=unstamped)
-    return text.getvalue()[text.getvalue().index("<svg") :]
+def _mention_other_columns(page: ReportPage, figure: Figure, call: str) -> None:
+    if len(figure.axes) == plots.PANELS:
+        page.add_text(
+            f"These are the {plots.PANELS} columns with the most gaps. For others, call "
+            f"mcr_tabular.plots.{call} in Python."
+        )
+
+
+def _add_chains(
+    page: ReportPage,
+    imputer: TableImputer,
+    frame: pd.DataFrame,
+    n_draws: int,
+    delta: Delta,
+    *,
+    max_chains: int = 10,
+) -> None:
+    chains = imputer.convergence(frame, min(max(n_draws, plots.DRAWS), max_chains))
+    if chains.traces:
+        page.add_section(
+            "Do the chains agree?",
+            "Each draw comes from its own chain. The lines should mingle, with no common trend. If "
+            "they keep apart or drift, raise the number of sweeps. In chains this short, an R-hat "
+            "up to 1.5 is usual.",
+        )
+        page.add_figure("traces", "Trace plots of the chains", lambda: plots.traces(chains))
+    if chains.methods:
+        page.add_section("For a methods section")
+        page.add_list(methods(imputer.model_, frame, chains, n_draws, delta))
+
+
+def _add_training(page: ReportPage, imputer: TableImputer) -> None:
+    page.add_section("Training")
+    description = "No network was trained"
+    if any(imputer.report_.histories.values()):
+        description = "Training curves"
+        page.add_text(
+            "The loss should fall and level off; a validation loss that rises again shows "
+            "overfitting. Measure consistency penalises the distance between complete and filled "
+            "rows. The duality gap tells how far that training is from converged, and its "
+            "threshold is the right side of Eq. 13 in the MCR paper. The threshold is lax, so a "
+            "gap below it proves little, and it ends training only with the stopper duality-gap."
+        )
+    page.add_figure("training", description, lambda: plots.training(imputer))
+
+
+def _add_columns(page: ReportPage, imputer: TableImputer, frame: pd.DataFrame) -> None:
+    page.add_section(
+        "Columns",
+        "Columns with the most gaps come first. Errors are measured on hidden values; RMSE is the "
+        "typical miss, in the column's own units. A ratio near 0 is a near-perfect fill, and 1 is "
+        "no better than the mean or the commonest level.",
+    )
+    schema = imputer.schema_
+    errors = imputer.errors_.dropna().to_dict("index")
+    fitted = dict(zip(schema.match(frame), schema.columns, strict=True))
+    rows = []
+    ratios = []
+    for name, n_gaps in frame.isna().sum().sort_values(ascending=False, kind="stable").items():
+        ratio = math.nan
+        if name not in fitted:
+            cells = [f"not modelled: {schema.passed.get(name, 'new to the model')}"]
+        elif fitted[name].name not in errors:
+            cells = ["not measured" if n_gaps else "nothing to fill"]
+        else:
+            score = errors[fitted[name].name]
+            form = "{:.1%} wrong" if score["measure"] == "wrong" else "RMSE {:.4g}"
+            cells = [form.format(score["error"]), form.format(score["baseline"]), ""]
+            if score["baseline"]:
+                ratio = score["error"] / score["baseline"]
+                cells[-1] = f"{ratio:.2f}"
+        rows.append([str(name), f"{n_gaps:,}", *cells])
+        ratios.append(ratio)
+    page.add_table(["Column", "Gaps", "Error", "Mean or mode", "Ratio"], rows, ratios)

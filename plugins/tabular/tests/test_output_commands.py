@@ -136,7 +136,7 @@ def test_the_lost_parts_of_a_killed_run_are_done_again(mcr, monkeypatch, damage)
         patch.setattr(FolderWriter, "write", interrupted)
         assert mcr("impute", "in.parquet", "-o", "out[1]", *QUICK)[0] == 130
     damage(sorted(Path("out[1].unfinished/out[1]").iterdir()))
-    assert "Going on" in impute(mcr, "-o", "out[1]", data="in.parquet")
+    assert "Resuming" in impute(mcr, "-o", "out[1]", data="in.parquet")
     pd.testing.assert_frame_equal(read_table("out[1]").frame, read_table("whole").frame)
 
 
@@ -149,6 +149,7 @@ def test_the_long_form_has_each_packages_own_names(mcr, name, added):
     assert list(read_table(name).frame) == ["x", "y", *added]
 
 
+@pytest.mark.slow
 def test_ctrl_c_with_busy_workers_prints_one_line():
     Path("program.py").write_text(BUSY_WORKERS)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

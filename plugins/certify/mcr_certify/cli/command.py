@@ -14,8 +14,10 @@ _model = partial(typer.Option, rich_help_panel="The model")
 _bound = partial(typer.Option, rich_help_panel="The bound")
 
 
+@shared.expand_groups()
 def certify(
     data: options.Data,
+    *,
     target: Annotated[
         str | None, typer.Option(help="The column to predict. Without it, bound the noise alone.")
     ] = None,
@@ -56,25 +58,15 @@ def certify(
         list[str] | None, _bound(metavar="COLUMN=LOW:HIGH", help="A known range. Repeatable.")
     ] = None,
     standardise: Annotated[bool, _bound(help="Measure distances in standard deviations.")] = True,
-    na: options.Na = None,
-    not_na: options.NotNa = None,
-    kinds: options.Kinds = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    simulate: options.Simulate = None,
-    rate: options.Rate = None,
-    by: options.By = None,
-    hide: options.Hide = None,
+    reading: options.ReadingFlags,
+    simulation: options.SimulationFlags,
 ) -> None:
     """How far can a model trained on imputed data be trusted? Bound its risk on clean data."""
-    gaps = options.simulator(simulate, rate, by, hide)
+    gaps = simulation.simulator()
     if plot and plot.suffix.lower() not in PICTURES:
         raise MCRError(f"--plot writes {listed(PICTURES)} files, not {plot.name}. Rename it.")
-    if target is None and (
-        learner or loss or positive or generalisation != "held-out" or stability
-    ):
+    concerns_a_target = learner or loss or positive or generalisation != "held-out" or stability
+    if target is None and concerns_a_target:
         raise MCRError(
             "--learner, --loss, --positive, --generalisation and --stability need a --target."
         )
@@ -83,13 +75,12 @@ def certify(
     if gaps and not stability:
         raise MCRError("Simulated gaps serve to measure stability. Add --stability.")
 
-    from mcr_certify.cli.job import Job
+    from mcr_certify.cli.findings import CertifyFindings
     from mcr_core import checkpoints as resumable, closing_warnings
-    from mcr_tabular.files import read_whole
+    from mcr_tabular.files import TableFile, whole_table
     from mcr_tabular.schema import Declared
 
-    said = options.parse_declared(kinds, not_na)
-    table = said | {
+    table = reading.settings() | {
         "features": use,
         "leave": leave or [],
         "bounds": options.parse_bounds(bounds or []),
@@ -101,11 +92,16 @@ def certify(
     settings = table | bound | ({} if target is None else learning | {"gap": generalisation})
     with closing_warnings(), OutputClaim([data], overwrite) as claim, resumable(checkpoints):
         claim.add_files(plot)
-        reading = na, separator, decimal, sheet, leave or [], encoding, Declared.of(**said)
-        frame = read_whole(data, *reading).frame
-        job = Job(frame, target, list(dict.fromkeys(imputer or [])), settings, as_json)
+        declared = Declared.of(**reading.settings())
+        file = TableFile(
+            data, **reading.file_settings(), left_columns=leave or [], declared=declared
+        )
+        frame = whole_table(file).frame
+        findings = CertifyFindings(
+            frame, target, list(dict.fromkeys(imputer or [])), settings, as_json
+        )
         if stability:
-            job.add_stability(gaps, table | learning)
+            findings.add_stability(gaps, table | learning)
         if guide:
-            job.add_guide(delta, seed)
-        job.write(plot)
+            findings.add_guide(delta, seed)
+        findings.write(plot)

@@ -1,129 +1,169 @@
-"""One run of `mcr inpaint`: fit, fill, and say what was written."""
+"""One run of `mcr inpaint`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
 
 from typer import echo
 
-from mcr_core import MCRError, OutputClaim, checkpoints, generator, load
+from mcr_core import Job, MCRError, OutputClaim, ReportPage, Runner, counted, generator
+from mcr_core.options import JobFlags
+from mcr_image.cli.flags import GapFlags
+from mcr_image.folders.batch import InputFiles
 from mcr_image.folders.filler import Filler
-from mcr_image.folders.output import SHEET_NAME, Output
+from mcr_image.folders.output import SHEET_NAME, OutputFolder, check_is_folder
 from mcr_image.folders.parts import sample
 from mcr_image.inpainter import Inpainter
-from mcr_image.outputs import files
+from mcr_image.outputs.files import write_bytes
 from mcr_image.outputs.gallery import Gallery
 
 LISTED = 20  # up to this many images of a set have their errors printed
 LOSSLESS = (
     "JPEG input was written losslessly, since saving as JPEG changes pixels outside the gaps. "
-    "--keep-jpeg does so all the same."
+    "To get JPEG all the same, add --keep-jpeg."
 )
 
 
-class Job:
+class ImageJob(Job[Inpainter]):
+    """On a cluster the output is a new folder. Otherwise images are added to it one by one."""
+
+    subject = "images"
+    command = "`mcr inpaint`"
+
     def __init__(
         self,
-        output: Output,
-        claim: OutputClaim,
-        draws: int,
-        save: Path | None,
-        report: Path | None,
-        seed: int,
+        model: Inpainter,
+        images: Path,
+        folder: Path,
+        flags: JobFlags,
+        gaps: GapFlags,
+        whole: Path | None,
+        keep_jpeg: bool,
     ) -> None:
-        self.output = output
-        self.batch = batch = output.batch
-        self.sheet = output.folder / SHEET_NAME
-        self.draws = draws
-        self.save = save
-        self.report = report
-        self.seed = seed
-        if not (save or any(batch.found[path].holes for path in batch.images)):
-            batch.check_finished()
+        super().__init__(model, images, flags)
+        check_is_folder(folder)
+        self.folder = folder
+        self.gaps = gaps
+        self.whole = whole
+        self.keep_jpeg = keep_jpeg
+        self.gallery = Gallery(with_page=bool(flags.report))
+        self._writing: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def run(self) -> None:
+        super().run()
+        self.files.check_finished()
+
+    def inputs(self) -> tuple[Iterable[Path], Iterable[Path]]:
+        gaps = self.gaps
+        where = gaps.masks or gaps.marked or gaps.gap
+        self.files = InputFiles(
+            self.data, self.folder, self.whole, where, bool(gaps.marked), gaps.invert, gaps.margin
+        )
+        self.output = OutputFolder(self.files, self.folder, self.keep_jpeg, self.flags.draws)
+        return self.files.inputs, self.files.folders
+
+    def claim(self, claim: OutputClaim) -> None:
+        if self.flags.on_cluster:
+            is_result = self.output.result_test(self.flags.report)
+            claim.add_new_folder(self.folder, is_result=is_result)
+        else:
+            self._survey()  # The results' names depend on the images' formats.
+            self._writing = claim.add_open_folder(self.folder, self.output.paths)
+
+    def other_outputs(self) -> list[Path | None]:
+        # A report in the new folder is written once that is whole, under the folder's lock.
+        return [self.flags.save] if self._report_is_inside else super().other_outputs()
+
+    def read(self) -> None:
+        files = self.files
+        report = self.flags.report
+        if self.flags.on_cluster:
+            self._survey()
+        if report and self._report_is_inside and self.folder / report.name in self.output.paths:
+            raise MCRError(f"{report} is named twice, and would be overwritten. Rename one.")
+        for remark in sorted({found.remark for found in files.found.values()} - {""}):
+            echo(remark)
+        if self.flags.model:
+            return
+        self.are_photos = not files.whole and self.model._repairs(files.collection(files.images))
+        # Each photo gets a blend of its own, unless one for all is to be saved.
+        self.needs_model = bool(self.flags.save) or not self.are_photos
+        if not self.are_photos:
+            files.keep_usual_channels()
+
+    def runner(self) -> AbstractContextManager[Runner]:
+        if not self.flags.on_cluster:
+            return super().runner()
+        settings = self.output.settings, self.gallery.with_page, self.needs_model
+        return self.resuming(self.folder, dict.fromkeys(self.files.inputs), settings)
+
+    def fit(self) -> Inpainter:
+        paths = self.files.images + self.files.whole
+        images = self.files.collection(paths)
+        found = [self.files.found[path] for path in paths]
+        chosen = sample(images, generator(self.flags.fit.seed), True, found)
+        echo(f"Learning from {counted(len(chosen), 'image')}...", err=True)
+        return self.model._fit(images.subset(chosen), None, self.are_photos)
+
+    def write(self, runner: Runner) -> list[str]:
+        model = self.model
+        gallery = self.gallery
+        is_listed = not self.needs_model or len(self.files.images) <= LISTED
+        has_errors = self.needs_model and bool(model.blend_.intervals)
+        errors = has_errors and (is_listed or gallery.with_page)
+        filler = Filler(model, self.flags.draws, self.flags.fit.seed, errors)
+        with self._writing():
+            for path, outcome in self.output.write(runner, filler, gallery.room, gallery.with_page):
+                error, note, exhibit, _ = outcome
+                gallery.add(path, self.files.found[path].holes, error, note, exhibit)
+                if is_listed and (error > 0 or note):
+                    stated = f"expect an RMSE of {error:.2g} of the range from black to white"
+                    echo(f"{path}: {stated}. {note}".rstrip())
+            return self._account() + self._write_sheet(runner.folder or self.folder)
+
+    def describe(self, page: ReportPage) -> None:
+        self.gallery.describe(page)
+
+    @property
+    def _report_is_inside(self) -> bool:
+        """Whether the report is to lie in a folder that does not exist until the end."""
+        report = self.flags.report
+        if not (report and self.flags.on_cluster):
+            return False
+        return report.resolve().parent == self.folder.resolve()
+
+    def _survey(self) -> None:
+        files = self.files
+        self.output.plan()
+        if not (self.flags.save or any(files.found[path].holes for path in files.images)):
+            files.check_finished()
             raise MCRError(
-                f"Found no gap in {batch.source}. Give --masks, --gap or --marked, or make the "
+                f"Found no gap in {files.source}. Give --masks, --gap or --marked, or make the "
                 "gaps transparent or NaN."
             )
-        self._writing: Callable[[], AbstractContextManager[None]] = nullcontext
-        self._claim(claim)
-        self.gallery = Gallery(bool(report))
-        for remark in sorted({found.remark for found in batch.found.values()} - {""}):
-            echo(remark)
 
-    def _claim(self, claim: OutputClaim) -> None:
-        folder = self.output.folder
-        paths = [folder / name for names in self.output.targets.values() for name in names]
-        paths.append(self.sheet)
-        report = self.report
-        if not self.output.resumes:
-            self._writing = claim.add_open_folder(folder, paths)
-        elif report and report.resolve().parent == folder.resolve():
-            # It is written once the folder is whole, under the folder's lock.
-            if folder / report.name in paths:
-                raise MCRError(f"{report} is named twice, and would be overwritten. Rename one.")
-            report = None
-        claim.add_files(self.save, report)
+    def _account(self) -> list[str]:
+        written = {path: self.files.found[path] for path in self.files.images}
+        if not written:
+            return []
+        images = counted(len(written), "image")
+        n_gapped = sum(found.holes > 0 for found in written.values())
+        lines = [f"Wrote {images} to {self.folder}; {n_gapped:,} had gaps."]
+        pages = [found.pages for found in written.values() if found.pages > 1]
+        if pages:
+            stacks = counted(len(pages), "image")
+            lines.append(f"That includes all {sum(pages):,} pages or frames of {stacks}.")
+        if any(self.output.formats[path] != found.format for path, found in written.items()):
+            lines.append(LOSSLESS)
+        return lines
 
-    def fit(self, settings: dict[str, Any], folder: Path | None) -> None:
-        batch, model = self.batch, Inpainter(**settings, random_state=self.seed)
-        are_photos = not batch.whole and model._repairs(batch.collection(batch.images))
-        if are_photos and not self.save:
-            return self._fill(model, True)
-        if not are_photos:
-            batch.keep_usual_channels()
-        images = batch.collection(paths := batch.images + batch.whole)
-        chosen = sample(images, generator(self.seed), True, [batch.found[path] for path in paths])
-        echo(f"Learning from {_images(len(chosen))}...", err=True)
-        with checkpoints(folder):
-            model._fit(images.subset(chosen), None, are_photos)
-        if self.save:
-            model.save(self.save)
-            echo(model.sharing_note(self.save))
-        self._fill_all(model)
-
-    def apply(self, path: Path) -> None:
-        if not isinstance(model := load(path), Inpainter):
-            raise MCRError(f"{path} is no model of images. Make one with `mcr inpaint --save`.")
-        echo("The errors below are from the model's fit, and hold for gaps like those.")
-        self._fill_all(model)
-
-    def _fill_all(self, model: Inpainter) -> None:
-        echo(model.summary())
-        self._fill(model, len(self.batch.images) <= LISTED)
-
-    def _fill(self, model: Inpainter, listing: bool) -> None:
-        errors = hasattr(model, "blend_") and bool(model.blend_.intervals)
-        page = bool(self.report)
-        filler = Filler(model, self.draws, self.seed, errors and (listing or page), page)
-        with self._writing():
-            for path, (error, note, exhibit, _) in self.output.write(filler, self.gallery.room):
-                self.gallery.add(path, self.batch.found[path].holes, error, note, exhibit)
-                if listing and (error > 0 or note):
-                    echo(
-                        f"{path}: expect an RMSE of {error:.2g} of black to white. {note}".rstrip()
-                    )
-            self._close()
-
-    def _close(self) -> None:
-        if not (written := self.batch.images):
-            return
-        gapped = sum(bool(self.batch.found[path].holes) for path in written)
-        echo(f"Wrote {_images(len(written))} to {self.output.folder}; {gapped:,} had gaps.")
-        counts = [self.batch.found[path].pages for path in written]
-        if stacks := [count for count in counts if count > 1]:
-            echo(f"That includes all {sum(stacks):,} pages or frames of {_images(len(stacks))}.")
-        if any(self.output.formats[path] != self.batch.found[path].format for path in written):
-            echo(LOSSLESS)
-        if self.gallery.columns:
-            with self.batch.guard(self.sheet):
-                files.write_bytes(self.gallery.sheet(), self.sheet)
-                echo(f"Contact sheet: {self.sheet}")
-        if self.report:
-            with self.batch.guard(self.report):
-                files.write_bytes(self.gallery.page().encode(errors="replace"), self.report)
-                echo(f"Report: {self.report}")
-
-
-def _images(count: int) -> str:
-    return f"{count:,} image{'s' * (count != 1)}"
+    def _write_sheet(self, folder: Path) -> list[str]:
+        if not self.gallery.columns:
+            return []
+        sheet = self.folder / SHEET_NAME
+        try:
+            write_bytes(self.gallery.sheet(), folder / SHEET_NAME)
+        except (MCRError, OSError) as error:
+            self.files.fail(sheet, str(error))
+            return []
+        return [f"Contact sheet: {sheet}"]

@@ -1,7 +1,6 @@
 """Fill one part of a folder and write its files: the work that a worker is given."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,24 +13,32 @@ from mcr_image.completed import Completed, by_file, pooled_error
 from mcr_image.folders.parts import streams
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.outputs import files
-from mcr_image.outputs.gallery import exhibit
+from mcr_image.outputs.gallery import Exhibit, exhibit
 from mcr_image.report import CLEARLY_SHARPER
 
 
-class Part(NamedTuple):
-    number: int
+class FilePart(NamedTuple):
+    """Some files that one worker fills."""
+
     images: Collection
     formats: list[str]
     targets: list[list[str]]  #: for each image, its best guess and its draws, within the output
     shown: list[bool]  #: in the gallery
 
 
-class Outcome(NamedTuple):
-    """Of one file. It is kept as JSON, for a second run."""
+class FilledFile(NamedTuple):
+    place: int  #: in its part
+    pages: list[Completed]
+    note: str = ""
+    failure: Exception | None = None
+
+
+class FileOutcome(NamedTuple):
+    """What became of one file. It is kept as JSON, for a second run."""
 
     error: float = 0.0
     note: str = ""
-    exhibit: Any = None
+    exhibit: Exhibit | None = None
     failure: str = ""
 
 
@@ -41,56 +48,33 @@ class Filler:
     draws: int
     seed: int
     errors: bool = False
-    with_page: bool = False
 
-    def __call__(self, folder: Path, scratch: bool, progress: bool, part: Part) -> list[Outcome]:
-        """A `scratch` folder is no result yet. There a failed write ends the run, to resume."""
-        outcomes = [Outcome()] * len(part.images)
-        waiting: dict[int, list[Picture]] = {}  # the pages of files that are filled together
-        tolerated = MCRError if scratch else (MCRError, OSError)
-
-        @contextmanager
-        def guard(index: int) -> Iterator[None]:
+    def fill(self, part: FilePart, number: int, progress: bool) -> Iterator[FilledFile]:
+        """Yield each file as it is filled, so that it can be written before the next one is."""
+        together: dict[int, list[Picture]] = {}  # the pages of the files that one model fills
+        for place in range(len(part.images)):
             try:
-                yield
-            except tolerated as error:
-                outcomes[index] = Outcome(failure=str(error))
-
-        def write(index: int, pages: list[Completed], note: str = "") -> None:
-            pictures = [page.picture for page in pages]
-            versions = zip(*(page.versions for page in pages), strict=True)
-            for filled, target in zip(versions, part.targets[index], strict=False):
-                files.write(pictures, filled, part.formats[index], folder / target, not scratch)
-                record_file(folder / target)
-            shown = None
-            if part.shown[index]:
-                worst = max(pages, key=lambda page: np.count_nonzero(page.picture.holes))
-                shown = exhibit(worst.picture, worst.versions, self.with_page)
-            outcomes[index] = Outcome(pooled_error(pages), note, shown)
-
-        for index in range(len(part.images)):
-            with guard(index):
-                pages = part.images.pages(index)
+                pages = part.images.pages(place)
                 gapped = [page for page in pages if page.holes.any()]
                 if not gapped:
-                    write(index, [Completed(page, [page.pixels], 0.0) for page in pages])
+                    yield FilledFile(place, [Completed(page, [page.pixels], 0.0) for page in pages])
                 elif hasattr(self.model, "blend_"):
                     for page in gapped:
                         self.model.blend_.check(page)
-                    waiting[index] = pages
+                    together[place] = pages
                 else:
-                    write(index, *self._repaired(pages, progress))
-        if waiting:
-            images = Collection([page for pages in waiting.values() for page in pages])
-            draws = streams(self.seed, part.number, self.draws)
+                    yield FilledFile(place, *self._repaired(pages, progress))
+            except (MCRError, OSError) as error:
+                yield FilledFile(place, [], failure=error)
+        if together:
+            images = Collection([page for pages in together.values() for page in pages])
+            draws = streams(self.seed, number, self.draws)
             filled = self.model.blend_.complete(images, progress, draws, errors=self.errors)
-            for index, completed in zip(waiting, by_file(filled), strict=True):
-                with guard(index):
-                    write(index, completed)
-        return outcomes
+            for place, completed in zip(together, by_file(filled), strict=True):
+                yield FilledFile(place, completed)
 
     def _repaired(self, pages: list[Picture], progress: bool) -> tuple[list[Completed], str]:
-        """One blend serves all the pages of a file."""
+        """A photo's pages, which one blend of its own fills, and a note on that blend."""
         photo = Collection(pages)
         model = clone(self.model).set_params(progress=progress)
         report = model._fit(photo, None, True).report_
@@ -100,8 +84,45 @@ class Filler:
             f"{name} {share:.0%}" for name, share in report.weights.items() if share >= 0.005
         )
         note = f"Texture {report.similarity:.2f} of 1; {blend}."
-        if (sharpest := max(report.similarities.values())) > report.similarity + CLEARLY_SHARPER:
+        sharpest = max(report.similarities.values())
+        if sharpest > report.similarity + CLEARLY_SHARPER:
             note += f" With --style natural, {sharpest:.2f}."
-        note += " That is rough: no test hole as deep as the real ones fits." * report.shallow
+        if report.shallow:
+            note += " That is rough: no test hole as deep as the real ones fits."
         draws = streams(self.seed, 0, self.draws)
         return list(model.blend_.complete(photo, progress, draws, errors=True)), note
+
+
+@dataclass(frozen=True)
+class PartWriter:
+    folder: Path
+    #: If so the folder is no result yet, and an error of the system ends the run, to be resumed.
+    resumes: bool
+    with_page: bool  #: whether exhibits have views for the report
+
+    def write(self, part: FilePart, filled: Iterable[FilledFile]) -> list[FileOutcome]:
+        outcomes = [FileOutcome()] * len(part.images)
+        for file in filled:
+            try:
+                outcomes[file.place] = self._write_file(part, file)
+            except (MCRError, OSError) as error:
+                if self.resumes and not isinstance(error, MCRError):
+                    raise
+                outcomes[file.place] = FileOutcome(failure=str(error))
+        return outcomes
+
+    def _write_file(self, part: FilePart, file: FilledFile) -> FileOutcome:
+        if file.failure:
+            raise file.failure
+        pictures = [page.picture for page in file.pages]
+        versions = zip(*(page.versions for page in file.pages), strict=True)
+        # An image without gaps has only one version, and so gets no draws.
+        for pixels, name in zip(versions, part.targets[file.place], strict=False):
+            path = self.folder / name
+            files.write(pictures, pixels, part.formats[file.place], path, atomic=not self.resumes)
+            record_file(path)
+        shown = None
+        if part.shown[file.place]:
+            worst = max(file.pages, key=lambda page: np.count_nonzero(page.picture.holes))
+            shown = exhibit(worst.picture, worst.versions, self.with_page)
+        return FileOutcome(pooled_error(file.pages), file.note, shown)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,9 +12,16 @@ from mcr_core import MCRError, map_parts
 from mcr_image.inputs.collection import Collection, Picture, balanced
 from mcr_image.outputs.files import check_writable
 
-PART_FILES, PART_PIXELS = 500, 1_000_000
-#: A fit keeps at most two thirds of these values, or crops of half of these files.
-SAMPLED_VALUES, FEWEST_FILES, MOST_FILES = 60_000_000, 2000, 60_000
+#: A part, which is in memory while it is filled, has at most so many files and so many pixels.
+PART_FILES = 500
+PART_PIXELS = 1_000_000
+#: The files to learn from hold about this many values, of which a fit keeps at most two thirds.
+SAMPLED_VALUES = 60_000_000
+#: Their number stays within these limits. Of large images, a fit keeps crops of half the files.
+FEWEST_FILES = 2000
+MOST_FILES = 60_000
+
+Result = TypeVar("Result")
 
 
 class Found(NamedTuple):
@@ -40,9 +47,13 @@ def streams(seed: int, part: int, count: int) -> list[np.random.Generator]:
     return np.random.default_rng([seed, part]).spawn(count)
 
 
-def survey(images: Collection, progress: bool) -> Iterator[Found | str]:
-    """For each file, what it holds, or why it cannot be read."""
-    runs = np.array_split(range(len(images)), max(len(images) // PART_FILES, min(len(images), 16)))
+def survey(images: Collection, progress: bool, *, min_parts: int = 16) -> Iterator[Found | str]:
+    """For each file, what it holds, or why it cannot be read.
+
+    Even a few files make `min_parts` parts, if they can, so that workers share them.
+    """
+    n_parts = max(len(images) // PART_FILES, min(len(images), min_parts))
+    runs = np.array_split(range(len(images)), n_parts)
     parts = map(images.subset, runs)
     return chain.from_iterable(map_parts(_survey, parts, "Reading" if progress else None))
 
@@ -61,10 +72,10 @@ def sample(
     if len(images) <= size:
         return np.arange(len(images))
     shares = []
-    for each in found or survey(images, progress):
-        if isinstance(each, str):
-            raise MCRError(each)
-        shares.append(each.share)
+    for file in found or survey(images, progress):
+        if isinstance(file, str):
+            raise MCRError(file)
+        shares.append(file.share)
     return balanced(np.array(shares), size, rng) if min(shares) < 1 else np.arange(size)
 
 
@@ -98,8 +109,8 @@ def sample_pages(
 
 
 def in_parts(
-    function: Callable[[Collection, int, bool], list[Any]], images: Collection, progress: bool
-) -> list[Any]:
+    function: Callable[[Collection, int, bool], list[Result]], images: Collection, progress: bool
+) -> list[Result]:
     """The function takes some images, their part's number and whether to show its progress."""
     if not images.are_files:
         return function(images, 0, progress)
@@ -110,7 +121,7 @@ def in_parts(
     return list(chain.from_iterable(map_parts(call, parts, description)))
 
 
-def _call(function: Callable[..., Any], progress: bool, part: tuple[int, Collection]) -> Any:
+def _call(function: Callable[..., Result], progress: bool, part: tuple[int, Collection]) -> Result:
     number, images = part
     return function(images, number, progress)
 

@@ -14,7 +14,7 @@ import png
 from PIL import Image, ImageSequence, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
-from mcr_core import MCRError, location
+from mcr_core import MCRError, is_url, location
 from mcr_image.inputs import tiff
 from mcr_image.inputs.decoded import MAX_PIXELS, Decoded, check_size, decode, upright
 from mcr_image.inputs.png import read_animation, read_still
@@ -42,7 +42,7 @@ MP_ENTRIES = 0xB002  # the tag that lists the pictures within a JPEG
 
 def is_path(item: Any) -> TypeGuard[Path]:
     """Or a URL from `location`."""
-    return isinstance(item, os.PathLike) or hasattr(item, "fs")
+    return isinstance(item, os.PathLike) or is_url(item)
 
 
 def plain(path: Any) -> Path:

@@ -1,160 +1,153 @@
-"""The flags of `mcr sensor`. `--help` must stay quick."""
+"""The flags of `mcr sensor`. The work is imported on use, so that `--help` stays quick."""
 
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
-from mcr_core import MCRError, cluster, location, options as shared
+from mcr_core import MCRError, location, options as shared
 from mcr_tabular import options
 
-
-def _recording(text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="The recording", **settings)
+_recording = partial(Option, rich_help_panel="The recording")
 
 
-def _flag(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
+@dataclass(frozen=True)
+class RecordingFlags:
+    """What the columns of a recording mean."""
+
+    sensor: Annotated[
+        list[str] | None,
+        _recording(
+            metavar="NAME=COLUMNS",
+            help="A sensor's columns or datasets, such as 'acc=acc_*' or 'air=T,RH'. Repeatable. "
+            "By default, columns whose names start alike are one sensor, as is each dataset.",
+        ),
+    ] = None
+    time: Annotated[
+        list[str] | None,
+        _recording(
+            help="The column of times; by default one of dates. Repeat it for a date and a time."
+        ),
+    ] = None
+    time_format: Annotated[str | None, _recording(help="Such as '%d/%m/%Y %H:%M'.")] = None
+    time_zone: Annotated[
+        str | None, _recording(help="The zone of local times, such as 'Europe/Paris'.")
+    ] = None
+    in_order: Annotated[
+        bool, _recording("--in-order", help="There is no time column, but rows are evenly spaced.")
+    ] = False
+    group: Annotated[
+        list[str] | None,
+        _recording(
+            help="A column of subjects, each of which is held out whole. Repeat it with the "
+            "columns that tell a subject's recordings apart."
+        ),
+    ] = None
+    pivot: Annotated[
+        list[str] | None,
+        _recording(
+            help="In a long table, a column that names the device or the variable. Repeatable."
+        ),
+    ] = None
+    angle: Annotated[
+        list[str] | None, _recording(help="A column of directions in degrees. Repeatable.")
+    ] = None
+    meter: Annotated[
+        list[str] | None,
+        _recording(help="A column of running totals that may be reset. Repeatable."),
+    ] = None
+
+    def settings(self) -> dict[str, Any]:
+        """The keyword arguments of `SensorFusion` that were given."""
+        if self.in_order and self.time:
+            raise MCRError("Give --time or --in-order, not both.")
+        return shared.given(
+            sensors=_parse_sensors(self.sensor or []) or None,
+            time=self.time or self.in_order or None,
+            time_format=self.time_format,
+            time_zone=self.time_zone,
+            groups=self.group or None,
+            pivot=self.pivot or None,
+            angles=self.angle or None,
+            meters=self.meter or None,
+        )
+
+    def for_hdf5(self) -> "RecordingFlags":
+        return replace(
+            self,
+            time=_dataset_names(self.time),
+            group=_dataset_names(self.group),
+            angle=_dataset_names(self.angle),
+            meter=_dataset_names(self.meter),
+        )
 
 
+@shared.expand_groups(without=["critic"])
 def sensor(
     data: Annotated[
         Path,
-        typer.Argument(
+        Argument(
             parser=location, metavar="DATA", help="A table, as for `mcr impute`, or an HDF5 file."
         ),
     ],
     output: options.Output,
-    overwrite: shared.Overwrite = False,
-    sensor: Annotated[
-        list[str] | None,
-        _recording(
-            "A sensor's columns or datasets, such as 'acc=acc_*' or 'air=T,RH'. Repeatable. By "
-            "default, columns whose names start alike are one sensor, as is each dataset.",
-            metavar="NAME=COLUMNS",
-        ),
-    ] = None,
-    time: Annotated[
-        list[str] | None,
-        _recording(
-            "The column of times; by default one of dates. Repeat it for a date and a time."
-        ),
-    ] = None,
-    time_format: Annotated[str | None, _recording("Such as '%d/%m/%Y %H:%M'.")] = None,
-    time_zone: Annotated[str | None, _recording("Of local times, such as 'Europe/Paris'.")] = None,
-    in_order: Annotated[
-        bool, _recording("There is no time column, but rows are evenly spaced.", "--in-order")
-    ] = False,
-    group: Annotated[
-        list[str] | None,
-        _recording("A column of subjects to hold out whole. More tell their recordings apart."),
-    ] = None,
-    pivot: Annotated[
-        list[str] | None,
-        _recording("In a long table, a column that names the device or the variable. Repeatable."),
-    ] = None,
-    angle: Annotated[
-        list[str] | None, _recording("A column of directions in degrees. Repeatable.")
-    ] = None,
-    meter: Annotated[
-        list[str] | None, _recording("A column of running totals that may be reset. Repeatable.")
-    ] = None,
+    *,
+    job: shared.JobFlags,
+    recording: RecordingFlags,
     restore_rows: Annotated[
-        bool, _flag("--restore-rows", "Add and fill a row for each absent time.")
+        bool, Option("--restore-rows", help="Add and fill a row for each absent time.")
     ] = False,
     max_gap: Annotated[
-        str | None, typer.Option(help="Leave longer gaps empty: steps, or a duration such as 6h.")
+        str | None, Option(help="Leave longer gaps empty: steps, or a duration such as 6h.")
     ] = None,
-    live: Annotated[bool, _flag("--live", "Fill each row from itself and the past alone.")] = False,
-    save: shared.Save = None,
-    model: shared.Model = None,
-    mark: Annotated[bool, _flag("--mark", "Add columns that mark the fills.")] = False,
-    intervals: Annotated[bool, _flag("--intervals", "Add lower and upper limits.")] = False,
-    coverage: shared.Coverage = 0.9,
-    draws: shared.Draws = 0,
-    embedding: Annotated[bool, _flag("--embedding", "Add each row's fused embedding.")] = False,
+    live: Annotated[
+        bool, Option("--live", help="Fill each row from itself and the past alone.")
+    ] = False,
+    mark: Annotated[bool, Option("--mark", help="Add columns that mark the fills.")] = False,
+    embedding: Annotated[
+        bool, Option("--embedding", help="Add columns that sum up all of a row's sensors.")
+    ] = False,
     plot: Annotated[
-        Path | None, typer.Option(help="Draw the longest gaps and the stand-ins: PNG, PDF or SVG.")
+        Path | None,
+        Option(help="Plot the longest gaps, and which sensors predict which: PNG, PDF or SVG."),
     ] = None,
-    na: options.Na = None,
-    not_na: options.NotNa = None,
-    kinds: options.Kinds = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
+    reading: options.ReadingFlags,
     leave: options.Leave = None,
-    candidates: shared.Candidates = None,
-    predictor: shared.Part = None,
-    discrepancy: shared.Part = None,
-    stopper: shared.Part = None,
-    weight: shared.Weight = None,
-    device: shared.Device = None,
-    time_budget: shared.TimeBudget = None,
-    jobs: shared.Jobs = None,
-    checkpoints: shared.Checkpoints = None,
-    seed: shared.Seed = 0,
-    scheduler: shared.Scheduler = None,
-    workers: shared.Workers = None,
+    network: shared.NetworkFlags,
 ) -> None:
     """Restore dead sensors from the others and from time, and say what error to expect."""
-    from mcr_sensor.cli import filling, hdf5
+    from mcr_sensor.cli.archives import ArchiveJob
+    from mcr_sensor.cli.columns import AddedColumns
+    from mcr_sensor.cli.folders import FolderJob
+    from mcr_sensor.cli.hdf5 import SUFFIXES, is_hdf5
+    from mcr_sensor.cli.job import SensorRequest
+    from mcr_sensor.cli.tables import WholeTableJob
+    from mcr_sensor.fusion import SensorFusion
+    from mcr_tabular.files import is_folder
 
-    request = filling.Request(
-        output,
-        mark,
-        intervals,
-        coverage,
-        draws,
-        embedding,
-        plot,
-        restore_rows,
-        bool(scheduler or workers),
-    )
-    request.check(data)
-    if in_order and time:
-        raise MCRError("Give --time or --in-order, not both.")
-    if hdf5.is_hdf5(data):
-        time, group, leave, angle, meter = map(_dataset_names, (time, group, leave, angle, meter))
-        if pivot or restore_rows:
+    if is_hdf5(data) != is_hdf5(output):
+        suffixes = ", ".join(SUFFIXES)
+        raise MCRError(f"Either both the input and the output end in {suffixes}, or neither.")
+    if is_hdf5(data):
+        if recording.pivot or restore_rows:
             raise MCRError("--pivot and --restore-rows are for tables. Export the file to Parquet.")
-    settings = {
-        "sensors": _parse_sensors(sensor or []) or None,
-        "time": time or in_order or None,
-        "time_format": time_format,
-        "time_zone": time_zone,
-        "pivot": pivot or None,
-        "angles": angle or None,
-        "meters": meter or None,
-        "max_gap": max_gap,
-        "live": live or None,
-        "groups": group or None,
-        "leave": leave or None,
-        "candidates": candidates or None,
-        "predictor": predictor,
-        "discrepancy": discrepancy,
-        "stopper": stopper,
-        "weight": weight,
-        "device": device,
-        "time_budget": time_budget,
-        "n_jobs": jobs,
-        **options.parse_declared(kinds, not_na),
-    }
-    given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-    if model and (save or checkpoints or given.keys() - {"leave", "max_gap"}):
-        raise MCRError(
-            "A saved model knows its sensors, times, groups, kinds and network. With --model, "
-            "leave out --save, --checkpoints and the options that set those."
-        )
-    fusion = (
-        filling.load_model(model) if model else filling.SensorFusion(**given, random_state=seed)
-    )
-    if max_gap is not None:
-        fusion.set_params(max_gap=max_gap)
-    reading = filling.Reading(data, na or [], separator, decimal, sheet, encoding, leave or [])
-    claim = request.claim(data, overwrite, model=model, save=save, checkpoints=checkpoints)
-    with claim, cluster(scheduler, workers):
-        filling.fill(fusion, reading, request, save, checkpoints, model)
+        recording = recording.for_hdf5()
+        leave = _dataset_names(leave)
+    settings = recording.settings() | network.settings() | reading.settings()
+    job.refuse_with_model(settings, live)
+    model = SensorFusion(**settings, leave=leave or (), live=live, max_gap=max_gap)
+    added = AddedColumns(mark, job.intervals, job.coverage, embedding)
+    request = SensorRequest(output, reading, added, restore_rows, plot)
+    if is_folder(output, job.on_cluster):
+        FolderJob(model, data, job, request).run()
+    elif job.on_cluster:
+        raise MCRError("A cluster writes a folder of Parquet. Give the output no suffix.")
+    elif is_hdf5(data):
+        ArchiveJob(model, data, job, request).run()
+    else:
+        WholeTableJob(model, data, job, request).run()
 
 
 def _dataset_names(paths: list[str] | None) -> list[str]:

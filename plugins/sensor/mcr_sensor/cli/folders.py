@@ -1,27 +1,70 @@
 """Fill Parquet of any size into a new folder, a block at a time, here or on a cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import pandas as pd
-import typer
 
-from mcr_core import MCRError, fit_once, map_parts, resumable_folder
-from mcr_sensor.cli import tables
-from mcr_sensor.cli.outputs import Request
+from mcr_core import MCRError, OutputClaim, Runner, map_parts
+from mcr_sensor.cli.columns import AddedColumns
+from mcr_sensor.cli.job import SensorJob
+from mcr_sensor.cli.tables import choose_time, with_index
 from mcr_sensor.fusion import SensorFusion
-from mcr_sensor.parts.blocks import Block, Plan, batches
+from mcr_sensor.parts.blocks import Block, BlockPlan, batches
 from mcr_sensor.parts.stretches import excerpt
 from mcr_sensor.parts.survey import block_rows
 from mcr_tabular.files import FolderWriter, Table, TableFile, echo_notes
 from mcr_tabular.schema import as_names
 
+Result = TypeVar("Result")
+
+
+class FolderJob(SensorJob):
+    def claim(self, claim: OutputClaim) -> None:
+        if self.request.restore_rows:
+            raise MCRError(
+                "--restore-rows cannot write a folder. Name a file, or restore the rows first, "
+                "in Dask with map_partitions(fusion.restore_rows)."
+            )
+        FolderWriter(self.output).claim(claim, self.data, self.flags.draws)
+
+    def read(self) -> None:
+        super().read()
+        self.rows = ParquetRows.of(self.file)
+
+    def runner(self) -> AbstractContextManager[Runner]:
+        settings = self.request.reading, self.request.added
+        return self.resuming(self.output, self.file.parquet.files, settings)
+
+    def fit(self) -> SensorFusion:
+        model = self.model
+        if not model.sensors:  # The names of subfolders are no readings.
+            model.set_params(leave=[*as_names(model.leave), *self.file.parquet.keys])
+        choose_time(model, self.rows.block(0))
+        return self.fit_to(excerpt(model, self.rows))
+
+    def write(self, runner: Runner) -> list[str]:
+        assert runner.folder is not None
+        rows = self.rows
+        plan = BlockPlan.of(self.model, rows)
+        self.request.added.check(rows.header, plan.with_gaps)
+        draws = [runner.folder.with_name(path.name) for path in self.draws]
+        writer = _BlockWriter(rows, self.request.added, plan.with_gaps, runner.folder, draws)
+        results = runner.run(
+            plan.contexts, read=rows.read_with_ranges, fill=plan.filler.block, write=writer.write
+        )
+        counts, left = zip(*results, strict=True)
+        shown = rows.header
+        if self.request.plot or self.flags.report:
+            shown = rows.block(counts.index(max(counts)))
+        return self.finish(sum(counts), shown, pd.DataFrame(list(left)).sum())
+
 
 @dataclass
-class Folder:
+class ParquetRows:
     """Parquet as a source of rows, which are indexed by their positions. Workers read it."""
 
     file: TableFile
@@ -29,18 +72,18 @@ class Folder:
     n_rows: int
 
     @classmethod
-    def of(cls, file: TableFile) -> "Folder":
+    def of(cls, file: TableFile) -> "ParquetRows":
         if not file.is_parquet:
             raise MCRError(
-                f"Only Parquet is filled into a folder, or on a cluster, and {file.path} is none. "
-                "Export it to Parquet, or name a file as the output and use no cluster."
+                f"Only Parquet can be filled into a folder or on a cluster, and {file.path} is not "
+                "Parquet. Export it to Parquet, or name a file as the output and use no cluster."
             )
-        header = tables.with_index(file.rows(0, 1), file.left_columns).frame
+        header = with_index(file.rows(0, 1), file.left_columns).frame
         echo_notes(file.notes)
         return cls(file, header.iloc[:0], file.parquet.n_rows)
 
     def table(self, rows: range) -> Table:
-        table = tables.with_index(self.file.rows(rows.start, rows.stop), self.file.left_columns)
+        table = with_index(self.file.rows(rows.start, rows.stop), self.file.left_columns)
         return replace(table, frame=table.frame.set_axis(pd.RangeIndex.from_range(rows)))
 
     def read(self, ranges: list[range]) -> pd.DataFrame:
@@ -48,74 +91,40 @@ class Folder:
         # Each piece has its own levels.
         return frame.astype(dict.fromkeys(self.header.select_dtypes("category"), "category"))
 
-    def map(
-        self, function: Callable[..., Any], parts: Sequence[list[range]], description: str | None
-    ) -> Iterator[Any]:
-        return map_parts(lambda ranges: function(self.read(ranges), ranges), parts, description)
+    def read_with_ranges(self, ranges: list[range]) -> tuple[pd.DataFrame, list[range]]:
+        return self.read(ranges), ranges
 
-    def describe_to(self, fusion: SensorFusion) -> None:
-        """Before a fit: the names of subfolders are no readings, and the times are looked for."""
-        if not fusion.sensors:
-            fusion.set_params(leave=[*as_names(fusion.leave), *self.file.parquet.keys])
-        tables.choose_time(fusion, self.block(0))
+    def map(
+        self,
+        function: Callable[[pd.DataFrame, list[range]], Result],
+        parts: Sequence[list[range]],
+        description: str | None,
+    ) -> Iterator[Result]:
+        return map_parts(lambda ranges: function(self.read(ranges), ranges), parts, description)
 
     def block(self, number: int) -> pd.DataFrame:
         size = block_rows(self.header.shape[1])
         return self.read([range(self.n_rows)[number * size : (number + 1) * size]])
 
 
-def fill_folder(
-    fusion: SensorFusion, folder: Folder, request: Request, save: Path | None, model: Path | None
-) -> SensorFusion:
-    """The fitted model is kept with the parts, so that a second run fits none."""
+@dataclass(frozen=True)
+class _BlockWriter:
+    rows: ParquetRows
+    added: AddedColumns
+    with_gaps: list[Hashable]
+    output: Path
+    draws: list[Path]
 
-    def fit() -> SensorFusion:
-        folder.describe_to(fusion)
-        frame = excerpt(fusion, folder)
-        return tables.fit(fusion, frame, folder.file.codes)
-
-    settings = fusion.get_params() | {"n_jobs": None}, fusion.gap_codes_
-    job = settings, replace(request, plot=None, on_cluster=False)
-    inputs = [*folder.file.parquet.files, *filter(None, [model])]
-    with resumable_folder(request.path, inputs, job) as work:
-        if not model:
-            fusion = fit_once(work, fit)
-        if save:
-            fusion.save(save)
-            typer.echo(fusion.sharing_note(save))
-        write_folders(fusion, folder, request, work)
-    return fusion
-
-
-def write_folders(fusion: SensorFusion, folder: Folder, request: Request, work: Path) -> None:
-    """Into `work`, from `resumable_folder`. The blocks that are recorded there are skipped."""
-    plan = Plan.of(fusion, folder)
-    request.check_columns(folder.header, plan.gappy)
-    filler, write = plan.filler, partial(_write, folder, request, plan.gappy, work)
-
-    def fill(part: tuple[int, list[range]]) -> tuple[int, dict[str, int]]:
-        number, ranges = part
-        return filler.run(write, number, (folder.read(ranges), ranges))
-
-    done = map_parts(fill, enumerate(plan.contexts), "Filling", work / ".records")
-    counts, left = map(list, zip(*done, strict=True))
-    shown = folder.block(counts.index(max(counts))) if request.plot else folder.header
-    request.finish(fusion, sum(counts), shown, pd.DataFrame(left).sum())
-
-
-def _write(
-    folder: Folder, request: Request, gappy: list[Any], work: Path, block: Block
-) -> tuple[int, dict[str, int]]:
-    """The number of fills, and of each column's gaps that are left."""
-    index = block.frame.index[block.own]
-    table, filled = folder.table(range(index[0], index[-1] + 1)), block.best()
-
-    def write(path: Path, frame: pd.DataFrame) -> None:
-        FolderWriter(work / path.name, folder.file.parquet.keys).write(table, frame)
-
-    changed = table.frame.isna() & filled.notna()
-    write(request.path, request.extended(filled, changed[gappy], block.limits, block.embedding))
-    for batch in batches(request.draws):
-        for number, draw in zip(batch, block.draws(block.fusion.seed_, batch), strict=True):
-            write(request.draw_paths[number], draw)
-    return int(changed.sum().sum()), filled.isna().sum().to_dict()
+    def write(self, _: object, block: Block) -> tuple[int, dict[str, int]]:
+        """Return the number of fills, and of each column's gaps that are left."""
+        index = block.frame.index[block.rows]
+        table = self.rows.table(range(index[0], index[-1] + 1))
+        keys = self.rows.file.parquet.keys
+        filled = block.best()
+        changed = table.frame.isna() & filled.notna()
+        frame = self.added.added_to(filled, changed[self.with_gaps], block.limits, block.embedding)
+        FolderWriter(self.output, keys).write(table, frame)
+        for batch in batches(len(self.draws)):
+            for number, draw in zip(batch, block.draws(block.fusion.seed_, batch), strict=True):
+                FolderWriter(self.draws[number], keys).write(table, draw)
+        return int(changed.sum().sum()), filled.isna().sum().to_dict()

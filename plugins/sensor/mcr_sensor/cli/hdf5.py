@@ -17,7 +17,9 @@ from mcr_sensor.data.sensors import MAX_CHANNELS
 from mcr_tabular.files import GivenCodes
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".nc")
-CHUNK_CELLS, MAX_CHUNK_ROWS = 4_000_000, 100_000
+#: A chunk, which is in memory while it is filled, has at most so many cells and so many rows.
+CHUNK_CELLS = 4_000_000
+MAX_CHUNK_ROWS = 100_000
 MARGIN = 0.1  # of a chunk, read on each side so that its gaps have neighbours
 
 
@@ -51,12 +53,10 @@ def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 
 def channel_names(name: str, dataset: h5py.Dataset) -> list[str]:
-    width = math.prod(dataset.shape[1:])
-    return (
-        [name]
-        if dataset.ndim == 1
-        else [f"{name}[{i}]" for i in range(min(width, MAX_CHANNELS + 1))]
-    )
+    if dataset.ndim == 1:
+        return [name]
+    width = min(math.prod(dataset.shape[1:]), MAX_CHANNELS + 1)  # enough to be refused
+    return [f"{name}[{index}]" for index in range(width)]
 
 
 def choose_sensors(
@@ -65,9 +65,9 @@ def choose_sensors(
     """Each sensor's datasets: those asked for, or else all numeric ones of the usual length."""
     free = [
         name
-        for name, each in found.items()
-        if name not in reserved and each.dtype.kind in "fiu"
-        if not each.is_scale  # a coordinate, in netCDF
+        for name, dataset in found.items()
+        if name not in reserved and dataset.dtype.kind in "fiu"
+        if not dataset.is_scale  # a coordinate, in netCDF
         if not name.startswith("mcr/")  # the limits and draws of an earlier run
     ]
     if not free:
@@ -82,7 +82,8 @@ def choose_sensors(
     sensors: dict[str, list[str]] = {}
     for sensor, patterns in asked.items():
         for pattern in (pattern.lstrip("/") for pattern in patterns):
-            if not (matches := [n for n in free if n == pattern or fnmatchcase(n, pattern)]):
+            matches = [name for name in free if name == pattern or fnmatchcase(name, pattern)]
+            if not matches:
                 raise MCRError(
                     f"No dataset of numbers matches {pattern!r}. There are {listed(free)}."
                 )
@@ -122,7 +123,8 @@ class Archive:
             )
         channels = [c for name in readings for c in channel_names(name, found[name])]
         codes.check_columns([*found, *channels])
-        if words := [word for name in readings for word in codes.words(name)]:
+        words = [word for name in readings for word in codes.words(name)]
+        if words:
             raise MCRError(f"For HDF5, --na takes numbers, not {listed(dict.fromkeys(words))}.")
         archive = cls({n: found[n] for n in readings}, {n: found[n] for n in labels}, codes)
         if not 0 < archive.width <= MAX_CHANNELS:
@@ -144,9 +146,8 @@ class Archive:
         columns = {}
         for name, dataset in self.labels.items():
             is_text = h5py.check_string_dtype(dataset.dtype)
-            columns[name] = (dataset.asstr("utf-8", "replace") if is_text else dataset)[
-                rows
-            ].ravel()
+            source = dataset.asstr("utf-8", "replace") if is_text else dataset
+            columns[name] = source[rows].ravel()
             if columns[name].dtype.kind in "fiu":  # pandas takes only this machine's byte order
                 columns[name] = columns[name].astype(columns[name].dtype.newbyteorder("="))
         for name, dataset in self.readings.items():
@@ -155,7 +156,8 @@ class Archive:
 
     def excerpt(self, rng: np.random.Generator) -> pd.DataFrame:
         """As many rows as a model learns from, in windows from all over the file."""
-        if len(parts := windows(len(self), self.width)) <= WINDOWS:
+        parts = windows(len(self), self.width)
+        if len(parts) <= WINDOWS:
             return self.frame(slice(None))
         known = np.array([self.frame(part).count().to_numpy() for part in parts])
         return pd.concat([self.frame(parts[index]) for index in choose_windows(known, rng)])
@@ -181,12 +183,12 @@ class Archive:
         changed = self.arrays(frame.isna() & filled.notna(), rows)
         for name, values in self.arrays(filled, rows).items():
             if changed[name].any():
-                stored, fills = self.readings[name][rows], values[changed[name]]
+                stored = self.readings[name][rows]
+                fills = values[changed[name]]
                 whole = stored.dtype.kind != "f"
                 limits = np.iinfo(stored.dtype) if whole else np.finfo(stored.dtype)
-                stored[changed[name]] = (fills.round() if whole else fills).clip(
-                    limits.min, limits.max
-                )
+                rounded = fills.round() if whole else fills
+                stored[changed[name]] = rounded.clip(limits.min, limits.max)
                 copy[name][rows] = stored
         return sum(int(mask.sum()) for mask in changed.values())
 
@@ -208,5 +210,5 @@ class Archive:
 def _declared_gaps(dataset: h5py.Dataset) -> list[float]:
     """netCDF's attributes, and HDF5's own fill value unless that is 0, which it is by default."""
     declared = [np.ravel(dataset.attrs.get(name, [])) for name in ("_FillValue", "missing_value")]
-    codes = [code for each in declared if each.dtype.kind in "fiu" for code in each]
-    return codes + [dataset.fillvalue] * bool(dataset.fillvalue)
+    codes = [code for values in declared if values.dtype.kind in "fiu" for code in values]
+    return [*codes, dataset.fillvalue] if dataset.fillvalue else codes

@@ -1,7 +1,8 @@
-"""What `mcr sensor` does to a table before it is filled: find its times, and restore its rows."""
+"""Fill a table in memory: find its times, restore its absent rows, and write it."""
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,69 @@ import pandas as pd
 import pyarrow as pa
 import typer
 
-from mcr_core import MCRError
+from mcr_core import MCRError, OutputClaim, Runner
+from mcr_sensor.cli.job import SensorJob
 from mcr_sensor.cli.time_columns import check_named_time, find_time
 from mcr_sensor.fusion import SensorFusion
-from mcr_tabular.files import GivenCodes, Table
-from mcr_tabular.schema import without_code_warnings
+from mcr_tabular.files import Table, check_output, whole_table, write_table
+from mcr_tabular.schema import NumberColumn
+
+
+class WholeTableJob(SensorJob):
+    def claim(self, claim: OutputClaim) -> None:
+        check_output(self.output, source=self.data)
+        super().claim(claim)
+
+    def read(self) -> None:
+        super().read()
+        self.table = with_index(whole_table(self.file), self.file.left_columns)
+        check_output(self.output, self.table)
+        self.frame = frame = self.table.frame
+        restore_rows = self.request.restore_rows
+        self.request.added.check(frame, frame.columns[frame.isna().any() | restore_rows])
+        if not self.flags.model:
+            choose_time(self.model, frame)
+        if restore_rows:
+            self.table, self.frame = with_restored_rows(self.model, self.table)
+            typer.echo(f"Restored {len(self.frame) - len(frame):,} absent rows.")
+
+    def fit(self) -> SensorFusion:
+        return self.fit_to(self.frame)
+
+    def write(self, runner: Runner) -> list[str]:
+        model = self.model
+        frame = _with_floats(model, self.frame)
+        filled = model.transform(frame)
+        changed = frame.isna() & filled.notna()
+        extended = self.request.added.added_to(
+            filled,
+            changed.loc[:, changed.any()],
+            partial(model.predict_interval, frame),
+            partial(model.embed, frame),
+        )
+        write_table(self.table, extended, self.output)
+        if self.draws:
+            for path, draw in zip(self.draws, model.sample(frame, len(self.draws)), strict=True):
+                write_table(self.table, draw, path)
+        return self.finish(int(changed.sum().sum()), frame, filled.isna().sum())
+
+
+def _with_floats(fusion: SensorFusion, frame: pd.DataFrame) -> pd.DataFrame:
+    """In a few rows, a channel of floats can look like one of integers."""
+    if fusion.pivot_:
+        return frame
+    types = {}
+    for column, name in zip(fusion.schema_.columns, fusion.schema_.match(frame), strict=True):
+        is_float = isinstance(column, NumberColumn) and not column.whole
+        if is_float and pd.api.types.is_integer_dtype(frame[name]) and frame[name].hasnans:
+            types[name] = float
+    return frame.astype(types)
 
 
 def with_index(table: Table, labels: Collection[str]) -> Table:
     """What pandas or Dask stored in Parquet as an index is a column, if it has times or labels."""
-    if not isinstance(source := table.source, pa.Table):
+    source = table.source
+    if not isinstance(source, pa.Table):
         return table
     columns = {
         field.name: source[field.name].to_pandas()
@@ -30,20 +84,13 @@ def with_index(table: Table, labels: Collection[str]) -> Table:
 
 
 def choose_time(fusion: SensorFusion, frame: pd.DataFrame) -> None:
+    """Check the time's columns if they were named, and otherwise look for them."""
     if fusion.time:
         check_named_time(fusion, frame)
-    elif note := find_time(fusion, frame):
+        return
+    note = find_time(fusion, frame)
+    if note:
         typer.echo(f"Note: {note}", err=True)
-
-
-def fit(fusion: SensorFusion, frame: pd.DataFrame, codes: GivenCodes) -> SensorFusion:
-    """Fit the model, and have it remember the codes for gaps."""
-    typer.echo(f"Learning from {len(frame):,} rows...", err=True)
-    with without_code_warnings():
-        fusion.fit(frame)
-    if not fusion.pivot_:  # The schema of a long table describes other columns than the file's.
-        fusion.gap_codes_ = codes.for_new_data(fusion.schema_, frame)
-    return fusion
 
 
 def with_restored_rows(fusion: SensorFusion, table: Table) -> tuple[Table, pd.DataFrame]:
@@ -52,7 +99,8 @@ def with_restored_rows(fusion: SensorFusion, table: Table) -> tuple[Table, pd.Da
     To the writer, those times are fills like any other.
     """
     frame, old = fusion._restored(table.frame)
-    if not (new := old < 0).any():
+    new = old < 0
+    if not new.any():
         return table, table.frame
     blank = frame.mask(np.repeat(new[:, None], frame.shape[1], axis=1))
     source: Any = table.source
@@ -60,22 +108,22 @@ def with_restored_rows(fusion: SensorFusion, table: Table) -> tuple[Table, pd.Da
         return replace(table, frame=blank, source=source.take(pa.array(old, mask=new))), frame
     if not hasattr(source, "grid"):
         raise MCRError(f"Rows cannot be added to {table.path}. Export it to CSV or Parquet.")
-    grid, layout = source.grid, source.layout
+    grid = source.grid
+    layout = source.layout
     # A new row is a copy of the file's row before it, emptied. Rows that hold no data stay put.
     beside = layout.rows[np.maximum.accumulate(old).clip(0)[new]]
     copied = np.r_[np.arange(len(grid.cells)), beside]
     order = np.argsort(copied, kind="stable")
-    rows, added = copied[order], order >= len(grid.cells)
+    rows = copied[order]
+    added = order >= len(grid.cells)
 
     def taken(cells: pd.DataFrame) -> pd.DataFrame:
         cells = cells.iloc[rows].reset_index(drop=True)
         return cells.mask(cells.notna() & added[:, None], "")
 
-    ends = (
-        grid.line_ends
-        if isinstance(grid.line_ends, str)
-        else grid.line_ends.iloc[rows].reset_index(drop=True)
-    )
+    ends = grid.line_ends
+    if not isinstance(ends, str):
+        ends = ends.iloc[rows].reset_index(drop=True)
     stored = None if grid.stored is None else taken(grid.stored)
     grid = replace(
         grid, cells=taken(grid.cells), lines=grid.lines[rows], line_ends=ends, stored=stored

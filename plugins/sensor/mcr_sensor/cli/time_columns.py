@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ TIME_NAME = re.compile(
 CLOCK = r"(?i)\d+[:.]\d\d([:.]\d\d([.,]\d+)?)?\s?([ap]\.?m\.?|Z|UTC|[+-][\d:]+)?"
 #: Dates such as 20240131, by their number of digits.
 PACKED = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+#: How a column spells its times is judged from this many of its first values.
 SAMPLE_ROWS = 1000
 
 
@@ -65,7 +66,7 @@ def find_time(fusion: SensorFusion, frame: pd.DataFrame) -> str | None:
     return note
 
 
-def _refusal(error: MCRError, columns: list[Any]) -> MCRError:
+def _refusal(error: MCRError, columns: list[Hashable]) -> MCRError:
     flags = " ".join(f"--leave {shlex.quote(str(name))}" for name in columns)
     return MCRError(f"{error} To fill without these times, pass {flags}.")
 
@@ -76,7 +77,7 @@ def _are_labels(times: pd.Series, *, max_sessions: int = 20) -> bool:
     return len(np.unique(seconds)) <= max_sessions or len(np.unique(seconds % DAY)) == 1
 
 
-def _choices(fusion: SensorFusion, frame: pd.DataFrame) -> list[list[Any]]:
+def _choices(fusion: SensorFusion, frame: pd.DataFrame) -> list[list[Hashable]]:
     """Each column of dates, with the time of day if its dates repeat; or else that alone."""
     keys = [name for name in [*as_names(fusion.groups), *as_names(fusion.pivot)] if name in frame]
     taken = [*as_names(fusion.leave), *keys]
@@ -91,7 +92,7 @@ def _choices(fusion: SensorFusion, frame: pd.DataFrame) -> list[list[Any]]:
     return choices or [[name] for name in clocks[:1]]
 
 
-def _holds_times(name: Any, column: pd.Series, declared: Declared) -> bool:
+def _holds_times(name: Hashable, column: pd.Series, declared: Declared) -> bool:
     if infer(name, column, declared) == DATE:
         return True
     if declared.kind(name):
@@ -124,7 +125,8 @@ def _number_format(columns: pd.DataFrame) -> str | None:
         return None
     if _packed_format(known):
         return _packed_format(known) if columns.shape[1] == 1 else None
-    if is_numeric_dtype(known) and (epoch := _epoch(known)):
+    epoch = _epoch(known) if is_numeric_dtype(known) else None
+    if epoch:
         return epoch
     raise MCRError(
         f"The dates in {name}, such as {known.iloc[0]}, do not show their order. "

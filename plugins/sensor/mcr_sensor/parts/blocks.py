@@ -5,10 +5,10 @@ Blocks are cut by position in the whole table, so nothing depends on its files o
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from mcr_core import MCRWarning, threads_for
 from mcr_sensor.data.neighbours import ALONE
 from mcr_sensor.parts.context import contexts
-from mcr_sensor.parts.survey import Layout, Source, Survey, positions
+from mcr_sensor.parts.survey import BlockLayout, RowSource, Survey, positions
 from mcr_sensor.prediction import Prediction, statistics
 from mcr_sensor.temporal.blend import TimeBlend
 from mcr_sensor.temporal.uncertainty import BATCH
@@ -31,7 +31,7 @@ class Block:
     fusion: Any
     number: int
     frame: pd.DataFrame
-    own: slice
+    rows: slice  #: the block's own, within the frame
 
     def best(self) -> pd.DataFrame:
         return self._filled(self._prediction.best())
@@ -44,59 +44,74 @@ class Block:
         return list(map(self._filled, islice(draws, len(batch))))
 
     def embedding(self) -> pd.DataFrame:
-        return self.fusion.embed(self.frame).iloc[self.own]
+        return self.fusion.embed(self.frame).iloc[self.rows]
 
     @cached_property
     def _prediction(self) -> Prediction:
-        fusion, encoded = self.fusion, self.fusion._encoded(self.frame)
+        fusion = self.fusion
+        encoded = fusion._encoded(self.frame)
         rows = encoded.wide.rows if encoded.wide else np.arange(len(self.frame))
         # A meter's fill adds up the rates of its whole outage.
         asked = encoded.recording.missing[:, list(fusion.kinds_.meters)].any(axis=1)
-        asked |= np.isin(encoded.order, rows[self.own])
+        asked |= np.isin(encoded.order, rows[self.rows])
         return Prediction.of(encoded, fusion.blend_, fusion.uncertainty_, False, asked)
 
     def _filled(self, values: np.ndarray) -> pd.DataFrame:
-        return self._prediction.encoded.filled_frame(values).iloc[self.own].copy()
+        return self._prediction.encoded.filled_frame(values).iloc[self.rows].copy()
 
 
-class Filler:
+class BlockFiller:
     """What workers are sent. A later fit or setting leaves its copy of the model as it is."""
 
     def __init__(self, fusion: Any, size: int) -> None:
-        self.fusion, self.size = copy.copy(fusion), size
+        self.fusion = copy.copy(fusion)
+        self.size = size
+
+    def block(self, context: tuple[pd.DataFrame, list[range]], number: int) -> Block:
+        """The block of this number, from the rows that it depends on and their positions."""
+        frame, ranges = context
+        ends = [number * self.size, (number + 1) * self.size]
+        start, stop = np.searchsorted(positions(ranges), ends).tolist()
+        return Block(self.fusion, number, frame, slice(start, stop))
 
     def run(
-        self, compute: Callable[[Block], Any], number: int, part: tuple[pd.DataFrame, list[range]]
-    ) -> Any:
-        frame, ranges = part
-        own = np.searchsorted(positions(ranges), [number * self.size, (number + 1) * self.size])
-        with threads_for(0):  # the result must not depend on a worker's threads
-            return compute(Block(self.fusion, number, frame, slice(*own.tolist())))
+        self,
+        compute: Callable[[Block], list[pd.DataFrame]],
+        number: int,
+        context: tuple[pd.DataFrame, list[range]],
+    ) -> list[pd.DataFrame]:
+        with threads_for(0):  # The result must not depend on a worker's threads.
+            return compute(self.block(context, number))
 
 
 @dataclass(frozen=True)
-class Plan:
-    filler: Filler
+class BlockPlan:
+    """How a table is cut into blocks, and what each of them must read."""
+
+    filler: BlockFiller
     contexts: list[list[range]]  #: the rows that each block is filled from
-    gappy: list[Any]  #: the columns that have gaps
+    with_gaps: list[Hashable]  #: the columns that have gaps
 
     @classmethod
-    def of(cls, fusion: Any, source: Source) -> "Plan":
+    def of(cls, fusion: Any, source: RowSource) -> "BlockPlan":
         """This takes a pass over the rows, so that refusals and warnings come before any fill."""
         check_is_fitted(fusion)
-        header, pivot, timeline = source.header, fusion.pivot_, fusion._outer_timeline
-        columns = [c.name for c in pivot.values] if pivot else fusion.schema_.match(header)
-        layout = Layout.of(timeline, pivot.keys if pivot else [], columns, header.shape[1])
-        filler, parts = Filler(fusion, layout.block), layout.blocks(source.n_rows)
+        header = source.header
+        pivot = fusion.pivot_
+        timeline = fusion._outer_timeline
+        columns = [value.name for value in pivot.values] if pivot else fusion.schema_.match(header)
+        layout = BlockLayout.of(timeline, pivot.keys if pivot else [], columns, header.shape[1])
+        filler = BlockFiller(fusion, layout.block)
+        parts = layout.blocks(source.n_rows)
         if not source.n_rows:
             return cls(filler, parts, [])
         work = partial(_checked, filler.fusion, layout, len(parts))
         survey, checks = layout.surveyed(source, work, fusion.progress)
-        _warn(fusion, *zip(*checks, strict=True))
+        _warn(fusion, [rows for rows, _ in checks], sum(n_absent for _, n_absent in checks))
         if timeline.time and len(parts) > 1:
             parts = contexts(survey, layout, *_distances(fusion, layout))
-        gappy = survey.readings.sum(axis=0) < source.n_rows
-        return cls(filler, parts, [name for name, own in zip(columns, gappy, strict=True) if own])
+        has_gaps = survey.readings.sum(axis=0) < source.n_rows
+        return cls(filler, parts, list(compress(columns, has_gaps)))
 
 
 def batches(n_draws: int) -> Iterator[range]:
@@ -104,42 +119,47 @@ def batches(n_draws: int) -> Iterator[range]:
     return (range(n_draws)[start : start + BATCH] for start in range(0, n_draws, BATCH))
 
 
-def _distances(fusion: Any, layout: Layout) -> tuple[float, np.ndarray]:
+def _distances(fusion: Any, layout: BlockLayout) -> tuple[float, np.ndarray]:
     """The time within which readings matter, and for which each column's outage is followed.
 
     They are those of a fill in memory, but together no more steps than a block has rows.
     """
-    blend, size, step = fusion.blend_, layout.block, layout.timeline.step
+    blend = fusion.blend_
+    size = layout.block
+    step = layout.timeline.step
     timed = isinstance(blend, TimeBlend)  # the first formats' models have no such limits
     reach = min(blend.reach, size) if timed else size / 2
     longest = np.full(len(layout.columns) + 1, size - reach, float)
     longest = longest.clip(max=blend.chunk if timed else size)
-    if meters := list(fusion.kinds_.meters):  # their rise is shared out over a whole outage
+    meters = list(fusion.kinds_.meters)
+    if meters:  # Their rise is shared out over a whole outage.
         longest[slice(-1) if layout.keys else meters] = np.inf
     return reach * step, longest * step
 
 
 def _checked(
-    fusion: Any, layout: Layout, n_blocks: int, frame: pd.DataFrame, ranges: list[range]
+    fusion: Any, layout: BlockLayout, n_blocks: int, frame: pd.DataFrame, ranges: list[range]
 ) -> tuple[Survey, tuple[np.ndarray, int]]:
     """With the block's share of the rows that are compared with the fit's, and its absent rows."""
-    compared, count = statistics(fusion._encoded(frame).recording)[::n_blocks].copy(), 0
+    compared = statistics(fusion._encoded(frame).recording)[::n_blocks].copy()
+    count = 0
     if layout.timeline.time:
         absent = fusion._absences(frame, layout.timeline)
         # If rows are out of order, those that seem absent may be in another block.
-        count = int(absent.counts.sum()) * (len(np.unique(absent.before < absent.after)) == 1)
+        if len(np.unique(absent.before < absent.after)) == 1:
+            count = int(absent.counts.sum())
     return layout.survey(frame, positions(ranges))[0], (compared, count)
 
 
-def _warn(fusion: Any, compared: tuple[np.ndarray, ...], absent: tuple[int, ...]) -> None:
+def _warn(fusion: Any, compared: list[np.ndarray], n_absent: int) -> None:
     if hasattr(fusion, "reference_"):  # format 1 has none
         rows = np.vstack(compared)
         if len(compared) > 1:  # a block cannot tell a very long outage from one without an end
             rows[:, -1] = rows[:, -1].clip(max=np.fmax(fusion.reference_.high[-1], ALONE - 1))
         fusion.reference_.check(rows)
-    if sum(absent):
+    if n_absent:
         warnings.warn(
-            f"Rows are absent, {sum(absent):,} or more. To fill them, restore them first, in Dask "
+            f"Rows are absent, {n_absent:,} or more. To fill them, restore them first, in Dask "
             "with map_partitions(fusion.restore_rows).",
             MCRWarning,
             stacklevel=2,

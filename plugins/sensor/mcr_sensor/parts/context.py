@@ -3,41 +3,50 @@
 import numpy as np
 import pandas as pd
 
-from mcr_sensor.parts.survey import Layout, Survey
+from mcr_sensor.parts.survey import BlockLayout, Survey
 
 EDGE_ROWS = 32  # on each side of the reading at which a long outage begins or ends
 
 
 def contexts(
-    survey: Survey, layout: Layout, reach: float, longest: np.ndarray
+    survey: Survey, layout: BlockLayout, reach: float, longest: np.ndarray
 ) -> list[list[range]]:
     """For each block: the outages that cross its ends, and the rows within `reach` of all that.
 
     A column's outage is followed for at most its `longest` time. Beyond that, only the readings
     at its far end are taken.
     """
-    n_rows, entries = int(survey.counts.sum()), np.arange(len(survey.counts))
+    n_rows = int(survey.counts.sum())
+    entries = np.arange(len(survey.counts))
     before, first_rows = _nearest(survey, survey.latest, survey.earliest, entries)
     after, last_rows = _nearest(survey, survey.earliest, survey.latest, entries[::-1])
-    back, ahead = (
-        reach + np.minimum(abs(times[far] - times[:, None]), longest).max(axis=1)
-        for times, far in ((survey.begins.imag, before), (survey.ends.imag, after))
-    )
+    back = reach + _outage_span(survey.begins.imag, before, longest)
+    ahead = reach + _outage_span(survey.ends.imag, after, longest)
     near = survey.overlapping(survey.begins - 1j * back, survey.ends + 1j * ahead)
+    by_block = pd.Series(entries).groupby(survey.starts // layout.block).indices
     found = []
-    for block, own in pd.Series(entries).groupby(survey.starts // layout.block).indices.items():
-        windows = np.unique(np.concatenate([survey.starts[a:b] for a, b in _merged(near[own])]))
-        edges = np.unique([first_rows[own], last_rows[own]])
+    for block, members in by_block.items():
+        starts = [survey.starts[first:last] for first, last in _merged(near[members])]
+        windows = np.unique(np.concatenate(starts))
+        edges = np.unique([first_rows[members], last_rows[members]])
         pieces = [windows[:, None] + [0, layout.window], edges[:, None] + [-EDGE_ROWS, EDGE_ROWS]]
-        found.append([range(*ends) for ends in _merged(np.vstack(pieces).clip(0, n_rows))])
-        if (size := sum(map(len, found[-1]))) > layout.limit:
-            raise layout.scattered(
+        ranges = [range(*ends) for ends in _merged(np.vstack(pieces).clip(0, n_rows))]
+        size = sum(map(len, ranges))
+        if size > layout.limit:
+            problem = (
                 f"The rows from {block * layout.block:,} on depend on {size:,} rows, and a worker "
                 f"takes {layout.limit:,}."
-                + " If a meter is out for that long, leave it (--leave)."
-                * bool(np.isinf(longest).any())
             )
+            if np.isinf(longest).any():
+                problem += " If a meter is out for that long, leave it (--leave)."
+            raise layout.scattered(problem)
+        found.append(ranges)
     return found
+
+
+def _outage_span(times: np.ndarray, nearest: np.ndarray, longest: np.ndarray) -> np.ndarray:
+    """For each entry, how far away in time its columns' nearest readings lie, at most."""
+    return np.minimum(abs(times[nearest] - times[:, None]), longest).max(axis=1)
 
 
 def _nearest(

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from mcr_core import map_parts
-from mcr_sensor.parts.blocks import Block, Plan, batches
+from mcr_sensor.parts.blocks import Block, BlockPlan, batches
 from mcr_sensor.parts.stretches import excerpt
 from mcr_sensor.parts.survey import block_rows
 from mcr_tabular.partitions import Blocks, whole_seed
@@ -15,7 +15,7 @@ from mcr_tabular.schema import as_frame
 
 
 def learned_from(fusion: Any, frame: Any) -> pd.DataFrame:
-    return excerpt(fusion, _Source(frame))
+    return excerpt(fusion, _DaskRows(frame))
 
 
 def transform(fusion: Any, frame: Any) -> Any:
@@ -43,7 +43,7 @@ def embed(fusion: Any, frame: Any) -> Any:
     return filling.frames(lambda block: [block.embedding()], 1, meta)[0]
 
 
-class _Source:
+class _DaskRows:
     def __init__(self, frame: Any) -> None:
         self.header = as_frame(frame._meta)
         self.blocks = Blocks(frame, block_rows(self.header.shape[1]))
@@ -67,8 +67,8 @@ class _Filling:
     def __init__(self, fusion: Any, frame: Any) -> None:
         from dask import delayed
 
-        self.source = _Source(frame)
-        self.plan = Plan.of(fusion, self.source)
+        self.source = _DaskRows(frame)
+        self.plan = BlockPlan.of(fusion, self.source)
         self.filler = delayed(self.plan.filler, traverse=False)
 
     def frames(

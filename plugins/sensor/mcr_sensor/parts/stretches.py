@@ -9,7 +9,7 @@ import pandas as pd
 
 from mcr_core import generator
 from mcr_sensor.data.recording import WINDOWS, ranked_windows, window_rows
-from mcr_sensor.parts.survey import Layout, Source, Survey, hashed, positions
+from mcr_sensor.parts.survey import BlockLayout, RowSource, Survey, hashed, positions
 from mcr_tabular.schema import as_names, check_named
 
 RESERVED = 7  # stretches, for the patterns of outage that the others lack
@@ -17,43 +17,54 @@ RAGGED = 4  # a long table's stretch may touch this many times its own rows
 NOTED_OUTAGES = 1000  # of a block; scattered gaps have any number of patterns
 
 
-def excerpt(fusion: Any, source: Source) -> pd.DataFrame:
+def excerpt(fusion: Any, source: RowSource) -> pd.DataFrame:
     """The rows to learn from: all of them, if they are few."""
-    header, timeline, n_rows = source.header, fusion._timeline(source.header), source.n_rows
-    check_named(header, leave := as_names(fusion.leave), "to leave alone")
+    header = source.header
+    n_rows = source.n_rows
+    timeline = fusion._timeline(header)
+    leave = as_names(fusion.leave)
+    check_named(header, leave, "to leave alone")
     columns = [name for name in header if name not in [*timeline.columns, *leave]]
-    layout = Layout.of(timeline, as_names(fusion.pivot), columns, header.shape[1])
+    layout = BlockLayout.of(timeline, as_names(fusion.pivot), columns, header.shape[1])
     few = max(layout.block, WINDOWS * layout.window)
     if n_rows <= few or not columns:  # the fit says what is wrong with the latter
         return pd.concat(source.map(lambda frame, _: frame, [[range(min(n_rows, few))]], None))
     survey, outages = layout.surveyed(source, partial(_outages, layout), fusion.progress)
     rng = generator(fusion.random_state)
     begins, ends, starts = _stretches(survey, pd.concat(outages), layout, rng)
+    by_block = np.split(starts, np.flatnonzero(np.diff(starts // layout.block)) + 1)
     parts = [
-        [range(start, min(start + layout.window, n_rows)) for start in own]
-        for own in np.split(starts, np.flatnonzero(np.diff(starts // layout.block)) + 1)
+        [range(start, min(start + layout.window, n_rows)) for start in block_starts]
+        for block_starts in by_block
     ]
     return pd.concat(source.map(partial(_within, layout, begins, ends), parts, None))
 
 
-def _outages(layout: Layout, frame: pd.DataFrame, ranges: list[range]) -> tuple[Survey, pd.Series]:
+def _outages(
+    layout: BlockLayout, frame: pd.DataFrame, ranges: list[range]
+) -> tuple[Survey, pd.Series]:
     """With the cells that are lost, by the pattern of their row and the beginning of its entry."""
     survey, entries = layout.survey(frame, positions(ranges))
-    missing, begins = frame[layout.columns].isna().to_numpy(bool), survey.begins[entries]
+    missing = frame[layout.columns].isna().to_numpy(bool)
+    begins = survey.begins[entries]
     patterns = hashed(pd.DataFrame(np.packbits(missing, axis=1))) + survey.devices[entries]
     lost = pd.Series(missing.sum(axis=1)).groupby([patterns, begins.real, begins.imag]).sum()
     return survey, lost[lost > 0].nlargest(NOTED_OUTAGES)
 
 
 def _within(
-    layout: Layout, begins: np.ndarray, ends: np.ndarray, frame: pd.DataFrame, ranges: list[range]
+    layout: BlockLayout,
+    begins: np.ndarray,
+    ends: np.ndarray,
+    frame: pd.DataFrame,
+    ranges: list[range],
 ) -> pd.DataFrame:
     moments = layout.moments(frame, positions(ranges))
     return frame[np.searchsorted(begins, moments, "right") > np.searchsorted(ends, moments)]
 
 
 def _stretches(
-    survey: Survey, outages: pd.Series, layout: Layout, rng: np.random.Generator
+    survey: Survey, outages: pd.Series, layout: BlockLayout, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The first and last moments of each, in order, and the windows that hold their rows.
 
@@ -70,8 +81,8 @@ def _stretches(
     chosen = _chosen(known, lost, rng)
 
     firsts = np.flatnonzero(np.diff(stretch, prepend=-1))
-    begins, ends = survey.begins[firsts], np.maximum.reduceat(survey.ends, firsts)
-    begins, ends = begins[chosen], np.maximum.accumulate(ends[chosen])
+    begins = survey.begins[firsts][chosen]
+    ends = np.maximum.accumulate(np.maximum.reduceat(survey.ends, firsts)[chosen])
     entries = np.unique(np.r_[*(slice(*run) for run in survey.overlapping(begins, ends))])
     wanted = survey.counts[np.isin(stretch, chosen)].sum()
     if survey.counts[entries].sum() > max(RAGGED * wanted, layout.limit):
@@ -91,5 +102,5 @@ def _chosen(known: np.ndarray, lost: pd.Series, rng: np.random.Generator) -> np.
             break
         if chosen.isdisjoint(lost[pattern].index):
             chosen.add(lost[pattern].idxmax())
-    others = (each for each in ranked if each not in chosen)
+    others = (stretch for stretch in ranked if stretch not in chosen)
     return np.sort([*chosen, *islice(others, max(WINDOWS - len(chosen), 0))])

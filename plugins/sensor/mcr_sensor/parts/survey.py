@@ -3,9 +3,9 @@
 Rows need no strict order. It is enough that those which are near in time lie in few windows.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,23 +16,34 @@ from mcr_sensor.data.recording import window_rows
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.data.times import as_numbers
 
-BLOCK_WINDOWS, BLOCK_CELLS, HELD_CELLS, SURVEY_CELLS = 50, 2_000_000, 10_000_000, 15_000_000
+#: A block, which one worker fills at a time, has at most this many windows, and this many cells.
+BLOCK_WINDOWS = 50
+BLOCK_CELLS = 2_000_000
+#: The most cells that a worker is given: a block, with all the rows that it depends on.
+HELD_CELLS = 10_000_000
+#: The most entries times columns in a survey, which the client holds.
+SURVEY_CELLS = 15_000_000
+
+Result = TypeVar("Result")
 
 
-class Source(Protocol):
+class RowSource(Protocol):
     """A table of which any rows can be read."""
 
     header: pd.DataFrame  #: has the columns
     n_rows: int
 
     def map(
-        self, function: Callable[..., Any], parts: Sequence[list[range]], description: str | None
-    ) -> Iterator[Any]:
+        self,
+        function: Callable[[pd.DataFrame, list[range]], Result],
+        parts: Sequence[list[range]],
+        description: str | None,
+    ) -> Iterator[Result]:
         """Call `function(frame, ranges)` where the rows of each part are read."""
 
 
 def positions(ranges: list[range]) -> np.ndarray:
-    return np.concatenate([np.arange(each.start, each.stop) for each in ranges])
+    return np.concatenate([np.arange(rows.start, rows.stop) for rows in ranges])
 
 
 def block_rows(width: int) -> int:
@@ -63,20 +74,24 @@ class Survey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class BlockLayout:
     """What a table's columns mean, and the sizes that follow from their number."""
 
     timeline: Timeline
-    keys: list[Any]  #: of a long table
-    columns: list[Any]  #: of readings
+    keys: list[Hashable]  #: of a long table
+    columns: list[Hashable]  #: of readings
     window: int  #: rows
     block: int
     limit: int  #: the most rows that one process is given
 
     @classmethod
-    def of(cls, timeline: Timeline, keys: list[Any], columns: list[Any], width: int) -> "Layout":
-        sizes = window_rows(width or 1), block_rows(width), HELD_CELLS // (width or 1)
-        return cls(timeline, keys, columns, *sizes)
+    def of(
+        cls, timeline: Timeline, keys: list[Hashable], columns: list[Hashable], width: int
+    ) -> "BlockLayout":
+        width = max(width, 1)
+        return cls(
+            timeline, keys, columns, window_rows(width), block_rows(width), HELD_CELLS // width
+        )
 
     def blocks(self, n_rows: int) -> list[list[range]]:
         starts = range(0, n_rows or 1, self.block)
@@ -91,35 +106,48 @@ class Layout:
 
     def survey(self, frame: pd.DataFrame, rows: np.ndarray) -> tuple[Survey, np.ndarray]:
         """Of one block, and each row's entry."""
-        moments, devices = self.moments(frame, rows), hashed(frame[self.keys])
+        moments = self.moments(frame, rows)
+        devices = hashed(frame[self.keys])
         labels = pd.DataFrame({"a": rows // self.window, "b": moments.real, "c": devices})
         entries = labels.groupby(list(labels)).ngroup().to_numpy()
         known = np.column_stack([frame[self.columns].notna(), np.ones(len(frame), bool)])
         order = np.argsort(moments.imag, kind="stable")
         places = np.where(known, rows[:, None], np.nan)
         grouped = pd.DataFrame(places[order], copy=False).groupby(entries[order])
-        counts, earliest, latest = (
-            each.to_numpy() for each in (grouped.count(), grouped.first(), grouped.last())
+        counts = grouped.count().to_numpy()
+        earliest = grouped.first().to_numpy()
+        latest = grouped.last().to_numpy()
+        first = earliest[:, -1].astype(int) - rows[0]
+        last = latest[:, -1].astype(int) - rows[0]
+        survey = Survey(
+            starts=rows[first] // self.window * self.window,
+            devices=devices[first],
+            counts=counts[:, -1],
+            begins=moments[first],
+            ends=moments[last],
+            readings=counts[:, :-1],
+            earliest=earliest,
+            latest=latest,
         )
-        first, last = (each[:, -1].astype(int) - rows[0] for each in (earliest, latest))
-        where = rows[first] // self.window * self.window, devices[first], counts[:, -1]
-        survey = Survey(*where, moments[first], moments[last], counts[:, :-1], earliest, latest)
         return survey, entries
 
     def surveyed(
-        self, source: Source, work: Callable[..., tuple[Survey, Any]], progress: bool
-    ) -> tuple[Survey, list[Any]]:
+        self, source: RowSource, work: Callable[..., tuple[Survey, Result]], progress: bool
+    ) -> tuple[Survey, list[Result]]:
         """All entries in the order of their beginnings, and what else `work` gives for a block."""
-        parts, others, cells = [], [], 0
+        parts = []
+        others = []
+        cells = 0
         description = "Surveying" if progress else None
         for part, other in source.map(work, self.blocks(source.n_rows), description):
             parts.append(part)
             others.append(other)
-            if (cells := cells + part.earliest.size) > SURVEY_CELLS:
+            cells += part.earliest.size
+            if cells > SURVEY_CELLS:
                 raise self.scattered("There are too many series to keep track of.")
-        survey = Survey(*map(np.concatenate, zip(*parts, strict=True)))
+        survey = Survey(*(np.concatenate(field) for field in zip(*parts, strict=True)))
         order = np.argsort(survey.begins, kind="stable")
-        return Survey(*(each[order] for each in survey)), others
+        return Survey(*(field[order] for field in survey)), others
 
     def scattered(self, problem: str) -> MCRError:
         timeline = self.timeline

@@ -13,7 +13,7 @@ import numpy as np
 from anndata import AnnData
 from anndata.io import write_elem
 
-from mcr_core import MCRError, atomic_path, check_outputs
+from mcr_core import MCRError, atomic_path, check_outputs, is_url
 
 MAX_BYTES_IN_MEMORY = 2 * 10**9
 Output = str | os.PathLike[str]
@@ -47,7 +47,7 @@ def check_room(
                 f"{remedy}, or choose some features with features=[...]."
             )
         return
-    if hasattr(output, "fs"):  # a URL, whose room is unknown
+    if is_url(output):  # Its room is unknown.
         return
     check_outputs([Path(output)], [Path(name) for name in inputs if name])
     if size > (free := shutil.disk_usage(Path(output).resolve().parent).free):

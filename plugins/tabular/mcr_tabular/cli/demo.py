@@ -13,17 +13,18 @@ from sklearn.impute import IterativeImputer, SimpleImputer
 from mcr_core import closing_warnings
 from mcr_tabular.imputer import TableImputer
 
-PAIRS = 50
 
-
-def compare_on_digits(seed: int) -> None:
+def compare_on_digits(seed: int, *, n_whole: int = 50) -> None:
+    """Print each method's error on digits of which all but `n_whole` have lost a half."""
     truth = load_digits(as_frame=True).data.sample(frac=1, random_state=seed)
     holed = truth.copy()
-    holed.iloc[PAIRS::2, 32:] = holed.iloc[PAIRS + 1 :: 2, :32] = np.nan
+    half = truth.shape[1] // 2
+    holed.iloc[n_whole::2, half:] = np.nan
+    holed.iloc[n_whole + 1 :: 2, :half] = np.nan
     hidden = holed.isna().to_numpy()
     typer.echo(
         f"{len(truth):,} handwritten digits of 8 x 8 pixels (Alpaydin and Kaynak; UCI). "
-        f"Only {PAIRS} are whole:\nthe others have lost their upper half or their lower half.\n"
+        f"Only {n_whole} are whole:\nthe others have lost their upper half or their lower half.\n"
     )
     ours = TableImputer(random_state=seed)
     imputers = {
@@ -41,4 +42,4 @@ def compare_on_digits(seed: int) -> None:
             errors = (np.asarray(imputer.fit_transform(holed)) - truth.to_numpy())[hidden]
             seconds = time.perf_counter() - started
             typer.echo(f"{name:<18}{np.sqrt(np.mean(errors**2)):>6.2f}{seconds:>9.1f}")
-        typer.echo(f"\nMCR's own account, made without the hidden pixels:\n{ours.summary()}")
+        typer.echo(f"\nMCR's summary, made without the hidden pixels:\n{ours.summary()}")

@@ -1,56 +1,126 @@
-"""The flags of `mcr impute` and `mcr apply` that describe the table and its draws."""
+"""The flags that only the table commands have."""
 
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from mcr_core import MCRError, location
+from mcr_tabular.options import parse_bounds
 
+Texts = list[str] | None
 
-def _known(*names: str, **settings: Any) -> Any:
-    return Option(*names, rich_help_panel="What you know of the data (repeatable)", **settings)
-
-
-def _draws(*names: str, **settings: Any) -> Any:
-    return Option(*names, rich_help_panel="Multiple imputation, with --draws", **settings)
-
+_model = partial(Option, rich_help_panel="The model")
+_known = partial(Option, rich_help_panel="What you know of the data (repeatable)")
+_draws = partial(Option, rich_help_panel="Multiple imputation, with --draws")
 
 NoRows = Annotated[
     bool, Option("--no-rows", help="Fit a model that holds no row of the data, to share it.")
 ]
-
-Texts = list[str] | None
-Bounds = Annotated[
-    Texts,
-    _known(metavar="COLUMN=LOW:HIGH", help="Limits of the fills: numbers, columns, or empty."),
+Mark = Annotated[
+    bool, Option("--mark", help="Add columns that mark the filled and the extrapolated cells.")
 ]
-Derived = Annotated[Texts, _known(metavar="COLUMN=EXPRESSION", help="As 'bmi=weight/height^2'.")]
-OnlyIf = Annotated[
-    Texts, _known(metavar="COLUMN=CONDITION", help="A skip pattern, as \"packs=smoker=='yes'\".")
-]
-Predictors = Annotated[Texts, _known(metavar="COLUMN=A,B", help="The only ones that predict it.")]
-Ordered = Annotated[Texts, _known(metavar="COLUMN=A,B,C", help="A category's levels, in order.")]
-ColumnImputer = Annotated[Texts, _known(metavar="COLUMN=NAME", help="The imputer for one column.")]
-
-Formula = Annotated[str | None, _draws(help="The analysis model, as 'y ~ a * b + z'.")]
-Sweeps = Annotated[int | None, _draws(help="Of each chain over the columns; by default 5 or 10.")]
-Long = Annotated[
-    Path | None,
-    _draws(
-        parser=location, metavar="PATH", help="Write all draws to this one file, for mice or Stata."
+IntervalColumns = Annotated[
+    bool,
+    Option(
+        "--intervals",
+        help="Add columns of prediction limits for numbers, and of probabilities for categories.",
     ),
 ]
-Delta = Annotated[
-    Texts, _draws(metavar="COLUMN=AMOUNT", help="Shift its draws; for a category, LEVEL:SHARE.")
+Group = Annotated[
+    str | None, _model(help="A column that groups the rows, such as a patient or a school.")
 ]
-TippingPoint = Annotated[
-    str | None,
-    _draws(metavar="TERM", help="Find the multiple of --delta that changes its verdict."),
+Time = Annotated[str | None, _model(help="A column of times; whole stretches are held out.")]
+ImputerName = Annotated[
+    str | None, _model(help="Use this one imputer from `mcr plugins`, instead of a blend.")
+]
+Preset = Annotated[str, _model(help="'fast' leaves out the trees and the networks.")]
+FormulaText = Annotated[str | None, _draws(help="The analysis model, such as 'y ~ a * b + z'.")]
+Sweeps = Annotated[
+    int | None, _draws(help="Iterations of each chain over the columns; by default 5 or 10.")
 ]
 
 
-def pairs(flag: str, texts: Texts) -> dict[str, str]:
+@dataclass(frozen=True)
+class RuleFlags:
+    """What the user knows of the table."""
+
+    bounds: Annotated[
+        Texts,
+        _known(metavar="COLUMN=LOW:HIGH", help="Limits of the fills: numbers, columns, or empty."),
+    ] = None
+    derived: Annotated[
+        Texts,
+        _known(metavar="COLUMN=EXPRESSION", help="A computed column, as 'bmi=weight/height^2'."),
+    ] = None
+    only_if: Annotated[
+        Texts,
+        _known(metavar="COLUMN=CONDITION", help="A skip pattern, as \"packs=smoker=='yes'\"."),
+    ] = None
+    ordered: Annotated[
+        Texts, _known(metavar="COLUMN=A,B,C", help="A category's levels, in order.")
+    ] = None
+    predictors: Annotated[
+        Texts, _known(metavar="COLUMN=A,B", help="Predict the column from these columns alone.")
+    ] = None
+    column_imputer: Annotated[
+        Texts, _known(metavar="COLUMN=NAME", help="The imputer for one column.")
+    ] = None
+
+    def settings(self) -> dict[str, Any]:
+        """The keyword arguments of `TableImputer`."""
+        return {
+            "bounds": parse_bounds(self.bounds or [], expressions=True),
+            "derived": _by_column("--derived", self.derived),
+            "only_if": _by_column("--only-if", self.only_if),
+            "predictors": _lists_by_column("--predictors", self.predictors),
+            "column_imputers": _by_column("--column-imputer", self.column_imputer),
+        }
+
+    def orders(self) -> dict[str, list[str]]:
+        """The levels of each ordered category."""
+        return _lists_by_column("--ordered", self.ordered)
+
+
+@dataclass(frozen=True)
+class DrawFlags:
+    """How the draws are written, and their sensitivity analysis."""
+
+    long: Annotated[
+        Path | None,
+        _draws(
+            parser=location,
+            metavar="PATH",
+            help="Write all draws to this one file, for mice or Stata.",
+        ),
+    ] = None
+    delta: Annotated[
+        Texts,
+        _draws(
+            metavar="COLUMN=AMOUNT",
+            help="Shift the column's draws by this much. For a category, give LEVEL:SHARE.",
+        ),
+    ] = None
+    tipping_point: Annotated[
+        str | None,
+        _draws(
+            metavar="TERM",
+            help="Find the multiple of --delta at which this term's significance changes.",
+        ),
+    ] = None
+
+    def shifts(self) -> dict[str, Any]:
+        """The `delta` of `TableImputer.sample`."""
+        shifts: dict[str, Any] = {}
+        for name, text in _by_column("--delta", self.delta).items():
+            level, _, amount = text.rpartition(":")
+            shifts[name] = {level: amount} if level else amount
+        return shifts
+
+
+def _by_column(flag: str, texts: Texts) -> dict[str, str]:
     found = {}
     for text in texts or ():
         name, equals, value = (part.strip() for part in text.partition("="))
@@ -62,13 +132,8 @@ def pairs(flag: str, texts: Texts) -> dict[str, str]:
     return found
 
 
-def lists(flag: str, texts: Texts) -> dict[str, list[str]]:
-    given = pairs(flag, texts).items()
-    return {name: [each.strip() for each in own.split(",") if each.strip()] for name, own in given}
-
-
-def delta(texts: Texts) -> dict[str, Any]:
-    given = {name: own.rpartition(":") for name, own in pairs("--delta", texts).items()}
+def _lists_by_column(flag: str, texts: Texts) -> dict[str, list[str]]:
     return {
-        name: {level: amount} if level else amount for name, (level, _, amount) in given.items()
+        name: [item.strip() for item in text.split(",") if item.strip()]
+        for name, text in _by_column(flag, texts).items()
     }

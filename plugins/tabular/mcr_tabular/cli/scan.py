@@ -1,12 +1,13 @@
 """A first pass over a file of any size: its errors, types and gaps, and rows to learn from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionDtype
 from pandas.api.types import is_numeric_dtype
 
 from mcr_core import Census, progress_bar
@@ -18,12 +19,15 @@ from mcr_tabular.files.reading import Table, TableFile
 from mcr_tabular.sampling import Sample, count, count_gaps, sampling_seed
 from mcr_tabular.schema import check_finite
 
+Dtype = np.dtype | ExtensionDtype
+Result = TypeVar("Result")
+
 
 class Findings(NamedTuple):
-    """Of one part."""
+    """What the first pass finds in one part."""
 
     census: Census
-    types: dict[str, tuple[Any, str]]  #: of each column with a value, and where the first one is
+    types: dict[str, tuple[Dtype, str]]  #: of each column with a value, and where the first one is
     kept: dict[tuple[str, str], Verdict]  #: the markers that were read as values
     notes: list[str]
 
@@ -31,11 +35,14 @@ class Findings(NamedTuple):
 class TableScan:
     """Holds one part of the file and the sample, whatever the number of rows."""
 
-    def __init__(self, file: TableFile, seed: int, scratch: Path, group: Any = None) -> None:
-        self.file, self.parts, self.group = file, Parts(file, scratch), group
+    def __init__(self, file: TableFile, seed: int, scratch: Path, group: Hashable = None) -> None:
+        self.file = file
+        self.parts = Parts(file, scratch)
+        self.group = group
         while not self._scan(sampling_seed(seed)):
             pass
-        self.n_rows, self.last = self.census.n_rows, self.parts.load(self.parts.count - 1)
+        self.n_rows = self.census.n_rows
+        self.last = self.parts.load(self.parts.count - 1)
         self.gaps = count_gaps(self.census, self.last.frame.columns)
         echo_notes(file.notes)
 
@@ -46,13 +53,15 @@ class TableScan:
 
     @cached_property
     def sample(self) -> Sample:
-        def each(function: Callable[[pd.DataFrame, int], Any], description: str) -> Iterator[Any]:
+        def map_rows(
+            function: Callable[[pd.DataFrame, int], Result], description: str
+        ) -> Iterator[Result]:
             return self.parts.map(lambda part, _: function(part.frame, part.offset), description)
 
         def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
             return cast(pd.concat(frames), self.parts.types)  # categories may differ
 
-        return Sample.take(self.census, each, join, self.group)
+        return Sample.take(self.census, map_rows, join, self.group)
 
     def _scan(self, seed: int) -> bool:
         """False if a late part changed how earlier ones should have been read."""
@@ -70,8 +79,10 @@ class TableScan:
                 self.census = census
         return settled and all(verdicts == kept[-1] for verdicts in kept)
 
-    def _learn_types(self, found: dict[str, tuple[Any, str]]) -> bool:
-        settled, types = True, self.parts.types
+    def _learn_types(self, found: dict[str, tuple[Dtype, str]]) -> bool:
+        """Widen each column's type to hold this part. False if one has just turned into text."""
+        settled = True
+        types = self.parts.types
         for name, (kind, place) in found.items():
             if isinstance(kind, pd.CategoricalDtype):
                 types[name] = _joined(types.get(name, kind), kind)
@@ -91,10 +102,11 @@ class TableScan:
         return settled
 
 
-def _examine(file: TableFile, seed: int, group: Any, part: Table) -> Findings:
+def _examine(file: TableFile, seed: int, group: Hashable, part: Table) -> Findings:
     frame = part.frame
     check_finite(frame.drop(columns=list(file.left_columns), errors="ignore"), part.locate)
-    census, known = count(seed, group, frame, part.offset), frame.notna().to_numpy(bool)
+    census = count(seed, group, frame, part.offset)
+    known = frame.notna().to_numpy(bool)
     types = {
         name: (kind, part.locate(int(column.argmax())))
         for (name, kind), column in zip(frame.dtypes.items(), known.T, strict=True)
@@ -103,7 +115,7 @@ def _examine(file: TableFile, seed: int, group: Any, part: Table) -> Findings:
     return Findings(census, types, file.markers.kept(), list(dict.fromkeys(file.notes)))
 
 
-def _joined(earlier: Any, kind: pd.CategoricalDtype) -> Any:
+def _joined(earlier: pd.CategoricalDtype, kind: pd.CategoricalDtype) -> Dtype | str:
     """Each part of a Parquet file has its own levels. Ordered ones must stay in order."""
     if not kind.ordered:
         return "category"

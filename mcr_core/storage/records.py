@@ -10,21 +10,24 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from mcr_core.storage.locations import is_url, key_of
+
 _FILES: ContextVar[list[Path] | None] = ContextVar("files of the part", default=None)
-Outcome = tuple[Any, list[str]]  # a part's result, and its warnings
+PartOutcome = tuple[Any, list[str]]  # a part's result, and its warnings
 
 
 def record_file(path: Path) -> None:
-    """Say that the running part of `map_parts` wrote this file. `atomic_path` does so itself.
+    """Say that the part that a `Runner` is writing made this file. `atomic_path` does so itself.
 
     A second run does the part again if the file is then missing or changed.
 
     Parameters
     ----------
     path : path
-        On the same drive or store as the `records`.
+        On the same drive or store as the output.
     """
-    if (files := _FILES.get()) is not None:
+    files = _FILES.get()
+    if files is not None:
         files.append(path)
 
 
@@ -38,13 +41,13 @@ def recorded_files() -> Iterator[list[Path]]:
         _FILES.reset(token)
 
 
-def write_record(record: Path, outcome: Outcome, files: list[Path]) -> None:
+def write_record(record: Path, outcome: PartOutcome, files: list[Path]) -> None:
     checksums = {_name(file, record.parent): _checksum(file) for file in files}
     content = json.dumps([outcome, checksums]).encode()
     record.write_bytes(hashlib.sha256(content).hexdigest().encode() + b"\n" + content)
 
 
-def read_record(record: Path) -> Outcome | None:
+def read_record(record: Path) -> PartOutcome | None:
     """None if the record, or any file that it lists, is missing or not as it was written."""
     try:
         checksum, _, content = record.read_bytes().partition(b"\n")
@@ -59,13 +62,13 @@ def read_record(record: Path) -> Outcome | None:
     return outcome
 
 
-def _name(file: Any, folder: Any) -> str:
-    if isinstance(file, Path):
-        return os.path.relpath(file.resolve(), folder.resolve())
-    return posixpath.relpath(f"/{file.path}", f"/{folder.path}")
+def _name(file: Path, folder: Path) -> str:
+    if is_url(file):
+        return posixpath.relpath(f"/{key_of(file)}", f"/{key_of(folder)}")
+    return os.path.relpath(file.resolve(), folder.resolve())
 
 
-def _file(name: str, folder: Any) -> Path:
+def _file(name: str, folder: Path) -> Path:
     """An object store would take ".." for a name."""
     folder = folder.resolve()
     for part in Path(name).parts:

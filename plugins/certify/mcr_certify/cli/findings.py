@@ -14,13 +14,20 @@ from mcr_certify.reporting.formatting import figure, wrapped
 from mcr_core import atomic_path
 
 
-class Job:
+class CertifyFindings:
     """A certificate, or a comparison of several, to which diagnostics of the best can be added."""
 
     def __init__(
-        self, frame: pd.DataFrame, target: Any, imputers: list[str], settings: dict, as_json: bool
+        self,
+        frame: pd.DataFrame,
+        target: str | None,
+        imputers: list[str],
+        settings: dict[str, Any],
+        as_json: bool,
     ) -> None:
-        self.frame, self.target, self.as_json = frame, target, as_json
+        self.frame = frame
+        self.target = target
+        self.as_json = as_json
         typer.echo(f"Certifying on {len(frame):,} rows...", err=True)
         try:
             comparison = compare(frame, imputers or [None], target, **settings)
@@ -32,12 +39,14 @@ class Job:
         noise: Any = getattr(self.best, "noise", self.best)
         self.imputer = noise.imputer
         self.result = comparison if len(imputers) > 1 else self.best
-        self.content, self.texts = self.result.to_dict(), [str(self.result)]
+        self.content = self.result.to_dict()
+        self.texts = [str(self.result)]
 
     def add_stability(self, gaps: Any, settings: dict[str, Any]) -> None:
         settings = settings | {"model": self.best.estimator, "gaps": gaps}
         runs = measure_stability(self.frame, self.target, self.imputer.estimator, **settings)
-        means, difference = runs.mean().map(figure), runs["difference"]
+        means = runs.mean().map(figure)
+        difference = runs["difference"]
         pattern = gaps or "in the table's own patterns"
         text = (
             f"Stability, measured and not certified: with values of the complete rows hidden "

@@ -4,12 +4,11 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 from anndata import AnnData
 
-from mcr_core import MCRError, MCRWarning, require
+from mcr_core import MCRError, MCRWarning, is_url, require
 from mcr_singlecell import panels
 from mcr_singlecell.data.finding import Data, as_list
 from mcr_singlecell.data.writing import check_room
@@ -20,7 +19,7 @@ from mcr_singlecell.mosaic import Request, embed
 
 
 @dataclass
-class Job:
+class ImputationPlan:
     """Everything is found and checked before anything is trained."""
 
     imputer: CellImputer
@@ -29,7 +28,7 @@ class Job:
     completed: bool = False  #: whether fitting has filled the requests' panels
 
     @classmethod
-    def plan(
+    def of(
         cls,
         imputer: CellImputer,
         data: Data,
@@ -37,7 +36,7 @@ class Job:
         model: CellImputer | str | os.PathLike[str] | None,
         features: Sequence[str] | None,
         single: str | None,
-    ) -> "Job":
+    ) -> "ImputationPlan":
         """`single` names an option that is for one result, so that only the first target is."""
         single = single or ("features" if features is not None else None)
         if single and len(as_list(imputer.target)) > 1:
@@ -52,11 +51,11 @@ class Job:
             return cls(imputer, requests, [])
         fitted = _fitted(model, imputer)
         models = fitted._applicable(data, other, imputer.target)[:limit]
-        found = [each.find(data, other, imputer.layer) for each in models]
-        requests = [
-            Request(cells, (cells.target or each.target).name, each.columns(features))
-            for cells, each in zip(found, models, strict=True)
-        ]
+        requests = []
+        for applied in models:
+            cells = applied.find(data, other, imputer.layer)
+            name = (cells.target or applied.target).name
+            requests.append(Request(cells, name, applied.columns(features)))
         return cls(fitted, requests, models)
 
     def check_room(self, output: str | os.PathLike[str] | None, named: bool) -> None:
@@ -72,7 +71,7 @@ class Job:
                 del self.requests[index], self.models[index : index + 1]
 
     def fit(self, features: Sequence[str] | None) -> None:
-        """Unless the model was given."""
+        """Fit a model for each request, unless the models were given."""
         if not self.models:
             jobs = self.imputer._prepared([request.cells for request in self.requests])
             self.models = self.imputer._learn(jobs)._models
@@ -83,7 +82,7 @@ class Job:
             self.completed = not jobs[0].population
 
     def impute(self) -> tuple[list[Imputation], pd.DataFrame]:
-        """Also returns the embedding of every cell that has one."""
+        """The imputation of each request, and the embedding of every cell that has one."""
         imputations = []
         for index, (cells, name, columns) in enumerate(self.requests):
             model = self.models[index]
@@ -94,15 +93,15 @@ class Job:
         return imputations, embed(imputations, self.imputer._embedding)
 
 
-def _fitted(model: Any, asked: CellImputer) -> CellImputer:
+def _fitted(model: CellImputer | str | os.PathLike[str], asked: CellImputer) -> CellImputer:
     """A fitted model has its own settings, so others must not be dropped in silence."""
-    named = isinstance(model, str | os.PathLike) or hasattr(model, "fs")  # from `location`
-    imputer = load_imputer(model) if named else model
+    is_path = isinstance(model, str | os.PathLike) or is_url(model)
+    imputer = load_imputer(model) if is_path else model
     require(hasattr(imputer, "fitted_"), "model", model, "a fitted CellImputer, or its path")
     usual = recorded(CellImputer().get_params())
     for name, value in recorded(asked.get_params(deep=False)).items():
-        own = [each.settings.get(name) for each in imputer._models]
-        if name not in ("layer", "target") and value not in (usual.get(name), *own):
+        fitted_with = [target_model.settings.get(name) for target_model in imputer._models]
+        if name not in ("layer", "target") and value not in (usual.get(name), *fitted_with):
             raise MCRError(
                 f"The model is already fitted, so {name}={value!r} cannot apply. Drop it."
             )

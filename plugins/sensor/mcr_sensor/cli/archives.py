@@ -1,0 +1,114 @@
+"""Fill an HDF5 file into a copy of it, a chunk of rows at a time."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from mcr_core import MCRError, Runner, atomic_path, generator, listed, local_copy, progress_bar
+from mcr_sensor.cli import hdf5
+from mcr_sensor.cli.job import SensorJob
+from mcr_sensor.fusion import SensorFusion
+
+ADDED = "mcr"  # the group that an HDF5 file's extra datasets go in
+
+
+class ArchiveJob(SensorJob):
+    """An open HDF5 file cannot be sent to workers, so all its chunks are filled here."""
+
+    def read(self) -> None:
+        super().read()
+        self.source = self.resources.enter_context(local_copy(self.data))
+        file = self.resources.enter_context(hdf5.open_file(self.source))
+        added = self.request.added
+        if (added.mark or added.intervals or added.embedding) and ADDED in file:
+            raise MCRError(f"The file has /{ADDED}, which would be added again. Rename it.")
+        found = hdf5.datasets(file)
+        readings = self._known_datasets(found) if self.flags.model else self._choose_sensors(found)
+        self.archive = hdf5.Archive.of(found, readings, self.labels, self.file.codes)
+
+    def fit(self) -> SensorFusion:
+        return self.fit_to(self.archive.excerpt(generator(self.model.random_state)))
+
+    def write(self, runner: Runner) -> list[str]:
+        model = self.model
+        archive = self.archive
+        for number, path in enumerate(self.draws):
+            seeds = np.random.default_rng([model.seed_, number])
+            with self._copy(path) as copy:
+                for rows, frame in self._chunks(f"Draw {number + 1}"):
+                    [draw] = model.sample(frame, 1, random_state=int(seeds.integers(2**31)))
+                    archive.fill(copy, rows, frame, draw)
+        counts: list[int] = []
+        shown = pd.DataFrame()
+        with self._copy(self.output) as copy:
+            for rows, frame in self._chunks("Filling"):
+                filled = model.transform(frame)
+                count = archive.fill(copy, rows, frame, filled)
+                if count > max(counts, default=-1):
+                    shown = frame
+                counts.append(count)
+                for name, values in self._added(rows, frame, filled):
+                    shape = len(archive), *values.shape[1:]
+                    dataset = copy.require_dataset(name, shape, values.dtype, compression="gzip")
+                    dataset[rows] = values
+        return self.finish(sum(counts), shown)
+
+    def _known_datasets(self, found: dict[str, h5py.Dataset]) -> list[str]:
+        """The datasets that hold a saved model's channels."""
+        known = self.model.errors_.index
+        readings = [
+            name for name in found if known.isin(hdf5.channel_names(name, found[name])).any()
+        ]
+        if not readings:
+            raise MCRError(
+                f"The model reads the channels {listed(known)}, and the file has the datasets "
+                f"{listed(found)}. Give each channel a dataset of its name."
+            )
+        return readings
+
+    def _choose_sensors(self, found: dict[str, h5py.Dataset]) -> list[str]:
+        """Give a new model its sensors' channels, and return the datasets that hold them."""
+        sensors = hdf5.choose_sensors(found, self.model.sensors or {}, self.file.left_columns)
+        channels = {
+            sensor: [channel for name in names for channel in hdf5.channel_names(name, found[name])]
+            for sensor, names in sensors.items()
+        }
+        self.model.set_params(sensors=channels, leave=())
+        return [name for names in sensors.values() for name in names]
+
+    def _added(
+        self, rows: slice, frame: pd.DataFrame, filled: pd.DataFrame
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """The name of each extra dataset, with these rows of it."""
+        added = self.request.added
+        frames = {}
+        if added.mark:
+            frames["filled"] = frame.isna() & filled.notna()
+        if added.intervals:
+            lower, upper = self.model.predict_interval(frame, added.coverage)
+            frames["lower"] = lower.where(frame.isna())
+            frames["upper"] = upper.where(frame.isna())
+        for kind, extra in frames.items():
+            for name, values in self.archive.arrays(extra, rows).items():
+                yield f"{ADDED}/{kind}/{name}", values
+        if added.embedding:
+            embedding = self.model.embed(frame).loc[rows.start : rows.stop - 1]
+            yield f"{ADDED}/embedding", embedding.to_numpy(np.float32)
+
+    @contextmanager
+    def _copy(self, path: Path) -> Iterator[h5py.File]:
+        with atomic_path(path) as scratch:
+            shutil.copyfile(self.source, scratch)
+            with h5py.File(scratch, "r+") as copy:
+                yield copy
+
+    def _chunks(self, description: str) -> Iterator[tuple[slice, pd.DataFrame]]:
+        with progress_bar(len(self.archive), True) as show:
+            for rows, frame in self.archive.chunks():
+                show(rows.start, description)
+                yield rows, frame

@@ -1,0 +1,142 @@
+"""What `mcr sensor` does for every kind of file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import typer
+
+from mcr_core import Job, MCRError, OutputClaim, ReportPage, atomic_path, draw_paths, listed
+from mcr_core.options import JobFlags
+from mcr_sensor.cli.columns import AddedColumns
+from mcr_sensor.data.timeline import Timeline
+from mcr_sensor.fusion import SensorFusion
+from mcr_tabular.files import TableFile
+from mcr_tabular.options import ReadingFlags
+from mcr_tabular.schema import Declared, as_names, without_code_warnings
+
+PICTURES = (".png", ".pdf", ".svg")
+
+
+@dataclass(frozen=True)
+class SensorRequest:
+    """What was asked for, beyond the shared flags and the model's settings."""
+
+    output: Path
+    reading: ReadingFlags
+    added: AddedColumns
+    restore_rows: bool
+    plot: Path | None
+
+    def __post_init__(self) -> None:
+        if self.plot and self.plot.suffix.lower() not in PICTURES:
+            raise MCRError(f"--plot takes a name that ends in {listed(PICTURES)}, not {self.plot}.")
+
+
+class SensorJob(Job[SensorFusion]):
+    """The base of the jobs for a table in memory, an HDF5 file and a folder of Parquet."""
+
+    subject = "sensors"
+    command = "`mcr sensor`"
+
+    def __init__(
+        self, model: SensorFusion, data: Path, flags: JobFlags, request: SensorRequest
+    ) -> None:
+        super().__init__(model, data, flags)
+        self.request = request
+        self.output = request.output
+        self.draws = draw_paths(request.output, flags.draws)
+        # These two settings also apply to a saved model.
+        self.leave = as_names(model.leave)
+        self.max_gap = model.max_gap
+
+    def claim(self, claim: OutputClaim) -> None:
+        claim.add_result(self.output, self.flags.draws, self.data)
+
+    def other_outputs(self) -> list[Path | None]:
+        return [*super().other_outputs(), self.request.plot]
+
+    def read(self) -> None:
+        """Set `labels`, the columns of times and groups, and `file`, with the reading options."""
+        model = self.model
+        if self.max_gap is not None:
+            model.set_params(max_gap=self.max_gap)
+        self.labels = Timeline.of(model.time, model.groups, None).columns
+        declared = Declared.of(model.kinds, model.not_na)
+        if self.flags.model and not model.pivot_:
+            declared = model.schema_.as_declared(declared.not_na)
+        saved_codes = getattr(model, "gap_codes_", ())  # A model from Python has none.
+        left = [*self.labels, *as_names(model.pivot), *as_names(model.leave), *self.leave]
+        self.file = TableFile(
+            self.data,
+            **self.request.reading.file_settings(),
+            left_columns=left,
+            declared=declared,
+            saved_na=saved_codes,
+        )
+        model.gap_codes_ = [*saved_codes, *self.file.na]
+
+    def fit_to(self, frame: pd.DataFrame) -> SensorFusion:
+        """Fit the model, and have it remember the codes for gaps."""
+        model = self.model
+        typer.echo(f"Learning from {len(frame):,} rows...", err=True)
+        with without_code_warnings():
+            model.fit(frame)
+        if not model.pivot_:  # The schema of a long table describes other columns than the file's.
+            model.gap_codes_ = self.file.codes.for_new_data(model.schema_, frame)
+        return model
+
+    def finish(
+        self, n_filled: int, shown: pd.DataFrame, left: pd.Series | None = None
+    ) -> list[str]:
+        """Write any plot, and return what `write` must.
+
+        `shown` has the rows that figures show, and `left` counts each column's unfilled gaps.
+        """
+        self.shown = shown
+        lines = [f"Filled {n_filled:,} readings: {self.output}"]
+        if self.draws:
+            lines.append(f"Draws: {listed(self.draws, 2)}")
+        if self.request.plot:
+            from mcr_sensor.plots import overview  # matplotlib is slow to import.
+
+            with atomic_path(self.request.plot) as scratch:
+                overview(self.model, shown, self.flags.coverage).savefig(scratch)
+            lines.append(f"Plot: {self.request.plot}")
+        if left is not None and left.any():
+            lines.append(f"Left {left.sum():,} gaps in {listed(left[left > 0].index)}.")
+        return lines
+
+    def describe(self, page: ReportPage) -> None:
+        from mcr_sensor import plots
+
+        model = self.model
+        coverage = self.flags.coverage
+        if len(self.shown):
+            page.add_section(
+                "The longest gaps",
+                "Each row of panels is a channel, with its readings and its fills. The bands "
+                f"should hold {coverage:.0%} of the true values. For a large recording, these are "
+                "from the part with the most gaps.",
+            )
+            page.add_figure(
+                "longest_gaps",
+                "Readings and fills around the longest gaps",
+                lambda: plots.longest_gaps(model, self.shown, coverage=coverage),
+            )
+        page.add_section(
+            "Which sensor can stand in for which",
+            "The share of each row's squared error that the sensor in each column removes, on "
+            "readings that were held out.",
+        )
+        page.add_figure("stand_ins", "Stand-ins for each sensor", lambda: plots.stand_ins(model))
+        page.add_section(
+            "Channels",
+            "The RMSE to expect, in the channel's own units, beside the best simple method's.",
+        )
+        rows = []
+        for name, channel in model.errors_.iterrows():
+            errors = channel[["error", "baseline"]]
+            cells = ["unknown" if pd.isna(error) else f"{error:.4g}" for error in errors]
+            rows.append([str(name), str(channel["sensor"]), f"{channel['gaps']:,}", *cells])
+        page.add_table(["Channel", "Sensor", "Gaps", "Error", "Simple method"], rows)
