@@ -85,6 +85,7 @@ def test_splitters_and_sets_of_names_are_saved(frame, settings, tmp_path):
     assert_frame_equal(load(tmp_path / "model.mcr").fit_transform(frame), expected)
 
 
+@pytest.mark.slow
 def test_evaluate_takes_labels_and_any_imputer(frame):
     labels = np.arange(300) // 10
     named = evaluate(frame.assign(g=labels), linear(), groups="g", random_state=0)

@@ -8,6 +8,7 @@ from pandas.testing import assert_frame_equal
 
 from mcr_core import MCRError, MCRWarning
 from mcr_tabular import TableImputer
+from mcr_tabular.schema import Schema
 
 ROWS = 240
 HIDDEN = np.arange(ROWS) % 6 == 3
@@ -84,7 +85,7 @@ def test_record_numbers_stay_empty_though_they_follow_other_numbers_and_a_drift(
 def test_a_spreadsheets_serial_days_are_dates_where_the_name_says_so(frame, rng):
     serial = rng.integers(44_000, 45_000, ROWS)
     holed = with_gaps(with_gaps(frame, serial, "visit_date"), serial, "income")
-    assert linear().fit(holed).schema_.passed == {"visit_date": "dates or times"}
+    assert Schema.infer(holed, leave=()).passed == {"visit_date": "dates or times"}
 
 
 MEASURED = {
@@ -112,11 +113,17 @@ def test_whole_measurements_are_filled_as_numbers(frame, rng, case):
 def test_an_axis_is_learned_from_though_it_never_repeats(rng):
     wavelength = rng.permutation(np.arange(400, 400 + ROWS))
     frame = pd.DataFrame({"wavelength": wavelength, "signal": np.cos(wavelength / 19)})
-    assert linear().fit(frame).schema_.names == ["wavelength", "signal"]
+    assert Schema.infer(frame, leave=()).names == ["wavelength", "signal"]
 
 
 @pytest.mark.parametrize(
-    "codes", [(1, 2, 5), (10, 20, 30), (110, 205, 230, 415), (10115, 20095, 50667, 80331, 94103)]
+    "codes",
+    [
+        (1, 2, 5),
+        pytest.param((10, 20, 30), marks=pytest.mark.slow),
+        pytest.param((110, 205, 230, 415), marks=pytest.mark.slow),
+        pytest.param((10115, 20095, 50667, 80331, 94103), marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.parametrize("in_order", [True, False])
 def test_codes_are_filled_with_codes_that_occur(frame, codes, in_order):
@@ -166,7 +173,7 @@ def test_the_user_overrules_the_kind_of_one_column(frame, rng):
 
 def test_many_columns_of_raw_intensities_are_no_identifiers(rng):
     intensities = np.round(3e8 * np.exp(rng.normal(size=(30, 15)) / 5))
-    assert linear().fit(pd.DataFrame(intensities)).schema_.passed == {}
+    assert Schema.infer(pd.DataFrame(intensities), leave=()).passed == {}
 
 
 PERSONAL = {
@@ -191,7 +198,7 @@ def test_a_saved_model_holds_no_name_or_personal_number(frame, rng, tmp_path, ca
     content = (tmp_path / "model.mcr").read_bytes()
     assert not any(text.encode() in content for text in [*PERSONAL[case], *frame["surname"]])
     assert not any(number.tobytes() in content for number in numbers.astype(float))
-    assert linear().fit(frame).schema_.names == ["x", "y"]
+    assert Schema.infer(frame, leave=()).names == ["x", "y"]
 
 
 @pytest.mark.parametrize(

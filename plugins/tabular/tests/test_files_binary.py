@@ -31,14 +31,24 @@ def sheet_rows(path):
     return [list(row) for row in openpyxl.load_workbook(path).active.values]
 
 
-@pytest.mark.parametrize("source", SUFFIXES)
+@pytest.fixture(scope="module")
+def mixed_types(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mixed") / "a.csv"
+    path.write_text('id,n,x,ok,kind\n01,1,1.5,true,"a,b"\n02,,,,\n03,3,,false,c\n')
+    return read_table(path)
+
+
+@pytest.fixture(scope="module", params=SUFFIXES)
+def in_each_format(request, mixed_types):
+    path = mixed_types.path.with_name(f"b{request.param}")
+    write_table(mixed_types, mixed_types.frame, path)
+    return read_table(path)
+
+
 @pytest.mark.parametrize("target", SUFFIXES)
-def test_every_format_converts_to_every_other(tmp_path, source, target):
-    (tmp_path / "a.csv").write_text('id,n,x,ok,kind\n01,1,1.5,true,"a,b"\n02,,,,\n03,3,,false,c\n')
-    first = read_table(tmp_path / "a.csv")
-    write_table(first, first.frame, tmp_path / f"b{source}")
-    table = read_table(tmp_path / f"b{source}")
-    assert_frame_equal(table.frame, first.frame)
+def test_every_format_converts_to_every_other(tmp_path, mixed_types, in_each_format, target):
+    table = in_each_format
+    assert_frame_equal(table.frame, mixed_types.frame)
 
     filled = table.frame.fillna({"n": 2, "x": 0.25, "ok": True, "kind": "a,b"})
     filled["n_filled"] = table.frame["n"].isna().astype("boolean")

@@ -77,6 +77,7 @@ def test_every_arrow_type_passes_through(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:No value to learn from")
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(st.sampled_from(NESTINGS), min_size=1, max_size=3))
 def test_every_nesting_of_every_type_passes_through(tmp_path_factory, nestings):

@@ -16,15 +16,19 @@ def stack(parts, path, void="v"):
                 writer.write(part, (frame if draw else part.frame).assign(imp=draw))
 
 
-@pytest.mark.parametrize("source", [".csv", ".parquet", ".xlsx", ".dta"])
+@pytest.fixture(scope="module", params=[".csv", ".parquet", ".xlsx", ".dta"])
+def table(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    (folder / "a.csv").write_text("Title\nid,x,void\na,0.5,\nb,,\nTotal,0.5,\n")
+    first = read_table(folder / "a.csv")
+    write_table(first, first.frame, folder / f"b{request.param}")
+    return read_table(folder / f"b{request.param}")
+
+
 @pytest.mark.parametrize("target", [".csv.gz", ".parquet", ".xlsx", ".dta", ".sav", ".xpt"])
-def test_every_format_stacks(tmp_path, source, target):
-    (tmp_path / "a.csv").write_text("Title\nid,x,void\na,0.5,\nb,,\nTotal,0.5,\n")
-    first = read_table(tmp_path / "a.csv")
-    write_table(first, first.frame, tmp_path / f"b{source}")
-    table = read_table(tmp_path / f"b{source}")
+def test_every_format_stacks(tmp_path, table, target):
     # A typed column of numbers takes no text.
-    stack([table], tmp_path / f"c{target}", void=7.5 if source == ".parquet" else "7")
+    stack([table], tmp_path / f"c{target}", void=7.5 if table.path.suffix == ".parquet" else "7")
     out = read_table(tmp_path / f"c{target}").frame
     assert out["id"].tolist() == ["a", "b"] * 3 and out["imp"].tolist() == [0, 0, 1, 1, 2, 2]
     assert out["x"].fillna(0).tolist() == [0.5, 0, 0.5, 1.5, 0.5, 2.5]

@@ -1,9 +1,7 @@
 import csv
 import gzip
 import io
-import os
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -35,13 +33,6 @@ def write(tmp_path):
         return (tmp_path / name).read_bytes().decode()
 
     return write
-
-
-@pytest.fixture
-def data():
-    if "MCR_DATA" not in os.environ:
-        pytest.skip("MCR_DATA is not set")
-    return Path(os.environ["MCR_DATA"])
 
 
 def values(series):
@@ -302,8 +293,8 @@ def test_round_trip(tmp_path_factory, rows, delimiter, quoting, line_end):
     assert_frame_equal(read_table(path).frame, filled)
 
 
-def test_air_quality(data, read, write):
-    path = data / "sensors/AirQualityUCI.csv"
+def test_air_quality(real_data, read, write):
+    path = real_data / "sensors/AirQualityUCI.csv"
     table = read_table(path, na=["-200"])
     clean = pd.read_csv(path, sep=";", dtype=str, na_values=["-200", "-200,0"]).iloc[:9357, :15]
     clean = clean.replace(",", ".", regex=True)
@@ -314,15 +305,15 @@ def test_air_quality(data, read, write):
     assert lines[-2] == ";" * 16
 
 
-def test_adult(data, write):
-    path = data / "tables/adult.csv"
+def test_adult(real_data, write):
+    path = real_data / "tables/adult.csv"
     table = read_table(path, na=["?"])
     fills = dict.fromkeys(["workclass", "occupation", "native-country"], "Other")
     assert write(table, fills) == path.read_text().replace(" ?", " Other")
 
 
-def test_nhanes(data, write):
-    path = data / "tables/NHANESraw.csv.gz"
+def test_nhanes(real_data, write):
+    path = real_data / "tables/NHANESraw.csv.gz"
     table = read_table(path)
     assert table.frame.shape == (20293, 79)
     assert set(table.frame["Depressed"].dropna()) == {"None", "Several", "Most"}

@@ -38,7 +38,13 @@ def as_text(path):
 
 @pytest.mark.parametrize(
     "levels",
-    [REGIONS, ["NA", "Europe", "Asia"], ["N/A", "agree", "disagree"], ["null", "wild"], ["NA"]],
+    [
+        REGIONS,
+        ["NA"],
+        pytest.param(["NA", "Europe", "Asia"], marks=pytest.mark.slow),
+        pytest.param(["N/A", "agree", "disagree"], marks=pytest.mark.slow),
+        pytest.param(["null", "wild"], marks=pytest.mark.slow),
+    ],
 )
 def test_a_word_is_a_value_where_gaps_are_empty_cells(mcr, frame, levels):
     frame.assign(region=np.resize(levels, ROWS)).to_csv("in.csv", index=False)
@@ -287,6 +293,7 @@ def test_a_labelled_code_among_ordinary_numbers_must_be_declared(clinic):
     assert read_table("in.sav", na=["refused"]).frame["age"].isna().equals(clinic["age"] == 99)
 
 
+@pytest.mark.slow
 def test_every_command_takes_a_table_with_a_suspected_code(mcr, clinic):
     clinic.assign(pain=clinic["pain"].mask(HIDDEN)).to_csv("in.csv", index=False)
     for command in (

@@ -108,6 +108,7 @@ def test_records_stay(columns):
     assert not len(find_totals(pd.DataFrame(columns)))
 
 
+@pytest.mark.slow
 def test_no_false_alarm_in_random_tables():
     rng = np.random.default_rng(0)
     for shape in [(3, 2), (5, 1), (12, 3), (60, 8)] * 3:
