@@ -26,9 +26,9 @@ def redraw_censored(
     known = tables[0].known[:, index]
     logged = is_log_normal(rules.schema.columns[index], known)
 
-    def to_normal_scale(values: np.ndarray) -> np.ndarray:
+    def to_normal_scale(values: float | np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            return np.log(np.maximum(values, 0)) if logged else values
+            return np.log(np.maximum(values, 0)) if logged else np.asarray(values)
 
     centre = np.nanmean(to_normal_scale(known))
     scale = np.nanstd(to_normal_scale(known)) or 1.0

@@ -11,7 +11,7 @@ from mcr_tabular.draws.donors import DonorModel, DrawMethod, choose
 from mcr_tabular.draws.likelihood import OutcomeLikelihood
 from mcr_tabular.draws.regression import RandomIntercepts
 from mcr_tabular.learners.extra_trees import in_chunks
-from mcr_tabular.rules.constraints import Rows
+from mcr_tabular.rules.constraints import TrialRows
 
 #: Trial values for a gap whose draw is weighted by the rules or by the outcome's likelihood.
 WEIGHTED_TRIALS = 64
@@ -208,7 +208,7 @@ class Chain:
     def _limits(self, index: int, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each unit's lowest and highest allowed value, both of shape (units, 1)."""
         rows = self.target.unit_rows(index)[units]
-        low, high = self.plan.rules.limits(index, Rows(self.target.shown, rows))
+        low, high = self.plan.rules.limits(index, TrialRows(self.target.shown, rows))
         return np.broadcast_to(low, (len(rows), 1)), np.broadcast_to(high, (len(rows), 1))
 
 

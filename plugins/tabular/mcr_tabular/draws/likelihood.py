@@ -10,7 +10,7 @@ from mcr_tabular.draws.coding import OUTLIER_LIMIT
 from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.outcome import OutcomeModel
 from mcr_tabular.rules import groups as grouping
-from mcr_tabular.rules.constraints import Rows
+from mcr_tabular.rules.constraints import TrialRows
 
 
 class OutcomeLikelihood:
@@ -34,7 +34,7 @@ class OutcomeLikelihood:
         usable &= ~np.isnan(inputs.sum(axis=1) + response.sum(axis=0))
         self.model = OutcomeModel.draw(self.formula.kind, inputs[usable], response[:, usable], rng)
 
-    def __call__(self, table: Completion, columns: Rows) -> np.ndarray:
+    def __call__(self, table: Completion, columns: TrialRows) -> np.ndarray:
         """The log-likelihoods (rows, trials) of some rows of the table, with their trial values."""
         terms = self._terms(columns)
         intercept, slopes, fixed_slopes = np.split(self.model.coefficients, [1, 1 + len(terms)])
@@ -43,7 +43,7 @@ class OutcomeLikelihood:
         response = self.formula.response(table.shown[columns.rows].T)
         return self.model.log_likelihood(fixed_part[:, None] + varying_part, response)
 
-    def _terms(self, columns: Rows) -> list[np.ndarray]:
+    def _terms(self, columns: TrialRows) -> list[np.ndarray]:
         """The formula's terms, in which a skipped covariate counts as 0.
 
         Such a row still has an outcome, which tells of its other covariates.

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import product
 
 from mcr_core import MCRError
-from mcr_tabular.rules.syntax import Call, Constant, Name, Node
+from mcr_tabular.rules.syntax import Call, Literal, Name, Node
 
 #: Each sweep fits the model once for each covariate, at a cost that is cubic in its coefficients.
 MAX_COEFFICIENTS = 500
@@ -50,10 +50,10 @@ class Terms:
     def _expanded(self, node: Node, added: bool) -> list[Term]:
         """The terms of a node. `added` is False under a minus, where `1` removes the intercept."""
         match node:
-            case Constant(0 | 1 as value):
+            case Literal(0 | 1 as value):
                 self.has_intercept = bool(value) == added
                 return []
-            case Constant():
+            case Literal():
                 raise MCRError(
                     f"{node.source} cannot be a term of a formula. Put arithmetic inside I(), as "
                     "in I(x / 10), and column names in `backticks`."
@@ -108,7 +108,7 @@ def _combined(operator: str, left: list[Term], right: list[Term]) -> list[Term]:
 
 def _power(terms: list[Term], power: Node) -> list[Term]:
     """Interactions up to that order. So `x^2` is `x`: its square is `I(x^2)`."""
-    order = power.value if isinstance(power, Constant) else None
+    order = power.value if isinstance(power, Literal) else None
     if not isinstance(order, float) or not order.is_integer() or order < 1:
         raise MCRError(
             f"In a formula, ^ sets the order of interactions, and {power.source} is not a whole "

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcr_core import MCRError, listed
 from mcr_tabular.rules.expression import Columns, Expression, column_index
-from mcr_tabular.rules.syntax import Call, Constant, Name, Node, unwrapped
+from mcr_tabular.rules.syntax import Call, Literal, Name, Node, unwrapped
 from mcr_tabular.schema import CategoryColumn, Schema, level_key
 
 FACTOR_FUNCTIONS = ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel")
@@ -162,11 +162,11 @@ def _factor(call: Call, schema: Schema, known: np.ndarray) -> Variable:
 
     for keyword, argument in options:
         match call.function, keyword, argument:
-            case "C", "contr", Name(name) | Constant(str() as name):
+            case "C", "contr", Name(name) | Literal(str() as name):
                 if name.removeprefix("contr.") not in CONTRASTS:
                     raise _unreadable(call)
                 variable = replace(variable, contrasts=name.removeprefix("contr."))
-            case "relevel", "ref", Constant(str()) as reference:
+            case "relevel", "ref", Literal(str()) as reference:
                 levels = _levels(variable, [reference])
                 variable = replace(variable, levels=levels | (variable.levels or {}))
             case "factor" | "ordered", "levels", Call("c", members, ()):
@@ -175,7 +175,7 @@ def _factor(call: Call, schema: Schema, known: np.ndarray) -> Variable:
                 if absent:
                     raise MCRError(f"{call.source} leaves out {listed(absent)}. List every level.")
                 variable = replace(variable, levels=levels)
-            case "factor", "ordered", Constant(bool() as is_ordered):
+            case "factor", "ordered", Literal(bool() as is_ordered):
                 variable = replace(variable, contrasts="poly" if is_ordered else "treatment")
             case _:
                 raise _unreadable(call)
@@ -188,7 +188,7 @@ def _levels(variable: Variable, wanted: list[Node]) -> dict[str, float]:
     names = {level_key(name): name for name in levels}
     found = {}
     for node in wanted:
-        key = level_key(node.value if isinstance(node, Constant) else node.source)
+        key = level_key(node.value if isinstance(node, Literal) else node.source)
         if key not in names:
             raise MCRError(f"{variable.name} has no level {node.source}. It has {listed(levels)}.")
         found[names[key]] = levels[names[key]]

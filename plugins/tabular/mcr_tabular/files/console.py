@@ -1,5 +1,6 @@
 """Read a table for a command, and print what was assumed in reading it."""
 
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import typer
@@ -40,7 +41,7 @@ def whole_table(file: TableFile) -> Table:
     return _announced(table, list(file.left_columns))
 
 
-def _announced(table: Table, left: list[str]) -> Table:
+def _announced(table: Table, left: Sequence[Hashable]) -> Table:
     echo_notes(table.notes)
     check_finite(table.frame.drop(columns=left, errors="ignore"), table.locate)
     return table

@@ -25,7 +25,7 @@ from xlsxwriter.worksheet import Worksheet
 
 from mcr_core import MCRError
 from mcr_tabular.files import formats, numbers, workbook_xml
-from mcr_tabular.files.grid import STRING, Grid, quote
+from mcr_tabular.files.grid import STRING, CellGrid, quote
 
 # Excel's limits for a sheet, and for the text of a cell.
 MAX_ROWS = 1_048_576
@@ -42,7 +42,7 @@ DATE_FORMATS = {
 
 def read_sheet(
     path: Path, name: str | None, decimal: str | None, notes: list[str]
-) -> tuple[Grid, str, str]:
+) -> tuple[CellGrid, str, str]:
     """The sheet's cells, the decimal mark that they are spelled with, and the sheet's name."""
     try:
         is_zip = zipfile.is_zipfile(path)
@@ -75,7 +75,7 @@ def read_sheet(
     stripped = (cells.str.strip() for cells in typed)
     mark = decimal or numbers.find_decimal(stripped, ",", lambda row: f"row {row + 1}")
     spelled = stored.map(_spell, decimal=mark).astype(STRING).apply(quote, separator=",")
-    grid = Grid(spelled, np.arange(len(stored)) + 1, stored=stored, merged=merged)
+    grid = CellGrid(spelled, np.arange(len(stored)) + 1, stored=stored, merged=merged)
     return grid, mark, sheet.name
 
 

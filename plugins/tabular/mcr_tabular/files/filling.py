@@ -15,7 +15,7 @@ import pyarrow as pa
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from mcr_tabular.files import numbers
-from mcr_tabular.files.grid import STRING, Grid, is_quoted, quote, unquote
+from mcr_tabular.files.grid import STRING, CellGrid, is_quoted, quote, unquote
 from mcr_tabular.files.reading import Sheet
 from mcr_tabular.files.wide import put_bare_fills
 
@@ -29,7 +29,7 @@ class ColumnFills(NamedTuple):
     observed: pd.Series  #: the cells whose spelling the fills follow
 
 
-def as_grid(sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame) -> Grid:
+def as_grid(sheet: Sheet, frame: pd.DataFrame, filled: pd.DataFrame) -> CellGrid:
     """The filled table as cells of text."""
     grid = sheet.grid
     layout = sheet.layout

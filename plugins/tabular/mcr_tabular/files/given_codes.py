@@ -55,11 +55,11 @@ class GivenCodes:
             if column and column not in keys and not any(fnmatchcase(key, column) for key in keys):
                 check_named(pd.DataFrame(columns=names), [column], "for --na")
 
-    def is_left(self, name: str) -> bool:
+    def is_left(self, name: Hashable) -> bool:
         """Whether the column is left alone, in whatever letter case."""
         return name_key(name) in map(name_key, self.left)
 
-    def words(self, name: str) -> list[str]:
+    def words(self, name: Hashable) -> list[str]:
         """The codes of a column that are no numbers."""
         given = [*self._bare, *self._by_column.get(name_key(name), ()), *self._of_patterns(name)]
         return [
@@ -132,7 +132,7 @@ class GivenCodes:
                 f"Or name those where it is real, as in {flag('--not-na', ordinary[0], code)}."
             )
 
-    def _of_patterns(self, name: str) -> list[str]:
+    def _of_patterns(self, name: Hashable) -> list[str]:
         """The codes of the patterns that match a column."""
         matching = (pattern for pattern in self._patterns if fnmatchcase(name_key(name), pattern))
         return [code for pattern in matching for code in self._by_column[pattern]]

@@ -19,7 +19,7 @@ QUOTED = r'"[^"]*(?:""[^"]*)*"'
 
 
 @dataclass
-class Grid:
+class CellGrid:
     """Title, header, blank and data rows alike, so that all can be written back."""
 
     cells: pd.DataFrame  # With their quotes and padding; NaN where a row stops short.
@@ -31,12 +31,12 @@ class Grid:
     merged: Sequence[tuple[slice, slice]] = ()  # Rows and columns that show their first cell.
     encoding: str = "utf-8"
 
-    def take(self, rows: np.ndarray) -> "Grid":
+    def take(self, rows: np.ndarray) -> "CellGrid":
         """Some of its rows, to be written."""
         ends = self.line_ends if isinstance(self.line_ends, str) else self.line_ends.iloc[rows]
         return replace(self, cells=self.cells.iloc[rows], lines=self.lines[rows], line_ends=ends)
 
-    def unmerged(self, rows: np.ndarray | None = None) -> "Grid":
+    def unmerged(self, rows: np.ndarray | None = None) -> "CellGrid":
         """With a merged cell's value in each cell of `rows` that it covers.
 
         Without `rows`, only merges down one column count: one across columns may be a title.

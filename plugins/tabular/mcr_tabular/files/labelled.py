@@ -4,10 +4,11 @@ import mmap
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,9 @@ from mcr_tabular.schema.decisions import flag
 Code = float | str
 #: A variable's value labels.
 Labels = dict[Code, str]
-#: pyreadstat's record of a file's labels, display formats and missing codes.
-Metadata = pyreadstat.metadata_container
+#: pyreadstat's `metadata_container`: a file's labels, display formats and missing codes. Its own
+#: annotations leave out some of what it holds, such as labels for text.
+Metadata: TypeAlias = Any
 
 READERS: dict[str, Callable[..., tuple[pd.DataFrame, Metadata]]] = {
     ".dta": partial(pyreadstat.read_dta, user_missing=True),
@@ -87,7 +89,7 @@ class Labelled:
 
 
 def read_labelled(
-    path: Path, reader: ColumnReader, text_columns: Collection[str], encoding: str | None
+    path: Path, reader: ColumnReader, text_columns: Collection[Hashable], encoding: str | None
 ) -> tuple[pd.DataFrame, Labelled]:
     """The file's table as a typed frame, and what is needed to write it back."""
     package = PACKAGES[formats.format_of(path)]

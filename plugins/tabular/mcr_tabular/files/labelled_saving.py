@@ -40,10 +40,10 @@ def save(
     names = package.legal_names(frame)
     _warn_of_new_names(names, package)
 
-    meta = source.meta if source else Metadata()
+    meta = source.meta if source else pyreadstat.metadata_container()
     titles = _variable_labels(names, meta, package)
     if not (source and source.package is package):
-        meta = Metadata(file_label=clip(meta.file_label or "", 40))
+        meta = pyreadstat.metadata_container(file_label=clip(meta.file_label or "", 40))
     # The width in SPSS's format of a string must be the one that the writer works out.
     displays = {
         name: display

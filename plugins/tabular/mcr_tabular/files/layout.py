@@ -14,7 +14,7 @@ import numpy as np
 from mcr_core import MCRError
 from mcr_tabular.files import formats
 from mcr_tabular.files.columns import MARKERS
-from mcr_tabular.files.grid import Grid, is_quoted
+from mcr_tabular.files.grid import CellGrid, is_quoted
 from mcr_tabular.files.numbers import NUMBER
 from mcr_tabular.files.remarks import without_remarks
 
@@ -24,7 +24,7 @@ KEY_NAME = re.compile(r"(?i)(^|[\W_])(id|name|date|time)$")
 
 
 @dataclass
-class Layout:
+class TableLayout:
     """Where a table lies in its grid."""
 
     header: int | None  # None in the later parts of a file.
@@ -34,7 +34,7 @@ class Layout:
     width: int  # Of the first part, blank columns included.
 
 
-def find_layout(grid: Grid, is_last: bool, notes: list[str]) -> tuple[Grid, Layout]:
+def find_layout(grid: CellGrid, is_last: bool, notes: list[str]) -> tuple[CellGrid, TableLayout]:
     """The layout of a file's first part, and its grid with each name above its column."""
     used = _used(grid)
     header, rows = _find_header(grid, used, is_last, notes)
@@ -66,10 +66,12 @@ def find_layout(grid: Grid, is_last: bool, notes: list[str]) -> tuple[Grid, Layo
     # A title or a remark may have more separators than the table.
     has_cell = grid.cells.notna().to_numpy()[np.r_[header, rows]]
     width = int(np.flatnonzero(has_cell.any(axis=0))[-1]) + 1
-    return grid, Layout(header, rows, positions, has_row_names, width)
+    return grid, TableLayout(header, rows, positions, has_row_names, width)
 
 
-def continue_layout(layout: Layout, grid: Grid, is_last: bool, notes: list[str]) -> Layout:
+def continue_layout(
+    layout: TableLayout, grid: CellGrid, is_last: bool, notes: list[str]
+) -> TableLayout:
     """The layout of a later part of the same file."""
     used = _used(grid)
     rows = without_remarks(grid, np.flatnonzero(used.any(axis=1)), used, is_last, notes)
@@ -88,12 +90,12 @@ def check_names(names: Iterable[str]) -> None:
             raise MCRError(f"{count} columns are named {name!r}. Give each a name of its own.")
 
 
-def _used(grid: Grid) -> np.ndarray:
+def _used(grid: CellGrid) -> np.ndarray:
     return np.column_stack([text != "" for text in grid.texts()])
 
 
 def _find_header(
-    grid: Grid, used: np.ndarray, is_last: bool, notes: list[str]
+    grid: CellGrid, used: np.ndarray, is_last: bool, notes: list[str]
 ) -> tuple[int, np.ndarray]:
     """The header's row, and the rows below it that are neither blank nor remarks."""
     nonblank = np.flatnonzero(used.any(axis=1))
@@ -118,7 +120,9 @@ def _find_header(
     return header, rows
 
 
-def _check_unnamed(grid: Grid, rows: np.ndarray, used: np.ndarray, named: dict[str, int]) -> None:
+def _check_unnamed(
+    grid: CellGrid, rows: np.ndarray, used: np.ndarray, named: dict[str, int]
+) -> None:
     """Refuse a value in a column with no name, except in the first, which may name the rows."""
     for position in sorted(set(range(1, used.shape[1])) - set(named.values())):
         extra = rows[used[rows, position]]
@@ -132,7 +136,7 @@ def _check_unnamed(grid: Grid, rows: np.ndarray, used: np.ndarray, named: dict[s
 
 
 def _without_headers(
-    grid: Grid, rows: np.ndarray, named: dict[str, int], notes: list[str]
+    grid: CellGrid, rows: np.ndarray, named: dict[str, int], notes: list[str]
 ) -> np.ndarray:
     """The rows, without the repeats of the header that files joined end to end have."""
     repeats = rows
@@ -153,7 +157,7 @@ def _without_headers(
 
 
 def _with_blanks(
-    grid: Grid, rows: np.ndarray, start: int, used: np.ndarray, notes: list[str]
+    grid: CellGrid, rows: np.ndarray, start: int, used: np.ndarray, notes: list[str]
 ) -> np.ndarray:
     """Blank rows among the records are spacing, except in a single column, where they are gaps."""
     if not len(rows):
@@ -188,13 +192,13 @@ def _count_titles(used: np.ndarray) -> int:
     return int(((extents >= edge) | is_nearly_full).argmax())
 
 
-def _samples(grid: Grid, header: int, rows: np.ndarray) -> list[list[str]]:
+def _samples(grid: CellGrid, header: int, rows: np.ndarray) -> list[list[str]]:
     """For each column, the text of the header and of the first rows."""
     sample = np.r_[header, rows[:SAMPLE_ROWS]]
     return [text.tolist() for text in grid.texts(sample)]
 
 
-def _lacks_a_name(grid: Grid, header: int, rows: np.ndarray, used: np.ndarray) -> bool:
+def _lacks_a_name(grid: CellGrid, header: int, rows: np.ndarray, used: np.ndarray) -> bool:
     """Whether each row has one field more than the header, as from R's write.table."""
     n_names = grid.cells.iloc[header].count()
     return bool(
@@ -207,7 +211,7 @@ def _lacks_a_name(grid: Grid, header: int, rows: np.ndarray, used: np.ndarray) -
     )
 
 
-def _are_row_names(grid: Grid, header: int, rows: np.ndarray) -> bool:
+def _are_row_names(grid: CellGrid, header: int, rows: np.ndarray) -> bool:
     """Whether that extra field is the first, and names the row, rather than an unnamed last one."""
     if is_quoted(grid.cells[0].iloc[rows]).all():  # R quotes them unless it is told not to.
         return True

@@ -2,10 +2,10 @@
 
 import math
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from pandas.api.extensions import ExtensionDtype
 from mcr_core import map_parts
 from mcr_tabular.files.reading import Sheet, Table, TableFile
 
-Dtype = np.dtype | ExtensionDtype | str
+Dtype: TypeAlias = np.dtype | ExtensionDtype | str
 Result = TypeVar("Result")
 
 
@@ -28,7 +28,7 @@ class Parts:
 
     file: TableFile
     scratch: Path  #: a private folder, for those parts
-    types: dict[str, Dtype] = field(default_factory=dict)  #: one for each column throughout
+    types: dict[Hashable, Dtype] = field(default_factory=dict)  #: one for each column throughout
     count: int = 0
     whole: Table | None = None  #: the only part, of a small file
 
@@ -81,7 +81,7 @@ class Parts:
         return replace(part, source=replace(part.source, examples=self.file.examples))
 
 
-def cast(frame: pd.DataFrame, types: dict[str, Dtype]) -> pd.DataFrame:
+def cast(frame: pd.DataFrame, types: dict[Hashable, Dtype]) -> pd.DataFrame:
     """The frame with these dtypes. It is not copied if it has them already."""
     present = dict(frame.dtypes.items())
     changes = {name: dtype for name, dtype in types.items() if present[name] != dtype}

@@ -1,7 +1,7 @@
 """Read a table file into typed frames, keeping what is needed to write it back."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -15,9 +15,9 @@ from mcr_core import MCRError, local_copy, location
 from mcr_tabular.files import arrow, excel, formats, labelled, text
 from mcr_tabular.files.columns import ColumnReader
 from mcr_tabular.files.given_codes import GivenCodes
-from mcr_tabular.files.grid import Grid, is_quoted
+from mcr_tabular.files.grid import CellGrid, is_quoted
 from mcr_tabular.files.labelled import Labelled
-from mcr_tabular.files.layout import Layout
+from mcr_tabular.files.layout import TableLayout
 from mcr_tabular.files.markers import Markers, Verdict
 from mcr_tabular.files.parquet import ParquetTable
 from mcr_tabular.files.sheets import ReadGrids, find_records
@@ -32,8 +32,8 @@ EXAMPLES = 100
 class Sheet:
     """A text file or a worksheet, and where the table lies in it."""
 
-    grid: Grid
-    layout: Layout
+    grid: CellGrid
+    layout: TableLayout
     decimal: str
     name: str | None  # Of the worksheet.
     examples: dict[int, pd.Series]  # How the file spells each column, for a part that lacks it.
@@ -91,8 +91,8 @@ class TableFile:
     separator: str | None = None
     decimal: str | None = None
     sheet: str | None = None
-    text_columns: Collection[str] = ()
-    left_columns: Collection[str] = ()
+    text_columns: Collection[Hashable] = ()
+    left_columns: Collection[Hashable] = ()
     encoding: str | None = None
     declared: Declared = field(default_factory=Declared)
     saved_na: Sequence[str] = ()
@@ -229,8 +229,8 @@ def read_table(
     separator: str | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
-    text_columns: Collection[str] = (),
-    left_columns: Collection[str] = (),
+    text_columns: Collection[Hashable] = (),
+    left_columns: Collection[Hashable] = (),
     encoding: str | None = None,
     declared: Declared | None = None,
 ) -> Table:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mcr_tabular.files.columns import MARKERS
-from mcr_tabular.files.grid import Grid
+from mcr_tabular.files.grid import CellGrid
 from mcr_tabular.files.numbers import NUMBER
 
 #: The longest footer.
@@ -21,7 +21,7 @@ POSSIBLE_START = rf"{CERTAIN_START}|[#*†©]|\([0-9]+ rows?|[^0-9:]{{1,30}}: "
 
 
 def without_remarks(
-    grid: Grid, rows: np.ndarray, used: np.ndarray, is_last: bool, notes: list[str]
+    grid: CellGrid, rows: np.ndarray, used: np.ndarray, is_last: bool, notes: list[str]
 ) -> np.ndarray:
     """The rows that are records. `used` says which cells of the grid are not blank."""
     if not len(rows):
@@ -118,7 +118,7 @@ def _footer_start(
     return len(rows)
 
 
-def _is_labelled_total(grid: Grid, rows: np.ndarray, used: np.ndarray) -> bool:
+def _is_labelled_total(grid: CellGrid, rows: np.ndarray, used: np.ndarray) -> bool:
     """Whether the last row says that it is a total, though its arithmetic may not show it.
 
     Where other rows have the same label, it is a level like `male` and `female`.

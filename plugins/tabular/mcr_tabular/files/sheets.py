@@ -1,6 +1,6 @@
 """Find the records in each part of a text file or a worksheet."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -11,19 +11,19 @@ import pandas as pd
 
 from mcr_core import listed
 from mcr_tabular.files import numbers
-from mcr_tabular.files.grid import Grid
-from mcr_tabular.files.layout import Layout, continue_layout, find_layout
+from mcr_tabular.files.grid import CellGrid
+from mcr_tabular.files.layout import TableLayout, continue_layout, find_layout
 from mcr_tabular.totals import MAX_COLUMNS, TotalsSearch, find_totals
 
 #: Reads a file from its start, and gives each part with whether it is the last.
-ReadGrids = Callable[[], Iterable[tuple[Grid, bool]]]
+ReadGrids = Callable[[], Iterable[tuple[CellGrid, bool]]]
 
 
 class SheetPart(NamedTuple):
     """One part of a text file, or a whole worksheet, before its columns are typed."""
 
-    grid: Grid
-    layout: Layout
+    grid: CellGrid
+    layout: TableLayout
     decimal: str
     is_last: bool
 
@@ -33,7 +33,7 @@ class SheetPart(NamedTuple):
 
 
 def find_records(
-    read_grids: ReadGrids, decimal: str | None, untyped: Collection[str], notes: list[str]
+    read_grids: ReadGrids, decimal: str | None, untyped: Collection[Hashable], notes: list[str]
 ) -> Iterator[SheetPart]:
     """Each part with its layout. Columns in `untyped` have no say in the decimal mark."""
     read_parts = partial(_laid_out, read_grids, decimal, untyped)
@@ -48,7 +48,7 @@ def find_records(
 
 
 def _laid_out(
-    read_grids: ReadGrids, decimal: str | None, untyped: Collection[str], notes: list[str]
+    read_grids: ReadGrids, decimal: str | None, untyped: Collection[Hashable], notes: list[str]
 ) -> Iterator[SheetPart]:
     layout = None
     for grid, is_last in read_grids():
@@ -61,7 +61,7 @@ def _laid_out(
         yield SheetPart(grid, layout, decimal, is_last)
 
 
-def _find_decimal(grid: Grid, layout: Layout, untyped: Collection[str]) -> str:
+def _find_decimal(grid: CellGrid, layout: TableLayout, untyped: Collection[Hashable]) -> str:
     positions = (position for name, position in layout.positions.items() if name not in untyped)
     columns = (grid.text(position, layout.rows) for position in positions)
     return numbers.find_decimal(columns, grid.separator, grid.place)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from mcr_core import MCRError
 from mcr_tabular.files import formats
-from mcr_tabular.files.grid import STRING, Grid, is_quoted, quote
+from mcr_tabular.files.grid import STRING, CellGrid, is_quoted, quote
 from mcr_tabular.files.splitting import Record, find_separator, split_cells, split_records
 
 #: The cells that are held as Python strings at a time, before they move into Arrow's buffers.
@@ -39,7 +39,7 @@ def standard_encoding(name: str) -> str:
 
 def read_text(
     path: Path, separator: str | None, in_parts: bool, encoding: str | None = None
-) -> Iterator[tuple[Grid, bool]]:
+) -> Iterator[tuple[CellGrid, bool]]:
     """Yield the file as one grid or in parts, each with whether it is the last."""
     encoding = encoding or "utf-8"
     chunks = _decode(path, in_parts, encoding)
@@ -95,12 +95,12 @@ class _GridBuilder:
         self.heights += [height for _, height, _ in batch]
         self.line_ends += [line_end for _, _, line_end in batch]
 
-    def take_grid(self) -> Grid:
+    def take_grid(self) -> CellGrid:
         """The rows that were added since the last call."""
         table = pa.concat_tables(self.blocks, promote_options="default").combine_chunks()
         self.blocks = []
         columns = [pd.array(column, STRING) for column in table.columns]
-        grid = Grid(
+        grid = CellGrid(
             cells=pd.DataFrame(dict(enumerate(columns))),
             lines=np.cumsum([self.first_line, *self.heights]),
             line_ends=pd.Series(self.line_ends, dtype=STRING),
@@ -116,13 +116,13 @@ class _GridBuilder:
 
 
 @contextmanager
-def text_writer(path: Path, separator: str) -> Iterator[Callable[[Grid], None]]:
+def text_writer(path: Path, separator: str) -> Iterator[Callable[[CellGrid], None]]:
     """Yield a function that adds a grid's rows to the file."""
     first_end = ""
     last_end = None
     encoder: codecs.IncrementalEncoder | None = None
 
-    def write(grid: Grid) -> None:
+    def write(grid: CellGrid) -> None:
         nonlocal first_end, last_end, encoder
         if grid.cells.empty:
             return

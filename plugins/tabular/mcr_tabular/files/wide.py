@@ -13,7 +13,7 @@ from pandas.arrays import IntegerArray
 
 from mcr_tabular.files.columns import MARKERS, ColumnReader
 from mcr_tabular.files.grid import STRING
-from mcr_tabular.files.layout import Layout
+from mcr_tabular.files.layout import TableLayout
 from mcr_tabular.files.numbers import rounded
 
 #: An integer with no leading zero, which is short enough for 64 bits.
@@ -49,7 +49,11 @@ def read_bare(
 
 
 def put_bare_fills(
-    cells: list[pd.Series], layout: Layout, decimal: str, frame: pd.DataFrame, filled: pd.DataFrame
+    cells: list[pd.Series],
+    layout: TableLayout,
+    decimal: str,
+    frame: pd.DataFrame,
+    filled: pd.DataFrame,
 ) -> set[int]:
     """Fill, in `cells`, the columns whose observed cells are bare numbers. Give their positions."""
     done = set()

@@ -15,14 +15,14 @@ import pyarrow as pa
 
 from mcr_core import MCRError, OutputClaim, atomic_path, location
 from mcr_tabular.files import arrow, excel, filling, formats, labelled_writing, parquet, text
-from mcr_tabular.files.grid import STRING, Grid, quote
+from mcr_tabular.files.grid import STRING, CellGrid, quote
 from mcr_tabular.files.labelled import Labelled
 from mcr_tabular.files.reading import Sheet, Table
 
 #: Adds a part of the input, with its filled frame, to an open output.
 Add = Callable[[Table, pd.DataFrame], None]
 #: The rows of a text file or of a worksheet, ready to be written.
-Rendered = TypeVar("Rendered", Grid, pd.DataFrame)
+Rendered = TypeVar("Rendered", CellGrid, pd.DataFrame)
 #: What a `FolderWriter` writes, within its folder.
 PART_FILE = re.compile(r"(.*/)?part-[0-9]{12}-[0-9]+\.parquet")
 
@@ -248,7 +248,7 @@ def _as_values(table: Table, filled: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(dict(enumerate(columns)), dtype=object)
 
 
-def _as_grid(table: Table, filled: pd.DataFrame, separator: str) -> Grid:
+def _as_grid(table: Table, filled: pd.DataFrame, separator: str) -> CellGrid:
     """The filled table as cells of text, from any input."""
     if isinstance(table.source, Sheet):
         return filling.as_grid(table.source, table.frame, filled)
@@ -258,4 +258,4 @@ def _as_grid(table: Table, filled: pd.DataFrame, separator: str) -> Grid:
         for name in values.column_names
     ]
     cells = pd.DataFrame(dict(enumerate(columns))).fillna("").apply(quote, separator=separator)
-    return Grid(cells, np.arange(len(cells)) + 1, separator=separator)
+    return CellGrid(cells, np.arange(len(cells)) + 1, separator=separator)

@@ -18,7 +18,7 @@ from mcr_tabular.schema import NumberColumn, Schema
 PerRow = float | np.ndarray
 
 
-class Rows(dict[int, np.ndarray]):
+class TrialRows(dict[int, np.ndarray]):
     """The columns of some rows of a matrix, by index, each of shape (rows, 1).
 
     A column that is assigned, with shape (rows, trials), takes the place of the matrix's. So an
@@ -111,23 +111,25 @@ class Rules:
             trial = trial.round()
         return trial.clip(*self.limits(index, columns))
 
-    def tried(self, index: int, trial: np.ndarray, values: np.ndarray, rows: np.ndarray) -> Rows:
+    def tried(
+        self, index: int, trial: np.ndarray, values: np.ndarray, rows: np.ndarray
+    ) -> TrialRows:
         """The rows with trial values (rows, trials) in a column, and what is derived from them."""
-        columns = Rows(values, rows)
+        columns = TrialRows(values, rows)
         columns[index] = trial
         for other, text in self.derived.items():
             if self.parsed[text].inputs & columns.keys():
                 columns[other] = self.derive(other, columns)
         return columns
 
-    def odds(self, columns: Rows, known: np.ndarray) -> PerRow:
+    def odds(self, columns: TrialRows, known: np.ndarray) -> PerRow:
         """The likelihood of the rows' other cells under each trial value, as far as rules tell.
 
         `columns` comes from `tried`. The result broadcasts to (rows, trials), and is 0 where a
         trial value breaks a rule.
         """
         odds: PerRow = 1.0
-        observed = Rows(known, columns.rows)
+        observed = TrialRows(known, columns.rows)
         changed = columns.keys()
 
         # A question that was answered must have been asked.

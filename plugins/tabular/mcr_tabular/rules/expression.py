@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcr_core import MCRError, listed
-from mcr_tabular.rules.syntax import Call, Constant, Name, Node, parse, unwrapped
+from mcr_tabular.rules.syntax import Call, Literal, Name, Node, parse, unwrapped
 from mcr_tabular.schema import CategoryColumn, Schema, level_key
 
 #: In characters. No rule needs more, and a model file may hold any text.
@@ -123,7 +123,7 @@ class Expression:
         if index is not None:
             return self._numbers(index)
         match unwrapped(node):
-            case Constant(float() | bool() as value):
+            case Literal(float() | bool() as value):
                 return lambda columns: np.array(value, float)
             case Name(name):
                 return lambda columns: np.array(CONSTANTS[name], float)
@@ -165,10 +165,10 @@ class Expression:
         match node:
             case Call("c" | "(", arguments, ()) if arguments:
                 return [member for argument in arguments for member in self._members(argument)]
-            case Call(":", (Constant(float() as first), Constant(float() as last))):
+            case Call(":", (Literal(float() as first), Literal(float() as last))):
                 if 0 <= last - first < MAX_RANGE:
-                    return [Constant(float(x), str(x)) for x in np.arange(first, last + 1e-9)]
-            case Constant() | Call("-", (Constant(),)):
+                    return [Literal(float(x), str(x)) for x in np.arange(first, last + 1e-9)]
+            case Literal() | Call("-", (Literal(),)):
                 return [node]
         raise MCRError(
             f"In {self.text!r}, list the values to look for, as in c(1, 2) or c('a', 'b'). To "
@@ -194,7 +194,7 @@ class Expression:
         """A comparison by the levels' order. None unless `name` is a category with `level`."""
         index = column_index(name, self.schema, self.text)
         level = unwrapped(level)
-        if index is None or not isinstance(level, Constant):
+        if index is None or not isinstance(level, Literal):
             return None
         column = self.schema.columns[index]
         if not isinstance(column, CategoryColumn):
@@ -244,7 +244,7 @@ class Expression:
                 return self._is_logical(yes) and self._is_logical(no)
             case Call(function):
                 return function in CONDITIONS
-            case Constant(value):
+            case Literal(value):
                 return isinstance(value, bool)
         return False
 

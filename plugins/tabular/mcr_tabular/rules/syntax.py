@@ -37,7 +37,7 @@ TRUTHS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 
 
 @dataclass(frozen=True)
-class Constant:
+class Literal:
     value: float | bool | str
     source: str = field(compare=False)
 
@@ -58,7 +58,7 @@ class Call:
     source: str = field(compare=False)
 
 
-Node = Constant | Name | Call
+Node = Literal | Name | Call
 
 
 @dataclass(frozen=True)
@@ -138,11 +138,11 @@ class _Parser:
     def _operand(self) -> Node:
         token = self._take()
         if token.kind == "number":
-            return Constant(float(token.text.removesuffix("L")), token.text)
+            return Literal(float(token.text.removesuffix("L")), token.text)
         if token.kind == "text":
-            return Constant(token.text[1:-1], token.text)
+            return Literal(token.text[1:-1], token.text)
         if token.text in TRUTHS:
-            return Constant(TRUTHS[token.text], token.text)
+            return Literal(TRUTHS[token.text], token.text)
         if token.kind == "name" and self._skip("("):
             return self._list(token.text.removeprefix("np."), ")", token.start)
         if token.kind == "name":

@@ -1,7 +1,7 @@
 """A category's levels, from the counts of its values."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ def hardly_recur(counts: pd.Series, is_categorical: bool, has_gaps: bool) -> boo
 
 
 def category_model(
-    name: Hashable, dtype: str, counts: pd.Series, suspected: list[Level]
+    name: Hashable, dtype: str, counts: pd.Series, suspected: Iterable[Level]
 ) -> CategoryColumn:
     """The model of a category with these counts. Each level takes its commonest spelling."""
     key = loose_key if _case_is_accidental(counts.index) else level_key
@@ -39,7 +39,7 @@ def category_model(
     levels = [spellings[level] for level in commonest_first]
     rare = levels[MAX_LEVELS:]
     return CategoryColumn(
-        name, dtype, levels[:MAX_LEVELS], has_other=bool(rare), rare=rare, suspected=suspected
+        name, dtype, levels[:MAX_LEVELS], has_other=bool(rare), rare=rare, suspected=list(suspected)
     )
 
 
