@@ -23,7 +23,7 @@ class OutcomeLikelihood:
         self.formula = self.plan.formula
         self.fixed_inputs = {table: self._fixed_inputs(table) for table in tables}
 
-        terms = self._terms(Rows(training.shown, np.arange(len(training.shown))))
+        terms = self._terms(TrialRows(training.shown, np.arange(len(training.shown))))
         inputs = np.hstack([*terms, self.fixed_inputs[training]])
         response = self.formula.response(training.shown.T)
         standardised = [
