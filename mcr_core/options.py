@@ -184,15 +184,19 @@ def expand_groups(*, without: Collection[str] = ()) -> Callable[[Command], Comma
     return decorate
 
 
+def _is_group(parameter: inspect.Parameter) -> bool:
+    return is_dataclass(parameter.annotation)
+
+
 def _flags(
     function: Callable[..., object], without: Collection[str]
 ) -> Iterator[inspect.Parameter]:
     """The parameters of a command or a group, and then those of the groups among them."""
     parameters = inspect.signature(function, eval_str=True).parameters.values()
     wanted = [parameter for parameter in parameters if parameter.name not in without]
-    yield from (parameter for parameter in wanted if not is_dataclass(parameter.annotation))
+    yield from (parameter for parameter in wanted if not _is_group(parameter))
     for parameter in wanted:
-        if is_dataclass(parameter.annotation):
+        if _is_group(parameter):
             yield from _flags(parameter.annotation, without)
 
 
@@ -200,8 +204,8 @@ def _arguments(function: Callable[..., object], values: Mapping[str, object]) ->
     """The arguments of a command or a group, from the values of the flags."""
     arguments = {}
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
-        group = parameter.annotation
-        if is_dataclass(group):
+        if _is_group(parameter):
+            group = parameter.annotation
             arguments[name] = group(**_arguments(group, values))
         elif name in values:
             arguments[name] = values[name]

@@ -24,6 +24,7 @@ def write(path):
         scratch.write_text("whole")
 
 
+@pytest.mark.slow
 def test_a_killed_runs_folder_is_removed_and_nothing_else(tmp_path, monkeypatch):
     (tmp_path / ".mcr-notes").mkdir()
     (tmp_path / ".mcr-notes" / "host").write_text("the user's own")

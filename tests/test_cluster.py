@@ -38,6 +38,7 @@ def test_workers_share_the_parts_and_their_warnings_come_back(scheduler):
     assert os.getpid() not in processes
 
 
+@pytest.mark.slow
 def test_workers_that_it_starts_run_without_the_profiler():
     with dask.config.set({"distributed.worker.profile.enabled": True}), cluster(workers=1):
         [callbacks] = map_parts(lambda _: list(get_worker().periodic_callbacks), [0])

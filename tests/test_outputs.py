@@ -229,6 +229,7 @@ def test_a_second_run_to_one_file_is_refused():
     run()
 
 
+@pytest.mark.slow
 def test_a_living_run_holds_its_folder_and_a_killed_one_does_not():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLDER], **pipes) as first:

@@ -14,7 +14,7 @@ from mcr_core.runtime.runner import Runner
 from mcr_core.storage.atomic import atomic_path
 from mcr_core.storage.claims import OutputClaim
 from mcr_core.storage.locations import local_copy
-from mcr_core.storage.results import draw_paths, labelled_path
+from mcr_core.storage.results import draw_paths, limit_paths
 
 
 class ArrayJob(Job[BlendImputer]):
@@ -52,11 +52,11 @@ class ArrayJob(Job[BlendImputer]):
         self.writer = writer
         self.part_cells = part_cells
         self.output = output
-        self.limits = [labelled_path(output, end) for end in ("lower", "upper") if flags.intervals]
+        self.limits = limit_paths(output) if flags.intervals else []
         self.draws = draw_paths(output, flags.draws)
 
     def claim(self, claim: OutputClaim) -> None:
-        claim.add_result(self.output, self.flags.draws, self.data, self.limits)
+        claim.add_result(self.output, self.flags.draws, self.data, self.flags.intervals)
 
     def accepts(self, saved: object) -> bool:
         return isinstance(saved, BlendImputer) and saved.domain == self.model.domain

@@ -21,7 +21,7 @@ from mcr_core.storage.permissions import (
     is_read_only,
     make_folder,
 )
-from mcr_core.storage.results import ResultSet, draw_paths, existing_draws
+from mcr_core.storage.results import ResultSet, draw_paths, existing_draws, limit_paths
 
 T = TypeVar("T")
 NameTest = Callable[[str], object]
@@ -88,11 +88,11 @@ class OutputClaim(ExitStack):
             self._add_place(folder)
 
     def add_result(
-        self, path: Path, n_draws: int = 0, data: Path | None = None, others: Sequence[Path] = ()
+        self, path: Path, n_draws: int = 0, data: Path | None = None, limits: bool = False
     ) -> None:
         """The main file, which `overwrite` allows to be `data`.
 
-        It appears together with its draws, and with the `others` that are named after it.
+        It appears together with its draws, and with the two files of its `limits` if it has them.
         """
         if data and identity(path) == identity(data):
             if not self._overwrite:
@@ -102,12 +102,14 @@ class OutputClaim(ExitStack):
                 )
             self._read.remove(identity(data))
         self._add_file(path)
-        derived = [*draw_paths(path, n_draws), *others]
+        derived = draw_paths(path, n_draws) + (limit_paths(path) if limits else [])
         for file in derived:
             _check_file(file)
         confirm = self._lock(path)
         stale = [draw for draw in existing_draws([path]) if draw not in derived]
         results = ResultSet(path, derived, stale, confirm)
+        if not limits:
+            stale += [file for file in limit_paths(path) if file.exists() and results.is_ours(file)]
         self._add_derived(results)
         targets = [file.resolve() for file in (path, *derived)]
         # Links may lead to other drives, and each file must wait on its own.

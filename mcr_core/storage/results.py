@@ -28,11 +28,15 @@ def draw_paths(path: Path, count: int) -> list[Path]:
     ['filled.draw-09.csv.gz', 'filled.draw-10.csv.gz']
     """
     digits = len(str(count))
-    return [labelled_path(path, f"draw-{number:0{digits}}") for number in range(1, count + 1)]
+    return [_labelled(path, f"draw-{number:0{digits}}") for number in range(1, count + 1)]
 
 
-def labelled_path(path: Path, label: str) -> Path:
-    """The name with a label before its suffix, as in filled.lower.npy."""
+def limit_paths(path: Path) -> list[Path]:
+    """The names of an output's lower and upper limits, as in filled.lower.npy."""
+    return [_labelled(path, "lower"), _labelled(path, "upper")]
+
+
+def _labelled(path: Path, label: str) -> Path:
     stem, suffix = _split(path)
     return path.with_name(f"{stem}.{label}{suffix}")
 

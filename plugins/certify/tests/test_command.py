@@ -111,6 +111,7 @@ def test_help_imports_nothing_heavy():
     assert not {"matplotlib", "numpy", "pandas", "sklearn", "torch"} & modules
 
 
+@pytest.mark.slow
 def test_a_certificate_with_no_plot_does_not_import_matplotlib(path):
     command = "certify", path, "--na", "-200", "--target", "$y^$", *QUICK, "--stability"
     modules = imported_by(*command)

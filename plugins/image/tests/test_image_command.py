@@ -107,7 +107,10 @@ def test_partly_transparent_pixels_stay_so(mcr):
 def test_whole_images_are_learned_from_and_are_not_written(mcr, waves):
     for index, image in enumerate(waves(20, 20, 24, channels=3, seed=1)):
         save(image, f"in/whole/{index}.png")
-    status, printed = mcr(*QUICK, "--gap", "lower-half", "--whole", "in/whole")
+    status, printed = mcr(
+        *QUICK, "--gap", "lower-half", "--whole", "in/whole", "--report", "r.html"
+    )
+    assert "Error alone" in Path("r.html").read_text() and "<img" in Path("r.html").read_text()
     assert status == 0 and "from 21 images" in printed and "Wrote 1 image " in printed
     assert np.abs(pixels("out/a.png").astype(int) - pixels("in/a.png")).mean() < 5
 
@@ -202,6 +205,7 @@ def test_candidates_are_chosen_by_name(mcr):
     assert "Blend: interpolation 100%." in printed
 
 
+@pytest.mark.slow
 def test_help_imports_nothing_heavy_and_a_photo_no_torch():
     program = """if True:
         import contextlib, sys
@@ -216,6 +220,7 @@ def test_help_imports_nothing_heavy_and_a_photo_no_torch():
     assert re.findall("Imported:(.*)", printed) == ["", " numpy"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_fills(mcr, monkeypatch):
     command = "inpaint", "in", "--masks", "masks", "--steps", 4, "--checkpoints", "kept"
     assert mcr(*command, "-o", "unbroken")[0] == 0 and not list(Path("kept").iterdir())

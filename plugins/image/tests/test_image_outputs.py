@@ -31,7 +31,7 @@ def written():
     return sorted(path.name for path in Path("out").rglob("*.*"))
 
 
-@pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.parametrize("on_cluster", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_no_draw_of_an_earlier_run_stays(mcr, request, on_cluster):
     flags = ["--report", "out/report.html"]
     if on_cluster:

@@ -54,7 +54,10 @@ def test_a_table_is_filled_in_its_own_dialect_and_the_model_can_be_applied(
     assert (out["gyro_x_lower"] < out["gyro_x_upper"]).tolist() == gaps.tolist()
     assert (folder / "fills.png").read_bytes().startswith(b"\x89PNG")
     assert (folder / "out.draw-1.csv").read_text() != (folder / "out.draw-2.csv").read_text()
-    status, printed = mcr("sensor", "log.csv", "-o", "again.parquet", "--model", "m.mcr", *timing)
+    saved = "--model", "m.mcr", "--report", "report.html"
+    status, printed = mcr("sensor", "log.csv", "-o", "again.parquet", *saved, *timing)
+    page = (folder / "report.html").read_text()
+    assert page.count("<svg") == 2 and ">gyro_x</th>" in page and "Error alone" in page
     assert status == 0 and "from the model's fit" in printed
     assert pd.read_parquet("again.parquet")[GYRO].to_numpy() == pytest.approx(out[GYRO], rel=1e-4)
 
@@ -85,6 +88,7 @@ def test_hdf5_is_filled_in_chunks_and_keeps_everything_else(mcr, folder, truth, 
             assert 0 < np.abs(drawn["imu/gyro"][:] - gyro[:]).max() < 200
 
 
+@pytest.mark.slow
 def test_an_interrupted_command_resumes_without_training_again(mcr, folder, monkeypatch):
     def fail(*_):
         raise OSError("interrupted")

@@ -47,16 +47,18 @@ def test_fit_save_and_apply(mcr, folder, cells, fitted):
     applying = "singlecell", "rna.h5ad", "--model", "m.mcr"
     assert mcr(*applying, "--features", "wanted.txt", "-o", "new.h5ad")[0] == 0
     assert_allclose(anndata.read_h5ad("new.h5ad").X, expected[:, [3]], rtol=1e-4)
-    assert mcr(*applying, "-o", "new.h5mu")[0] == 0
+    assert mcr(*applying, "-o", "new.h5mu", "--report", "report.html")[0] == 0
+    assert "Error alone" in (folder / "report.html").read_text()
     assert list(mudata.read_h5mu("new.h5mu").mod) == ["rna", "protein_imputed"]
 
 
 def test_evaluate_two_files(mcr, folder, cells):
     cells["protein"].var_names = ["=CD3", *cells["protein"].var_names[1:]]
     cells["protein"].write_h5ad("protein.h5ad")
-    status, text = mcr(
-        "singlecell", "rna.h5ad", "protein.h5ad", "--evaluate", "s.csv", "--plot", "s.png"
-    )
+    outputs = "--evaluate", "s.csv", "--plot", "s.png", "--report", "report.html"
+    status, text = mcr("singlecell", "rna.h5ad", "protein.h5ad", *outputs)
+    page = (folder / "report.html").read_text()
+    assert "120 paired cells" in page and "<svg" in page and "Error alone" in page
     assert status == 0 and "of 12 features are reliable" in text
     assert pd.read_csv("s.csv")["feature"][0] == "'=CD3"
     assert (folder / "s.png").read_bytes().startswith(b"\x89PNG")
@@ -120,6 +122,7 @@ main(["singlecell", "--help"])
 """
 
 
+@pytest.mark.slow
 def test_help_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-c", HELP], check=True, capture_output=True, text=True)
     assert "batch" in done.stdout

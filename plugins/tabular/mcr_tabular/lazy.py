@@ -1,35 +1,47 @@
 """TableImputer on a Dask DataFrame."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from operator import add
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import require
-from mcr_tabular.partitions import Blocks, map_rows
+from mcr_tabular.partitions import Blocks, RandomState, map_rows
 from mcr_tabular.sampling import Sample, count, sampling_seed
 from mcr_tabular.schema import CategoryColumn, Schema
 
-Compute = Callable[[Any, pd.DataFrame, int], Sequence[pd.DataFrame]]
+if TYPE_CHECKING:
+    from dask.dataframe import DataFrame as DaskFrame
+
+Result = TypeVar("Result")
+#: A fitted `TableImputer`, which cannot be named here since it imports this module.
+Fitted = TypeVar("Fitted", bound=Any)
 
 
-def sample_of(frame: Any, groups: Any, random_state: Any, progress: bool) -> Sample:
+def sample_of(
+    frame: "DaskFrame", groups: Hashable, random_state: RandomState, progress: bool
+) -> Sample:
+    """The rows to learn from, from two passes over the frame."""
     from dask.dataframe.dispatch import concat
 
     require(np.ndim(groups) == 0, "groups", type(groups), "a column's name, for a Dask DataFrame")
     blocks = _blocks(frame)
 
-    def each(function: Callable[[pd.DataFrame, int], Any], description: str) -> Any:
+    def map_blocks(
+        function: Callable[[pd.DataFrame, int], Result], description: str
+    ) -> Iterator[Result]:
         return blocks.map(function, description if progress else None)
 
-    census = reduce(add, each(partial(count, sampling_seed(random_state), groups), "Counting"))
-    sample = Sample.take(census, each, concat, groups)
+    census = reduce(
+        add, map_blocks(partial(count, sampling_seed(random_state), groups), "Counting")
+    )
+    sample = Sample.take(census, map_blocks, concat, groups)
     for name, series in frame.select_dtypes("category").items():
         if not (series.cat.known or series.cat.ordered):  # Their order is that of the partitions.
             sample.frame[name] = sample.frame[name].astype(object).astype("category")
@@ -37,12 +49,17 @@ def sample_of(frame: Any, groups: Any, random_state: Any, progress: bool) -> Sam
 
 
 def lazily(
-    imputer: Any, frame: Any, compute: Compute, count: int, random: bool = False
-) -> list[Any]:
+    imputer: Fitted,
+    frame: "DaskFrame",
+    compute: Callable[[Fitted, pd.DataFrame, int], Sequence[pd.DataFrame]],
+    count: int,
+    random: bool = False,
+) -> "list[DaskFrame]":
     """The `count` frames that `compute` makes from the imputer, some rows and their part number."""
     check_is_fitted(imputer)
     frame = _with_all_levels(frame, imputer.schema_)
-    model, call = imputer.model_, partial(compute, for_parts(imputer, n_jobs=1))
+    model = imputer.model_
+    call = partial(compute, for_parts(imputer, n_jobs=1))
     group = model.groups.name_in(frame._meta) if random or model.uses_groups else None
     if random or group is not None or model.rules.censored:
         return _blocks(frame).apply(call, count, by=group)
@@ -50,7 +67,7 @@ def lazily(
     return [map_rows(joined, partial(_chosen, place, count)) for place in range(count)]
 
 
-def _with_all_levels(frame: Any, schema: Schema) -> Any:
+def _with_all_levels(frame: "DaskFrame", schema: Schema) -> "DaskFrame":
     """Each partition's categories can hold any fill, so that the frame's `meta` stays true."""
     pairs = zip(schema.match(frame._meta), schema.columns, strict=True)
     columns = {
@@ -61,21 +78,22 @@ def _with_all_levels(frame: Any, schema: Schema) -> Any:
     return map_rows(frame, partial(_widened, columns)) if columns else frame
 
 
-def _widened(columns: dict[Any, CategoryColumn], rows: pd.DataFrame) -> pd.DataFrame:
+def _widened(columns: dict[Hashable, CategoryColumn], rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.copy(deep=False)
     for name, column in columns.items():
         rows[name] = column.with_all_levels(rows[name])
     return rows
 
 
-def for_parts(imputer: Any, n_jobs: int | None) -> Any:
+def for_parts(imputer: Fitted, n_jobs: int | None) -> Fitted:
     """A copy that shows no progress of its own, and that a later fit leaves as it is."""
-    own, blend = copy.copy(imputer), copy.copy(imputer.blend_)
-    own.model_ = replace(imputer.model_, blend=blend.set_params(progress=False, n_jobs=n_jobs))
-    return own
+    blend = copy.copy(imputer.blend_).set_params(progress=False, n_jobs=n_jobs)
+    quiet = copy.copy(imputer)
+    quiet.model_ = replace(imputer.model_, blend=blend)
+    return quiet
 
 
-def _blocks(frame: Any) -> Blocks:
+def _blocks(frame: "DaskFrame") -> Blocks:
     from mcr_tabular.files.formats import part_rows  # the file readers are slow to import
 
     return Blocks(frame, part_rows(len(frame.columns) or 1))

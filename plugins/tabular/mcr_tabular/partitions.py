@@ -1,10 +1,14 @@
-"""A Dask DataFrame in blocks of rows that do not depend on its partitions, nor then do results."""
+"""A Dask DataFrame, cut into blocks of rows by their position.
+
+The blocks do not depend on the frame's partitions, and so neither do the results. Dask is optional,
+so it is imported where it is used.
+"""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,75 +16,93 @@ import pandas as pd
 from mcr_core import map_parts, threads_for
 from mcr_tabular.sampling import sampling_seed
 
+if TYPE_CHECKING:
+    from dask.dataframe import DataFrame as DaskFrame
+    from dask.delayed import Delayed
+
 __all__ = ["Blocks", "is_dask", "map_rows", "whole_seed"]
 
 POSITION = "__position__"
-TASKS = {"shuffle_method": "tasks"}  # The other method takes only what Arrow can hold.
+SHUFFLE = "tasks"  # Dask's other method takes only what Arrow can hold.
+
+Result = TypeVar("Result")
+RandomState = int | np.random.RandomState | np.random.Generator | None
+#: Takes a block's rows and its number, and returns frames with those same rows.
+BlockFunction = Callable[[pd.DataFrame, int], Sequence[pd.DataFrame]]
 
 
-def is_dask(data: Any) -> bool:
+def is_dask(data: object) -> "TypeGuard[DaskFrame]":
+    """Whether this is a Dask DataFrame. Asking does not import Dask."""
     return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
 
 
-def map_rows(frame: Any, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Any:
-    """Lazily, for a function that treats each row apart from the others. It needs no blocks."""
-    call = _delayed(function, traverse=False)
-    return frame.map_partitions(_call, call, meta=function(frame._meta), enforce_metadata=False)
+def map_rows(frame: "DaskFrame", function: Callable[[pd.DataFrame], pd.DataFrame]) -> "DaskFrame":
+    """Lazily apply a function that treats each row apart from the others. It needs no blocks."""
+    meta = function(frame._meta)
+    return frame.map_partitions(_call, _shared(function), meta=meta, enforce_metadata=False)
 
 
-def whole_seed(random_state: Any) -> Any:
+def whole_seed(random_state: RandomState) -> int | None:
     """A generator becomes a number, which all the blocks can share. None stays None."""
-    whole = random_state is None or (isinstance(random_state, int) and random_state >= 0)
-    return random_state if whole else sampling_seed(random_state)
+    if random_state is None or (isinstance(random_state, int) and random_state >= 0):
+        return random_state
+    return sampling_seed(random_state)
 
 
 class Blocks:
-    """Making them counts the rows, in one pass. All else is lazy, but for `map`."""
+    """A frame's blocks of `size` rows. Making them counts the rows; all but `map` is then lazy."""
 
-    def __init__(self, frame: Any, size: int) -> None:
+    def __init__(self, frame: "DaskFrame", size: int) -> None:
         self.frame = frame.optimize()  # which may join partitions
         self.partitions = self.frame.to_delayed(optimize_graph=False)
+        #: The positions at which the partitions begin, and then the number of rows.
         self.cuts = np.cumsum([0, *map_parts(len, self.partitions)]).tolist()
         self.n_rows = self.cuts[-1]
+        #: The same for the blocks.
         self.edges = [*range(0, self.n_rows or 1, size), self.n_rows]
 
-    def rows(self, start: int, stop: int) -> Any:
-        """A delayed frame."""
+    def rows(self, start: int, stop: int) -> "Delayed":
+        """The rows at these positions, as a delayed frame."""
         return _rows(self.partitions, self.cuts, start, stop)
 
     def map(
-        self, function: Callable[[pd.DataFrame, int], Any], description: str | None = None
-    ) -> Iterator[Any]:
-        """The result for each block and the position of its first row."""
-        blocks = [_delayed((self.rows(start, stop), start)) for start, stop in self._spans]
+        self, function: Callable[[pd.DataFrame, int], Result], description: str | None = None
+    ) -> Iterator[Result]:
+        """The function's result for each block and the position of its first row."""
+        from dask import delayed
+
+        blocks = [delayed((self.rows(start, stop), start)) for start, stop in self._spans]
         return map_parts(partial(_unpacked, function), blocks, description)
 
     def apply(
         self,
-        function: Callable[[pd.DataFrame, int], Sequence[pd.DataFrame]],
+        function: BlockFunction,
         count: int,
-        by: Any = None,
+        by: Hashable = None,
         metas: Sequence[pd.DataFrame] = (),
-    ) -> list[Any]:
-        """Dask frames in the first one's partitions, with its columns or those of `metas`.
+    ) -> "list[DaskFrame]":
+        """The `count` frames that the function gives for each block, in the frame's partitions.
 
-        Given a block and its number, `function` returns `count` frames with the same rows. With
-        `by`, a block is made of whole groups of the rows that share that column's value.
+        They have the frame's columns, or those of `metas`. With `by`, a block is made of whole
+        groups of the rows that share that column's value.
         """
-        blocks, call = (
-            [self.rows(*span) for span in self._spans],
-            _delayed(function, traverse=False),
-        )
-        if shuffled := by is not None and len(blocks) > 1:
-            blocks = self._by_group(blocks, by)
-        results = [_delayed(_call)(block, call, number) for number, block in enumerate(blocks)]
-        versions = ([result[place] for result in results] for place in range(count))
-        return [
-            self.stitched(self._in_order(own, meta) if shuffled else own, meta)
-            for own, meta in zip(versions, metas or [self.frame._meta] * count, strict=True)
-        ]
+        from dask import delayed
 
-    def stitched(self, blocks: list[Any], meta: pd.DataFrame) -> Any:
+        blocks = [self.rows(*span) for span in self._spans]
+        is_shuffled = by is not None and len(blocks) > 1
+        if is_shuffled:
+            blocks = self._by_group(blocks, by)
+        shared = _shared(function)
+        results = [delayed(_call)(block, shared, number) for number, block in enumerate(blocks)]
+        frames = []
+        for index, meta in enumerate(metas or [self.frame._meta] * count):
+            pieces = [result[index] for result in results]
+            if is_shuffled:
+                pieces = self._in_order(pieces, meta)
+            frames.append(self.stitched(pieces, meta))
+        return frames
+
+    def stitched(self, blocks: "list[Delayed]", meta: pd.DataFrame) -> "DaskFrame":
         """A Dask frame in the first one's partitions, from a delayed frame for each block."""
         parts = [_rows(blocks, self.edges, start, stop) for start, stop in pairwise(self.cuts)]
         return _collection(parts, meta, self.frame.divisions)
@@ -89,70 +111,80 @@ class Blocks:
     def _spans(self) -> list[tuple[int, int]]:
         return list(pairwise(self.edges))
 
-    def _by_group(self, blocks: list[Any], column: Any) -> list[Any]:
-        """Rows carry their positions as an index."""
+    def _by_group(self, blocks: "list[Delayed]", column: Hashable) -> "list[Delayed]":
+        """Blocks of whole groups, in which the rows carry their positions as an index."""
         indexes = [pd.RangeIndex(*span) for span in self._spans]
         numbered = [block.set_axis(index) for block, index in zip(blocks, indexes, strict=True)]
         frame = _collection(numbered, self.frame._meta.reset_index(drop=True))
-        return [block.sort_index() for block in frame.shuffle([column], **TASKS).to_delayed()]
+        shuffled = frame.shuffle([column], shuffle_method=SHUFFLE)
+        return [block.sort_index() for block in shuffled.to_delayed()]
 
-    def _in_order(self, blocks: list[Any], meta: pd.DataFrame) -> list[Any]:
-        """The rows go back to their own blocks, and get their own index again."""
+    def _in_order(self, blocks: "list[Delayed]", meta: pd.DataFrame) -> "list[Delayed]":
+        """Undo `_by_group`: the rows go back to their blocks, and get their index again."""
         blocks = [block.reset_index(names=POSITION) for block in blocks]
         meta = meta.reset_index(drop=True).reset_index(names=POSITION)
-        frame = _collection(blocks, meta).set_index(POSITION, divisions=self.edges, **TASKS)
-        pairs = zip(frame.to_delayed(), self._spans, strict=True)
+        frame = _collection(blocks, meta)
+        ordered = frame.set_index(POSITION, divisions=self.edges, shuffle_method=SHUFFLE)
+        pairs = zip(ordered.to_delayed(), self._spans, strict=True)
         return [block.set_axis(self.rows(*span).index) for block, span in pairs]
 
 
 def map_groups(
-    function: Callable[[pd.DataFrame, int], Sequence[pd.DataFrame]],
-    load: Callable[[int], pd.DataFrame],
-    n_parts: int,
-    by: Any,
-) -> list[Any]:
+    function: BlockFunction, load: Callable[[int], pd.DataFrame], n_parts: int, by: Hashable
+) -> "list[Delayed]":
     """For each part, a delayed pair of its number and its rows of the function's frames.
 
     The function is given whole groups, in blocks about as large as the first part.
     """
-    import dask.dataframe  # noqa: F401  (for `_collection`)
+    from dask import delayed
 
-    first, loader = load(0), _delayed(load, traverse=False)
+    first = load(0)
+    loader = _shared(load)
     frame = _collection([loader(number) for number in range(n_parts)], first.iloc[:0])
     metas = function(first.iloc[:0], 0)
     results = Blocks(frame, len(first)).apply(function, len(metas), by, metas)
-    parts = zip(*(own.to_delayed() for own in results), strict=True)
-    return [_delayed((number, list(own))) for number, own in enumerate(parts)]
+    by_part = zip(*(result.to_delayed() for result in results), strict=True)
+    return [delayed((number, list(frames))) for number, frames in enumerate(by_part)]
 
 
-def _rows(frames: Sequence[Any], cuts: Sequence[int], start: int, stop: int) -> Any:
-    """`frames[i]` has the rows from `cuts[i]` up to `cuts[i + 1]`."""
+def _rows(frames: "Sequence[Delayed]", cuts: Sequence[int], start: int, stop: int) -> "Delayed":
+    """The rows from `start` to `stop`, where `frames[i]` has those from `cuts[i]` on."""
+    from dask import delayed
+    from dask.dataframe.dispatch import concat  # Unlike pandas' own, it joins categories.
+
     first = min(int(np.searchsorted(cuts, start, "right")), len(frames)) - 1
     last = max(int(np.searchsorted(cuts, stop)), first + 1)
     pieces = [
-        _delayed(_slice)(frames[index], max(start - cuts[index], 0), stop - cuts[index])
+        delayed(_slice)(frames[index], max(start - cuts[index], 0), stop - cuts[index])
         for index in range(first, last)
     ]
-    return _delayed(sys.modules["dask.dataframe.dispatch"].concat)(pieces)  # it joins categories
+    return delayed(concat)(pieces)
 
 
-def _collection(parts: list[Any], meta: pd.DataFrame, divisions: Any = None) -> Any:
-    with sys.modules["dask"].config.set({"dataframe.convert-string": False}):
-        return sys.modules["dask.dataframe"].from_delayed(parts, meta, divisions, verify_meta=False)
+def _collection(
+    parts: "list[Delayed]", meta: pd.DataFrame, divisions: tuple | None = None
+) -> "DaskFrame":
+    import dask.dataframe
+
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dask.dataframe.from_delayed(parts, meta, divisions, verify_meta=False)
 
 
-def _delayed(value: Any, **options: Any) -> Any:
-    return sys.modules["dask"].delayed(value, **options)
+def _shared(function: Callable[..., object]) -> "Delayed":
+    """The function as one task, so that each worker is sent it once, with the model it holds."""
+    from dask import delayed
+
+    return delayed(function, traverse=False)
 
 
 def _slice(frame: pd.DataFrame, start: int, stop: int) -> pd.DataFrame:
     return frame.iloc[start:stop]
 
 
-def _unpacked(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _unpacked(function: Callable[..., Result], arguments: tuple) -> Result:
     return function(*arguments)
 
 
-def _call(frame: pd.DataFrame, function: Callable[..., Any], *arguments: Any) -> Any:
+def _call(frame: pd.DataFrame, function: Callable[..., Result], *arguments: object) -> Result:
     with threads_for(cells=0):  # Dask has the cores, and the result must not depend on them.
         return function(frame, *arguments)

@@ -117,6 +117,7 @@ def test_apply_refuses_what_is_no_model(mcr, tmp_path):
     assert "not an MCR model" in mcr("apply", "model.mcr", "in.csv", "-o", "out.csv")[1]
 
 
+@pytest.mark.slow
 def test_in_the_demo_mcr_pays_and_beats_both_peers(mcr):
     status, printed = mcr("demo")
     mean, iterative, off, on = map(float, re.findall(r"(\d\.\d\d) +\d+\.\d\n", printed))
@@ -176,6 +177,7 @@ def test_intervals_in_other_formats(mcr, name):
     assert filled["y_upper"].dtype == float and filled["y_upper"].count() == 20
 
 
+@pytest.mark.slow
 def test_a_small_table_is_filled_saved_and_drawn_without_torch(tmp_path):
     (tmp_path / "in.csv").write_text("x,y\n" + "".join(f"{n},{n % 7 or ''}\n" for n in range(100)))
     program = (

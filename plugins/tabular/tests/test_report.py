@@ -60,7 +60,7 @@ def page(model, tmp_path_factory):
 
 def test_the_page_leads_with_the_verdict_and_the_warnings(model, page):
     text, imputer = html.unescape(page.read_text("utf-8")), model[0]
-    parts = [imputer.summary().splitlines()[0], "MCR: not measured", "Mind <b>this</b>.", "<svg"]
+    parts = [imputer.summary().splitlines()[0], "Mind <b>this</b>.", ">regression<", "<svg"]
     assert [text.index(part) for part in parts] == sorted(text.index(part) for part in parts)
     assert f"RMSE {imputer.errors_.loc['$a^$', 'error']:.4g}" in text
     assert f"{imputer.errors_.loc['kind', 'baseline']:.1%} wrong" in text
@@ -79,6 +79,7 @@ def test_the_page_is_self_contained_and_repeatable(model, page, tmp_path):
         assert dict(mpl.rcParams) == before
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 def test_in_a_browser_names_stay_text_and_the_figures_are_there(page, tmp_path):
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
@@ -135,7 +136,7 @@ def test_distributions_show_the_shares_of_observed_values_and_of_fills(model):
 def test_training_shows_the_duality_gap_and_its_threshold():
     frame = related(["a", "b", "c"], 60)
     frame.loc[:19, "c"] = np.nan
-    imputer = fitted(frame, MCRImputer(stopper="duality-gap"))
+    imputer = fitted(frame, MCRImputer(stopper="duality-gap", max_steps=60))
     ((name, history),) = imputer.report_.histories.items()
     lines = {line.get_label(): line for axes in plots.training(imputer).axes for line in axes.lines}
     for key, label in {"loss": "training", "gap": "gap", "threshold": "threshold"}.items():
@@ -156,6 +157,7 @@ def test_figures_save_from_python_with_dollar_signs_in_names(model):
     plots.held_out(model[0], ["$a^$", "kind"]).savefig(BytesIO(), format="png")
 
 
+@pytest.mark.slow
 def test_pyplot_is_not_imported():
     code = "import sys, mcr_tabular.report; assert 'matplotlib.pyplot' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

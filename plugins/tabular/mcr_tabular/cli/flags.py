@@ -1,5 +1,6 @@
 """The flags that only the table commands have."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -111,9 +112,9 @@ class DrawFlags:
         ),
     ] = None
 
-    def shifts(self) -> dict[str, Any]:
+    def shifts(self) -> dict[Hashable, Any]:
         """The `delta` of `TableImputer.sample`."""
-        shifts: dict[str, Any] = {}
+        shifts: dict[Hashable, Any] = {}
         for name, text in _by_column("--delta", self.delta).items():
             level, _, amount = text.rpartition(":")
             shifts[name] = {level: amount} if level else amount

@@ -166,8 +166,8 @@ class TableJob(Job[TableImputer]):
         file = TableFile(
             self.data,
             **self.reading.file_settings(),
-            text_columns=[column.name for column in categories if column.is_text],
-            left_columns=list(schema.passed),
+            text_columns=[str(column.name) for column in categories if column.is_text],
+            left_columns=[str(name) for name in schema.passed],
             declared=schema.as_declared(model.not_na or {}, real_values, marker_levels),
             saved_na=getattr(model, "gap_codes_", ()),  # A model from Python has none.
         )
@@ -178,7 +178,7 @@ class TableJob(Job[TableImputer]):
         for column, name in zip(schema.columns, schema.match(frame), strict=True):
             is_float = isinstance(column, NumberColumn) and not column.whole
             if is_float and self.scan.gaps[name] and pd.api.types.is_integer_dtype(frame[name]):
-                self.scan.parts.types[name] = float
+                self.scan.parts.types[str(name)] = float
 
     def _scan(self, file: TableFile) -> None:
         scratch = self.resources.enter_context(scratch_folder(self.output.parent.resolve()))
@@ -214,7 +214,9 @@ def _marker_levels(
 ) -> dict[Hashable, list[str]]:
     """Where the fit had a level such as NA, so have new files, unless --na now says otherwise."""
     return {
-        column.name: list(DOUBTFUL.intersection(column.all_levels) - set(codes.words(column.name)))
+        column.name: list(
+            DOUBTFUL.intersection(column.all_levels) - set(codes.words(str(column.name)))
+        )
         for column in categories
     }
 
