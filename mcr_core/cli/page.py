@@ -169,7 +169,7 @@ class ReportPage:
         self.add_section(
             "The methods in the blend",
             "The fills are a weighted average of these methods. Each was tested alone on known "
-            "values that were hidden from it. Its error is a standardised RMSE: less is better.",
+            "values that were hidden from it. Its error is an RMSE, in standard deviations.",
         )
         weights = dict(sorted(report.weights.items(), key=lambda item: -item[1]))
         rows = []

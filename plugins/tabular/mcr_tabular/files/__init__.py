@@ -9,13 +9,12 @@ Start at `reading` and `writing`, which choose by format:
 """
 
 from mcr_core import draw_paths
-from mcr_tabular.files.console import FROM_THE_FIT, echo_notes, read_whole, whole_table
+from mcr_tabular.files.console import echo_notes, whole_table
 from mcr_tabular.files.given_codes import GivenCodes
 from mcr_tabular.files.reading import Table, TableFile
 from mcr_tabular.files.writing import FolderWriter, check_output, is_folder, write_table
 
 __all__ = [
-    "FROM_THE_FIT",
     "FolderWriter",
     "GivenCodes",
     "Table",
@@ -24,7 +23,6 @@ __all__ = [
     "draw_paths",
     "echo_notes",
     "is_folder",
-    "read_whole",
     "whole_table",
     "write_table",
 ]

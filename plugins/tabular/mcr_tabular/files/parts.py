@@ -64,13 +64,12 @@ class Parts:
         self,
         function: Callable[[Table, int], Result],
         description: str,
-        records: Path | None = None,
     ) -> Iterator[Result]:
         """The function's result for each part and its number, as from `map_parts`."""
         if self.whole:
             return iter([function(self.load(0), 0)])
         numbers = range(self.count)
-        return map_parts(lambda n: function(self.load(n), n), numbers, description, records)
+        return map_parts(lambda n: function(self.load(n), n), numbers, description)
 
     def _stored(self, number: int) -> Table:
         if self.file.is_parquet:
