@@ -1,13 +1,14 @@
 """Certificates for several imputers, on the same split of the same table."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from mcr_certify.data.imputation import ImputerChoice
 from mcr_certify.noise.certification import certify_noise
 from mcr_certify.reporting.certificate import Certificate
 from mcr_certify.reporting.formatting import figure, limit, percent, wrapped
@@ -21,28 +22,31 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """The bounds hold all together with this confidence, so the lowest may be picked."""
+    """The bounds hold simultaneously with this confidence, so the lowest may be picked."""
 
     certificates: dict[str, Certificate]
     confidence: float
 
     @property
     def best(self) -> str:
+        """The name of the imputer with the lowest bound."""
         return min(self.certificates, key=lambda name: self.certificates[name].bound)
 
     @property
     def table(self) -> pd.DataFrame:
         """For each imputer: the bound, its terms, and beside a risk bound the noise."""
         rows = {}
-        for name, found in self.certificates.items():
-            rows[name] = {"bound": found.bound} | {n: t.value for n, t in found.terms.items()}
-            if isinstance(found, RiskCertificate):
-                rows[name] |= {"noise": found.noise.measured, "epsilon": found.noise.bound}
+        for name, certificate in self.certificates.items():
+            row = {"bound": certificate.bound}
+            row |= {label: term.value for label, term in certificate.terms.items()}
+            if isinstance(certificate, RiskCertificate):
+                row |= {"noise": certificate.noise.measured, "epsilon": certificate.noise.bound}
+            rows[name] = row
         return pd.DataFrame(rows).T.sort_values("bound", kind="stable")
 
     def to_dict(self) -> dict[str, Any]:
-        each = {name: found.to_dict() for name, found in self.certificates.items()}
-        return {"confidence": self.confidence, "best": self.best, "certificates": each}
+        contents = {name: certificate.to_dict() for name, certificate in self.certificates.items()}
+        return {"confidence": self.confidence, "best": self.best, "certificates": contents}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2)
@@ -56,7 +60,7 @@ class Comparison:
     def __repr__(self) -> str:
         table = self.table.map(figure).assign(bound=self.table["bound"].map(limit))
         lead = (
-            f"These bounds hold all together with {percent(self.confidence)} confidence. A lower "
+            f"These bounds hold simultaneously with {percent(self.confidence)} confidence. A lower "
             "bound does not prove a better imputer."
         )
         best = f"The certificate for {self.best}:\n{self.certificates[self.best]}"
@@ -65,8 +69,8 @@ class Comparison:
 
 def compare(
     frame: pd.DataFrame,
-    imputers: Sequence[str | Any] | Mapping[str, Any],
-    target: Any = None,
+    imputers: Sequence[ImputerChoice] | Mapping[str, ImputerChoice],
+    target: Hashable = None,
     *,
     delta: float = 0.05,
     random_state: int | None = None,
@@ -106,24 +110,29 @@ def compare(
     require(valid, "imputers", imputers, "a list of at least one imputer")
     require(0 < delta < 1, "delta", delta, "between 0 and 1, such as 0.05")
     named = dict(imputers) if isinstance(imputers, Mapping) else _named(imputers)
-    for imputer in filter(None, named.values()):
-        create("imputer", imputer)  # a misspelt name should fail now, not minutes into the fits
-    if not isinstance(random_state, int):
+    for imputer in named.values():
+        if imputer is not None:
+            create("imputer", imputer)  # A misspelt name should fail now, not after other fits.
+    if not isinstance(random_state, int):  # One seed gives all of them the same split.
         random_state = int(np.random.default_rng(random_state).integers(2**31 - 1))
-    options |= {"delta": delta / len(named), "random_state": random_state}
-    certificates: dict[str, Certificate] = {
-        name: certify_noise(frame, imputer, **options)
-        if target is None
-        else certify(frame, target, imputer, **options)
-        for name, imputer in named.items()
-    }
+    options |= {"delta": delta / len(named), "random_state": random_state}  # Bonferroni
+
+    certificates: dict[str, Certificate] = {}
+    for name, imputer in named.items():
+        if target is None:
+            certificates[name] = certify_noise(frame, imputer, **options)
+        else:
+            certificates[name] = certify(frame, target, imputer, **options)
     return Comparison(certificates, 1 - delta)
 
 
-def _named(imputers: Sequence[str | Any]) -> dict[str, Any]:
-    named: dict[str, Any] = {}
-    for imputer in imputers:
-        given = "default" if imputer is None else imputer
-        name = given if isinstance(given, str) else type(given).__name__
-        named[f"{name} {len(named) + 1}" if name in named else name] = imputer
+def _named(imputers: Sequence[ImputerChoice]) -> dict[str, ImputerChoice]:
+    """Each under its registered name or that of its class. A repeated name gets a number."""
+    named: dict[str, ImputerChoice] = {}
+    for number, imputer in enumerate(imputers, start=1):
+        if imputer is None:
+            name = "default"
+        else:
+            name = imputer if isinstance(imputer, str) else type(imputer).__name__
+        named[f"{name} {number}" if name in named else name] = imputer
     return named

@@ -1,6 +1,8 @@
-"""Formulas of Campagner's paper as published, for redrawing its figures.
+"""Formulas as published, for redrawing the paper's figures.
 
-None of them is a certified bound, and no certificate uses them. docs/certify-proofs.md says why.
+They are from Campagner, "Missing but not Missed: On Learnability Under Imputation", and keep its
+symbols. None of them is a certified bound, and no certificate uses them.
+docs/certify-proofs.md says why.
 """
 
 import math

@@ -43,7 +43,7 @@ def test_imputers_are_compared_in_a_table_and_a_plot(mcr, path):
     plot = path.with_name("terms.svg")
     several = *QUICK, "--imputer", "constant", "--plot", plot
     status, printed = mcr("certify", path, "--na", "-200", "--target", "$y^$", *several)
-    assert status == 0 and "all together with 95%" in printed and "With 97.5%" in printed
+    assert status == 0 and "simultaneously with 95%" in printed and "With 97.5%" in printed
     assert "constant prediction" in plot.read_text() and "regression" in plot.read_text()
 
 
@@ -105,6 +105,7 @@ def imported_by(*arguments):
     return set(done.stdout.splitlines()[-1].split())
 
 
+@pytest.mark.slow
 def test_help_imports_nothing_heavy():
     modules = imported_by("certify", "--help")
     assert "mcr_certify.cli.command" in modules
@@ -120,6 +121,6 @@ def test_a_certificate_with_no_plot_does_not_import_matplotlib(path):
 
 def test_the_census_table_is_refused_until_nothing_is_assumed(mcr, real_data):
     command = "certify", real_data / "tables/adult.csv", "--na", "?", "--target", "Salary"
-    assert "not completely at random" in mcr(*command)[1]
+    assert "not missing completely at random" in mcr(*command)[1]
     printed = mcr(*command, "--noise", "worst-case", "--imputer", "constant", "--json")[1]
     assert parsed(printed)["informative"]

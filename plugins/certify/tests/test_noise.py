@@ -119,7 +119,7 @@ def test_gaps_that_depend_on_the_data_are_refused_with_their_cause():
     found = certify_noise(holed, SimpleImputer(), noise="worst-case", random_state=0)
     assert not found.informative and "at random" not in str(found)
     known = certify_noise(holed, SimpleImputer(), noise="worst-case", bounds={"d": (-9, 9)})
-    assert "Hidden ones may lie beyond" in found.verdict[1] and len(known.verdict) == 1
+    assert "Missing ones may lie beyond" in found.verdict[1] and len(known.verdict) == 1
     assert known.bound > 5 * found.bound
 
 

@@ -104,7 +104,7 @@ def test_only_the_complexity_term_saves_a_model_that_learned_noise():
     found = certify(frame, "y", MEAN, model=memory, gap="uniform", random_state=0)
     assert found.terms["measured risk"].value == 0 and not found.informative
     assert found.constants["H"].value == pytest.approx(np.sqrt(1000), rel=0.01)
-    assert "no better than the trivial one, 1, so it says nothing" in str(found)
+    assert "not below the highest possible loss, 1, so it says nothing" in str(found)
 
 
 @pytest.mark.parametrize("model", ["ridge", "kernel"])
@@ -208,8 +208,8 @@ def test_stability_has_its_closed_form():
     gaps = GapSimulator(rate=0.3, columns=["c"])
     settings = {"model": Ridge(), "standardise": False, "repeats": 3, "random_state": 0}
     simulated = measure_stability(frame, "y", MEAN, gaps=gaps, **settings)
-    own = measure_stability(gaps.hide(frame, 1), "y", MEAN, **settings)
-    for runs in (simulated, own):
+    natural = measure_stability(gaps.hide(frame, 1), "y", MEAN, **settings)
+    for runs in (simulated, natural):
         assert runs.mean().tolist() == pytest.approx([0.15, 0.1, 0, -0.1], abs=0.012)
     with pytest.raises(MCRError, match="no gaps to imitate"):
         measure_stability(frame, "y", MEAN)

@@ -1,17 +1,16 @@
 """What a certificate takes for granted, and the tests that can contradict it."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from mcr_core import MCRError
 
-LEVEL = 0.01  # the most that a test refuses a table which meets its assumption
-MAX_AUTOCORRELATION = 0.3  # the median correlation between neighbouring rows that earns a caution
-MAX_DUPLICATES, MIN_FINE_VALUES = 0.1, 30
-REMEDY = "The noise bound 'worst-case' (--noise worst-case) assumes nothing about the gaps."
+#: The highest chance that one test refuses a table which meets its assumption.
+SIGNIFICANCE = 0.01
+REMEDY = "Use --noise worst-case, which assumes nothing about why values are missing."
 
 
 class Refusal(MCRError):
@@ -23,66 +22,75 @@ class Refusal(MCRError):
 
 @dataclass(frozen=True)
 class Assumption:
-    #: "holds": by construction. "tested": the table does not contradict it, which is no proof.
-    #: "assumed": the table cannot tell.
+    """Something that a bound rests on.
+
+    Its `status` is "holds" if it is true by construction, "tested" if the table does not
+    contradict it, which is no proof, and "assumed" if the table cannot tell.
+    """
+
     status: Literal["holds", "tested", "assumed"]
     text: str
 
 
-def independent_rows(points: np.ndarray) -> Assumption:
-    """A sorted sample and a time series look the same, so likeness only earns a caution."""
+def independent_rows(
+    points: np.ndarray, *, max_autocorrelation: float = 0.3, max_duplicates: float = 0.1
+) -> Assumption:
+    """The assumption of independent rows, with a caution if neighbours are alike or many repeat.
+
+    Neither is a refusal, since a sorted sample looks the same as a time series.
+    """
     text = "The rows are independent draws from one population, and so are future rows."
-    centred = np.nan_to_num(points - np.nanmean(points, axis=0))
-    squares = (centred**2).sum(axis=0)
-    lagged = (centred[1:] * centred[:-1]).sum(axis=0)[squares > 0] / squares[squares > 0]
-    if len(lagged) and len(points) >= 100 and (median := np.median(lagged)) > MAX_AUTOCORRELATION:
+    autocorrelation = _median_autocorrelation(points)
+    if autocorrelation > max_autocorrelation:
         text += (
-            f" Caution: neighbouring rows are alike (correlation {median:.2f}). Sorting does no "
-            "harm, but for a time series or repeated subjects this certificate is void."
+            f" Caution: neighbouring rows are alike (correlation {autocorrelation:.2f}). Sorting "
+            "does no harm, but for a time series or repeated subjects this certificate is void."
         )
-    distinct = pd.DataFrame(points).drop_duplicates()
-    # Rows of categories repeat by chance; rows with a finely measured column do not.
-    fine = (distinct.nunique() > max(len(distinct) / 2, MIN_FINE_VALUES)).any()
-    if fine and (copies := 1 - len(distinct) / len(points)) > MAX_DUPLICATES:
+    duplicates = _duplicate_share(points)
+    if duplicates > max_duplicates:
         text += (
-            f" Caution: {copies:.0%} of the rows repeat another. If they are copies of one record, "
-            "this certificate is void: remove them."
+            f" Caution: {duplicates:.0%} of the rows repeat another. If they are copies of one "
+            "record, this certificate is void: remove them."
         )
     return Assumption("assumed", text)
 
 
 def random_gaps(
-    gaps: np.ndarray, blocks: list[str], values: np.ndarray, names: list[Any]
+    gaps: np.ndarray, blocks: list[str], values: np.ndarray, names: list[str]
 ) -> Assumption:
-    """Compare the rows that lack each block with the others, in the level and spread of ranks."""
+    """Test that values are missing completely at random, and raise `Refusal` if they are not.
+
+    The rows that lack each block are compared with the others, in the level and the spread of
+    each column's ranks. `gaps` is (rows, blocks), and `values` is (rows, names).
+    """
     ranks = pd.DataFrame(values).rank(pct=True).to_numpy()
-    p_values = 2 * np.minimum(
-        association_p_values(gaps, ranks), association_p_values(gaps, np.abs(ranks - 0.5))
-    )
-    block, column = np.unravel_index(p_values.argmin(), p_values.shape)
-    if p_values.min() * p_values.size <= LEVEL:
+    of_level = association_p_values(gaps, ranks)
+    of_spread = association_p_values(gaps, np.abs(ranks - 0.5))
+    p_value, block, column = _smallest(2 * np.minimum(of_level, of_spread))
+    if p_value <= SIGNIFICANCE:
         raise Refusal(
-            f"the gaps are not completely at random. The rows that lack {blocks[block]} differ "
-            f"from the others in {names[column]} ({_p(p_values)}), so errors on known values do "
-            f"not speak for the missing ones. {REMEDY}"
+            f"the values are not missing completely at random. The rows that lack {blocks[block]} "
+            f"differ from the others in {names[column]} ({_as_text(p_value)}), so errors on "
+            f"observed values may not be typical of the missing ones. {REMEDY}"
         )
     return Assumption(
         "tested",
-        "Values are missing completely at random, so the known ones represent the missing ones. "
-        "No known column tells the rows with gaps from the others, but no test can see gaps that "
-        "depend on the hidden values alone.",
+        "Values are missing completely at random. The rows with gaps do not differ significantly "
+        "from the others in any column, but no test can detect gaps that depend only on the "
+        "missing values themselves.",
     )
 
 
 def independent_blocks(gaps: np.ndarray, blocks: list[str]) -> Assumption:
+    """Test that every two blocks go missing independently, and raise `Refusal` if they do not."""
     p_values = association_p_values(gaps, gaps.astype(float))
     np.fill_diagonal(p_values, 1)
-    first, second = np.unravel_index(p_values.argmin(), p_values.shape)
-    if p_values.min() * p_values.size <= LEVEL:
+    p_value, first, second = _smallest(p_values)
+    if p_value <= SIGNIFICANCE:
         raise Refusal(
-            f"the gaps of {blocks[first]} and of {blocks[second]} are related ({_p(p_values)}), "
-            "so rows that know one are unlike the rows that lack it. With 'held-out' noise, more "
-            f"complete rows would lift this. {REMEDY}"
+            f"the gaps of {blocks[first]} and of {blocks[second]} are related "
+            f"({_as_text(p_value)}), but this bound needs them to be independent. {REMEDY} The "
+            "default, --noise held-out, also does without that if there are enough complete rows."
         )
     return Assumption(
         "tested", "Blocks of columns go missing independently of each other (tested in pairs)."
@@ -90,20 +98,49 @@ def independent_blocks(gaps: np.ndarray, blocks: list[str]) -> Assumption:
 
 
 def association_p_values(gaps: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A p-value for each block and column, against the block's gaps falling on rows at random.
+    """P-values (blocks, columns) of the hypothesis that a block's gaps fall on rows at random.
 
-    It is Bernstein's inequality, which also holds for sampling without replacement. A normal
-    approximation would refuse honest tables that have a rare level or few gaps.
+    They come from Bernstein's inequality, which also holds for sampling without replacement. A
+    normal approximation would refuse honest tables that have a rare level or few gaps.
     """
-    known = ~np.isnan(values)
-    total = np.maximum(known.sum(axis=0), 1)
-    centred = np.where(known, values - np.nansum(values, axis=0) / total, 0)
-    lacking = gaps.T.astype(float)
-    excess, count = np.abs(lacking @ centred), lacking @ known
-    variance = np.minimum(count, total - count) * (centred**2).sum(axis=0) / total
-    limit = variance + np.abs(centred).max(axis=0) * excess / 3
-    return 2 * np.exp(-(excess**2) / np.maximum(2 * limit, 1e-12))
+    observed = ~np.isnan(values)
+    n_observed = np.maximum(observed.sum(axis=0), 1)
+    centred = np.where(observed, values - np.nansum(values, axis=0) / n_observed, 0)
+    lacks_block = gaps.T.astype(float)
+    excess = np.abs(lacks_block @ centred)
+    n_lacking = lacks_block @ observed
+    variance = np.minimum(n_lacking, n_observed - n_lacking) * (centred**2).sum(axis=0) / n_observed
+    denominator = 2 * (variance + np.abs(centred).max(axis=0) * excess / 3)
+    return 2 * np.exp(-(excess**2) / np.maximum(denominator, 1e-12))
 
 
-def _p(p_values: np.ndarray) -> str:
-    return f"p < {max(p_values.min() * p_values.size * 1.1, 1e-12):.2g}"
+def _smallest(p_values: np.ndarray) -> tuple[float, int, int]:
+    """The smallest p-value, with Bonferroni's correction, and its row and column."""
+    row, column = np.unravel_index(p_values.argmin(), p_values.shape)
+    return p_values[row, column] * p_values.size, int(row), int(column)
+
+
+def _as_text(p_value: float) -> str:
+    """It is raised by a tenth, so that it still holds after rounding."""
+    return f"p < {max(p_value * 1.1, 1e-12):.2g}"
+
+
+def _median_autocorrelation(points: np.ndarray, *, min_rows: int = 100) -> float:
+    """Over the columns, at lag 1. It is 0 with too few rows to tell."""
+    centred = np.nan_to_num(points - np.nanmean(points, axis=0))
+    squares = (centred**2).sum(axis=0)
+    varies = squares > 0
+    if len(points) < min_rows or not varies.any():
+        return 0.0
+    products = (centred[1:] * centred[:-1]).sum(axis=0)
+    return float(np.median(products[varies] / squares[varies]))
+
+
+def _duplicate_share(points: np.ndarray, *, min_distinct_values: int = 30) -> float:
+    """The share of rows that repeat another, or 0 if no column is finely measured.
+
+    Rows of categories repeat by chance.
+    """
+    distinct = pd.DataFrame(points).drop_duplicates()
+    has_fine_column = (distinct.nunique() > max(len(distinct) / 2, min_distinct_values)).any()
+    return 1 - len(distinct) / len(points) if has_fine_column else 0.0

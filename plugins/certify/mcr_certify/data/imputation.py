@@ -2,27 +2,30 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from mcr_certify.data.space import FeatureSpace, encode
 from mcr_core import ArrayImputer, MCRError, MCRWarning, create
 from mcr_tabular import TableImputer
 from mcr_tabular.schema import CategoryColumn
 
+#: A registered name, an unfitted imputer, or None for the default.
+ImputerChoice = str | BaseEstimator | None
+
 
 @dataclass(frozen=True)
 class FittedImputer:
     """A fitted imputer, whose fills become points of a space."""
 
-    estimator: Any
+    estimator: BaseEstimator
     space: FeatureSpace
 
     @classmethod
     def fit(
-        cls, imputer: Any, frame: pd.DataFrame, space: FeatureSpace, seed: int
+        cls, imputer: ImputerChoice, frame: pd.DataFrame, space: FeatureSpace, seed: int
     ) -> "FittedImputer":
         estimator = seeded(create("imputer", "tabular:table" if imputer is None else imputer), seed)
         if isinstance(estimator, TableImputer):
@@ -35,32 +38,40 @@ class FittedImputer:
         return fitted
 
     def fill(self, frame: pd.DataFrame, hidden: np.ndarray | None = None) -> np.ndarray:
-        """The rows as points, with fills in their gaps and in the `hidden` variables."""
-        schema = self.space.schema
-        values = encode(schema, frame)
+        """The rows as points, with fills in their gaps and where `hidden` (rows, variables) is."""
+        takes_frames = isinstance(self.estimator, TableImputer)
+        values = encode(self.space.schema, frame)
         if hidden is not None:
             values[self.space.by_cell(hidden)] = np.nan
-            frame = frame.mask(hidden) if isinstance(self.estimator, TableImputer) else frame
+            if takes_frames:
+                frame = frame.mask(hidden)
         gaps = np.isnan(values)
         if not gaps.any():
             return self.space.transform(values)
+
         with warnings.catch_warnings(action="ignore", category=MCRWarning):
-            filled = self.estimator.transform(self._input(frame, values))
-        filled = encode(schema, filled) if isinstance(self.estimator, TableImputer) else filled
-        filled, name = np.asarray(filled, float), type(self.estimator).__name__
-        if filled.shape != values.shape or not np.allclose(filled[~gaps], values[~gaps]):
+            output = self.estimator.transform(self._input(frame, values))
+        filled = encode(self.space.schema, output) if takes_frames else np.asarray(output, float)
+        self._check_fills(filled, values)
+        return self.space.transform(np.where(gaps, filled, values))
+
+    def _check_fills(self, filled: np.ndarray, values: np.ndarray) -> None:
+        name = type(self.estimator).__name__
+        observed = ~np.isnan(values)
+        if filled.shape != values.shape or not np.allclose(filled[observed], values[observed]):
             raise MCRError(
                 f"{name} changes the columns or their known values. Give an imputer that only "
                 "fills gaps, with no scaling and no indicator columns."
             )
-        for column in np.flatnonzero(np.isnan(filled).any(axis=0))[:1]:
+        unfilled = np.flatnonzero(np.isnan(filled).any(axis=0))
+        if len(unfilled):
             raise MCRError(
-                f"{name} left gaps in {schema.labels[column]!r}. Leave that column out, or choose "
-                "another imputer."
+                f"{name} left gaps in {self.space.schema.labels[unfilled[0]]!r}. Leave that column "
+                "out, or choose another imputer."
             )
-        return self.space.transform(np.where(gaps, filled, values))
 
-    def _input(self, frame: pd.DataFrame, values: np.ndarray) -> Any:
+    def _input(self, frame: pd.DataFrame, values: np.ndarray) -> pd.DataFrame | np.ndarray:
+        """The rows as the estimator takes them. scikit-learn's get the encoded ones, with names."""
         if isinstance(self.estimator, TableImputer):
             return frame
         if isinstance(self.estimator, ArrayImputer):
@@ -73,7 +84,8 @@ class FittedImputer:
         return pd.DataFrame(values, columns=names)
 
 
-def seeded(estimator: Any, seed: int) -> Any:
+def seeded(estimator: BaseEstimator, seed: int) -> BaseEstimator:
+    """Set every `random_state` of the estimator, and of its parts, that the user left as None."""
     unset = [
         name
         for name, value in estimator.get_params().items()

@@ -1,9 +1,8 @@
 """Split a table in two: rows that fix every choice, and rows on which the bound is proved."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,13 +21,16 @@ from mcr_tabular.schema import (
     check_named,
 )
 
+#: Each part of the split needs this many rows.
 MIN_ROWS = 10
 
 
 @dataclass(frozen=True)
 class Split:
-    """The `fitting` rows set the columns' types, ranges and scales, and train the imputer. All of
-    that is fixed before the `held_out` rows are looked at, which is what the proofs need.
+    """A table's rows, divided at random into `fitting` and `held_out` ones.
+
+    The fitting rows set the columns' types, ranges and scales, and train the imputer. All of that
+    is fixed before the held-out rows are looked at, which is what the proofs need.
     """
 
     frame: pd.DataFrame  #: the modelled features, and never the target
@@ -39,97 +41,107 @@ class Split:
     standardised: bool
     fitting: np.ndarray
     held_out: np.ndarray
-    seed: int
-    notes: list[str]
+    seed: int  #: for the fits
+    notes: list[str]  #: on the rows and columns that were left out
 
     @classmethod
     def of(
         cls,
-        frame: Any,
-        target: Any,
-        features: Collection[Any] | None,
-        leave: Collection[Any],
+        frame: pd.DataFrame,
+        target: Hashable,
+        features: Collection[Hashable] | None,
+        leave: Collection[Hashable],
         declared: Declared,
         bounds: Bounds | None,
         standardise: bool,
-        random_state: Any,
+        random_state: int | None,
         holdout: float = 0.5,
     ) -> "Split":
+        """Check the user's table and settings, which are those of `certify`, and split it."""
         require(0 < holdout < 1, "holdout", holdout, "between 0 and 1, such as 0.5")
-        frame, bounds, notes = as_frame(frame), bounds or {}, []
-        # A stream of its own, or a table drawn with the same seed would share its luck.
-        rng = np.random.default_rng(np.random.default_rng(random_state).integers(2**63))
-        names = _features(frame, target, features, leave)
+        frame = as_frame(frame)
+        bounds = bounds or {}
+        names = _feature_names(frame, target, features, leave)
         check_named(frame, bounds, "to bound")
         check_bounds(frame, bounds)
+        notes = []
         if target is not None:
             check_finite(frame[[target]])
-            if unlabelled := frame[target].isna().sum():
+            n_unlabelled = frame[target].isna().sum()
+            if n_unlabelled:
                 notes.append(
-                    f"Left out {unlabelled:,} rows with no {target}: the bound is for the rest."
+                    f"Left out {n_unlabelled:,} rows with no {target}: the bound is for the rest."
                 )
                 frame = frame[frame[target].notna().to_numpy()]
+
+        # Without a stream of its own, the split would follow a table simulated from the same seed.
+        rng = np.random.default_rng(np.random.default_rng(random_state).integers(2**63))
         held_out, fitting = np.split(rng.permutation(len(frame)), [round(holdout * len(frame))])
         if min(len(held_out), len(fitting)) < MIN_ROWS:
             raise MCRError(
                 f"{len(frame)} usable rows leave {len(fitting)} to fit on and {len(held_out)} to "
                 f"hold out. Each part needs at least {MIN_ROWS}: give more rows."
             )
+
         declared.check_columns(frame)
         schema = Schema.infer(frame[names].iloc[fitting], (), declared.within(names))
-        if schema.passed:
-            notes.append(
-                f"Not used: {listed(f'{name} ({why})' for name, why in schema.passed.items())}."
-            )
-        if coded := [column.name for column in schema.columns if column.suspected]:
-            notes.append(f"Suspected codes count as gaps, in {listed(coded)}.")
-        used = without_codes(schema, frame[schema.names])
-        values = encode(schema, used)
-        space = FeatureSpace.fit(schema, values[fitting], bounds, standardise)
-        labels = None if target is None else frame[target]
-        seed = int(rng.integers(2**31 - 1))
-        return cls(used, labels, values, space, bounds, standardise, fitting, held_out, seed, notes)
+        modelled = without_codes(schema, frame[schema.names])
+        values = encode(schema, modelled)
+        return cls(
+            frame=modelled,
+            target=None if target is None else frame[target],
+            values=values,
+            space=FeatureSpace.fit(schema, values[fitting], bounds, standardise),
+            bounds=bounds,
+            standardised=standardise,
+            fitting=fitting,
+            held_out=held_out,
+            seed=int(rng.integers(2**31 - 1)),
+            notes=notes + _notes_on_columns(schema),
+        )
 
     @cached_property
     def points(self) -> np.ndarray:
+        """Every row as a point of the space, with NaN in its gaps."""
         return self.space.transform(self.values)
 
     @cached_property
     def gaps(self) -> np.ndarray:
-        """By row and variable."""
+        """(rows, variables)."""
         return np.isnan(self.values[:, self.space.schema.starts])
 
     @cached_property
-    def gapped(self) -> np.ndarray:
+    def has_gaps(self) -> np.ndarray:
+        """For each variable, whether any row lacks it."""
         return np.any(self.gaps, axis=0)
 
     @cached_property
-    def incomplete(self) -> np.ndarray:
-        """By held-out row: whether it has a gap."""
+    def is_incomplete(self) -> np.ndarray:
+        """For each held-out row, whether it has a gap."""
         return self.gaps[self.held_out].any(axis=1)
 
     @cached_property
     def blocks(self) -> np.ndarray:
-        """By block and variable: the variables that have exactly the same gaps."""
-        keys = pd.factorize(pd.Series([column.tobytes() for column in self.gaps.T]))[0]
-        members = [keys == key for key in dict.fromkeys(keys[self.gapped])]
-        return np.array(members, bool).reshape(-1, len(keys))
+        """Each block's members, as (blocks, variables). They have exactly the same gaps."""
+        patterns = pd.factorize(pd.Series([column.tobytes() for column in self.gaps.T]))[0]
+        members = [patterns == pattern for pattern in dict.fromkeys(patterns[self.has_gaps])]
+        return np.array(members, bool).reshape(-1, len(patterns))
 
     @cached_property
     def block_gaps(self) -> np.ndarray:
-        """By row and block."""
+        """(rows, blocks)."""
         return self.gaps[:, self.blocks.argmax(axis=1)]
 
     @cached_property
-    def observed(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each block, with the held-out rows that know it."""
+    def observed_blocks(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each block's members, and the held-out rows that have it."""
         pairs = zip(self.blocks, self.block_gaps[self.held_out].T, strict=True)
-        return [(block, self.held_out[~lacking]) for block, lacking in pairs]
+        return [(block, self.held_out[~is_missing]) for block, is_missing in pairs]
 
     @property
     def diameter(self) -> float:
         """The farthest that a row can be from its imputed copy."""
-        return float(np.sqrt(self.space.squared_widths[self.gapped].sum()))
+        return float(np.sqrt(self.space.squared_widths[self.has_gaps].sum()))
 
     @cached_property
     def intercept_scaling(self) -> float:
@@ -138,32 +150,33 @@ class Split:
 
     @property
     def range_source(self) -> str:
-        """Whether the diameter rests on bounds that were given."""
-        numbers = np.flatnonzero(self.gapped & ~self.space.is_category)
-        ends = [end for i in numbers for end in self.bounds.get(self.space.names[i], [None])]
-        return "given" if ends and None not in ends else "estimated"
+        """It is "given" if the user gave both bounds of every number with gaps, or "estimated"."""
+        numbers = np.flatnonzero(self.has_gaps & ~self.space.is_category)
+        bounds = [self.bounds.get(self.space.names[index], (None, None)) for index in numbers]
+        return "given" if bounds and all(None not in ends for ends in bounds) else "estimated"
 
     @cached_property
     def basic_assumptions(self) -> list[Assumption]:
         """What every bound assumes."""
-        beyond = (self.values < self.space.low) | (self.values > self.space.high)
-        clipping = (
-            "Values and fills are clipped to each column's range: the one given, or else that of "
-            f"the fitting rows. Known values that this moves: {beyond.sum():,}."
-        )
         structure = "No column has gaps."
         if len(self.blocks):
             blocks = listed(f"({name})" if "," in name else name for name in self._block_names)
             structure = f"Gaps fall only in these columns or blocks: {blocks}."
+        n_clipped = ((self.values < self.space.low) | (self.values > self.space.high)).sum()
+        clipping = (
+            "Values and fills are clipped to each column's range: the one that you gave, or else "
+            f"that of the fitting rows. This moves {n_clipped:,} of the observed values."
+        )
         return [
             assumptions.independent_rows(self.points),
             Assumption("assumed", structure),
             Assumption("holds", clipping),
         ]
 
-    @cached_property
-    def random_gaps(self) -> Assumption:
-        values, names = self.values, self.space.schema.labels
+    def check_random_gaps(self) -> Assumption:
+        """Raise `Refusal` unless the values may be missing completely at random."""
+        values = self.values
+        names = self.space.schema.labels
         if self.target is not None:
             # The target is evidence about the gaps, though no imputer ever sees it.
             labels = self.target if self.target.dtype.kind in "iuf" else self.target.astype(str)
@@ -171,12 +184,9 @@ class Split:
             names = [*names, str(self.target.name)]
         return assumptions.random_gaps(self.block_gaps, self._block_names, values, names)
 
-    @cached_property
-    def independent_blocks(self) -> list[Assumption]:
-        several = len(self.blocks) > 1
-        return (
-            [assumptions.independent_blocks(self.block_gaps, self._block_names)] if several else []
-        )
+    def check_independent_blocks(self) -> Assumption:
+        """Raise `Refusal` unless the blocks may go missing independently of each other."""
+        return assumptions.independent_blocks(self.block_gaps, self._block_names)
 
     @property
     def _block_names(self) -> list[str]:
@@ -184,9 +194,12 @@ class Split:
         return [listed((names[i] for i in np.flatnonzero(block)), 3) for block in self.blocks]
 
 
-def _features(
-    frame: pd.DataFrame, target: Any, features: Collection[Any] | None, leave: Collection[Any]
-) -> list[Any]:
+def _feature_names(
+    frame: pd.DataFrame,
+    target: Hashable,
+    features: Collection[Hashable] | None,
+    leave: Collection[Hashable],
+) -> list[Hashable]:
     named = list(frame) if features is None else as_names(features)
     check_named(frame, [] if target is None else [target], "to predict")
     check_named(frame, named, "to use")
@@ -195,3 +208,14 @@ def _features(
     if not names:
         raise MCRError("No column is left to learn from. Name more features, or leave out fewer.")
     return names
+
+
+def _notes_on_columns(schema: Schema) -> list[str]:
+    notes = []
+    if schema.passed:
+        unused = listed(f"{name} ({reason})" for name, reason in schema.passed.items())
+        notes.append(f"Not used: {unused}.")
+    coded = [column.name for column in schema.columns if column.suspected]
+    if coded:
+        notes.append(f"Values that look like codes for a gap count as gaps, in {listed(coded)}.")
+    return notes

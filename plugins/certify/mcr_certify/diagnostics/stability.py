@@ -1,12 +1,12 @@
-"""Definition 2, measured: hide known values, train on the fills, and score on the truth."""
+"""Campagner's Definition 2, measured: train on imputed rows, and score on the true ones."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mcr_certify.data.imputation import FittedImputer
+from mcr_certify.data.imputation import FittedImputer, ImputerChoice
 from mcr_certify.data.split import MIN_ROWS, Split
 from mcr_certify.risk import models
 from mcr_certify.risk.losses import choose_loss
@@ -17,18 +17,18 @@ from mcr_tabular.schema import Bounds, Declared
 
 def measure_stability(
     frame: pd.DataFrame,
-    target: Any,
-    imputer: str | Any = None,
+    target: Hashable,
+    imputer: ImputerChoice = None,
     *,
-    model: str | Any = None,
+    model: models.ModelChoice = None,
     loss: str | None = None,
-    positive: Any = None,
+    positive: Hashable = None,
     gaps: GapSimulator | None = None,
     repeats: int = 5,
-    features: Collection[Any] | None = None,
-    leave: Collection[Any] = (),
+    features: Collection[Hashable] | None = None,
+    leave: Collection[Hashable] = (),
     kinds: Mapping[Any, str] | None = None,
-    not_na: Mapping[Any, Any] | None = None,
+    not_na: Mapping[Any, object] | None = None,
     bounds: Bounds | None = None,
     standardise: bool = True,
     random_state: int | None = None,
@@ -69,6 +69,7 @@ def measure_stability(
     split = Split.of(frame, target, features, leave, declared, bounds, standardise, random_state)
     criterion, y = choose_loss(split, loss, positive)
     estimators = models.candidates(model, criterion, split)
+    estimator = estimators[len(estimators) // 2]  # For a named model, the middle penalty.
     rng = np.random.default_rng(split.seed)
     rows = rng.permutation(np.flatnonzero(~split.gaps.any(axis=1)))
     if len(rows) < MIN_ROWS or np.ptp(y[rows]) == 0:
@@ -76,22 +77,35 @@ def measure_stability(
             f"The {len(rows)} complete rows are too few, or too alike, to hide values in. Leave "
             "out the emptiest columns."
         )
-    if gaps is None and not split.gapped.any():
+    if gaps is None and not split.has_gaps.any():
         raise MCRError("The features have no gaps to imitate. Simulate some (--simulate mcar).")
-    clean, truth, y = split.frame.iloc[rows], split.points[rows], y[rows]
+
+    truth = split.points[rows]
+    y = y[rows]
     results = []
     with progress_bar(repeats, True) as show:
         for repeat in range(repeats):
             show(repeat, "Measuring stability")
-            if gaps:
-                masked = gaps.hide(clean, rng)
-            else:
-                masked = clean.mask(split.gaps[rng.integers(len(split.gaps), size=len(rows))])
-            for name in masked.columns[masked.isna().all()][:1]:
-                raise MCRError(f"Hiding values left none in {name!r}. Leave that column out.")
+            masked = _with_gaps(split, rows, gaps, rng)
             points = FittedImputer.fit(imputer, masked, split.space, split.seed).fill(masked)
-            fitted = models.train(estimators[len(estimators) // 2], points, y)
-            risks = [criterion(models.scores(fitted, x), y).mean() for x in (points, truth)]
+            fitted = models.train(estimator, points, y)
+            imputed_risk = criterion(models.scores(fitted, points), y).mean()
+            clean_risk = criterion(models.scores(fitted, truth), y).mean()
             noise = np.linalg.norm(points - truth, axis=1).mean()
-            results.append([noise, *risks, risks[1] - risks[0]])
+            results.append([noise, imputed_risk, clean_risk, clean_risk - imputed_risk])
     return pd.DataFrame(results, columns=["noise", "imputed risk", "clean risk", "difference"])
+
+
+def _with_gaps(
+    split: Split, rows: np.ndarray, gaps: GapSimulator | None, rng: np.random.Generator
+) -> pd.DataFrame:
+    """The complete rows with simulated gaps, or else with those of randomly chosen rows."""
+    complete = split.frame.iloc[rows]
+    if gaps:
+        masked = gaps.hide(complete, rng)
+    else:
+        masked = complete.mask(split.gaps[rng.integers(len(split.gaps), size=len(rows))])
+    emptied = masked.columns[masked.isna().all()]
+    if len(emptied):
+        raise MCRError(f"Hiding values left none in {emptied[0]!r}. Leave that column out.")
+    return masked

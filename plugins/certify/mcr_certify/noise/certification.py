@@ -1,34 +1,39 @@
 """A certificate for an imputer: how far are its rows from the true ones?"""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
-from mcr_certify.concentration import upper_mean
 from mcr_certify.data.assumptions import Assumption
-from mcr_certify.data.imputation import FittedImputer
+from mcr_certify.data.imputation import FittedImputer, ImputerChoice
 from mcr_certify.data.split import Split
 from mcr_certify.noise import estimates
-from mcr_certify.noise.estimates import Estimate
-from mcr_certify.noise.regression import LinearImputer
-from mcr_certify.reporting.certificate import Certificate, Constant, Term
+from mcr_certify.noise.estimates import NoiseEstimate
+from mcr_certify.noise.regression import LinearFills
+from mcr_certify.reporting.certificate import BoundConstant, BoundTerm, Certificate
 from mcr_certify.reporting.formatting import figure, what_would_help
 from mcr_core import MCRError, require
 from mcr_tabular.schema import Bounds, CategoryColumn, Declared
 
-METHODS = ("held-out", "constant", "worst-case", "regression-l2", "regression-l1")
+#: The noise bounds for an imputer that has seen no held-out row, as a risk bound needs.
+IMPUTER_METHODS = ("held-out", "constant", "worst-case")
+#: Those that fit a regression of their own, each with the norm of its penalty.
+REGRESSION_NORMS = {"regression-l2": 2, "regression-l1": 1}
 
 
 @dataclass(frozen=True, repr=False)
 class NoiseCertificate(Certificate):
-    imputer: FittedImputer | LinearImputer
+    """A bound on the expected distance between a row and its imputed copy."""
+
+    imputer: FittedImputer | LinearFills
 
     @property
     def measured(self) -> float:
-        """The bound without its margin for chance."""
+        """The bound without its margin for sampling error."""
         return self.terms["measured"].value
 
     @property
@@ -49,25 +54,25 @@ class NoiseCertificate(Certificate):
                 # Rounding a fill would make it another than the one certified.
                 known = column.encode(features[column.name])[:, 0]
                 filled[column.name] = np.where(np.isnan(known), values[:, span.start], known)
+        # A suspected code was no evidence for the fills, but it is the user's value, and stays.
         given = space.select(frame, with_codes=True)
         for name, is_code in space.schema.suspected_cells(given).items():
-            filled[name] = (
-                filled[name].mask(is_code, given[name]) if is_code.any() else filled[name]
-            )
+            if is_code.any():
+                filled[name] = filled[name].mask(is_code, given[name])
         return filled
 
 
 def certify_noise(
     frame: pd.DataFrame,
-    imputer: str | Any = None,
+    imputer: ImputerChoice = None,
     *,
     noise: str = "held-out",
     reference: pd.DataFrame | None = None,
     delta: float = 0.05,
-    features: Collection[Any] | None = None,
-    leave: Collection[Any] = (),
+    features: Collection[Hashable] | None = None,
+    leave: Collection[Hashable] = (),
     kinds: Mapping[Any, str] | None = None,
-    not_na: Mapping[Any, Any] | None = None,
+    not_na: Mapping[Any, object] | None = None,
     bounds: Bounds | None = None,
     standardise: bool = True,
     holdout: float = 0.5,
@@ -122,7 +127,7 @@ def certify_noise(
     >>> found.measured < found.bound < found.trivial
     True
     """
-    check_settings(noise, delta, METHODS)
+    check_settings(noise, delta, (*IMPUTER_METHODS, *REGRESSION_NORMS))
     declared = Declared.of(kinds, not_na, bounds or ())
     split = Split.of(
         frame, None, features, leave, declared, bounds, standardise, random_state, holdout
@@ -136,58 +141,76 @@ def check_settings(noise: str, delta: float, methods: tuple[str, ...]) -> None:
 
 
 def bound_noise(
-    split: Split, imputer: Any, method: str, delta: float, reference: Any = None
+    split: Split,
+    imputer: ImputerChoice,
+    method: str,
+    delta: float,
+    reference: pd.DataFrame | None = None,
 ) -> NoiseCertificate:
+    """Test the method's assumptions, fit the imputer, and bound its noise."""
     if reference is not None and method != "constant":
         raise MCRError("Reference rows serve only the noise bound 'constant'. Leave them out.")
-    if method.startswith("regression") and imputer is not None:
+    if method in REGRESSION_NORMS and imputer is not None:
         raise MCRError(f"The noise bound {method!r} brings its own imputer. Leave yours out.")
     # Refuse before the imputer is fitted, which can take minutes.
-    tested = []
-    if split.gapped.any() and method != "worst-case" and reference is None:
-        tested.append(split.random_gaps)
-        if method.startswith("regression") or (
-            method == "held-out" and not estimates.by_rows(split)
-        ):
-            tested += split.independent_blocks
-    fitted: FittedImputer | LinearImputer
-    if method.startswith("regression"):
-        fitted = LinearImputer.fit(split, int(method[-1]))
+    assumptions = _test_gaps(split, method) if reference is None else []
+
+    fitted: FittedImputer | LinearFills
+    if method in REGRESSION_NORMS:
+        fitted = LinearFills.fit(split, REGRESSION_NORMS[method])
     else:
-        chosen = "core:constant" if imputer is None and method == "constant" else imputer
-        fitted = FittedImputer.fit(chosen, split.frame.iloc[split.fitting], split.space, split.seed)
-        tested.append(_imputer_assumption(fitted.estimator))
-    rows = split.held_out
-    filled = fitted.fill(split.frame.iloc[rows])
-    reach = np.sqrt((split.space.squared_farthest(filled) * split.gaps[rows]).sum(axis=1))
-    if not split.gapped.any():
-        estimate = Estimate(0, 0, "the table has no gaps")
-    elif isinstance(fitted, LinearImputer):
-        estimate = estimates.regression(split, fitted, delta)
-    elif method == "worst-case":
-        bound = upper_mean(reach, split.diameter, delta)
-        estimate = Estimate(reach.mean(), bound, "each gap at the far end of its range")
-    elif method == "constant":
-        estimate = estimates.constant(split, fitted, filled, reference, delta)
-    else:
-        route = estimates.whole_rows if estimates.by_rows(split) else estimates.block_by_block
-        estimate = route(split, fitted, delta)
+        if imputer is None and method == "constant":
+            imputer = "core:constant"
+        fitted = FittedImputer.fit(
+            imputer, split.frame.iloc[split.fitting], split.space, split.seed
+        )
+        assumptions.append(_imputer_assumption(fitted.estimator))
     if reference is not None:
         text = "The reference rows are from the same population, and none is in the table."
-        tested.append(Assumption("assumed", text))
-    return _certificate(split, fitted, estimate, method, float(reach.mean()), delta, tested)
+        assumptions.append(Assumption("assumed", text))
+
+    filled = fitted.fill(split.frame.iloc[split.held_out])
+    worst_squares = split.space.squared_farthest(filled) * split.gaps[split.held_out]
+    worst_distances = np.sqrt(worst_squares.sum(axis=1))
+    if not split.has_gaps.any():
+        estimate = NoiseEstimate(0, 0, "on a table with no gaps")
+    elif isinstance(fitted, LinearFills):
+        estimate = estimates.of_linear_fills(split, fitted, delta)
+    elif method == "worst-case":
+        estimate = estimates.worst_case(split, worst_distances, delta)
+    elif method == "constant":
+        estimate = estimates.of_constant_fills(split, fitted, filled, reference, delta)
+    elif estimates.can_use_complete_rows(split):
+        estimate = estimates.on_complete_rows(split, fitted, delta)
+    else:
+        estimate = estimates.block_by_block(split, fitted, delta)
+    trivial = float(worst_distances.mean())
+    return _certificate(split, fitted, estimate, method, trivial, delta, assumptions)
 
 
-def _imputer_assumption(imputer: Any) -> Assumption:
+def _test_gaps(split: Split, method: str) -> list[Assumption]:
+    """What the method assumes of the gaps. It raises `Refusal` if the table contradicts that."""
+    if method == "worst-case" or not split.has_gaps.any():
+        return []
+    assumptions = [split.check_random_gaps()]
+    goes_by_blocks = method in REGRESSION_NORMS or (
+        method == "held-out" and not estimates.can_use_complete_rows(split)
+    )
+    if goes_by_blocks and len(split.blocks) > 1:
+        assumptions.append(split.check_independent_blocks())
+    return assumptions
+
+
+def _imputer_assumption(imputer: BaseEstimator) -> Assumption:
     text = "The imputer has seen no held-out row, and fills each row from that row alone."
-    ours = type(imputer).__module__.partition(".")[0] in ("mcr_core", "mcr_tabular")
-    return Assumption("holds" if ours else "assumed", text)
+    is_ours = type(imputer).__module__.partition(".")[0] in ("mcr_core", "mcr_tabular")
+    return Assumption("holds" if is_ours else "assumed", text)
 
 
 def _certificate(
     split: Split,
-    imputer: FittedImputer | LinearImputer,
-    estimate: Estimate,
+    imputer: FittedImputer | LinearFills,
+    estimate: NoiseEstimate,
     method: str,
     trivial: float,
     delta: float,
@@ -195,39 +218,51 @@ def _certificate(
 ) -> NoiseCertificate:
     measured = float(min(estimate.measured, estimate.bound))
     margin = float(estimate.bound) - measured
+    margin_meaning = "for sampling error"
+    if method in REGRESSION_NORMS:
+        margin_meaning += " and overfitting"
     units = "standard deviations" if split.standardised else "the columns' own units"
-    if not split.gapped.any():
-        verdict = ["There is nothing to impute."]
-    elif method == "worst-case":
-        verdict = ["This is the trivial bound, which any fills meet. Only fewer gaps lower it."]
-        if split.range_source != "given" and not split.space.is_category[split.gapped].all():
-            verdict.append(
-                "The ranges are those of the known values. Hidden ones may lie beyond them, as "
-                "with a detection limit: give the true ranges (--bounds) to have that counted."
-            )
-    else:
-        beats = "better" if estimate.bound < trivial else "no better"
-        verdict = [
-            f"The bound is {beats} than the trivial one, {figure(trivial)}, which puts each "
-            "missing value at the far end of its range.",
-            what_would_help(margin, measured),
-        ]
+    incomplete_share = float(split.is_incomplete.mean())
     return NoiseCertificate(
-        subject=f"the expected distance between a row and its imputed copy, in {units} and with "
-        "both clipped to each column's range,",
+        subject=f"the mean distance between a true row and its imputed copy (in {units}, with "
+        "values clipped to each column's range)",
         confidence=1 - delta,
         trivial=trivial,
         terms={
-            "measured": Term(measured, estimate.source),
-            "margin": Term(margin, "for chance" + " and complexity" * ("regression" in method)),
+            "measured": BoundTerm(measured, f"measured {estimate.source}"),
+            "margin": BoundTerm(margin, margin_meaning),
         },
         constants={
-            "m": Constant(len(split.held_out), "counted", "held-out rows"),
-            "c": Constant(float(split.incomplete.mean()), "estimated", "share of rows with gaps"),
-            "R": Constant(split.diameter, split.range_source, "diameter of the columns with gaps"),
+            "m": BoundConstant(len(split.held_out), "counted", "number of held-out rows"),
+            "c": BoundConstant(incomplete_share, "estimated", "share of rows with gaps"),
+            "R": BoundConstant(
+                split.diameter, split.range_source, "farthest that a row can be from its fills"
+            ),
         },
         assumptions=[*split.basic_assumptions, *assumptions],
-        verdict=verdict,
+        verdict=_verdict(split, method, measured, margin, trivial),
         notes=split.notes,
         imputer=imputer,
     )
+
+
+def _verdict(
+    split: Split, method: str, measured: float, margin: float, trivial: float
+) -> list[str]:
+    """What the bound is worth, and what would lower it."""
+    if not split.has_gaps.any():
+        return ["There is nothing to impute."]
+    if method != "worst-case":
+        comparison = "better" if measured + margin < trivial else "no better"
+        return [
+            f"That is {comparison} than the trivial bound, {figure(trivial)}, which puts each "
+            "missing value as far from its fill as its range allows.",
+            what_would_help(margin, measured),
+        ]
+    verdict = ["This is the trivial bound, which any fills meet. Only fewer gaps lower it."]
+    if split.range_source != "given" and not split.space.is_category[split.has_gaps].all():
+        verdict.append(
+            "The ranges are those of the observed values. Missing ones may lie beyond them, as "
+            "with a detection limit: give the true ranges (--bounds) to allow for that."
+        )
+    return verdict

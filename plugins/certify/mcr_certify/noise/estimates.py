@@ -1,117 +1,155 @@
-"""The ways to bound epsilon, the expected distance between a row and its imputed copy."""
+"""The ways to bound epsilon, the expected distance between a row and its imputed copy.
+
+Each has a section in docs/certify-proofs.md, under "Imputation noise".
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mcr_certify.concentration import upper_mean, upper_rate
 from mcr_certify.data.imputation import FittedImputer
 from mcr_certify.data.space import encode
 from mcr_certify.data.split import Split
-from mcr_certify.noise.regression import LinearImputer
+from mcr_certify.noise.regression import LinearFills
 from mcr_core import MCRError, progress_bar
 
-ENOUGH_COMPLETE, MAX_PROBES, MAX_BLOCK_PROBES = 30, 20_000, 200_000
+#: Values are hidden in at most this many rows at a time, which bounds the time to fill them.
+MAX_TESTED_ROWS = 20_000
+#: A squared error's measured mean, and its upper confidence limit.
+MeanAndLimit = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """Of epsilon: its measured value, its upper confidence limit, and how they were found."""
+class NoiseEstimate:
+    """Epsilon's measured value, its upper confidence limit, and how they were found."""
 
     measured: float
     bound: float
     source: str
 
 
-def by_rows(split: Split) -> bool:
-    """Decided on the fitting rows: the better of two bounds would have to pay for both."""
-    complete = ~split.gaps[split.fitting].any(axis=1)
-    return len(split.blocks) == 1 or complete.sum() >= ENOUGH_COMPLETE
+def can_use_complete_rows(split: Split, *, min_complete_rows: int = 30) -> bool:
+    """Whether to use `on_complete_rows`, and not `block_by_block`.
+
+    It is decided on the fitting rows, since the better of two bounds would have to pay for both.
+    """
+    n_complete = np.count_nonzero(~split.gaps[split.fitting].any(axis=1))
+    return len(split.blocks) == 1 or n_complete >= min_complete_rows
 
 
-def whole_rows(split: Split, imputer: FittedImputer, delta: float) -> Estimate:
+def on_complete_rows(split: Split, imputer: FittedImputer, delta: float) -> NoiseEstimate:
     """Give complete rows the gaps of incomplete ones, and measure the distance itself."""
-    lacking = split.incomplete
-    complete, masks = split.held_out[~lacking][:MAX_PROBES], split.gaps[split.held_out[lacking]]
+    is_incomplete = split.is_incomplete
+    rows = split.held_out[~is_incomplete][:MAX_TESTED_ROWS]
     if len(split.blocks) == 1:
-        masks = np.tile(split.gapped, (len(complete), 1))
-    complete = complete[: len(masks)]
-    filled = imputer.fill(split.frame.iloc[complete], masks[: len(complete)])
-    distances = np.linalg.norm(filled - split.points[complete], axis=1)
-    rate = upper_rate(lacking.sum(), len(lacking), delta / 4)
-    return Estimate(
-        lacking.mean() * distances.sum() / max(len(distances), 1),
-        rate * upper_mean(distances, split.diameter, delta * 3 / 4),
-        f"{len(complete):,} complete held-out rows, given the gaps of incomplete ones",
+        masks = np.tile(split.has_gaps, (len(rows), 1))
+    else:  # To keep the distances independent, no mask is used twice.
+        masks = split.gaps[split.held_out[is_incomplete]][: len(rows)]
+        rows = rows[: len(masks)]
+    filled = imputer.fill(split.frame.iloc[rows], masks)
+    distances = np.linalg.norm(filled - split.points[rows], axis=1)
+    rate_limit = upper_rate(is_incomplete.sum(), len(is_incomplete), delta / 4)
+    return NoiseEstimate(
+        measured=is_incomplete.mean() * distances.sum() / max(len(distances), 1),
+        bound=rate_limit * upper_mean(distances, split.diameter, delta * 3 / 4),
+        source=f"by hiding values in {len(rows):,} complete held-out rows",
     )
 
 
-def block_by_block(split: Split, imputer: FittedImputer, delta: float) -> Estimate:
-    """With few complete rows: hide one block at a time, in the rows that know it."""
-    errors, share = [], _share(split, delta)
+def block_by_block(
+    split: Split, imputer: FittedImputer, delta: float, *, max_total_rows: int = 200_000
+) -> NoiseEstimate:
+    """With few complete rows: hide one block at a time, in the rows that have it."""
+    max_rows = min(MAX_TESTED_ROWS, max(max_total_rows // len(split.blocks), 1000))
+    errors = []
     with progress_bar(len(split.blocks), True) as show:
-        for done, (block, known) in enumerate(split.observed):
-            show(done, "Hiding each block")
-            known = known[: min(MAX_PROBES, max(MAX_BLOCK_PROBES // len(split.blocks), 1000))]
-            filled = imputer.fill(split.frame.iloc[known], np.tile(block, (len(known), 1)))
-            squares = split.space.by_variable((filled - split.points[known]) ** 2)[:, block]
-            errors.append(_mean(squares.sum(axis=1), split.space.squared_widths @ block, share))
-    return _combined(split, errors, delta, "root mean square, hiding one block at a time")
+        for n_done, (block, rows) in enumerate(split.observed_blocks):
+            show(n_done, "Hiding each block")
+            rows = rows[:max_rows]
+            filled = imputer.fill(split.frame.iloc[rows], np.tile(block, (len(rows), 1)))
+            squares = split.space.by_variable((filled - split.points[rows]) ** 2)[:, block]
+            ceiling = split.space.squared_widths @ block
+            errors.append(_mean_and_limit(squares.sum(axis=1), ceiling, _block_delta(split, delta)))
+    return _combined(split, errors, delta, "as a root mean square, by hiding one block at a time")
 
 
-def constant(
-    split: Split, imputer: FittedImputer, filled: np.ndarray, reference: Any, delta: float
-) -> Estimate:
-    """Theorem 3, corrected. E (x - v)^2 = sigma^2 + (v - mu)^2 is estimated in one piece."""
+def of_constant_fills(
+    split: Split,
+    imputer: FittedImputer,
+    filled: np.ndarray,
+    reference: pd.DataFrame | None,
+    delta: float,
+) -> NoiseEstimate:
+    """Theorem 3, corrected. E (x - v)^2 = sigma^2 + (v - mu)^2 is estimated in one piece.
+
+    `filled` has the imputed held-out rows, to check that the fills are constant.
+    """
     space = split.space
-    value = imputer.fill(split.frame.iloc[split.fitting[:1]], np.ones((1, len(space.names)), bool))
+    all_hidden = np.ones((1, len(space.names)), bool)
+    constants = imputer.fill(split.frame.iloc[split.fitting[:1]], all_hidden)
     # The tolerance follows each column's range, or tiny units would make any fills look constant.
-    differs = np.abs(filled - value) > 1e-9 * np.ptp(space.ends, axis=0)
+    differs = np.abs(filled - constants) > 1e-9 * np.ptp(space.corners, axis=0)
     if (differs & space.by_cell(split.gaps[split.held_out])).any():
         raise MCRError(
             f"The fills of {type(imputer.estimator).__name__} differ from row to row, so the noise "
             "bound 'constant' does not apply. Use 'held-out'."
         )
-    ceilings = space.squared_farthest(value)[0]
+    ceilings = space.squared_farthest(constants)[0]
+
     if reference is not None:
         points = space.transform(encode(space.schema, space.select(reference)))
-        squares = space.by_variable((points - value) ** 2)[:, split.gapped].sum(axis=1)
+        squares = space.by_variable((points - constants) ** 2)[:, split.has_gaps].sum(axis=1)
         if not len(squares) or np.isnan(squares).any():
             raise MCRError("The reference must have rows, and no gaps. Give complete rows.")
-        measured, bound = np.sqrt(_mean(squares, ceilings @ split.gapped, delta))
-        return Estimate(measured, bound, "sqrt(Tr Sigma + |v - mu|^2), on the reference rows")
-    squares, share = space.by_variable((split.points - value) ** 2), _share(split, delta)
+        measured, bound = np.sqrt(_mean_and_limit(squares, ceilings @ split.has_gaps, delta))
+        return NoiseEstimate(measured, bound, "as a root mean square, on the reference rows")
+
+    squares = space.by_variable((split.points - constants) ** 2)
+    errors = []
+    for block, rows in split.observed_blocks:
+        block_squares = squares[np.ix_(rows, block)].sum(axis=1)
+        errors.append(_mean_and_limit(block_squares, ceilings @ block, _block_delta(split, delta)))
+    source = "as a root mean square, from the observed values' spread about the fills"
+    return _combined(split, errors, delta, source)
+
+
+def of_linear_fills(split: Split, imputer: LinearFills, delta: float) -> NoiseEstimate:
+    """Theorem 4 with Corollary 2: the regressions' training error, plus their complexity."""
+    block_delta = _block_delta(split, delta)
     errors = [
-        _mean(squares[np.ix_(known, block)].sum(axis=1), ceilings @ block, share)
-        for block, known in split.observed
+        imputer.squared_error(split.points[rows], split.space.by_cell(block), block_delta)
+        for block, rows in split.observed_blocks
     ]
-    return _combined(split, errors, delta, "sqrt(sum of c (sigma^2 + (v - mu)^2))")
+    source = "as a root mean square, on the regressions' training rows"
+    return _combined(split, errors, delta, source)
 
 
-def regression(split: Split, imputer: LinearImputer, delta: float) -> Estimate:
-    errors = [
-        imputer.squared_error(split.points[known], split.space.by_cell(block), _share(split, delta))
-        for block, known in split.observed
-    ]
-    return _combined(split, errors, delta, "root mean square, on the regressions' training rows")
+def worst_case(split: Split, worst_distances: np.ndarray, delta: float) -> NoiseEstimate:
+    """From the farthest that each held-out row can be from its imputed copy."""
+    return NoiseEstimate(
+        measured=worst_distances.mean(),
+        bound=upper_mean(worst_distances, split.diameter, delta),
+        source="with each missing value at the end of its range that is farther from its fill",
+    )
 
 
-def _share(split: Split, delta: float) -> float:
-    """Each block has two estimates: its rate of gaps, and its squared error."""
+def _block_delta(split: Split, delta: float) -> float:
+    """Each block has two estimates that share delta: its rate of gaps, and its squared error."""
     return delta / (2 * len(split.blocks))
 
 
-def _mean(samples: np.ndarray, ceiling: float, delta: float) -> tuple[float, float]:
+def _mean_and_limit(samples: np.ndarray, ceiling: float, delta: float) -> MeanAndLimit:
     return samples.sum() / max(len(samples), 1), upper_mean(samples, ceiling, delta)
 
 
-def _combined(
-    split: Split, errors: list[tuple[float, float]], delta: float, source: str
-) -> Estimate:
-    """Jensen: epsilon^2 is at most the sum, over blocks, of rate times squared error."""
-    counts, rows = split.block_gaps[split.held_out].sum(axis=0), len(split.held_out)
-    rates = [upper_rate(count, rows, _share(split, delta)) for count in counts]
-    measured, upper = np.transpose(errors)
-    return Estimate(math.sqrt(counts / rows @ measured), math.sqrt(rates @ upper), source)
+def _combined(split: Split, errors: list[MeanAndLimit], delta: float, source: str) -> NoiseEstimate:
+    """By Jensen's inequality, epsilon^2 is at most the blocks' rates times their squared errors."""
+    n_rows = len(split.held_out)
+    n_missing = split.block_gaps[split.held_out].sum(axis=0)
+    rate_limits = [upper_rate(count, n_rows, _block_delta(split, delta)) for count in n_missing]
+    means, limits = np.transpose(errors)
+    measured = math.sqrt(n_missing / n_rows @ means)
+    return NoiseEstimate(measured, math.sqrt(rate_limits @ limits), source)

@@ -13,13 +13,17 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Term:
+class BoundTerm:
+    """One of the parts that add up to a bound."""
+
     value: float
     meaning: str
 
 
 @dataclass(frozen=True)
-class Constant:
+class BoundConstant:
+    """A quantity in the formulas of a bound's terms."""
+
     value: float
     source: str  #: "given", "counted", "derived" exactly, or "estimated" from rows
     meaning: str
@@ -27,13 +31,28 @@ class Constant:
 
 @dataclass(frozen=True, repr=False)
 class Certificate:
-    """If the assumptions hold, the subject is at most `bound`, with this confidence."""
+    """If the assumptions hold, the subject is at most `bound`, with this confidence.
+
+    Attributes
+    ----------
+    subject : str
+        What is bounded.
+    confidence : float
+    trivial : float
+        The bound that needs no theorem.
+    terms, constants : dict
+        The parts that add up to the bound, and the quantities in their formulas.
+    assumptions : list of Assumption
+    verdict : list of str
+        What the bound is worth, and what would lower it.
+    notes : list of str
+    """
 
     subject: str
     confidence: float
-    trivial: float  #: the bound that needs no theorem
-    terms: dict[str, Term]
-    constants: dict[str, Constant]
+    trivial: float
+    terms: dict[str, BoundTerm]
+    constants: dict[str, BoundConstant]
     assumptions: list[Assumption]
     verdict: list[str]
     notes: list[str]
@@ -49,7 +68,7 @@ class Certificate:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "subject": self.subject.rstrip(","),
+            "subject": self.subject,
             "bound": self.bound,
             "confidence": self.confidence,
             "trivial": self.trivial,
@@ -71,14 +90,23 @@ class Certificate:
         return stacked({"": self.to_dict()})
 
     def __repr__(self) -> str:
-        claim = f"With {percent(self.confidence)} confidence, {self.subject} is at most"
-        lines = [*map(wrapped, [f"{claim} {limit(self.bound)}.", *self.verdict]), "\nTerms"]
+        confidence = percent(self.confidence)
+        claim = f"With {confidence} confidence, {self.subject} is at most {limit(self.bound)}."
+        lines = [wrapped(text) for text in (claim, *self.verdict)]
+
+        lines += ["", "The bound is the sum of these terms:"]
         for name, term in self.terms.items():
             lines.append(wrapped(term.meaning, f"  {name:<16}{figure(term.value):>9}  "))
-        lines.append("\nConstants")
+
+        lines += ["", "They are computed from these constants:"]
         for name, constant in self.constants.items():
             lead = f"  {name:<16}{figure(constant.value):>9}  {constant.source:<11}"
             lines.append(wrapped(constant.meaning, lead))
-        lines.append("\nAssumptions")
-        lines += [wrapped(item.text, f"  {item.status:<9}") for item in self.assumptions]
-        return "\n".join([*lines, *[""] * bool(self.notes), *map(wrapped, self.notes)])
+
+        lines += ["", "Each assumption holds by construction, was tested, or is for you to judge:"]
+        for assumption in self.assumptions:
+            lines.append(wrapped(assumption.text, f"  {assumption.status:<9}"))
+
+        if self.notes:
+            lines += ["", *(wrapped(note) for note in self.notes)]
+        return "\n".join(lines)

@@ -19,33 +19,42 @@ COLOURS = {
     "margin": GREY,
     "imputation": ORANGE,
 }
-FAR = 4  # a line this many times the largest bound would squeeze the bars, so it is only named
 
 
-def stacked(certificates: Mapping[str, dict[str, Any]]) -> Figure:
-    """One bar for each certificate, which is given as its `to_dict()`."""
-    found = list(certificates.values())
-    first, places, ends = found[0], np.arange(len(found)), np.zeros(len(found))
-    figure = Figure((8, 1.7 + 0.4 * len(found)), layout="constrained")
+def stacked(certificates: Mapping[str, dict[str, Any]], *, max_zoom_out: float = 4) -> Figure:
+    """One bar for each certificate, which is given as its `to_dict()`.
+
+    The trivial bound and a constant prediction's risk are lines. One beyond `max_zoom_out` times
+    the largest bound would squeeze the bars, so it is only named in the legend.
+    """
+    contents = list(certificates.values())
+    first = contents[0]
+    figure = Figure((8, 1.7 + 0.4 * len(contents)), layout="constrained")
     axes = figure.add_subplot()
+
+    places = np.arange(len(contents))
+    ends = np.zeros(len(contents))
     for name in first["terms"]:
-        widths = [certificate["terms"][name]["value"] for certificate in found]
-        bars = axes.barh(places, widths, 0.6, ends, color=COLOURS[name], label=name)
+        widths = [content["terms"][name]["value"] for content in contents]
+        bars = axes.barh(places, widths, height=0.6, left=ends, color=COLOURS[name], label=name)
         ends = ends + widths
-    axes.bar_label(bars, [limit(each["bound"]) for each in found], padding=3, fontsize=8)
-    right = ends.max() or 1
+    axes.bar_label(bars, [limit(content["bound"]) for content in contents], padding=3, fontsize=8)
+
     thresholds = [("trivial bound", first["trivial"], "--")]
     if "baseline" in first:
         thresholds.append(("constant prediction", first["baseline"], ":"))
+    right_edge = ends.max() or 1
     for name, value, style in thresholds:
         axes.axvline(value, color="black", ls=style, lw=1, label=f"{name} ({value:.3g})")
-        right = max(right, value) if value < FAR * ends.max() else right
-    axes.set_xlim(0, right * 1.1)
-    axes.set_ylim(len(found) - 0.4, -0.6)
+        if value < max_zoom_out * ends.max():
+            right_edge = max(right_edge, value)
+
+    axes.set_xlim(0, right_edge * 1.1)
+    axes.set_ylim(len(contents) - 0.4, -0.6)
     axes.set_yticks(places, list(certificates), **PLAIN)
     axes.tick_params(labelsize=8, left=False)
     axes.spines[["top", "right"]].set_visible(False)
-    title = f"Bound on {first['subject']} ({percent(first['confidence'])} confidence)"
+    title = f"{percent(first['confidence'])} upper bound on {first['subject']}"
     figure.suptitle(textwrap.fill(title, 110), fontsize=9, **PLAIN)
     figure.legend(loc="outside lower center", ncols=4, fontsize=8, frameon=False)
     return figure

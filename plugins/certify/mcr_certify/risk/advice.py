@@ -1,4 +1,4 @@
-"""Say what a risk bound is worth, and what would tighten it."""
+"""Say what a risk bound is worth, and what would lower it."""
 
 import math
 from collections.abc import Callable
@@ -7,57 +7,62 @@ from scipy.optimize import brentq
 
 from mcr_certify.reporting.formatting import figure, what_would_help
 
-MOST_ROWS = 1e9
-#: The bound, with so many times the rows and so many times the imputer's errors.
+#: Gives the bound as it would be with a multiple of the rows and one of the imputer's errors.
 Projection = Callable[[float, float], float]
 
 
-def rows_to_reach(projected: Projection, threshold: float, rows: int) -> int | None:
-    """About how many rows would bring the bound below a threshold, with the models as they are."""
+def rows_to_reach(
+    projected: Projection, threshold: float, n_rows: int, *, max_rows: float = 1e9
+) -> int | None:
+    """About how many rows would bring the bound below a threshold, with the models as they are.
+
+    It is None if even `max_rows` would not.
+    """
     if projected(1, 1) < threshold:
-        return rows
-    if projected(MOST_ROWS / rows, 1) >= threshold:
+        return n_rows
+    if projected(max_rows / n_rows, 1) >= threshold:
         return None
-    power = brentq(
-        lambda power: projected(10**power, 1) - threshold, 0, math.log10(MOST_ROWS / rows)
-    )
-    return max(int(float(f"{rows * 10**power:.2g}")), rows + 1)
+
+    def excess(log_multiple: float) -> float:
+        return projected(10**log_multiple, 1) - threshold
+
+    needed = n_rows * 10 ** brentq(excess, 0, math.log10(max_rows / n_rows))
+    to_two_digits = int(float(f"{needed:.2g}"))
+    return max(to_two_digits, n_rows + 1)
 
 
-def advise(
-    projected: Projection,
-    thresholds: dict[str, float],
-    needed: dict[str, int | None],
-    noise: str | None,
-    imputation: float,
-    uniform: bool,
-) -> list[str]:
-    bound = projected(1, 1)
-    trivial, baseline = figure(thresholds["trivial"]), figure(thresholds["baseline"])
-    constant = f"a constant prediction, which scores {baseline}"
-    if bound >= thresholds["trivial"]:
-        worth = f"The bound is no better than the trivial one, {trivial}, so it says nothing. "
-        worth += _outlook(needed["trivial"])
-    elif bound >= thresholds["baseline"]:
-        worth = (
-            f"The bound is better than the trivial one, {trivial}, but does not show that the "
-            f"model beats {constant}. {_outlook(needed['baseline'])}"
+def worth_of_bound(
+    bound: float, trivial: float, baseline: float, rows_needed: dict[str, int | None]
+) -> str:
+    """Compare the bound with the highest possible loss, and with a constant prediction's."""
+    highest = f"the highest possible loss, {figure(trivial)}"
+    constant = f"the best constant prediction, whose measured loss is {figure(baseline)}"
+    if bound >= trivial:
+        return (
+            f"That is not below {highest}, so it says nothing. {_outlook(rows_needed['trivial'])}"
         )
-    else:
-        worth = f"The bound is better than the trivial one, {trivial}, and than {constant}."
-    by_rows, by_imputer = bound - projected(math.inf, 1), bound - projected(1, 0)
-    if noise is None:
-        advice = f"The features have no gaps. More rows can remove {figure(by_rows)}."
-    elif noise == "worst-case" or by_imputer < imputation / 100:  # the fills do not count
-        advice = what_would_help(by_rows, imputation, "fewer gaps")
-    else:
-        advice = what_would_help(by_rows, by_imputer)
-    if uniform and bound >= thresholds["baseline"]:
-        advice += " Keeping rows from the model (--generalisation held-out) is usually tighter."
-    return [worth, advice]
+    if bound >= baseline:
+        return (
+            f"That is below {highest}, but does not show that the model beats {constant}. "
+            f"{_outlook(rows_needed['baseline'])}"
+        )
+    return f"That is below {highest}, and better than {constant}."
 
 
-def _outlook(rows: int | None) -> str:
-    if rows is None:
+def how_to_lower(projected: Projection, noise_method: str | None, imputation_term: float) -> str:
+    """Compare more rows with better fills. `noise_method` is None if the features have no gaps."""
+    bound = projected(1, 1)
+    by_rows = bound - projected(math.inf, 1)
+    by_imputer = bound - projected(1, 0)
+    if noise_method is None:
+        return f"The features have no gaps. More rows could lower it by up to {figure(by_rows)}."
+    fills_do_not_count = noise_method == "worst-case" or by_imputer < imputation_term / 100
+    if fills_do_not_count:
+        return what_would_help(by_rows, imputation_term, "fewer gaps")
+    return what_would_help(by_rows, by_imputer)
+
+
+def _outlook(n_rows: int | None) -> str:
+    if n_rows is None:
         return "No realistic number of rows would change that."
-    return f"About {rows:,} rows would change that."
+    return f"About {n_rows:,} rows would change that."

@@ -1,45 +1,46 @@
 """Theorem 1: a certificate for a model that was trained on imputed rows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mcr_certify.data.imputation import ImputerChoice
 from mcr_certify.data.split import Split
-from mcr_certify.noise.certification import METHODS, bound_noise, check_settings
+from mcr_certify.noise.certification import IMPUTER_METHODS, bound_noise, check_settings
 from mcr_certify.risk import models
 from mcr_certify.risk.bound import RiskBound, RiskCertificate
 from mcr_certify.risk.losses import choose_loss
-from mcr_certify.risk.models import Lipschitz
+from mcr_certify.risk.models import Lipschitz, ModelChoice
 from mcr_core import MCRError, require
 from mcr_tabular.schema import Bounds, Declared
-
-KEPT_GAIN = 0.9  # a tighter bound may cost a tenth of the model's gain over a constant
 
 
 def certify(
     frame: pd.DataFrame,
-    target: Any,
-    imputer: str | Any = None,
+    target: Hashable,
+    imputer: ImputerChoice = None,
     *,
-    model: str | Any = None,
+    model: ModelChoice = None,
     loss: str | None = None,
-    positive: Any = None,
+    positive: Hashable = None,
     lipschitz: Lipschitz = None,
     gap: str = "held-out",
     noise: str = "held-out",
     delta: float = 0.05,
-    features: Collection[Any] | None = None,
-    leave: Collection[Any] = (),
+    features: Collection[Hashable] | None = None,
+    leave: Collection[Hashable] = (),
     kinds: Mapping[Any, str] | None = None,
-    not_na: Mapping[Any, Any] | None = None,
+    not_na: Mapping[Any, object] | None = None,
     bounds: Bounds | None = None,
     standardise: bool = True,
     holdout: float = 0.5,
     random_state: int | None = None,
 ) -> RiskCertificate:
-    """Impute the features, train a model on them, and bound its risk on clean data.
+    """Impute the features, train a model on them, and bound its expected loss on complete rows.
+
+    It is Theorem 1 of Campagner, "Missing but not Missed: On Learnability Under Imputation".
 
     Parameters
     ----------
@@ -85,7 +86,7 @@ def certify(
     >>> found.bound < found.baseline < found.trivial
     True
     """
-    check_settings(noise, delta, METHODS[:3])
+    check_settings(noise, delta, IMPUTER_METHODS)
     require(target is not None, "target", target, "the name of a column")
     require(gap in ("uniform", "held-out"), "gap (--generalisation)", gap, "uniform or held-out")
     if gap == "uniform" and lipschitz is not None:
@@ -96,26 +97,41 @@ def certify(
     )
     criterion, y = choose_loss(split, loss, positive)
     estimators = models.candidates(model, criterion, split)
-    epsilon = bound_noise(split, imputer, noise, delta / 3)
-    X = epsilon.imputer.fill(split.frame)
-    rows = split.fitting if gap == "held-out" else np.concatenate([split.fitting, split.held_out])
-    X_test, y_test = X[split.held_out], y[split.held_out]
-    n_candidates = len(estimators) * len(criterion.variants()) if gap == "held-out" else None
+    noise_bound = bound_noise(split, imputer, noise, delta / 3)
+    points = noise_bound.imputer.fill(split.frame)
+
+    if gap == "held-out":
+        training = split.fitting
+        n_candidates = len(estimators) * len(criterion.variants())
+    else:
+        training = np.concatenate([split.fitting, split.held_out])
+        n_candidates = None
+    test_points = points[split.held_out]
+    test_y = y[split.held_out]
     candidates = []
     for estimator in estimators:
-        fitted = models.train(estimator, X[rows], y[rows])
-        described = models.describe(fitted, X_test, split, lipschitz)
-        scores = models.scores(fitted, X_test)
+        fitted = models.train(estimator, points[training], y[training])
+        certified = models.with_constants(fitted, test_points, split, lipschitz)
+        scores = models.scores(fitted, test_points)
         candidates += [
-            RiskBound(split, epsilon, described, variant, scores, y_test, n_candidates, delta)
+            RiskBound(split, noise_bound, certified, variant, scores, test_y, n_candidates, delta)
             for variant in criterion.variants()
         ]
-    # Left to itself, a loose bound would choose a model that predicts a constant.
+    useful = _useful_candidates(candidates, criterion.baseline(test_y))
+
+    def projected(row_multiple: float, error_multiple: float) -> float:
+        return min(bound.projected(row_multiple, error_multiple) for bound in useful)
+
+    return min(useful, key=RiskBound.projected).certificate(noise, projected)
+
+
+def _useful_candidates(
+    candidates: list[RiskBound], baseline: float, *, kept_gain: float = 0.9
+) -> list[RiskBound]:
+    """Those whose model keeps `kept_gain` of the best model's gain over a constant prediction.
+
+    Left to itself, a loose bound would choose a model that predicts a constant.
+    """
     best = min(bound.empirical_risk for bound in candidates)
-    allowed = best + (1 - KEPT_GAIN) * max(criterion.baseline(y_test) - best, 0)
-    useful = [bound for bound in candidates if bound.empirical_risk <= allowed]
-
-    def projected(rows: float, errors: float) -> float:
-        return min(bound.projected(rows, errors) for bound in useful)
-
-    return min(useful, key=lambda bound: bound.projected(1, 1)).certificate(noise, projected)
+    allowed = best + (1 - kept_gain) * max(baseline - best, 0)
+    return [bound for bound in candidates if bound.empirical_risk <= allowed]

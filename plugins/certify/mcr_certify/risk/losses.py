@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,30 +14,38 @@ from mcr_certify.data.split import Split
 from mcr_core import MCRError, listed, require
 from mcr_tabular.schema import is_numeric, level_key
 
-MAX_PROBABILITY = 0.99  # probabilities are clipped here, or the log loss would have no ceiling
+#: Probabilities are clipped here, or the log loss would have no ceiling.
+MAX_PROBABILITY = 0.99
+#: The margins to try for the error rate. A wide one is less steep, but counts more near misses.
 MARGINS = tuple(2.0**power for power in range(-5, 4))
 
 
 @dataclass(frozen=True)
-class Loss(ABC):
-    """`y` is what the model is trained on: standardised numbers, or -1 and +1."""
+class BoundedLoss(ABC):
+    """A loss with a ceiling, and a Lipschitz surrogate that lies above it.
 
-    subject: str
+    In every method, `y` is what the model is trained on: standardised numbers, or -1 and +1.
+    """
+
+    subject: str  #: what a certificate calls its mean
 
     @property
     @abstractmethod
-    def ceiling(self) -> float: ...
+    def ceiling(self) -> float:
+        """The highest possible loss."""
 
     @property
     @abstractmethod
-    def slope(self) -> float: ...
+    def slope(self) -> float:
+        """The surrogate's Lipschitz constant in the score."""
 
     @abstractmethod
     def __call__(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The loss that the user asked about."""
 
     @abstractmethod
-    def predict(self, scores: np.ndarray) -> np.ndarray: ...
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        """Scores as predictions of the user's target."""
 
     @abstractmethod
     def constant(self, y: np.ndarray) -> float:
@@ -47,16 +55,17 @@ class Loss(ABC):
         """At least the loss, and no steeper than `slope`."""
         return self(scores, y)
 
-    def variants(self) -> list["Loss"]:
+    def variants(self) -> list["BoundedLoss"]:
         """The same loss, with each surrogate that is worth trying."""
         return [self]
 
     def baseline(self, y: np.ndarray) -> float:
+        """The mean loss of the best constant prediction."""
         return float(self(np.full(len(y), self.constant(y)), y).mean())
 
 
 @dataclass(frozen=True)
-class RegressionLoss(Loss):
+class RegressionLoss(BoundedLoss):
     """|prediction - target|^power in the target's units, with both clipped to one range."""
 
     power: int
@@ -85,10 +94,10 @@ class RegressionLoss(Loss):
 
 
 @dataclass(frozen=True)
-class ZeroOneLoss(Loss):
+class ZeroOneLoss(BoundedLoss):
     """The error rate, under a ramp that falls from 1 to 0 as the score clears a margin."""
 
-    classes: tuple[Any, Any]
+    classes: tuple[Hashable, Hashable]  #: the negative, and the positive
     margin: float = 1.0
     ceiling = 1.0
 
@@ -102,7 +111,7 @@ class ZeroOneLoss(Loss):
     def surrogate(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         return (1 - scores * y / self.margin).clip(0, 1)
 
-    def variants(self) -> list[Loss]:
+    def variants(self) -> list[BoundedLoss]:
         return [replace(self, margin=margin) for margin in MARGINS]
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
@@ -112,7 +121,7 @@ class ZeroOneLoss(Loss):
         return float(y.mean())
 
 
-class LogLoss(Loss):
+class LogLoss(BoundedLoss):
     """The log loss of a probability."""
 
     ceiling = -math.log(1 - MAX_PROBABILITY)
@@ -128,14 +137,38 @@ class LogLoss(Loss):
         return float(logit(np.mean(y > 0)))
 
 
-def choose_loss(split: Split, name: str | None, positive: Any) -> tuple[Loss, np.ndarray]:
+def choose_loss(
+    split: Split, name: str | None, positive: Hashable
+) -> tuple[BoundedLoss, np.ndarray]:
     """The loss and every row's y. Whatever shapes the loss is read off the fitting rows."""
     target = split.target
     assert target is not None
     if positive is None and is_numeric(target) and target.nunique() > 2:
         require(name in (None, "squared", "absolute"), "loss", name, "squared or absolute")
-        return _regression(split, target, name or "squared")
+        return _regression_loss(split, target, name or "squared")
     require(name in (None, "error", "log"), "loss", name, "error or log, for two classes")
+    return _classification_loss(split, target, name or "error", positive)
+
+
+def _regression_loss(split: Split, target: pd.Series, name: str) -> tuple[BoundedLoss, np.ndarray]:
+    values = target.to_numpy(float)
+    fitting = values[split.fitting]
+    _require_distinct(fitting, 3, target.name)
+    low, high = value_range(fitting, split.bounds.get(target.name))
+    centre = float(fitting.mean()) if split.standardised else 0.0
+    scale = float(fitting.std()) if split.standardised else 1.0
+    subject = (
+        f"the model's mean {name} error on new complete rows (in predicting {target.name}, clipped "
+        f"to the range {low:g} to {high:g})"
+    )
+    power = 2 if name == "squared" else 1
+    return RegressionLoss(subject, power, low, high, centre, scale), (values - centre) / scale
+
+
+def _classification_loss(
+    split: Split, target: pd.Series, name: str, positive: Hashable
+) -> tuple[BoundedLoss, np.ndarray]:
+    """Unless the user names the `positive` class, it is the later of two."""
     codes, labels = pd.factorize(target)
     keys = np.array([level_key(label) for label in labels])
     classes = dict(sorted(zip(keys, labels, strict=True), key=lambda pair: pair[0]))
@@ -144,36 +177,24 @@ def choose_loss(split: Split, name: str | None, positive: Any) -> tuple[Loss, np
             f"The target {target.name!r} has {len(classes)} classes ({listed(classes.values())}). "
             "Name one with --positive, to certify it against the rest."
         )
-    chosen = max(classes) if positive is None else level_key(positive)
-    require(chosen in classes, "positive", positive, f"one of {listed(classes.values())}")
-    y = np.where(keys[codes] == chosen, 1.0, -1.0)
+    positive_key = max(classes) if positive is None else level_key(positive)
+    require(positive_key in classes, "positive", positive, f"one of {listed(classes.values())}")
+    y = np.where(keys[codes] == positive_key, 1.0, -1.0)
     _require_distinct(y[split.fitting], 2, target.name)
-    label = classes.pop(chosen)
-    what = f"on clean data in predicting whether {target.name} is {label}"
+
+    positive_label = classes.pop(positive_key)
+    task = f"on new complete rows (in predicting whether {target.name} is {positive_label})"
     if name == "log":
-        return LogLoss(f"the log loss {what}"), y
-    pair = (*classes.values(), label) if positive is None else (False, True)
-    return ZeroOneLoss(f"the error rate {what}", pair), y
+        return LogLoss(f"the model's log loss {task}"), y
+    subject = f"the model's error rate {task}"
+    if positive is not None:
+        return ZeroOneLoss(subject, (False, True)), y
+    [negative_label] = classes.values()
+    return ZeroOneLoss(subject, (negative_label, positive_label)), y
 
 
-def _regression(split: Split, target: pd.Series, name: str) -> tuple[Loss, np.ndarray]:
-    values = target.to_numpy(float)
-    fitting = values[split.fitting]
-    _require_distinct(fitting, 3, target.name)
-    low, high = value_range(fitting, split.bounds.get(target.name))
-    centre, scale = (fitting.mean(), fitting.std()) if split.standardised else (0, 1)
-    subject = (
-        f"the mean {name} error on clean data in predicting {target.name}, clipped to the range "
-        f"{low:g} to {high:g},"
-    )
-    loss = RegressionLoss(
-        subject, 2 if name == "squared" else 1, low, high, float(centre), float(scale)
-    )
-    return loss, (values - centre) / scale
-
-
-def _require_distinct(values: np.ndarray, least: int, name: Any) -> None:
-    if len(np.unique(values)) < least:
+def _require_distinct(values: np.ndarray, min_distinct: int, name: Hashable) -> None:
+    if len(np.unique(values)) < min_distinct:
         raise MCRError(
             f"The target {name!r} hardly varies among the fitting rows, so there is nothing to "
             "learn. Choose another, or give more rows."
