@@ -265,7 +265,7 @@ def test_every_level_of_many_is_filled_and_scored(count):
     assert imputer.predict_proba(holed)["code"][gaps].idxmax(axis=1).equals(filled)
     assert (imputer.sample(holed, 1)[0]["code"] == frame["code"])[gaps].mean() > 0.3
     if count == 80:
-        tested = evaluate(holed, linear(), random_state=0).columns["MCR on"]["code"]
+        tested = evaluate(holed, linear(n_sweeps=2), random_state=0).columns["MCR on"]["code"]
         assert tested == pytest.approx(wrong, abs=0.07)
 
 

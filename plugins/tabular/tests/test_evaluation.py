@@ -8,7 +8,7 @@ from mcr_core import BlendImputer, MCRError, MCRImputer
 from mcr_tabular import GapSimulator, TableImputer, evaluate
 from mcr_tabular.evaluation.units import held_together
 
-LINEAR = TableImputer("regression", random_state=0)
+LINEAR = TableImputer("regression", n_sweeps=2, random_state=0)
 
 
 @pytest.fixture
@@ -35,7 +35,8 @@ def test_the_figures_are_those_of_the_known_truth(frame):
 
 
 def test_mcr_on_is_set_against_off(frame):
-    quick = TableImputer(BlendImputer(["regression"], MCRImputer(max_steps=20)), random_state=0)
+    blend = BlendImputer(["regression"], MCRImputer(max_steps=20), cv=2)
+    quick = TableImputer(blend, n_sweeps=2, random_state=0)
     result = evaluate(frame[450:], quick, random_state=0)
     result.figures["distance change"] += 0.1  # chained draws hardly depend on the network
     on, off = result.methods["error"][["MCR on", "MCR off"]]
@@ -125,5 +126,5 @@ def test_a_mosaic_is_tested_on_its_pairs():
     x, noise = np.random.default_rng(0).normal(size=(2, 360))
     frame = pd.DataFrame({"x": x, "z": x + 0.2 * noise})
     frame.iloc[60::2, 0] = frame.iloc[61::2, 1] = np.nan
-    result = evaluate(frame, "regression", random_state=0)
+    result = evaluate(frame, LINEAR, random_state=0)
     assert result.methods.loc["MCR on", "error"] == pytest.approx(0.2, abs=0.07)

@@ -23,8 +23,8 @@ MIN_COMPLETE_ROWS = 4
 #: (C, alpha) of the paper's Table I, for squared error and 1-Lipschitz critics.
 WASSERSTEIN_DOMINANCE = (1.0, 0.5)
 CAVEAT = (
-    "This is a guide, not a certificate. The theorem's Rademacher terms cannot be computed and are left "
-    "out, and it assumes a predictor that could fit the complete rows exactly."
+    "This is a guide, not a certificate. The theorem's Rademacher terms cannot be computed "
+    "and are left out, and it assumes a predictor that could fit the complete rows exactly."
 )
 
 
