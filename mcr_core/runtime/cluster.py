@@ -97,7 +97,6 @@ def map_parts(
     function: Callable[[Any], Result],
     parts: Iterable[object],
     description: str | None = None,
-    records: Path | None = None,
 ) -> Iterator[Result]:
     """The function's result for each part, in order. The workers of a Dask client share the parts.
 
@@ -112,16 +111,13 @@ def map_parts(
         Small objects, such as file names, or Dask's delayed ones. Results should be small too.
     description : str, optional
         Show progress, under this name.
-    records : path, optional
-        A folder where each result is kept as JSON. A part that has one there is not done again,
-        unless a file that it gave to `record_file` is missing or has changed.
 
     Examples
     --------
     >>> list(map_parts(sum, [[1, 2], [3, 4]]))
     [3, 7]
     """
-    return map_numbered(lambda part, _: function(part), parts, description, records)
+    return map_numbered(lambda part, _: function(part), parts, description)
 
 
 def map_numbered(
@@ -130,7 +126,11 @@ def map_numbered(
     description: str | None = None,
     records: Path | None = None,
 ) -> Iterator[Result]:
-    """As `map_parts`, for a function that also takes the part's number."""
+    """As `map_parts`, for a function that also takes the part's number.
+
+    Each result is kept as JSON in the folder `records`. A part that has one there is not done
+    again, unless a file that it gave to `record_file` is missing or has changed.
+    """
     from mcr_core.runtime.progress import progress_bar
 
     parts = list(parts)
