@@ -192,9 +192,7 @@ def check_analysis(imputer: TableImputer, term: Hashable) -> None:
     _find_label(term, _labels(model.analysis))
 
 
-def pooled_formula(
-    imputer: TableImputer, draws: list[np.ndarray], coverage: float = 0.95
-) -> Any:
+def pooled_formula(imputer: TableImputer, draws: list[np.ndarray], coverage: float = 0.95) -> Any:
     """Fit the imputer's formula to each draw, which is in compact form, and `pool` the fits."""
     formula = imputer.model_.analysis
     assert formula

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from mcr_tabular import TableImputer
 from mcr_tabular.schema import CategoryColumn
 
 #: A registered name, an unfitted imputer, or None for the default.
-ImputerChoice = str | BaseEstimator | None
+ImputerChoice: TypeAlias = str | BaseEstimator | None
 
 
 @dataclass(frozen=True)

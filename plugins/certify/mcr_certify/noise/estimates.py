@@ -36,7 +36,7 @@ def can_use_complete_rows(split: Split, *, min_complete_rows: int = 30) -> bool:
 
     It is decided on the fitting rows, since the better of two bounds would have to pay for both.
     """
-    n_complete = np.count_nonzero(~split.gaps[split.fitting].any(axis=1))
+    n_complete = int((~split.gaps[split.fitting].any(axis=1)).sum())
     return len(split.blocks) == 1 or n_complete >= min_complete_rows
 
 

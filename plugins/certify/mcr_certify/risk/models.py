@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 from scipy.special import logit
@@ -26,7 +26,7 @@ PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 #: A kernel model is trained on at most this many rows, since its cost is cubic in them.
 KERNEL_ROWS = 2000
 #: One of `NAMES`, an unfitted estimator, or None for the default.
-ModelChoice = str | BaseEstimator | None
+ModelChoice: TypeAlias = str | BaseEstimator | None
 #: A limit on the slope of a model's score, or a function that gives one for the fitted model.
 Lipschitz = float | Callable[[BaseEstimator], float] | None
 

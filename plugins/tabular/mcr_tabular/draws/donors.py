@@ -80,7 +80,9 @@ class DonorModel:
     An `imputer` takes the place of the linear regression.
     """
 
-    def __init__(self, coding: Coding, leaf_size: int, imputer: BaseEstimator = None) -> None:
+    def __init__(
+        self, coding: Coding, leaf_size: int, imputer: BaseEstimator | None = None
+    ) -> None:
         self.coding = coding
         self.leaf_size = leaf_size
         self.imputer = imputer
