@@ -4,10 +4,12 @@ from .cli.job import Job as Job, closing_warnings as closing_warnings
 from .cli.page import ReportPage as ReportPage
 from .components.adversarial import CriticDiscrepancy as CriticDiscrepancy
 from .components.metric import LipschitzDiscrepancy as LipschitzDiscrepancy
-from .data.dataset import Dataset as Dataset
+from .data.dataset import Dataset as Dataset, MatrixInput as MatrixInput
 from .data.energy import energy_score as energy_score
 from .data.linear import leave_one_out as leave_one_out
-from .data.sampling import Census as Census, lowest_ranked as lowest_ranked
+from .data.sampling import priority_ranks as priority_ranks
+from .data.splitters import folds as folds
+from .data.streaming import StreamedRegression as StreamedRegression
 from .errors import (
     MCRError as MCRError,
     MCRWarning as MCRWarning,
@@ -23,6 +25,10 @@ from .imputers.base import (
 )
 from .imputers.blockwise import BlockImputer as BlockImputer, BlockTask as BlockTask
 from .imputers.network import MCRImputer as MCRImputer
+from .imputers.penalised import (
+    PenalisedNetwork as PenalisedNetwork,
+    network_candidates as network_candidates,
+)
 from .interfaces.batches import Batch as Batch, BatchSource as BatchSource, Layout as Layout
 from .interfaces.game import Game as Game
 from .interfaces.imputer import Imputer as Imputer
@@ -32,24 +38,43 @@ from .interfaces.networks import (
     Predictor as Predictor,
 )
 from .interfaces.stopper import Stopper as Stopper, TrainingState as TrainingState
+from .matrix.base import (
+    ArraySampler as ArraySampler,
+    ArrayTask as ArrayTask,
+    ArrayView as ArrayView,
+    BlendSettings as BlendSettings,
+)
 from .matrix.blend import BlendImputer as BlendImputer
+from .matrix.task import MaskTask as MaskTask, MatrixTask as MatrixTask
 from .pooling.rubin import pool as pool
 from .registry.discovery import Record as Record, hookimpl as hookimpl
 from .registry.lookup import create as create, with_critic as with_critic
 from .runtime.cluster import cluster as cluster, map_parts as map_parts
 from .runtime.parallel import run_jobs as run_jobs
 from .runtime.progress import progress_bar as progress_bar
-from .runtime.randomness import generator as generator, torch_seed as torch_seed
+from .runtime.randomness import (
+    draw_seed as draw_seed,
+    generator as generator,
+    torch_seed as torch_seed,
+)
 from .runtime.runner import Runner as Runner
 from .runtime.threads import threads_for as threads_for
 from .stacking.candidates import Candidate as Candidate
-from .stacking.engine import Stack as Stack
+from .stacking.error_model import (
+    ErrorModel as ErrorModel,
+    GapDescription as GapDescription,
+    Residuals as Residuals,
+    TabulatedErrorModel as TabulatedErrorModel,
+)
 from .stacking.estimator import StackingImputer as StackingImputer
+from .stacking.held_out import HeldOut as HeldOut
 from .stacking.intervals import Intervals as Intervals
 from .stacking.reference import ReferenceRange as ReferenceRange
 from .stacking.report import Gain as Gain, Report as Report
 from .stacking.simplex import shrunk_weights as shrunk_weights, simplex_weights as simplex_weights
-from .stacking.task import HeldOut as HeldOut, Task as Task
+from .stacking.stack import Stack as Stack, ValidatedStack as ValidatedStack
+from .stacking.task import Task as Task
+from .stacking.view import Filled as Filled, Sampler as Sampler, View as View
 from .storage.atomic import atomic_path as atomic_path, scratch_folder as scratch_folder
 from .storage.claims import (
     OutputClaim as OutputClaim,
@@ -65,7 +90,7 @@ from .storage.locations import (
 from .storage.records import record_file as record_file
 from .storage.results import draw_paths as draw_paths
 from .storage.saving import load as load
-from .storage.state import stored as stored
+from .storage.state import Saved as Saved, stored as stored
 from .training.checkpoints import Checkpoint as Checkpoint, checkpoints as checkpoints
 from .training.sources import ArraySource as ArraySource
 from .training.trainer import Trainer as Trainer

@@ -8,8 +8,45 @@ MCR_API_VERSION = 1
 MCR_DEFAULT_CANDIDATES = {
     "table": ["regression", "constant", "kernel-ridge", "transport", "mixture"],
     "cells": ["regression", "constant", "kernel-ridge", "transport", "mixture"],
-    "wide": ["low-rank", "left-censored", "dual-ridge", "neighbours", "constant"],
     "series": ["kernel-ridge", "mixture"],
+}
+MCR_STORED = {
+    "mcr_core.data.gaussian": ["gaussian"],
+    "mcr_core.data.linear": ["linear"],
+    "mcr_core.data.links": ["link"],
+    "mcr_core.data.scaling": ["scaler"],
+    "mcr_core.imputers.coupling": ["residual-cost", "coupling"],
+    "mcr_core.imputers.kernel_ridge": ["kernel", "kernel-ridge"],
+    "mcr_core.imputers.mixture": ["mixture"],
+    "mcr_core.imputers.perceptron": ["perceptron"],
+    "mcr_core.imputers.transport": ["linked-model"],
+    "mcr_core.interfaces.batches": ["layout"],
+    "mcr_core.matrix.extremes": ["extremes"],
+    "mcr_core.matrix.rows": ["filled-rows", "held-out-rows"],
+    "mcr_core.matrix.view": ["matrix-view"],
+    "mcr_core.stacking.error_model": [
+        "gap-description",
+        "residuals",
+        "error-ratios",
+        "tabulated-error-model",
+        "error-model",
+    ],
+    "mcr_core.stacking.intervals": ["core-intervals"],
+    "mcr_core.stacking.reference": ["core-reference-range"],
+    "mcr_core.stacking.report": ["gain", "unpaired-rows", "without-rows", "report"],
+    "mcr_core.stacking.stack": ["stack"],
+    "mcr_core.stacking.tabulated": ["linear-spread", "tabulated-intervals"],
+}
+MCR_MIGRATIONS = {
+    "file-header": "mcr_core.migrations:file_header",
+    "core:mcr": "mcr_core.migrations:network",
+    "core-intervals": "mcr_core.migrations:intervals",
+    "filled-rows": "mcr_core.migrations:filled_rows",
+    "evidence": "mcr_core.migrations:held_out_rows",
+    "core:blend": "mcr_core.migrations:blend",
+    "calibration": None,
+    "row-free-calibration": None,
+    "error-scale": None,
 }
 
 COMPONENTS = {
@@ -36,13 +73,10 @@ COMPONENTS = {
         ("mixture", "imputers.mixture:MixtureImputer", "Local linear models; for scattered gaps"),
         ("kernel-ridge", "imputers.kernel_ridge:KernelRidgeImputer", "Self-tuning; for blocks"),
         ("transport", "imputers.transport:TransportImputer", "Learns from unpaired rows too"),
-        ("low-rank", "imputers.low_rank:LowRankImputer", "Factor analysis; for wide tables"),
-        ("left-censored", "imputers.low_rank:LeftCensoredImputer", "For gaps at low values"),
-        ("dual-ridge", "imputers.dual_ridge:DualRidgeImputer", "Linear; for wide tables"),
-        ("neighbours", "imputers.neighbours:NeighboursImputer", "The nearest rows, by factors"),
         ("mcr", "imputers.network:MCRImputer", "A network with the MCR penalty"),
         ("blend", "matrix.blend:BlendImputer", "Candidates weighted by held-out error"),
     ],
+    "task": [("matrix", "matrix.task:MatrixTask", "Hides blocks and single values of a matrix")],
     "command": [
         ("plugins", "cli.plugins:plugins", "List installed, broken and available plugins."),
         ("check", "cli.check:check", "Try a plugin's components against their contracts."),

@@ -13,7 +13,7 @@ from mcr_core import (
     Task,
 )
 from mcr_core.stacking.engine import Engine
-from mcr_core.stacking.report import root_ratio
+from mcr_core.stacking.scoring import root_ratio
 
 
 class Given(Task):

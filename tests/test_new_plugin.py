@@ -131,7 +131,7 @@ def test_the_tutorials_domain_plugin_fills_spectra(installed, mcr):
     truth = np.sin(np.linspace(0, 6, 30) + rng.normal(size=(60, 1)))
     np.save("data.npy", np.where(rng.random(truth.shape) < 0.1, np.nan, truth))
     status, printed = mcr("spectra", "data.npy", "filled.npy")
-    assert status == 0 and "Error to expect: 0.0" in printed
+    assert status == 0 and "Expected error: over 99% less" in printed
     assert np.abs(np.load("filled.npy") - truth).max() < 0.2
 
 

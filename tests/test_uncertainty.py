@@ -17,7 +17,7 @@ from mcr_core import (
     pool,
 )
 from mcr_core.data.gaussian import Gaussian
-from mcr_core.matrix.samplers import HotDeck
+from mcr_core.matrix.scores import BorrowedScores
 
 
 def fitted(holed, **options):
@@ -77,19 +77,20 @@ def test_draws_repeat_after_loading_unless_others_are_asked_for(block, tmp_path)
     imputer.save(tmp_path / "model.mcr")
     np.testing.assert_allclose(load(tmp_path / "model.mcr").sample(block[1], 2), draws)
     assert not np.allclose(imputer.sample(block[1], 2, random_state=1), draws)
-    assert set(imputer.calibration_.sampler.scores) >= {"neighbours", "normal", "network"}
+    assert set(imputer.stack_.sampler.rows.energy_scores) >= {"neighbours", "normal", "network"}
 
 
 def test_balancing_uses_the_donors_evenly(block):
-    calibration = fitted(block[1]).calibration_
-    recipients = calibration.incomplete
+    stack = fitted(block[1]).stack_
+    recipients = stack.view.incomplete
+    donors = stack.view.validation, stack.sampler.rows.scores
 
     def unevenness(sampler):
         odds = sampler._nearness(0, recipients) * sampler.scaling[0]
         use = (odds / odds.sum(axis=1, keepdims=True)).sum(axis=0)
         return use.std() / use.mean()
 
-    plain, balanced = (HotDeck(calibration.spread, 0.25, rows) for rows in (None, recipients))
+    plain, balanced = (BorrowedScores(*donors, 0.25, rows) for rows in (None, recipients))
     assert unevenness(balanced) < 0.2 * unevenness(plain)
 
 

@@ -17,12 +17,12 @@ from pathlib import Path
 import numpy as np
 from torchvision.datasets import CIFAR10, MNIST
 
-from mcr_core import Candidate, checkpoints, create
+from mcr_core import PenalisedNetwork, checkpoints, create
 from mcr_image import Inpainter
 
 SETS = {"mnist": ("mnist_10k.npz", MNIST), "cifar": ("cifar10_8k.npz", CIFAR10)}
 WHOLE, FITTED, USED = 800, 4800, 6000
-NETWORKS = Candidate.NETWORK, Candidate.MCR
+NETWORKS = PenalisedNetwork.PLAIN, PenalisedNetwork.PENALISED
 
 
 def load(folder, name, rng):

@@ -39,6 +39,13 @@ def _checked(kind: str, name: str) -> str:
     """A remark on what could not be tried."""
     from mcr_core.testing import ContractError, check_component
 
+    if kind == "task":
+        from mcr_core.stacking.task import Task
+
+        task = find(kind, name)
+        if not (isinstance(task, type) and issubclass(task, Task)):
+            raise ContractError("It must be a subclass of Task.")
+        return " (only its class: it needs its domain's data)"
     if kind != "command":
         check_component(kind, name)
         return "" if find(kind, name).example_shape else " (settings only: it has no example_shape)"

@@ -10,13 +10,15 @@ import typer
 
 from mcr_core.errors import MCRError, require
 from mcr_core.registry.catalogue import REGISTRY, extensions
-from mcr_core.registry.discovery import API_VERSION, KINDS
+from mcr_core.registry.discovery import API_VERSION, INTERFACES
 from mcr_core.registry.lookup import offered
 from mcr_core.storage.atomic import scratch_folder
 from mcr_core.storage.permissions import check_parent
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
 MAX_NAME = 40
+#: Those that have a template. For a task, start from `examples/spectra`.
+KINDS = (*INTERFACES, "command")
 
 
 def new_plugin(

@@ -6,20 +6,23 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mcr_core.data.dataset import Dataset
-from mcr_core.data.rest import Rest, enlarged, left_out
+from mcr_core.data.dataset import Dataset, MatrixInput, Rest
 from mcr_core.data.shift import shifted_blocks
 from mcr_core.errors import MCRError, MCRWarning, listed
 from mcr_core.interfaces.imputer import Imputer
-from mcr_core.registry.lookup import create
+from mcr_core.registry.lookup import create, find, offered
 from mcr_core.runtime.progress import progress_bar
 from mcr_core.runtime.randomness import generator
 from mcr_core.runtime.threads import threads_for
 
-CHUNK_ROWS, CHUNK_CELLS = 10_000, 4_000_000
+#: Rows are filled in chunks of at most this size, which bounds the memory that models need.
+CHUNK_ROWS = 10_000
+CHUNK_CELLS = 4_000_000
+MIN_CHUNK_ROWS = 50
 
 
 class ArrayImputer(Imputer):
@@ -63,10 +66,10 @@ class ArrayImputer(Imputer):
 
     def fit(
         self,
-        X: Any,
-        y: Any = None,
+        X: ArrayLike,
+        y: object = None,
         *,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         one_hot: Sequence[Sequence[int]] = (),
         names: Sequence[str] | None = None,
         rest: Rest | None = None,
@@ -84,47 +87,29 @@ class ArrayImputer(Imputer):
         names : list of str, optional
             What warnings call the columns.
         rest : callable, optional
-            If X is a sample, the table's other rows. Given a function of one part's values and
-            their `Census.ranks`, it gives the result for each part, as `map_parts` does.
+            If X is a sample, the table's other rows, for a task that can learn from them. Given a
+            function of one part's values and their ranks, it gives the result for each part.
         """
         values = self._checked(X, reset=True)
-        Dataset.check_width(values.shape[1], wide := self._takes_as_wide(values, one_hot))
-        if groups is not None and len(groups) != len(values):
-            raise MCRError(
-                f"groups has {len(groups)} labels for {len(values)} rows: give one each."
-            )
-        empty = np.flatnonzero(np.isnan(values).all(axis=0))
-        if len(empty) == values.shape[1]:
-            raise MCRError("Every value is missing, so there is nothing to learn from.")
-        if len(empty):
-            message = f"No value to learn from, so kept empty: {self._named(empty, names)}."
-            warnings.warn(message, MCRWarning, stacklevel=2)
-        rng = generator(getattr(self, "random_state", 0))
         labels = None if groups is None else np.asarray(groups)
+        matrix = MatrixInput(values, one_hot, labels, self._column_names(names), rest)
+        _check_learnable(matrix)
         with threads_for(values.size):
-            data = Dataset.prepare(values, one_hot, labels, rng, wide)
-            names = self._names(range(values.shape[1]), names)
-            self._learn_table(data, left_out(values, data, rest), rng, names)
-            shifted = [] if wide else shifted_blocks(data.scaled, data.gaps, rng)
-        # The rows below a detection limit differ by nature, and their model allows for it.
-        censored = getattr(self, "is_censored_", np.zeros(values.shape[1], bool))
-        shifted = [block for block in shifted if not censored[block].all()]
-        self.shifted_ = self._named(np.concatenate(shifted), names) if shifted else ""
-        if shifted:
+            shifted = self._learn_matrix(matrix, generator(getattr(self, "random_state", 0)))
+        self.shifted_ = _named((column for block in shifted for column in block), matrix.names)
+        if self.shifted_:
             self._warn_of_shift("these fills may be worse than held-out errors suggest")
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: ArrayLike) -> np.ndarray:
         """A copy of X with its gaps filled."""
         return self._complete(self._fitted_input(X), lambda chunk: self.fill(chunk)[None], 1)[0]
 
-    def _takes_as_wide(self, values: np.ndarray, one_hot: Sequence[Sequence[int]]) -> bool:
-        return "wide" in self.domains and Dataset.is_wide(values, one_hot)
-
-    def _learn_table(
-        self, data: Dataset, rest: Rest | None, rng: np.random.Generator, names: list[str]
-    ) -> None:
-        self.learn((rest and self.scalable and enlarged(data, rest)) or data, rng)
+    def _learn_matrix(self, matrix: MatrixInput, rng: np.random.Generator) -> list[np.ndarray]:
+        """Returns the blocks whose rows differ from the rows that lack them."""
+        data = task_for("table").prepare(matrix, self, rng)
+        self.learn(data, rng)
+        return [] if data.wide else shifted_blocks(data.scaled, data.gaps, rng)
 
     def _complete(
         self, values: np.ndarray, guess: Callable[[np.ndarray], np.ndarray], count: int
@@ -132,9 +117,9 @@ class ArrayImputer(Imputer):
         """Copies of the values, with gaps from `guess`, which gives `count` versions of rows."""
         copies = [values.copy() for _ in range(count)]
         incomplete = np.flatnonzero(np.isnan(values).any(axis=1))
-        size = int(np.clip(CHUNK_CELLS // (values.shape[1] * count), 50, CHUNK_ROWS))
-        shown = getattr(self, "progress", False)
-        with threads_for(values.size), progress_bar(len(incomplete), shown) as show:
+        size = int(np.clip(CHUNK_CELLS // (values.shape[1] * count), MIN_CHUNK_ROWS, CHUNK_ROWS))
+        progress = getattr(self, "progress", False)
+        with threads_for(values.size), progress_bar(len(incomplete), progress) as show:
             for start in range(0, len(incomplete), size):
                 show(start, "Filling")
                 rows = incomplete[start : start + size]
@@ -151,33 +136,35 @@ class ArrayImputer(Imputer):
             stacklevel=3,
         )
 
-    def _fitted_input(self, X: Any) -> np.ndarray:
+    def _fitted_input(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         return self._checked(X, reset=False)
 
-    def _checked(self, X: Any, reset: bool) -> np.ndarray:
-        kept_types = np.float64 if reset else [np.float64, np.float32]
+    def _checked(self, X: ArrayLike, reset: bool) -> np.ndarray:
+        if isinstance(X, np.ma.MaskedArray):
+            X = X.astype(float).filled(np.nan)
         values = validate_data(
             self,
-            np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X,
+            X,
             reset=reset,
-            dtype=kept_types,
+            dtype=np.float64 if reset else [np.float64, np.float32],
             ensure_all_finite=False,
             ensure_min_samples=int(reset),
         )
-        for row, column in np.argwhere(np.isinf(values))[:1]:
+        if np.isinf(values).any():
+            row, column = np.argwhere(np.isinf(values))[0]
+            name = self._column_names(None, values.shape[1])[column]
             raise MCRError(
-                f"There is an infinite value (inf) in row {row} of {self._named([column])}. "
+                f"There is an infinite value (inf) in row {row} of {name}. "
                 "Replace it with a number, or with NaN to have it filled."
             )
         return values
 
-    def _named(self, columns: Iterable[int], names: Sequence[str] | None = None) -> str:
-        return listed(dict.fromkeys(self._names(columns, names)))
-
-    def _names(self, columns: Iterable[int], names: Sequence[str] | None) -> list[str]:
-        names = getattr(self, "feature_names_in_", None) if names is None else names
-        return [f"column {column}" if names is None else names[column] for column in columns]
+    def _column_names(self, given: Sequence[str] | None, width: int | None = None) -> list[str]:
+        names = getattr(self, "feature_names_in_", None) if given is None else given
+        if names is None:
+            return [f"column {column}" for column in range(width or self.n_features_in_)]
+        return list(names)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -185,7 +172,13 @@ class ArrayImputer(Imputer):
         return tags
 
 
-def fit_matrix(candidate: Any, data: Dataset, seed: int, progress: bool = False) -> Any:
+def task_for(domain: str) -> Any:
+    """The `ArrayTask` class that is registered under a domain's name, or else the core's own."""
+    is_installed = any(record.name == domain for record in offered("task").values())
+    return find("task", domain if is_installed else "core:matrix")
+
+
+def fit_matrix(candidate: Imputer, data: Dataset, seed: int, progress: bool = False) -> Any:
     """A copy of any imputer, ours or scikit-learn's, fitted to a dataset. For a `Task`.
 
     Parameters
@@ -203,8 +196,9 @@ def fit_matrix(candidate: Any, data: Dataset, seed: int, progress: bool = False)
     >>> fill_matrix(model, np.array([[np.nan]])).tolist()
     [[2.0]]
     """
-    shared, settings = {"progress": progress, "random_state": seed}, candidate.get_params()
-    imputer = create("imputer", candidate, **{k: v for k, v in shared.items() if k in settings})
+    offered_settings = {"progress": progress, "random_state": seed}
+    accepted = offered_settings.keys() & candidate.get_params().keys()
+    imputer = create("imputer", candidate, **{name: offered_settings[name] for name in accepted})
     with threads_for(data.untrimmed.size):
         if isinstance(imputer, ArrayImputer):
             imputer.learn(data, np.random.default_rng(seed))
@@ -214,8 +208,26 @@ def fit_matrix(candidate: Any, data: Dataset, seed: int, progress: bool = False)
     return imputer
 
 
-def fill_matrix(imputer: Any, values: np.ndarray) -> np.ndarray:
+def fill_matrix(imputer: Imputer, values: np.ndarray) -> np.ndarray:
     """The guesses of an imputer from `fit_matrix`. Cells that are no gaps may hold anything."""
     fill = imputer.fill if isinstance(imputer, ArrayImputer) else imputer.transform
     with threads_for(values.size):
         return np.asarray(fill(values.copy()))
+
+
+def _check_learnable(matrix: MatrixInput) -> None:
+    n_rows, width = matrix.values.shape
+    Dataset.check_width(width)
+    if matrix.groups is not None and len(matrix.groups) != n_rows:
+        raise MCRError(f"groups has {len(matrix.groups)} labels for {n_rows} rows: give one each.")
+    empty = np.flatnonzero(np.isnan(matrix.values).all(axis=0))
+    if len(empty) == width:
+        raise MCRError("Every value is missing, so there is nothing to learn from.")
+    if len(empty):
+        message = f"No value to learn from, so kept empty: {_named(empty, matrix.names)}."
+        warnings.warn(message, MCRWarning, stacklevel=3)
+
+
+def _named(columns: Iterable[int], names: Sequence[str]) -> str:
+    """The levels of a category share one name, which is listed once."""
+    return listed(dict.fromkeys(names[column] for column in columns))

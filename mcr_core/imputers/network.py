@@ -6,14 +6,15 @@ import math
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from mcr_core.data.dataset import Dataset
+from mcr_core.data.dataset import Dataset, Splitter
 from mcr_core.data.gaps import has_block
 from mcr_core.data.splitters import folds
 from mcr_core.imputers.base import ArrayImputer
+from mcr_core.imputers.penalised import PenalisedNetwork
 from mcr_core.imputers.perceptron import Perceptron
 from mcr_core.registry.lookup import create, registered_name
 from mcr_core.runtime.randomness import Seed, draw_seed, torch_seed
@@ -23,17 +24,26 @@ if TYPE_CHECKING:
     from mcr_core.interfaces.networks import Discrepancy, Predictor
     from mcr_core.interfaces.stopper import Stopper
 
-MIN_VALIDATED_ROWS, CHUNK_ROWS = 20, 1024
-DRAFT_SHARE = 0.25  # of the steps
-AVERAGING, WEIGHT_DECAY, PENALTY_EVERY = 0.98, 0.1, 4
+#: With fewer rows that know a block, none can be spared to stop the training on.
+MIN_VALIDATED_ROWS = 20
+#: A draft has this share of the steps.
+DRAFT_SHARE = 0.25
+#: Steps for each second of the dataset's `effort`.
+STEPS_A_SECOND = 120
+#: The layers' outputs take far more memory than the rows, so these are filled in chunks.
+CHUNK_ROWS = 1024
 
 
-class MCRImputer(ArrayImputer):
+class MCRImputer(ArrayImputer, PenalisedNetwork):
     """Fill gaps with a network that also learns from the incomplete rows.
+
+    This is measure consistency regularization (Wang and Shahrampour): the loss on the complete
+    rows, plus `weight` times a distance between those and the incomplete rows as they are filled.
 
     Parameters
     ----------
     predictor, discrepancy, stopper : str or instance
+        The network, the distance, and the rule that ends the training.
     weight : float
         lambda_d, on standardised data. At 0 the training is purely supervised.
     max_steps : int, optional
@@ -71,7 +81,7 @@ class MCRImputer(ArrayImputer):
         max_steps: int | None = None,
         batch_size: int = 128,
         learning_rate: float = 3e-3,
-        cv: Any = 8,
+        cv: Splitter | None = 8,
         device: str = "auto",
         progress: bool = True,
         random_state: Seed = None,
@@ -100,18 +110,22 @@ class MCRImputer(ArrayImputer):
         return max(pairs) >= MIN_VALIDATED_ROWS
 
     def draft(self, data: Dataset) -> Self | None:
-        steps = math.ceil(DRAFT_SHARE * self._steps(data))
-        return create("imputer", self, max_steps=steps) if self.max_steps is None else None
+        if self.max_steps is not None:
+            return None
+        return create("imputer", self, max_steps=math.ceil(DRAFT_SHARE * self._steps(data)))
 
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
         from mcr_core.training.sources import ArraySource
         from mcr_core.training.trainer import Trainer
 
         self.linear_ = data.linear
-        training, held_out = data.scaled, None
+        training = data.scaled
+        held_out = None
         stoppers = [self.stopper, create("stopper", "core:duality-gap", watch_only=True)]
         if self.cv is not None and self.suits(data):
-            training, held_out = (data.scaled[rows] for rows in next(folds(data, self.cv, rng)))
+            training_rows, held_out_rows = next(folds(data, self.cv, rng))
+            training = data.scaled[training_rows]
+            held_out = data.scaled[held_out_rows]
             stoppers.append(create("stopper", "core:validation", patience=None))
         source = ArraySource(training, held_out, data.one_hot)
         trainer = Trainer(
@@ -119,21 +133,24 @@ class MCRImputer(ArrayImputer):
             self.discrepancy,
             create("stopper", "core:any", stoppers=stoppers),
             weight=self.weight,
-            penalty_every=PENALTY_EVERY,
+            penalty_every=4,  # A step with the penalty costs several without.
             max_steps=self._steps(data),
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
-            weight_decay=WEIGHT_DECAY,
-            averaging=AVERAGING,
+            weight_decay=0.1,
+            averaging=0.98,
             device=self.device,
             progress=self.progress,
             random_state=draw_seed(rng),
         )
         with threads_for(self.batch_size * training.shape[1]):  # the size of a step
             trainer.fit(source)
-        self.predictor_ = trainer.predictor_.cpu()
-        self.history_, self.stop_reason_ = trainer.history_, trainer.stop_reason_
-        self.learned_, self.unmet_ = source.targets, _unmet(data)
+        predictor = trainer.predictor_.cpu()
+        self.network_: Perceptron | Predictor = Perceptron.of(predictor) or predictor
+        self.history_ = trainer.history_
+        self.stop_reason_ = trainer.stop_reason_
+        self.learned_ = source.targets
+        self.unmet_ = _never_known_together(data)
 
     def fill(self, values: np.ndarray) -> np.ndarray:
         scaled = self.linear_.standardise(values)
@@ -141,11 +158,9 @@ class MCRImputer(ArrayImputer):
         unlearned = np.isnan(scaled) & ~self.learned_
         rows = unlearned.any(axis=1)
         scaled[unlearned] = self.linear_.gaussian.fill(scaled[rows])[unlearned[rows]]
-        # In single precision a row's fills would depend on the size of its batch.
-        network = self.network_
-        if not isinstance(network, Perceptron):
-            network = partial(_through_torch, deepcopy(network).double())
-        filled, gaps = _predict(network, scaled), np.isnan(scaled)
+        network = self._in_double_precision()
+        filled = _predict(network, scaled)
+        gaps = np.isnan(scaled)
         for block, unmet in self.unmet_:
             rows = np.flatnonzero(gaps[:, block].any(axis=1) & ~gaps[:, unmet].all(axis=1))
             guess = _predict(network, np.where(unmet, np.nan, scaled[rows]))
@@ -154,21 +169,26 @@ class MCRImputer(ArrayImputer):
 
     @property
     def predictor_(self) -> Predictor:
+        """The trained network, as a torch module."""
         return self.network_.in_torch() if isinstance(self.network_, Perceptron) else self.network_
 
-    @predictor_.setter
-    def predictor_(self, predictor: Predictor) -> None:
-        """Formats 1 to 3 are restored through this."""
-        self.network_: Any = Perceptron.of(predictor) or predictor
+    def _in_double_precision(self) -> Callable[..., np.ndarray]:
+        """In single precision a row's fills would depend on the size of its batch."""
+        if isinstance(self.network_, Perceptron):
+            return self.network_
+        return partial(_through_torch, deepcopy(self.network_).double())
 
     def _steps(self, data: Dataset) -> int:
-        return max(int(120 * data.effort), 1) if self.max_steps is None else self.max_steps
+        if self.max_steps is not None:
+            return self.max_steps
+        return max(int(STEPS_A_SECOND * data.effort), 1)
 
 
 def _predict(network: Callable[..., np.ndarray], scaled: np.ndarray) -> np.ndarray:
     filled = scaled.copy()
     for rows in np.split(filled, range(CHUNK_ROWS, len(filled), CHUNK_ROWS)):
-        if (gaps := np.isnan(rows)).any():
+        gaps = np.isnan(rows)
+        if gaps.any():
             rows[gaps] = network(np.nan_to_num(rows), ~gaps)[gaps]
     return filled
 
@@ -180,10 +200,12 @@ def _through_torch(predictor: Predictor, values: np.ndarray, given: np.ndarray) 
         return predictor(torch.from_numpy(values), torch.from_numpy(given)).numpy()
 
 
-def _unmet(data: Dataset) -> list[tuple[np.ndarray, np.ndarray]]:
+def _never_known_together(data: Dataset) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each block with the columns never known beside it, whose effect on it is untrained."""
     known = ~np.isnan(data.scaled)
-    pairs = (
-        (block, ~known[has_block(data.scaled, block)].any(axis=0)) for block in data.gaps.blocks
-    )
-    return [(block, unmet) for block, unmet in pairs if unmet.any()]
+    found = []
+    for block in data.gaps.blocks:
+        unmet = ~known[has_block(data.scaled, block)].any(axis=0)
+        if unmet.any():
+            found.append((block, unmet))
+    return found

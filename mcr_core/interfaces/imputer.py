@@ -15,7 +15,8 @@ from mcr_core.storage.state import Component
 class Imputer(OneToOneFeatureMixin, TransformerMixin, Component, ABC):
     """A scikit-learn transformer that fills gaps and leaves observed values as they are.
 
-    As a candidate it is given an array of floats in which NaN marks a gap, one sample a row.
+    As a candidate it is given an array of floats in which NaN marks a gap, one sample a row. One
+    that serves a single domain may take that domain's own kind of data.
 
     Attributes
     ----------
@@ -23,6 +24,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Component, ABC):
         Where it may be a candidate: "table", "series", "cells", "image", or a plugin's own domain.
     costly : bool
         If True, it is validated on one fold only, and refitted only if it earns much weight.
+    trains_network : bool
+        If True, the processes that torchrun starts fit it together.
+    history_, stop_reason_ : optional
+        Of its training, if it has any. A stack's report gathers them.
     min_pooled_rows : int
         In a model that holds no rows, the fewest rows that any stored figure may rest on.
     """
@@ -30,6 +35,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Component, ABC):
     kind = "imputer"
     domains: ClassVar[tuple[str, ...]] = ("table", "series", "cells")
     costly: ClassVar[bool] = False
+    trains_network: ClassVar[bool] = False
     min_pooled_rows: ClassVar[int] = 5  # a usual threshold for the cells of published tables
 
     @property
@@ -40,6 +46,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Component, ABC):
         `keep_rows` argument is asked after that is set to False.
         """
         return True
+
+    def may_improve_on(self, control: "Imputer", share: float) -> bool:
+        """As a screened candidate: whether it is worth trying, now that its `control` is fitted and
+        has earned this share of the weight.
+        """
+        return False
 
     @abstractmethod
     def fit(self, X: Any, y: Any = None) -> Self: ...

@@ -1,1 +1,1 @@
-"""The engine's task for plain matrices, on which tables and single cells build."""
+"""The domain of plain matrices: `BlendImputer`, its task, its view and its sampler."""

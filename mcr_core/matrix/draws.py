@@ -1,20 +1,37 @@
 """Completed rows: the fill, plus a drawn error, plus a shift for what the model does not know."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from mcr_core.matrix.residuals import FilledRows, probabilities
-from mcr_core.matrix.samplers import HotDeck, Normal, Sampler
-from mcr_core.matrix.spread import SpreadModel, Spreads
+from mcr_core.data.energy import energy_score
+from mcr_core.matrix.base import probabilities
+from mcr_core.matrix.rows import FilledRows, HeldOutRows
+from mcr_core.matrix.scores import BorrowedScores, NormalScores, ScoreModel
+from mcr_core.stacking.error_model import ErrorModel
 
-SCORING_DRAWS, SCORED_ROWS, MIN_NETWORK_ROWS, ROWS_A_COLUMN = 12, 1500, 100, 8
-RICH_POOL, MARGIN = 100, 0.03  # with this many donors a pattern, rivals must win by this share
+#: The models of scores are compared by this many draws of at most this many rows.
+SCORING_DRAWS = 12
+MAX_SCORED_ROWS = 1500
+#: A network needs this many held-out rows, and this many for each column of some block.
+MIN_NETWORK_ROWS = 100
+ROWS_A_COLUMN = 8
+#: With this many donors for each pattern, a rival must beat borrowed scores by this share. The
+#: energy score hardly sees the shape of a distribution, which real errors get right.
+MANY_DONORS = 100
+MARGIN = 0.03
+#: Scores are cut here where a model is fitted to them, or a few would decide it.
+MAX_SCORE = 8
 
 
 @dataclass(frozen=True)
 class ModelUncertainty:
-    """What one pattern's known rows leave open: a linear shift of its fills, and their spread."""
+    """What one pattern's known rows leave open: a linear shift of its fills, and their spread.
+
+    Draws that share one fitted model are too alike for Rubin's rules (Rubin, 1987). This gives each
+    the variation that a regression on the leading components would have from sample to sample.
+    """
 
     known_rows: int
     centre: np.ndarray
@@ -22,139 +39,178 @@ class ModelUncertainty:
     errors: np.ndarray  #: held-out ones, which give the coefficients their size and correlation
 
     @classmethod
-    def fit(cls, context: np.ndarray, errors: np.ndarray, known_rows: int) -> "ModelUncertainty":
-        context = context[:, : max(min(len(context), known_rows // 2) // 8, 1)]
-        spectrum, axes = np.linalg.eigh(np.atleast_2d(np.cov(context.T, bias=True)))
+    def fit(cls, components: np.ndarray, errors: np.ndarray, known_rows: int) -> "ModelUncertainty":
+        n_slopes = max(min(len(components), known_rows // 2) // 8, 1)
+        components = components[:, :n_slopes]
+        spectrum, axes = np.linalg.eigh(np.atleast_2d(np.cov(components.T, bias=True)))
         root = axes / np.sqrt((spectrum.clip(0) + 0.02) * known_rows)
-        return cls(
-            known_rows, context.mean(axis=0), root, np.nan_to_num(errors) / len(errors) ** 0.5
-        )
+        scaled_errors = np.nan_to_num(errors) / len(errors) ** 0.5
+        return cls(known_rows, components.mean(axis=0), root, scaled_errors)
 
     @property
-    def room(self) -> float:
-        """Held-out errors already hold the model's own, which must not count twice."""
+    def shrinkage(self) -> float:
+        """Of the spread. Held-out errors already hold the model's own, which must count once."""
         return (1 + (len(self.centre) + 1) / self.known_rows) ** -0.5
 
-    def stretch(self, rng: np.random.Generator) -> np.ndarray:
+    def draw_stretch(self, rng: np.random.Generator) -> np.ndarray:
         """A factor for each column's spread, as uncertain as a variance from so many rows is."""
         squares = self.errors**2
         excess = squares / np.maximum(squares.mean(axis=0), 1e-300) - squares.any(axis=0)
-        return np.exp(
-            rng.normal(size=len(excess)) @ excess / (2 * np.sqrt(len(excess) * self.known_rows))
-        )
+        noise = rng.normal(size=len(excess)) @ excess
+        return np.exp(noise / (2 * np.sqrt(len(excess) * self.known_rows)))
 
-    def shift(self, context: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        slopes = (context[:, : len(self.centre)] - self.centre) @ self.root
-        levers = np.column_stack([np.full(len(context), self.known_rows**-0.5), slopes])
-        return levers @ (rng.normal(size=(levers.shape[1], len(self.errors))) @ self.errors)
+    def draw_shift(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(rows, columns), in units of the spread."""
+        whitened = (components[:, : len(self.centre)] - self.centre) @ self.root
+        design = np.column_stack([np.full(len(components), self.known_rows**-0.5), whitened])
+        return design @ (rng.normal(size=(design.shape[1], len(self.errors))) @ self.errors)
 
 
-class ErrorSampler:
-    """Keeps the sampler with the best energy score on held-out rows. `weight` is MCR's."""
+class RowSampler:
+    """It draws with the model of scores that has the best energy score on held-out rows."""
 
     def __init__(
-        self, model: SpreadModel, incomplete: FilledRows, weight: float, networks: bool
+        self,
+        held_out: HeldOutRows,
+        errors: ErrorModel,
+        incomplete: FilledRows,
+        penalty_weight: float,
+        allows_network: bool,
     ) -> None:
-        self.model, held_out = model, model.held_out
-        balanced, rng = incomplete if weight else None, np.random.default_rng(held_out.seed)
-        samplers: dict[str, Sampler] = {
-            "neighbours": HotDeck(model, 1 / 4, balanced),
-            "close neighbours": HotDeck(model, 1 / 12, balanced),
+        self.held_out = held_out
+        self.errors = errors
+        self.scores = np.full(held_out.residuals.shape, np.nan)
+        self.scores[held_out.is_scored] = errors.intervals.scores
+
+        # A third of the held-out rows are kept from the network, to compare the models on.
+        is_relevant = np.isin(held_out.tested.pattern.max(axis=1), incomplete.pattern)
+        is_kept_apart = np.unique(held_out.origins, return_inverse=True)[1] % 3 == 0
+        rng = np.random.default_rng(held_out.seed)
+        kept_apart = np.flatnonzero(is_relevant & is_kept_apart)
+        self.scored_rows = rng.permutation(kept_apart)[:MAX_SCORED_ROWS]
+
+        balanced = incomplete if penalty_weight else None
+        models: dict[str, ScoreModel] = {
+            "neighbours": BorrowedScores(held_out, self.scores, 1 / 4, balanced),
+            "close neighbours": BorrowedScores(held_out, self.scores, 1 / 12, balanced),
         }
-        used = np.isin(held_out.tested.pattern.max(axis=1), incomplete.pattern)
-        scored_rows = np.unique(held_out.origins, return_inverse=True)[1] % 3 == 0
-        # HotDeck alone tie categories to the rest of their block.
+        # Only borrowed scores tie a category to the rest of its block.
         if not incomplete.gaps[:, ~held_out.is_number].any():
-            samplers["normal"] = Normal(held_out)
-            # What a network adds is the dependence within a block, if it has the rows to learn it.
-            wide = any(
-                1 < len(columns) <= len(rows) / ROWS_A_COLUMN and pattern in incomplete.pattern
-                for pattern, (rows, columns) in enumerate(
-                    zip(held_out.members, held_out.columns, strict=True)
+            models["normal"] = NormalScores(held_out)
+            has_rows = is_relevant.sum() >= MIN_NETWORK_ROWS
+            if allows_network and has_rows and self._has_learnable_block(incomplete):
+                from mcr_core.matrix.network import NetworkScores  # torch is slow to import
+
+                training = np.flatnonzero(is_relevant & ~is_kept_apart)
+                targets = self.scores.clip(-MAX_SCORE, MAX_SCORE)
+                models["network"] = NetworkScores(
+                    held_out, targets, training, incomplete, penalty_weight
                 )
-            )
-            if networks and wide and used.sum() >= MIN_NETWORK_ROWS:
-                from mcr_core.matrix.network import NetworkSampler  # torch is slow to import
 
-                training = np.flatnonzero(used & ~scored_rows)
-                samplers["network"] = NetworkSampler(
-                    model, training, model.spreads(incomplete), weight
-                )
-        self.scored_rows = rng.permutation(np.flatnonzero(used & scored_rows))[:SCORED_ROWS]
-        self.scores = {name: self._energy_score(each) for name, each in samplers.items()}
-        # The energy score hardly sees the shape of a distribution, which real errors get right.
-        rich = used.sum() >= RICH_POOL * len(np.unique(incomplete.pattern[incomplete.gaps]))
-        scores = self.scores | {"neighbours": self.scores["neighbours"] * (1 - MARGIN * rich)}
-        self.sampler = samplers[min(scores, key=scores.__getitem__)]
-        context = held_out.context(held_out.tested)
-        errors = np.where(held_out.is_number, model.scores.clip(-8, 8), held_out.residuals)
-        patterns = zip(held_out.members, held_out.columns, held_out.known_rows, strict=True)
-        self.uncertainties = [
-            ModelUncertainty.fit(context[r], errors[np.ix_(r, c)], known)
-            for r, c, known in patterns
-        ]
+        self.energy_scores = {name: self._energy_score(model) for name, model in models.items()}
+        losses = dict(self.energy_scores)
+        n_patterns = len(np.unique(incomplete.pattern[incomplete.gaps]))
+        if is_relevant.sum() >= MANY_DONORS * n_patterns:
+            losses["neighbours"] *= 1 - MARGIN
+        self.model = models[min(losses, key=losses.__getitem__)]
+        self.uncertainties = self._fit_uncertainties()
 
-    def complete(self, rows: FilledRows, seeds: list[int], rng: np.random.Generator) -> np.ndarray:
-        """One standardised copy of the rows for each seed, which fixes that copy's model."""
-        held_out, target = self.model.held_out, self.model.spreads(rows)
-        normals = self._normals(target, len(seeds), rng)
-        drawn = self.sampler.draw(target, normals, rng, np.full(len(rows.gaps), -1))
-        centres, context = np.repeat(rows.filled[None], len(seeds), axis=0), held_out.context(rows)
-        spread = np.where(held_out.is_number, target.spread, 1)
-        for pattern, (uncertainty, columns) in enumerate(
-            zip(self.uncertainties, held_out.columns, strict=True)
-        ):
-            taken = rows.pattern[:, columns] == pattern
-            if len(recipients := np.flatnonzero(taken.any(axis=1))):
-                cells = np.ix_(recipients, columns)
-                taken, near = taken[recipients], context[recipients]
-                spread[cells] *= np.where(taken, uncertainty.room, 1)
-                sizes, numbers = taken * spread[cells], taken & held_out.is_number[columns]
-                for centre, draw, seed in zip(centres, drawn, seeds, strict=True):
-                    own = np.random.default_rng([seed, pattern])
-                    centre[cells] += sizes * uncertainty.shift(near, own)
-                    draw[cells] *= np.where(numbers, uncertainty.stretch(own), 1)
-        return self._completed(rows, centres, drawn, spread)
-
-    def held_out(self, count: int) -> np.ndarray:
-        """Draws for the scored rows, which no sampler has learned from."""
-        target, drawn = self._held_out_errors(self.sampler, count)
-        spread = np.where(self.model.held_out.is_number, target.spread, 1)
-        centres = np.broadcast_to(target.rows.filled, drawn.shape)
-        return self._completed(target.rows, centres, drawn, spread)
-
-    def _completed(
-        self, rows: FilledRows, centres: np.ndarray, drawn: np.ndarray, spread: np.ndarray
+    def complete(
+        self, rows: FilledRows, seeds: Sequence[int], rng: np.random.Generator
     ) -> np.ndarray:
-        completed = centres + drawn * spread
-        for levels in map(list, self.model.held_out.one_hot):
-            for copy, centre, draw in zip(completed, centres, drawn, strict=True):
+        """One standardised copy of the rows for each seed, which fixes that copy's model."""
+        held_out = self.held_out
+        deviations = held_out.deviations(rows)
+        numbers = rows.gaps & held_out.is_number
+        spread = np.ones(rows.filled.shape)
+        spread[numbers] = self.errors.spreads(held_out.describe(rows, numbers, deviations))
+        normals = self._draw_normals(rows, deviations, len(seeds), rng)
+        scores = self.model.draw(rows, normals, rng, np.full(len(rows.gaps), -1))
+
+        centres = np.repeat(rows.filled[None], len(seeds), axis=0)
+        components = held_out.components(rows)
+        for pattern, uncertainty in enumerate(self.uncertainties):
+            columns = held_out.columns[pattern]
+            recipients = np.flatnonzero((rows.pattern[:, columns] == pattern).any(axis=1))
+            if not len(recipients):
+                continue
+            cells = np.ix_(recipients, columns)
+            served = rows.pattern[cells] == pattern
+            spread[cells] *= np.where(served, uncertainty.shrinkage, 1)
+            sizes = served * spread[cells]
+            stretched = served & held_out.is_number[columns]
+            places = components[recipients]
+            for centre, draw, seed in zip(centres, scores, seeds, strict=True):
+                model_rng = np.random.default_rng([seed, pattern])
+                centre[cells] += sizes * uncertainty.draw_shift(places, model_rng)
+                draw[cells] *= np.where(stretched, uncertainty.draw_stretch(model_rng), 1)
+        return self._combined(rows, centres, scores, spread)
+
+    def complete_scored_rows(self, n_draws: int) -> np.ndarray:
+        """Draws for `scored_rows`, which no model of scores has learned from."""
+        rows = self.held_out.tested.take(self.scored_rows)
+        scores = self._draw_for_scored_rows(self.model, n_draws)
+        centres = np.broadcast_to(rows.filled, scores.shape)
+        return self._combined(rows, centres, scores, self._spread_of_scored_rows())
+
+    def _combined(
+        self, rows: FilledRows, centres: np.ndarray, scores: np.ndarray, spread: np.ndarray
+    ) -> np.ndarray:
+        """A number is its centre plus its error. A category is the level at its position."""
+        completed = centres + scores * spread
+        for levels in map(list, self.held_out.one_hot):
+            for copy, centre, draw in zip(completed, centres, scores, strict=True):
                 # A level that the row rules out stays ruled out.
                 odds = probabilities(centre[:, levels].clip(None, 3 * rows.filled[:, levels]))
                 level = (odds.cumsum(axis=1)[:, :-1] < 1 - draw[:, levels[:1]]).sum(axis=1)
                 copy[:, levels] = np.eye(len(levels))[level]
         return completed
 
-    def _normals(self, target: Spreads, count: int, rng: np.random.Generator) -> np.ndarray:
-        gaps = target.rows.gaps
-        errors = self.model.held_out.linear.gaussian.draw_errors(gaps, count, rng)
-        return errors / np.where(gaps, target.linear_sd, 1)
-
-    def _held_out_errors(self, sampler: Sampler, count: int) -> tuple[Spreads, np.ndarray]:
-        held_out, target = self.model.held_out, self.model.tested.take(self.scored_rows)
-        rng = np.random.default_rng(held_out.seed)
-        normals = self._normals(target, count, rng)
-        return target, sampler.draw(target, normals, rng, held_out.origins[self.scored_rows])
-
-    def _energy_score(self, sampler: Sampler) -> float:
-        """E|draw - truth| - E|draw - draw'| / 2, over the numbers of each held-out row."""
-        scored = ~np.isnan(self.model.scores[self.scored_rows])
-        if not scored.any():
-            return 0.0
-        target, errors = self._held_out_errors(sampler, SCORING_DRAWS)
-        drawn = errors * target.spread * scored
-        truth = np.where(scored, self.model.held_out.residuals[self.scored_rows], 0)
-        miss, apart = (
-            np.linalg.norm(drawn - other, axis=2) for other in (truth, np.roll(drawn, 1, 0))
+    def _has_learnable_block(self, incomplete: FilledRows) -> bool:
+        """What a network adds is the dependence within a block, if it has the rows to learn it."""
+        return any(
+            1 < len(columns) <= len(self.held_out.members[pattern]) / ROWS_A_COLUMN
+            for pattern, columns in enumerate(self.held_out.columns)
+            if pattern in incomplete.pattern
         )
-        return float(np.mean((miss - apart / 2) / np.sqrt(np.maximum(scored.sum(axis=1), 1))))
+
+    def _fit_uncertainties(self) -> list[ModelUncertainty]:
+        held_out = self.held_out
+        components = held_out.components(held_out.tested)
+        scores = self.scores.clip(-MAX_SCORE, MAX_SCORE)
+        errors = np.where(held_out.is_number, scores, held_out.residuals)
+        patterns = zip(held_out.members, held_out.columns, held_out.known_rows, strict=True)
+        return [
+            ModelUncertainty.fit(components[rows], errors[np.ix_(rows, columns)], known_rows)
+            for rows, columns, known_rows in patterns
+        ]
+
+    def _draw_normals(
+        self, rows: FilledRows, deviations: np.ndarray, n_draws: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        errors = self.held_out.linear.gaussian.draw_errors(rows.gaps, n_draws, rng)
+        return errors / np.where(rows.gaps, deviations, 1)
+
+    def _draw_for_scored_rows(self, model: ScoreModel, n_draws: int) -> np.ndarray:
+        held_out = self.held_out
+        rng = np.random.default_rng(held_out.seed)
+        rows = held_out.tested.take(self.scored_rows)
+        normals = self._draw_normals(
+            rows, held_out.tested_deviations[self.scored_rows], n_draws, rng
+        )
+        return model.draw(rows, normals, rng, held_out.origins[self.scored_rows])
+
+    def _spread_of_scored_rows(self) -> np.ndarray:
+        spread = np.ones(self.scores.shape)
+        spread[self.held_out.is_scored] = self.errors.held_out_spreads
+        return spread[self.scored_rows]
+
+    def _energy_score(self, model: ScoreModel) -> float:
+        """Over the hidden numbers of each scored row, and in units of one such number."""
+        hidden = self.held_out.is_scored[self.scored_rows]
+        if not hidden.any():
+            return 0.0
+        scores = self._draw_for_scored_rows(model, SCORING_DRAWS)
+        drawn = scores * self._spread_of_scored_rows() * hidden
+        truth = np.where(hidden, self.held_out.residuals[self.scored_rows], 0)
+        return float(np.mean(energy_score(drawn, truth) / np.sqrt(hidden.sum(axis=1).clip(1))))

@@ -9,10 +9,15 @@ from mcr_core.data.linear import LinearModel, fit_gaussian
 from mcr_core.data.scaling import Scaler
 from mcr_core.storage.state import stored
 
-MAX_ROWS = 300
-EXTREME_ROW, EXTREME_CELL = 6, 4  # standard deviations
-ALIKE, SOFTNESS = 0.7, 0.1  # at this cosine, one neighbour counts as much as the ordinary fill
-MAX_STRETCH, REACH = 2, 3
+#: In standard deviations: a reading that makes its row extreme, and a guess that is a spike.
+EXTREME_READING = 6
+EXTREME_GUESS = 4
+#: At this cosine, one neighbour counts as much as the ordinary fill.
+ALIKE = 0.7
+#: A neighbour's weight grows by a factor of e with each such step of the cosine.
+SOFTNESS = 0.1
+#: A neighbour is scaled up to match a row by at most this factor.
+MAX_STRETCH = 2
 
 
 @stored("extremes")
@@ -28,48 +33,59 @@ class Extremes:
     reach: np.ndarray  #: how far, in its units, that model is trusted in each column
 
     @classmethod
-    def collect(cls, data: Dataset, part: slice = slice(None)) -> "Extremes | None":
-        values, scaler, gaps = data.untrimmed[part], data.scaler, data.gaps
-        if not len(rows := _extreme(values, scaler)):
+    def collect(
+        cls, data: Dataset, part: slice = slice(None), *, max_rows: int = 300, reach: float = 3
+    ) -> "Extremes | None":
+        """None if no row is extreme. `reach` is a multiple of the largest value that was seen."""
+        values = data.untrimmed[part]
+        scaler = data.scaler
+        rows = _extreme_rows(values, scaler)
+        if not len(rows):
             return None
         scaled = scaler.standardise(values)
         spread = np.ma.masked_invalid(scaled).std(axis=0).filled(1).clip(1)
         scaled /= spread
-        gaussian = fit_gaussian(scaled, gaps, scaler.is_level, data.effort / 10)
-        seen = np.nan_to_num(scaled[gaps.pairs(scaled, gaps.blocks[0])])
+        gaussian = fit_gaussian(scaled, data.gaps, scaler.is_level, data.effort / 10)
+        seen = np.nan_to_num(scaled[data.gaps.pairs(scaled, data.gaps.blocks[0])])
         return cls(
             scaler,
-            scaler.standardise(values[rows[:MAX_ROWS]]),
+            scaler.standardise(values[rows[:max_rows]]),
             LinearModel(replace(scaler, scale=scaler.scale * spread), gaussian),
-            REACH * np.abs(seen).max(axis=0, initial=1),
+            reach * np.abs(seen).max(axis=0, initial=1),
         )
 
-    def adjust(self, values: np.ndarray, filled: np.ndarray) -> None:
-        """Move the fills of extreme rows, in place, towards what other such rows suggest."""
-        rows = _extreme(values, self.scaler)
-        self._follow_neighbours(values, filled, rows)
-        scaled = self.untrimmed.scaler.standardise(values[rows])
-        near = ~(np.abs(scaled) > self.reach).any(axis=1)
-        linear = self.untrimmed.scaler.restore(self.untrimmed.gaussian.fill(scaled[near]))
-        filled[rows[near]] = (filled[rows[near]] + linear) / 2
-
-    def _follow_neighbours(self, values: np.ndarray, filled: np.ndarray, rows: np.ndarray) -> None:
-        neighbours, known = np.nan_to_num(self.rows), ~np.isnan(self.rows)
+    def adjusted(self, values: np.ndarray, filled: np.ndarray) -> np.ndarray:
+        """The fills, with those of extreme rows moved towards what other such rows suggest."""
+        filled = filled.copy()
+        rows = _extreme_rows(values, self.scaler)
         for index in rows:
-            row, ordinary = (self.scaler.standardise(x[index]) for x in (values, filled))
-            shown, row = ~np.isnan(row), np.nan_to_num(row)
-            overlap, lengths = neighbours @ row, neighbours**2 @ shown + 1e-12
-            cosines, stretch = overlap / np.sqrt(lengths * (row @ row)), overlap / lengths
-            weights = np.exp((cosines - ALIKE) / SOFTNESS) * (stretch < 3 * MAX_STRETCH)
-            weights = weights[:, None] * known
-            guesses = stretch.clip(0, MAX_STRETCH)[:, None] * neighbours
-            moves = np.where(np.abs(guesses) > EXTREME_CELL, guesses - ordinary, 0)
-            shift = (weights * moves).sum(axis=0) / (weights.sum(axis=0) + 1)
-            filled[index] += shift * self.scaler.scale
+            filled[index] += self._shift_by_neighbours(values[index], filled[index])
+        scaled = self.untrimmed.scaler.standardise(values[rows])
+        within_reach = ~(np.abs(scaled) > self.reach).any(axis=1)
+        linear = self.untrimmed.scaler.restore(self.untrimmed.gaussian.fill(scaled[within_reach]))
+        filled[rows[within_reach]] = (filled[rows[within_reach]] + linear) / 2
+        return filled
+
+    def _shift_by_neighbours(self, values: np.ndarray, filled: np.ndarray) -> np.ndarray:
+        """For one row. Each neighbour is stretched to match it, and votes by its cosine."""
+        neighbours = np.nan_to_num(self.rows)
+        row = self.scaler.standardise(values)
+        shown = ~np.isnan(row)
+        row = np.nan_to_num(row)
+        overlap = neighbours @ row
+        squared_lengths = neighbours**2 @ shown + 1e-12
+        cosines = overlap / np.sqrt(squared_lengths * (row @ row))
+        stretch = overlap / squared_lengths
+        weights = np.exp((cosines - ALIKE) / SOFTNESS) * (stretch < 3 * MAX_STRETCH)
+        weights = weights[:, None] * ~np.isnan(self.rows)
+        guesses = stretch.clip(0, MAX_STRETCH)[:, None] * neighbours
+        ordinary = self.scaler.standardise(filled)
+        moves = np.where(np.abs(guesses) > EXTREME_GUESS, guesses - ordinary, 0)
+        return (weights * moves).sum(axis=0) / (weights.sum(axis=0) + 1) * self.scaler.scale
 
 
-def _extreme(values: np.ndarray, scaler: Scaler) -> np.ndarray:
+def _extreme_rows(values: np.ndarray, scaler: Scaler) -> np.ndarray:
     """The rows with a reading far from the mean and from 98% of its column, farthest first."""
     beyond = scaler.beyond(values, 0.25)
     sizes = np.where(beyond, np.abs(scaler.standardise(values)), 0).max(axis=1)
-    return np.argsort(-sizes, kind="stable")[: (sizes > EXTREME_ROW).sum()]
+    return np.argsort(-sizes, kind="stable")[: (sizes > EXTREME_READING).sum()]

@@ -1,181 +1,248 @@
 """The engine's task for a matrix: which cells share weights, and how a fill is scored."""
 
-from copy import copy
+from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
 
 import numpy as np
 
-from mcr_core.data.dataset import Dataset
-from mcr_core.data.rest import Rest, enlarged
-from mcr_core.imputers.base import ArrayImputer, fill_matrix, fit_matrix
+from mcr_core.data.dataset import Dataset, Splitter
+from mcr_core.imputers.base import ArrayImputer, fill_matrix
+from mcr_core.imputers.penalised import PenalisedNetwork
+from mcr_core.interfaces.imputer import Imputer
+from mcr_core.matrix.base import ArrayTask, BlendSettings
 from mcr_core.matrix.extremes import Extremes
-from mcr_core.matrix.masking import mask_rows
+from mcr_core.matrix.masking import MaskedRows, mask_cells, mask_patterns
+from mcr_core.matrix.rows import HeldOutRows
+from mcr_core.matrix.unpaired import measure_unpaired, with_control
+from mcr_core.matrix.view import MatrixView
 from mcr_core.runtime.randomness import draw_seed
 from mcr_core.stacking.candidates import Candidate
-from mcr_core.stacking.task import HeldOut, Task
+from mcr_core.stacking.error_model import ErrorModel
+from mcr_core.stacking.held_out import HeldOut
+from mcr_core.stacking.report import Report
+from mcr_core.stacking.stack import Stack, ValidatedStack
+from mcr_core.stacking.view import View
 
-LARGE_ROWS = 8000  # from here on a fold is a tenth, and costly candidates are not refitted
-NEGLIGIBLE = 0.02  # a weight that lowers a squared error by well under a thousandth
-LARGE_MIN_SHARE = 0.08  # In a large table, filling with one more model takes longer than the fit.
+#: From this many rows on a fold is a tenth, and costly candidates are not refitted.
+LARGE_ROWS = 8000
+#: A screened network needs this many rows, and half as many that know some block.
+MIN_NETWORK_ROWS = 200
+#: The sampler is tuned to this many of the rows that have gaps.
+KEPT_INCOMPLETE_ROWS = 1000
 
 
-class MatrixTask(Task):
-    """Weights are shared by isolated gaps or whole blocks, then by a block, then by a variable."""
+class MatrixTask(ArrayTask):
+    """It hides each block in turn in held-out rows, and each other variable alone.
 
-    prior_rows, picklable = (10, 100, 400), True
-    larger: Dataset | None = None  #: the fold's training data, with rows from beyond the sample
+    Weights are shared by isolated gaps or whole blocks, then by a block, then by a variable.
 
-    def __init__(self, data: Dataset, cv: Any, progress: bool, rng: np.random.Generator) -> None:
-        self.data, self.progress = data, progress
-        self.cv = (10 if len(data.values) >= LARGE_ROWS else 5) if cv is None else cv
-        self.training, self.masked = mask_rows(data, self.cv, rng)
-        # One seed for all, so that the network with and without MCR differ in that alone.
-        self.seed, self.n_folds = draw_seed(rng), len(self.training)
-        gaps, width = data.gaps, data.values.shape[1]
+    Attributes
+    ----------
+    FITS : int
+        A whole blend takes about this many times as long as one fit.
+    """
+
+    FITS = 12
+    prior_rows = (10, 100, 400)
+    negligible_weight = 0.02  # It lowers a squared error by well under a thousandth.
+
+    def __init__(self, data: Dataset, settings: BlendSettings, rng: np.random.Generator) -> None:
+        data = replace(data, effort=min(data.effort, settings.seconds / self.FITS))
+        super().__init__(data, settings, rng)
+        usual_folds = 10 if len(data.values) >= LARGE_ROWS else 5
+        self.cv = usual_folds if settings.cv is None else settings.cv
+        self.training, self.masked = self._mask(self.cv, rng)
+        self.n_folds = len(self.training)
+        self.seed = draw_seed(rng)
+        self.sampler_seed = draw_seed(rng)
+        incomplete = np.flatnonzero(np.isnan(data.values).any(axis=1))
+        self._incomplete_rows = rng.permutation(incomplete)[:KEPT_INCOMPLETE_ROWS]
         self.scale = data.scaler.scale
-        # An empty column is in no variable, and takes the last group, which is never tested.
-        self.variable_of, block_of = np.full(width, len(gaps.variables)), np.full(width, -1)
-        for labels, members in ((self.variable_of, gaps.variables), (block_of, gaps.blocks)):
-            for index, columns in enumerate(members):
-                labels[columns] = index
-        blocks = [*(block_of[variable[0]] for variable in gaps.variables), -1]
-        self.groups = np.array(
-            [
-                (whole, block if whole else -1, variable)
-                for whole in (0, 1)
-                for variable, block in enumerate(blocks)
-            ]
-        )
-        self.held_out = self._cells()
-        for each in (data, *self.training):
-            _ = each.linear  # here once, and not in every process that fits a candidate
+        self.groups, self.group_of = _weight_groups(data)
+        self.held_out = self._held_out_cells()
+        for dataset in (data, *self.training):
+            _ = dataset.linear  # here once, and not in every process that fits a candidate
 
-    def enlarge(self, rest: Rest, seconds: float) -> None:
-        """With several folds, known values are so scarce that the sample holds them all. A splitter
-        may hold out the future, which the other rows would give away.
-        """
-        if self.n_folds == 1 and isinstance(self.cv, int):
-            self.larger = enlarged(self.training[0], rest, seconds)
-        if self.larger:
-            self.min_share = LARGE_MIN_SHARE
+    def candidates(self) -> dict[str, Candidate]:
+        networks = dict(self.settings.networks)
+        penalty_is_off = bool(networks) and PenalisedNetwork.PENALISED not in networks
+        listed = with_control(self.settings.named_candidates(), penalty_is_off)
+        candidates = {name: self._with_draft(candidate) for name, candidate in listed.items()}
+        # A network that the user has set up is always tried, and is trained in full.
+        if networks and self.settings.screen_network:
+            if not self._suits_networks:
+                self.skipped = dict.fromkeys(networks, "too few rows")
+                return candidates
+            networks[PenalisedNetwork.PLAIN] = self._with_draft(networks[PenalisedNetwork.PLAIN])
+        return candidates | networks
 
-    def column_weights(self, weights: np.ndarray) -> np.ndarray:
-        """(2, candidates, columns): for isolated gaps, then for whole blocks. A negligible weight
-        becomes 0, so that a candidate which serves a few columns is not run for the others' gaps.
-        """
-        weights = np.where(weights < np.minimum(NEGLIGIBLE, 0.5 / weights.shape[1]), 0, weights)
-        weights /= weights.sum(axis=1, keepdims=True)
-        return weights.reshape(2, -1, weights.shape[1])[:, self.variable_of].mT.copy()
+    def refit(
+        self, candidate: Candidate, model: Imputer | None, weights: np.ndarray
+    ) -> Imputer | None:
+        if model is not None and candidate.costly and len(self.data.values) >= LARGE_ROWS:
+            return model
+        return self.fit(candidate, None)
 
-    def with_draft(self, candidate: Candidate) -> Candidate:
-        if not isinstance(candidate.estimator, ArrayImputer):
-            return candidate
-        return replace(candidate, draft=candidate.estimator.draft(self.data))
-
-    def without_rows(self) -> Self:
-        task = copy(self)
-        task._extremes = [None, None]
-        return task
-
-    def fit(self, candidate: Candidate, fold: int | None) -> Any:
-        imputer = candidate.estimator
-        optional = fold is not None and not candidate.required
-        if optional and isinstance(imputer, ArrayImputer) and not imputer.suits(self.data):
-            return None
-        data = self.data if fold is None else self.training[fold]
-        data = self.larger if self.larger and is_scalable(candidate) else data
-        return fit_matrix(imputer, data, self.seed, self.progress)
-
-    def refit(self, candidate: Candidate, model: Any, weights: np.ndarray) -> Any:
-        enough = candidate.costly and len(self.data.values) >= LARGE_ROWS
-        enough |= bool(self.larger) and is_scalable(candidate)
-        return model if enough and model is not None else self.fit(candidate, None)
-
-    def predict(self, models: list[Any], fold: int) -> np.ndarray:
-        masked, fills = self.masked.take(self.masked.fold == fold), []
+    def predict(self, models: list[Imputer], fold: int) -> np.ndarray:
+        masked = self.masked.take(self.masked.fold == fold)
+        fills = []
         for model in models:
             filled = np.array(fill_matrix(model, masked.shown), float)
             for half in (0, 1):
                 rows = masked.outlier & (masked.origin % 2 == half)
-                if rows.any() and (extremes := self._extremes[1 - half]):
-                    extremes.adjust(masked.shown[rows], own := filled[rows])
-                    filled[rows] = own
+                extremes = self.extremes_by_half[1 - half] if rows.any() else None
+                if extremes:
+                    filled[rows] = extremes.adjusted(masked.shown[rows], filled[rows])
             fills.append(self.data.scaler.standardise(filled)[masked.asked])
         return np.column_stack(fills)
 
     def loss(self, fills: np.ndarray) -> np.ndarray:
         """The squared error against the untouched value; for a category, 1 if it is wrong."""
-        masked, cells = self.masked, self.held_out
-        truth = self.data.scaler.standardise(self.data.untrimmed[masked.origin])
+        asked = self.masked.asked
+        truth = self.data.scaler.standardise(self.data.untrimmed[self.masked.origin])
         guesses = np.zeros(truth.shape)
-        guesses[masked.asked] = fills
+        guesses[asked] = fills
         losses = (guesses - truth) ** 2
         for levels in map(list, self.data.one_hot):
             wrong = guesses[:, levels].argmax(axis=1) != truth[:, levels].argmax(axis=1)
             losses[:, levels] = wrong[:, None]
-        loss = losses[masked.asked]
+        loss = losses[asked]
         # A splitter's folds may differ from the rest on purpose, as the future does.
         if not isinstance(self.cv, int):
             return loss
-        return loss * self._tail_correction(loss, truth[masked.asked] ** 2)[cells.column]
+        return loss * self._tail_correction(loss, truth[asked] ** 2)[self.held_out.column]
+
+    def view(self, fills: np.ndarray) -> MatrixView:
+        penalised = self.settings.networks.get(PenalisedNetwork.PENALISED)
+        rows = HeldOutRows.of(
+            self.data, self.masked, fills, self.residuals(fills), self.sampler_seed
+        )
+        return MatrixView(
+            blocks=self.data.gaps.blocks,
+            co_missing=self.data.gaps.co_missing,
+            group_of=self.group_of,
+            extremes=Extremes.collect(self.data) if self.settings.keep_rows else None,
+            validation=rows,
+            penalty_weight=penalised.estimator.weight if penalised else 0,
+            allows_network=bool(self.settings.networks) and not self.skipped,
+        )
+
+    def error_model(self, view: View, fills: np.ndarray, disagreement: np.ndarray) -> ErrorModel:
+        """The held-out rows take less room than their cells' descriptions, which follow later."""
+        assert isinstance(view, MatrixView)
+        return ErrorModel(view.validation)
+
+    def finish(self, stack: ValidatedStack) -> tuple[Stack, Report]:
+        kept, report = super().finish(stack)
+        with_curve = np.isinf(self.settings.seconds)
+        unpaired = measure_unpaired(self, self.masked, stack, with_curve)
+        view = kept.view
+        assert isinstance(view, MatrixView)
+        if self.settings.keep_rows:
+            incomplete = view.rows(kept.fill(self.data.values[self._incomplete_rows]))
+            view = replace(view, incomplete=incomplete)
+        else:
+            view = replace(view, validation=view.validation.emptied())
+        return replace(kept, view=view), replace(report, unpaired=unpaired)
+
+    @cached_property
+    def extremes_by_half(self) -> list[Extremes | None]:
+        """From each half of the rows, to fill the held-out outliers of the other half."""
+        return [Extremes.collect(self.data, slice(half, None, 2)) for half in (0, 1)]
+
+    def _mask(self, cv: Splitter, rng: np.random.Generator) -> tuple[list[Dataset], MaskedRows]:
+        return mask_patterns(self.data, cv, rng)
+
+    @property
+    def _suits_networks(self) -> bool:
+        values = self.data.values
+        n_pairs = max(self.data.gaps.pairs(values, block).sum() for block in self.data.gaps.blocks)
+        return len(values) >= MIN_NETWORK_ROWS and n_pairs >= MIN_NETWORK_ROWS / 2
+
+    def _with_draft(self, candidate: Candidate) -> Candidate:
+        if not isinstance(candidate.estimator, ArrayImputer):
+            return candidate
+        return replace(candidate, draft=candidate.estimator.draft(self.data))
 
     def _tail_correction(self, loss: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        """A factor for each column's mean loss: the regression estimator of survey sampling.
+        """A factor for each column's mean loss: the regression estimator (Cochran, 1977).
 
         A long tail makes that mean depend on which large values happened to be held out. How large
         they are is known for all rows, and corrects it.
         """
-        cells, scaler = self.held_out, self.data.scaler
+        cells = self.held_out
+        scaler = self.data.scaler
+        totals = np.bincount(cells.column, cells.importance, len(self.scale))
 
         def mean(terms: np.ndarray) -> np.ndarray:
-            weights = cells.importance, cells.importance * terms
-            total, weighted = (np.bincount(cells.column, w, len(self.scale)) for w in weights)
-            return weighted / np.maximum(total, 1e-300)
+            sums = np.bincount(cells.column, cells.importance * terms, len(self.scale))
+            return sums / np.maximum(totals, 1e-300)
 
-        usual, tested = mean(loss), mean(squares)
-        centred = squares - tested[cells.column]
+        mean_loss = mean(loss)
+        held_out_square = mean(squares)
+        overall_square = np.nanmean(scaler.standardise(self.data.untrimmed) ** 2, axis=0)
+        centred = squares - held_out_square[cells.column]
         slope = mean(loss * centred) / np.maximum(mean(centred**2), 1e-12)
-        slope = slope.clip(0, usual / np.maximum(tested, 1e-12)) * ~scaler.is_level
-        known = np.nanmean(scaler.standardise(self.data.untrimmed) ** 2, axis=0)
-        return 1 + slope * (known - tested) / np.maximum(usual, 1e-300)
+        slope = slope.clip(0, mean_loss / np.maximum(held_out_square, 1e-12)) * ~scaler.is_level
+        return 1 + slope * (overall_square - held_out_square) / np.maximum(mean_loss, 1e-300)
 
-    @cached_property
-    def _extremes(self) -> list[Extremes | None]:
-        """From each half of the rows, for the outliers in the other."""
-        return [Extremes.collect(self.data, slice(half, None, 2)) for half in (0, 1)]
-
-    def _cells(self) -> HeldOut:
-        data, masked, width = self.data, self.masked, len(self.scale)
+    def _held_out_cells(self) -> HeldOut:
+        data = self.data
+        masked = self.masked
+        width = len(self.scale)
         row, column = np.nonzero(masked.asked)
         whole = np.array([pattern.whole for pattern in masked.patterns], int)[masked.pattern[row]]
+
         truth = data.untrimmed[masked.origin[row], column]
-        fenced = truth.clip(*(fence[column] for fence in data.scaler.fences()))
-        truth = np.where(masked.outlier[row], truth, fenced)
-        means = np.array([column_means(fold.values) for fold in self.training]).reshape(-1, width)
+        low, high = data.scaler.fences()
+        truth = np.where(masked.outlier[row], truth, truth.clip(low[column], high[column]))
+        means = np.array([fold.means for fold in self.training]).reshape(-1, width)
+
         # The tested cells of a column share its gaps of their kind. A category counts once.
-        gaps = np.array([data.gaps.isolated_rates, data.gaps.rates - data.gaps.isolated_rates])
-        gaps /= np.bincount(self.variable_of)[self.variable_of]
+        isolated = data.gaps.isolated_rates
+        n_levels = np.bincount(self.group_of[0])[self.group_of[0]]
+        rates = np.array([isolated, data.gaps.rates - isolated]) / n_levels
         kind = whole * width + column
         shares = masked.weight[row] / np.bincount(kind, masked.weight[row])[kind]
-        centre, scale = data.scaler.centre[column], self.scale[column]
+
+        centre = data.scaler.centre[column]
         return HeldOut(
-            truth=(truth - centre) / scale,
-            baseline=(means[masked.fold[row], column] - centre) / scale,
+            truth=(truth - centre) / self.scale[column],
+            baseline=(means[masked.fold[row], column] - centre) / self.scale[column],
             unit=masked.unit[row],
             row=row,
             fold=masked.fold[row],
             column=column,
-            group=whole * len(self.groups) // 2 + self.variable_of[column],
-            importance=gaps.clip(0)[whole, column] * shares,
+            group=self.group_of[whole, column],
+            importance=rates.clip(0)[whole, column] * shares,
             outlier=masked.outlier[row],
         )
 
 
-def is_scalable(candidate: Candidate) -> bool:
-    return getattr(candidate.estimator, "scalable", False)
+class MaskTask(MatrixTask):
+    """The quickest way to a new domain whose data are a matrix: write `hide`."""
+
+    @abstractmethod
+    def hide(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """True at the cells that these held-out rows should lose, to look like rows with gaps."""
+
+    def _mask(self, cv: Splitter, rng: np.random.Generator) -> tuple[list[Dataset], MaskedRows]:
+        return mask_cells(self.data, cv, self.hide, rng)
 
 
-def column_means(values: np.ndarray) -> np.ndarray:
-    return np.nansum(values, axis=0) / (~np.isnan(values)).sum(axis=0).clip(1)
+def _weight_groups(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """`Task.groups`, and each column's row of it: for an isolated gap, and for one in a block."""
+    gaps = data.gaps
+    width = data.values.shape[1]
+    # An empty column is in no variable, and takes the last group, which is never tested.
+    variable_of = np.full(width, len(gaps.variables))
+    for index, columns in enumerate(gaps.variables):
+        variable_of[columns] = index
+    block_of = np.full(width, -1)
+    for index, columns in enumerate(gaps.blocks):
+        block_of[columns] = index
+    blocks = [*(block_of[variable[0]] for variable in gaps.variables), -1]
+    isolated = [(0, -1, variable) for variable in range(len(blocks))]
+    in_blocks = [(1, block, variable) for variable, block in enumerate(blocks)]
+    return np.array(isolated + in_blocks), np.array([variable_of, variable_of + len(blocks)])

@@ -6,70 +6,92 @@ from mcr_core.data.gaps import MIN_PAIRS
 from mcr_core.data.links import has_blocks
 from mcr_core.data.splitters import folds
 from mcr_core.imputers.base import fit_matrix
+from mcr_core.imputers.penalised import PenalisedNetwork
 from mcr_core.imputers.transport import TransportImputer
-from mcr_core.matrix.task import MatrixTask
+from mcr_core.matrix.base import ArrayTask
+from mcr_core.matrix.masking import MaskedRows
 from mcr_core.registry.lookup import create
 from mcr_core.stacking.candidates import Candidate
-from mcr_core.stacking.engine import Stack
-from mcr_core.stacking.report import UnpairedRows, gain, root_ratio
-from mcr_core.stacking.weights import Stacker
+from mcr_core.stacking.report import UnpairedRows
+from mcr_core.stacking.scoring import gain, root_ratio
+from mcr_core.stacking.stack import ValidatedStack
+from mcr_core.stacking.weights import WeightSolver
 
-COMPARED = Candidate.PAIRS, Candidate.TRANSPORT
+CONTROL = "kernel ridge on the pairs"
+TRANSPORT = "transport"
 
 
-def with_control(candidates: dict[str, Candidate], off: bool) -> dict[str, Candidate]:
-    """Put the transport's own regression before it, or with MCR `off`, in its place."""
+def with_control(candidates: dict[str, Candidate], penalty_is_off: bool) -> dict[str, Candidate]:
+    """Put the transport's own regression before it, or without measure consistency in its place."""
     listed = {}
     for name, candidate in candidates.items():
         if isinstance(candidate.estimator, TransportImputer):
-            listed[Candidate.PAIRS] = Candidate(create("imputer", candidate.estimator, weight=0))
-            if off or not candidate.estimator.weight:
+            listed[CONTROL] = Candidate(create("imputer", candidate.estimator, weight=0))
+            if penalty_is_off or not candidate.estimator.weight:
                 continue
         listed[name] = candidate
     return listed
 
 
-def measure_unpaired(task: MatrixTask, stack: Stack, with_curve: bool) -> UnpairedRows | None:
+def measure_unpaired(
+    task: ArrayTask, masked: MaskedRows, stack: ValidatedStack, with_curve: bool
+) -> UnpairedRows | None:
     """None unless the table is a mosaic. Every figure is from held-out pairs."""
-    models = [stack.validated.get(name) for name in COMPARED]
-    if not (models := [model for model in models if isinstance(model, TransportImputer)]):
+    validated = (stack.validated.get(name) for name in (CONTROL, TRANSPORT))
+    models = [model for model in validated if isinstance(model, TransportImputer)]
+    if not models:
         return None
-    names, cells, last = list(stack.validated), task.held_out, models[-1]
-    blocks = has_blocks(task.data.values, last.blocks_).sum(axis=1)
-    bought, counts = None, has_blocks(task.data.untrimmed, last.blocks_).sum(axis=1)
-    pairs = int((counts > 1).sum())
-    if last.weight:
-        others = ~np.isin(names, [Candidate.TRANSPORT, Candidate.MCR])
-        without = Stacker(task, stack.candidate_fills).cross_fitted(others)
+    names = list(stack.validated)
+    cells = task.held_out
+    blocks = models[-1].blocks_
+    n_blocks = has_blocks(task.data.untrimmed, blocks).sum(axis=1)
+    n_pairs = int((n_blocks > 1).sum())
+
+    bought = None
+    if models[-1].weight:
+        solver = WeightSolver(task, names, stack.candidate_fills)
+        without = solver.cross_fitted([TRANSPORT, PenalisedNetwork.PENALISED])
         bought = gain(cells, task.loss(stack.fills), task.loss(without))
-    fills = {}
-    for size in (pairs // 4, pairs // 2) if with_curve else ():
-        if size >= MIN_PAIRS:
-            fills[size] = _with_fewer_pairs(task, models, blocks > 1, size)
-    trained = has_blocks(task.training[-1].values, last.blocks_).sum(axis=1) > 1
-    fills[int(trained.sum())] = stack.candidate_fills[:, np.isin(names, COMPARED)]
+
+    fills_by_pairs = {}
+    for size in (n_pairs // 4, n_pairs // 2):
+        if with_curve and size >= MIN_PAIRS:
+            fills_by_pairs[size] = _with_fewer_pairs(task, masked, models, size)
+    n_trained = int((has_blocks(task.training[-1].values, blocks).sum(axis=1) > 1).sum())
+    fills_by_pairs[n_trained] = stack.candidate_fills[:, np.isin(names, [CONTROL, TRANSPORT])]
     baseline = task.loss(cells.baseline)
     curve = {
-        size: [root_ratio(cells, task.loss(own), baseline)[0] for own in each.T]
-        for size, each in fills.items()
+        size: [root_ratio(cells, task.loss(of_model), baseline)[0] for of_model in fills.T]
+        for size, fills in fills_by_pairs.items()
     }
-    final = stack.models.get(Candidate.TRANSPORT, last).models_
-    shifted, chained = any(m.shifted for m in final), any(m.link.step for m in final)
-    return UnpairedRows(pairs, int((counts == 1).sum()), bought, curve, shifted, chained)
+
+    links = stack.models.get(TRANSPORT, models[-1]).models_
+    return UnpairedRows(
+        n_pairs=n_pairs,
+        n_unpaired=int((n_blocks == 1).sum()),
+        gain=bought,
+        curve=curve,
+        shifted=any(link.shifted for link in links),
+        chained=any(link.link.step for link in links),
+    )
 
 
-def _with_fewer_pairs(task: MatrixTask, models: list, paired: np.ndarray, size: int) -> np.ndarray:
+def _with_fewer_pairs(
+    task: ArrayTask, masked: MaskedRows, models: list[TransportImputer], size: int
+) -> np.ndarray:
     """(cells, models). Some pairs from each half of the rows fill the cells of the other half."""
-    data, cells, rng = task.data, task.held_out, np.random.default_rng(task.seed)
+    data = task.data
+    cells = task.held_out
+    rng = np.random.default_rng(task.seed)
+    paired = has_blocks(data.values, models[-1].blocks_).sum(axis=1) > 1
     fills = np.full((len(cells.truth), len(models)), np.nan)
     for half, _ in folds(data, 2, rng):
         used = rng.permutation(half[paired[half]])[:size]
         fewer = data.take(np.union1d(np.flatnonzero(~paired), used))
         fitted = [fit_matrix(model, fewer, task.seed) for model in models]
-        unseen = ~np.isin(
-            task.masked.origin[cells.row], half if data.kept is None else data.kept[half]
-        )
+        origins = half if data.kept is None else data.kept[half]
+        unseen = ~np.isin(masked.origin[cells.row], origins)
         for fold in range(task.n_folds):
-            own = cells.fold == fold
-            fills[own & unseen] = task.predict(fitted, fold)[unseen[own]]
+            in_fold = cells.fold == fold
+            fills[in_fold & unseen] = task.predict(fitted, fold)[unseen[in_fold]]
     return fills

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import pluggy
 
 API_VERSION = 1
-KINDS = ("predictor", "critic", "discrepancy", "stopper", "imputer", "command")
+INTERFACES = ("predictor", "critic", "discrepancy", "stopper", "imputer")
+KINDS = (*INTERFACES, "task", "command")
 
 hookspec = pluggy.HookspecMarker("mcr")
 hookimpl = pluggy.HookimplMarker("mcr")
@@ -34,13 +35,20 @@ class Hooks:
 
 @dataclass(frozen=True)
 class Plugin:
+    """An installed plugin. If it is broken, `error` says why and it offers nothing."""
+
     name: str
     distribution: str
     version: str
     records: tuple[Record, ...] = ()
     error: str | None = None
-    #: By domain, the plugin's own imputers that it offers as default candidates there.
+    #: `MCR_DEFAULT_CANDIDATES`: by domain, the imputers that it offers as defaults there.
     default_candidates: dict[str, list[str]] = field(default_factory=dict)
+    #: `MCR_STORED`: by module, the names of the `stored` classes that it defines.
+    stored: dict[str, list[str]] = field(default_factory=dict)
+    #: `MCR_MIGRATIONS`: by the name in earlier files, the "module:function" that updates a `Saved`.
+    #: None for a class that no longer exists.
+    migrations: dict[str, str | None] = field(default_factory=dict)
 
 
 @cache
@@ -53,10 +61,21 @@ def plugins() -> tuple[Plugin, ...]:
     for point in sorted(entry_points(group="mcr"), key=_first_party_first):
         identity = (point.name, _distribution(point), point.dist.version if point.dist else "")
         try:
-            if rival := next((plugin for plugin in found if plugin.name == point.name), None):
-                raise ValueError(f"{rival.distribution} has the same plugin name; uninstall one")
-            records = _records(module := point.load())
-            found.append(Plugin(*identity, records, None, _default_candidates(module, records)))
+            for rival in found:
+                if rival.name == point.name:
+                    raise ValueError(
+                        f"{rival.distribution} has the same plugin name; uninstall one"
+                    )
+            module = point.load()
+            records = _records(module)
+            plugin = Plugin(
+                *identity,
+                records,
+                default_candidates=_default_candidates(module, records),
+                stored=dict(getattr(module, "MCR_STORED", {})),
+                migrations=dict(getattr(module, "MCR_MIGRATIONS", {})),
+            )
+            found.append(plugin)
         except (Exception, SystemExit) as error:
             found.append(Plugin(*identity, error=f"{type(error).__name__}: {error}"))
     return tuple(found)
@@ -98,9 +117,9 @@ def _default_candidates(module: ModuleType, records: tuple[Record, ...]) -> dict
     offered = dict(getattr(module, "MCR_DEFAULT_CANDIDATES", {}))
     imputers = {record.name for record in records if record.kind == "imputer"}
     for domain, names in offered.items():
-        if not imputers.issuperset(names):
+        if not imputers.issuperset(name for name in names if not name.startswith("core:")):
             raise ValueError(
                 f"its MCR_DEFAULT_CANDIDATES[{domain!r}] is {names!r}, "
-                "and must be a list of its own imputers' names"
+                "and must be a list of its own imputers' names, or of the core's as 'core:NAME'"
             )
     return {domain: list(names) for domain, names in offered.items()}

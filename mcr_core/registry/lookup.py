@@ -87,15 +87,18 @@ def registered_name(component: Any) -> str | None:
 
 
 def _advice(kind: str, name: str) -> str:
+    """What to do about an unknown name: install its plugin, or correct its spelling."""
     plain = name.rpartition(":")[2]
-    installed, known = {plugin.name for plugin in plugins()}, extensions()
+    installed = {plugin.name for plugin in plugins()}
+    known = extensions()
     for extension in known.values():
         if extension.name not in installed and plain in extension.components.get(kind, ()):
             return f"The {extension.name} plugin has it. {extension.how_to_install(known)}"
     names = sorted({record.name for record in offered(kind).values()})
     close = get_close_matches(plain, names)
     advice = f"Did you mean {' or '.join(close)}?" if close else f"Installed: {', '.join(names)}."
-    if ":" in name and (owner := name.partition(":")[0]) not in installed:
+    owner = name.partition(":")[0]
+    if ":" in name and owner not in installed:
         advice = f"Install the plugin {owner!r}."
     broken = [f" The plugin {p.name} is broken ({p.error})." for p in plugins() if p.error]
     return advice + "".join(broken)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-MAX_CELLS, MAX_RESULTS = 2_500_000, 100  # enough for one part of a large table
+#: Enough for one part of a large table.
+MAX_CELLS = 2_500_000
+MAX_RESULTS = 100
 
 
 class Memo:
@@ -18,11 +20,12 @@ class Memo:
         self, function: Callable[[np.ndarray], np.ndarray], values: np.ndarray
     ) -> np.ndarray:
         key = values.shape, values.dtype, hashlib.sha256(values.tobytes()).digest()
-        if (result := self._results.get(key)) is None:
+        result = self._results.get(key)
+        if result is None:
             result = function(values)
             # Threads may share it, so it is replaced and never changed.
             kept = self._results | {key: result}
-            while sum(own.size for own in kept.values()) > MAX_CELLS or len(kept) > MAX_RESULTS:
+            while sum(array.size for array in kept.values()) > MAX_CELLS or len(kept) > MAX_RESULTS:
                 del kept[next(iter(kept))]
             self._results = kept
         return result.copy()

@@ -1,8 +1,7 @@
 """The imputers that compete in a stack, from names, instances and what plugins offer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
 
 from mcr_core.errors import MCRError, listed, require
 from mcr_core.interfaces.imputer import Imputer
@@ -14,59 +13,67 @@ DEFAULT = "default"
 
 @dataclass(frozen=True)
 class Candidate:
-    """One entry of a stack.
+    """An imputer, with its part in one stack.
 
     Parameters
     ----------
-    estimator : object
-        Whatever the task's `fit` takes: usually an unfitted Imputer.
+    estimator : Imputer
+        Unfitted. One of scikit-learn's will do where the data are a matrix.
     costly : bool
         Validate it on one fold only, and refit it only if it earns much weight.
     required : bool
         Validate it on every fold, whatever the time. The first candidate always is.
     screened : bool
-        Try it only if the network without MCR earned weight and overfitted.
-    draft : object, optional
+        Try it last, and only if it expects to improve on its control: see `Imputer.may_improve_on`.
+    draft : Imputer, optional
         A quicker version of the estimator, which is validated in its place. A costly candidate
         whose draft earns little weight stops there.
+    control : str, optional
+        The name of a candidate that differs from this one in a single respect. The report gives
+        the gain from that.
     row_free : bool
         The task's training data ensure that its model holds no rows, whatever it declares.
     """
 
-    NETWORK: ClassVar[str] = "network"
-    MCR: ClassVar[str] = "network with MCR"
-    PAIRS: ClassVar[str] = "kernel ridge on the pairs"
-    TRANSPORT: ClassVar[str] = "transport"
-
-    estimator: Any
+    estimator: Imputer
     costly: bool = False
     required: bool = False
     screened: bool = False
-    draft: Any = None
+    draft: Imputer | None = None
+    control: str | None = None
     row_free: bool = False
 
+    @property
+    def trains_network(self) -> bool:
+        return _is_ours(self.estimator) and self.estimator.trains_network
 
-def resolve(given: Sequence[Any], domain: str, builtin: Mapping[str, Any]) -> dict[str, Candidate]:
+    def may_improve_on(self, control: Imputer, share: float) -> bool:
+        return _is_ours(self.estimator) and self.estimator.may_improve_on(control, share)
+
+
+def resolve(
+    given: Sequence[str | Imputer], domain: str, builtin: Mapping[str, Imputer]
+) -> dict[str, Candidate]:
     """Candidates by the names that reports call them. `builtin` holds the domain's own."""
-    valid = not isinstance(given, str) and hasattr(given, "__iter__")
-    require(valid, "candidates", given, "a list of names or imputers")
-    named: dict[str, Candidate] = {}
-    seen = set()
-    for entry in given:
-        for each in [*builtin, *_offered(domain)] if _is(entry, [DEFAULT]) else [entry]:
-            if _is(each, builtin):
-                named[each] = Candidate(builtin[each])
+    is_list = not isinstance(given, str) and hasattr(given, "__iter__")
+    require(is_list, "candidates", given, "a list of names or imputers")
+    candidates: dict[str, Candidate] = {}
+    named_before = set()
+    for entry in _with_defaults(given, domain, builtin):
+        if isinstance(entry, str) and entry in builtin:
+            candidates[entry] = Candidate(builtin[entry])
+            continue
+        imputer = _create_for(entry, domain, builtin)
+        full_name = registered_name(imputer) or type(imputer).__name__
+        if isinstance(entry, str):
+            if full_name in named_before:
                 continue
-            imputer = _suited(each, domain, builtin)
-            full = registered_name(imputer) or type(imputer).__name__
-            if isinstance(each, str):
-                if full in seen:
-                    continue
-                seen.add(full)
-            name = full.rpartition(":")[2]
-            name = f"{name} {len(named) + 1}" if name in named else name
-            named[name] = Candidate(imputer, getattr(imputer, "costly", False))
-    return named
+            named_before.add(full_name)
+        name = full_name.rpartition(":")[2]
+        if name in candidates:
+            name = f"{name} {len(candidates) + 1}"
+        candidates[name] = Candidate(imputer, costly=_is_ours(imputer) and imputer.costly)
+    return candidates
 
 
 def without_rows(candidates: Mapping[str, Candidate]) -> dict[str, Candidate]:
@@ -74,9 +81,8 @@ def without_rows(candidates: Mapping[str, Candidate]) -> dict[str, Candidate]:
     chosen = {}
     for name, candidate in candidates.items():
         estimator = _keeping_no_rows(candidate.estimator)
-        # scikit-learn's imputers do not say.
-        if candidate.row_free or not getattr(estimator, "holds_rows", True):
-            draft = _keeping_no_rows(candidate.draft)
+        if candidate.row_free or (_is_ours(estimator) and not estimator.holds_rows):
+            draft = None if candidate.draft is None else _keeping_no_rows(candidate.draft)
             chosen[name] = replace(candidate, estimator=estimator, draft=draft)
     if not chosen:
         raise MCRError(
@@ -87,34 +93,41 @@ def without_rows(candidates: Mapping[str, Candidate]) -> dict[str, Candidate]:
     return chosen
 
 
-def _keeping_no_rows(estimator: Any) -> Any:
-    if hasattr(estimator, "get_params") and "keep_rows" in estimator.get_params(deep=False):
-        return create("imputer", estimator, keep_rows=False)
-    return estimator
+def _is_ours(imputer: object) -> bool:
+    """scikit-learn's imputers have `fit` and `transform`, but declare nothing."""
+    return isinstance(imputer, Imputer)
 
 
-def _is(entry: Any, names: Any) -> bool:
-    return isinstance(entry, str) and entry in names
+def _keeping_no_rows(imputer: Imputer) -> Imputer:
+    if "keep_rows" in imputer.get_params(deep=False):
+        return create("imputer", imputer, keep_rows=False)
+    return imputer
 
 
-def _offered(domain: str) -> list[str]:
-    """The core's come first, since a stack falls back on its first candidate."""
-    return [
-        f"{plugin.name}:{name}"
-        for plugin in sorted(plugins(), key=lambda plugin: plugin.name != "core")
-        for name in plugin.default_candidates.get(domain, ())
-    ]
+def _with_defaults(
+    given: Sequence[str | Imputer], domain: str, builtin: Mapping[str, Imputer]
+) -> Iterator[str | Imputer]:
+    for entry in given:
+        if not (isinstance(entry, str) and entry == DEFAULT):
+            yield entry
+            continue
+        yield from builtin
+        # The core's come first, since a stack falls back on its first candidate.
+        for plugin in sorted(plugins(), key=lambda plugin: plugin.name != "core"):
+            for name in plugin.default_candidates.get(domain, ()):
+                yield name if ":" in name else f"{plugin.name}:{name}"
 
 
-def _suited(entry: Any, domain: str, builtin: Mapping[str, Any]) -> Any:
-    own = f" The {domain} domain also has {listed(builtin)}." * bool(builtin)
+def _create_for(entry: str | Imputer, domain: str, builtin: Mapping[str, Imputer]) -> Imputer:
+    hint = f" The {domain} domain also has {listed(builtin)}." if builtin else ""
     try:
         imputer = create("imputer", entry)
     except MCRError as error:
-        raise MCRError(f"{error}{own}") from error
-    if domain not in (domains := getattr(imputer, "domains", Imputer.domains)):
+        raise MCRError(f"{error}{hint}") from error
+    domains = getattr(imputer, "domains", Imputer.domains)
+    if domain not in domains:
         raise MCRError(
             f"The candidate {entry!r} declares the domains {domains}, and not {domain!r}. "
-            f"Leave it out, or add that to its `domains`.{own}"
+            f"Leave it out, or add that to its `domains`.{hint}"
         )
     return imputer

@@ -1,201 +1,224 @@
-"""Cross-validate the candidates, weight them, and refit those that earned a weight."""
+"""Stacking (Wolpert, 1992; Breiman, 1996): validate the candidates, weight them, and refit."""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from joblib import Parallel
 
 from mcr_core.errors import MCRError
+from mcr_core.interfaces.imputer import Imputer
 from mcr_core.runtime.distributed import ProcessGroup
 from mcr_core.runtime.parallel import in_context, run_jobs
 from mcr_core.runtime.progress import progress_bar
 from mcr_core.stacking.candidates import Candidate
-from mcr_core.stacking.report import OUT_OF_TIME, Report, measure
+from mcr_core.stacking.report import OUT_OF_TIME
+from mcr_core.stacking.scoring import build_report
+from mcr_core.stacking.stack import ValidatedStack, weighted_moments
 from mcr_core.stacking.task import Task
-from mcr_core.stacking.weights import Stacker
+from mcr_core.stacking.weights import WeightSolver
 from mcr_core.training.checkpoints import ACTIVE
 
-LAST_START, LAST_REFIT = 0.6, 0.9  # shares of the time budget
-MUCH_WEIGHT = 0.15  # with less, a costly candidate stops at its draft, and is not refitted
-# MCR helps a network that overfits, and that matters only if the blend uses the network.
-SCREEN_SHARE, OVERFITTING = 0.25, 1.5
-SCREENED_OUT = (
-    "it helps only where unpaired rows outnumber the pairs, or where the blend leans on a network "
-    "that overfits; a weight forces it"
-)
+#: The share of the time budget after which no optional candidate is started.
+LAST_START = 0.6
+#: The share after which a fold's model is kept, in place of one that is fitted on all the data.
+LAST_REFIT = 0.9
+#: With less of the weight, a costly candidate stops at its draft, and is not refitted.
+MUCH_WEIGHT = 0.15
+SCREENED_OUT = "the fit of {control} gave no sign that it would help"
+UNSUITED = "does not suit these data"
 
-
-@dataclass(frozen=True)
-class Stack:
-    """What `StackingImputer.stack` returns."""
-
-    validated: dict[str, Any]  #: each candidate that was tried, as fitted on a fold
-    models: dict[str, Any]  #: those that earned a weight, to keep
-    weights: np.ndarray  #: (groups, validated candidates)
-    candidate_fills: np.ndarray  #: (held-out cells, validated candidates); NaN where not tried
-    fills: np.ndarray  #: the blend's, in the held-out cells, with cross-fitted weights
-    report: Report
-
-    @property
-    def model_weights(self) -> np.ndarray:
-        """(groups, models)"""
-        return self.weights[:, [name in self.models for name in self.validated]]
+Result = TypeVar("Result")
 
 
 class Engine:
+    """One run of stacking. `budget` is in seconds, and may be infinite."""
+
     def __init__(
         self, task: Task, candidates: dict[str, Candidate], budget: float, n_jobs: int | None
     ) -> None:
-        self.task, self.budget, self.started = task, budget, time.monotonic()
-        self.candidates = {
-            name: each if index else replace(each, required=True, draft=None)
-            for index, (name, each) in enumerate(candidates.items())
-        }
+        self.task = task
+        self.budget = budget
+        self.started = time.monotonic()
+        self.candidates = dict(candidates)
+        first = next(iter(candidates))
+        self.candidates[first] = replace(candidates[first], required=True, draft=None)
         # Processes that train networks together must make the same choices, in the same order.
-        networks = any(hasattr(each.estimator, "weight") for each in candidates.values())
-        self.processes = ProcessGroup.join() if networks else ProcessGroup()
+        together = any(candidate.trains_network for candidate in candidates.values())
+        self.processes = ProcessGroup.join() if together else ProcessGroup()
         self.n_jobs = n_jobs if self.processes.size == 1 else 1
-        self.validated: dict[str, Any] = {}
+        #: Each candidate as fitted on its last fold. None if there are no folds.
+        self.validated: dict[str, Imputer] = {}
         self.fills: dict[str, np.ndarray] = {}
         self.skipped: dict[str, str] = {}
 
-    def run(self, progress: bool) -> Stack:
+    def run(self, progress: bool) -> ValidatedStack:
+        """Validate, weight and refit the candidates, and model the errors of their blend."""
         with progress_bar(len(self.candidates) + 1, progress) as self._show:
             self._validate_all()
-            names, stacker = self._stacker()
-            weights = self.processes.broadcast(stacker.pruned_weights())
-            shares = dict(zip(names, stacker.shares(weights).tolist(), strict=True))
-            earned = {n: own for n, own in zip(names, weights.T, strict=True) if own.any()}
-            models = self._refit(earned, shares)
-        validated = {name: self.validated[name] for name in names}
-        fills = stacker.cross_fitted(np.ones(len(names), bool))
-        report = Report(
-            **measure(stacker, names, fills),
-            weights=shares,
-            skipped=self.skipped,
-            histories={n: m.history_ for n, m in validated.items() if hasattr(m, "history_")},
+            solver = self._solver()
+            weights = self.processes.broadcast(solver.pruned_weights())
+            shares = dict(zip(solver.names, solver.shares(weights).tolist(), strict=True))
+            models = self._refit(dict(zip(solver.names, weights.T, strict=True)), shares)
+
+        fills = solver.cross_fitted()
+        validated = {name: self.validated[name] for name in solver.names}
+        cell_weights = weights[self.task.held_out.group] * solver.is_filled
+        cell_weights /= cell_weights.sum(axis=1, keepdims=True).clip(1e-12)
+        _, disagreement = weighted_moments(solver.fills, cell_weights)
+        view = self.task.view(fills)
+        return ValidatedStack(
+            view=view,
+            models=models,
+            model_weights=self._without_negligible(weights[:, weights.any(axis=0)]),
+            errors=self.task.error_model(view, fills, disagreement),
+            report=build_report(solver, fills, self.candidates, validated, shares, self.skipped),
+            validated=validated,
+            weights=weights,
+            candidate_fills=solver.fills,
+            fills=fills,
         )
-        return Stack(validated, models, weights, stacker.fills, fills, report)
 
     def validated_fills(self, progress: bool) -> np.ndarray:
         """The blend's fills of the held-out cells, as `run` gives them, with no refit."""
         with progress_bar(len(self.candidates), progress) as self._show:
             self._validate_all()
-        names, stacker = self._stacker()
-        return stacker.cross_fitted(np.ones(len(names), bool))
+        return self._solver().cross_fitted()
 
     def _validate_all(self) -> None:
-        screened = [name for name, each in self.candidates.items() if each.screened]
+        screened = [name for name, candidate in self.candidates.items() if candidate.screened]
         self._validate([name for name in self.candidates if name not in screened])
         if not self.validated:
             raise MCRError("None of the candidates suits these data. Choose others.")
-        self._validate(self._promoted())
-        if screened and self._penalty_may_pay():
-            self._validate(screened)
-        elif screened:
-            reason = self.skipped.get(Candidate.NETWORK, SCREENED_OUT)
-            self.skipped |= dict.fromkeys(screened, reason)
+        self._validate(self._promoted_drafts())
+        self._validate([name for name in screened if self._passes_screen(name)])
 
     def _validate(self, names: list[str]) -> None:
         """Fit candidates on the folds, and record their fills of the held-out cells."""
-        fitted: dict[str, list[Any]] = {}
-        # With a budget, the clock is read before each candidate.
-        for batch in [names] if names and math.isinf(self.budget) else [[name] for name in names]:
-            if not self.candidates[batch[0]].required and self._spent() > LAST_START:
-                if batch[0] not in self.validated:  # as its draft
-                    self.skipped[batch[0]] = OUT_OF_TIME
-                continue
-            fitted |= {name: [] for name in batch}
-            jobs = [(name, fold) for name in batch for fold in range(self._n_folds(name))]
-            calls = [partial(_named, n, self.task.fit, self._on_folds(n), f) for n, f in jobs]
-            for (name, _), model in zip(self._shown(jobs), self._map(calls), strict=True):
-                fitted[name].append(model)
-        for name in [name for name, own in fitted.items() if any(model is None for model in own)]:
-            self.skipped[name] = "does not suit these data"
-            del fitted[name]
-        self.validated |= {name: own[-1] if own else None for name, own in fitted.items()}
-        self._predict(fitted)
+        fitted: dict[str, list[Imputer]] = {}
+        if math.isinf(self.budget):
+            fitted = self._fit_on_folds(names)
+        else:  # One at a time, so that the clock is read before each.
+            for name in names:
+                if self.candidates[name].required or self._spent() <= LAST_START:
+                    fitted |= self._fit_on_folds([name])
+                elif name not in self.validated:  # It is, if its draft was.
+                    self.skipped[name] = OUT_OF_TIME
+        for name, models in list(fitted.items()):
+            if any(model is None for model in models):
+                self.skipped[name] = UNSUITED
+                del fitted[name]
+            else:
+                self.validated[name] = models[-1] if models else None  # type: ignore[assignment]
+        self._fill_held_out(fitted)
 
-    def _predict(self, fitted: dict[str, list[Any]]) -> None:
+    def _fit_on_folds(self, names: list[str]) -> dict[str, list[Imputer]]:
+        places = [(name, fold) for name in names for fold in range(self._n_folds(name))]
+        jobs = [
+            partial(_fit_or_explain, self.task, name, self._as_validated(name), fold)
+            for name, fold in places
+        ]
+        models = iter(self._map(jobs))
+        fitted: dict[str, list[Imputer]] = {name: [] for name in names}
+        for name, _ in places:
+            self._show(list(self.candidates).index(name), f"Validating {name}")
+            fitted[name].append(next(models))
+        next(models, None)  # lets joblib release its workers
+        return fitted
+
+    def _fill_held_out(self, fitted: dict[str, list[Imputer]]) -> None:
         cells = self.task.held_out
-        self.fills |= {
-            name: np.full(len(cells.truth), np.nan, cells.truth.dtype) for name in fitted
-        }
-        folds = {
-            fold: models
-            for fold in np.unique(cells.fold).tolist()
-            if (models := {name: own[fold] for name, own in fitted.items() if fold < len(own)})
-        }
-        jobs = [partial(self.task.predict, [*own.values()], fold) for fold, own in folds.items()]
-        for (fold, models), fills in zip(folds.items(), self._map(jobs), strict=True):
-            for name, own in zip(models, fills.T, strict=True):
-                self.fills[name][cells.fold == fold] = own
+        for name in fitted:
+            self.fills[name] = np.full(len(cells.truth), np.nan, cells.truth.dtype)
+        names_by_fold = {}
+        jobs = []
+        for fold in np.unique(cells.fold).tolist():
+            names = [name for name, models in fitted.items() if fold < len(models)]
+            if names:
+                names_by_fold[fold] = names
+                jobs.append(partial(self.task.predict, [fitted[n][fold] for n in names], fold))
+        for (fold, names), fills in zip(names_by_fold.items(), self._map(jobs), strict=True):
+            for name, candidate_fills in zip(names, fills.T, strict=True):
+                self.fills[name][cells.fold == fold] = candidate_fills
 
-    def _refit(self, earned: dict[str, np.ndarray], shares: dict[str, float]) -> dict[str, Any]:
+    def _refit(
+        self, weights: dict[str, np.ndarray], shares: dict[str, float]
+    ) -> dict[str, Imputer]:
         """On all the data where that is worth its time; otherwise a fold's model is kept."""
         self._show(len(self.candidates), "Fitting on all the data")
-        models, jobs, in_time = {}, {}, self._spent() < LAST_REFIT
-        for name, weights in earned.items():
-            candidate, models[name] = self.candidates[name], self.validated[name]
+        in_time = self._spent() < LAST_REFIT
+        models = {name: self.validated[name] for name in weights if weights[name].any()}
+        jobs = {}
+        for name, model in models.items():
+            candidate = self.candidates[name]
             pays = not candidate.costly or shares[name] >= MUCH_WEIGHT
-            if models[name] is None or (pays and (in_time or candidate.required)):
-                jobs[name] = partial(self.task.refit, candidate, models[name], weights)
+            if model is None or (pays and (in_time or candidate.required)):
+                jobs[name] = partial(self.task.refit, candidate, model, weights[name])
         return models | dict(zip(jobs, self._map(list(jobs.values())), strict=True))
 
-    def _on_folds(self, name: str) -> Candidate:
+    def _without_negligible(self, weights: np.ndarray) -> np.ndarray:
+        # Half of an equal share is never negligible, so every group keeps some model.
+        threshold = min(self.task.negligible_weight, 0.5 / weights.shape[1])
+        weights = np.where(weights < threshold, 0, weights)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def _as_validated(self, name: str) -> Candidate:
+        """The candidate's draft the first time, if it has one."""
         candidate = self.candidates[name]
         if candidate.draft is None or name in self.validated:
             return candidate
         return replace(candidate, estimator=candidate.draft)
 
-    def _promoted(self) -> list[str]:
+    def _promoted_drafts(self) -> list[str]:
         """The costly candidates whose drafts earned enough weight to be validated in full."""
         drafted = [
             name
-            for name, each in self.candidates.items()
-            if each.costly and each.draft is not None and name in self.validated
+            for name, candidate in self.candidates.items()
+            if candidate.costly and candidate.draft is not None and name in self.validated
         ]
         if not drafted or self._spent() > LAST_START:
             return []
         shares = self._shares()
         return [name for name in drafted if shares[name] >= MUCH_WEIGHT]
 
-    def _shown(self, jobs: list[tuple[str, int]]) -> Iterator[tuple[str, int]]:
-        for name, fold in jobs:
-            self._show(list(self.candidates).index(name), f"Validating {name}")
-            yield name, fold
-
-    def _penalty_may_pay(self) -> bool:
-        history = getattr(self.validated.get(Candidate.NETWORK), "history_", None)
-        overfits = history and history[-1].get("validation", 0) >= OVERFITTING * history[-1]["loss"]
-        return (
-            self.processes.broadcast(bool(overfits))
-            and self._shares()[Candidate.NETWORK] >= SCREEN_SHARE
-        )
+    def _passes_screen(self, name: str) -> bool:
+        """Ask a screened candidate whether it is worth trying. If not, record the reason."""
+        candidate = self.candidates[name]
+        control = candidate.control
+        if control in self.validated:
+            promising = candidate.may_improve_on(self.validated[control], self._shares()[control])
+            if self.processes.broadcast(promising):
+                return True
+        self.skipped[name] = self.skipped.get(str(control), SCREENED_OUT.format(control=control))
+        return False
 
     def _shares(self) -> dict[str, float]:
-        """Of the candidates that have been validated so far."""
-        names, stacker = self._stacker()
-        shares = stacker.shares(stacker.weights(np.ones(len(names), bool)))
-        return dict(zip(names, self.processes.broadcast(shares).tolist(), strict=True))
+        """The mean weight of each candidate that has been validated so far."""
+        solver = self._solver()
+        shares = self.processes.broadcast(solver.shares(solver.weights()))
+        return dict(zip(solver.names, shares.tolist(), strict=True))
 
-    def _stacker(self) -> tuple[list[str], Stacker]:
+    def _solver(self) -> WeightSolver:
         names = [name for name in self.candidates if name in self.fills]
-        return names, Stacker(self.task, np.column_stack([self.fills[name] for name in names]))
+        return WeightSolver(self.task, names, np.column_stack([self.fills[name] for name in names]))
 
     def _n_folds(self, name: str) -> int:
-        once = self.candidates[name].costly and not self.candidates[name].required
-        return min(self.task.n_folds, 1) if once else self.task.n_folds
+        candidate = self.candidates[name]
+        if candidate.costly and not candidate.required:
+            return min(self.task.n_folds, 1)
+        return self.task.n_folds
 
     def _spent(self) -> float:
+        """The share of the time budget that has passed."""
         return self.processes.broadcast((time.monotonic() - self.started) / self.budget)
 
-    def _map(self, jobs: Sequence[Callable[[], Any]]) -> Iterable[Any]:
+    def _map(self, jobs: Sequence[Callable[[], Result]]) -> Iterable[Result]:
+        if not jobs:
+            return []
         if not self.task.picklable:
             threads = Parallel(self.n_jobs, require="sharedmem", return_as="generator")
             return threads(in_context(jobs))
@@ -203,9 +226,9 @@ class Engine:
         return run_jobs(jobs, self.n_jobs, local=bool(ACTIVE.get()) or self.processes.size > 1)
 
 
-def _named(name: str, fit: Callable[..., Any], *arguments: Any) -> Any:
+def _fit_or_explain(task: Task, name: str, candidate: Candidate, fold: int) -> Imputer:
     try:
-        return fit(*arguments)
+        return task.fit(candidate, fold)
     except (MCRError, OSError):
         raise
     except Exception as error:

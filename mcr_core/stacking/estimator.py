@@ -4,18 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core.errors import require
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.runtime.randomness import Seed
-from mcr_core.stacking import disclosure
 from mcr_core.stacking.candidates import DEFAULT, Candidate, resolve, without_rows
-from mcr_core.stacking.engine import Engine, Stack
-from mcr_core.stacking.report import Report, WithoutRows
+from mcr_core.stacking.engine import Engine
+from mcr_core.stacking.error_model import ErrorModel
+from mcr_core.stacking.report import Report
+from mcr_core.stacking.scoring import cost_of_holding_no_rows
+from mcr_core.stacking.stack import Stack, ValidatedStack
 from mcr_core.stacking.task import Task
 
 MAX_DRAWS = 1000
@@ -45,17 +45,20 @@ class StackingImputer(Imputer):
         The name that candidates declare.
     keep_rows : bool
         If False, `stack` uses only candidates that hold no rows, and reports what that cost. A
-        domain may offer it as a setting once the rest of its fitted state holds none either.
+        domain may offer it as a setting once its task has `without_rows`.
+    stack_ : Stack
+        The fitted model.
     report_ : Report
     """
 
     domain: str
     keep_rows: bool = True
+    stack_: Stack
     report_: Report
 
     def __init__(
         self,
-        candidates: Sequence[str | Any] = (DEFAULT,),
+        candidates: Sequence[str | Imputer] = (DEFAULT,),
         *,
         time_budget: float | None = None,
         n_jobs: int | None = None,
@@ -75,17 +78,18 @@ class StackingImputer(Imputer):
         require(budget > 0, "time_budget", budget, "a number of seconds above 0")
         return budget
 
-    def named_candidates(self, builtin: Mapping[str, Any] | None = None) -> dict[str, Candidate]:
+    def named_candidates(
+        self, builtin: Mapping[str, Imputer] | None = None
+    ) -> dict[str, Candidate]:
         """Check the settings, and look up `candidates`: first in `builtin`, then in the plugins."""
         valid = self.n_jobs is None or (isinstance(self.n_jobs, Integral) and self.n_jobs != 0)
         require(valid, "n_jobs", self.n_jobs, "a number of threads, or -1 for one a core")
         return resolve(self.candidates, self.domain, builtin or {})
 
-    def stack(self, task: Task, candidates: dict[str, Candidate]) -> Stack:
+    def stack(self, task: Task, candidates: dict[str, Candidate]) -> ValidatedStack:
         """Validate, weight and refit the candidates.
 
-        The result has the `models` to keep and their `model_weights` (groups, models), the blend's
-        out-of-fold `fills`, and the `report`.
+        Keep the result's `kept()` as `stack_`, and its `report` as `report_`.
         """
         require(bool(candidates), "candidates", self.candidates, "a list of at least one imputer")
         if self.keep_rows:
@@ -94,21 +98,16 @@ class StackingImputer(Imputer):
         seconds = self.seconds / 2
         engine = Engine(task.without_rows(), without_rows(candidates), seconds, self.n_jobs)
         stack = engine.run(self.progress)
-        usual = Engine(task, candidates, seconds, self.n_jobs).validated_fills(self.progress)
-        cost = WithoutRows.measure(task, stack.fills, usual)
-        return replace(stack, report=replace(stack.report, without_rows=cost))
+        usual_fills = Engine(task, candidates, seconds, self.n_jobs).validated_fills(self.progress)
+        cost = cost_of_holding_no_rows(task, stack.fills, usual_fills)
+        assert isinstance(stack.errors, ErrorModel)
+        report = replace(stack.report, without_rows=cost)
+        return replace(stack, errors=stack.errors.tabulated(), report=report)
 
     def summary(self) -> str:
-        """The error to expect, the blend's weights and what MCR added, in a few lines."""
+        """The error to expect and the blend's weights, in a few lines."""
         check_is_fitted(self)
         return self.report_.summary()
-
-    @staticmethod
-    def coarsened(values: np.ndarray) -> np.ndarray:
-        """A matrix with about the same ranges, in which no value is that of a single row. A model
-        that must hold no rows takes any limits that it keeps from this.
-        """
-        return disclosure.coarsened(values)
 
     @staticmethod
     def check_request(n_draws: int = 1, coverage: float = 0.9) -> None:

@@ -2,32 +2,35 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
-from mcr_core.stacking.task import HeldOut
+from mcr_core.stacking.held_out import HeldOut
 from mcr_core.storage.state import stored
 
-FOLDS, TREES, MAX_CELLS, MIN_CELLS, KEPT_CELLS = 3, 16, 15_000, 60, 40_000
-CHUNK_CELLS = 10_000  # few enough to stay in the cache from tree to tree
+#: This many cells fix a quantile well, and keep a model's file small.
+MAX_KEPT_CELLS = 40_000
+#: With fewer held-out cells, nothing is learned of how the size of an error varies.
+MIN_CELLS = 60
 
 
-class _Trees(NamedTuple):
-    """They predict the root of a residual's size, whose tail is lighter."""
+class _Forests(NamedTuple):
+    """They predict the root of a residual's size, whose tail is lighter than the size's own."""
 
     forests: list[ExtraTreesRegressor]
     roots: np.ndarray  #: of the held-out cells, each from trees that never saw its unit
-    trust: float
+    trust: float  #: the slope of the true roots on those
 
 
 @stored("core-intervals")
 @dataclass(frozen=True)
 class Intervals:
-    """Out-of-fold residuals, with the features that their size may depend on.
+    """Locally weighted conformal intervals (Lei et al., 2018), with a quantile for each stratum.
 
-    Build it with `fit`. Only these arrays are saved: the trees are grown on first use.
+    Build it with `fit`. Only the residuals and their features are saved: the trees are grown on
+    first use.
 
     Examples
     --------
@@ -45,22 +48,25 @@ class Intervals:
     row: np.ndarray
     column: np.ndarray
     stratum: np.ndarray
-    seed: int = 0
-    freedom: float = 0.5  #: the prior standard deviation of a stratum's own trust in the trees
-    #: The trees' targets are rounded to this. Else rounding error, which differs between machines,
-    #: would decide tied splits.
-    grid: float = 0.0
 
     @classmethod
     def fit(
-        cls, cells: HeldOut, residuals: np.ndarray, features: np.ndarray, stratum: Any = 0
+        cls,
+        cells: HeldOut,
+        residuals: np.ndarray,
+        features: np.ndarray,
+        stratum: np.ndarray | int = 0,
+        *,
+        max_cells: int = MAX_KEPT_CELLS,
     ) -> "Intervals":
         """From each held-out cell's residual and features. Coverage holds in each `stratum`."""
-        kept = np.sort(np.random.default_rng(0).permutation(len(residuals))[:KEPT_CELLS])
+        kept = sample_cells(len(residuals), max_cells)
         labels = cells.unit, cells.row, cells.column, np.broadcast_to(stratum, len(residuals))
-        unit, row, column, stratum = (each[kept].astype(np.int32) for each in labels)
-        features, residuals = (each[kept].astype(np.float32) for each in (features, residuals))
-        return cls(features, residuals, unit, row, column, stratum)
+        return cls(
+            features[kept].astype(np.float32),
+            residuals[kept].astype(np.float32),
+            *(label[kept].astype(np.int32) for label in labels),
+        )
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -69,28 +75,32 @@ class Intervals:
 
     @cached_property
     def held_out_spreads(self) -> np.ndarray:
-        return self._spread(self._trees.roots, self.stratum)
+        return self._spreads_from(self._forests.roots, self.stratum)
 
-    def spreads(self, features: np.ndarray, stratum: Any = 0) -> np.ndarray:
+    def spreads(self, features: np.ndarray, stratum: np.ndarray | int = 0) -> np.ndarray:
         """The size of the residual to expect in each gap, where a typical one has 1."""
+        chunk_size = 10_000  # few enough to stay in the cache from tree to tree
         roots = np.ones(len(features))
-        trees = [tree for forest in self._trees.forests for tree in forest]
-        for start in range(0, len(features) if trees else 0, CHUNK_CELLS):
-            chunk = features[start : start + CHUNK_CELLS].astype(np.float32)
-            guesses = [tree.predict(chunk, check_input=False) for tree in trees]
-            roots[start : start + CHUNK_CELLS] = np.mean(guesses, axis=0)
-        return self._spread(roots, stratum)
+        trees = [tree for forest in self._forests.forests for tree in forest]
+        if trees:
+            for start in range(0, len(features), chunk_size):
+                chunk = features[start : start + chunk_size].astype(np.float32)
+                guesses = [tree.predict(chunk, check_input=False) for tree in trees]
+                roots[start : start + chunk_size] = np.mean(guesses, axis=0)
+        return self._spreads_from(roots, stratum)
 
-    def quantiles(self, coverage: float, stratum: Any = 0) -> np.ndarray:
+    def quantiles(self, coverage: float, stratum: np.ndarray | int = 0) -> np.ndarray:
         """Each stratum's conformal quantile of the scores. One with too few rows takes that of all
         strata, which is infinite if those are too few as well.
         """
-        labels, which = np.unique(stratum, return_inverse=True)
+        labels, position = np.unique(stratum, return_inverse=True)
         overall = self._quantile(np.ones(len(self.row), bool), coverage)
-        own = np.array([self._quantile(self.stratum == label, coverage) for label in labels])
-        return np.where(np.isfinite(own), own, overall)[which]
+        by_stratum = np.array([self._quantile(self.stratum == label, coverage) for label in labels])
+        return np.where(np.isfinite(by_stratum), by_stratum, overall)[position]
 
-    def half_widths(self, features: np.ndarray, coverage: float, stratum: Any = 0) -> np.ndarray:
+    def half_widths(
+        self, features: np.ndarray, coverage: float, stratum: np.ndarray | int = 0
+    ) -> np.ndarray:
         """How far each gap's limits lie from its fill, in the units of the residuals."""
         return self.quantiles(coverage, stratum) * self.spreads(features, stratum)
 
@@ -98,12 +108,15 @@ class Intervals:
         sizes = np.abs(self.scores[cells])
         return float(conformal_quantiles(sizes, self.column[cells], self.row[cells], coverage))
 
-    def _spread(self, roots: np.ndarray, stratum: Any) -> np.ndarray:
-        level = self._trees.roots.mean() if self._trees.forests else 1.0
+    def _spreads_from(
+        self, roots: np.ndarray, stratum: np.ndarray | int, *, min_root: float = 0.15
+    ) -> np.ndarray:
+        """Shrink the trees' guesses towards their mean, as far as they proved wrong."""
+        mean_root = self._forests.roots.mean() if self._forests.forests else 1.0
         # The last entry is for a stratum that was never held out.
         centres, slopes = self._slopes[:, np.minimum(stratum, self._slopes.shape[1] - 1)]
-        departure = self._trees.trust * (roots - level) + slopes * (roots - centres)
-        return (1 + departure / max(level, 1e-9)).clip(0.15) ** 2
+        departure = self._forests.trust * (roots - mean_root) + slopes * (roots - centres)
+        return (1 + departure / max(mean_root, 1e-9)).clip(min_root) ** 2
 
     @cached_property
     def _slopes(self) -> np.ndarray:
@@ -111,33 +124,27 @@ class Intervals:
 
         Where noise differs for real they smooth it too much, and elsewhere they follow chance.
         """
+        prior_variance = 0.25  # of a stratum's slope about the common one
         table = np.zeros((2, self.stratum.max(initial=0) + 2))
         for label in np.unique(self.stratum):
-            own = self.stratum == label
-            roots, targets = self._trees.roots[own], np.sqrt(np.abs(self.residuals[own]))
-            x, y = roots - roots.mean(), targets - self._trees.trust * roots
-            precision = len(np.unique(self.row[own])) * self.freedom**2 / (y.var() + 1e-12)
-            table[:, label] = roots.mean(), precision * np.mean(x * y) / (precision * x.var() + 1)
+            cells = self.stratum == label
+            roots = self._forests.roots[cells]
+            x = roots - roots.mean()
+            y = np.sqrt(np.abs(self.residuals[cells])) - self._forests.trust * roots
+            precision = len(np.unique(self.row[cells])) * prior_variance / (y.var() + 1e-12)
+            table[0, label] = roots.mean()
+            table[1, label] = precision * np.mean(x * y) / (precision * x.var() + 1)
         return table
 
     @cached_property
-    def _trees(self) -> _Trees:
-        rng, targets = np.random.default_rng(self.seed), np.sqrt(np.abs(self.residuals))
-        targets = np.round(targets / self.grid) * self.grid if self.grid else targets
-        folds = np.unique(self.unit, return_inverse=True)[1] % FOLDS
-        forests, roots = [], np.ones(len(targets))
-        if len(targets) < MIN_CELLS or folds.max() < FOLDS - 1:
-            return _Trees([], roots, 0.0)
-        for fold in range(FOLDS):
-            cells = rng.permutation(np.flatnonzero(folds != fold))[:MAX_CELLS]
-            forest = ExtraTreesRegressor(
-                TREES, min_samples_leaf=12, max_features=0.5, random_state=fold
-            )
-            forests.append(forest.fit(self.features[cells], targets[cells]))
-            roots[folds == fold] = forest.predict(self.features[folds == fold])
-        # Trust the trees as far as they proved right: noisy spreads would inflate every draw.
-        slope = np.cov(roots, targets)[0, 1] / roots.var() if roots.std() > 1e-9 else 0
-        return _Trees(forests, roots, float(np.clip(slope, 0, 1.2)))
+    def _forests(self) -> _Forests:
+        targets = _coarsely_rounded(np.sqrt(np.abs(self.residuals)))
+        return _cross_fit_forests(self.features, targets, self.unit)
+
+
+def sample_cells(count: int, limit: int) -> np.ndarray:
+    """The sorted positions of at most `limit` random cells; the same in every call."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:limit])
 
 
 def conformal_quantiles(
@@ -158,3 +165,40 @@ def conformal_quantiles(
     ranks = np.ceil((count + 1) * coverages - 1e-9)
     quantiles = np.quantile(sizes, (ranks / count - 1e-9).clip(0, 1), method="inverted_cdf")
     return np.where(ranks > count, np.inf, quantiles)
+
+
+def _coarsely_rounded(targets: np.ndarray, *, bits: int = 16) -> np.ndarray:
+    """Otherwise rounding error, which differs between machines, would decide tied splits."""
+    if not targets.any():
+        return targets
+    step = 2.0 ** (np.round(np.log2(targets.mean())) - bits)
+    return np.round(targets / step) * step
+
+
+def _cross_fit_forests(
+    features: np.ndarray,
+    targets: np.ndarray,
+    unit: np.ndarray,
+    *,
+    n_folds: int = 3,
+    n_trees: int = 16,
+    max_cells: int = 15_000,
+    max_trust: float = 1.2,
+) -> _Forests:
+    """Extra trees (Geurts et al., 2006) for each fold of the units, grown on the other folds."""
+    rng = np.random.default_rng(0)
+    folds = np.unique(unit, return_inverse=True)[1] % n_folds
+    roots = np.ones(len(targets))
+    if len(targets) < MIN_CELLS or folds.max() < n_folds - 1:
+        return _Forests([], roots, 0.0)
+    forests = []
+    for fold in range(n_folds):
+        training = rng.permutation(np.flatnonzero(folds != fold))[:max_cells]
+        forest = ExtraTreesRegressor(
+            n_trees, min_samples_leaf=12, max_features=0.5, random_state=fold
+        )
+        forests.append(forest.fit(features[training], targets[training]))
+        roots[folds == fold] = forest.predict(features[folds == fold])
+    # Trust the trees as far as they proved right: noisy spreads would inflate every draw.
+    slope = np.cov(roots, targets)[0, 1] / roots.var() if roots.std() > 1e-9 else 0
+    return _Forests(forests, roots, float(np.clip(slope, 0, max_trust)))

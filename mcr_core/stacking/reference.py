@@ -8,10 +8,14 @@ import numpy as np
 from scipy.special import bdtrc
 
 from mcr_core.errors import MCRWarning, listed
-from mcr_core.stacking.disclosure import coarsened
 from mcr_core.storage.state import stored
 
-TAIL, MIN_SHARE, LEVEL = 0.005, 0.25, 0.01
+#: The share of the fitted samples that lie beyond each end of a range.
+TAIL = 0.005
+#: A warning needs this share of the new samples to lie outside,
+MIN_SHARE = 0.25
+#: and a binomial test at this level, which all the statistics share (Bonferroni).
+TEST_LEVEL = 0.01
 
 
 @stored("core-reference-range")
@@ -34,16 +38,18 @@ class ReferenceRange:
 
     @classmethod
     def fit(
-        cls, statistics: np.ndarray, names: Sequence[str], *, keep_rows: bool = True
+        cls, statistics: np.ndarray, names: Sequence[str], *, ends_from: np.ndarray | None = None
     ) -> "ReferenceRange":
         """From (samples, statistics), with NaN where a sample has none.
 
-        Without `keep_rows`, the ends are round numbers, and not the statistics of any sample.
+        `ends_from` is a rounded copy of the statistics, if the ends must not be any sample's own.
         """
-        ranked = np.sort(statistics if keep_rows else coarsened(statistics), axis=0)
+        ranked = np.sort(statistics if ends_from is None else ends_from, axis=0)
         counts = (~np.isnan(statistics)).sum(axis=0)
-        tail, columns = (TAIL * counts).astype(int), np.arange(len(counts))
-        low, high = ranked[tail, columns], ranked[counts - 1 - tail, columns]
+        tail = (TAIL * counts).astype(int)
+        columns = np.arange(len(counts))
+        low = ranked[tail, columns]
+        high = ranked[counts - 1 - tail, columns]
         outside = ((statistics < low) | (statistics > high)).sum(axis=0)
         return cls(list(names), low, high, ((outside + 2) / (counts + 1)).clip(max=1))
 
@@ -51,13 +57,14 @@ class ReferenceRange:
         """The statistics in which a quarter of these samples lie outside, beyond chance."""
         counts = (~np.isnan(statistics)).sum(axis=0)
         outside = ((statistics < self.low) | (statistics > self.high)).sum(axis=0)
-        unlikely = bdtrc(outside - 1, counts, self.chance) < LEVEL / len(counts)
+        unlikely = bdtrc(outside - 1, counts, self.chance) < TEST_LEVEL / len(counts)
         flagged = np.flatnonzero(unlikely & (outside > MIN_SHARE * counts))
         return list(dict.fromkeys(self.names[index] for index in flagged))
 
     def check(self, statistics: np.ndarray) -> None:
         """Warn of those that are `exceeded`."""
-        if names := self.exceeded(statistics):
+        names = self.exceeded(statistics)
+        if names:
             warnings.warn(
                 f"These data are unlike those that the model was validated on, in {listed(names)}. "
                 "Its stated errors and intervals may not hold: fit it on data like these.",

@@ -8,19 +8,20 @@ def simplex_weights(gram: np.ndarray) -> np.ndarray:
     """The weights, from 0 up and summing to 1, that minimise w' G w, for one G or a stack of them.
 
     G holds the mean products of the candidates' errors. Minimising w' G w + (sum w - 1)^2 over
-    w >= 0 is least squares, and its solution points the same way.
+    w >= 0 is non-negative least squares (Lawson and Hanson, 1974), and its solution points the
+    same way.
     """
     count = gram.shape[-1]
     grams = gram.reshape(-1, count, count)
-    own = grams.diagonal(axis1=1, axis2=2)
-    sizes = np.maximum(own.min(axis=1), 1e-12 * own.max(axis=1)).clip(1e-300)
+    variances = grams.diagonal(axis1=1, axis2=2)
+    sizes = np.maximum(variances.min(axis=1), 1e-12 * variances.max(axis=1)).clip(1e-300)
     spectra, axes = np.linalg.eigh(grams / sizes[:, None, None])
     # The small ridge splits the weight evenly between candidates that are the same.
-    factors = np.sqrt(spectra.clip(0) + 1e-9)[:, :, None] * axes.mT
-    systems, target = np.hstack([factors, np.ones((len(grams), 1, count))]), np.eye(count + 1)[-1]
-    weights = np.reshape(
-        [nnls(system, target, maxiter=100 * count)[0] for system in systems], gram.shape[:-1]
-    )
+    roots = np.sqrt(spectra.clip(0) + 1e-9)[:, :, None] * axes.mT
+    systems = np.hstack([roots, np.ones((len(grams), 1, count))])
+    target = np.eye(count + 1)[-1]
+    solutions = [nnls(system, target, maxiter=100 * count)[0] for system in systems]
+    weights = np.reshape(solutions, gram.shape[:-1])
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
@@ -33,8 +34,9 @@ def shrunk_weights(
     Gram matrices may have its own rows and prior for each.
     """
     best = simplex_weights(gram)
-    lowest, usual = (np.einsum("...i,...ij,...j->...", w, gram, w) for w in (best, prior))
-    ratio = np.divide(lowest.clip(0), usual, np.ones_like(usual), where=usual > 0)
+    best_loss = np.einsum("...i,...ij,...j->...", best, gram, best)
+    prior_loss = np.einsum("...i,...ij,...j->...", prior, gram, prior)
+    ratio = np.divide(best_loss.clip(0), prior_loss, np.ones_like(prior_loss), where=prior_loss > 0)
     share = (rows / (rows + strength * ratio**6))[..., None]
     return share * best + (1 - share) * prior
 

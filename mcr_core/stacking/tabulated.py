@@ -1,7 +1,6 @@
 """Conformal intervals from a few coefficients and a table of quantiles, with no residual kept."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -75,7 +74,7 @@ class TabulatedIntervals:
             table[stratum] = np.where(np.isfinite(quantiles), quantiles, overall)
         return cls(models, _rounded_up(table), COVERAGES)
 
-    def spreads(self, features: np.ndarray, stratum: Any = 0) -> np.ndarray:
+    def spreads(self, features: np.ndarray, stratum: np.ndarray | int = 0) -> np.ndarray:
         """As `Intervals.spreads`."""
         spreads = np.ones(len(features))
         strata = np.broadcast_to(stratum, len(features))
@@ -84,7 +83,7 @@ class TabulatedIntervals:
             spreads[cells] = self.spread_models[label](features[cells])
         return spreads
 
-    def quantiles(self, coverage: float, stratum: Any = 0) -> np.ndarray:
+    def quantiles(self, coverage: float, stratum: np.ndarray | int = 0) -> np.ndarray:
         """As `Intervals.quantiles`. They are infinite above the highest of `coverages`."""
         place = np.searchsorted(self.coverages, coverage - 1e-9)
         if place == len(self.coverages):

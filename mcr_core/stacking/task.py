@@ -1,56 +1,22 @@
 """What a domain gives the engine: known values that it has hidden, and a way to fill them."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from mcr_core.errors import MCRError
 from mcr_core.stacking.candidates import Candidate
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Known values that were hidden as the real gaps fall: one entry a cell, or one for all.
-
-    Parameters
-    ----------
-    truth, baseline : array
-        The value, and the fill that a user would have tried first. Columns should be on one scale.
-    unit : array of int
-        Units, such as subjects or images, err independently. Standard errors count these.
-    row : array of int, optional
-        The observation that the cell is in; by default its unit. Sample sizes count these.
-    fold : array of int
-        The fold whose training data lack the cell.
-    column : array of int
-        An error is stated for each column.
-    group : array of int
-        The cell's row of `Task.groups`. A group shares its stacking weights.
-    importance : array
-        How many real gaps the cell stands for, up to a common factor.
-    outlier : array of bool
-        Cells that count in the stated errors, but have no say in the weights.
-    """
-
-    truth: np.ndarray
-    baseline: np.ndarray
-    unit: np.ndarray
-    row: Any = None
-    fold: Any = 0
-    column: Any = 0
-    group: Any = 0
-    importance: Any = 1.0
-    outlier: Any = False
-
-    def __post_init__(self) -> None:
-        for name in (field.name for field in fields(self)):
-            given = self.unit if (value := getattr(self, name)) is None else value
-            object.__setattr__(self, name, np.broadcast_to(given, self.truth.shape))
+from mcr_core.stacking.error_model import ErrorModel, GapDescription, Residuals
+from mcr_core.stacking.held_out import HeldOut
+from mcr_core.stacking.view import View
 
 
 class Task(ABC):
-    """A domain's side of stacking. `examples/spectra` has a short one.
+    """A domain's side of stacking. It holds the training data, and is dropped after the fit.
+
+    Write `fit` and `predict`, and the engine can weight the candidates. Write `view` and `describe`
+    too, and its `Stack` can fill, bound and draw.
 
     Attributes
     ----------
@@ -67,6 +33,8 @@ class Task(ABC):
         For each level, the held-out rows that a group needs to move its weights at all.
     min_share : float
         A candidate with less of the weight is dropped, unless some group leans on it.
+    negligible_weight : float
+        A smaller weight in a group becomes 0, so that its model need not run for those gaps.
     scale : array of shape (columns,)
         Turns each column's RMSE into the user's units.
     picklable : bool
@@ -74,6 +42,7 @@ class Task(ABC):
         backends need. If not, they run in threads, and set their own limits on BLAS and OpenMP.
     """
 
+    kind: ClassVar[str] = "task"
     held_out: HeldOut
     n_folds: int = 1
     groups: np.ndarray = np.zeros((1, 1), int)
@@ -81,12 +50,15 @@ class Task(ABC):
     starts_equal: bool = True
     min_rows: tuple[int, ...] = ()
     min_share: float = 0.02
+    negligible_weight: float = 0.0
     scale: np.ndarray = np.ones(1)
     picklable: bool = False
 
     @abstractmethod
     def fit(self, candidate: Candidate, fold: int | None) -> Any:
-        """A model of a fold's training data, or with None of all data. None if it does not suit."""
+        """A copy of the candidate's imputer, fitted to a fold's training data, or with None to all
+        the data. None if the imputer does not suit them.
+        """
 
     @abstractmethod
     def predict(self, models: list[Any], fold: int) -> np.ndarray:
@@ -96,16 +68,34 @@ class Task(ABC):
         """The model to keep, for a candidate that earned these weights with that fold's model."""
         return self.fit(candidate, None)
 
-    def without_rows(self) -> Self:
-        """The same held-out cells, filled with nothing but the candidates' models. A task that
-        also draws on training rows in `predict` must stop that here.
-        """
-        return self
-
     def influence(self, fills: np.ndarray) -> np.ndarray:
         """Each held-out cell's say in the weights, given the candidates' fills (cells, models)."""
         return np.ones(len(fills))
 
+    def residuals(self, fills: np.ndarray) -> np.ndarray:
+        """Each held-out value less its fill, as the user would get that."""
+        return self.held_out.truth - fills
+
     def loss(self, fills: np.ndarray) -> np.ndarray:
         """Each held-out cell's loss. The root of its mean is the error that the user is told."""
-        return (fills - self.held_out.truth) ** 2
+        return self.residuals(fills) ** 2
+
+    def view(self, fills: np.ndarray) -> View:
+        """How the fitted stack is to see new data. `fills` are the blend's, in `held_out`."""
+        return View()
+
+    def describe(self, fills: np.ndarray, disagreement: np.ndarray) -> GapDescription:
+        """The held-out cells, in the terms in which the view describes new gaps."""
+        return GapDescription(features=fills[:, None])
+
+    def error_model(self, view: View, fills: np.ndarray, disagreement: np.ndarray) -> ErrorModel:
+        """From the held-out cells' residuals and their description."""
+        description = self.describe(fills, disagreement)
+        return ErrorModel(Residuals.of(self.held_out, self.residuals(fills), description))
+
+    def without_rows(self) -> Self:
+        """The same held-out cells, in a task whose view and models show no row of the data."""
+        raise MCRError(
+            f"{type(self).__name__} cannot make a model that holds no rows. Let it keep them, or "
+            "install a plugin whose task can (see `mcr plugins`)."
+        )

@@ -1,149 +1,195 @@
 """Stacking weights from out-of-fold fills, shrunk from each group towards the level above it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from mcr_core.stacking.simplex import shrunk_weights
 from mcr_core.stacking.task import Task
 
-# Errors below this many standard deviations tie, and a tie goes to the first candidate: where
-# a line and a tree both fit exactly, only the line holds beyond the data.
+#: Errors below this many standard deviations tie, and a tie goes to the first candidate: where
+#: a line and a tree both fit exactly, only the line holds beyond the data.
 EXACT = 3e-3
+#: A candidate with this weight in any group is kept, however few gaps that group has.
 STRONG_WEIGHT = 0.3
-NO_WEIGHT_ROWS = 50  # the prior, of no weight, for a candidate that was validated on one fold
-BOTH = (0, 1)
+#: A candidate that filled only some cells starts with no weight, which counts as this many rows.
+NO_WEIGHT_ROWS = 50
+BOTH_HALVES = (0, 1)
+#: Of the cells that only some candidates filled (0) and those that all did (1).
+ALL_CELLS = (0, 1)
+SHARED_CELLS = (1,)
 
 
-class Stacker:
+class WeightSolver:
     """The sums of products of the candidates' errors, from which any weights follow.
 
-    They are kept for each group, each half of the units, and for the cells that some candidates
-    filled apart from those that all did.
+    Each group's cells fall into four parts: by the half of the units that they are in, and by
+    whether every candidate filled them. Sums are kept for each part.
+
+    `fills` has the shape (held-out cells, candidates), with NaN where a candidate was not tried.
     """
 
-    def __init__(self, task: Task, fills: np.ndarray) -> None:
-        self.task, self.fills, cells = task, fills, task.held_out
-        self.count, self.filled = fills.shape[1], np.isfinite(fills)
-        #: For each level, each group's node there.
+    def __init__(self, task: Task, names: list[str], fills: np.ndarray) -> None:
+        self.task = task
+        self.names = names
+        self.fills = fills
+        self.is_filled = np.isfinite(fills)
+        cells = task.held_out
+        n_groups, n_levels = task.groups.shape
+        #: The groups are the leaves of a tree. For each level, each group's node there.
         self.nodes = [
             np.unique(task.groups[:, : level + 1], axis=0, return_inverse=True)[1].ravel()
-            for level in range(task.groups.shape[1])
+            for level in range(n_levels)
         ]
         self.half = np.unique(cells.unit, return_inverse=True)[1] % 2
-        self.importance = np.bincount(cells.group, cells.importance, len(task.groups))
-        top, roots = self.nodes[0][cells.group], self.nodes[0].max() + 1
-        shares = np.array([np.bincount(top, each, roots) for each in self.filled.T]).T
-        self.somewhere = shares > 0
-        self.everywhere = self.somewhere & (shares == np.bincount(top, None, roots)[:, None])
-        part = 2 * self.half + (self.filled | ~self.somewhere[top]).all(axis=1)
+        self.importance = np.bincount(cells.group, cells.importance, n_groups)
+
+        # For each node of the top level and each candidate: did it fill some cells there, or all?
+        root = self.nodes[0][cells.group]
+        n_roots = self.nodes[0].max() + 1
+        n_filled = np.array([np.bincount(root, filled, n_roots) for filled in self.is_filled.T]).T
+        self.filled_some = n_filled > 0
+        self.filled_all = self.filled_some & (n_filled == np.bincount(root, None, n_roots)[:, None])
+
+        is_shared = (self.is_filled | ~self.filled_some[root]).all(axis=1)
         used = np.flatnonzero(~cells.outlier)
-        group, part, row = cells.group[used], part[used], cells.row[used]
-        self.sizes = _counts(4 * group + part, len(task.groups))
-        span = row.max(initial=0) + 1
-        self.rows = [
-            _counts(np.unique((4 * node[group] + part) * span + row) // span, node.max() + 1)
+        group = cells.group[used]
+        part = (2 * self.half + is_shared)[used]
+        self.n_cells = _count_by_part(4 * group + part, n_groups)
+        self.n_rows = [
+            _count_rows(4 * node[group] + part, cells.row[used], node.max() + 1)
             for node in self.nodes
         ]
-        self.sums = np.zeros((self.sizes.size, self.count, self.count))
-        factors = np.sqrt(task.influence(fills))[:, None]
-        for key, members in _split(4 * group + part, used):
-            errors = np.where(self.filled[members], fills[members] - cells.truth[members, None], 0)
-            errors = errors * factors[members]
-            self.sums[key] = errors.T @ errors
-        self.sums = self.sums.reshape(-1, 2, 2, self.count, self.count)
+        self.sums = self._sums_of_products(4 * group + part, used)
 
-    def weights(self, active: np.ndarray, halves: tuple[int, ...] = BOTH) -> np.ndarray:
+    def weights(
+        self, active: np.ndarray | bool = True, halves: tuple[int, ...] = BOTH_HALVES
+    ) -> np.ndarray:
         """(groups, candidates). Without held-out cells, the first candidate has all the weight.
 
         Candidates that filled every cell are weighted first. The others then have to earn their
         weight against that blend, on their fewer cells.
         """
-        active, identity = active & self.somewhere, np.eye(self.count)
+        eligible = active & self.filled_some
+        identity = np.eye(len(self.names))
         weights = np.tile(identity[0], (len(self.task.groups), 1))
         for root, groups in _split(self.nodes[0], np.arange(len(weights))):
-            early = identity[active[root] & self.everywhere[root]]
-            late = identity[active[root] & ~self.everywhere[root]]
-            if len(early):
-                basis = np.tile(early, (len(groups), 1, 1))
-                start = np.ones(len(early)) if self.task.starts_equal else np.eye(len(early))[0]
-                prior = start / start.sum(), self.task.prior_rows[0]
-                weights[groups] = self._shrunk(groups, basis, *prior, np.ix_(halves, BOTH))
-            if len(late):
-                basis = np.hstack([weights[groups, None], np.tile(late, (len(groups), 1, 1))])
-                prior = np.eye(len(late) + 1)[0], NO_WEIGHT_ROWS
-                weights[groups] = self._shrunk(groups, basis, *prior, np.ix_(halves, [1]))
+            complete = identity[eligible[root] & self.filled_all[root]]
+            partial = identity[eligible[root] & ~self.filled_all[root]]
+            if len(complete):
+                basis = np.tile(complete, (len(groups), 1, 1))
+                count = len(complete)
+                prior = np.ones(count) / count if self.task.starts_equal else np.eye(count)[0]
+                parts = np.ix_(halves, ALL_CELLS)
+                weights[groups] = self._shrunk(groups, basis, prior, self.task.prior_rows[0], parts)
+            if len(partial):
+                basis = np.hstack([weights[groups, None], np.tile(partial, (len(groups), 1, 1))])
+                prior = np.eye(len(partial) + 1)[0]
+                parts = np.ix_(halves, SHARED_CELLS)
+                weights[groups] = self._shrunk(groups, basis, prior, NO_WEIGHT_ROWS, parts)
         return weights
 
     def pruned_weights(self) -> np.ndarray:
         """Without the candidates that hardly count: overall, or in one of the coarsest groups."""
-        weights = self.weights(np.ones(self.count, bool))
+        weights = self.weights()
 
         def counts(importance: np.ndarray) -> np.ndarray:
             strong = weights[importance > 0].max(axis=0, initial=0) > STRONG_WEIGHT
             return strong | (importance @ weights >= self.task.min_share * importance.sum())
 
-        roots = np.arange(len(self.somewhere))[:, None] == self.nodes[0]
-        active = counts(self.importance) & np.array(
-            [counts(self.importance * root) for root in roots]
-        )
+        in_root = np.arange(len(self.filled_some))[:, None] == self.nodes[0]
+        counts_in_root = np.array([counts(self.importance * groups) for groups in in_root])
+        active = counts(self.importance) & counts_in_root
         active[:, 0] = True
         return self.weights(active)
 
     def shares(self, weights: np.ndarray) -> np.ndarray:
         """Each candidate's mean weight over the real gaps."""
-        return np.average(
-            weights, axis=0, weights=self.importance if self.importance.any() else None
-        )
+        importance = self.importance if self.importance.any() else None
+        return np.average(weights, axis=0, weights=importance)
 
-    def cross_fitted(self, active: np.ndarray) -> np.ndarray:
-        """The blend's fills in each half of the units, with weights chosen on the other half."""
+    def cross_fitted(self, without: Collection[str] = ()) -> np.ndarray:
+        """The blend's fills in each half of the units, with weights chosen on the other half.
+
+        Weights that had seen a cell would flatter its error. `without` names candidates to omit.
+        """
         cells = self.task.held_out
-        others = [(1,), (0,)] if self.half.any() else [BOTH]  # a lone unit has no other half
-        weights = np.array([self.weights(active, halves) for halves in others])
-        own = (weights[self.half, cells.group] + 1e-12 * active) * self.filled
-        total = (own * np.where(self.filled, self.fills, 0)).sum(axis=1)
-        return np.divide(
-            total, own.sum(axis=1), cells.baseline.astype(float), where=own.any(axis=1)
-        )
+        active = np.array([name not in without for name in self.names])
+        # A lone unit has no other half.
+        other_halves = [(1,), (0,)] if self.half.any() else [BOTH_HALVES]
+        by_half = np.array([self.weights(active, halves) for halves in other_halves])
+        weights = (by_half[self.half, cells.group] + 1e-12 * active) * self.is_filled
+        totals = (weights * np.where(self.is_filled, self.fills, 0)).sum(axis=1)
+        fallback = cells.baseline.astype(float)
+        return np.divide(totals, weights.sum(axis=1), out=fallback, where=weights.any(axis=1))
+
+    def _sums_of_products(self, keys: np.ndarray, used: np.ndarray) -> np.ndarray:
+        """(groups, 2, 2, candidates, candidates)"""
+        count = len(self.names)
+        truth = self.task.held_out.truth
+        factors = np.sqrt(self.task.influence(self.fills))[:, None]
+        sums = np.zeros((self.n_cells.size, count, count))
+        for key, members in _split(keys, used):
+            errors = np.where(
+                self.is_filled[members], self.fills[members] - truth[members, None], 0
+            )
+            errors = errors * factors[members]
+            sums[key] = errors.T @ errors
+        return sums.reshape(-1, 2, 2, count, count)
 
     def _shrunk(
         self,
         groups: np.ndarray,
         basis: np.ndarray,
         prior: np.ndarray,
-        strength: float,
-        parts: tuple,
+        prior_rows: float,
+        parts: tuple[np.ndarray, ...],
     ) -> np.ndarray:
-        """The best mixture, for each group, of the blends in its `basis`."""
+        """The best mixture, for each group, of the blends in its `basis`.
+
+        It starts at `prior`, and at each level of the tree moves towards what is best in the node.
+        """
         sums = basis @ self.sums[groups][:, *parts].sum(axis=(1, 2)) @ basis.mT
-        sizes = self.sizes[groups][:, *parts].sum(axis=(1, 2))
+        n_cells = self.n_cells[groups][:, *parts].sum(axis=(1, 2))
         handicap = np.diag([0, *[EXACT**2] * (len(prior) - 1)])
-        mixtures, above = np.tile(prior, (len(groups), 1)), np.full(len(groups), np.inf)
+        mixtures = np.tile(prior, (len(groups), 1))
+        cells_above = np.full(len(groups), np.inf)
         for level, node in enumerate(self.nodes):
-            labels, first, which = np.unique(node[groups], return_index=True, return_inverse=True)
-            rows, size = (
-                self.rows[level][labels][:, *parts].sum(axis=(1, 2)),
-                np.bincount(which, sizes),
-            )
+            labels, first, place = np.unique(node[groups], return_index=True, return_inverse=True)
+            node_rows = self.n_rows[level][labels][:, *parts].sum(axis=(1, 2))
+            node_cells = np.bincount(place, n_cells)
+            node_sums = np.zeros((len(labels), *handicap.shape))
+            np.add.at(node_sums, place, sums)
+
             # The same cells must not move the weights twice.
-            moving = (size > 0) & (size < above[first])
-            moving &= (np.bincount(which) > 1) | (level in (0, len(self.nodes) - 1))
-            moving &= rows >= (self.task.min_rows[level] if self.task.min_rows else 0)
-            np.add.at(totals := np.zeros((len(labels), *handicap.shape)), which, sums)
-            grams = totals[moving] / size[moving, None, None] + handicap
-            worth, moved = self.task.prior_rows[level] if level else strength, mixtures[first]
-            moved[moving] = shrunk_weights(grams, rows[moving], moved[moving], worth)
-            own = moving[which]
-            mixtures[own], above[own] = moved[which[own]], size[which[own]]
+            moves = (node_cells > 0) & (node_cells < cells_above[first])
+            moves &= (np.bincount(place) > 1) | (level in (0, len(self.nodes) - 1))
+            if self.task.min_rows:
+                moves &= node_rows >= self.task.min_rows[level]
+
+            grams = node_sums[moves] / node_cells[moves, None, None] + handicap
+            strength = self.task.prior_rows[level] if level else prior_rows
+            moved = mixtures[first]
+            moved[moves] = shrunk_weights(grams, node_rows[moves], moved[moves], strength)
+            affected = moves[place]
+            mixtures[affected] = moved[place[affected]]
+            cells_above[affected] = node_cells[place[affected]]
         return (mixtures[:, None] @ basis)[:, 0]
 
 
-def _counts(keys: np.ndarray, count: int) -> np.ndarray:
-    return np.bincount(keys, minlength=4 * count).reshape(count, 2, 2)
+def _count_by_part(keys: np.ndarray, n_nodes: int) -> np.ndarray:
+    """(nodes, 2, 2), from keys that are 4 times the node plus the part."""
+    return np.bincount(keys, minlength=4 * n_nodes).reshape(n_nodes, 2, 2)
+
+
+def _count_rows(keys: np.ndarray, rows: np.ndarray, n_nodes: int) -> np.ndarray:
+    """As `_count_by_part`, but the cells of one row count once."""
+    span = rows.max(initial=0) + 1
+    return _count_by_part(np.unique(keys * span + rows) // span, n_nodes)
 
 
 def _split(labels: np.ndarray, items: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each label, with its items."""
     order = np.argsort(labels, kind="stable")
-    names, starts = np.unique(labels[order], return_index=True)
-    return zip(names, np.split(items[order], starts[1:]), strict=False)
+    distinct, starts = np.unique(labels[order], return_index=True)
+    return zip(distinct, np.split(items[order], starts[1:]), strict=False)

@@ -13,16 +13,16 @@ import safetensors
 from mcr_core.errors import MCRError
 from mcr_core.storage.atomic import atomic_path
 from mcr_core.storage.locations import local_copy, location
-from mcr_core.storage.state import is_tensor, pack, unpack
+from mcr_core.storage.state import Saved, is_tensor, pack, unpack
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 
 def save(value: Any, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, Any] = {}
     text = json.dumps(pack(value, arrays))
     arrays["json"] = np.frombuffer(text.encode(), np.uint8)
-    arrays = {key: _own_copy(array) for key, array in arrays.items()}
+    arrays = {key: _contiguous_copy(array) for key, array in arrays.items()}
     # A model with no network is written, and later read, without importing torch.
     framework = "torch" if any(map(is_tensor, arrays.values())) else "numpy"
     if framework == "torch":
@@ -49,26 +49,31 @@ def load(path: str | os.PathLike[str]) -> Any:
     >>> load("model.mcr").transform([[np.nan]]).tolist()
     [[2.0]]
     """
-    if not (source := location(path)).is_file():
+    source = location(path)
+    if not source.is_file():
         raise MCRError(f"There is no model file at {path}. Check the path.")
-    with local_copy(source) as own:
-        return _read(own, path)
+    with local_copy(source) as local:
+        return _read(local, path)
 
 
-def _read(own: Path, path: str | os.PathLike[str]) -> Any:
+def _read(local: Path, path: str | os.PathLike[str]) -> Any:
     try:
-        with safetensors.safe_open(own, "numpy") as file:
+        with safetensors.safe_open(local, "numpy") as file:
             header = json.loads((file.metadata() or {})["mcr"])
-        if header["format"] > FORMAT_VERSION:
+        version = header["format"]
+        if version > FORMAT_VERSION:
             raise MCRError(
-                f"{path} has format {header['format']}, and this MCR reads up to format "
-                f"{FORMAT_VERSION}. Upgrade MCR."
+                f"{path} has format {version}, and this MCR reads up to format {FORMAT_VERSION}. "
+                "Upgrade MCR."
             )
-        with safetensors.safe_open(own, header.get("framework", "torch")) as file:
-            arrays = {key: _own_copy(file.get_tensor(key)) for key in file.keys()}  # noqa: SIM118
-        if digest(arrays, with_dtypes=header["format"] > 1) != header["sha256"]:
+        earlier_format = version if version < FORMAT_VERSION else None
+        if earlier_format:
+            Saved("file-header", earlier_format, header).migrate()
+        with safetensors.safe_open(local, header["framework"]) as file:
+            arrays = {key: _contiguous_copy(file.get_tensor(key)) for key in file.keys()}  # noqa: SIM118
+        if digest(arrays, header.get("with_dtypes", True)) != header["sha256"]:
             raise ValueError("its checksum is wrong")
-        return unpack(json.loads(np.asarray(arrays["json"]).tobytes()), arrays)
+        return unpack(json.loads(np.asarray(arrays["json"]).tobytes()), arrays, earlier_format)
     except MCRError:
         raise
     except (safetensors.SafetensorError, LookupError, RuntimeError, TypeError, ValueError) as error:
@@ -78,18 +83,20 @@ def _read(own: Path, path: str | os.PathLike[str]) -> Any:
 
 
 def digest(arrays: dict[str, Any], with_dtypes: bool = True) -> str:
+    """The SHA-256 of the arrays' names, shapes, types and bytes."""
     checksum = hashlib.sha256()
     for key in sorted(arrays):
-        array = _own_copy(arrays[key])
-        dtype = str(array.dtype).removeprefix("torch.") * with_dtypes
+        array = _contiguous_copy(arrays[key])
+        dtype = str(array.dtype).removeprefix("torch.") if with_dtypes else ""
         checksum.update(f"{key}{list(array.shape)}{dtype}".encode())
-        if len(flat := array.reshape(-1)):
+        flat = array.reshape(-1)
+        if len(flat):
             byte = import_module("torch").uint8 if is_tensor(array) else np.uint8
             checksum.update(np.asarray(flat.view(byte)).data)
     return checksum.hexdigest()
 
 
-def _own_copy(array: Any) -> Any:
+def _contiguous_copy(array: Any) -> Any:
     if is_tensor(array):
         return array.detach().to("cpu", copy=True).contiguous()
     return np.array(array, order="C")

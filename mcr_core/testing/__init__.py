@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mcr_core.errors import MCRWarning, require
-from mcr_core.registry.discovery import KINDS
+from mcr_core.registry.discovery import INTERFACES
 from mcr_core.registry.lookup import create, find
 from mcr_core.runtime.randomness import torch_seed
 from mcr_core.storage.state import Component
@@ -44,7 +44,7 @@ def check_component(kind: str, component: str | Component) -> None:
     --------
     >>> check_component("discrepancy", "mmd")
     """
-    require(kind in _RULES, "kind", kind, f"one of {', '.join(KINDS[:-1])}")
+    require(kind in _RULES, "kind", kind, f"one of {', '.join(INTERFACES)}")
     rule = f"It must subclass {kind.title()}, have defaults, and only store its arguments."
     if isinstance(component, str):
         find(kind, component)  # a name that does not load has its own message

@@ -12,4 +12,5 @@ MCR_DEFAULT_CANDIDATES = {"spectra": ["interpolation"]}
 def mcr_components() -> Iterator[Record]:
     yield Record("imputer", "spectra", "mcr_spectra.imputer:SpectraImputer", "Dead channels")
     yield Record("imputer", "interpolation", "mcr_spectra.interpolation:Interpolation", "By lines")
+    yield Record("task", "spectra", "mcr_spectra.task:DeadChannels", "Hides dead channels")
     yield Record("command", "spectra", "mcr_spectra.command:spectra", "Fill dead channels.")

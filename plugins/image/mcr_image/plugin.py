@@ -5,6 +5,19 @@ from collections.abc import Iterator
 from mcr_core import Record, hookimpl
 
 MCR_API_VERSION = 1
+MCR_STORED = {
+    "mcr_image.fillers.adapter": ["image-imputer"],
+    "mcr_image.fillers.field": ["image-gaussian-field"],
+    "mcr_image.fillers.kernel": ["image-kernel-ridge"],
+    "mcr_image.fillers.network": ["image-network"],
+    "mcr_image.fillers.photo": ["image-photo-filler"],
+    "mcr_image.fillers.simple": ["image-mean", "image-interpolation"],
+    "mcr_image.inputs.scale": ["image-scale"],
+    "mcr_image.photos.model": ["photo-blend"],
+    "mcr_image.report": ["image-report", "photo-report"],
+    "mcr_image.stacking.model": ["image-blend"],
+    "mcr_image.uncertainty.hot_deck": ["image-donors"],
+}
 
 COMPONENTS = {
     "predictor": [

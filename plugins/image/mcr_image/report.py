@@ -31,7 +31,7 @@ class ImageReport(Report):
         spread = "" if math.isnan(self.standard_error) else f" (+/- {self.standard_error:.2g})"
         where = f"{self.held_out:,} held-out images" if self.held_out else "the images themselves"
         lines = [
-            f"Error to expect: RMSE {self.error:.3g}{spread} of the range from black to white, "
+            f"Expected error: RMSE {self.error:.3g}{spread} of the range from black to white, "
             f"from {self.trials:,} gap{'s' * (self.trials > 1)} cut into {where}.",
             f"Alone: {', '.join(f'{name} {error:.3g}' for name, error in self.errors.items())}.",
         ]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.impute import KNNImputer, SimpleImputer
 
-from mcr_core import Candidate, MCRError, MCRWarning, Report, create, load
+from mcr_core import MCRError, MCRWarning, PenalisedNetwork, Report, create, load
 from mcr_image import Inpainter
 
 
@@ -55,14 +55,21 @@ def test_pixels_that_an_imputer_never_saw_are_interpolated():
 def test_the_penalty_is_tried_only_when_it_may_pay_or_is_asked_for(waves):
     images, masks = waves(20, 4, 4), [None] * 16 + ["lower-half"] * 4
     model = Inpainter(random_state=0).fit(images, masks)
-    assert Candidate.MCR in model.report_.skipped and "MCR: not measured" in model.summary()
+    assert (
+        PenalisedNetwork.PENALISED in model.report_.skipped
+        and "Measure consistency" not in model.summary()
+    )
     report = model.set_params(weight=0.003).fit(images, masks).report_
-    assert isinstance(report, Report) and Candidate.MCR in report.errors and report.network_gain
+    assert (
+        isinstance(report, Report)
+        and PenalisedNetwork.PENALISED in report.errors
+        and report.network_gain
+    )
 
 
 def test_a_time_budget_shortens_training_and_skips_candidates(waves):
     model = Inpainter(candidates=(), warm_up=0, time_budget=0.2, random_state=0).fit(waves(20))
-    assert model.history_[Candidate.NETWORK][-1]["step"] == 3
+    assert model.history_[PenalisedNetwork.PLAIN][-1]["step"] == 3
     model = Inpainter(time_budget=1e-9, random_state=0).fit(waves(20))
     assert model.report_.weights == {"mean": 1} and "for lack of time" in model.summary()
 

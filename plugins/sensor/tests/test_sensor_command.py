@@ -45,7 +45,7 @@ def test_a_table_is_filled_in_its_own_dialect_and_the_model_can_be_applied(
     status, printed = mcr(
         "sensor", *reading, "-o", "out.csv", "--save", "m.mcr", *sensors, *timing, *extras, *QUICK
     )
-    assert status == 0 and "Filled 332 readings" in printed and "Error to expect" in printed
+    assert status == 0 and "Filled 332 readings" in printed and "Expected error" in printed
     assert "time is read from Date, Time" in printed and "Restored 3 absent rows" in printed
     out, gaps = pd.read_csv("out.csv", sep=";", decimal=","), table["gyro_x"].isna()
     assert out[table.columns].mask(table.isna()).equals(table)

@@ -148,7 +148,7 @@ class CrossModalModel:
     def summary(self) -> str:
         if self.uncertainty is None:
             _, _, rest = self.report.summary().partition("\n")
-            return f"Error to expect: unknown. {NO_RESIDUALS}\n{rest}"
+            return f"Expected error: unknown. {NO_RESIDUALS}\n{rest}"
         errors = self.uncertainty.errors
         scale = SCORES.get(self.target.scale, COUNT_SCORES)
         figure = f"{errors.rmse:.4g} (+/- {errors.standard_error:.2g})"

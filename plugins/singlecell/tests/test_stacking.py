@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from numpy.testing import assert_array_equal
 
-from mcr_core import Candidate, MCRError, create
+from mcr_core import MCRError, PenalisedNetwork, create
 from mcr_core.registry.discovery import plugins
 from mcr_singlecell import CellImputer
 
@@ -54,9 +54,12 @@ def test_a_third_partys_imputer_is_a_candidate(third_party, cells, agreement):
 
 
 def test_the_penalty_runs_only_if_screened_in_or_asked_for(cells, fitted):
-    assert Candidate.MCR in fitted.report_.skipped and "MCR: not measured" in fitted.summary()
+    assert (
+        PenalisedNetwork.PENALISED in fitted.report_.skipped
+        and "Measure consistency" not in fitted.summary()
+    )
     asked = CellImputer("rna", "protein", candidates=["constant"], weight=0.03).fit(cells)
-    assert Candidate.MCR in asked.fitted_.settings["blend_weights"]
+    assert PenalisedNetwork.PENALISED in asked.fitted_.settings["blend_weights"]
     assert "share" in asked.fitted_.settings["mcr_gain"]
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from mcr_core import Census, Dataset, generator
+from mcr_core import generator
 from mcr_tabular.compact import Table
+from mcr_tabular.large.census import Census
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.schema import Schema
+from mcr_tabular.wide.shape import has_many_levels
 
 # A fit holds about forty copies of its matrix, and filling holds about ten of a part.
 LEARNED_CELLS = 4_000_000
@@ -19,7 +21,7 @@ def learned_rows(table: Table, schema: Schema, random_state: Any) -> Table:
     """The rows to expand for a fit: all, unless that would take too much memory."""
     values, _ = table
     size = LEARNED_CELLS // schema.spans[-1].stop
-    if len(values) <= size or not Dataset.has_many_levels(schema.one_hot, len(values)):
+    if len(values) <= size or not has_many_levels(schema.one_hot, len(values)):
         return table
     known = ~np.isnan(values)
     seed = int(generator(random_state).integers(2**31))
@@ -36,7 +38,7 @@ def in_parts(
     """
     values, groups = table
     size = max(PART_CELLS // (schema.spans[-1].stop * copies), 1)
-    if len(values) <= size or not Dataset.has_many_levels(schema.one_hot, len(values)):
+    if len(values) <= size or not has_many_levels(schema.one_hot, len(values)):
         return function(table)
     groups = np.arange(len(values)) if groups is None else groups
     part_of_group = np.bincount(groups).cumsum() // size

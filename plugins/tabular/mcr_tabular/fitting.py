@@ -23,19 +23,21 @@ from mcr_core import (
     with_critic,
 )
 from mcr_tabular.compact import Table
+from mcr_tabular.detection.view import is_censored
 from mcr_tabular.draws.formula import Formula
 from mcr_tabular.expansion import learned_rows
+from mcr_tabular.large.sample import Sample
 from mcr_tabular.learners.specialists import CensoredColumn, ColumnBlend, ManyLevels
 from mcr_tabular.model import TableModel
-from mcr_tabular.row_free import with_round_numbers, without_scarce_levels
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.declaring import declare, declared_by
 from mcr_tabular.rules.membership import Groups, fingerprint
-from mcr_tabular.sampling import Sample
 from mcr_tabular.schema import NumberColumn, Schema, as_names, check_named
 from mcr_tabular.schema.decisions import require_no_codes
 from mcr_tabular.schema.limits import within_observed_limits
+from mcr_tabular.sharing.schema import with_round_numbers, without_scarce_levels
+from mcr_tabular.wide.shape import has_many_levels, is_wide
 
 DEFAULT = ("default",)
 FAST = ("core:regression", "core:constant", "core:kernel-ridge", "core:mixture")
@@ -65,7 +67,7 @@ def fit_model(
     schema, values = rules.schema, rules.schema.compact(frame)
     table = Table(rules.deduce(values, labels), labels)
     Dataset.check_width(schema.spans[-1].stop)
-    wide = Dataset.has_many_levels(schema.one_hot) or Dataset.is_wide(values)
+    wide = has_many_levels(schema.one_hot) or is_wide(values)
     if wide and blend.candidates is FAST:
         blend.candidates = DEFAULT  # which has no trees there
     if column is None or labels is None:
@@ -108,7 +110,7 @@ def fit_model(
     declared = {*knowledge[0], *knowledge[1]}
     limited = (
         _signed(schema, declared)
-        if blend.wide_ and Dataset.is_wide(values)
+        if blend.wide_ and is_wide(values)
         else _limited(rules, blend, frame, labels, declared)
     )
     model = replace(model, rules=replace(rules, schema=limited), seed=int(rng.integers(2**31)))
@@ -152,7 +154,9 @@ def make_blend(settings: Any) -> BlendImputer:
                 "The fast preset is a fixed blend with no network. Leave out either it, or "
                 f"the {listed(options | named) or 'imputer'}."
             )
-        blend.set_params(candidates=FAST, network=None, detection_limits=True)
+        blend.set_params(candidates=FAST, network=None, task_options={"detection_limits": True})
+    if settings.detection_limits is not None:
+        blend.task_options = {"detection_limits": settings.detection_limits}
     if settings.weight or options.keys() - {"weight", "device"}:
         blend.screen_network = False
     elif blend.screen_network is None:
@@ -263,7 +267,7 @@ def _limited(
         return series.groupby(labels).first() if index in rules.constant else series
 
     schema, inexact = rules.schema, blend.report_.errors > EXACT * blend.report_.baseline_errors
-    inexact &= ~blend.is_censored_  # their gaps lie beyond the observed limits
+    inexact &= ~is_censored(blend)  # their gaps lie beyond the observed limits
     columns = [
         within_observed_limits(column, observed(index))
         if isinstance(column, NumberColumn) and inexact[start] and column.name not in declared

@@ -19,12 +19,10 @@ from mcr_tabular.draws.sensitivity import Delta, Shift
 from mcr_tabular.expansion import in_parts
 from mcr_tabular.fitting import DEFAULT, fit_model, make_blend, without_rows
 from mcr_tabular.frames import KINDS, as_kind, converted, selected, with_fills
+from mcr_tabular.large.sample import Sample, count_gaps
 from mcr_tabular.lazy import lazily, sample_of
-from mcr_tabular.model import TableModel
 from mcr_tabular.partitions import is_dask, whole_seed
-from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.declaring import Bounds
-from mcr_tabular.sampling import Sample, count_gaps
 from mcr_tabular.schema import CategoryColumn, Schema, as_frame, check_finite
 from mcr_tabular.schema.inputs import warn
 from mcr_tabular.summary import column_errors, costs_by_column, summarise
@@ -81,6 +79,9 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         How rows are held out.
     preset : {"default", "fast"}
         "fast" leaves the trees and the networks, and so MCR, out of the blend.
+    detection_limits : bool, optional
+        Whether gaps that the data show to lie below a detection limit are filled as censored.
+        By default they are, unless you name candidates without "default" or "left-censored".
     keep_rows : bool
         If False, the model holds no row of the table, and can be shared. It gives fills and
         intervals, but no draws. Its summary says what that cost in accuracy.
@@ -90,6 +91,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
     errors_ : DataFrame
         For each column with gaps: the error to expect, its standard error, and the mean's error.
     report_ : mcr_core.Report
+    censored_ : list
+        The columns whose gaps were found to lie below a detection limit.
 
     Examples
     --------
@@ -97,8 +100,6 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
     >>> TableImputer(random_state=0).fit_transform(frame)["y"].round(1).tolist()
     [2.0, 4.0, 6.0, 8.0, 10.0]
     """
-
-    n_totals_ = 0  # Models of formats 1 to 4 did not look for them.
 
     def __init__(
         self,
@@ -123,6 +124,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         not_na: Mapping[Any, Any] | None = None,
         cv: Any = None,
         preset: str = "default",
+        detection_limits: bool | None = None,
         keep_rows: bool = True,
         time_budget: float | None = None,
         n_jobs: int | None = None,
@@ -149,6 +151,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         self.not_na = not_na
         self.cv = cv
         self.preset = preset
+        self.detection_limits = detection_limits
         self.keep_rows = keep_rows
         self.time_budget = time_budget
         self.n_jobs = n_jobs
@@ -320,6 +323,11 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         return self.blend_.report_
 
     @property
+    def censored_(self) -> list[Any]:
+        check_is_fitted(self)
+        return [self.schema_.names[index] for index in np.flatnonzero(self.model_.is_censored)]
+
+    @property
     def schema_(self) -> Schema:
         return self.model_.schema
 
@@ -343,20 +351,9 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         return super().sharing_note(path) + labels
 
     def _held_data(self) -> str:
-        if self.model_.known is None:  # formats 1 and 2
+        if self.model_.known is None:
             return super()._held_data()
         return f"{len(self.model_.known):,} rows of the data"
-
-    def restore_state(self, state: dict[str, Any]) -> None:
-        if "schema_" in state:  # formats 1 and 2
-            names = [*state["schema_"].names, *state["schema_"].passed]
-            state = {
-                "in_pipeline_": False,
-                "columns_": list(state.get("feature_names_in_", names)),
-                **state,
-            }
-            state["model_"] = TableModel(Rules(state.pop("schema_")), state.pop("blend_"))
-        super().restore_state(state)
 
     def _as_fitted(self, filled: Any) -> Any:
         frame = as_frame(filled)
@@ -412,7 +409,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             return self.support_.exceeded(self.model_.expand(part))[:, self.schema_.starts]
 
         flags = in_parts(exceeded, table, self.schema_).astype(bool)
-        flags &= ~self.blend_.is_censored_[self.schema_.starts]  # They are meant to lie outside.
+        flags &= ~self.model_.is_censored  # They are meant to lie outside.
         for index in self.model_.rules.only_if:
             flags[:, index] &= self.model_.rules.asked(index, table.known)
         modelled = pd.DataFrame(flags, columns=self.schema_.match(frame))

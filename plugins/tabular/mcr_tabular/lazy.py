@@ -12,8 +12,8 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import require
+from mcr_tabular.large.sample import Sample, count, sampling_seed
 from mcr_tabular.partitions import Blocks, RandomState, map_rows
-from mcr_tabular.sampling import Sample, count, sampling_seed
 from mcr_tabular.schema import CategoryColumn, Schema
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from mcr_core import BlendImputer, stored
 from mcr_tabular.compact import Table
+from mcr_tabular.detection.view import is_censored
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.formula import Formula
 from mcr_tabular.draws.joint import JointDraws
@@ -29,7 +30,7 @@ CENSORED_DRAWS = 10
 @stored("table-model")
 @dataclass(frozen=True)
 class TableModel:
-    """Formats 1 and 2 have only the first two, and so keep their joint draws."""
+    """Without `known` rows to run chains on, its draws are the blend's."""
 
     rules: Rules
     blend: BlendImputer
@@ -58,9 +59,14 @@ class TableModel:
         return bool(self.rules.constant or self.groups.lending)
 
     @property
+    def is_censored(self) -> np.ndarray:
+        """For each column, whether the blend found its gaps to lie below a detection limit."""
+        return is_censored(self.blend)[self.schema.starts]
+
+    @property
     def has_detection_limit(self) -> bool:
         """Whether some gaps are filled as values that went undetected."""
-        return bool(self.blend.is_censored_.any())
+        return bool(self.is_censored.any())
 
     def table(self, frame: pd.DataFrame) -> Table:
         values = self.schema.compact(frame)

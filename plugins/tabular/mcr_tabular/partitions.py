@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from mcr_core import map_parts, threads_for
-from mcr_tabular.sampling import sampling_seed
+from mcr_tabular.large.sample import sampling_seed
 
 if TYPE_CHECKING:
     from dask.dataframe import DataFrame as DaskFrame

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mcr_core import Dataset, listed, stored
+from mcr_core import listed, stored
 from mcr_tabular.schema.inputs import warn
+from mcr_tabular.wide.shape import is_wide
 
 #: How the warning starts, by which a caller can filter it.
 EXTRAPOLATING = "Some fills"
@@ -34,7 +35,7 @@ class Support:
         max_blocks: int = 200,
     ) -> "Support":
         """Without `keep_rows`, the limits are rounded so that they show no row's values."""
-        if Dataset.is_wide(values) and len(blocks[0]) == values.shape[1]:
+        if is_wide(values) and len(blocks[0]) == values.shape[1]:
             # Every row lies outside in some column, so that would say nothing.
             unlimited = np.full((1, values.shape[1]), np.inf)
             return cls(blocks, -unlimited, unlimited)

@@ -12,7 +12,6 @@ from distributed import Client, WorkerPlugin
 from hypothesis import HealthCheck, given, settings, strategies as st
 from pandas.testing import assert_frame_equal
 
-from mcr_core.data import sampling
 from mcr_tabular.files import formats
 from mcr_tabular.files.reading import TableFile, read_table
 from mcr_tabular.files.writing import FolderWriter
@@ -24,7 +23,7 @@ QUICK = ("--imputer", "regression")
 def frame(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(formats, "part_rows", lambda width: 150)
-    monkeypatch.setattr(sampling, "MAX_ROWS", 300)
+    monkeypatch.setattr("mcr_core.data.dataset.MAX_ROWS", 300)
     rng = np.random.default_rng(0)
     x = rng.normal(size=900)
     table = pd.DataFrame({"x": x, "y": np.where(rng.random(900) < 0.4, np.nan, 3 * x + x**2)})

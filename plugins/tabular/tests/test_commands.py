@@ -30,9 +30,8 @@ def test_impute_fills_marks_and_sums_up(mcr, frame):
     assert filled["y_filled"].tolist() == frame["y"].isna().tolist()
     for part in (
         "Filled 22 cells",
-        "times the column mean's",
+        "than filling with the column mean",
         "Blend: regression",
-        "MCR: not measured (too few rows)",
     ):
         assert part in printed
 

@@ -8,7 +8,6 @@ from hypothesis import given, settings, strategies as st
 from pandas.testing import assert_frame_equal
 
 from mcr_core import MCRError
-from mcr_core.data import sampling
 from mcr_tabular import TableImputer
 from mcr_tabular.files import formats
 from mcr_tabular.model import TableModel
@@ -39,7 +38,7 @@ def linear(**options):
 @pytest.fixture
 def small_parts(monkeypatch):
     monkeypatch.setattr(formats, "part_rows", lambda width: 700)
-    monkeypatch.setattr(sampling, "MAX_ROWS", 400)
+    monkeypatch.setattr("mcr_core.data.dataset.MAX_ROWS", 400)
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)
@@ -121,7 +120,7 @@ def test_rare_levels_and_patterns_are_learned_from(small_parts):
 
 def test_a_scarce_columns_regression_is_that_of_all_rows(monkeypatch):
     monkeypatch.setattr(formats, "part_rows", lambda width: 25_000)
-    monkeypatch.setattr(sampling, "MAX_ROWS", 3000)
+    monkeypatch.setattr("mcr_core.data.dataset.MAX_ROWS", 3000)
     frame = people(60_000).drop(columns="kind")
     frame.iloc[::2, 2] = np.nan
     known, gaps = frame.dropna(), frame["y"].isna()

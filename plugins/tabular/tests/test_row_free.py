@@ -175,7 +175,7 @@ def test_nor_does_it_where_the_gaps_are_censored():
 
     def likeness(keep_rows):
         blend = BlendImputer(keep_rows=keep_rows, cv=2, random_state=0).fit(frame)
-        return best_likeness(frame, [blend.censored_.model.loadings.T])[0]
+        return best_likeness(frame, [blend.stack_.view.censored.model.loadings.T])[0]
 
     assert likeness(keep_rows=True) > 0.7
     assert likeness(keep_rows=False) < 0.3

@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mcr_core.data import sampling
 from mcr_tabular.files import formats, splitting, text
 
 QUICK = ("--imputer", "regression")
@@ -53,7 +52,7 @@ def read(name):
 @pytest.mark.parametrize("source", ["in.csv", "in.parquet"])
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
 def test_parts_give_what_the_whole_gives(mcr, cut, monkeypatch, source, suffix):
-    monkeypatch.setattr(sampling, "MAX_ROWS", 80)
+    monkeypatch.setattr("mcr_core.data.dataset.MAX_ROWS", 80)
     whole = mcr("impute", source, "-o", f"whole.{suffix}", "--intervals", *QUICK)
     cut()
     parts = mcr("impute", source, "-o", f"parts.{suffix}", "--intervals", *QUICK)

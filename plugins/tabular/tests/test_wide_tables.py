@@ -75,7 +75,7 @@ def test_proteins_in_rows_are_filled_drawn_and_applied_as_censored(raw, tmp_path
 
 
 def test_a_table_of_many_levels_is_never_expanded_whole(monkeypatch):
-    monkeypatch.setattr("mcr_core.data.dataset.MAX_LONG_LEVELS", 30)
+    monkeypatch.setattr("mcr_tabular.wide.shape.MAX_LONG_LEVELS", 30)
     monkeypatch.setattr(expansion, "LEARNED_CELLS", 200 * 40)
     monkeypatch.setattr(expansion, "PART_CELLS", 200 * 40)
     rng = np.random.default_rng(0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mcr_core import Candidate
+from mcr_core import PenalisedNetwork
 from mcr_image.inputs.collection import ALIGNED_PIXELS, Collection
 from mcr_image.photos.model import PhotoModel
 from mcr_image.photos.repair import METHODS
@@ -50,7 +50,7 @@ def fit_photos(
     report = model.stack(task, candidates).report
     errors = {name: task.scale.item() * error for name, error in report.candidate_errors.items()}
     similarities = {name: task.similarity({name: 1}) for name in errors}
-    skipped = report.skipped | {Candidate.MCR: "a photo is repaired without a network"}
+    skipped = report.skipped | {PenalisedNetwork.PENALISED: "a photo is repaired without a network"}
 
     # The engine's blend has the least squared error, but one candidate alone may be preferred.
     first, sharpest = next(iter(errors)), max(similarities, key=similarities.__getitem__)

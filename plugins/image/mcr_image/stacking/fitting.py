@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mcr_core import Candidate, Trainer, create, require
+from mcr_core import Candidate, PenalisedNetwork, Trainer, create, require
 from mcr_image.fillers.field import GaussianField
 from mcr_image.fillers.kernel import KernelRidge
 from mcr_image.fillers.network import Network
@@ -99,9 +99,13 @@ def _networks(model: Any, task: ImageTask, asked: bool) -> dict[str, Candidate]:
             device=model.device,
             progress=model.progress,
         )
-        return Candidate(trainer, screened=weight > 0 and not asked)
+        return Candidate(
+            trainer,
+            screened=weight > 0 and not asked,
+            control=PenalisedNetwork.PLAIN if weight else None,
+        )
 
-    networks = {Candidate.NETWORK: network(0)}
+    networks = {PenalisedNetwork.PLAIN: network(0)}
     if model.weight != 0 and task.networks.source.n_incomplete:
-        networks[Candidate.MCR] = network(model.weight or WEIGHT)
+        networks[PenalisedNetwork.PENALISED] = network(model.weight or WEIGHT)
     return networks

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from mcr_core import Candidate
+from mcr_core import Candidate, PenalisedNetwork
 from mcr_sensor.network.training import NetworkSettings
 from mcr_sensor.stacking.task import LINEAR, MEAN, RowTask
 from mcr_sensor.stacking.time_task import BOOSTING, TimeTask
@@ -37,14 +37,18 @@ def plan_candidates(
         }
     candidates = {name: Candidate(name, required=True) for name in first} | learners
     # `embed` needs the network, whatever weight it earns.
-    candidates[Candidate.NETWORK] = Candidate(
+    candidates[PenalisedNetwork.PLAIN] = Candidate(
         replace(network, weight=0), costly=True, required=True
     )
     gaps = task.training.recording.missing
     if network.weight and (gaps.any(axis=1) & ~gaps.all(axis=1)).any():
-        candidates[Candidate.MCR] = Candidate(network, costly=True, screened=screened)
+        candidates[PenalisedNetwork.PENALISED] = Candidate(
+            network, costly=True, screened=screened, control=PenalisedNetwork.PLAIN
+        )
     elif network.weight:
-        skipped[Candidate.MCR] = "it learns from rows with gaps, and none could be used"
+        skipped[PenalisedNetwork.PENALISED] = (
+            "it learns from rows with gaps, and none could be used"
+        )
     return candidates | {
         name: Candidate(each, required=True) for name, each in last.items()
     }, skipped

@@ -156,7 +156,7 @@ class AutoModel:
 
 def _out_of_fold(blend: BlendImputer, pairs: int) -> tuple[np.ndarray, np.ndarray]:
     """The pairs whose codes the blend hid, in order, and their rows as it filled them."""
-    residuals = blend.calibration_.residuals
+    residuals = blend.stack_.view.validation
     whole = residuals.tested.pattern[:, -1] == residuals.pattern_of[1, -1]
     tested = np.flatnonzero(
         whole & (residuals.origins < pairs) & ~np.isnan(residuals.residuals[:, -1])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mcr_core import Census, generator
+from mcr_core import generator, priority_ranks
 from mcr_singlecell.data.cells import Cells, Design
 
 SAMPLED_CELLS, PAIRED_CELLS = 30_000, 10_000
@@ -44,7 +44,8 @@ def _chosen(jobs: Sequence[Cells], batch_key: str | None, seed: int) -> pd.Index
     obs = jobs[0].described(names)
     design = Design.of(obs.dropna(), batch_key)
     levels = {key: 2 * design.codes(obs, key) + pairs[0] + 2 for key in design.levels}
-    ranks = Census.count(known, levels, 0, seed).ranks(known, levels, 0)
+    patterns = np.unique(known, axis=0, return_inverse=True)[1].ravel()
+    ranks = priority_ranks(known, [patterns, *levels.values()], np.random.default_rng(seed))
 
     kept, order = ranks < 0, np.argsort(ranks, kind="stable")
     kept[order[: min(m.max_cells(SAMPLED_CELLS) for m in modalities)]] = True

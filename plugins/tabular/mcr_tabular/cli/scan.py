@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from mcr_core import Census, progress_bar
+from mcr_core import progress_bar
 from mcr_tabular.files.console import echo_notes
 from mcr_tabular.files.grid import STRING
 from mcr_tabular.files.markers import Verdict
 from mcr_tabular.files.parts import Dtype, Parts, cast
 from mcr_tabular.files.reading import Table, TableFile
-from mcr_tabular.sampling import Sample, count, count_gaps, sampling_seed
+from mcr_tabular.large.census import Census
+from mcr_tabular.large.sample import Sample, count, count_gaps, sampling_seed
 from mcr_tabular.schema import check_finite
 
 Result = TypeVar("Result")

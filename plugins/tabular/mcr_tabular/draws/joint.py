@@ -9,6 +9,7 @@ import numpy as np
 
 from mcr_core import BlendImputer
 from mcr_tabular.compact import Table
+from mcr_tabular.detection.view import is_censored
 from mcr_tabular.draws.plan import ChainPlan
 from mcr_tabular.expansion import in_parts
 from mcr_tabular.schema import NumberColumn
@@ -44,7 +45,7 @@ class JointDraws:
         No donor lies there, so they keep these draws. What the user has declared comes first.
         """
         plan = self.plan
-        found = np.flatnonzero(self.blend.is_censored_[plan.rules.schema.starts])
+        found = np.flatnonzero(is_censored(self.blend)[plan.rules.schema.starts])
         return set(found.tolist()) - {*plan.rules.censored, *plan.imputers, *plan.chosen_predictors}
 
     @cached_property

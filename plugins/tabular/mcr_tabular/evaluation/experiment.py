@@ -21,6 +21,7 @@ from mcr_tabular.rules.declaring import declared_by
 from mcr_tabular.schema import CategoryColumn, Schema, as_frame, as_names
 from mcr_tabular.simulation import GapSimulator
 from mcr_tabular.totals import find_totals
+from mcr_tabular.wide.shape import has_many_levels
 
 #: One holdout tests about this many probes at most, which bounds the time to fill and draw them.
 MAX_PROBES = 3000
@@ -128,7 +129,7 @@ def _with_fixed_schema(
 
 def _check_size(schema: Schema, n_rows: int) -> None:
     affordable_rows = expansion.LEARNED_CELLS // len(schema.labels)
-    if Dataset.has_many_levels(schema.one_hot) and n_rows > affordable_rows:
+    if has_many_levels(schema.one_hot) and n_rows > affordable_rows:
         raise MCRError(
             f"With a column for each level of its categories, the table has {len(schema.labels):,} "
             "columns, and the methods to compare with would need gigabytes. Evaluate at most "
@@ -290,7 +291,7 @@ class Experiment:
 
     def _refuse_censored(self, model: TableImputer) -> None:
         """Refuse real gaps below a detection limit. Simulated ones may lie low, but are known."""
-        censored = model.blend_.is_censored_[model.schema_.starts]
+        censored = model.model_.is_censored
         names = [model.schema_.names[index] for index in np.flatnonzero(censored)]
         names = [name for name in names if self.frame[name].isna().any()]
         if names:

@@ -1,0 +1,160 @@
+"""Ways to draw the scores of a row's gaps, so that they are like the held-out ones.
+
+A number's score is its error in units of its spread. A category's is its position, from 0 to 1, in
+its distribution.
+"""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+from scipy.special import ndtr
+
+from mcr_core.matrix.base import probabilities
+from mcr_core.matrix.rows import FilledRows, HeldOutRows
+from mcr_core.stacking.error_model import NORMAL_RATIO
+
+#: A pattern with fewer held-out rows gets normal scores.
+MIN_DONORS = 20
+#: The time to draw grows with the donors.
+MAX_DONORS = 1000
+
+
+class ScoreModel(Protocol):
+    def draw(
+        self, rows: FilledRows, normals: np.ndarray, rng: np.random.Generator, origins: np.ndarray
+    ) -> np.ndarray:
+        """Scores of the shape of `normals`, which is (draws, rows, columns).
+
+        The normals are standard, and correlated as the linear model says a row's gaps are. No row
+        may learn from a held-out row with its own origin; a new row has the origin -1.
+        """
+
+
+class NormalScores:
+    """The linear model's errors, resized."""
+
+    def __init__(self, held_out: HeldOutRows) -> None:
+        self.held_out = held_out
+
+    def draw(
+        self, rows: FilledRows, normals: np.ndarray, rng: np.random.Generator, origins: np.ndarray
+    ) -> np.ndarray:
+        return np.where(self.held_out.is_number, normals / NORMAL_RATIO, ndtr(normals))
+
+
+class BorrowedScores(NormalScores):
+    """Local residual draws (Schenker and Taylor, 1996): all of a block's scores are borrowed from
+    one donor, among the nearest `share` of its held-out rows.
+
+    Given the table's incomplete rows, the borrowing is balanced by entropic transport so that they
+    use every donor equally. This is measure consistency without a critic: the drawn errors, taken
+    together, keep the distribution of the real ones.
+    """
+
+    def __init__(
+        self, held_out: HeldOutRows, scores: np.ndarray, share: float, incomplete: FilledRows | None
+    ) -> None:
+        super().__init__(held_out)
+        self.share = share
+        self.donors = {
+            pattern: rows[:MAX_DONORS]
+            for pattern, rows in enumerate(held_out.members)
+            if len(rows) >= MIN_DONORS
+        }
+        self.scores = _with_categories(scores, held_out)
+        self.scaling = {pattern: np.ones(len(rows)) for pattern, rows in self.donors.items()}
+        if incomplete:
+            self._balance(incomplete)
+
+    def draw(
+        self, rows: FilledRows, normals: np.ndarray, rng: np.random.Generator, origins: np.ndarray
+    ) -> np.ndarray:
+        drawn = super().draw(rows, normals, rng, origins)
+        for pattern, recipients in self._recipients(rows):
+            columns = self.held_out.columns[pattern]
+            donors = self.donors[pattern]
+            pool = self.scores[np.ix_(donors, columns)]
+            odds = self._nearness(pattern, rows.take(recipients)) * self.scaling[pattern]
+            if (origins >= 0).any():
+                odds *= origins[recipients, None] != self.held_out.origins[donors]
+
+            # Donors are ranked by their first score and picked by the row's normal there, which
+            # carries the dependence between different blocks of a row.
+            order = np.argsort(np.nan_to_num(pool[:, 0]), kind="stable")
+            cumulative = np.cumsum(odds.take(order, axis=1), axis=1)
+            cells = np.ix_(recipients, columns)
+            served = rows.pattern[cells] == pattern
+            first_normals = normals[:, recipients, columns[served.argmax(axis=1)]]
+            picks = _bisect(cumulative, ndtr(first_normals) * cumulative[:, -1])
+            for draw, places in zip(drawn, picks, strict=True):
+                borrowed = pool[order[places]]
+                draw[cells] = np.where(served & ~np.isnan(borrowed), borrowed, draw[cells])
+        return drawn
+
+    def _balance(self, incomplete: FilledRows, *, n_steps: int = 10) -> None:
+        """Sinkhorn's iteration, for the patterns that have enough recipients."""
+        for pattern, rows in self._recipients(incomplete):
+            if len(rows) >= len(self.donors[pattern]) / 2:
+                kernel = self._nearness(pattern, incomplete.take(rows)).astype(float) + 1e-4
+                for _ in range(n_steps):
+                    self.scaling[pattern] = 1 / (kernel.T @ (1 / (kernel @ self.scaling[pattern])))
+
+    def _recipients(self, rows: FilledRows) -> Iterator[tuple[int, np.ndarray]]:
+        """Each pattern that has donors, with the rows in which it stands for some gap."""
+        for pattern in self.donors:
+            columns = self.held_out.columns[pattern]
+            recipients = np.flatnonzero((rows.pattern[:, columns] == pattern).any(axis=1))
+            if len(recipients):
+                yield pattern, recipients
+
+    def _nearness(self, pattern: int, rows: FilledRows) -> np.ndarray:
+        """(rows, donors): about 1 within the radius that holds `share` of the donors, 0 beyond."""
+        max_radii = 2.9  # Odds beyond that would underflow, which is slow.
+        first = self._places(pattern, rows)
+        second = self._places(pattern, self.held_out.tested.take(self.donors[pattern]))
+        # In place and in single precision: large tables spend most of their joint draws here.
+        squares = first @ (-2 * second.T)
+        squares += np.vecdot(first, first)[:, None]
+        squares += np.vecdot(second, second)
+        distances = np.sqrt(squares.clip(0, 1e30, out=squares), dtype=np.float32)
+        distances -= distances.min(axis=1, keepdims=True)
+        n_near = int(np.clip(self.share * distances.shape[1], 8, 400 * self.share))
+        distances /= np.partition(distances, n_near, axis=1)[:, [n_near]] + 1e-9
+        distances.clip(None, max_radii, out=distances)
+        return np.exp(-np.square(np.square(distances)))
+
+    def _places(self, pattern: int, rows: FilledRows) -> np.ndarray:
+        """Rows are near when their fills are, and to a lesser degree the rest of them."""
+        columns = self.held_out.columns[pattern]
+        fills = rows.filled[:, columns] / len(columns) ** 0.5
+        rest = self.held_out.components(rows) / (2 * np.sqrt(rows.filled.shape[1]))
+        return np.hstack([fills, rest])
+
+
+def _bisect(cumulative: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """For levels (draws, rows): how many entries of each row of `cumulative` lie below."""
+    rows = np.arange(len(cumulative))
+    low = np.zeros(levels.shape, int)
+    high = low + cumulative.shape[1] - 1
+    for _ in range(cumulative.shape[1].bit_length()):
+        middle = (low + high) // 2
+        below = cumulative[rows, middle] < levels
+        low = np.where(below, middle + 1, low)
+        high = np.where(below, high, middle)
+    return high
+
+
+def _with_categories(scores: np.ndarray, held_out: HeldOutRows) -> np.ndarray:
+    """Add each hidden category's true level, as a random position in that level's probability."""
+    rng = np.random.default_rng(held_out.seed)
+    scores = scores.copy()
+    for levels in map(np.array, held_out.one_hot):
+        rows = np.flatnonzero(~np.isnan(held_out.residuals[:, levels[0]]))
+        guesses = held_out.tested.filled[np.ix_(rows, levels)]
+        true_level = (guesses + held_out.residuals[np.ix_(rows, levels)]).argmax(axis=1)
+        true = np.arange(len(rows)), true_level
+        odds = probabilities(guesses)
+        # The first level lies at the top, so that a high position means a high error in it.
+        scores[rows, levels[0]] = 1 - odds.cumsum(axis=1)[true] + rng.random(len(rows)) * odds[true]
+    return scores

@@ -1,0 +1,107 @@
+"""How a matrix's stack sees new rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mcr_core.interfaces.imputer import Imputer
+from mcr_core.matrix.base import ArrayView, with_gaps_set
+from mcr_core.matrix.draws import RowSampler
+from mcr_core.matrix.extremes import Extremes
+from mcr_core.matrix.masking import in_missing_block
+from mcr_core.matrix.rows import FilledRows, HeldOutRows
+from mcr_core.stacking.error_model import ErrorModel, GapDescription
+from mcr_core.stacking.view import Filled
+from mcr_core.storage.state import stored
+
+
+@stored("matrix-view")
+@dataclass(frozen=True)
+class MatrixView(ArrayView):
+    """A gap is an isolated one, or lies in a block that its row lacks."""
+
+    blocks: list[np.ndarray]
+    co_missing: list[np.ndarray]  #: each block with the columns that are mostly missing with it
+    group_of: np.ndarray  #: (2, columns): the weights' group for an isolated gap, and in a block
+    extremes: Extremes | None
+    validation: HeldOutRows
+    penalty_weight: float  #: of measure consistency; at 0 the draws go without it
+    allows_network: bool  #: among the samplers
+    incomplete: FilledRows | None = None  #: some training rows with gaps, to tune the sampler to
+
+    def groups(self, data: np.ndarray) -> np.ndarray:
+        return self._by_kind_of_gap(data, self.group_of)[np.isnan(data)]
+
+    def adjusted(self, data: np.ndarray, blended: np.ndarray) -> np.ndarray:
+        if self.extremes is None:
+            return blended
+        return self.extremes.adjusted(data, with_gaps_set(data, blended))[np.isnan(data)]
+
+    def describe(self, filled: Filled[np.ndarray]) -> GapDescription:
+        rows = self.rows(filled)
+        numbers = rows.gaps & self.validation.is_number
+        standard = self.validation.describe(rows, numbers, self.validation.deviations(rows))
+        assert standard.other_scales is not None
+        units = self.validation.linear.scaler.scale[np.nonzero(numbers)[1]]
+        return replace(
+            standard,
+            scale=standard.scale * units,
+            other_scales=standard.other_scales * units[:, None],
+            which=numbers[np.isnan(filled.data)],
+        )
+
+    def corrected(self, filled: Filled[np.ndarray], level: float, limits: np.ndarray) -> np.ndarray:
+        """A number has no limits if none of its column could be held out."""
+        untested = (self.validation.pattern_of[0] < 0) & self.validation.is_number
+        unlimited = untested[np.nonzero(np.isnan(filled.data))[1]] & ~np.isnan(filled.values)
+        return np.where(unlimited, np.inf if level > 0.5 else -np.inf, limits)
+
+    def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> "MatrixSampler":
+        assert self.incomplete is not None
+        options = self.penalty_weight, self.allows_network
+        return MatrixSampler(self, RowSampler(self.validation, errors, self.incomplete, *options))
+
+    def held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        validation = self.validation
+        in_block = validation.tested.pattern == validation.pattern_of[1]
+        hidden = in_block & ~np.isnan(validation.residuals)
+        rows = hidden.any(axis=1)
+        fills = np.where(hidden, validation.tested.filled, np.nan)[rows]
+        restore = validation.linear.scaler.restore
+        return restore(fills + validation.residuals[rows]), restore(fills)
+
+    def rows(self, filled: Filled[np.ndarray]) -> FilledRows:
+        """The same rows in standard units. An empty column is no gap there."""
+        values = filled.data
+        linear = self.validation.linear
+        gaps = np.isnan(values) & ~np.isnan(linear.scaler.centre)
+        fills = linear.scaler.standardise(with_gaps_set(values, filled.values))
+        pattern = np.where(gaps, self._by_kind_of_gap(values, self.validation.pattern_of), -1)
+        scaled = np.where(gaps, fills, linear.standardise(values))
+        return FilledRows(scaled, gaps, pattern.astype(np.int16))
+
+    def _by_kind_of_gap(self, values: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """For each cell, the table's first row if a gap there is isolated, and else its second."""
+        whole = in_missing_block(values, self.blocks, self.co_missing)
+        return np.where(whole, table[1], table[0])
+
+
+@dataclass(frozen=True)
+class MatrixSampler:
+    """It turns a row sampler's standardised rows into values for the gaps."""
+
+    view: MatrixView
+    rows: RowSampler
+
+    def draw(self, filled: Filled, seeds: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+        completed = self.rows.complete(self.view.rows(filled), seeds, rng)
+        return self.view.validation.linear.scaler.restore(completed)[:, np.isnan(filled.data)]
+
+    def held_out_draws(self, n_draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        validation = self.view.validation
+        scored = self.rows.scored_rows
+        hidden = ~np.isnan(validation.residuals[scored])
+        draws = np.where(hidden, self.rows.complete_scored_rows(n_draws), np.nan)
+        shown = ~validation.tested.gaps[scored]
+        return validation.origins[scored], shown, validation.linear.scaler.restore(draws)

@@ -1,0 +1,257 @@
+"""The one model of a stack's errors, from which every domain has its intervals and its draws.
+
+A gap's error is modelled as a product of four factors:
+
+1. the scale that its domain expects, such as a linear model's standard deviation;
+2. a ratio for its kind of gap, by which held-out errors exceeded that scale;
+3. a spread, which trees learn from the gap's features;
+4. a score, whose distribution is that of the held-out errors once the others are divided out.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy.special import ndtri
+
+from mcr_core.stacking.held_out import HeldOut
+from mcr_core.stacking.intervals import MAX_KEPT_CELLS, Intervals, sample_cells
+from mcr_core.stacking.tabulated import TabulatedIntervals
+from mcr_core.storage.state import stored
+
+#: The mean absolute value of a standard normal variable: the ratio until errors show another.
+NORMAL_RATIO = np.sqrt(2 / np.pi)
+#: It keeps a ratio above 0 where every held-out fill was exact.
+TINY = 1e-9
+#: Beyond this, features and residuals would overflow the single precision that trees work in.
+HUGE = 1e6
+
+
+@stored("gap-description")
+@dataclass(frozen=True)
+class GapDescription:
+    """What the size of each gap's error may depend on. Held-out cells and new gaps each have one.
+
+    Parameters
+    ----------
+    features : array of shape (gaps, features)
+        Such as the fill itself, or the distance to the nearest known value.
+    scale : array of shape (gaps,), or one number
+        A first guess at the size of the error, above 0 and in the units of the fills.
+    other_scales : array of shape (gaps, scales), optional
+        More signs of that size in the same units, such as the models' disagreement. NaN if unknown.
+    kind : array of int, or one number
+        The gaps of one kind share a factor that corrects `scale`.
+    stratum : array of int, or one number
+        Intervals keep their coverage in each stratum.
+    which : array of bool, optional
+        If only some of the gaps are described, it marks them. The others are given no error.
+    """
+
+    features: np.ndarray
+    scale: np.ndarray | float = 1.0
+    other_scales: np.ndarray | None = None
+    kind: np.ndarray | int = 0
+    stratum: np.ndarray | int = 0
+    which: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @property
+    def places(self) -> np.ndarray | slice:
+        """An index of the described gaps among all."""
+        return slice(None) if self.which is None else self.which
+
+
+@stored("residuals")
+@dataclass(frozen=True)
+class Residuals:
+    """The blend's errors in held-out cells, with their description and their `HeldOut` labels."""
+
+    description: GapDescription
+    values: np.ndarray
+    unit: np.ndarray
+    row: np.ndarray
+    column: np.ndarray
+
+    @classmethod
+    def of(cls, cells: HeldOut, values: np.ndarray, description: GapDescription) -> "Residuals":
+        """A sample that is small enough to save, in single precision and in units of its scale."""
+        kept = sample_cells(len(description), MAX_KEPT_CELLS)
+        places = np.arange(len(values))[description.places][kept]
+
+        def sampled(entries: np.ndarray | float) -> np.ndarray:
+            return np.broadcast_to(entries, len(description))[kept]
+
+        def single(numbers: np.ndarray) -> np.ndarray:
+            return numbers.clip(-HUGE, HUGE).astype(np.float32)
+
+        scale = sampled(description.scale)
+        others = description.other_scales
+        compact = GapDescription(
+            features=description.features[kept].astype(np.float32),
+            other_scales=None if others is None else single(others[kept] / scale[:, None]),
+            kind=sampled(description.kind).astype(np.int32),
+            stratum=sampled(description.stratum).astype(np.int32),
+        )
+        labels = (label[places].astype(np.int32) for label in (cells.unit, cells.row, cells.column))
+        return cls(compact, single(values[places] / scale), *labels)
+
+    def described(self) -> "Residuals":
+        return self
+
+
+class ResidualSource(Protocol):
+    """What can give `Residuals`. A domain may save a smaller form, and describe it on first use."""
+
+    def described(self) -> Residuals: ...
+
+
+@stored("error-ratios")
+@dataclass(frozen=True)
+class Ratios:
+    """For each kind of gap, the mean absolute error as a multiple of its scale."""
+
+    kinds: np.ndarray  #: sorted
+    values: np.ndarray  #: one for each kind, and a last one for any other
+
+    @classmethod
+    def fit(cls, residuals: Residuals, *, prior_cells: float = 3) -> "Ratios":
+        """Each kind's mean is shrunk towards that of all kinds, which counts as `prior_cells`."""
+        sizes = np.abs(residuals.values) / residuals.description.scale
+        labels = np.broadcast_to(residuals.description.kind, sizes.shape)
+        kinds, position = np.unique(labels, return_inverse=True)
+        overall = (sizes.mean(dtype=float) if len(sizes) else NORMAL_RATIO) + TINY
+        totals = np.bincount(position, sizes) + prior_cells * overall
+        return cls(kinds, np.append(totals / (np.bincount(position) + prior_cells), overall))
+
+    def of(self, description: GapDescription) -> np.ndarray:
+        kinds = np.broadcast_to(description.kind, len(description))
+        is_known = np.isin(kinds, self.kinds)
+        return self.values[np.where(is_known, np.searchsorted(self.kinds, kinds), -1)]
+
+
+class ErrorSizes:
+    """The sizes of errors that follow from fitted ratios and intervals."""
+
+    ratios: Ratios
+    intervals: Intervals | TabulatedIntervals
+
+    def spreads(self, description: GapDescription) -> np.ndarray:
+        """The size of error to expect in each gap: the product of the first three factors."""
+        base, features = self._base_and_features(description)
+        return base * self.intervals.spreads(features, description.stratum)
+
+    def half_widths(self, description: GapDescription, coverage: float) -> np.ndarray:
+        """How far each gap's limits lie from its fill."""
+        return self.spreads(description) * self.intervals.quantiles(coverage, description.stratum)
+
+    def _base_and_features(self, description: GapDescription) -> tuple[np.ndarray, np.ndarray]:
+        """The product of the first two factors, and what the trees are shown."""
+        ratios = self.ratios.of(description)
+        base = description.scale * ratios
+        derived = np.log(ratios)[:, None]
+        if description.other_scales is not None:
+            relative = np.log1p(description.other_scales / base[:, None])
+            derived = np.hstack([derived, np.nan_to_num(relative, nan=-1)])
+        features = np.hstack([description.features.clip(-HUGE, HUGE), derived], dtype=np.float32)
+        return base, features
+
+
+@stored("tabulated-error-model")
+@dataclass(frozen=True)
+class TabulatedErrorModel(ErrorSizes):
+    """It keeps no residual, so it gives intervals but no draws."""
+
+    intervals: TabulatedIntervals
+    ratios: Ratios = field(default_factory=lambda: Ratios(np.zeros(0, int), np.ones(1)))
+
+
+@stored("error-model")
+@dataclass(frozen=True)
+class ErrorModel(ErrorSizes):
+    """How wrong a fill may be, learned from held-out errors. It is fitted on first use.
+
+    Examples
+    --------
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 3000))
+    >>> cells = HeldOut(truth=noise * np.exp(x), baseline=0.0, unit=np.arange(3000))
+    >>> errors = ErrorModel(Residuals.of(cells, cells.truth, GapDescription(x[:, None])))
+    >>> calm, noisy = errors.half_widths(GapDescription(np.array([[-1.0], [1.0]])), coverage=0.9)
+    >>> bool(noisy > 5 * calm)
+    True
+    """
+
+    source: ResidualSource
+
+    @cached_property
+    def residuals(self) -> Residuals:
+        return self.source.described()
+
+    @cached_property
+    def ratios(self) -> Ratios:  # type: ignore[override]
+        return Ratios.fit(self.residuals)
+
+    @cached_property
+    def intervals(self) -> Intervals:  # type: ignore[override]
+        residuals = self.residuals
+        base, features = self._base_and_features(residuals.description)
+        relative = residuals.values / base
+        cells = HeldOut(relative, np.zeros(1), residuals.unit, residuals.row, 0, residuals.column)
+        stratum = residuals.description.stratum
+        return Intervals.fit(cells, relative, features, stratum, max_cells=len(relative))
+
+    @cached_property
+    def held_out_spreads(self) -> np.ndarray:
+        """The `spreads` of the held-out cells, each from trees that never saw its unit."""
+        description = self.residuals.description
+        return description.scale * self.ratios.of(description) * self.intervals.held_out_spreads
+
+    def mean_squares(self, description: GapDescription) -> np.ndarray:
+        """The squared error to expect in each gap."""
+        scale = self.residuals.description.scale
+        actual = np.mean(np.square(self.residuals.values / scale, dtype=float))
+        predicted = np.mean(np.square(self.held_out_spreads / scale))
+        return self.spreads(description) ** 2 * actual / predicted
+
+    def at_levels(self, description: GapDescription, levels: np.ndarray) -> np.ndarray:
+        """The quantiles of the gaps' errors, at `levels` from 0 to 1 of the shape (..., gaps).
+
+        Uniform levels give draws. Levels that are the normal distribution function of correlated
+        noise give draws with that dependence: a Gaussian copula.
+        """
+        strata = np.broadcast_to(description.stratum, len(description))
+        scores = np.zeros(levels.shape)
+        for stratum in np.unique(strata):
+            pool = self._sorted_scores(stratum)
+            gaps = strata == stratum
+            scores[..., gaps] = pool.take((levels[..., gaps] * len(pool)).astype(int), mode="clip")
+        return scores * self.spreads(description)
+
+    def tabulated(self) -> TabulatedErrorModel:
+        """A model for about the same intervals, in which no held-out cell can be found."""
+        return TabulatedErrorModel(TabulatedIntervals.of(self.intervals), self.ratios)
+
+    def _sorted_scores(
+        self, stratum: int, *, min_scores: int = 200, max_score: float = 20
+    ) -> np.ndarray:
+        """A stratum's held-out scores, or if it has under `min_scores`, those of all strata.
+
+        They are centred, so that draws are centred on the fill. They are cut at `max_score`, or one
+        cell would swamp the variance of the draws.
+        """
+        if not len(self.intervals.scores):
+            return ndtri(np.arange(1, min_scores) / min_scores) / NORMAL_RATIO
+        cells = self.intervals.stratum == stratum
+        if cells.sum() < min_scores:
+            cells = np.ones_like(cells)
+        scores = self.intervals.scores[cells].clip(-max_score, max_score)
+        scores = scores - scores.mean()
+        # Large scores came with spreads that were too small. Draws pair them with any spread,
+        # which would overstate the errors, so they are scaled back.
+        squares = np.square(self.held_out_spreads[cells])
+        as_paired = np.mean(scores**2 * squares)
+        if_independent = np.mean(scores**2) * np.mean(squares) + 1e-300
+        return np.sort(scores) * np.sqrt(min(as_paired / if_independent, 1))

@@ -1,0 +1,129 @@
+"""The fitted model of every domain: weighted imputers, and the model of their errors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic
+
+import numpy as np
+
+from mcr_core.errors import MCRError
+from mcr_core.interfaces.imputer import Imputer
+from mcr_core.stacking.error_model import ErrorModel, TabulatedErrorModel
+from mcr_core.stacking.report import Report
+from mcr_core.stacking.view import Data, Filled, Sampler, View
+from mcr_core.storage.state import stored
+
+NO_ERROR_MODEL = (
+    "This model has no held-out errors to learn from, so it gives no intervals or draws. Refit it, "
+    "with more complete data if there were few."
+)
+NO_ROWS = (
+    "{purpose} need rows of the data, and this model holds none. Fit one that keeps them: leave "
+    "out --no-rows, or keep_rows=False."
+)
+
+
+@stored("stack")
+@dataclass(frozen=True)
+class Stack(Generic[Data]):
+    """It fills, bounds and draws the gaps of one piece of data at a time.
+
+    A domain cuts its data into pieces that fit in memory, and writes the results back.
+
+    Parameters
+    ----------
+    view : View
+    models : dict
+        The fitted imputers that earned a weight, by name.
+    model_weights : array of shape (groups, models)
+        Each row sums to 1.
+    errors : ErrorModel or None
+        None if no value could be held out.
+    """
+
+    view: View[Data]
+    models: dict[str, Imputer]
+    model_weights: np.ndarray
+    errors: ErrorModel | TabulatedErrorModel | None
+
+    def fill(self, data: Data) -> Filled[Data]:
+        """A best guess at each gap. The other methods start from this."""
+        weights = self.model_weights[self.view.groups(data)]
+        guesses = self.view.guesses(list(self.models.values()), data, weights > 0)
+        blended, disagreement = weighted_moments(guesses, weights)
+        return Filled(data, self.view.adjusted(data, blended), disagreement)
+
+    def limits(self, filled: Filled[Data], coverage: float) -> np.ndarray:
+        """Each gap's lower and upper conformal limit, as (2, gaps)."""
+        if self.errors is None:
+            raise MCRError(NO_ERROR_MODEL)
+        description = self.view.describe(filled)
+        half_widths = np.zeros(len(filled.values))
+        half_widths[description.places] = self.errors.half_widths(description, coverage)
+        lower = self.view.corrected(filled, (1 - coverage) / 2, filled.values - half_widths)
+        upper = self.view.corrected(filled, (1 + coverage) / 2, filled.values + half_widths)
+        return np.array([lower, upper])
+
+    def mean_squares(self, filled: Filled[Data]) -> np.ndarray:
+        """The squared error to expect in each gap."""
+        errors = self._errors_with_residuals("Errors for single gaps")
+        description = self.view.describe(filled)
+        squares = np.zeros(len(filled.values))
+        squares[description.places] = errors.mean_squares(description)
+        return squares
+
+    def draws(
+        self, filled: Filled[Data], seeds: Sequence[int], rng: np.random.Generator
+    ) -> np.ndarray:
+        """One draw of the gaps for each seed, as (draws, gaps). See `Sampler.draw`."""
+        return self.sampler.draw(filled, seeds, rng)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return self.view.sampler(self._errors_with_residuals("Draws"), self.models)
+
+    def _errors_with_residuals(self, purpose: str) -> ErrorModel:
+        if self.errors is None:
+            raise MCRError(NO_ERROR_MODEL)
+        if not isinstance(self.errors, ErrorModel):
+            raise MCRError(NO_ROWS.format(purpose=purpose))
+        return self.errors
+
+
+@dataclass(frozen=True)
+class ValidatedStack(Stack[Data]):
+    """What `StackingImputer.stack` returns: a stack, with what its validation found.
+
+    Attributes
+    ----------
+    report : Report
+    validated : dict
+        Each candidate that was tried, as fitted on a fold.
+    weights : array of shape (groups, validated candidates)
+    candidate_fills : array of shape (held-out cells, validated candidates)
+        NaN where a candidate was not tried.
+    fills : array of shape (held-out cells,)
+        The blend's, each with weights that were chosen without its unit.
+    """
+
+    report: Report
+    validated: dict[str, Imputer]
+    weights: np.ndarray
+    candidate_fills: np.ndarray
+    fills: np.ndarray
+
+    def kept(self) -> Stack[Data]:
+        """The stack alone, to keep and to save."""
+        return Stack(self.view, self.models, self.model_weights, self.errors)
+
+
+def weighted_moments(guesses: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted mean and standard deviation of each gap's guesses (gaps, models)."""
+    if guesses.shape[1] == 1:
+        return guesses[:, 0], np.zeros(len(guesses), guesses.dtype)
+    guesses = np.where(weights > 0, guesses, 0)
+    mean = (weights * guesses).sum(axis=1)
+    deviations = np.where(weights > 0, guesses - mean[:, None], 0)
+    with np.errstate(over="ignore"):
+        return mean, np.sqrt((weights * deviations**2).sum(axis=1))

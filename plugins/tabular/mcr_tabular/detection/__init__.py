@@ -1,0 +1,1 @@
+"""Gaps that lie below a detection limit: how they are found, and how they are filled."""

@@ -1,0 +1,81 @@
+"""A table's view, in which the columns with a detection limit have a model of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from mcr_core import (
+    ArraySampler,
+    ArrayView,
+    BlendImputer,
+    ErrorModel,
+    Filled,
+    GapDescription,
+    Imputer,
+    stored,
+)
+from mcr_tabular.detection.columns import CensoredColumns
+
+
+@stored("censored-view")
+@dataclass(frozen=True)
+class CensoredView(ArrayView):
+    """It leaves all other gaps to the `inner` view."""
+
+    inner: ArrayView
+    censored: CensoredColumns
+
+    def groups(self, data: np.ndarray) -> np.ndarray | int:
+        return self.inner.groups(data)
+
+    def adjusted(self, data: np.ndarray, blended: np.ndarray) -> np.ndarray:
+        return self.replaced(data, self.inner.adjusted(data, blended), self.censored.fill(data))
+
+    def describe(self, filled: Filled[np.ndarray]) -> GapDescription:
+        return self.inner.describe(filled)
+
+    def corrected(self, filled: Filled[np.ndarray], level: float, limits: np.ndarray) -> np.ndarray:
+        limits = self.inner.corrected(filled, level, limits)
+        return self.replaced(filled.data, limits, self.censored.quantiles(filled.data, level))
+
+    def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> "CensoredSampler":
+        return CensoredSampler(self, cast(ArraySampler, self.inner.sampler(errors, models)))
+
+    def held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.inner.held_out()
+
+    def replaced(self, data: np.ndarray, entries: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Entries (..., gaps), with those of the censored gaps from (..., rows, their columns)."""
+        gaps = np.isnan(data)
+        is_censored = self.censored.columns
+        entries = entries.copy()
+        entries[..., is_censored[np.nonzero(gaps)[1]]] = columns[..., gaps[:, is_censored]]
+        return entries
+
+
+@dataclass(frozen=True)
+class CensoredSampler:
+    view: CensoredView
+    inner: ArraySampler
+
+    def draw(self, filled: Filled, seeds: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+        draws = self.inner.draw(filled, seeds, rng)
+        censored = self.view.censored.draws(filled.data, seeds, rng)
+        return self.view.replaced(filled.data, draws, censored)
+
+    def held_out_draws(self, n_draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.inner.held_out_draws(n_draws)
+
+
+def is_censored(blend: BlendImputer) -> np.ndarray:
+    """For each of a fitted blend's columns, whether its gaps are filled as undetected values."""
+    view = blend.stack_.view
+    if isinstance(view, CensoredView):
+        return view.censored.columns
+    # In a wide table, one candidate may fill them so.
+    model = blend.imputers_.get("left-censored") if blend.wide_ else None
+    if model is not None and model.factors_.censoring:
+        return model.factors_.censoring.columns
+    return np.zeros_like(blend.is_empty_)

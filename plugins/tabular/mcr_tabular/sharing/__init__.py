@@ -1,0 +1,1 @@
+"""What keeps single rows out of a model that is to be shared."""

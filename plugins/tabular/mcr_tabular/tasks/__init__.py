@@ -1,0 +1,1 @@
+"""The tasks that `BlendImputer` finds for the domains "table" and "wide"."""

@@ -1,0 +1,1 @@
+"""Tables with more columns than rows: their candidates, their folds and their view."""
