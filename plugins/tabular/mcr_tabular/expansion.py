@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mcr_core import generator
-from mcr_tabular.compact import Table
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.large.census import Census
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.schema import Schema
@@ -17,7 +17,7 @@ LEARNED_CELLS = 4_000_000
 PART_CELLS = 4_000_000
 
 
-def learned_rows(table: Table, schema: Schema, random_state: Any) -> Table:
+def learned_rows(table: CompactTable, schema: Schema, random_state: Any) -> CompactTable:
     """The rows to expand for a fit: all, unless that would take too much memory."""
     values, _ = table
     size = LEARNED_CELLS // schema.spans[-1].stop
@@ -30,7 +30,10 @@ def learned_rows(table: Table, schema: Schema, random_state: Any) -> Table:
 
 
 def in_parts(
-    function: Callable[[Table], np.ndarray], table: Table, schema: Schema, copies: int = 1
+    function: Callable[[CompactTable], np.ndarray],
+    table: CompactTable,
+    schema: Schema,
+    copies: int = 1,
 ) -> np.ndarray:
     """Call a function that expands its table on a few rows at a time. Groups stay whole.
 
@@ -54,6 +57,6 @@ def in_parts(
     return joined
 
 
-def _take(table: Table, rows: np.ndarray) -> Table:
+def _take(table: CompactTable, rows: np.ndarray) -> CompactTable:
     values, groups = table
-    return Table(values[rows], None if groups is None else grouping.numbered(groups[rows]))
+    return CompactTable(values[rows], None if groups is None else grouping.numbered(groups[rows]))

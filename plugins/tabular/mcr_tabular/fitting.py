@@ -22,7 +22,7 @@ from mcr_core import (
     require,
     with_critic,
 )
-from mcr_tabular.compact import Table
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.detection.view import is_censored
 from mcr_tabular.draws.formula import Formula
 from mcr_tabular.expansion import learned_rows
@@ -65,7 +65,7 @@ def fit_model(
         values = rules.schema.compact(frame)
         rules, unlearned = without_scarce_levels(with_round_numbers(rules, values), values)
     schema, values = rules.schema, rules.schema.compact(frame)
-    table = Table(rules.deduce(values, labels), labels)
+    table = CompactTable(rules.deduce(values, labels), labels)
     Dataset.check_width(schema.spans[-1].stop)
     wide = has_many_levels(schema.one_hot) or is_wide(values)
     if wide and blend.candidates is FAST:
@@ -103,7 +103,7 @@ def fit_model(
     blend.fit(matrix, groups=table.groups, one_hot=schema.one_hot, names=names, rest=rest)
     rows, rng = blend.rows_, generator(blend.random_state)
     training_groups = None if table.groups is None else grouping.numbered(table.groups[rows])
-    training = Table(table.known[rows], training_groups)
+    training = CompactTable(table.known[rows], training_groups)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", MCRWarning)  # the blend has given them
         model = _with_specialists(model, training, matrix[rows], rng)
@@ -224,7 +224,7 @@ def _choices(settings: Any, schema: Schema) -> tuple[dict[int, list[int]], dict[
 
 
 def _with_specialists(
-    model: TableModel, table: Table, matrix: np.ndarray, rng: np.random.Generator
+    model: TableModel, table: CompactTable, matrix: np.ndarray, rng: np.random.Generator
 ) -> TableModel:
     schema = model.schema
     keep_rows = model.blend.keep_rows

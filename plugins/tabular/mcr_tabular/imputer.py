@@ -13,7 +13,7 @@ from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import BlendImputer, Imputer, Report, listed, require
-from mcr_tabular.compact import Table
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.sensitivity import Delta, Shift
 from mcr_tabular.expansion import in_parts
@@ -367,13 +367,13 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         blend = make_blend(self)
         return any(getattr(imputer, "weight", 0) for imputer in (blend.network, *blend.candidates))
 
-    def _read(self, X: Any) -> tuple[pd.DataFrame, Table]:
+    def _read(self, X: Any) -> tuple[pd.DataFrame, CompactTable]:
         check_is_fitted(self)
         frame = as_frame(X)
         check_finite(frame[self.schema_.match(frame)])
         return frame, self.model_.table(frame)
 
-    def _to_fill(self, X: Any) -> tuple[pd.DataFrame, Table]:
+    def _to_fill(self, X: Any) -> tuple[pd.DataFrame, CompactTable]:
         frame, table = self._read(X)
         self.schema_.warn_of_new_values(frame)
         constant = self.model_.rules.constant
@@ -394,7 +394,7 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
         return self.schema_.write(frame, values)
 
     def _draw(
-        self, table: Table, count: int, seed: int | None = None, part: int = 0
+        self, table: CompactTable, count: int, seed: int | None = None, part: int = 0
     ) -> list[np.ndarray]:
         draws, convergence = self.model_.draw(table, count, seed, part)
         if unsettled := convergence.unsettled:
@@ -404,8 +404,8 @@ class TableImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-ar
             )
         return draws
 
-    def _extrapolated(self, frame: pd.DataFrame, table: Table) -> pd.DataFrame:
-        def exceeded(part: Table) -> np.ndarray:
+    def _extrapolated(self, frame: pd.DataFrame, table: CompactTable) -> pd.DataFrame:
+        def exceeded(part: CompactTable) -> np.ndarray:
             return self.support_.exceeded(self.model_.expand(part))[:, self.schema_.starts]
 
         flags = in_parts(exceeded, table, self.schema_).astype(bool)

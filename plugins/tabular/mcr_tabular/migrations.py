@@ -36,6 +36,10 @@ def table_imputer(saved: Saved) -> None:
         state["model_"] = TableModel(Rules(schema), state.pop("blend_"))
 
 
+def table_groups(saved: Saved) -> None:
+    saved.rename(lending="intercepts")
+
+
 def _complete_wide(saved: Saved, calibration: Saved) -> None:
     state = saved.fields
     old = calibration.fields

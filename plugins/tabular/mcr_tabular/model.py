@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from mcr_core import BlendImputer, stored
-from mcr_tabular.compact import Table
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.detection.view import is_censored
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.draws.formula import Formula
@@ -56,7 +56,7 @@ class TableModel:
     @property
     def uses_groups(self) -> bool:
         """Whether a row's best guess depends on the other rows of its group."""
-        return bool(self.rules.constant or self.groups.lending)
+        return bool(self.rules.constant or self.groups.intercepts)
 
     @property
     def is_censored(self) -> np.ndarray:
@@ -68,15 +68,15 @@ class TableModel:
         """Whether some gaps are filled as values that went undetected."""
         return bool(self.is_censored.any())
 
-    def table(self, frame: pd.DataFrame) -> Table:
+    def table(self, frame: pd.DataFrame) -> CompactTable:
         values = self.schema.compact(frame)
         groups = self.groups.of(frame, values)
-        return Table(self.rules.deduce(values, groups), groups)
+        return CompactTable(self.rules.deduce(values, groups), groups)
 
-    def expand(self, table: Table) -> np.ndarray:
+    def expand(self, table: CompactTable) -> np.ndarray:
         return np.hstack([self.schema.expand(table.known), self.groups.effects(*table)])
 
-    def guess(self, table: Table) -> np.ndarray:
+    def guess(self, table: CompactTable) -> np.ndarray:
         known, rules = table.known, self.rules
         guesses = self._unconstrained_guess(table)
         if np.isnan(known[:, rules.censored]).any() and not self.censored:
@@ -89,12 +89,12 @@ class TableModel:
             gates = list(set().union(*(rules.parsed[own].inputs for own in rules.only_if.values())))
             given = known.copy()
             given[:, gates] = guesses[:, gates]
-            answers = self._unconstrained_guess(Table(given, table.groups))[:, asked]
+            answers = self._unconstrained_guess(CompactTable(given, table.groups))[:, asked]
             guesses[:, asked] = np.where(np.isnan(given[:, asked]), answers, guesses[:, asked])
             rules.enforce(guesses, known)
         return rules.visible(guesses, known)
 
-    def probabilities(self, table: Table) -> dict[int, pd.DataFrame]:
+    def probabilities(self, table: CompactTable) -> dict[int, pd.DataFrame]:
         filled, found = in_parts(self._filled, table, self.schema), {}
         for index, (column, span) in enumerate(self.schema.placed):
             if isinstance(column, CategoryColumn) and index in self.forests:
@@ -106,10 +106,10 @@ class TableModel:
                 found[index] = column.probabilities(filled[:, span])
         return found
 
-    def limits(self, table: Table, coverage: float) -> np.ndarray:
+    def limits(self, table: CompactTable, coverage: float) -> np.ndarray:
         """(2, rows, columns). A censored value has only its bounds, as no known one is like it."""
 
-        def of_part(part: Table) -> np.ndarray:
+        def of_part(part: CompactTable) -> np.ndarray:
             ends = self._asked(lambda blend, values: blend.predict_interval(values, coverage), part)
             return ends[:, :, self.schema.starts]
 
@@ -121,7 +121,7 @@ class TableModel:
         return np.where(np.isnan(self.guess(table)), np.nan, both) if self.rules.only_if else both
 
     def draw(
-        self, table: Table, count: int, seed: int | None = None, part: int = 0
+        self, table: CompactTable, count: int, seed: int | None = None, part: int = 0
     ) -> tuple[list[np.ndarray], Convergence]:
         self.blend.check_rows()
         if self.known is None:
@@ -140,7 +140,7 @@ class TableModel:
             self._convergence[fingerprint(table.known), grouped, count] = convergence
         return draws, convergence
 
-    def convergence(self, table: Table, count: int) -> Convergence:
+    def convergence(self, table: CompactTable, count: int) -> Convergence:
         """Chains that have been run are not run again."""
         key = fingerprint(table.known), self._is_grouped(table), count
         return self._convergence.get(key) or self.draw(table, count)[1]
@@ -175,13 +175,13 @@ class TableModel:
     def _convergence(self) -> dict[tuple[str, bool, int], Convergence]:
         return {}
 
-    def _is_grouped(self, table: Table) -> bool:
+    def _is_grouped(self, table: CompactTable) -> bool:
         return table.groups is not None and self.known_groups is not None
 
-    def _unconstrained_guess(self, table: Table) -> np.ndarray:
+    def _unconstrained_guess(self, table: CompactTable) -> np.ndarray:
         return in_parts(self._guess_part, table, self.schema)
 
-    def _guess_part(self, table: Table) -> np.ndarray:
+    def _guess_part(self, table: CompactTable) -> np.ndarray:
         filled, constant = self._filled(table), self.rules.constant
         guesses = self.schema.collapse(filled)
         for index in self.forests:
@@ -194,7 +194,9 @@ class TableModel:
             guesses[:, constant] = grouping.first(guesses[:, constant], table.groups)
         return guesses
 
-    def _asked(self, call: Callable[[BlendImputer, np.ndarray], Any], table: Table) -> np.ndarray:
+    def _asked(
+        self, call: Callable[[BlendImputer, np.ndarray], Any], table: CompactTable
+    ) -> np.ndarray:
         """The blend's answer, with the answers of columns that have a blend of their own."""
         values = self.expand(table)
         answer = np.asarray(call(self.blend, values))
@@ -203,13 +205,15 @@ class TableModel:
             answer[..., own.places[:width]] = np.asarray(part)[..., :width]
         return answer
 
-    def _filled(self, table: Table) -> np.ndarray:
+    def _filled(self, table: CompactTable) -> np.ndarray:
         filled = self._asked(BlendImputer.transform, table)
         if table.groups is not None:
             for span in (self.schema.spans[index] for index in self.rules.constant):
                 filled[:, span] = grouping.means(filled[:, span], table.groups)[table.groups]
         return filled
 
-    def _votes(self, index: int, table: Table, filled: np.ndarray) -> tuple[np.ndarray, csr_array]:
+    def _votes(
+        self, index: int, table: CompactTable, filled: np.ndarray
+    ) -> tuple[np.ndarray, csr_array]:
         rows = np.flatnonzero(np.isnan(table.known[:, index]))
         return rows, self.forests[index].votes(self.schema, filled[rows], table.known[rows])

@@ -36,6 +36,7 @@ MCR_MIGRATIONS = {
     "core:neighbours": "mcr_tabular.migrations:moved_from_core",
     "core:blend": "mcr_tabular.migrations:blend",
     "tabular:table": "mcr_tabular.migrations:table_imputer",
+    "table-groups": "mcr_tabular.migrations:table_groups",
     "wide-calibration": None,
     "row-free-wide-calibration": None,
 }

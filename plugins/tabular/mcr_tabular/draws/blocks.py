@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mcr_core import energy_score
-from mcr_tabular.compact import Table
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.draws.chain import Chain, Step
 from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.joint import JointDraws
@@ -60,7 +60,7 @@ def _better_drawn_jointly(
     is_hidden = ~np.isnan(held_out_draws[0])
     block_of_row = _tested_blocks(plan, blocks, is_hidden)
     rows = np.flatnonzero(block_of_row >= 0)
-    training = Table(np.delete(plan.known, origins[rows], axis=0), None)
+    training = CompactTable(np.delete(plan.known, origins[rows], axis=0), None)
     if not len(rows) or np.isnan(training.known).all(axis=0).any():
         return blocks
 
@@ -69,7 +69,7 @@ def _better_drawn_jointly(
     held_out_draws = held_out_draws[:, rows]
     shape = held_out_draws.shape
     # One chain over `n_draws` copies of the rows gives that many draws of each.
-    copies = Table(np.tile(np.where(is_shown[rows], truth, np.nan), (n_draws, 1)), None)
+    copies = CompactTable(np.tile(np.where(is_shown[rows], truth, np.nan), (n_draws, 1)), None)
     joint_draws = np.where(is_hidden, held_out_draws, joint(copies, 1, seed)[0].reshape(shape))
     tested = Completion(plan, copies, np.vstack(list(joint_draws)), [seed, 1])
     completed_training = Completion(plan, training, joint(training, 1, seed)[0], [seed])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mcr_tabular.compact import Table
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.draws.plan import ChainPlan
 from mcr_tabular.rules import groups as grouping
 
@@ -26,7 +26,9 @@ class Completion:
         As the user would see it: skipped questions are empty, and derived columns recomputed.
     """
 
-    def __init__(self, plan: ChainPlan, table: Table, start: np.ndarray, seed: list[int]) -> None:
+    def __init__(
+        self, plan: ChainPlan, table: CompactTable, start: np.ndarray, seed: list[int]
+    ) -> None:
         self.plan = plan
         self.rng = np.random.default_rng([*seed, TABLE_STREAM])
         self.known = table.known

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from mcr_core import BlendImputer
-from mcr_tabular.compact import Table
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.detection.view import is_censored
 from mcr_tabular.draws.plan import ChainPlan
 from mcr_tabular.expansion import in_parts
@@ -24,13 +24,15 @@ class JointDraws:
 
     plan: ChainPlan
     blend: BlendImputer
-    expand: Callable[[Table], np.ndarray]  #: from compact form to the blend's matrix
+    expand: Callable[[CompactTable], np.ndarray]  #: from compact form to the blend's matrix
 
-    def __call__(self, table: Table, count: int, seed: int, part: int = 0) -> list[np.ndarray]:
+    def __call__(
+        self, table: CompactTable, count: int, seed: int, part: int = 0
+    ) -> list[np.ndarray]:
         """`count` completed copies of the table."""
         streams = itertools.count(part, PART_STRIDE)
 
-        def draw_piece(piece: Table) -> np.ndarray:
+        def draw_piece(piece: CompactTable) -> np.ndarray:
             values = self.expand(piece)
             draws = self.blend.sample(values, count, random_state=seed, part=next(streams))
             # Each expanded draw is let go as soon as it has been made compact.

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from mcr_core import progress_bar, run_jobs, threads_for
-from mcr_tabular.compact import Table
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.draws import description
 from mcr_tabular.draws.blocks import MAX_CHAINED_COLUMNS, joint_columns
 from mcr_tabular.draws.chain import Chain, Step, step_inputs
@@ -53,14 +53,14 @@ class ChainedSampler:
         self.joint = joint
         self.plan = joint.plan
         self.seed = seed
-        self.training = Table(self.plan.known, groups)
+        self.training = CompactTable(self.plan.known, groups)
         mixes_slowly = self.plan.formula or self.plan.rules.censored
         self.n_sweeps = n_sweeps or (SLOW_SWEEPS if mixes_slowly else SWEEPS)
         self._chosen_steps: dict[int, Step] = {}
         self._cached_training_draws: dict[tuple[int, int], list[np.ndarray]] = {}
 
     def draw(
-        self, table: Table, count: int, seed: int | None, part: int
+        self, table: CompactTable, count: int, seed: int | None, part: int
     ) -> tuple[list[np.ndarray], Convergence]:
         """`count` completed copies of a table, or of one `part` of it, and how their chains went.
 
@@ -211,10 +211,10 @@ class ChainedSampler:
 def _run_chain(
     plan: ChainPlan,
     steps: list[Step],
-    table: Table,
+    table: CompactTable,
     start: np.ndarray,
     seed: list[int],
-    training: tuple[Table, np.ndarray] | None = None,
+    training: tuple[CompactTable, np.ndarray] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """One draw of a table, and its chain's trace.
 

@@ -55,7 +55,7 @@ def _is_censored(
     name = rules.schema.names[index]
     rows = values[~np.isnan(values[:, index])]
     observed = rows[:, index]
-    low, high = (np.broadcast_to(end, observed.shape) for end in rules.limits(index, rows.T))
+    low, high, _ = np.broadcast_arrays(*rules.limits(index, rows.T), observed)
     below = observed < low
     above = observed > high
     # In left censoring the gaps lie below a limit, and the observed values above it.

@@ -23,8 +23,8 @@ class Groups:
     #: fingerprint.
     labels: np.ndarray | None = None
     fingerprint: str = ""
-    #: The columns that have a group effect. Residuals are numbered on from the table's columns.
-    lending: grouping.RandomIntercepts = field(default_factory=dict)
+    #: The columns that have a random intercept. Residuals are numbered on from the table's columns.
+    intercepts: grouping.RandomIntercepts = field(default_factory=dict)
     #: The regressions within groups, whose residuals may have a group effect too.
     slopes: dict[int, np.ndarray] = field(default_factory=dict)
     #: The columns' means, which those regressions take for a missing input.
@@ -38,12 +38,12 @@ class Groups:
         slopes = grouping.within_slopes(values, np.nan_to_num(values - centre), groups)
         regressed = cls(column, slopes=slopes, centre=centre)
         intercepts = grouping.random_intercepts(regressed._with_residuals(values), groups)
-        return replace(regressed, lending=intercepts)
+        return replace(regressed, intercepts=intercepts)
 
     def labels_of_effects(self, names: Sequence[Hashable]) -> list[str]:
         """What messages call each column of `effects`, given the names of the table's columns."""
         names = [*names, *(f"residual {names[index]}" for index in self.slopes)]
-        return [f"the group's {names[index]}" for index in self.lending]
+        return [f"the group's {names[index]}" for index in self.intercepts]
 
     def name_in(self, frame: pd.DataFrame) -> Hashable | None:
         """The frame's spelling of the column of groups, or None if it lacks that column."""
@@ -65,9 +65,9 @@ class Groups:
 
     def effects(self, known: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
         """Each row's predicted group effects, (rows, effects). They are 0 without groups."""
-        if groups is None or not self.lending:
-            return np.zeros((len(known), len(self.lending)))
-        return grouping.group_effects(self._with_residuals(known), groups, self.lending)
+        if groups is None or not self.intercepts:
+            return np.zeros((len(known), len(self.intercepts)))
+        return grouping.group_effects(self._with_residuals(known), groups, self.intercepts)
 
     def _with_residuals(self, values: np.ndarray) -> np.ndarray:
         """The matrix, followed by the residuals of each column that has slopes."""
