@@ -12,8 +12,11 @@ from torch import Tensor, nn
 
 from problem import CRITIC_WIDTHS, INPUTS, OUTPUTS, perceptron
 
-BATCH_SIZE, WEIGHT, PENALTY = 100, 0.01, 10
-PREDICTOR_RATE = CRITIC_RATE = 0.0015
+BATCH_SIZE = 100
+WEIGHT = 0.01  # of the distance
+PENALTY = 10  # of the critic's gradient
+PREDICTOR_RATE = 0.0015
+CRITIC_RATE = 0.0015
 
 
 def algorithm1(complete: Tensor, incomplete: Tensor) -> Iterator[nn.Module]:

@@ -23,14 +23,21 @@ from runs import Run, reference_error, train
 
 RATIOS = (2, 10, 20)
 # Table V's learning rates, without MCR and with it.
-WIDTHS = {16: (5e-3, 5e-3), 32: (2.5e-3, 2.5e-3), 64: (2e-3, 1.5e-3), 128: (1.5e-3, 1.5e-3)}
-WIDTHS[256] = (1.1e-3, 1.1e-3)
+WIDTHS = {
+    16: (5e-3, 5e-3),
+    32: (2.5e-3, 2.5e-3),
+    64: (2e-3, 1.5e-3),
+    128: (1.5e-3, 1.5e-3),
+    256: (1.1e-3, 1.1e-3),
+}
 DEPTHS = {2: 5e-3, 4: 1e-3, 6: 5e-4}
 SHORT = Run(plain_rate=5e-3, rate=5e-3, decay=0, epochs=2000)  # Tables VII to IX
 
 
 @dataclass
 class Lab:
+    """Trains runs in parallel, and each of them only once."""
+
     pool: Executor
     seeds: int
     share: float  # of the paper's epochs
@@ -41,18 +48,16 @@ class Lab:
         epochs = run.epochs if run.watched else int(run.epochs * self.share)
         return [replace(run, scale=scale, seed=seed, epochs=epochs) for seed in range(self.seeds)]
 
-    def results(self, run: Run, scale: str) -> tuple[np.ndarray, tuple[list[dict[str, float]]]]:
+    def results(self, run: Run, scale: str) -> tuple[np.ndarray, list[list[dict[str, float]]]]:
         """Each seed's test error and history."""
         runs = self.repeats(run, scale)
-        new = [each for each in runs if each not in self.done]
+        new = [repeat for repeat in runs if repeat not in self.done]
         with progress_bar(len(new), True) as show:
-            for index, (each, result) in enumerate(
-                zip(new, self.pool.map(train, new), strict=True)
-            ):
-                self.done[each] = result
+            for index, result in enumerate(self.pool.map(train, new)):
+                self.done[new[index]] = result
                 show(index + 1, "Training")
-        errors, histories = zip(*map(self.done.get, runs), strict=True)
-        return np.array(errors), histories
+        results = [self.done[repeat] for repeat in runs]
+        return np.array([error for error, _ in results]), [history for _, history in results]
 
     def reduction(self, run: Run, scale: str) -> str:
         """The paper's measure: by what percentage MCR lowers the RMSE."""
@@ -124,7 +129,8 @@ def shifts(lab: Lab) -> None:
     """Figure 4"""
     row("shift", *(f"{scale}: {x}" for scale in SCALES for x in ("xi", "Eq. 14 warns", "gain")))
     for shift in (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4):
-        run, cells = replace(SHORT, shift=shift), []
+        run = replace(SHORT, shift=shift)
+        cells = []
         for scale in SCALES:
             ends = [history[-1] for history in lab.results(run, scale)[1]]
             warned = f"{sum(end['warned'] for end in ends)} of {lab.seeds}"
@@ -135,11 +141,12 @@ def shifts(lab: Lab) -> None:
 def stopping(lab: Lab) -> None:
     """Figure 5"""
     row("targets", "runs that stop", "at epoch", "MCR is clearly ahead from epoch")
-    run, figure = replace(SHORT, critic_rate=5e-3, decay=0.01, watched=True), Figure((9, 3.2))
+    run = replace(SHORT, critic_rate=5e-3, decay=0.01, watched=True)
+    figure = Figure((9, 3.2))
     for scale, axes in zip(SCALES, figure.subplots(1, 2), strict=True):
         limits = []
-        for label, each in {"without MCR": run.plain, "with MCR": run}.items():
-            histories = lab.results(each, scale)[1]
+        for label, variant in {"without MCR": run.plain, "with MCR": run}.items():
+            histories = lab.results(variant, scale)[1]
             epochs = np.array([e["step"] for e in histories[0] if "test" in e])
             curves = np.array([[e["test"] for e in h if "test" in e] for h in histories])
             limits.append(curves.mean(axis=0) + np.outer([-1, 1], sem(curves)))
@@ -150,15 +157,17 @@ def stopping(lab: Lab) -> None:
             axes.axvline(np.mean(stops), color="grey", linestyle=":", label="Algorithm 1 stops")
         axes.set(title=f"{scale} targets", xlabel="epoch", ylabel="test RMSE")
         axes.legend()
-        ahead = epochs[np.logical_and.accumulate((limits[1][1] < limits[0][0])[::-1])[::-1]]
+        (plain_lower, _), (_, penalised_upper) = limits
+        is_ahead = penalised_upper < plain_lower
+        ahead = epochs[np.logical_and.accumulate(is_ahead[::-1])[::-1]]  # and stays so
         when = f"{min(stops)} to {max(stops)}" if stops else ""
         row(scale, f"{len(stops)} of {lab.seeds}", when, ahead[0] if len(ahead) else "never")
     figure.savefig(lab.picture, dpi=100, bbox_inches="tight")
 
 
 EXPERIMENTS = {
-    each.__name__: each
-    for each in (references, sizes, capacity, weights, distances, shifts, stopping)
+    experiment.__name__: experiment
+    for experiment in (references, sizes, capacity, weights, distances, shifts, stopping)
 }
 
 if __name__ == "__main__":
@@ -169,7 +178,8 @@ if __name__ == "__main__":
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     with ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool:
-        lab = Lab(pool, *((20, 1) if arguments.full else (5, 1 / 8)), arguments.picture)
+        seeds, share = (20, 1) if arguments.full else (5, 1 / 8)
+        lab = Lab(pool, seeds, share, arguments.picture)
         for name in arguments.only:
             print(f"\n{EXPERIMENTS[name].__doc__}\n")
             EXPERIMENTS[name](lab)

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from mcr_core import ArraySource, Layout, Predictor, torch_seed
 
-INPUTS, OUTPUTS = 30, 20
-VALIDATION_ROWS, TEST_ROWS = 200, 2000
+INPUTS = 30
+OUTPUTS = 20
+VALIDATION_ROWS = 200
+TEST_ROWS = 2000
 CRITIC_WIDTHS = (512, 256)
 SCALES = ("unscaled", "standardised")
 
@@ -32,7 +34,8 @@ class Problem:
         with torch_seed(seed), torch.no_grad():
             truth = perceptron(INPUTS, 64, 32, OUTPUTS)
             x = torch.randn(VALIDATION_ROWS + TEST_ROWS + n, INPUTS)
-            z, incomplete = truth(x), torch.randn(m, INPUTS) + shift
+            z = truth(x)
+            incomplete = torch.randn(m, INPUTS) + shift
         if scale == "standardised":
             z = (z - z[-n:].mean(dim=0)) / z[-n:].std(dim=0)
         validation, test, complete = torch.cat([x, z], dim=1).split([VALIDATION_ROWS, TEST_ROWS, n])
@@ -73,8 +76,10 @@ class PaperPredictor(Predictor):
 def perceptron(*widths: int, batch_norm: bool = False) -> nn.Sequential:
     layers = []
     for before, after in pairwise(widths[:-1]):
-        norm = [nn.BatchNorm1d(after)] if batch_norm else []
-        layers += [nn.Linear(before, after), *norm, nn.ReLU()]
+        layers.append(nn.Linear(before, after))
+        if batch_norm:
+            layers.append(nn.BatchNorm1d(after))
+        layers.append(nn.ReLU())
     return nn.Sequential(*layers, nn.Linear(*widths[-2:]))
 
 

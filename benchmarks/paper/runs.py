@@ -10,7 +10,12 @@ import torch
 from mcr_core import MCRWarning, Stopper, Trainer, TrainingState, create
 from problem import CRITIC_WIDTHS, INPUTS, PaperPredictor, Problem, rmse, with_gaps
 
-BATCH_SIZE, SETTLED, SETTLED_EPOCHS, CURVE_EVERY = 100, 5e-5, 5, 10
+BATCH_SIZE = 100
+# The paper's loss has settled once it moves by less than this over so many epochs.
+SETTLED = 5e-5
+SETTLED_EPOCHS = 5
+# Epochs between the points of a curve of test errors.
+CURVE_EVERY = 10
 
 
 @dataclass(frozen=True)
@@ -51,17 +56,20 @@ class Watcher(Stopper):
         self.problem = problem
 
     def start(self, state: TrainingState) -> None:
-        self.probe_, self.stopped_ = create("stopper", "duality-gap", watch_only=True), False
+        self.stopped_ = False
+        self.probe_ = create("stopper", "duality-gap", watch_only=True)
         self.probe_.start(state)
 
     def check(self, state: TrainingState) -> None:
-        entry, losses = state.history[-1], [e["loss"] for e in state.history[-SETTLED_EPOCHS:]]
+        entry = state.history[-1]
+        losses = [past["loss"] for past in state.history[-SETTLED_EPOCHS:]]
         if entry["step"] % CURVE_EVERY == 0:
             entry["test"] = self.problem.error(state.model)
         settled = len(losses) == SETTLED_EPOCHS and np.ptp(losses) < SETTLED
         if state.game and settled and not self.stopped_:
             self.probe_.check(state)
-            self.stopped_ = entry["stop"] = entry["gap"] <= entry["threshold"]
+            self.stopped_ = entry["gap"] <= entry["threshold"]
+            entry["stop"] = self.stopped_
 
 
 class ShiftGauge(Stopper):
@@ -86,7 +94,8 @@ class ShiftGauge(Stopper):
 def train(run: Run) -> tuple[float, list[dict[str, float]]]:
     """The test RMSE of the weights that validated best, and the history."""
     torch.set_num_threads(1)
-    problem, critic = run.problem, create("critic", "mlp", hidden=CRITIC_WIDTHS)
+    problem = run.problem
+    critic = create("critic", "mlp", hidden=CRITIC_WIDTHS)
     settings = {
         "wasserstein": {"critic": critic, "learning_rate": run.critic_rate},
         "mmd": {"bandwidth": 1},

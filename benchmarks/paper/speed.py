@@ -17,7 +17,12 @@ from algorithm1 import BATCH_SIZE, PREDICTOR_RATE, WEIGHT, algorithm1
 from mcr_core import ArraySource, MCRImputer, Trainer, create, torch_seed
 from problem import CRITIC_WIDTHS, INPUTS, SCALES, PaperPredictor, Problem, rmse, with_gaps
 
-ROUNDS, TIMED_STEPS, EPOCHS, SCORE_EVERY = 7, 300, 4000, 10
+# A step's time is the median of several rounds.
+ROUNDS = 7
+TIMED_STEPS = 300
+# The plain loop runs for the paper's epochs, and is scored at intervals.
+EPOCHS = 4000
+SCORE_EVERY = 10
 
 
 def step_seconds(problem: Problem, bfloat16: bool | None) -> float:
@@ -43,7 +48,9 @@ def step_seconds(problem: Problem, bfloat16: bool | None) -> float:
 
 def plain_best(problem: Problem) -> tuple[float, float]:
     """The loop's lowest test RMSE, and the seconds of training until then."""
-    steps, seconds, scores = algorithm1(problem.complete, problem.incomplete), 0.0, []
+    steps = algorithm1(problem.complete, problem.incomplete)
+    seconds = 0.0
+    scores = []
     for _ in range(EPOCHS // SCORE_EVERY):
         started = time.process_time()
         *_, predictor = islice(steps, SCORE_EVERY)
@@ -69,7 +76,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     torch.set_num_threads(1)
-    seeds, problem = range(parser.parse_args().seeds), Problem.generate(0, "unscaled")
+    seeds = range(parser.parse_args().seeds)
+    problem = Problem.generate(0, "unscaled")
     kinds = {"plain loop": None, "ours in float32": False, "ours": True}
     rounds = [[step_seconds(problem, kind) for kind in kinds.values()] for _ in range(ROUNDS)]
     medians = np.median(rounds, axis=0)

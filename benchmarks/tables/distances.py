@@ -16,28 +16,40 @@ import torch
 from mcr_core import Layout, MCRImputer, MCRWarning, create
 from tasks import TASKS, hide
 
-NAMES = ["sinkhorn", "wasserstein", "mmd", "energy", "sliced-wasserstein", "multiscale-mmd"]
-NAMES += ["random-feature-mmd", "total-variation", "spectral-wasserstein"]
-WIDTH = 100
+NAMES = [
+    "sinkhorn",
+    "wasserstein",
+    "mmd",
+    "energy",
+    "sliced-wasserstein",
+    "multiscale-mmd",
+    "random-feature-mmd",
+    "total-variation",
+    "spectral-wasserstein",
+]
 
 
 def measure(truth: pd.DataFrame, hidden: np.ndarray, **settings: object) -> tuple[float, float]:
+    """The RMSE of the fills, and the CPU seconds that they took."""
     started = time.process_time()
     filled = MCRImputer(progress=False, **settings).fit_transform(truth.mask(hidden))
     errors = ((filled - truth) / truth.std()).to_numpy()[hidden]
     return np.sqrt(np.mean(errors**2)), time.process_time() - started
 
 
-def milliseconds(name: str, rows: int) -> float:
-    """For one update, value and gradient."""
-    discrepancy = create("discrepancy", name).setup(Layout((WIDTH,)))
-    real, imputed = torch.randn(rows, WIDTH), torch.randn(rows, WIDTH, requires_grad=True)
+def milliseconds(name: str, rows: int, width: int = 100) -> float:
+    """The CPU time of one update, value and gradient."""
+    discrepancy = create("discrepancy", name).setup(Layout((width,)))
+    real = torch.randn(rows, width)
+    imputed = torch.randn(rows, width, requires_grad=True)
 
     def step() -> None:
         discrepancy.update(real, imputed.detach())
         discrepancy(real, imputed).backward()
 
-    return 1000 * min(timeit.repeat(step, number=1, repeat=3 + 2000 // rows))
+    return 1000 * min(
+        timeit.repeat(step, timer=time.process_time, number=1, repeat=3 + 2000 // rows)
+    )
 
 
 if __name__ == "__main__":
@@ -53,10 +65,13 @@ if __name__ == "__main__":
         for task in TASKS.values()
         for seed in range(arguments.seeds)
     ]
-    plain = np.array([measure(*p, weight=0, random_state=seed) for p, seed in problems])
+    measure(*problems[0][0], max_steps=1)  # so that no timed fit pays for torch's imports
+    plain = np.array([measure(*task, weight=0, random_state=seed) for task, seed in problems])
     print("| distance | RMSE (standard error) | best, worst | fit time | ms: 128, 2,048 rows |")
     for name in arguments.names:
-        ours = np.array([measure(*p, discrepancy=name, random_state=seed) for p, seed in problems])
+        ours = np.array(
+            [measure(*task, discrepancy=name, random_state=seed) for task, seed in problems]
+        )
         changes = pd.Series((ours / plain - 1)[:, 0].reshape(len(TASKS), -1).mean(axis=1))
         print(
             f"| `{name}` | {changes.mean():+.1%} ({changes.sem():.1%}) "

@@ -36,7 +36,8 @@ if __name__ == "__main__":
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     print("The geometric mean over the seeds, and the worst seed.")
-    for name in (name for name, task in TASKS.items() if task.complete_rows):
+    block_tasks = [name for name, task in TASKS.items() if task.complete_rows]
+    for name in block_tasks:
         ratios = [[ratio(given.data, name, n, seed) for seed in given.seeds] for n in given.pairs]
-        texts = (f"{gmean(own):.2f} ({max(own):.2f})" for own in ratios)
+        texts = (f"{gmean(by_seed):.2f} ({max(by_seed):.2f})" for by_seed in ratios)
         print(f"| {name} | {' | '.join(texts)} |", flush=True)

@@ -1,12 +1,10 @@
-"""The default TableImputer with MCR and without, all else equal, on seven tasks of real data.
+"""The default TableImputer with measure consistency and without, on seven tasks of real data.
 
 python benchmarks/tables/mcr_on_off.py DATA [--seeds 5] [--tasks sports air]
 """
 
 import argparse
-import time
 import warnings
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,43 +15,45 @@ from mcr_core import MCRWarning
 from mcr_tabular import TableImputer
 from tasks import TASKS, Task, hide
 
-DRAWS, WEIGHT = 4, 0.03  # the default weight; naming it makes sure that the penalty is tried
+# This is the default weight. Naming it makes sure that the penalty is tried.
+WEIGHT = 0.03
+N_DRAWS = 4
 
 
-def measure(truth: pd.DataFrame, hidden: np.ndarray, **settings: float | None) -> dict[str, float]:
-    holed, started = truth.mask(hidden), time.perf_counter()
-    imputer = TableImputer(**settings).fit(holed)
-    frames = [truth, imputer.transform(holed), *imputer.sample(holed, DRAWS)]
-    lower, upper = imputer.predict_interval(holed)
-    seconds, rows = time.perf_counter() - started, hidden.any(axis=1)
+def energy_distance(first: np.ndarray, second: np.ndarray) -> float:
+    within = cdist(first, first).mean() + cdist(second, second).mean()
+    return 2 * cdist(first, second).mean() - within
+
+
+def measure(truth: pd.DataFrame, hidden: np.ndarray, weight: float, seed: int) -> pd.Series:
+    """The fills' RMSE, the draws' energy distance, and the penalty's effect on the network."""
+    holed = truth.mask(hidden)
+    # Naming the distance has the network trained in full, at a weight of 0 too.
+    imputer = TableImputer(discrepancy="sinkhorn", weight=weight, random_state=seed).fit(holed)
+    frames = [truth, imputer.transform(holed), *imputer.sample(holed, N_DRAWS)]
+    rows = hidden.any(axis=1)
     true, filled, *draws = ((frame / truth.std(ddof=0)).to_numpy()[rows] for frame in frames)
-    within = cdist(true, true).mean()
     gain = imputer.report_.network_gain
-    return {
-        "rmse": np.sqrt(np.mean((filled - true)[hidden[rows]] ** 2)),
-        "distance": np.mean(
-            [2 * cdist(true, d).mean() - cdist(d, d).mean() - within for d in draws]
-        ),
-        "coverage": ((lower <= truth) & (truth <= upper)).to_numpy()[hidden].mean(),
+    scores = {
         "network": -gain.share if gain else np.nan,
-        "seconds": seconds,
+        "rmse": np.sqrt(np.mean((filled - true)[hidden[rows]] ** 2)),
+        "distance": np.mean([energy_distance(true, draw) for draw in draws]),
     }
+    return pd.Series(scores)
 
 
-def compare(folder: Path, task: Task, seeds: int) -> str:
-    problems = [hide(folder, task, seed) for seed in range(seeds)]
-    # Naming a part has the network trained in full, at a weight of 0 too.
-    measured = partial(measure, discrepancy="sinkhorn")
-    on, off = (
-        pd.DataFrame(measured(*p, weight=weight, random_state=s) for s, p in enumerate(problems))
-        for weight in (WEIGHT, 0)
-    )
-    changes = (on / off - 1).assign(network=on["network"])
-    texts = [
-        f"{changes[n].mean():+.1%} ({changes[n].sem():.1%})"
-        for n in ("network", "rmse", "distance")
-    ]
-    return " | ".join([*texts, f"{on['coverage'].mean():.3f}", f"{on['seconds'].mean():.0f}"])
+def changes(folder: Path, task: Task, seed: int) -> pd.Series:
+    truth, hidden = hide(folder, task, seed)
+    on = measure(truth, hidden, WEIGHT, seed)
+    off = measure(truth, hidden, 0, seed)
+    relative = on / off - 1
+    relative["network"] = on["network"]
+    return relative
+
+
+def mean_with_error(values: pd.Series) -> str:
+    mean = f"{values.mean():+.1%}"
+    return f"{mean} ({values.sem():.1%})" if len(values) > 1 else mean
 
 
 if __name__ == "__main__":
@@ -63,7 +63,9 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", MCRWarning)
-    print("Changes with MCR on, and their standard errors over the seeds. Below 0 is better.")
-    print("| task | network's RMSE | fills' RMSE | draws' energy distance | coverage | seconds |")
+    print("Changes with the penalty, and their standard errors over the seeds. Below 0 is better.")
+    print("| task | network's RMSE | fills' RMSE | draws' energy distance |")
     for name in arguments.tasks:
-        print(f"| {name} | {compare(arguments.data, TASKS[name], arguments.seeds)} |", flush=True)
+        seeds = range(arguments.seeds)
+        table = pd.DataFrame([changes(arguments.data, TASKS[name], seed) for seed in seeds])
+        print(f"| `{name}` | {' | '.join(table.apply(mean_with_error))} |", flush=True)
