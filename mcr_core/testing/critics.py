@@ -1,13 +1,7 @@
 """The rules for a Critic."""
 
 from mcr_core.interfaces.networks import Critic
-from mcr_core.testing.common import (
-    built,
-    example_rows,
-    expect,
-    restored,
-    same,
-)
+from mcr_core.testing.common import built, example_rows, expect, restored, same
 
 
 def scores_each_row(critic: Critic) -> None:

@@ -6,12 +6,7 @@ from torch import nn
 
 from mcr_core.interfaces.stopper import Stopper, TrainingState
 from mcr_core.registry.lookup import create
-from mcr_core.testing.common import (
-    block_mask,
-    expect,
-    random_rows,
-    restored,
-)
+from mcr_core.testing.common import block_mask, expect, random_rows, restored
 from mcr_core.training.sources import ArraySource
 from mcr_core.training.trainer import Trainer
 
