@@ -134,6 +134,13 @@ def test_the_tutorials_domain_plugin_fills_spectra(installed, mcr):
     assert status == 0 and "Expected error: over 99% less" in printed
     assert np.abs(np.load("filled.npy") - truth).max() < 0.2
 
+    extras = "--intervals", "--draws", 1
+    assert mcr("spectra", "data.npy", "a.npy", *extras, "--save", "m", "--report", "r.html")[0] == 0
+    assert mcr("spectra", "data.npy", "b.npy", *extras, "--model", "m", "--workers", 2)[0] == 0
+    for label in ("", ".lower", ".upper", ".draw-1"):
+        np.testing.assert_array_equal(np.load(f"a{label}.npy"), np.load(f"b{label}.npy"))
+    assert ">interpolation</th>" in Path("r.html").read_text()
+
 
 @pytest.mark.parametrize(
     "arguments, cause",
