@@ -12,11 +12,11 @@ import pandas as pd
 import pytest
 
 from mcr_core import load
-from mcr_core.cli.new_plugin import new_plugin
+from mcr_core.cli.new_plugin import KINDS, new_plugin
 from mcr_core.registry import discovery
 
 ROOT = Path(__file__).parents[1]
-NAMES = {kind: f"My-{kind}" if kind == "critic" else f"my_{kind}" for kind in discovery.KINDS}
+NAMES = {kind: f"My-{kind}" if kind == "critic" else f"my_{kind}" for kind in KINDS}
 
 
 def run(*command, cwd=None):

@@ -172,6 +172,7 @@ def test_a_cluster_writes_the_same_folder(mcr, files, model, long, scheduler):
     assert inside.tolist() == marked["acc_x_filled"].tolist() == long["acc_x"].isna().tolist()
 
 
+@pytest.mark.slow
 def test_a_second_run_skips_the_fit_and_the_finished_blocks(
     mcr, files, long, monkeypatch, tmp_path
 ):

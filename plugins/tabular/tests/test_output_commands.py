@@ -123,6 +123,7 @@ def cut_short(files):
     "damage",
     [cut_short, lambda files: files[1].unlink(), lambda files: shutil.rmtree(files[0].parent)],
 )
+@pytest.mark.slow
 def test_the_lost_parts_of_a_killed_run_are_done_again(mcr, monkeypatch, damage):
     write = FolderWriter.write
 

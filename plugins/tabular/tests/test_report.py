@@ -191,6 +191,7 @@ def test_odd_tables(columns, tmp_path):
     assert not any("nan" in cell for cell in texts(text, "td"))
 
 
+@pytest.mark.slow
 def test_a_mosaics_report_shows_the_error_as_pairs_are_added(tmp_path):
     x = np.random.default_rng(0).normal(size=240)
     frame = pd.DataFrame({"x": x, "z": np.tanh(2 * x)})
@@ -198,7 +199,7 @@ def test_a_mosaics_report_shows_the_error_as_pairs_are_added(tmp_path):
     imputer = TableImputer(candidates=["transport"], random_state=0).fit(frame)
     write_report(tmp_path / "report.html", imputer, frame)
     page = (tmp_path / "report.html").read_text()
-    assert 'id="learning_curve"' in page and "the 200 unpaired rows" in page
+    assert 'id="learning_curve"' in page and "the 200 rows that have only one" in page
     lines = plots.learning_curve(imputer).axes[0].lines
     drawn = np.transpose([line.get_ydata() for line in lines])
     np.testing.assert_array_equal(drawn, list(imputer.report_.unpaired.curve.values()))
