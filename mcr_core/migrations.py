@@ -27,6 +27,12 @@ def network(saved: Saved) -> None:
         saved.fields["network_"] = Perceptron.of(predictor) or predictor
 
 
+def mixture(saved: Saved) -> None:
+    """In format 1 a fitted one follows its components' slopes beyond the range of the data."""
+    if "mixtures_" in saved.fields:
+        saved.fields.setdefault("reach_", np.inf)
+
+
 def intervals(saved: Saved) -> None:
     """Its settings are now fixed."""
     for name in ("seed", "freedom", "grid"):

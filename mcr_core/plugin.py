@@ -40,6 +40,7 @@ MCR_STORED = {
 MCR_MIGRATIONS = {
     "file-header": "mcr_core.migrations:file_header",
     "core:mcr": "mcr_core.migrations:network",
+    "core:mixture": "mcr_core.migrations:mixture",
     "core-intervals": "mcr_core.migrations:intervals",
     "filled-rows": "mcr_core.migrations:filled_rows",
     "evidence": "mcr_core.migrations:held_out_rows",

@@ -91,7 +91,8 @@ class BlockImputer(ArrayImputer):
         scaled = self.linear_.standardise(values)
         linear = self.linear_.gaussian.fill(scaled)
         filled = linear.copy()
-        unseen = getattr(self, "unseen_", [()] * len(self.blocks_))  # format 1 has none
+        # Format 1 has none. Migrations go by name, so they cannot reach every plugin's subclass.
+        unseen = getattr(self, "unseen_", [()] * len(self.blocks_))
         for block, model, dropped in zip(self.blocks_, self.models_, unseen, strict=True):
             rows = np.flatnonzero(~has_block(scaled, block))
             if len(rows) == 0:

@@ -72,7 +72,6 @@ class MixtureImputer(ArrayImputer):
     """
 
     costly = True
-    reach_ = np.inf  # in format 1
 
     def __init__(self, random_state: Seed = None) -> None:
         self.random_state = random_state
