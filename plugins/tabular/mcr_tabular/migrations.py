@@ -40,6 +40,11 @@ def table_groups(saved: Saved) -> None:
     saved.rename(lending="intercepts")
 
 
+def many_levels(saved: Saved) -> None:
+    """Formats 3 and 4 always hold rows, so they state no cost of doing without."""
+    saved.fields.setdefault("error_with_rows", np.nan)
+
+
 def _complete_wide(saved: Saved, calibration: Saved) -> None:
     state = saved.fields
     old = calibration.fields

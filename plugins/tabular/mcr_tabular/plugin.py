@@ -37,6 +37,7 @@ MCR_MIGRATIONS = {
     "core:blend": "mcr_tabular.migrations:blend",
     "tabular:table": "mcr_tabular.migrations:table_imputer",
     "table-groups": "mcr_tabular.migrations:table_groups",
+    "many-levels": "mcr_tabular.migrations:many_levels",
     "wide-calibration": None,
     "row-free-wide-calibration": None,
 }

@@ -69,7 +69,7 @@ class ManyLevels:
     #: The held-out error rate, that of the commonest level, and the former's standard error.
     errors: tuple[float, float, float]
     #: In a model that holds no rows, a forest's error rate on the same folds. Otherwise NaN.
-    error_with_rows: float = math.nan
+    error_with_rows: float
 
     @classmethod
     def fit(
