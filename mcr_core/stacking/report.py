@@ -182,9 +182,15 @@ class Report:
         baseline: str = "the mean",
         source: str = "known values that were hidden",
         details: Sequence[str] = (),
+        *,
+        interpolates: bool = False,
     ) -> str:
-        """The report in words. A domain's `details` give the error in the data's own units."""
-        lines = [self._headline(baseline), *details]
+        """The report in words. A domain's `details` give the error in the data's own units.
+
+        If the baseline `interpolates`, it uses the other values too. To do no better than it is
+        then no sign that they say little about the gaps.
+        """
+        lines = [self._headline(baseline, interpolates), *details]
         if not math.isnan(self.relative_error):
             lines.append(f"This was measured on {source}.")
         if self.caveat:
@@ -207,7 +213,7 @@ class Report:
             lines.append(self.network_gain.verdict(self.blend_gain))
         return lines
 
-    def _headline(self, baseline: str) -> str:
+    def _headline(self, baseline: str, interpolates: bool) -> str:
         if math.isnan(self.relative_error):
             reason = "" if self.caveat else ", as too few of the known values vary"
             return f"Expected error: unknown{reason}."
@@ -221,7 +227,7 @@ class Report:
         headline = f"Expected error: {comparison} filling with {baseline}"
         if self.relative_standard_error >= VISIBLE_SHARE:
             headline += f" (+/- {self.relative_standard_error:.0%})"
-        if self.relative_error > UNINFORMED:
+        if self.relative_error > UNINFORMED and not interpolates:
             headline += ". The other values say little about the gaps"
         return f"{headline}."
 

@@ -81,6 +81,9 @@ class Stack(Generic[Data]):
 
     @cached_property
     def sampler(self) -> Sampler:
+        direct = self.view.direct_sampler()
+        if direct is not None:
+            return direct
         return self.view.sampler(self._errors_with_residuals("Draws"), self.models)
 
     def _errors_with_residuals(self, purpose: str) -> ErrorModel:

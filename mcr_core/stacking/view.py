@@ -81,6 +81,10 @@ class View(Generic[Data]):
         """It is made once, for the first draws. This one draws each gap's error on its own."""
         return IndependentSampler(self, errors)
 
+    def direct_sampler(self) -> Sampler | None:
+        """In place of `sampler`, one that needs no held-out errors, such as a hot deck."""
+        return None
+
 
 @dataclass(frozen=True)
 class IndependentSampler:
