@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import require
-from mcr_tabular.large.sample import Sample, count, sampling_seed
+from mcr_tabular.large.sample import TableSample, sampling_seed, take_census
 from mcr_tabular.partitions import Blocks, RandomState, map_rows
 from mcr_tabular.schema import CategoryColumn, Schema
 
@@ -26,7 +26,7 @@ Fitted = TypeVar("Fitted", bound=Any)
 
 def sample_of(
     frame: "DaskFrame", groups: Hashable, random_state: RandomState, progress: bool
-) -> Sample:
+) -> TableSample:
     """The rows to learn from, from two passes over the frame."""
     from dask.dataframe.dispatch import concat
 
@@ -39,9 +39,9 @@ def sample_of(
         return blocks.map(function, description if progress else None)
 
     census = reduce(
-        add, map_blocks(partial(count, sampling_seed(random_state), groups), "Counting")
+        add, map_blocks(partial(take_census, sampling_seed(random_state), groups), "Counting")
     )
-    sample = Sample.take(census, map_blocks, concat, groups)
+    sample = TableSample.take(census, map_blocks, concat, groups)
     for name, series in frame.select_dtypes("category").items():
         if not (series.cat.known or series.cat.ordered):  # Their order is that of the partitions.
             sample.frame[name] = sample.frame[name].astype(object).astype("category")

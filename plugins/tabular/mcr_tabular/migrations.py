@@ -1,14 +1,31 @@
 """Turn what earlier formats saved into the present state. `plugin.py` lists these by name."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcr_core import ErrorModel, GapDescription, Residuals, Saved, TabulatedErrorModel
+from mcr_core import ErrorModel, GapDescription, Residuals, Saved, TabulatedErrorModel, stored
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.detection.view import CensoredView
+from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.model import TableModel
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.wide.view import WideView
+
+
+@stored("unchained-table-model")
+@dataclass(frozen=True)
+class UnchainedTableModel(TableModel):
+    """A model of format 1 or 2. It kept no rows to run chains on, so its draws are its blend's."""
+
+    def held_data(self) -> str:
+        return "rows of the data"
+
+    def draw(
+        self, table: CompactTable, count: int, seed: int | None = None, part: int = 0
+    ) -> tuple[list[np.ndarray], Convergence]:
+        draws = self.blend.sample(self.expand(table), count, random_state=seed, part=part)
+        return [self.schema.collapse(draw) for draw in draws], Convergence({}, {})
 
 
 def moved_from_core(saved: Saved) -> None:
@@ -33,7 +50,13 @@ def table_imputer(saved: Saved) -> None:
         names = state.get("feature_names_in_", [*schema.names, *schema.passed])
         state.setdefault("columns_", list(names))
         state.setdefault("in_pipeline_", False)
-        state["model_"] = TableModel(Rules(schema), state.pop("blend_"))
+        state["model_"] = UnchainedTableModel(Rules(schema), state.pop("blend_"))
+
+
+def table_model(saved: Saved) -> None:
+    """A model of format 1 or 2 may have been opened and saved again in a later one."""
+    if saved.fields["known"] is None and saved.fields["blend"].holds_rows:
+        saved.name = "unchained-table-model"
 
 
 def table_groups(saved: Saved) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from mcr_core import BlendImputer, stored
+from mcr_core import BlendImputer, Imputer, stored
 from mcr_tabular.compact import CompactTable
 from mcr_tabular.detection.view import is_censored
 from mcr_tabular.draws.convergence import Convergence
@@ -24,13 +24,37 @@ from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.membership import Groups, fingerprint
 from mcr_tabular.schema import CategoryColumn, Schema
 
+#: The best guess beyond a declared limit is the mean of this many draws.
 CENSORED_DRAWS = 10
 
 
 @stored("table-model")
 @dataclass(frozen=True)
 class TableModel:
-    """Without `known` rows to run chains on, its draws are the blend's."""
+    """It fills, bounds and draws a table in compact form, and keeps the declared rules.
+
+    The blend sees the table expanded: with a column for each level of a category, and one for each
+    group effect. The keys of the dicts below are indices of the compact table's columns.
+
+    Attributes
+    ----------
+    rules : Rules
+    blend : BlendImputer
+    groups : Groups
+    blends : dict
+        A blend for each column whose predictors or imputer the user chose.
+    forests : dict
+        A classifier for each category that has too many levels for the blend.
+    known, known_groups : array or None
+        The rows that chained draws learn from, and their groups. None if the model holds no rows.
+    formula, predictors, imputers, n_sweeps
+        What the user chose for the draws.
+    seed : int
+    censored : dict
+        In a model that holds no rows, a Tobit regression for each column with a declared limit.
+    unlearned : dict
+        In a model that holds no rows, the share of a category's values whose levels are left out.
+    """
 
     rules: Rules
     blend: BlendImputer
@@ -41,12 +65,10 @@ class TableModel:
     known_groups: np.ndarray | None = None
     formula: str | None = None
     predictors: dict[int, list[int]] = field(default_factory=dict)
-    imputers: dict[int, Any] = field(default_factory=dict)
+    imputers: dict[int, Imputer] = field(default_factory=dict)
     n_sweeps: int | None = None
     seed: int = 0
-    # A model that holds no rows has these two, and no `known`.
     censored: dict[int, CensoredColumn] = field(default_factory=dict)
-    #: For a category with levels too scarce to keep, the share of its values that they make up.
     unlearned: dict[int, float] = field(default_factory=dict)
 
     @property
@@ -68,104 +90,101 @@ class TableModel:
         """Whether some gaps are filled as values that went undetected."""
         return bool(self.is_censored.any())
 
+    @property
+    def specialists(self) -> dict[int, ColumnBlend | ManyLevels]:
+        """The models of single columns whose error was measured apart from the blend's."""
+        return {**self.blends, **self.forests}
+
+    @cached_property
+    def analysis(self) -> Formula | None:
+        """The analysis model that the draws respect. None if there is none, or no rows to draw."""
+        if self.formula is None or self.known is None:
+            return None
+        return Formula(self.formula, self.schema, self.known)
+
+    def held_data(self) -> str:
+        """What a model that holds rows has of the data, in words."""
+        assert self.known is not None
+        return f"{len(self.known):,} rows of the data"
+
     def table(self, frame: pd.DataFrame) -> CompactTable:
+        """The frame in compact form, with the gaps that follow from the rules already filled."""
         values = self.schema.compact(frame)
         groups = self.groups.of(frame, values)
         return CompactTable(self.rules.deduce(values, groups), groups)
 
     def expand(self, table: CompactTable) -> np.ndarray:
+        """The matrix that the blend sees."""
         return np.hstack([self.schema.expand(table.known), self.groups.effects(*table)])
 
     def guess(self, table: CompactTable) -> np.ndarray:
-        known, rules = table.known, self.rules
+        """The table with a best guess in each gap, as (rows, columns)."""
+        known = table.known
+        rules = self.rules
         guesses = self._unconstrained_guess(table)
         if np.isnan(known[:, rules.censored]).any() and not self.censored:
-            draws = self.draw(table, CENSORED_DRAWS)[0]
-            guesses[:, rules.censored] = np.mean([own[:, rules.censored] for own in draws], axis=0)
+            draws, _ = self.draw(table, CENSORED_DRAWS)
+            censored_draws = [draw[:, rules.censored] for draw in draws]
+            guesses[:, rules.censored] = np.mean(censored_draws, axis=0)
         guesses = np.where(np.isnan(known), guesses, known)
         rules.enforce(guesses, known)
-        if asked := list(rules.only_if):
-            # An answer must be guessed as one, and not averaged with the code for a skip.
-            gates = list(set().union(*(rules.parsed[own].inputs for own in rules.only_if.values())))
-            given = known.copy()
-            given[:, gates] = guesses[:, gates]
-            answers = self._unconstrained_guess(CompactTable(given, table.groups))[:, asked]
-            guesses[:, asked] = np.where(np.isnan(given[:, asked]), answers, guesses[:, asked])
+        if rules.only_if:
+            self._guess_answers(guesses, table)
             rules.enforce(guesses, known)
         return rules.visible(guesses, known)
 
     def probabilities(self, table: CompactTable) -> dict[int, pd.DataFrame]:
-        filled, found = in_parts(self._filled, table, self.schema), {}
+        """For each category, a frame (rows, levels) of the probability of each level."""
+        filled = in_parts(self._filled, table, self.schema)
+        by_column = {}
         for index, (column, span) in enumerate(self.schema.placed):
-            if isinstance(column, CategoryColumn) and index in self.forests:
-                odds = 1.0 * (table.known[:, [index]] == np.arange(len(column.all_levels)))
+            if not isinstance(column, CategoryColumn):
+                continue
+            if index in self.forests:
+                is_level = table.known[:, [index]] == np.arange(len(column.all_levels))
+                probabilities = is_level.astype(float)
                 rows, votes = self._votes(index, table, filled)
-                odds[rows] = votes.toarray()
-                found[index] = pd.DataFrame(odds, columns=column.all_levels)
-            elif isinstance(column, CategoryColumn):
-                found[index] = column.probabilities(filled[:, span])
-        return found
+                probabilities[rows] = votes.toarray()
+                by_column[index] = pd.DataFrame(probabilities, columns=column.all_levels)
+            else:
+                by_column[index] = column.probabilities(filled[:, span])
+        return by_column
 
     def limits(self, table: CompactTable, coverage: float) -> np.ndarray:
-        """(2, rows, columns). A censored value has only its bounds, as no known one is like it."""
+        """Each cell's lower and upper limit, as (2, rows, columns). A category's are NaN.
 
-        def of_part(part: CompactTable) -> np.ndarray:
-            ends = self._asked(lambda blend, values: blend.predict_interval(values, coverage), part)
-            return ends[:, :, self.schema.starts]
+        A gap beyond a declared limit has only its bounds, as no known value is like it.
+        """
+        predict_interval = partial(BlendImputer.predict_interval, coverage=coverage)
 
-        both = in_parts(of_part, table, self.schema)
-        both[:, :, self.rules.censored] = np.reshape([-np.inf, np.inf], (2, 1, 1))
+        def limits_of(part: CompactTable) -> np.ndarray:
+            return self._ask_blends(predict_interval, part)[:, :, self.schema.starts]
+
+        limits = in_parts(limits_of, table, self.schema)
+        limits[0][:, self.rules.censored] = -np.inf
+        limits[1][:, self.rules.censored] = np.inf
         for index in self.rules.involved:
-            both[:, :, index] = both[:, :, index].clip(*self.rules.limits(index, table.known.T))
-        both[:, :, [isinstance(column, CategoryColumn) for column in self.schema.columns]] = np.nan
-        return np.where(np.isnan(self.guess(table)), np.nan, both) if self.rules.only_if else both
+            limits[:, :, index] = limits[:, :, index].clip(*self.rules.limits(index, table.known.T))
+        is_category = [isinstance(column, CategoryColumn) for column in self.schema.columns]
+        limits[:, :, is_category] = np.nan
+        if self.rules.only_if:  # A skipped question stays a gap.
+            limits[:, np.isnan(self.guess(table))] = np.nan
+        return limits
 
     def draw(
         self, table: CompactTable, count: int, seed: int | None = None, part: int = 0
     ) -> tuple[list[np.ndarray], Convergence]:
+        """`count` completed copies of the table by chained equations, and how the chains went."""
         self.blend.check_rows()
-        if self.known is None:
-            draws = self.blend.sample(self.expand(table), count, random_state=seed, part=part)
-            return list(map(self.schema.collapse, draws)), Convergence({}, {})
-        grouped = self._is_grouped(table)
-        if grouped not in self._samplers:
-            plan = ChainPlan(
-                self.rules, self.analysis, self.known, self.predictors, self.imputers, grouped
-            )
-            groups = self.known_groups if grouped else None
-            joint = JointDraws(plan, self.blend, self.expand)
-            self._samplers[grouped] = ChainedSampler(joint, groups, self.seed, self.n_sweeps)
-        draws, convergence = self._samplers[grouped].draw(table, count, seed, part)
+        draws, convergence = self._sampler(self._is_grouped(table)).draw(table, count, seed, part)
         if seed is None and not part:
-            self._convergence[fingerprint(table.known), grouped, count] = convergence
+            self._convergence[self._key_of_chains(table, count)] = convergence
         return draws, convergence
 
     def convergence(self, table: CompactTable, count: int) -> Convergence:
-        """Chains that have been run are not run again."""
-        key = fingerprint(table.known), self._is_grouped(table), count
-        return self._convergence.get(key) or self.draw(table, count)[1]
-
-    @cached_property
-    def analysis(self) -> Formula | None:
-        if self.formula is None or self.known is None:
-            return None
-        return Formula(self.formula, self.schema, self.known)
-
-    @property
-    def own_errors(self) -> dict[int, tuple[float, float, float]]:
-        """Where the blend's held-out errors do not apply."""
-        own = {
-            index: each.errors
-            for kind in (self.blends, self.forests)
-            for index, each in kind.items()
-        }
-        return own | dict.fromkeys(self.rules.censored, (np.nan, np.nan, np.nan))
-
-    @property
-    def errors_with_rows(self) -> dict[int, float]:
-        """In a model that holds no rows, what the columns with a model of their own would have."""
-        specialists = self.blends | self.forests
-        return {index: each.error_with_rows for index, each in specialists.items()}
+        """How the chains of `draw` go. Those that have been run are not run again."""
+        remembered = self._convergence.get(self._key_of_chains(table, count))
+        return remembered or self.draw(table, count)[1]
 
     @cached_property
     def _samplers(self) -> dict[bool, ChainedSampler]:
@@ -175,45 +194,80 @@ class TableModel:
     def _convergence(self) -> dict[tuple[str, bool, int], Convergence]:
         return {}
 
+    def _sampler(self, grouped: bool) -> ChainedSampler:
+        if grouped not in self._samplers:
+            assert self.known is not None
+            plan = ChainPlan(
+                self.rules, self.analysis, self.known, self.predictors, self.imputers, grouped
+            )
+            groups = self.known_groups if grouped else None
+            joint = JointDraws(plan, self.blend, self.expand)
+            self._samplers[grouped] = ChainedSampler(joint, groups, self.seed, self.n_sweeps)
+        return self._samplers[grouped]
+
+    def _key_of_chains(self, table: CompactTable, count: int) -> tuple[str, bool, int]:
+        return fingerprint(table.known), self._is_grouped(table), count
+
     def _is_grouped(self, table: CompactTable) -> bool:
         return table.groups is not None and self.known_groups is not None
+
+    def _guess_answers(self, guesses: np.ndarray, table: CompactTable) -> None:
+        """Guess each conditional question again, in place, given the guesses of its condition.
+
+        Otherwise an answer would be averaged with the code for a skip.
+        """
+        rules = self.rules
+        questions = list(rules.only_if)
+        conditions = [rules.parsed[text] for text in rules.only_if.values()]
+        inputs = list(set().union(*(condition.inputs for condition in conditions)))
+        given = table.known.copy()
+        given[:, inputs] = guesses[:, inputs]
+        answers = self._unconstrained_guess(CompactTable(given, table.groups))[:, questions]
+        is_open = np.isnan(given[:, questions])
+        guesses[:, questions] = np.where(is_open, answers, guesses[:, questions])
 
     def _unconstrained_guess(self, table: CompactTable) -> np.ndarray:
         return in_parts(self._guess_part, table, self.schema)
 
     def _guess_part(self, table: CompactTable) -> np.ndarray:
-        filled, constant = self._filled(table), self.rules.constant
+        filled = self._filled(table)
         guesses = self.schema.collapse(filled)
         for index in self.forests:
             rows, votes = self._votes(index, table, filled)
-            guesses[rows, index] = votes.argmax(axis=1) if len(rows) else 0
+            if len(rows):
+                guesses[rows, index] = votes.argmax(axis=1)
         for index, column in self.censored.items():
             rows = np.isnan(table.known[:, index])
             guesses[rows, index] = column.guess(self.rules, index, filled[rows], table.known[rows])
         if table.groups is not None:
+            constant = self.rules.constant
             guesses[:, constant] = grouping.first(guesses[:, constant], table.groups)
         return guesses
 
-    def _asked(
-        self, call: Callable[[BlendImputer, np.ndarray], Any], table: CompactTable
+    def _ask_blends(
+        self, method: Callable[[BlendImputer, np.ndarray], ArrayLike], table: CompactTable
     ) -> np.ndarray:
-        """The blend's answer, with the answers of columns that have a blend of their own."""
+        """A method's result for the expanded table, with each column from the blend that has it."""
         values = self.expand(table)
-        answer = np.asarray(call(self.blend, values))
-        for index, own in self.blends.items():
-            width, part = self.schema.columns[index].width, call(own.blend, values[:, own.places])
-            answer[..., own.places[:width]] = np.asarray(part)[..., :width]
-        return answer
+        result = np.asarray(method(self.blend, values))
+        for index, specialist in self.blends.items():
+            width = self.schema.columns[index].width
+            part = np.asarray(method(specialist.blend, values[:, specialist.places]))
+            result[..., specialist.places[:width]] = part[..., :width]
+        return result
 
     def _filled(self, table: CompactTable) -> np.ndarray:
-        filled = self._asked(BlendImputer.transform, table)
+        """The expanded table, filled. A column that is constant within groups stays so."""
+        filled = self._ask_blends(BlendImputer.transform, table)
         if table.groups is not None:
-            for span in (self.schema.spans[index] for index in self.rules.constant):
+            for index in self.rules.constant:
+                span = self.schema.spans[index]
                 filled[:, span] = grouping.means(filled[:, span], table.groups)[table.groups]
         return filled
 
     def _votes(
         self, index: int, table: CompactTable, filled: np.ndarray
     ) -> tuple[np.ndarray, csr_array]:
+        """The rows that lack a category of many levels, and the probabilities of its levels."""
         rows = np.flatnonzero(np.isnan(table.known[:, index]))
         return rows, self.forests[index].votes(self.schema, filled[rows], table.known[rows])

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from mcr_core import map_parts, threads_for
-from mcr_tabular.large.sample import sampling_seed
+from mcr_tabular.large.sample import RandomState, sampling_seed
 
 if TYPE_CHECKING:
     from dask.dataframe import DataFrame as DaskFrame
@@ -26,7 +26,6 @@ POSITION = "__position__"
 SHUFFLE = "tasks"  # Dask's other method takes only what Arrow can hold.
 
 Result = TypeVar("Result")
-RandomState = int | np.random.RandomState | np.random.Generator | None
 #: Takes a block's rows and its number, and returns frames with those same rows.
 BlockFunction = Callable[[pd.DataFrame, int], Sequence[pd.DataFrame]]
 

@@ -21,6 +21,7 @@ MCR_STORED = {
     "mcr_tabular.learners.levels": ["level-forest"],
     "mcr_tabular.learners.specialists": ["column-blend", "many-levels", "censored-column"],
     "mcr_tabular.learners.tobit": ["tobit"],
+    "mcr_tabular.migrations": ["unchained-table-model"],
     "mcr_tabular.model": ["table-model"],
     "mcr_tabular.rules.constraints": ["rules"],
     "mcr_tabular.rules.membership": ["table-groups"],
@@ -38,6 +39,7 @@ MCR_MIGRATIONS = {
     "tabular:table": "mcr_tabular.migrations:table_imputer",
     "table-groups": "mcr_tabular.migrations:table_groups",
     "many-levels": "mcr_tabular.migrations:many_levels",
+    "table-model": "mcr_tabular.migrations:table_model",
     "wide-calibration": None,
     "row-free-wide-calibration": None,
 }

@@ -16,7 +16,7 @@ from mcr_tabular.files.markers import Verdict
 from mcr_tabular.files.parts import Dtype, Parts, cast
 from mcr_tabular.files.reading import Table, TableFile
 from mcr_tabular.large.census import Census
-from mcr_tabular.large.sample import Sample, count, count_gaps, sampling_seed
+from mcr_tabular.large.sample import TableSample, count_gaps, sampling_seed, take_census
 from mcr_tabular.schema import check_finite
 
 Result = TypeVar("Result")
@@ -51,7 +51,7 @@ class TableScan:
         return self.parts.count == 1
 
     @cached_property
-    def sample(self) -> Sample:
+    def sample(self) -> TableSample:
         def map_rows(
             function: Callable[[pd.DataFrame, int], Result], description: str
         ) -> Iterator[Result]:
@@ -60,7 +60,7 @@ class TableScan:
         def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
             return cast(pd.concat(frames), self.parts.types)  # categories may differ
 
-        return Sample.take(self.census, map_rows, join, self.group)
+        return TableSample.take(self.census, map_rows, join, self.group)
 
     def _scan(self, seed: int) -> bool:
         """False if a late part changed how earlier ones should have been read."""
@@ -104,7 +104,7 @@ class TableScan:
 def _examine(file: TableFile, seed: int, group: Hashable, part: Table) -> Findings:
     frame = part.frame
     check_finite(frame.drop(columns=list(file.left_columns), errors="ignore"), part.locate)
-    census = count(seed, group, frame, part.offset)
+    census = take_census(seed, group, frame, part.offset)
     known = frame.notna().to_numpy(bool)
     types = {
         name: (kind, part.locate(int(column.argmax())))

@@ -15,7 +15,7 @@ from mcr_tabular import expansion
 from mcr_tabular.evaluation.result import BASELINE, EVALUATED, UNPENALISED, Evaluation
 from mcr_tabular.evaluation.scores import ProbeResults, score
 from mcr_tabular.evaluation.units import Labels, held_together, with_labels
-from mcr_tabular.fitting import without_rows
+from mcr_tabular.fitting import drop_rows
 from mcr_tabular.imputer import TableImputer
 from mcr_tabular.rules.declaring import declared_by
 from mcr_tabular.schema import CategoryColumn, Schema, as_frame, as_names
@@ -78,7 +78,7 @@ def evaluate(
     rng = np.random.default_rng(random_state)
     frame, group_column = with_labels(as_frame(frame), groups, "groups")
     frame, time_column = with_labels(frame, time, "time")
-    frame, _ = without_rows(frame, None, find_totals(frame))
+    frame, _ = drop_rows(frame, None, find_totals(frame))
     units = held_together(frame, group_column, time_column, rng)
 
     if not isinstance(imputer, TableImputer):

@@ -1,10 +1,10 @@
 """Learn from the rows of a large table that are not in its sample."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -21,17 +21,23 @@ WORTHWHILE = 0.25
 #: As in the sample: if more of a part's rows hold an outlier, they are learned from.
 MAX_OUTLIER_SHARE = 0.05
 
-#: It takes a function of one part's values and their ranks, and gives the result for each part.
-Rest = Callable[[Callable[[np.ndarray, np.ndarray], Any]], Any]
+Result = TypeVar("Result")
+
+
+class OtherRows(Protocol):
+    """The rows of a table that are not in its sample, which are seen a part at a time."""
+
+    def __call__(self, function: Callable[[np.ndarray, np.ndarray], Result], /) -> Iterable[Result]:
+        """For each part, the result of a function of its values and their ranks."""
 
 
 class _PartSummary(NamedTuple):
-    sums: list
+    sums: list  #: of all the part's rows, for `StreamedRegression`
     rows: np.ndarray  #: those that rank low enough to be kept
     ranks: np.ndarray
 
 
-def left_out(matrix: MatrixInput, data: Dataset) -> Rest | None:
+def left_out(matrix: MatrixInput, data: Dataset) -> OtherRows | None:
     """The matrix's rows that the data leave out, and then those beyond the matrix.
 
     With groups there are none: the other rows of a held-out group would give its values away.
@@ -41,7 +47,7 @@ def left_out(matrix: MatrixInput, data: Dataset) -> Rest | None:
     if data.wide or data.groups is not None or not (matrix.rest or len(rows)):
         return None
 
-    def rest(function: Callable[[np.ndarray, np.ndarray], Any]) -> Iterator[Any]:
+    def other_rows(function: Callable[[np.ndarray, np.ndarray], Result]) -> Iterator[Result]:
         ranks = matrix_ranks(values, data.one_hot, 0)
         size = PART_CELLS // values.shape[1]
         for start in range(0, len(rows), size):
@@ -50,10 +56,10 @@ def left_out(matrix: MatrixInput, data: Dataset) -> Rest | None:
         if matrix.rest:
             yield from matrix.rest(function)
 
-    return rest
+    return other_rows
 
 
-def enlarged(data: Dataset, rest: Rest, seconds: float = math.inf) -> Dataset | None:
+def enlarged(data: Dataset, rest: OtherRows, seconds: float = math.inf) -> Dataset | None:
     """The data with as many of the other rows as fit in memory, and a linear model of them all.
 
     None if the sample holds nearly all rows that know the gaps' columns. `seconds` caps one fit.
@@ -72,12 +78,13 @@ def enlarged(data: Dataset, rest: Rest, seconds: float = math.inf) -> Dataset | 
         _count_with_block(more_rows, block) / max(_count_with_block(data.values, block), 1)
         for block in data.gaps.blocks
     ]
-    if data.gaps.shares @ (np.array(gains) >= WORTHWHILE) < 0.5:
+    share_of_gaps_helped = data.gaps.shares @ (np.array(gains) >= WORTHWHILE)
+    if share_of_gaps_helped < 0.5:
         return None
     values = np.vstack([data.values, more_rows])
     budget = min(data.effort * math.sqrt(len(values) / len(data.values)), seconds)
     larger = replace(data, values=values, effort=budget, kept=None)
-    # These take the place of those that it would work out from its own rows.
+    # Set its cached properties, which it would otherwise work out from the rows that it has.
     vars(larger).update(scaler=data.scaler, linear=regression.model(sums))
     return larger
 
@@ -85,14 +92,16 @@ def enlarged(data: Dataset, rest: Rest, seconds: float = math.inf) -> Dataset | 
 def _summarise(
     regression: StreamedRegression, size: int, values: np.ndarray, ranks: np.ndarray
 ) -> _PartSummary:
+    """Of one part, with its outliers treated as the sample's were."""
     scaler = regression.scaler
     has_outlier = scaler.beyond(values).any(axis=1)
     kept = ~has_outlier | (has_outlier.sum() > MAX_OUTLIER_SHARE * len(values))
     values = values[kept].clip(*scaler.fences())
     ranks = ranks[kept]
-    return _PartSummary(regression.sums(values), values[ranks < size], ranks[ranks < size])
+    is_low = ranks < size
+    return _PartSummary(regression.sums(values), values[is_low], ranks[is_low])
 
 
 def _count_with_block(values: np.ndarray, block: np.ndarray) -> int:
-    """The rows that have at least half of it."""
+    """The number of rows that have at least half of a block."""
     return int((np.isnan(values[:, block]).mean(axis=1) <= 0.5).sum())

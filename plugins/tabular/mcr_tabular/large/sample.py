@@ -1,9 +1,9 @@
 """What a fit takes from a table that is seen only in parts: a sample, and a way to the rest."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,83 +11,121 @@ from pandas.api.types import is_bool_dtype, is_object_dtype, is_string_dtype
 
 from mcr_core import generator
 from mcr_tabular.large.census import Census, lowest_ranked
+from mcr_tabular.large.rest import OtherRows
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.schema import as_frame
 
-#: Gives a function's result for each part and the position of its first row, and names the work.
-Mapper = Callable[[Callable[[pd.DataFrame, int], Any], str], Iterable[Any]]
+Result = TypeVar("Result")
+RandomState = int | np.random.RandomState | np.random.Generator | None
+
+
+class PartMapper(Protocol):
+    """It calls a function with each part of a table and the position of that part's first row."""
+
+    def __call__(
+        self, function: Callable[[pd.DataFrame, int], Result], description: str, /
+    ) -> Iterable[Result]:
+        """The result for each part. The description is what a progress bar shows."""
 
 
 @dataclass(frozen=True)
-class Sample:
+class TableSample:
+    """The rows that a fit is validated on, which are those of lowest rank in the table's census."""
+
     frame: pd.DataFrame
     census: Census
-    highest_rank: float
-    each: Mapper
-    group: Any  #: the column whose groups are sampled whole, or None
+    highest_rank: float  #: in the sample
+    map_parts: PartMapper
+    group: Hashable  #: the column whose groups are sampled whole, or None
 
     @classmethod
     def take(
-        cls, census: Census, each: Mapper, join: Callable[[list[Any]], Any], group: Any
-    ) -> "Sample":
-        pieces = each(partial(_candidates, census, group), "Sampling")
+        cls,
+        census: Census,
+        map_parts: PartMapper,
+        join: Callable[[list[pd.DataFrame]], pd.DataFrame],
+        group: Hashable,
+    ) -> Self:
+        """Draw the sample in one pass over the parts. `join` concatenates frames."""
+        pieces = map_parts(partial(_low_ranked_rows, census, group), "Sampling")
         frame, ranks = lowest_ranked(pieces, census.size, join)
-        return cls(frame.reset_index(drop=True), census, ranks.max(initial=0), each, group)
+        return cls(frame.reset_index(drop=True), census, ranks.max(initial=0), map_parts, group)
 
-    def rest(self, rules: Rules) -> Callable[[Callable[..., Any]], Iterable[Any]] | None:
-        """As `ArrayImputer.fit` takes it. With groups, it would give away the held-out ones."""
-        if len(self.frame) == self.census.n_rows or self.group is not None:
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has all the table's rows."""
+        return len(self.frame) == self.census.n_rows
+
+    def rest(self, rules: Rules) -> OtherRows | None:
+        """The table's other rows, as `ArrayImputer.fit` takes them.
+
+        With groups there are none: the other rows of a held-out group would give its values away.
+        """
+        if self.is_whole or self.group is not None:
             return None
-        on_rest = partial(_on_rest, self.census, self.highest_rank, rules)
-        return lambda function: self.each(partial(on_rest, function), "Learning from all rows")
+
+        def other_rows(function: Callable[[np.ndarray, np.ndarray], Result]) -> Iterable[Result]:
+            on_part = partial(_on_other_rows, self.census, self.highest_rank, rules, function)
+            return self.map_parts(on_part, "Learning from all rows")
+
+        return other_rows
 
 
-def sampling_seed(random_state: Any) -> int:
+def sampling_seed(random_state: RandomState) -> int:
+    """A whole number, which all the parts of a table can share."""
     return int(generator(random_state).integers(2**31))
 
 
+def take_census(seed: int, group: Hashable, frame: pd.DataFrame, offset: int) -> Census:
+    """The census of the part that starts at row `offset`."""
+    frame = as_frame(frame)
+    is_known = frame.notna().to_numpy(bool)
+    return Census.count(is_known, _level_hashes(frame), offset, seed, _group_hashes(frame, group))
+
+
 def count_gaps(census: Census, columns: pd.Index) -> pd.Series:
+    """The number of gaps in each column of the whole table."""
     return pd.Series(census.n_rows - census.known, columns)
 
 
-def count(seed: int, group: Any, frame: pd.DataFrame, offset: int) -> Census:
-    frame = as_frame(frame)
-    return Census.count(
-        frame.notna().to_numpy(bool), _levels(frame), offset, seed, _groups(frame, group)
-    )
-
-
-def _candidates(
-    census: Census, group: Any, frame: pd.DataFrame, offset: int
-) -> tuple[Any, np.ndarray]:
+def _low_ranked_rows(
+    census: Census, group: Hashable, frame: pd.DataFrame, offset: int
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The rows of a part that may belong in the sample, and their ranks."""
     ranks = _ranks(census, frame, offset, group)
-    return frame[ranks < census.size], ranks[ranks < census.size]
+    is_low = ranks < census.size
+    return frame[is_low], ranks[is_low]
 
 
-def _on_rest(
+def _on_other_rows(
     census: Census,
     highest_rank: float,
     rules: Rules,
-    function: Callable[[np.ndarray, np.ndarray], Any],
+    function: Callable[[np.ndarray, np.ndarray], Result],
     frame: pd.DataFrame,
     offset: int,
-) -> Any:
+) -> Result:
+    """Call a function with the expanded values and the ranks of a part's unsampled rows."""
     ranks = _ranks(census, frame, offset)
-    values = rules.deduce(rules.schema.compact(frame[ranks > highest_rank]), None)
-    return function(rules.schema.expand(values), ranks[ranks > highest_rank])
+    is_other = ranks > highest_rank
+    values = rules.deduce(rules.schema.compact(frame[is_other]), None)
+    return function(rules.schema.expand(values), ranks[is_other])
 
 
-def _ranks(census: Census, frame: pd.DataFrame, offset: int, group: Any = None) -> np.ndarray:
+def _ranks(census: Census, frame: pd.DataFrame, offset: int, group: Hashable = None) -> np.ndarray:
     frame = as_frame(frame)
-    return census.ranks(frame.notna().to_numpy(bool), _levels(frame), offset, _groups(frame, group))
+    is_known = frame.notna().to_numpy(bool)
+    return census.ranks(is_known, _level_hashes(frame), offset, _group_hashes(frame, group))
 
 
-def _groups(frame: pd.DataFrame, group: Any) -> np.ndarray | None:
-    """An unknown name is left for the fit to refuse."""
-    return _hashes(frame[group]) if group is not None and group in frame else None
+def _group_hashes(frame: pd.DataFrame, group: Hashable) -> np.ndarray | None:
+    if group is None or group not in frame:  # An unknown name is left for the fit to refuse.
+        return None
+    return _hashes(frame[group])
 
 
-def _levels(frame: pd.DataFrame) -> dict[Any, np.ndarray]:
+def _level_hashes(frame: pd.DataFrame) -> dict[Hashable, np.ndarray]:
+    """For each column that may be a category."""
     return {
         name: _hashes(frame[name])
         for name, kind in frame.dtypes.items()
@@ -96,7 +134,7 @@ def _levels(frame: pd.DataFrame) -> dict[Any, np.ndarray]:
 
 
 def _hashes(series: pd.Series) -> np.ndarray:
-    """Of each level's text, since each part may have its own codes, or even its own type."""
+    """A hash of each value's text, or 0 for a gap. Parts may differ in their codes and types."""
     codes, values = pd.factorize(series.astype(str) if is_object_dtype(series) else series)
     hashes = pd.util.hash_array(values.astype(str).to_numpy(object), categorize=False)
     return np.where(series.notna(), np.append(hashes, np.uint64(0))[codes], 0)

@@ -17,7 +17,7 @@ from mcr_core import (
     create,
 )
 from mcr_tabular.factors.dataset import TableDataset
-from mcr_tabular.large.rest import Rest, enlarged, left_out
+from mcr_tabular.large.rest import OtherRows, enlarged, left_out
 from mcr_tabular.sharing.dataset import without_rare_cells
 from mcr_tabular.tasks.shared import TabularTask
 from mcr_tabular.tasks.wide import WideTask
@@ -63,7 +63,7 @@ class TableTask(TabularTask, MatrixTask):
             return WideTask(data, replace(settings, domain=WIDE), rng)
         return cls(data, settings, rng)
 
-    def enlarge(self, rest: Rest) -> None:
+    def enlarge(self, rest: OtherRows) -> None:
         """Let the scalable candidates learn from the other rows too.
 
         With several folds, known values are so scarce that the sample holds them all. A splitter
