@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -173,7 +175,9 @@ def test_a_persons_own_columns_stay_constant(visits, given):
     for filled in results:
         assert (filled.groupby("person")[["born", "sex"]].nunique() == 1).all(axis=None)
         assert (filled["born"] == frame["born"])[told].all()
-    assert (results[1]["born"] != results[2]["born"])[~told].mean() > 0.8
+    # Only 20 people have no value, so every pair of draws is compared.
+    years = [draw["born"][~told] for draw in results[1:]]
+    assert np.mean([first != second for first, second in combinations(years, 2)]) > 0.8
 
 
 def test_other_columns_borrow_from_their_group(visits, tmp_path):
