@@ -268,7 +268,7 @@ def test_nan_beside_null_is_a_gap(frame, library):
     assert np.isnan(holed["y"].to_numpy(float, na_value=0)).sum() == HIDDEN.sum()
 
 
-@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("known", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_dask_partition_can_be_filled_with_a_level_that_it_lacks(frame, known):
     dd = pytest.importorskip("dask.dataframe")
     size = pd.Series(np.where(frame["x"] > 0, "large", "small"))
@@ -284,7 +284,7 @@ def test_a_dask_partition_can_be_filled_with_a_level_that_it_lacks(frame, known)
             assert partition.compute()["size"].dtype == result.dtypes["size"]
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "dta"])
+@pytest.mark.parametrize("suffix", ["parquet", pytest.param("dta", marks=pytest.mark.slow)])
 def test_a_row_of_totals_is_no_record_in_a_frame_or_a_typed_file(mcr, frame, tmp_path, suffix):
     records = frame.assign(y=frame["y"].mask(HIDDEN), z=frame["x"] ** 2, w=frame["x"].abs()) + 20
     table = pd.concat([records, records.sum().to_frame().T.assign(w=np.nan)], ignore_index=True)

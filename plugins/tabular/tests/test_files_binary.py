@@ -38,7 +38,17 @@ def mixed_types(tmp_path_factory):
     return read_table(path)
 
 
-@pytest.fixture(scope="module", params=SUFFIXES)
+# The other kinds of text are read as CSV is, and are read back here as targets too.
+SOURCES = [
+    ".csv",
+    ".parquet",
+    ".XLSX",
+    pytest.param(".tsv.gz", marks=pytest.mark.slow),
+    pytest.param(".txt", marks=pytest.mark.slow),
+]
+
+
+@pytest.fixture(scope="module", params=SOURCES)
 def in_each_format(request, mixed_types):
     path = mixed_types.path.with_name(f"b{request.param}")
     write_table(mixed_types, mixed_types.frame, path)

@@ -80,6 +80,7 @@ def test_another_package_gets_the_weight_as_a_plain_variable():
     assert pd.read_stata("out.dta")["design_weight"].tolist() == [0.5, 1.0, 2.5]
 
 
+@pytest.mark.slow
 def test_the_command_weights_its_draws_and_its_long_form(mcr):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.uniform(1, 3, (40, 3)), columns=["x", "w", "y"])

@@ -182,7 +182,9 @@ def test_any_column_keeps_some_values_to_learn_from(values):
     assert set(suspected_numbers(np.array(values, float))) < set(map(float, values))
 
 
-@pytest.mark.parametrize("codes", [[-999, -998], [-9999], [-1.797e308]])
+@pytest.mark.parametrize(
+    "codes", [[-999, -998], [-1.797e308], pytest.param([-9999], marks=pytest.mark.slow)]
+)
 def test_a_suspected_code_is_neither_learned_from_nor_overwritten(frame, codes):
     rows = np.arange(1, ROWS, 12)[: 1 if codes[0] < -1e9 else None]
     coded = frame.copy()

@@ -166,7 +166,7 @@ def visits():
     return frame, holed
 
 
-@pytest.mark.parametrize("given", ["name", "column", "array"])
+@pytest.mark.parametrize("given", ["name", "array", pytest.param("column", marks=pytest.mark.slow)])
 def test_a_persons_own_columns_stay_constant(visits, given):
     frame, holed = visits
     groups = {"name": "person", "column": holed["person"], "array": np.arange(400) // 5 + 7}[given]

@@ -1,6 +1,6 @@
 """Show an Arrow table as a frame, and put fills back without touching anything else."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,7 @@ STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 ROW_NAMES = "__index_level_0__"  # What pandas calls an index that has no name.
 
 
-def to_frame(
-    table: pa.Table, reader: ColumnReader, text_columns: Collection[Hashable]
-) -> pd.DataFrame:
+def to_frame(table: pa.Table, reader: ColumnReader, text_columns: Collection[str]) -> pd.DataFrame:
     """The table's columns under stripped names, without an index that pandas has stored."""
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
     reader.codes.check_columns(name.strip() for name in table.column_names)

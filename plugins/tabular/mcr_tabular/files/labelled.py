@@ -4,7 +4,7 @@ import mmap
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -89,7 +89,7 @@ class Labelled:
 
 
 def read_labelled(
-    path: Path, reader: ColumnReader, text_columns: Collection[Hashable], encoding: str | None
+    path: Path, reader: ColumnReader, text_columns: Collection[str], encoding: str | None
 ) -> tuple[pd.DataFrame, Labelled]:
     """The file's table as a typed frame, and what is needed to write it back."""
     package = PACKAGES[formats.format_of(path)]
@@ -175,8 +175,8 @@ def _catalog_labels(
     if not catalogs:
         return {}
     notes.append(f"Value labels are read from {catalogs[0]}.")
-    _, catalog = pyreadstat.read_sas7bcat(catalogs[0], encoding=encoding)
-    labels = {}
+    catalog: Metadata = pyreadstat.read_sas7bcat(catalogs[0], encoding=encoding)[1]
+    labels: dict[str, Labels] = {}
     for name, display in meta.original_variable_types.items():
         format_name = (display or "").rstrip("0123456789.")  # without its width
         if format_name in catalog.value_labels:

@@ -1,7 +1,7 @@
 """Read a table file into typed frames, keeping what is needed to write it back."""
 
 import os
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -91,8 +91,8 @@ class TableFile:
     separator: str | None = None
     decimal: str | None = None
     sheet: str | None = None
-    text_columns: Collection[Hashable] = ()
-    left_columns: Collection[Hashable] = ()
+    text_columns: Collection[str] = ()
+    left_columns: Collection[str] = ()
     encoding: str | None = None
     declared: Declared = field(default_factory=Declared)
     saved_na: Sequence[str] = ()
@@ -229,8 +229,8 @@ def read_table(
     separator: str | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
-    text_columns: Collection[Hashable] = (),
-    left_columns: Collection[Hashable] = (),
+    text_columns: Collection[str] = (),
+    left_columns: Collection[str] = (),
     encoding: str | None = None,
     declared: Declared | None = None,
 ) -> Table:

@@ -1,6 +1,6 @@
 """Find the records in each part of a text file or a worksheet."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -33,7 +33,7 @@ class SheetPart(NamedTuple):
 
 
 def find_records(
-    read_grids: ReadGrids, decimal: str | None, untyped: Collection[Hashable], notes: list[str]
+    read_grids: ReadGrids, decimal: str | None, untyped: Collection[str], notes: list[str]
 ) -> Iterator[SheetPart]:
     """Each part with its layout. Columns in `untyped` have no say in the decimal mark."""
     read_parts = partial(_laid_out, read_grids, decimal, untyped)
@@ -48,7 +48,7 @@ def find_records(
 
 
 def _laid_out(
-    read_grids: ReadGrids, decimal: str | None, untyped: Collection[Hashable], notes: list[str]
+    read_grids: ReadGrids, decimal: str | None, untyped: Collection[str], notes: list[str]
 ) -> Iterator[SheetPart]:
     layout = None
     for grid, is_last in read_grids():
@@ -61,7 +61,7 @@ def _laid_out(
         yield SheetPart(grid, layout, decimal, is_last)
 
 
-def _find_decimal(grid: CellGrid, layout: TableLayout, untyped: Collection[Hashable]) -> str:
+def _find_decimal(grid: CellGrid, layout: TableLayout, untyped: Collection[str]) -> str:
     positions = (position for name, position in layout.positions.items() if name not in untyped)
     columns = (grid.text(position, layout.rows) for position in positions)
     return numbers.find_decimal(columns, grid.separator, grid.place)
