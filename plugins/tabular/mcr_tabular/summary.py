@@ -90,9 +90,7 @@ def _error_table(errors: pd.DataFrame, *, max_columns: int = 8) -> list[str]:
         lines.append(f"  and {counted(len(errors) - len(shown), 'more column')}")
 
     if RMSE in measures:
-        lines.append(
-            "  RMSE, the root mean squared error, is a typical miss in the column's units."
-        )
+        lines.append("  RMSE (root mean squared error) is a typical miss, in the column's units.")
     if WRONG in measures:
         lines.append("  A category's mode is its commonest level.")
     lines.append("  +/- is the standard error of the expected error.")

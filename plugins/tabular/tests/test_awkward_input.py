@@ -16,7 +16,7 @@ from mcr_tabular import TableImputer, evaluate
 
 
 def linear(**settings):
-    return TableImputer("regression", random_state=0, **settings)
+    return TableImputer("regression", **{"cv": 2, "random_state": 0, **settings})
 
 
 @pytest.fixture
@@ -80,8 +80,9 @@ def test_sparse_and_decimal_columns_keep_their_type(frame, dtype):
     [{"cv": KFold(3)}, {"cv": TimeSeriesSplit(2)}, {"leave": {"k"}}, {"leave": pd.Index(["k"])}],
 )
 def test_splitters_and_sets_of_names_are_saved(frame, settings, tmp_path):
-    linear(**settings).fit(frame).save(tmp_path / "model.mcr")
-    expected = linear(**settings).fit_transform(frame)
+    model = linear(**settings)
+    expected = model.fit_transform(frame)
+    model.save(tmp_path / "model.mcr")
     assert_frame_equal(load(tmp_path / "model.mcr").fit_transform(frame), expected)
 
 
@@ -104,7 +105,7 @@ def test_misuse_is_a_clear_error(frame):
 def test_a_saved_model_remembers_its_codes_for_gaps(mcr, frame, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame.to_csv("in.csv", index=False, na_rep="-200")
-    mcr("impute", "in.csv", "-o", "first.csv", "--na=-200", "--save=m.mcr", "--preset=fast")
+    mcr("impute", "in.csv", "-o", "first.csv", "--na=-200", "--save=m.mcr", "--imputer=regression")
     assert mcr("apply", "m.mcr", "in.csv", "-o", "again.csv")[0] == 0
     assert_frame_equal(pd.read_csv("again.csv"), pd.read_csv("first.csv"))
 

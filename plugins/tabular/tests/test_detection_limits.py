@@ -1,16 +1,18 @@
 """Gaps below detection limits: finding them, false alarms, and the mathematics of the fills."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, stats
 from scipy.special import expit, ndtr
 
-from mcr_core import BlendImputer, MCRWarning, load
+from mcr_core import BlendImputer, MCRError, MCRWarning, load
+from mcr_tabular import TableImputer, evaluate
 from mcr_tabular.detection.columns import CensoredColumns
-from mcr_tabular.detection.detection import Detection, detect
+from mcr_tabular.detection.detection import DetectedLimits, detect
 from mcr_tabular.detection.tobit import TobitFactors
 from mcr_tabular.detection.view import is_censored
-from mcr_tabular.factors.censoring import DetectionCurve
+from mcr_tabular.factors.curve import DetectionCurve
 
 
 def rmse(errors):
@@ -80,7 +82,10 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("correlation", [0, 0.5, 0.85])
+@pytest.mark.parametrize(
+    "correlation",
+    [pytest.param(0, marks=pytest.mark.slow), 0.5, pytest.param(0.85, marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_no_limit_is_found_where_gaps_are_random_or_follow_what_is_seen(shape, correlation):
     scores, rng = correlated(correlation), np.random.default_rng(3)
@@ -151,7 +156,7 @@ def test_fills_match_those_of_a_tobit_regression():
     depth = (-0.4 - mean) / spread
     expected = mean - spread * stats.norm.pdf(depth) / ndtr(depth)
     values = np.column_stack([x, np.where(gaps, np.nan, y)])
-    detection = Detection(np.array([False, True]), np.ones(2), by_row=False, by_sample=False)
+    detection = DetectedLimits(np.array([False, True]), np.ones(2), by_row=False, by_sample=False)
     assert rmse(CensoredColumns.fit(values, detection).fill(values)[gaps, 0] - expected) < 0.05
 
 
@@ -160,7 +165,7 @@ def test_a_column_of_nearly_all_gaps_does_not_drift():
     truth = np.linspace(18.8, 23, 40) + rng.normal(0, 0.5, (300, 40))
     gaps = truth < 20
     values = np.where(gaps, np.nan, truth)
-    detection = Detection(np.ones(40, bool), np.ones(40), by_row=True, by_sample=True)
+    detection = DetectedLimits(np.ones(40, bool), np.ones(40), by_row=True, by_sample=True)
     errors = CensoredColumns.fit(values, detection).fill(values) - truth
     assert np.abs(errors.mean(axis=0)).max() < 0.5
 
@@ -203,5 +208,56 @@ def test_imputers_that_were_named_are_kept_and_the_limit_is_pointed_out(analytes
     values = analytes[2]
     with pytest.warns(MCRWarning) as caught:
         blend = BlendImputer(["constant"], None, cv=2, random_state=0).fit(values)
-    assert any("detection limit" in str(each.message) for each in caught)
+    assert any("detection limit" in str(warning.message) for warning in caught)
     assert not is_censored(blend).any()
+
+
+@pytest.fixture(scope="module")
+def assays(analytes):
+    """The same table with names, after a category whose levels shift the blend's columns."""
+    frame = pd.DataFrame(analytes[2], columns=["lead", "zinc", "iron", "x", "y", "z"])
+    frame.insert(0, "site", np.resize(["north", "south", "east"], len(frame)))
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_used"),
+    [
+        ({"imputer": "regression", "detection_limits": True}, True),
+        ({"imputer": "regression", "detection_limits": np.False_}, False),
+        pytest.param({"preset": "fast"}, True, marks=pytest.mark.slow),
+        pytest.param({"preset": "fast", "detection_limits": False}, False, marks=pytest.mark.slow),
+        pytest.param({"weight": 0}, True, marks=pytest.mark.slow),
+        pytest.param({"weight": 0, "detection_limits": False}, False, marks=pytest.mark.slow),
+    ],
+)
+def test_the_setting_decides_whether_a_frames_gaps_are_censored(assays, settings, is_used, recwarn):
+    imputer = TableImputer(cv=2, random_state=0, **settings).fit(assays)
+    assert imputer.censored_ == (["lead", "zinc", "iron"] if is_used else [])
+    assert ("detection limit" in imputer.summary()) == is_used
+    fills = imputer.transform(assays)["zinc"][assays["zinc"].isna()]
+    assert (fills.median() < assays["zinc"].min()) == is_used
+    assert not any("detection limit" in str(warning.message) for warning in recwarn)
+
+
+def test_the_setting_and_the_censored_columns_are_saved(assays, tmp_path):
+    TableImputer("constant", detection_limits=True, cv=2).fit(assays).save(tmp_path / "model.mcr")
+    loaded = load(tmp_path / "model.mcr")
+    assert loaded.detection_limits is True
+    assert loaded.censored_ == ["lead", "zinc", "iron"]
+
+
+def test_evaluate_refuses_censored_columns(assays):
+    with pytest.raises(MCRError, match="lead, zinc, iron lie below a detection limit"):
+        evaluate(assays, TableImputer("constant", detection_limits=True, cv=2), random_state=0)
+
+
+@pytest.mark.parametrize("value", ["no", 0.5, 0, {"lead": 0.3}])
+def test_a_bad_value_of_the_setting_is_refused(assays, value):
+    with pytest.raises(MCRError, match=r"detection_limits must be True, False or None.*bounds"):
+        TableImputer(detection_limits=value).fit(assays)
+
+
+def test_a_misspelt_task_option_is_refused(analytes):
+    with pytest.raises(MCRError, match="no task option 'detection_limit'"):
+        BlendImputer(task_options={"detection_limit": False}).fit(analytes[2])

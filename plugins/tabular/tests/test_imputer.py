@@ -1,4 +1,5 @@
 import pickle
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -18,7 +19,7 @@ from mcr_tabular import TableImputer
 
 
 def linear(**settings):
-    return TableImputer("regression", random_state=0, **settings)
+    return TableImputer("regression", **{"cv": 2, "random_state": 0, **settings})
 
 
 def mixed(rows=300):
@@ -48,7 +49,7 @@ def fitted():
     truth = mixed()
     hidden = np.random.default_rng(1).random(truth.shape) < [0, *[0.2] * 9]
     holed = truth.mask(hidden).astype(truth.dtypes)
-    return TableImputer(random_state=0).fit(holed), truth, holed
+    return TableImputer(cv=2, random_state=0).fit(holed), truth, holed
 
 
 def test_index_order_dtypes_and_observed_values_are_kept(fitted):
@@ -94,6 +95,7 @@ def test_columns_are_matched_by_name_and_an_absent_one_is_named(fitted):
     assert imputer.transform(holed.head(0)).shape == (0, 10)
 
 
+@pytest.mark.slow
 def test_a_saved_model_gives_the_same_fills_in_a_new_process(fitted, tmp_path):
     imputer, _, holed = fitted
     imputer.save(tmp_path / "model.mcr")
@@ -104,6 +106,11 @@ def test_a_saved_model_gives_the_same_fills_in_a_new_process(fitted, tmp_path):
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     assert_frame_equal(pd.read_pickle(tmp_path / "frame"), imputer.transform(holed))
+
+
+def test_a_model_is_the_same_after_saving_or_pickling(fitted, tmp_path):
+    imputer, _, holed = fitted
+    imputer.save(tmp_path / "model.mcr")
     assert load(tmp_path / "model.mcr").summary() == imputer.summary()
     assert_frame_equal(
         pickle.loads(pickle.dumps(imputer)).transform(holed), imputer.transform(holed)
@@ -113,7 +120,7 @@ def test_a_saved_model_gives_the_same_fills_in_a_new_process(fitted, tmp_path):
 def test_the_same_seed_gives_the_same_file(tmp_path):
     holed = mixed(60).assign(x=lambda frame: frame["x"].mask(np.arange(60) % 3 == 0))
     for name in "ab":
-        TableImputer(random_state=3).fit(holed).save(tmp_path / name)
+        TableImputer(cv=2, random_state=3).fit(holed).save(tmp_path / name)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
@@ -134,7 +141,36 @@ def test_a_column_complete_at_fit_follows_its_law(x):
 def test_a_table_with_no_gaps_is_unchanged_and_the_summary_says_so():
     imputer = linear()
     assert_frame_equal(imputer.fit_transform(mixed()), mixed())
-    assert "no gaps" in imputer.summary()
+    headline, remark, *_ = imputer.summary().splitlines()
+    assert headline.startswith("Expected error") and "no gaps" in remark
+
+
+def test_the_summary_leads_with_the_error_and_explains_its_table():
+    frame = mixed()[["x", "word"]].assign(pay=lambda table: 1e5 * np.sin(3 * table["x"]))
+    frame.iloc[::5, 1] = frame.iloc[1::3, 2] = np.nan
+    imputer = linear().fit(frame)
+    summary = imputer.summary()
+    headline, headings, pay, word, *rest = (
+        re.split(r"\s{2,}", line.strip()) for line in summary.splitlines()
+    )
+    assert re.match(
+        r"Expected error: \d+% (less|more) than filling with the column mean", headline[0]
+    )
+    assert headings == ["Column", "Gaps", "Expected error", "+/-", "Filling with the mean or mode"]
+    assert pay[:2] == ["pay", "100"] and word[:2] == ["word", "60"]
+    stated = [float(re.sub("RMSE |,", "", figure)) for figure in pay[2:]]
+    expected = imputer.errors_.loc["pay", ["error", "standard_error", "baseline"]].tolist()
+    assert stated == pytest.approx(expected, rel=0.05)
+    assert word[2] == f"{imputer.errors_.loc['word', 'error']:.1%} wrong"
+    assert "root mean squared error" in summary and "e+" not in summary
+    assert rest[-1] == ["Blend: regression 100%."]
+
+
+def test_no_error_is_stated_where_every_gap_lies_beyond_a_declared_limit():
+    frame = mixed()[["x"]].assign(y=lambda table: table["x"] + np.sin(np.arange(300)))
+    frame["y"] = frame["y"].where(frame["y"] > -0.5)
+    imputer = linear(bounds={"y": (None, -0.5)}, detection_limits=False).fit(frame)
+    assert imputer.summary().startswith("Expected error: unknown.\nThe gaps of y lie beyond")
 
 
 @pytest.mark.parametrize("dtype", ["Int64", "float64", "object", "int16[pyarrow]"])
@@ -208,11 +244,11 @@ def test_fills_missing_by_design_are_flagged():
         {"age": age, "pulse": rng.normal(size=1000), "income": age + rng.random(1000)}
     )
     holed["income"] = holed["income"].mask((age < 20) | (rng.random(1000) < 0.3))
+    imputer = linear()
     with pytest.warns(MCRWarning) as caught:
-        (imputer := linear()).fit_transform(holed)
-    assert "lack income differ" in str(caught[0].message) and "far outside" in str(
-        caught[1].message
-    )
+        imputer.fit_transform(holed)
+    assert "lack income differ" in str(caught[0].message)
+    assert "far outside" in str(caught[1].message)
     flags = imputer.extrapolated(holed)
     assert flags["income"][age < 15].all() and not flags[age >= 20].any(axis=None)
 
@@ -228,12 +264,13 @@ def test_constant_columns_divide_nothing_by_zero():
     frame = mixed(80)[["x", "single"]].assign(flat=0.1, zero=0, one="only")
     frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.2)
     with np.errstate(divide="raise", invalid="raise"):
-        filled = TableImputer(random_state=0).fit_transform(frame)
+        filled = TableImputer(cv=2, random_state=0).fit_transform(frame)
     assert filled[["flat", "zero", "one"]].drop_duplicates().to_numpy().tolist() == [
         [0.1, 0, "only"]
     ]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_square_of_the_rows():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(200_000, 1)) + rng.normal(size=(200_000, 8)))
@@ -259,6 +296,9 @@ def test_memory_does_not_grow_with_the_square_of_the_rows():
         (mixed(), {"bounds": {"x": (1, 0)}}, "lower first"),
         (mixed(), {"stopper": "budgte"}, "Did you mean budget"),
         (mixed(), {"imputer": "constant", "weight": 1}, "has no network"),
+        (mixed(), {"imputer": "constant", "candidates": ["mixture"]}, "takes no candidates"),
+        (mixed(), {"preset": "fast", "weight": 1}, "either the preset, or the weight"),
+        (mixed(), {"keep_rows": "no"}, "keep_rows must be True or False"),
     ],
 )
 def test_bad_input_is_named(frame, settings, message):
@@ -275,26 +315,28 @@ def test_words_in_a_column_of_numbers_are_named(fitted):
 def test_any_imputer_can_be_chosen(fitted, imputer):
     _, truth, holed = fitted
     holed = truth[["x", "single", "size"]].assign(size=holed["size"].array)
-    chosen = TableImputer(imputer, random_state=0)
+    chosen = TableImputer(imputer, cv=2, random_state=0)
     assert (chosen.fit_transform(holed)["size"] == truth["size"]).mean() > 0.98
     assert list(chosen.report_.weights.values()) == [pytest.approx(1)]
 
 
 def test_the_network_takes_the_chosen_parts(fitted):
     stopper = create("stopper", "budget", steps=20)
-    imputer = TableImputer("mcr", discrepancy="mmd", stopper=stopper, weight=0.5).fit(fitted[2])
+    imputer = TableImputer("mcr", discrepancy="mmd", stopper=stopper, weight=0.5, cv=2)
+    imputer.fit(fitted[2])
     network = imputer.blend_.imputers_["mcr"]
     assert (network.discrepancy, network.weight, len(network.history_)) == ("mmd", 0.5, 1)
 
 
 def test_grid_search_over_a_pipeline(fitted):
     _, truth, holed = fitted
-    pipeline = make_pipeline(TableImputer(random_state=0), LinearRegression())
+    pipeline = make_pipeline(TableImputer(cv=2, random_state=0), LinearRegression())
     search = GridSearchCV(pipeline, {"tableimputer__imputer": ["constant", "regression"]}, cv=3)
     search.fit(holed[["x", "count"]], truth["count"])
     assert search.best_params_ == {"tableimputer__imputer": "regression"}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::mcr_core.MCRWarning")
 @given(st.integers(0, 999), st.integers(3, 40), st.floats(0, 0.8))
 def test_any_small_table_keeps_what_it_had(seed, rows, rate):

@@ -166,6 +166,7 @@ def test_an_odd_sample_of_a_wide_table_gets_no_factor_of_its_own(tmp_path):
     assert best_likeness(frame, [loadings])[0] < 0.5
 
 
+@pytest.mark.slow
 def test_nor_does_it_where_the_gaps_are_censored():
     rng = np.random.default_rng(0)
     signal = 0.6 * rng.normal(size=(24, 2)) @ rng.normal(size=(2, 520))
@@ -229,6 +230,7 @@ def test_a_column_of_a_few_values_stays_empty():
         BlendImputer(keep_rows=False).fit(values[:4])
 
 
+@pytest.mark.slow
 def test_the_stated_cost_is_the_real_one_and_intervals_follow_the_noise():
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, 6000)

@@ -12,11 +12,19 @@ from mcr_tabular.large.census import Census, lowest_ranked
 
 def chosen(known, levels, cuts=(), groups=None):
     spans = list(pairwise([0, *sorted(cuts), len(known)]))
-    parts = [(known[a:b], {"kind": levels[a:b]}, a) for a, b in spans]
-    own = [None if groups is None else groups[a:b] for a, b in spans]
-    census = reduce(add, (Census.count(*p, 0, g) for p, g in zip(parts, own, strict=True)))
-    ranks = (census.ranks(*p, g) for p, g in zip(parts, own, strict=True))
-    pieces = [(np.arange(*span), each) for span, each in zip(spans, ranks, strict=True)]
+    parts = [
+        {
+            "known": known[start:stop],
+            "levels": {"kind": levels[start:stop]},
+            "offset": start,
+            "groups": None if groups is None else groups[start:stop],
+        }
+        for start, stop in spans
+    ]
+    census = reduce(add, (Census.count(**part, seed=0) for part in parts))
+    pieces = [
+        (np.arange(*span), census.ranks(**part)) for span, part in zip(spans, parts, strict=True)
+    ]
     return lowest_ranked(pieces, census.size, np.concatenate)[0]
 
 
@@ -52,7 +60,7 @@ def test_summed_statistics_give_the_moments_of_all_rows():
     values = rng.uniform(size=(50_000, 3)) @ rng.normal(size=(3, 3))
     regressions = StreamedRegression(Dataset.prepare(values[:300], (), None, rng))
     sums = zip(*map(regressions.sums, np.split(values, [7, 7, 20_000])), strict=True)
-    model = regressions.model([reduce(add, own) for own in sums])
+    model = regressions.model([reduce(add, terms) for terms in sums])
     scaled = model.standardise(values)
     np.testing.assert_allclose(model.gaussian.mean, scaled.mean(axis=0), atol=1e-10)
     np.testing.assert_allclose(model.gaussian.covariance, np.cov(scaled.T), atol=1e-3)

@@ -7,11 +7,13 @@ from scipy import integrate, stats
 from scipy.special import ndtr
 from sklearn.kernel_ridge import KernelRidge
 
-from mcr_core import BlendImputer, Dataset, MCRError, load
-from mcr_tabular.factors.censoring import Censoring, DetectionCurve
+from mcr_core import BlendImputer, Dataset, MCRError, MCRWarning, load
+from mcr_tabular.detection.view import is_censored
+from mcr_tabular.factors.censoring import Censoring
+from mcr_tabular.factors.curve import DetectionCurve
 from mcr_tabular.factors.dataset import TableDataset
 from mcr_tabular.factors.model import FactorModel
-from mcr_tabular.wide import dual_ridge
+from mcr_tabular.wide.dual_ridge import ridge_duals
 from mcr_tabular.wide.masking import mask_cells
 from mcr_tabular.wide.shape import is_wide
 
@@ -95,15 +97,16 @@ def test_the_factor_model_finds_its_rank_and_the_noisy_rows():
     assert noisiness[:4].mean() / noisiness[4:].mean() == pytest.approx(4, rel=0.25)
 
 
-def test_duals_match_kernel_ridge_on_each_columns_own_rows(monkeypatch):
-    monkeypatch.setattr(dual_ridge, "STEPS", 12)
+def test_duals_match_kernel_ridge_on_each_columns_own_rows():
     inputs = np.random.default_rng(0).normal(size=(30, 50))
-    gram, (targets, gaps) = inputs @ inputs.T / 50, hidden(inputs[:, :3], 0.2)
-    duals = dual_ridge.ridge_duals(gram, targets, penalties := np.array([0.1, 1, 10]))
-    for own, target, known, penalty in zip(duals.T, targets.T, ~gaps.T, penalties, strict=True):
+    gram = inputs @ inputs.T / 50
+    targets, gaps = hidden(inputs[:, :3], 0.2)
+    penalties = np.array([0.1, 1, 10])
+    duals = ridge_duals(gram, targets, penalties, n_steps=12)
+    for dual, target, known, penalty in zip(duals.T, targets.T, ~gaps.T, penalties, strict=True):
         fit = KernelRidge(penalty, kernel="precomputed").fit(gram[known][:, known], target[known])
-        np.testing.assert_allclose(own[known], fit.dual_coef_, atol=1e-6)
-        assert not own[~known].any()
+        np.testing.assert_allclose(dual[known], fit.dual_coef_, atol=1e-6)
+        assert not dual[~known].any()
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(40) // 4])
@@ -160,6 +163,27 @@ def test_the_error_is_unknown_when_low_gaps_are_not_filled_as_censored():
         ["low-rank"], cv=2, task_options={"detection_limits": False}, random_state=0
     ).fit(values)
     assert blend.summary().startswith("Expected error: unknown.\nThe gaps lie where")
+    assert "detection limits were turned off" in blend.summary()
+
+
+def test_one_curve_is_ignored_if_turned_off_and_used_if_asked_for():
+    truth = intensities()
+    values, gaps = undetected(truth)
+
+    def bias(candidates, detection_limits):
+        options = {"detection_limits": detection_limits}
+        blend = BlendImputer(candidates, cv=2, task_options=options, random_state=0).fit(values)
+        assert is_censored(blend).any() == bool(detection_limits)
+        return (blend.transform(values) - truth)[gaps].mean()
+
+    assert bias(["constant", "left-censored"], False) > 0.4
+    assert abs(bias(["constant"], True)) < 0.15
+
+
+@pytest.mark.slow
+def test_named_candidates_that_ignore_one_curve_get_a_warning():
+    with pytest.warns(MCRWarning, match="below a detection limit"):
+        BlendImputer(["constant"], cv=2, random_state=0).fit(undetected(intensities())[0])
 
 
 @pytest.mark.parametrize("rows", [1, 2, 4])

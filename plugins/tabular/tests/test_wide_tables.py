@@ -42,6 +42,7 @@ def test_too_many_columns_are_refused_before_any_is_read():
         TableImputer().fit(pd.DataFrame(np.full((3, 25_001), np.inf)))
 
 
+@pytest.mark.slow
 def test_evaluate_refuses_gaps_that_no_known_value_is_like():
     rng = np.random.default_rng(0)
     logs = pd.DataFrame(rng.normal(22, 2, 600) + rng.normal(0, 0.5, (10, 600)))
@@ -50,7 +51,7 @@ def test_evaluate_refuses_gaps_that_no_known_value_is_like():
         evaluate(frame, TableImputer(cv=2, random_state=0), random_state=0)
 
 
-@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize("raw", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_proteins_in_rows_are_filled_drawn_and_applied_as_censored(raw, tmp_path):
     rng = np.random.default_rng(0)
     logs = rng.normal(22, 2, (3000, 1)) + rng.normal(0, 0.5, (3000, 6))
@@ -92,7 +93,8 @@ def test_a_table_of_many_levels_is_never_expanded_whole(monkeypatch):
     imputer = TableImputer(preset="fast", cv=2, random_state=0).fit(frame)
     assert imputer.blend_.wide_
     model = imputer.model_
-    model.guess(table := model.table(frame))
+    table = model.table(frame)
+    model.guess(table)
     model.limits(table, 0.9)
     model.draw(table, 2)
     assert max(sizes) <= 200

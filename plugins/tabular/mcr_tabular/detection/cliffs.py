@@ -14,25 +14,75 @@ from scipy.special import betaincinv, gammaincinv, logit, ndtri, stdtrit
 
 from mcr_tabular.detection.powers import POWERS, transformed
 
-Quantiles = Callable[[np.ndarray], np.ndarray]
+#: A distribution's shape, as its quantile function. Its location and scale do not matter.
+Shape = Callable[[np.ndarray], np.ndarray]
 
-#: No real column has exactly one of these shapes, so more values than this add no evidence.
-MAX_EVIDENT_VALUES = 1000
 #: The share of the gaps that a limit may account for. The others are at random.
 CENSORED_SHARES = (1.0, 0.7)
-IGNORED_TOP = 0.05  # of the values, so that an outlier does not decide
-#: In log-likelihood: how unusual it is for an amount to rise steeply from anywhere but 0.
-SHIFTED_ORIGIN = 3
 
 
-class Shapes(NamedTuple):
-    """Log-likelihoods, of shape (features, shapes). A power of a value below 0 has -inf."""
+def _uniform(levels: np.ndarray) -> np.ndarray:
+    return levels
 
-    #: (features, powers, 3): a normal whose lost tail holds each share of the gaps, then the same
-    #: with heavy tails and all the gaps
+
+def _truncated_normal(lost: float) -> Shape:
+    """Without the share `lost` of its lower tail."""
+    return lambda levels: ndtri(lost + (1 - lost) * levels)
+
+
+def _truncated_student(lost: float, degrees_of_freedom: int = 4) -> Shape:
+    return lambda levels: stdtrit(degrees_of_freedom, lost + (1 - lost) * levels)
+
+
+def _lognormal(spread: float) -> Shape:
+    """A negative spread skews it to the left."""
+    return lambda levels: np.exp(spread * ndtri(levels)) / spread
+
+
+def _weibull(shape: float) -> Shape:
+    return lambda levels: (-np.log1p(-levels)) ** (1 / shape)
+
+
+def _gamma(shape: float) -> Shape:
+    return partial(gammaincinv, shape)
+
+
+def _beta(a: float, b: float) -> Shape:
+    return partial(betaincinv, a, b)
+
+
+#: These have a cliff by nature: the uniform and the exponential.
+BOUNDED: list[Shape] = [_uniform, _gamma(1)]
+#: These fade out at their lower end. The first three are the normal, logistic and triangular.
+SMOOTH: list[Shape] = [
+    ndtri,
+    logit,
+    np.sqrt,
+    _beta(2, 2),
+    *(_lognormal(spread) for spread in (-0.3, 0.15, 0.3, 0.5, 0.75, 1, 1.5)),
+    _gamma(3),
+    _gamma(5),
+]
+#: These rise steeply from their lower end, as amounts do from 0.
+STEEP: list[Shape] = [
+    _gamma(1.5),
+    _gamma(2),
+    _beta(1, 3),
+    _beta(1.5, 4),
+    _beta(2, 5),
+    *(_weibull(shape) for shape in (1.3, 1.6, 2)),
+]
+SMOOTH_LOGARITHMS: list[Shape] = [ndtri, _lognormal(-0.3), _lognormal(0.3)]
+
+
+class ShapeLikelihoods(NamedTuple):
+    """Each feature's log-likelihood under each shape. A power of a value below 0 has -inf."""
+
+    #: (features, powers, 3): a normal whose lost tail holds each of the `CENSORED_SHARES` of the
+    #: gaps, then a distribution with heavy tails that has lost all of them
     censored: np.ndarray
-    bounded: np.ndarray  #: those with a cliff of their own, such as the uniform
-    smooth: np.ndarray  #: those that fade out, symmetric or skewed
+    bounded: np.ndarray  #: (features, shapes): those with a cliff by nature, such as the uniform
+    smooth: np.ndarray  #: (features, shapes): those that fade out, symmetric or skewed
 
     @property
     def cliff_evidence(self) -> np.ndarray:
@@ -41,89 +91,82 @@ class Shapes(NamedTuple):
         return cliff - self.smooth.max(axis=1)
 
 
-def shape_likelihoods(values: np.ndarray) -> Shapes:
+def shape_likelihoods(values: np.ndarray) -> ShapeLikelihoods:
     """Each column is a feature, with at least three distinct values."""
     ordered = np.sort(values, axis=0)
     counts = (~np.isnan(values)).sum(axis=0)
     parts = [
-        _of_count(ordered[:count, counts == count], 1 - count / len(values))
+        _likelihoods_at_count(ordered[:count, counts == count], 1 - count / len(values))
         for count in np.unique(counts)
     ]
-    places = np.argsort(np.argsort(counts, kind="stable"))
-    return Shapes(*(np.concatenate(field)[places] for field in zip(*parts, strict=True)))
+    places = np.argsort(np.argsort(counts, kind="stable"))  # of each feature among the parts
+    return ShapeLikelihoods(
+        censored=np.concatenate([part.censored for part in parts])[places],
+        bounded=np.concatenate([part.bounded for part in parts])[places],
+        smooth=np.concatenate([part.smooth for part in parts])[places],
+    )
 
 
-def _of_count(ordered: np.ndarray, gap_rate: float) -> Shapes:
-    """For features with equally many values, which share their expected spacings."""
+def _likelihoods_at_count(
+    ordered: np.ndarray,
+    gap_rate: float,
+    *,
+    ignored_top: float = 0.05,
+    max_evident_values: int = 1000,
+    shifted_origin: float = 3,
+) -> ShapeLikelihoods:
+    """For sorted features with equally many values, which share their expected spacings.
+
+    Parameters
+    ----------
+    ignored_top : float
+        This share of the values is left out, so that an outlier does not decide.
+    max_evident_values : int
+        No real column has exactly one of these shapes, so more values add no evidence.
+    shifted_origin : float
+        In log-likelihood: how unusual it is for an amount to rise steeply from anywhere but 0.
+    """
     count = len(ordered)
-    ordered = ordered[: count - int(IGNORED_TOP * count)]
+    ordered = ordered[: count - int(ignored_top * count)]
     levels = (np.arange(len(ordered)) + 0.625) / (count + 0.25)  # Blom's plotting positions
-    positive = ordered[0] > 0
-    amounts = np.where(positive, ordered, 1)
+    is_positive = ordered[0] > 0
+    amounts = np.where(is_positive, ordered, 1)
     log_sizes = np.log(amounts[1:]).sum(axis=0) / 2 + np.log(amounts[:-1]).sum(axis=0) / 2
+    weights = np.minimum(_independent_share(ordered), max_evident_values / count)
 
-    weights = np.minimum(_independent_share(ordered), MAX_EVIDENT_VALUES / count)
-
-    def fit(shapes: list[Quantiles], power: float = 1) -> np.ndarray:
+    def likelihoods(shapes: list[Shape], power: float = 1) -> np.ndarray:
         expected = np.diff([shape(levels) for shape in shapes])
-        powered = ordered if power == 1 else transformed(amounts, np.full(len(positive), power))
+        powered = ordered if power == 1 else transformed(amounts, np.full(len(is_positive), power))
         spacings = np.diff(powered, axis=0)
         scales = spacings.T @ (1 / expected.T) / len(spacings)
         likelihood = -np.log(expected).sum(axis=1) - len(spacings) * np.log(scales.clip(1e-300))
-        likelihood += (power - 1) * log_sizes[:, None]  # the Jacobian
-        likelihood[~positive & (power != 1)] = -np.inf
+        if power != 1:
+            likelihood += (power - 1) * log_sizes[:, None]  # the Jacobian
+            likelihood[~is_positive] = -np.inf
         return likelihood * weights[:, None]
 
-    censored: list[Quantiles] = [
-        partial(_truncated_normal, share * gap_rate) for share in CENSORED_SHARES
-    ]
-    censored.append(partial(_truncated_student, gap_rate))
+    censored = [_truncated_normal(share * gap_rate) for share in CENSORED_SHARES]
+    censored.append(_truncated_student(gap_rate))
     # A natural bound may cut a normal too, but hardly just where the gaps would put it.
-    bounded: list[Quantiles] = [
-        partial(_truncated_normal, share) for share in (gap_rate / 5, (1 + gap_rate) / 2)
-    ]
-    bounded += [np.positive, partial(gammaincinv, 1)]
-    smooth: list[Quantiles] = [ndtri, logit, np.sqrt, partial(betaincinv, 2, 2)]
-    smooth += [partial(_lognormal, spread) for spread in (-0.3, 0.15, 0.3, 0.5, 0.75, 1, 1.5)]
-    smooth += [partial(gammaincinv, shape) for shape in (3, 5)]
-    steep: list[Quantiles] = [partial(gammaincinv, shape) for shape in (1.5, 2)]
-    steep += [partial(betaincinv, *shape) for shape in ((1, 3), (1.5, 4), (2, 5))]
-    steep += [partial(_weibull, shape) for shape in (1.3, 1.6, 2)]
-    near_zero = (ordered[0] >= 0) & (ordered[0] < ordered.std(axis=0))
-    return Shapes(
-        np.stack([fit(censored, power) for power in POWERS], axis=1),
-        np.hstack([fit(bounded), fit([np.positive, partial(gammaincinv, 1)], power=0)]),
-        np.hstack(
-            [
-                fit(smooth),
-                fit(steep) - SHIFTED_ORIGIN * ~near_zero[:, None],
-                fit([ndtri, partial(_lognormal, -0.3), partial(_lognormal, 0.3)], power=0),
-            ]
-        ),
+    cut_elsewhere = [_truncated_normal(gap_rate / 5), _truncated_normal((1 + gap_rate) / 2)]
+    starts_near_zero = (ordered[0] >= 0) & (ordered[0] < ordered.std(axis=0))
+    steep = likelihoods(STEEP)
+    steep[~starts_near_zero] -= shifted_origin
+    return ShapeLikelihoods(
+        censored=np.stack([likelihoods(censored, power) for power in POWERS], axis=1),
+        bounded=np.hstack([likelihoods(cut_elsewhere + BOUNDED), likelihoods(BOUNDED, power=0)]),
+        smooth=np.hstack([likelihoods(SMOOTH), steep, likelihoods(SMOOTH_LOGARITHMS, power=0)]),
     )
 
 
 def _independent_share(ordered: np.ndarray) -> np.ndarray:
-    """Ties are copies of one value, as within a group, unless the values are rounded to a grid."""
+    """The share of each feature's values that count as evidence.
+
+    Ties are copies of one value, as within a group, unless the values are rounded to a grid.
+    """
     spacings = np.diff(ordered, axis=0)
-    distinct = spacings > 0
-    step = np.where(distinct, spacings, np.inf).min(axis=0)
-    on_grid = (distinct & (spacings < 1.001 * step)).sum(axis=0) > distinct.sum(axis=0) / 2
-    return np.where(on_grid, 1, distinct.mean(axis=0))
-
-
-def _truncated_normal(lost: float, levels: np.ndarray) -> np.ndarray:
-    return ndtri(lost + (1 - lost) * levels)
-
-
-def _truncated_student(lost: float, levels: np.ndarray, freedom: int = 4) -> np.ndarray:
-    return stdtrit(freedom, lost + (1 - lost) * levels)
-
-
-def _lognormal(spread: float, levels: np.ndarray) -> np.ndarray:
-    """A negative spread skews it to the left."""
-    return np.exp(spread * ndtri(levels)) / spread
-
-
-def _weibull(shape: float, levels: np.ndarray) -> np.ndarray:
-    return (-np.log1p(-levels)) ** (1 / shape)
+    is_distinct = spacings > 0
+    step = np.where(is_distinct, spacings, np.inf).min(axis=0)
+    n_single_steps = (is_distinct & (spacings < 1.001 * step)).sum(axis=0)
+    is_on_grid = n_single_steps > is_distinct.sum(axis=0) / 2
+    return np.where(is_on_grid, 1, is_distinct.mean(axis=0))

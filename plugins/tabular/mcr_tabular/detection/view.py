@@ -16,13 +16,13 @@ from mcr_core import (
     Imputer,
     stored,
 )
-from mcr_tabular.detection.columns import CensoredColumns
+from mcr_tabular.detection.columns import LEFT_CENSORED, CensoredColumns
 
 
 @stored("censored-view")
 @dataclass(frozen=True)
 class CensoredView(ArrayView):
-    """It leaves all other gaps to the `inner` view."""
+    """The `censored` model fills, bounds and draws its gaps. The `inner` view has the others."""
 
     inner: ArrayView
     censored: CensoredColumns
@@ -47,16 +47,22 @@ class CensoredView(ArrayView):
         return self.inner.held_out()
 
     def replaced(self, data: np.ndarray, entries: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Entries (..., gaps), with those of the censored gaps from (..., rows, their columns)."""
+        """A copy of `entries` (..., gaps), with new ones for the gaps of the censored columns.
+
+        `columns` has those columns completed, as (..., rows, censored columns).
+        """
         gaps = np.isnan(data)
-        is_censored = self.censored.columns
+        _, gap_column = np.nonzero(gaps)
+        censored = self.censored.columns
         entries = entries.copy()
-        entries[..., is_censored[np.nonzero(gaps)[1]]] = columns[..., gaps[:, is_censored]]
+        entries[..., censored[gap_column]] = columns[..., gaps[:, censored]]
         return entries
 
 
 @dataclass(frozen=True)
 class CensoredSampler:
+    """It draws as the `inner` sampler does, and then draws the censored gaps anew."""
+
     view: CensoredView
     inner: ArraySampler
 
@@ -74,8 +80,8 @@ def is_censored(blend: BlendImputer) -> np.ndarray:
     view = blend.stack_.view
     if isinstance(view, CensoredView):
         return view.censored.columns
-    # In a wide table, one candidate may fill them so.
-    model = blend.imputers_.get("left-censored") if blend.wide_ else None
-    if model is not None and model.factors_.censoring:
-        return model.factors_.censoring.columns
+    # In a wide table with one detection curve, a candidate of the blend fills them so.
+    candidate = blend.imputers_.get(LEFT_CENSORED)
+    if blend.wide_ and candidate is not None and candidate.factors_.censoring:
+        return candidate.factors_.censoring.columns
     return np.zeros_like(blend.is_empty_)

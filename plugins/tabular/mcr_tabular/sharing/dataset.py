@@ -1,22 +1,25 @@
 """The training data of a blend that holds no rows, from which no candidate can keep one."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mcr_core import Imputer, MatrixInput, MCRError, MCRWarning, listed
 from mcr_tabular.detection.columns import CensoredColumns
+from mcr_tabular.detection.detection import detect
 from mcr_tabular.factors.censoring import Censoring
 from mcr_tabular.factors.dataset import TableDataset
 from mcr_tabular.factors.model import FactorModel
 from mcr_tabular.sharing.disclosure import RareCells, rounded_outwards
 
+Result = TypeVar("Result")
+
 TOO_FEW_ROWS = (
-    "So few rows are alike here that any model of them would show single ones. Give more rows, or "
+    "This table has too few similar rows for a model that reveals none of them. Give more rows, or "
     "let the model keep rows (leave out --no-rows, or keep_rows=False)."
 )
 
@@ -25,27 +28,31 @@ class RowFreeDataset(TableDataset):
     """What it works out for the candidates, and they then keep, has no value of a single row."""
 
     @cached_property
-    def scaler(self) -> Any:
+    def scaler(self) -> Any:  # The core's `Scaler`, which it does not export.
         scaler = super().scaler
         low, high = rounded_outwards(scaler.low, scaler.high)
         return replace(scaler, low=low, high=high)
 
     @cached_property
     def factors(self) -> FactorModel:
-        return _shared_factors(self.values, None)[0]
+        model, _ = _shared_factors(self.values, None)
+        return model
 
     @cached_property
     def censored_factors(self) -> FactorModel:
-        return _shared_factors(self.values, self.censoring)[0] if self.censoring else self.factors
+        if not self.censoring:
+            return self.factors
+        model, _ = _shared_factors(self.values, self.censoring)
+        return model
 
 
 def censored_without_lone_rows(data: TableDataset) -> CensoredColumns:
-    """Their model has factors too."""
+    """The model of the censored columns, without the rows that would get a factor each."""
     _, values = _shared_factors(data.values, None)
-    censored = CensoredColumns.find(replace(data, values=values, untrimmed=values))
-    if censored is None:
+    limits = detect(values, data.is_level)
+    if limits is None:
         raise MCRError(TOO_FEW_ROWS)
-    return censored
+    return CensoredColumns.fit(values, limits)
 
 
 def _shared_factors(
@@ -59,7 +66,8 @@ def _shared_factors(
     while True:
         model = FactorModel.fit(values, censoring)
         scores = model.condition(values).scores
-        alone = np.vecdot(scores, np.linalg.pinv(scores).T) > max_leverage
+        leverages = np.vecdot(scores, np.linalg.pinv(scores).T)
+        alone = leverages > max_leverage
         if not alone.any():
             return model, values
         values = values[~alone]
@@ -78,19 +86,26 @@ def without_rare_cells(matrix: MatrixInput) -> MatrixInput:
     if len(columns):
         names = listed(dict.fromkeys(matrix.names[column] for column in columns))
         warnings.warn(
-            f"Fewer than {Imputer.min_pooled_rows} rows have a value, or any but the usual one, in "
-            f"{names}. A model that holds no "
-            "rows neither learns from those values nor states its error on them.",
+            f"Fewer than {Imputer.min_pooled_rows} rows have a value, or one that differs from the "
+            f"usual, in {names}. Those values could reveal their rows, so a model that holds no "
+            "rows does not learn from them, and its stated error leaves them out.",
             MCRWarning,
             stacklevel=3,
         )
     rest = matrix.rest
     if rest is None:
         return replace(matrix, values=hidden)
-    return replace(
-        matrix, values=hidden, rest=lambda function: rest(partial(_on_hidden, rare, function))
-    )
+
+    def hidden_rest(function: Callable[[np.ndarray, np.ndarray], Result]) -> Iterable[Result]:
+        return rest(partial(_on_hidden, rare, function))
+
+    return replace(matrix, values=hidden, rest=hidden_rest)
 
 
-def _on_hidden(rare: RareCells, function: Callable, values: np.ndarray, ranks: np.ndarray) -> Any:
+def _on_hidden(
+    rare: RareCells,
+    function: Callable[[np.ndarray, np.ndarray], Result],
+    values: np.ndarray,
+    ranks: np.ndarray,
+) -> Result:
     return function(rare.hidden(values), ranks)

@@ -5,10 +5,14 @@ The threshold rule allows no figure that rests on only a few rows. Top coding hi
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from mcr_core import Imputer
+
+#: No figure may rest on fewer rows.
+MIN_ROWS = Imputer.min_pooled_rows
 
 
 @dataclass(frozen=True)
@@ -25,19 +29,17 @@ class RareCells:
     one_hot: Sequence[Sequence[int]]
 
     @classmethod
-    def find(cls, values: np.ndarray, one_hot: Sequence[Sequence[int]]) -> "RareCells":
+    def find(cls, values: np.ndarray, one_hot: Sequence[Sequence[int]]) -> Self:
         n_known = (~np.isnan(values)).sum(axis=0)
         # A value that nearly all rows have is the middle one. Gaps are sorted last.
         middle = np.sort(values, axis=0)[n_known // 2, np.arange(values.shape[1])]
         n_usual = (values == middle).sum(axis=0)
-        scarce = n_known < Imputer.min_pooled_rows
-        nearly_constant = (n_usual >= Imputer.min_pooled_rows) & (
-            n_known - n_usual < Imputer.min_pooled_rows
-        )
+        scarce = n_known < MIN_ROWS
+        nearly_constant = (n_usual >= MIN_ROWS) & (n_known - n_usual < MIN_ROWS)
         screened = scarce | nearly_constant
         usual = np.where(scarce, np.nan, middle)
         for levels in map(list, one_hot):
-            screened[levels] = (values[:, levels] == 1).sum(axis=0) < Imputer.min_pooled_rows
+            screened[levels] = (values[:, levels] == 1).sum(axis=0) < MIN_ROWS
             usual[levels] = 0
         return cls(screened, usual, one_hot)
 
@@ -52,24 +54,25 @@ class RareCells:
 def coarsened(values: np.ndarray) -> np.ndarray:
     """A matrix with about the same ranges, in which no value is that of a single row.
 
-    Each column is cut off where `min_pooled_rows` values lie beyond, and rounded outwards.
+    Each column is cut off where `MIN_ROWS` values lie beyond, and rounded outwards.
     """
     ranked = np.sort(values, axis=0)
     last = ((~np.isnan(values)).sum(axis=0) - 1).clip(0)
-    depth = np.minimum(Imputer.min_pooled_rows - 1, last // 2)
+    depth = np.minimum(MIN_ROWS - 1, last // 2)
     columns = np.arange(values.shape[1])
     low = ranked[depth, columns]
     high = ranked[last - depth, columns]
     clipped = values.clip(low, high)
     step = _round_step(low, high)
     steps = clipped / step
-    rounded = step * np.where(clipped < low / 2 + high / 2, np.floor(steps), np.ceil(steps))
+    is_in_lower_half = clipped < low / 2 + high / 2
+    rounded = step * np.where(is_in_lower_half, np.floor(steps), np.ceil(steps))
     # An end that enough rows share is no secret, and rounding would pass a limit such as 0.01.
     for end in (low, high):
-        shared = (values == end).sum(axis=0) >= Imputer.min_pooled_rows
+        shared = (values == end).sum(axis=0) >= MIN_ROWS
         passes = (clipped == end) | ((rounded < end) != (clipped < end))
         rounded = np.where(shared & passes, end, rounded)
-    return np.where(last + 1 < Imputer.min_pooled_rows, np.nan, rounded)
+    return np.where(last + 1 < MIN_ROWS, np.nan, rounded)
 
 
 def rounded_outwards(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +82,10 @@ def rounded_outwards(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def _round_step(low: np.ndarray, high: np.ndarray, min_steps: int = 16) -> np.ndarray:
-    """A power of two, so that rounding is exact and whole numbers stay whole."""
+    """A step that cuts each range into `min_steps` or more.
+
+    It is a power of two, so that rounding is exact and whole numbers stay whole.
+    """
     width = high / min_steps - low / min_steps
     width = np.where(width > 0, width, np.abs(low) / min_steps)
     usable = np.isfinite(width) & (width > 0)

@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from mcr_core import BlendImputer, MCRError, listed
+from mcr_core import MCRError, listed
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.schema import CategoryColumn, NumberColumn
-from mcr_tabular.sharing.disclosure import coarsened
-
-MIN_ROWS = BlendImputer.min_pooled_rows
+from mcr_tabular.sharing.disclosure import MIN_ROWS, coarsened
 
 
 def without_scarce_levels(rules: Rules, values: np.ndarray) -> tuple[Rules, dict[int, float]]:
-    """The rules without the levels that only a few rows have, whose names would point to those
-    rows; and for each category that lost some, the share of its values that they make up.
+    """The rules without the levels that only a few rows have, whose names would reveal those rows.
+
+    For each category that lost some, it also gives the share of its values that they make up.
     """
     columns = list(rules.schema.columns)
     allowed = dict(rules.allowed)
@@ -30,10 +29,12 @@ def without_scarce_levels(rules: Rules, values: np.ndarray) -> tuple[Rules, dict
             shares[index] = float(np.mean(codes >= n_common))
             if index in allowed:
                 allowed[index] = allowed[index][allowed[index] < n_common]
-    if emptied := [columns[index].name for index, share in shares.items() if share == 1]:
+    emptied = [columns[index].name for index, share in shares.items() if share == 1]
+    if emptied:
         raise MCRError(
-            f"No level of {listed(emptied)} is in {MIN_ROWS} rows, so a model that holds no rows "
-            "cannot learn any. Leave that alone (--leave), or let the model keep rows."
+            f"Every level of {listed(emptied)} occurs in fewer than {MIN_ROWS} rows, so a model "
+            "that holds no rows cannot learn any. Leave that column out (--leave), or let the "
+            "model keep rows."
         )
     trimmed = replace(rules, schema=replace(rules.schema, columns=columns), allowed=allowed)
     _check_rules(trimmed)
@@ -50,12 +51,10 @@ def with_round_numbers(rules: Rules, values: np.ndarray) -> Rules:
             shared = np.intersect1d(tried, _shared(values[:, index]))
             kept = np.union1d(shared, column.valid(coarse[~np.isnan(coarse)]))
             allowed[index] = kept if len(kept) else np.zeros(1)
-    columns = [
-        _with_shared_choices(column, column_values)
-        if isinstance(column, NumberColumn) and column.choices
-        else column
-        for column, column_values in zip(rules.schema.columns, values.T, strict=True)
-    ]
+    columns = list(rules.schema.columns)
+    for index, column in enumerate(columns):
+        if isinstance(column, NumberColumn) and column.choices:
+            columns[index] = _with_shared_choices(column, values[:, index])
     return replace(rules, schema=replace(rules.schema, columns=columns), allowed=allowed)
 
 
@@ -63,14 +62,15 @@ def _with_shared_choices(column: NumberColumn, values: np.ndarray) -> NumberColu
     shared = _shared(values)
     if np.isin(values, shared).sum() < np.isfinite(values).sum() / 2:
         raise MCRError(
-            f"Column {column.name!r} is filled only with values that occur in it, and most are in "
-            f"fewer than {MIN_ROWS} rows, so a model that holds no rows cannot list them. Leave it "
-            "alone (--leave), or declare it a measurement (--kind)."
+            f"Column {column.name!r} is filled only with values that occur in it. Most of them "
+            f"occur in fewer than {MIN_ROWS} rows, so a model that holds no rows cannot list them. "
+            "Leave it out (--leave), or declare it a measurement (--kind)."
         )
     return replace(column, choices=shared.tolist())
 
 
 def _shared(values: np.ndarray) -> np.ndarray:
+    """The distinct values that enough rows have."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     return distinct[counts >= MIN_ROWS]
 
@@ -78,14 +78,16 @@ def _shared(values: np.ndarray) -> np.ndarray:
 def _with_first_levels(column: CategoryColumn, count: int) -> CategoryColumn:
     dropped = set(column.all_levels[count:])
     rare = column.all_levels[len(column.levels) : count]
-    categories = column.categories and [x for x in column.categories if x not in dropped]
+    categories = column.categories
+    if categories:
+        categories = [level for level in categories if level not in dropped]
     levels = column.levels[:count]
     return replace(column, levels=levels, rare=rare, has_other=bool(rare), categories=categories)
 
 
 def _check_rules(rules: Rules) -> None:
     try:
-        _ = rules.parsed
+        _ = rules.parsed  # Parsing refuses a level that its column lacks.
     except MCRError as error:
         raise MCRError(
             f"A rule names a level that fewer than {MIN_ROWS} rows have, which a model that holds "

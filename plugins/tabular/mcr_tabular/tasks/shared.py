@@ -13,13 +13,17 @@ from mcr_core import (
     BlendSettings,
     Candidate,
     Dataset,
+    MCRError,
     MCRWarning,
     ReferenceRange,
     Report,
     Stack,
     ValidatedStack,
+    listed,
+    require,
 )
-from mcr_tabular.detection.columns import CensoredColumns
+from mcr_tabular.detection.columns import LEFT_CENSORED, CensoredColumns
+from mcr_tabular.detection.detection import DetectedLimits, detect
 from mcr_tabular.detection.view import CensoredView
 from mcr_tabular.factors.dataset import TableDataset
 from mcr_tabular.sharing.dataset import RowFreeDataset, censored_without_lone_rows
@@ -27,19 +31,31 @@ from mcr_tabular.sharing.disclosure import coarsened
 from mcr_tabular.wide.low_rank import LeftCensoredImputer, LowRankImputer
 
 LIMIT_IGNORED = (
-    "The gaps lie below a detection limit, which the imputers that you named ignore. Their fills "
-    "are too high. Name none, or add 'left-censored', to have the gaps filled as censored."
+    "The gaps lie below a detection limit, which the imputers that you named ignore, so their "
+    "fills are too high. To fill them as censored, name no imputer, or add the candidate "
+    "'left-censored'."
 )
 
 
 class TabularTask(ArrayTask):
-    """Its option `detection_limits` is that of `TableImputer`."""
+    """Its one option, `detection_limits`, is that of `TableImputer`.
+
+    Attributes
+    ----------
+    censored : CensoredColumns or None
+        The model of the columns whose gaps the blend leaves alone.
+    """
 
     data: TableDataset
 
     def __init__(self, data: Dataset, settings: BlendSettings, rng: np.random.Generator) -> None:
         data = TableDataset.of(data) if settings.keep_rows else RowFreeDataset.of(data)
-        self.censored = _find_censored(data, settings)
+        detection_limits = _detection_limits_option(settings)
+        self.censored = None
+        if detection_limits is False:
+            data = replace(data, seeks_censoring=False)
+        else:
+            self.censored = _fit_censored(data, settings, is_asked_for=bool(detection_limits))
         if self.censored and self.censored.covers(data):
             # The first candidate stands by, for other gaps in new rows.
             first = next(iter(settings.named_candidates().values()))
@@ -49,7 +65,7 @@ class TabularTask(ArrayTask):
     def candidates(self) -> dict[str, Candidate]:
         candidates = super().candidates()
         if not self.settings.keep_rows:
-            # The factor models keep nothing but the factors of their `RowFreeDataset`.
+            # These keep nothing but the factors of their `RowFreeDataset`. A subclass might.
             for name, candidate in candidates.items():
                 if type(candidate.estimator) in (LowRankImputer, LeftCensoredImputer):
                     candidates[name] = replace(candidate, row_free=True)
@@ -78,14 +94,43 @@ class TabularTask(ArrayTask):
         return ReferenceRange.fit(statistics, names, ends_from=ends)
 
 
-def _find_censored(data: TableDataset, settings: BlendSettings) -> CensoredColumns | None:
-    asked = settings.options.get("detection_limits")
-    censored = None if asked is False else CensoredColumns.find(data)
-    if censored is None:
+def _detection_limits_option(settings: BlendSettings) -> bool | None:
+    unknown = [repr(name) for name in settings.options if name != "detection_limits"]
+    if unknown:
+        raise MCRError(
+            f"A table has no task option {listed(unknown)}. Its only one is 'detection_limits'."
+        )
+    option = settings.options.get("detection_limits")
+    valid = "True, False or None (a limit that you know goes in bounds)"
+    require(isinstance(option, bool | np.bool_ | None), "detection_limits", option, valid)
+    return None if option is None else bool(option)
+
+
+def _fit_censored(
+    data: TableDataset, settings: BlendSettings, is_asked_for: bool
+) -> CensoredColumns | None:
+    """The model of the censored columns. None if there are none, or if the blend fills them."""
+    limits = detect(data.untrimmed, data.is_level)
+    if limits is None:
         return None
-    if not (
-        asked or "default" in settings.candidates or "left-censored" in settings.named_candidates()
-    ):
+    if "default" in settings.candidates or LEFT_CENSORED in settings.named_candidates():
+        # That candidate allows for one curve, and unlike this model it can be tested.
+        if data.wide and _has_one_curve(data, limits):
+            return None
+    elif not is_asked_for:
         warnings.warn(LIMIT_IGNORED, MCRWarning, stacklevel=2)
         return None
-    return censored if settings.keep_rows else censored_without_lone_rows(data)
+    if settings.keep_rows:
+        return CensoredColumns.fit(data.untrimmed, limits)
+    return censored_without_lone_rows(data)
+
+
+def _has_one_curve(data: TableDataset, limits: DetectedLimits) -> bool:
+    """Whether the rows are samples on a log scale, whose lowest values are much alike."""
+    on_one_scale = limits.by_row and limits.by_sample and (limits.powers == 1).all()
+    if not (on_one_scale and data.censoring):
+        return False
+    table = data.untrimmed[:, limits.columns]
+    table = table[~np.isnan(table).all(axis=1)]
+    low_ends = np.nanquantile(table, 0.02, axis=1)
+    return bool(low_ends.std() < max(0.1 * np.nanstd(table), data.censoring.curve.width / 2))

@@ -37,10 +37,13 @@ class TableTask(TabularTask, MatrixTask):
     def prepare(
         cls, matrix: MatrixInput, imputer: ArrayImputer | None, rng: np.random.Generator
     ) -> Dataset:
-        domains = () if imputer is None else imputer.domains
-        data = _prepare(matrix, WIDE in domains and is_wide(matrix.values, matrix.one_hot), rng)
-        rest = left_out(matrix, data) if imputer is not None and imputer.scalable else None
-        return (rest and enlarged(data, rest)) or data
+        if imputer is None:
+            return _prepare(matrix, False, rng)
+        wide = WIDE in imputer.domains and is_wide(matrix.values, matrix.one_hot)
+        data = _prepare(matrix, wide, rng)
+        rest = left_out(matrix, data) if imputer.scalable else None
+        larger = enlarged(data, rest) if rest else None
+        return larger or data
 
     @classmethod
     def from_matrix(
@@ -71,7 +74,7 @@ class TableTask(TabularTask, MatrixTask):
         """
         candidates = self.settings.named_candidates() | self.settings.networks
         has_one_fold = self.n_folds == 1 and isinstance(self.cv, int)
-        if has_one_fold and any(map(_is_scalable, candidates.values())):
+        if has_one_fold and any(_is_scalable(candidate) for candidate in candidates.values()):
             self.larger = enlarged(self.training[0], rest, self.settings.seconds / self.FITS)
         if self.larger:
             self.min_share = LARGE_MIN_SHARE
@@ -90,7 +93,7 @@ class TableTask(TabularTask, MatrixTask):
 
     def without_rows(self) -> Self:
         task = super().without_rows()
-        task.extremes_by_half = [None, None]
+        task.extremes_by_half = [None, None]  # Outliers are filled from rows like them.
         return task
 
 
@@ -100,7 +103,10 @@ def _prepare(matrix: MatrixInput, wide: bool, rng: np.random.Generator) -> Table
 
 
 def _takes_as_wide(matrix: MatrixInput, settings: BlendSettings) -> bool:
-    """A wide table is, unless a network or a candidate was asked for that needs a covariance."""
+    """Whether the table goes to `WideTask`.
+
+    A wide one does, unless the user has set up a network or named a candidate for long tables.
+    """
     if settings.domain == WIDE:
         return True
     if not is_wide(matrix.values, matrix.one_hot):

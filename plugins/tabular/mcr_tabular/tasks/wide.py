@@ -17,25 +17,35 @@ from mcr_core import (
     fill_matrix,
     progress_bar,
 )
+from mcr_tabular.detection.columns import with_unknown_errors
 from mcr_tabular.factors.dataset import TableDataset
 from mcr_tabular.tasks.shared import TabularTask
 from mcr_tabular.wide.masking import mask_cells
-from mcr_tabular.wide.view import ABOVE_LOWEST, WideFeatures, WideView
+from mcr_tabular.wide.view import FEATURES, WideFeatures, WideView
 
-#: Of gaps. The columns between two of these rates share their weights.
-RATES = (0.1, 0.3, 0.6)
-#: A column that has one value this often, and no other, is taken for a constant.
-CONSTANT_ROWS = 10
+#: These rates of gaps cut the columns into bands, in each of which they share their weights.
+BAND_EDGES = (0.1, 0.3, 0.6)
+N_BANDS = len(BAND_EDGES) + 1
 
 
 class WideTask(TabularTask):
-    """A column has too few cells for weights of its own. They are shared by the censored columns
-    and by the others, then by those with about as many gaps.
+    """It hides scattered cells, since a wide table has too few rows to hide a block in.
+
+    A column has too few cells for weights of its own. They are shared by the censored columns and
+    by the others, then by those with about as many gaps.
+
+    Attributes
+    ----------
+    folds : list of WideFold
+    centre, scale : array of shape (columns,)
+        They standardise the held-out values. The levels of a category are left as they are.
+    group_of : array of shape (columns,)
+        Each column's row of `groups`.
     """
 
     prior_rows = (10, 100)
     negligible_weight = 0.02
-    groups = np.array([(censored, rate) for censored in (0, 1) for rate in range(len(RATES) + 1)])
+    groups = np.array([(censored, band) for censored in (0, 1) for band in range(N_BANDS)])
 
     def __init__(self, data: Dataset, settings: BlendSettings, rng: np.random.Generator) -> None:
         super().__init__(data, replace(settings, networks={}), rng)
@@ -50,13 +60,14 @@ class WideTask(TabularTask):
         self.n_folds = len(self.folds)
         self.seed = draw_seed(rng)
         self.sampler_seed = draw_seed(rng)
-        self.group_of = data.is_censored * (len(RATES) + 1) + np.digitize(data.gaps.rates, RATES)
+        bands = np.digitize(data.gaps.rates, BAND_EDGES)
+        self.group_of = np.where(data.is_censored, N_BANDS + bands, bands)
         self.held_out = self._held_out_cells()
 
     def predict(self, models: list[Imputer], fold: int) -> np.ndarray:
         hidden = self.folds[fold]
         fills = np.array([fill_matrix(model, hidden.shown)[hidden.cells] for model in models])
-        return ((fills - self.centre[hidden.column]) / self.scale[hidden.column]).T
+        return self._standardised(fills, hidden.column).T
 
     def loss(self, fills: np.ndarray) -> np.ndarray:
         """The squared error; for a category, 1 if it is wrong."""
@@ -71,115 +82,133 @@ class WideTask(TabularTask):
     def view(self, fills: np.ndarray) -> WideView:
         cells = self.held_out
         features = WideFeatures.of(self.data)
-        # A censored column's cells are stand-ins from other columns.
-        real = ~self.data.is_censored[cells.column] & self.settings.keep_rows
-        first_rows = np.cumsum([0, *(len(fold.shown) for fold in self.folds)])
-        rows = [first + fold.cells[0] for first, fold in zip(first_rows, self.folds, strict=False)]
-        tested = np.array([np.concatenate([np.zeros(0, int), *rows]), cells.column], np.int32)
-        outcomes = self._in_data_units(np.array([cells.truth, fills]))
-        if not self.settings.keep_rows:  # A column's lowest value is one row's.
+        # A censored column's cells are stand-ins from other columns, and are not shown as its own.
+        is_kept = ~self.data.is_censored[cells.column]
+        if not self.settings.keep_rows:
+            is_kept[:] = False
+            # A column's lowest value is one row's.
             centres = np.where(np.isnan(features.lowest), np.nan, features.factors.centre)
             features = replace(features, lowest=centres)
-        parts = self.group_of, self._strata(), self.data.one_hot
-        return WideView(features, *parts, tested[:, real], outcomes[:, real])
+
+        # The tested rows of all the folds are numbered on from each other.
+        first_rows = np.cumsum([0, *(len(fold.shown) for fold in self.folds)])
+        rows = first_rows[cells.fold] + _joined([fold.cells[0] for fold in self.folds])
+        return WideView(
+            features,
+            self.group_of,
+            self._strata(),
+            self.data.one_hot,
+            tested=np.array([rows, cells.column], np.int32)[:, is_kept],
+            outcomes=self._in_data_units(np.array([cells.truth, fills]))[:, is_kept],
+        )
 
     def describe(self, fills: np.ndarray, disagreement: np.ndarray) -> GapDescription:
+        """Each cell is described by the factor model of its fold, which has not seen it."""
         cells = self.held_out
         fills = self._in_data_units(fills)
-        features = np.zeros((len(fills), 5), np.float32)
+        features = np.zeros((len(fills), len(FEATURES)), np.float32)
         deviations = np.ones(len(fills))
         for index, fold in enumerate(self.folds):
             in_fold = cells.fold == index
-            describer = WideFeatures.of(fold.training)
-            posterior = describer.factors.condition(fold.shown)
+            features_of = WideFeatures.of(fold.training)
+            posterior = features_of.factors.condition(fold.shown)
             deviations[in_fold] = posterior.deviation[fold.cells]
-            features[in_fold] = describer(posterior, fold.cells, fills[in_fold])
+            features[in_fold] = features_of(posterior, fold.cells, fills[in_fold])
         if not self.settings.keep_rows:  # The view will not know the lowest values.
-            features[:, ABOVE_LOWEST] = 0
-        which = self._strata()[cells.column] >= 0
+            features[:, FEATURES.index("height above the lowest value")] = 0
+        has_error = self._strata()[cells.column] >= 0
         scale = deviations / self.scale[cells.column]
         return GapDescription(
-            features[which], scale[which], stratum=cells.group[which], which=which
+            features[has_error], scale[has_error], stratum=cells.group[has_error], which=has_error
         )
 
     def finish(self, stack: ValidatedStack) -> tuple[Stack, Report]:
         return super().finish(replace(stack, report=self._qualified(stack.report)))
 
+    def _standardised(self, values: np.ndarray, column: np.ndarray) -> np.ndarray:
+        return (values - self.centre[column]) / self.scale[column]
+
     def _in_data_units(self, standardised: np.ndarray) -> np.ndarray:
         column = self.held_out.column
         return self.centre[column] + self.scale[column] * standardised
 
-    def _strata(self) -> np.ndarray:
-        """Each column's group, or -1 if its gaps get no error."""
+    def _strata(self, *, constant_rows: int = 10) -> np.ndarray:
+        """Each column's group, or -1 if its gaps get no error.
+
+        They get none in a category, or in a constant: a column with one value in `constant_rows`
+        or more, and no other.
+        """
         values = self.data.values
         n_known = (~np.isnan(values)).sum(axis=0)
         n_lowest = (values == np.fmin.reduce(values, axis=0)).sum(axis=0)
-        is_constant = n_lowest >= np.maximum(CONSTANT_ROWS, n_known)
+        is_constant = n_lowest >= np.maximum(constant_rows, n_known)
         return np.where(is_constant | self.data.is_level | (n_known == 0), -1, self.group_of)
 
     def _qualified(self, report: Report) -> Report:
-        """Without the errors that no hidden value can vouch for, and with the reason."""
+        """Without the errors that no hidden value can show, and with the reason."""
         data = self.data
-        unknown = data.is_censored
         if data.censoring:
             caveat = (
                 "The gaps lie at low values, with a detection limit near "
-                f"{data.censoring.curve.limit:.3g}. No known value is like them, so that error is "
-                "of abundant columns which were lowered and censored alike. A censored column's "
-                "own error cannot be known."
+                f"{data.censoring.curve.limit:.3g}. No known value is that low, so the error of "
+                "each such column cannot be known. The overall figure is from a simulation, in "
+                "which abundant columns were lowered until the limit took some of their values."
             )
-        elif _gaps_lie_low(data):
-            unknown = np.ones_like(unknown)
-            report = replace(report, relative_error=np.nan, relative_standard_error=np.nan)
+            return with_unknown_errors(report, data.is_censored, caveat)
+        if _gaps_lie_low(data):
+            reason = (
+                "no detection limit fits them"
+                if data.seeks_censoring
+                else "detection limits were turned off"
+            )
             caveat = (
-                "The gaps lie where their columns are low, but no detection limit fits them. "
-                "The fills may be too high and the intervals too short, by an amount that cannot "
-                "be known. If you know the limits, declare them as bounds."
+                f"The gaps lie where their columns are low, but {reason}. The fills may be too "
+                "high and the intervals too short, by an amount that cannot be known. If you know "
+                "the limits, declare them (--bounds)."
             )
-        else:
-            return report
-        return replace(
-            report,
-            errors=np.where(unknown, np.nan, report.errors),
-            standard_errors=np.where(unknown, np.nan, report.standard_errors),
-            baseline_errors=np.where(unknown, np.nan, report.baseline_errors),
-            caveat=caveat,
-        )
+            report = replace(report, relative_error=np.nan, relative_standard_error=np.nan)
+            return with_unknown_errors(report, np.ones_like(data.is_level), caveat)
+        return report
 
     def _held_out_cells(self) -> HeldOut:
         data = self.data
-        width = len(self.scale)
+        n_rows, width = data.values.shape
+        truth = _joined([fold.truth for fold in self.folds])
+        means = _joined([fold.training.means[fold.cells[1]] for fold in self.folds])
+        row = _joined([fold.origins[fold.cells[0]] for fold in self.folds])
+        hidden_column = _joined([fold.cells[1] for fold in self.folds])
+        column = _joined([fold.column for fold in self.folds])
 
-        def joined(parts: list[np.ndarray]) -> np.ndarray:
-            return np.concatenate([np.zeros(0, int), *parts])
-
-        truth = joined([fold.truth for fold in self.folds])
-        means = joined([fold.training.means[fold.cells[1]] for fold in self.folds])
-        row = joined([fold.origins[fold.cells[0]] for fold in self.folds])
-        source = joined([fold.cells[1] for fold in self.folds])
-        column = joined([fold.column for fold in self.folds])
-        units = row if data.groups is None else np.unique(data.groups, return_inverse=True)[1][row]
+        # Rows or groups err independently, but the cells of one stand-in err together.
+        unit = row if data.groups is None else np.unique(data.groups, return_inverse=True)[1][row]
+        unit = np.where(data.is_censored[column], n_rows + hidden_column, unit)
 
         # The tested cells of a column share its gaps, and so do those of all censored columns.
-        pools = np.where(data.is_censored, width, np.arange(width))
-        rates = data.gaps.rates.copy()
-        for levels in map(list, data.one_hot):
-            rates[levels] /= len(levels)
-        pool = pools[column]
+        pool_of = np.where(data.is_censored, width, np.arange(width))
+        pool = pool_of[column]
+        gaps_by_pool = np.bincount(pool_of, data.per_variable(data.gaps.rates))
         return HeldOut(
-            truth=(truth - self.centre[column]) / self.scale[column],
-            baseline=(means - self.centre[column]) / self.scale[column],
-            unit=np.where(data.is_censored[column], len(data.values) + source, units),
-            row=source,  # It is columns that a wide table has many of.
+            truth=self._standardised(truth, column),
+            baseline=self._standardised(means, column),
+            unit=unit,
+            row=hidden_column,  # Sample sizes count columns, of which a wide table has many.
             fold=np.repeat(np.arange(self.n_folds), [len(fold.truth) for fold in self.folds]),
             column=column,
             group=self.group_of[column],
-            importance=(np.bincount(pools, rates)[pool] + 1e-12) / np.bincount(pool)[pool],
+            importance=(gaps_by_pool[pool] + 1e-12) / np.bincount(pool)[pool],
         )
 
 
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """The folds' entries, end to end. There may be no fold."""
+    return np.concatenate([np.zeros(0, int), *parts])
+
+
 def _gaps_lie_low(data: TableDataset, *, min_deviations: float = 0.1, min_z: float = 4) -> bool:
-    """Whether the gaps are expected lower than the rest of their rows, with no curve found."""
+    """Whether the factor model expects the gaps to be lower than the rest of their rows.
+
+    On average they must be `min_deviations` lower, and by `min_z` standard errors.
+    """
     expected = np.nan_to_num(data.factors.standardise(data.posterior.mean))
     gaps = np.isnan(data.values) & ~np.isnan(data.factors.centre)
     # A row's gaps err together, so rows are what is counted.

@@ -19,8 +19,10 @@ class LowRankImputer(ArrayImputer):
 
 
 class LeftCensoredImputer(LowRankImputer):
-    """The same, given that a value went undetected. All columns must be on one scale, such as log
-    intensities. Where the gaps do not follow the values, this is the low-rank imputer.
+    """Bayesian factor analysis in which a gap is a sign that its value was too low to detect.
+
+    All columns must be on one scale, such as log intensities. Where the gaps do not follow the
+    values, this is the low-rank imputer.
     """
 
     def suits(self, data: Dataset) -> bool:

@@ -8,13 +8,17 @@ from scipy.spatial.distance import cdist
 from mcr_core import ArrayImputer, Dataset, require
 from mcr_tabular.factors.dataset import TableDataset
 
-MAX_DISTANCES = 4_000_000  # held at once, with their ranks and weights
-MEAN_WEIGHT = 0.1  # of the neighbours' total, so that a column which they all lack gets its mean
+#: This many distances are held at once, with their ranks and weights.
+MAX_DISTANCES = 4_000_000
+#: The column's mean weighs this share of the neighbours, so it fills a column that they all lack.
+MEAN_WEIGHT = 0.1
 
 
 class NeighboursImputer(ArrayImputer):
-    """A weighted mean of the nearest rows. Distances are taken between factor scores, since those
-    between thousands of columns are mostly noise.
+    """A weighted mean of the nearest rows.
+
+    Distances are taken between factor scores, since those over thousands of columns are mostly
+    noise.
 
     Parameters
     ----------
@@ -36,17 +40,16 @@ class NeighboursImputer(ArrayImputer):
         self.rows_ = data.factors.standardise(data.values).astype(np.float32)
 
     def fill(self, values: np.ndarray) -> np.ndarray:
-        size = max(MAX_DISTANCES // len(self.scores_), 1)
-        return np.vstack(
-            [self._mean(part) for part in np.split(values, range(size, len(values), size))]
-        )
+        batch_size = max(MAX_DISTANCES // len(self.scores_), 1)
+        batches = np.split(values, range(batch_size, len(values), batch_size))
+        return np.vstack([self._mean_of_neighbours(batch) for batch in batches])
 
-    def _mean(self, values: np.ndarray) -> np.ndarray:
+    def _mean_of_neighbours(self, values: np.ndarray) -> np.ndarray:
         factors = self.factors_
         strengths = (factors.loadings**2).mean(axis=1)
         distances = cdist(factors.condition(values).scores, self.scores_, w=strengths)
-        # A training row finds itself first, and has nothing to offer.
         ranks = distances.argsort(axis=1, kind="stable").argsort(axis=1)
+        # A training row finds itself first, and has nothing to offer. So the second counts fully.
         weights = np.exp(-(ranks - 1).clip(0) / self.n_neighbours)
         total = weights @ ~np.isnan(self.rows_) + MEAN_WEIGHT * self.n_neighbours
         return factors.centre + factors.scale * (weights @ np.nan_to_num(self.rows_) / total)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+#: The domain that the candidates for a wide table declare.
 WIDE = "wide"
 #: With fewer variables, a table is long however few rows it has.
 MIN_VARIABLES = 500
@@ -21,7 +22,7 @@ MAX_LONG_CELLS = 2_000_000
 
 def has_many_levels(one_hot: Sequence[Sequence[int]], n_rows: int = 0) -> bool:
     """Whether the categories alone have so many levels that the table is wide."""
-    n_levels = sum(map(len, one_hot))
+    n_levels = sum(len(levels) for levels in one_hot)
     is_large = n_levels * n_rows > MAX_LONG_CELLS
     return n_levels > (MAX_LONG_LEVELS / 2 if is_large else MAX_LONG_LEVELS)
 
@@ -39,8 +40,8 @@ def is_wide(values: np.ndarray, one_hot: Sequence[Sequence[int]] = ()) -> bool:
     return not _is_in_blocks(np.isnan(values))
 
 
-def _is_in_blocks(missing: np.ndarray) -> bool:
-    """Whether three patterns explain most of how the rows' gaps differ."""
+def _is_in_blocks(missing: np.ndarray, *, n_patterns: int = 3, min_share: float = 0.75) -> bool:
+    """Whether a few patterns explain most of the variance of the rows' gaps."""
     centred = missing - missing.mean(axis=0)
     spectrum = np.linalg.eigvalsh(centred @ centred.T)
-    return bool(spectrum[-3:].sum() > 0.75 * spectrum.sum())
+    return bool(spectrum[-n_patterns:].sum() > min_share * spectrum.sum())

@@ -2,36 +2,43 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtr
 
 from mcr_core import ArrayView, ErrorModel, Filled, GapDescription, Imputer, stored
 from mcr_tabular.factors.dataset import TableDataset
-from mcr_tabular.factors.model import FactorModel, Posterior
+from mcr_tabular.factors.model import FactorModel, FactorPosterior
 
-#: Among a gap's features, the place of its fill's height above its column's lowest value.
-ABOVE_LOWEST = 1
+#: What describes a gap, in this order. The first three are in units of its column's spread.
+FEATURES = (
+    "height above the mean",
+    "height above the lowest value",
+    "deviation under the factor model",
+    "noisiness of the row",
+    "rate of gaps in the column",
+)
 
 
 @stored("wide-spread")
 @dataclass(frozen=True)
 class WideFeatures:
-    """What the size of an error may depend on."""
+    """It works out the `FEATURES`, on which the size of an error may depend."""
 
     factors: FactorModel
     rates: np.ndarray  #: of each column's gaps
-    lowest: np.ndarray
+    lowest: np.ndarray  #: each column's lowest value
 
     @classmethod
-    def of(cls, data: TableDataset) -> "WideFeatures":
+    def of(cls, data: TableDataset) -> Self:
         rates = np.isnan(data.values).mean(axis=0)
         return cls(data.censored_factors, rates, np.fmin.reduce(data.values, axis=0))
 
     def __call__(
-        self, posterior: Posterior, cells: tuple[np.ndarray, ...], fills: np.ndarray
+        self, posterior: FactorPosterior, cells: tuple[np.ndarray, ...], fills: np.ndarray
     ) -> np.ndarray:
-        """(cells, 5)"""
+        """The features (cells, features) of the cells with these rows, columns and fills."""
         row, column = cells
         scale = self.factors.scale[column]
         features = [
@@ -50,37 +57,42 @@ class WideView(ArrayView):
     """A gap takes the weights of its column's group."""
 
     features: WideFeatures
-    group_of: np.ndarray
+    group_of: np.ndarray  #: each column's row of the stack's weights
     strata: np.ndarray  #: of each column; -1 for a constant or a level, whose gaps get no error
     one_hot: tuple[tuple[int, ...], ...]
     tested: np.ndarray  #: (2, cells): the row and column of each hidden value that is a real one
     outcomes: np.ndarray  #: (2, cells): that value, and its fill
 
     def groups(self, data: np.ndarray) -> np.ndarray:
-        return self.group_of[np.nonzero(np.isnan(data))[1]]
+        _, column = np.nonzero(np.isnan(data))
+        return self.group_of[column]
 
     def describe(self, filled: Filled[np.ndarray]) -> GapDescription:
         return self.describe_given(filled, self.features.factors.condition(filled.data))
 
-    def describe_given(self, filled: Filled[np.ndarray], posterior: Posterior) -> GapDescription:
-        """With the rows' posterior under the factor model at hand."""
+    def describe_given(
+        self, filled: Filled[np.ndarray], posterior: FactorPosterior
+    ) -> GapDescription:
+        """As `describe`, for a caller that already has the rows' posterior."""
         row, column = np.nonzero(np.isnan(filled.data))
-        which = self.strata[column] >= 0
-        cells = row[which], column[which]
+        has_error = self.strata[column] >= 0
+        cells = row[has_error], column[has_error]
         return GapDescription(
-            features=self.features(posterior, cells, filled.values[which]),
+            features=self.features(posterior, cells, filled.values[has_error]),
             scale=posterior.deviation[cells],
-            stratum=self.strata[cells[1]],
-            which=which,
+            stratum=self.strata[column[has_error]],
+            which=has_error,
         )
 
     def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> "WideSampler":
         return WideSampler(self, errors)
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
-        both = np.full((2, self.tested[0].max(initial=-1) + 1, len(self.strata)), np.nan)
-        both[:, *self.tested] = self.outcomes
-        return both[0], both[1]
+        row, column = self.tested
+        truth = np.full((row.max(initial=-1) + 1, len(self.strata)), np.nan)
+        fills = truth.copy()
+        truth[row, column], fills[row, column] = self.outcomes
+        return truth, fills
 
 
 @dataclass(frozen=True)
@@ -103,7 +115,7 @@ class WideSampler:
         return draws
 
     def held_out_draws(self, n_draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """None, as no block is hidden on its own."""
+        """They have no rows, since a wide table's task hides no whole block."""
         shape = (0, len(self.view.strata))
         return np.zeros(0, int), np.zeros(shape, bool), np.zeros((n_draws, *shape))
 
@@ -114,6 +126,7 @@ class WideSampler:
         place_among_gaps = gaps.cumsum().reshape(gaps.shape) - 1
         for levels in map(list, self.view.one_hot):
             places = place_among_gaps[:, levels][gaps[:, levels].all(axis=1)]
+            # So far every draw has the same entries there.
             cumulative = draws[0, places].clip(1e-6).cumsum(axis=1)
             for draw in draws:
                 thresholds = rng.random((len(places), 1)) * cumulative[:, -1:]
