@@ -12,7 +12,9 @@ import pandas as pd
 
 from mcr_tabular import TableImputer
 
-SIZES, TESTED = (50_000, 1_000_000), 50_000
+#: The rows to fit on, and those to test on.
+SIZES = (50_000, 1_000_000)
+TESTED = 50_000
 CASES = ("patches-block", "patches-scattered", "made-up-block")
 
 
@@ -48,7 +50,8 @@ if __name__ == "__main__":
     for case in arguments.cases:
         rng = np.random.default_rng(0)
         rows, truth = patches(arguments.data, rng) if "patches" in case else made_up(rng)
-        training, tested = with_gaps(rows, case, rng), with_gaps(truth, case, rng)
+        training = with_gaps(rows, case, rng)
+        tested = with_gaps(truth, case, rng)
         for size in SIZES:
             started = time.process_time()
             model = TableImputer(random_state=0).fit(training[:size])

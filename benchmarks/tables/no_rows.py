@@ -43,7 +43,8 @@ def measure(truth: pd.DataFrame, keep_rows: bool, seed: int) -> dict[str, float]
     inside = (lower <= truth[numbers]) & (truth[numbers] <= upper)
     widths = (upper - lower) / truth[numbers].std()
     with tempfile.TemporaryDirectory() as folder:
-        model.save(file := Path(folder, "model.mcr"))
+        file = Path(folder, "model.mcr")
+        model.save(file)
         kilobytes = file.stat().st_size / 1000
     cost = model.report_.without_rows
     return {

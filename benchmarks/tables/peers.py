@@ -41,7 +41,8 @@ def ours(preset: str) -> Method:
 def regress(name: str, values: np.ndarray) -> np.ndarray:
     """A block on the other columns. Scattered gaps are left as they are."""
     lost = np.isnan(values)
-    known, block = ~lost.any(axis=1), lost.any(axis=0)
+    known = ~lost.any(axis=1)
+    block = lost.any(axis=0)
     if not block.all():
         x = values[:, ~block]
         grid = {"alpha": np.geomspace(1e-4, 3, 6), "gamma": np.geomspace(0.01, 3, 6) / x.shape[1]}
@@ -70,7 +71,8 @@ def peer(name: str) -> Method:
         complete = KNNImputer().fit_transform
 
     def fill(holed: pd.DataFrame) -> tuple[np.ndarray, None]:
-        mean, scale = holed.mean().to_numpy(), holed.std().replace(0, 1).to_numpy()
+        mean = holed.mean().to_numpy()
+        scale = holed.std().replace(0, 1).to_numpy()
         return np.asarray(complete((holed.to_numpy() - mean) / scale)) * scale + mean, None
 
     return fill
@@ -116,7 +118,8 @@ if __name__ == "__main__":
         totals |= {f"{part} over HyperImpute": totals[part] / whole for part in ("fills", "sum")}
     totals["relative RMSE"] = np.exp(np.log(errors).mean())
     print(pd.DataFrame(totals).round(3).to_string())
-    if (rivals := errors.filter(PEERS)).empty:
+    rivals = errors.filter(PEERS)
+    if rivals.empty:
         raise SystemExit
     best = pd.DataFrame(
         {"best peer": rivals.idxmin(axis=1), "ours over it": 1 / rivals.min(axis=1)}

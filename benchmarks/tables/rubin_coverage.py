@@ -16,7 +16,8 @@ from scipy.special import expit
 from mcr_core import MCRWarning, pool
 from mcr_tabular import TableImputer
 
-ROWS, DRAWS = 400, 10
+ROWS = 400
+DRAWS = 10
 
 
 class Study(NamedTuple):
@@ -61,8 +62,9 @@ def block(rng: np.random.Generator) -> Study:
 
 def survival(rng: np.random.Generator) -> Study:
     frame = table(rng)
-    times, ends = rng.exponential(np.exp(-frame.eval("x + z / 2"))), rng.exponential(2, ROWS)
-    frame = frame.assign(time=np.minimum(times, ends), event=1 * (times < ends))
+    times = rng.exponential(np.exp(-frame.eval("x + z / 2")))
+    ends = rng.exponential(2, ROWS)
+    frame = frame.assign(time=np.minimum(times, ends), event=(times < ends).astype(int))
     return Study(
         frame,
         hide(frame, frame["w"], rng),
@@ -111,7 +113,8 @@ def measure(study: Study, name: str, seed: int) -> dict[str, float]:
         "complete cases": [study.holed.dropna()] * 2,
     }
     fits = {
-        key: pool(map(study.analysis, own)).table.loc[study.term] for key, own in versions.items()
+        version: pool(map(study.analysis, tables)).table.loc[study.term]
+        for version, tables in versions.items()
     }
     covered = {key: fit["lower"] <= 1 <= fit["upper"] for key, fit in fits.items()}
     return {"bias": fits["draws"]["estimate"] - fits["complete"]["estimate"], **covered}
@@ -124,6 +127,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", MCRWarning)
     for title, make in STUDIES.items():
-        studies = (make(np.random.default_rng(seed)) for seed in range(arguments.runs))
-        runs = pd.DataFrame([measure(s, arguments.imputer, n) for n, s in enumerate(studies)])
+        runs = pd.DataFrame(
+            measure(make(np.random.default_rng(seed)), arguments.imputer, seed)
+            for seed in range(arguments.runs)
+        )
         print(title, runs.mean().round(3).to_dict(), f"+/- {runs['bias'].sem():.3f}", flush=True)

@@ -16,7 +16,9 @@ from mcr_core import MCRWarning
 from mcr_tabular import TableImputer
 from tasks import TASKS, hide
 
-ROWS, MADE_UP_REPEATS = 3000, 5  # a few rare values decide these errors, so they need more runs
+ROWS = 3000
+#: A few rare values decide the made-up tables' errors, so they get this many times the seeds.
+MADE_UP_REPEATS = 5
 TAILS = {
     "spikes": lambda signal, rng: signal + 50 * (rng.random(ROWS) < 0.01),
     "log-normal": lambda signal, rng: np.exp(signal / 2 + rng.normal(size=ROWS)),
@@ -31,7 +33,8 @@ def made_up(name: str, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
 
 
 def measure(truth: pd.DataFrame, hidden: np.ndarray, seed: int) -> list[float]:
-    model = TableImputer(random_state=seed).fit(holed := truth.mask(hidden))
+    holed = truth.mask(hidden)
+    model = TableImputer(random_state=seed).fit(holed)
     stated = (model.errors_["error"] / truth.std()).reindex(truth.columns).to_numpy()
     real = ((model.transform(holed) - truth) / truth.std()).to_numpy()[hidden]
     lower, upper = model.predict_interval(holed)
@@ -53,7 +56,8 @@ if __name__ == "__main__":
             seeds = range(MADE_UP_REPEATS * len(arguments.seeds))
             runs = [measure(*made_up(name, seed), seed) for seed in seeds]
         else:
-            runs = [measure(*hide(arguments.data, TASKS[name], s), s) for s in arguments.seeds]
+            task = TASKS[name]
+            runs = [measure(*hide(arguments.data, task, seed), seed) for seed in arguments.seeds]
         stated, real, coverage = np.mean(runs, axis=0)
         figures = f"{stated:.3f} | {real:.3f} | {stated / real:.2f} | {coverage:.1%}"
         print(f"| {name} | {figures} |", flush=True)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-INCOMPLETE_ROWS, SCATTERED_RATE = 2000, 0.2
+INCOMPLETE_ROWS = 2000
+SCATTERED_RATE = 0.2
 
 
 class Task(NamedTuple):
@@ -16,7 +17,8 @@ class Task(NamedTuple):
     complete_rows: int  # at 0, the gaps are scattered
 
 
-SENSORS, ANALYSERS = r"PT08|T$|RH|AH", r"CO\(|NOx\(|NO2\(|C6H6\("
+SENSORS = r"PT08|T$|RH|AH"
+ANALYSERS = r"CO\(|NOx\(|NO2\(|C6H6\("
 TASKS = {
     "sports": Task("daily_sports.csv.gz", "acc|mag", "gyro", 400),
     "gas": Task("gas_drift.csv.gz", "s0[1-8]", "s09|s1[0-6]", 200),
@@ -29,6 +31,7 @@ TASKS = {
 
 
 def hide(folder: Path, task: Task, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """A task's complete table, and the mask of the cells to hide."""
     dialect = {"sep": ";", "decimal": ",", "na_values": [-200]} if "Air" in task.file else {}
     table = pd.read_csv(folder / "sensors" / task.file, **dialect)
     table = table.filter(regex=f"^({task.shown}|{task.hidden})").dropna().astype(float)

@@ -25,7 +25,9 @@ from sklearn.impute import KNNImputer
 from mcr_tabular import TableImputer
 from small_job import MCR, cost
 
-ROWS, RATE = 200, 0.2
+ROWS = 200
+#: The share of the cells that are gaps.
+RATE = 0.2
 PBMC = "reader_files/scvi_pbmc10k_protein_obsm.h5ad"
 
 
@@ -37,7 +39,8 @@ def expression(path: Path, genes: int) -> np.ndarray:
             parts = tuple(stored[part][:] for part in ("data", "indices", "indptr"))
             stored = csr_array(parts, shape=stored.attrs["shape"])[:ROWS].toarray()
         counts = stored[:ROWS].astype(float)
-    return np.log1p(counts[:, np.sort(np.argsort(-(counts > 0).sum(0), kind="stable")[:genes])])
+    commonest = np.argsort(-(counts > 0).sum(axis=0), kind="stable")[:genes]
+    return np.log1p(counts[:, np.sort(commonest)])
 
 
 def tables(data: Path | None, microarrays: Path | None) -> Iterator[tuple[str, np.ndarray]]:
@@ -50,35 +53,44 @@ def tables(data: Path | None, microarrays: Path | None) -> Iterator[tuple[str, n
         yield "NCI60", np.load(microarrays / "NCI60data.npy")
 
 
+def soft_threshold_fit(
+    scaled: np.ndarray, hidden: np.ndarray, penalty: float, fit: np.ndarray
+) -> np.ndarray:
+    """From a first `fit`, fill the hidden cells and shrink the singular values in turn."""
+    for _ in range(100):
+        before = fit
+        filled = np.where(hidden, fit, scaled)
+        spectrum, axes = np.linalg.eigh(filled @ filled.T)
+        shrinkage = (1 - penalty / np.sqrt(spectrum.clip(1e-12))).clip(0)
+        fit = (axes * shrinkage) @ axes.T @ filled
+        if np.sum((fit - before) ** 2) <= 1e-5 * np.sum(fit**2):
+            break
+    return fit
+
+
 def soft_impute(values: np.ndarray) -> np.ndarray:
-    """Mazumder, Hastie and Tibshirani's, on centred columns. Its penalty, and whether the columns
-    are scaled too, are chosen on a tenth of the known cells.
+    """SoftImpute (Mazumder, Hastie and Tibshirani, 2010), on centred columns.
+
+    Its penalty, and whether the columns are scaled too, are chosen on a tenth of the known cells.
     """
-    gaps, mean = np.isnan(values), np.nanmean(values, axis=0)
+    gaps = np.isnan(values)
+    mean = np.nanmean(values, axis=0)
     tested = ~gaps & (np.random.default_rng(1).random(values.shape) < 0.1)
-
-    def solve(
-        scaled: np.ndarray, hidden: np.ndarray, penalty: float, fit: np.ndarray
-    ) -> np.ndarray:
-        for _ in range(100):
-            filled, before = np.where(hidden, fit, scaled), fit
-            spectrum, axes = np.linalg.eigh(filled @ filled.T)
-            fit = (axes * (1 - penalty / np.sqrt(spectrum.clip(1e-12))).clip(0)) @ axes.T @ filled
-            if np.sum((fit - before) ** 2) <= 1e-5 * np.sum(fit**2):
-                break
-        return fit
-
     trials = []
     for scale in (1, np.nanstd(values, axis=0).clip(1e-6)):
-        scaled, fit, least = (values - mean) / scale, np.zeros(values.shape), np.inf
+        scaled = (values - mean) / scale
+        fit = np.zeros(values.shape)
+        previous_error = np.inf
         for penalty in np.linalg.norm(np.nan_to_num(scaled), 2) * np.geomspace(0.8, 0.005, 20):
-            fit = solve(scaled, gaps | tested, penalty, fit)
-            if (error := np.mean(((fit - scaled) * scale)[tested] ** 2)) > least:
+            fit = soft_threshold_fit(scaled, gaps | tested, penalty, fit)
+            error = np.mean(((fit - scaled) * scale)[tested] ** 2)
+            if error > previous_error:
                 break
-            least, best = error, (error, scale, penalty, fit)
+            previous_error = error
+            best = (error, scale, penalty, fit)
         trials.append(best)
     _, scale, penalty, fit = min(trials, key=lambda trial: trial[0])
-    return mean + scale * solve((values - mean) / scale, gaps, penalty, fit)
+    return mean + scale * soft_threshold_fit((values - mean) / scale, gaps, penalty, fit)
 
 
 def down_shifted(values: np.ndarray) -> np.ndarray:
@@ -90,18 +102,22 @@ PEERS = {
     "KNNImputer": lambda values: KNNImputer().fit_transform(values),
     "SoftImpute": soft_impute,
 }
-LOW = {"Column minimum": lambda values: np.nanmin(values, axis=0), "Down-shift": down_shifted}
+LOW_FILLS = {"Column minimum": lambda values: np.nanmin(values, axis=0), "Down-shift": down_shifted}
 
 
 def compare(name: str, truth: np.ndarray, gaps: np.ndarray, peers: dict) -> None:
     """Each RMSE is over the column mean's, in the data's own units, with its CPU seconds."""
-    truth, gaps = truth[:, ~gaps.all(axis=0)], gaps[:, ~gaps.all(axis=0)]
+    seen = ~gaps.all(axis=0)
+    truth = truth[:, seen]
+    gaps = gaps[:, seen]
     values = np.where(gaps, np.nan, truth)
-    model, frame = TableImputer(progress=False, random_state=0), pd.DataFrame(values)
+    frame = pd.DataFrame(values)
+    model = TableImputer(progress=False, random_state=0)
 
     def ratio(fills: np.ndarray, scale: np.ndarray | float = 1.0) -> float:
-        errors = (((each - truth) / scale)[gaps] for each in (fills, np.nanmean(values, axis=0)))
-        return np.divide(*map(np.linalg.norm, errors))
+        errors = (fills - truth) / scale
+        errors_of_mean = (np.nanmean(values, axis=0) - truth) / scale
+        return np.linalg.norm(errors[gaps]) / np.linalg.norm(errors_of_mean[gaps])
 
     cells = []
     for method in [*peers.values(), lambda _: model.fit_transform(frame).to_numpy()]:
@@ -124,7 +140,8 @@ def limit_tables(microarrays: Path | None) -> Iterator[tuple[str, np.ndarray, np
     rng = np.random.default_rng(0)
     for name, truth in tables(None, microarrays):
         limits = np.quantile(truth, RATE) + rng.normal(0, truth.std() / 3, (len(truth), 1))
-        of_samples, of_genes = truth < limits, truth < np.quantile(truth, RATE, axis=0)
+        of_samples = truth < limits
+        of_genes = truth < np.quantile(truth, RATE, axis=0)
         yield f"{name}, each sample's", truth, of_samples, False
         yield f"{name}, each gene's", truth, of_genes, False
         yield f"{name} in rows, each sample's", truth.T, of_samples.T, False
@@ -139,26 +156,34 @@ def limit_tables(microarrays: Path | None) -> Iterator[tuple[str, np.ndarray, np
 def below_limits(name: str, truth: np.ndarray, gaps: np.ndarray, raw: bool) -> str:
     """Each RMSE is of logarithms, over the column mean's."""
     seen = np.ix_(~gaps.all(axis=1), ~gaps.all(axis=0))
-    truth, gaps = truth[seen], gaps[seen]
+    truth = truth[seen]
+    gaps = gaps[seen]
     values = np.where(gaps, np.nan, truth)
     frame = pd.DataFrame(np.exp(values) if raw else values)
     model = TableImputer(progress=False, random_state=0).fit(frame)
     outputs = (model.transform(frame), *model.predict_interval(frame))
-    fills, lower, upper = (np.log(each.to_numpy()) if raw else each.to_numpy() for each in outputs)
-    mean, minimum, ours = (
-        np.linalg.norm((each - truth)[gaps])
-        for each in (np.nanmean(values, axis=0), np.nanmin(values, axis=0), fills)
+    fills, lower, upper = (
+        np.log(table).to_numpy() if raw else table.to_numpy() for table in outputs
     )
+
+    def error(guesses: np.ndarray) -> float:
+        return np.linalg.norm((guesses - truth)[gaps])
+
+    mean = error(np.nanmean(values, axis=0))
+    minimum = error(np.nanmin(values, axis=0))
+    ours = error(fills)
     covered = ((lower <= truth) & (truth <= upper))[gaps].mean()
     size = f"{len(truth):,} by {truth.shape[1]:,}"
     return f"| {name}, {size} | {minimum / mean:.3f} | {ours / mean:.3f} | {covered:.1%} |"
 
 
 def pooled_coverage(rows: int, censored: bool, draws: int = 20) -> str:
-    """How often Rubin's 95% interval holds a difference between two arms, over made-up columns
-    of which a tenth differ. The columns counted lack a tenth of their values or more.
+    """How often Rubin's 95% interval holds a difference between two arms.
+
+    A tenth of the made-up columns differ. Those that are counted lack a tenth of their values.
     """
-    rng, arm = np.random.default_rng(0), np.arange(rows) % 2 == 1
+    rng = np.random.default_rng(0)
+    arm = np.arange(rows) % 2 == 1
     effects = rng.normal(0, 1, 2000) * (rng.random(2000) < 0.1)
     truth = rng.normal(20, 2, 2000) + np.outer(arm, effects) + rng.normal(0, 0.5, (rows, 2000))
     gaps = rng.random(truth.shape) < (ndtr((18 - truth) / 0.5) if censored else RATE)
@@ -167,19 +192,17 @@ def pooled_coverage(rows: int, censored: bool, draws: int = 20) -> str:
     model = TableImputer(progress=False, random_state=0).fit(frame)
     tables = np.array([draw.drop(columns="arm") for draw in model.sample(frame, draws)])
     estimates = tables[:, arm].mean(axis=1) - tables[:, ~arm].mean(axis=1)
-    within = sum(tables[:, own].var(axis=1, ddof=1) / own.sum() for own in (arm, ~arm)).mean(axis=0)
+    variances = sum(tables[:, side].var(axis=1, ddof=1) / side.sum() for side in (arm, ~arm))
+    within = variances.mean(axis=0)
     between = (1 + 1 / draws) * estimates.var(axis=0, ddof=1)
     lost = between / (within + between)  # Barnard and Rubin's degrees of freedom follow
     freedom = 1 / (lost**2 / (draws - 1) + (rows + 1) / ((rows - 1) * (rows - 2) * (1 - lost)))
     half = student.ppf(0.975, freedom) * np.sqrt(within + between)
-    held, counted = (
-        np.abs(estimates.mean(axis=0) - effects[kept]) <= half,
-        gaps.mean(0)[kept] >= 0.1,
-    )
-    shares = (
-        f"{held[counted & own].mean():.0%}" for own in (effects[kept] == 0, effects[kept] != 0)
-    )
-    return f"| {rows} | {'Low' if censored else 'At random'} | {' | '.join(shares)} |"
+    held = np.abs(estimates.mean(axis=0) - effects[kept]) <= half
+    counted = gaps.mean(axis=0)[kept] >= 0.1
+    differs = effects[kept] != 0
+    shares = f"{held[counted & ~differs].mean():.0%} | {held[counted & differs].mean():.0%}"
+    return f"| {rows} | {'Low' if censored else 'At random'} | {shares} |"
 
 
 def command_cost(rows: int, columns: int) -> str:
@@ -220,13 +243,14 @@ if __name__ == "__main__":
         for name, truth in tables(options.data, options.microarrays):
             compare(name, truth, np.random.default_rng(0).random(truth.shape) < RATE, PEERS)
     if options.only in (None, "censored"):
-        header(PEERS | LOW)
+        header(PEERS | LOW_FILLS)
         for name, whole in tables(None, options.microarrays):
             for rows, width in ((None, 0.1), (None, 1), (12, 0.5)):
-                truth, rng = whole[:rows], np.random.default_rng(0)
+                truth = whole[:rows]
+                rng = np.random.default_rng(0)
                 chance = ndtr((np.quantile(truth, RATE) - truth) / (width * truth.std()))
                 gaps = rng.random(truth.shape) < 0.02 + 0.98 * chance
-                compare(f"{name}, width {width}", truth, gaps, PEERS | LOW)
+                compare(f"{name}, width {width}", truth, gaps, PEERS | LOW_FILLS)
     if options.only in (None, "limits"):
         print("\n| Table, and whose limits | Column minimum | MCR | 90% intervals hold |")
         for table in limit_tables(options.microarrays):
