@@ -29,4 +29,4 @@ lint: install
 	$(BIN)/lint-imports
 
 docs: install
-	$(BIN)/python docs/build_api.py >docs/api.md.new && mv docs/api.md.new docs/api.md
+	$(BIN)/python docs/build_api.py

@@ -3,7 +3,9 @@ import sys
 import numpy as np
 import pytest
 
-from mcr_core.registry import discovery
+from mcr_core.registry import catalogue, discovery, lookup
+from mcr_core.stacking import candidates
+from mcr_core.storage import state
 
 
 def curved(rows, seed=0):
@@ -69,3 +71,10 @@ def install(tmp_path, monkeypatch):
     yield add
     sys.modules.pop("outside", None)
     discovery.plugins.cache_clear()
+
+
+@pytest.fixture
+def core_alone(monkeypatch):
+    core = [plugin for plugin in discovery.plugins() if plugin.name == "core"]
+    for module in (discovery, lookup, catalogue, candidates, state):
+        monkeypatch.setattr(module, "plugins", lambda: core)

@@ -41,6 +41,6 @@ def test_the_tutorial_quotes_its_example_as_it_is():
     assert quoted and all(block in sources for block in quoted)
 
 
-def test_the_api_reference_is_current(capsys):
-    runpy.run_path(str(ROOT / "docs" / "build_api.py"), run_name="__main__")
-    assert capsys.readouterr().out == (ROOT / "docs" / "api.md").read_text("utf-8"), "make docs"
+def test_the_api_reference_is_current():
+    for file_name, text in runpy.run_path(str(ROOT / "docs" / "build_api.py"))["pages"]().items():
+        assert text == (ROOT / "docs" / file_name).read_text("utf-8"), "make docs"

@@ -28,13 +28,6 @@ def index(tmp_path):
     return write
 
 
-@pytest.fixture
-def core_alone(monkeypatch):
-    core = [plugin for plugin in discovery.plugins() if plugin.name == "core"]
-    for module in (discovery, lookup, catalogue):
-        monkeypatch.setattr(module, "plugins", lambda: core)
-
-
 def test_the_index_follows_its_schema_and_lists_every_plugin_of_ours():
     names = [entry["name"] for entry in catalogue.read_index(ROOT / "registry" / "index.json")]
     assert names == sorted(set(names))

@@ -168,7 +168,7 @@ class Dataset:
 
 
 def _rows_without_outliers(values: np.ndarray, scaler: Scaler, gaps: Gaps) -> np.ndarray:
-    has_outlier = scaler.beyond(values).any(axis=1)
+    has_outlier = scaler.beyond(values).sum(axis=1) > 0
     # Outliers that are common among all rows stay, and so do those that scarce pairs cannot spare.
     for among in (np.ones(len(values), bool), gaps.pairs(values, gaps.blocks[0])):
         if has_outlier[among].sum() > MAX_OUTLIER_SHARE * among.sum():

@@ -142,7 +142,7 @@ class ArrayImputer(Imputer):
 
     def _checked(self, X: ArrayLike, reset: bool) -> np.ndarray:
         if isinstance(X, np.ma.MaskedArray):
-            X = X.astype(float).filled(np.nan)
+            X = np.ma.filled(X.astype(float), np.nan)
         values = validate_data(
             self,
             X,

@@ -170,13 +170,15 @@ class MCRImputer(ArrayImputer, PenalisedNetwork):
     @property
     def predictor_(self) -> Predictor:
         """The trained network, as a torch module."""
-        return self.network_.in_torch() if isinstance(self.network_, Perceptron) else self.network_
+        network = self.network_
+        return network.in_torch() if isinstance(network, Perceptron) else network
 
     def _in_double_precision(self) -> Callable[..., np.ndarray]:
         """In single precision a row's fills would depend on the size of its batch."""
-        if isinstance(self.network_, Perceptron):
-            return self.network_
-        return partial(_through_torch, deepcopy(self.network_).double())
+        network = self.network_
+        if isinstance(network, Perceptron):
+            return network
+        return partial(_through_torch, deepcopy(network).double())
 
     def _steps(self, data: Dataset) -> int:
         if self.max_steps is not None:

@@ -20,7 +20,7 @@ from mcr_core.registry.lookup import find, registered_name
 State = dict[str, Any]
 Class = TypeVar("Class", bound=type)
 
-_STORED: dict[str, type] = {}
+_STORED: dict[str, Any] = {}
 _RENAMED: dict[str, Mapping[str, str]] = {}
 _SPLITTERS = {
     splitter.__name__: splitter
@@ -171,7 +171,7 @@ def pack(value: object, arrays: dict[str, Any]) -> Any:
             return {"splitter": [type(item).__name__, encode(arguments)]}
         for name, cls in _STORED.items():
             if type(item) is cls:
-                content = {field.name: getattr(item, field.name) for field in fields(item)}
+                content = {field.name: getattr(item, field.name) for field in fields(cls)}
                 return {"stored": [name, encode(content)]}
         raise MCRError(
             f"Cannot save a {type(item).__name__}: a model file holds no code, only arrays, plain "

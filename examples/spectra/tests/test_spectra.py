@@ -18,8 +18,12 @@ def test_the_stated_error_and_the_intervals_are_true():
     rng = np.random.default_rng(0)
     truth = rng.normal(size=(400, 30)).cumsum(axis=1)
     gaps = rng.random(truth.shape) < 0.1
-    model = create("imputer", "spectra", random_state=0).fit(holed := np.where(gaps, np.nan, truth))
+    holed = np.where(gaps, np.nan, truth)
+    model = create("imputer", "spectra", random_state=0).fit(holed)
     error = np.sqrt(np.mean((model.transform(holed) - truth)[gaps] ** 2))
-    assert 0.85 < model.report_.errors[0] / error < 1.15
+    stated = np.sqrt(np.mean(model.report_.errors**2))  # over the channels
+    assert 0.85 < stated / error < 1.15
     lower, upper = model.predict_interval(holed)
     assert 0.87 < ((lower <= truth) & (truth <= upper))[gaps].mean() < 0.94
+    draws = np.array(model.sample(holed, 20))[:, gaps]
+    assert 0.8 < np.sqrt(draws.var(axis=0, ddof=1).mean()) / error < 1.2
