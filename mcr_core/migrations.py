@@ -116,13 +116,13 @@ def _without_rows(calibration: Saved) -> tuple[HeldOutRows, TabulatedErrorModel]
 
 
 def _in_present_features(old: LinearSpread) -> LinearSpread:
-    """The last four were log(ratio * scale), log(scale), the nonlinearity and the column.
+    """The last four were log(ratio * scale), log(scale), one that is gone, and the column.
 
-    They are now log(scale), the column, log(ratio) and the nonlinearity.
+    They are now log(scale), the column and log(ratio).
     """
     centre = old.centre.copy()
     slopes = old.slopes.copy()
     centre[-4] -= old.centre[-3]
     slopes[-3] += old.slopes[-4] * old.scale[-3] / old.scale[-4]
-    order = [*range(len(slopes) - 4), -3, -1, -4, -2]
+    order = [*range(len(slopes) - 4), -3, -1, -4]
     return LinearSpread(centre[order], old.scale[order], slopes[order])

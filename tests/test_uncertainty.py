@@ -191,3 +191,14 @@ def test_bad_requests_are_named(block):
     ]:
         with pytest.raises(MCRError, match=message):
             call()
+
+
+def test_intervals_cover_where_the_linear_model_overfits():
+    """With few rows for its columns, it fills its own rows far better than others."""
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(100, 30)).cumsum(axis=1)
+    gaps = rng.random(truth.shape) < 0.1
+    holed = np.where(gaps, np.nan, truth)
+    imputer = BlendImputer(["regression"], None, random_state=0).fit(holed)
+    lower, upper = imputer.predict_interval(holed)
+    assert ((lower <= truth) & (truth <= upper))[gaps].mean() == pytest.approx(0.9, abs=0.05)

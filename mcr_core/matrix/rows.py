@@ -155,20 +155,21 @@ class HeldOutRows:
     def describe(
         self, rows: FilledRows, cells: np.ndarray, deviations: np.ndarray
     ) -> GapDescription:
-        """Of the gaps that the mask `cells` marks, in standard units."""
+        """Of the gaps that the mask `cells` marks, in standard units.
+
+        The linear model has seen the held-out values, so its fills must be no feature: they would
+        give a held-out error away, and say nothing of a real one.
+        """
         row, column = np.nonzero(cells)
         fills = rows.filled[cells]
         scale = deviations[cells]
         of_cell = np.column_stack([fills, np.abs(fills), np.log(scale), column])
         features = [self._row_features(rows), of_cell]
         of_row, of_cell = (part.clip(-1e6, 1e6).astype(np.float32) for part in features)
-        # How far the other models have moved the fill from the linear model's.
-        nonlinearity = np.abs(fills - self.linear.gaussian.fill(rows.unfilled)[cells])
         pattern = rows.pattern[cells].astype(int)
         return GapDescription(
             features=np.hstack([of_row[row], of_cell]),
             scale=scale,
-            other_scales=nonlinearity[:, None],
             kind=pattern * cells.shape[1] + column,
             stratum=pattern,
         )

@@ -42,14 +42,8 @@ class MatrixView(ArrayView):
         rows = self.rows(filled)
         numbers = rows.gaps & self.validation.is_number
         standard = self.validation.describe(rows, numbers, self.validation.deviations(rows))
-        assert standard.other_scales is not None
         units = self.validation.linear.scaler.scale[np.nonzero(numbers)[1]]
-        return replace(
-            standard,
-            scale=standard.scale * units,
-            other_scales=standard.other_scales * units[:, None],
-            which=numbers[np.isnan(filled.data)],
-        )
+        return replace(standard, scale=standard.scale * units, which=numbers[np.isnan(filled.data)])
 
     def corrected(self, filled: Filled[np.ndarray], level: float, limits: np.ndarray) -> np.ndarray:
         """A number has no limits if none of its column could be held out."""

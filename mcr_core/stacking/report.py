@@ -26,8 +26,8 @@ class Gain:
 
     @property
     def is_clear(self) -> bool:
-        """Whether it is above two standard errors, and above a thousandth."""
-        return self.share > max(2 * self.standard_error, 0.001)
+        """Whether it is above two standard errors, and large enough to matter."""
+        return self.share > max(2 * self.standard_error, VISIBLE_SHARE)
 
     def verdict(self, blend: "Gain") -> str:
         """A sentence on measure consistency, from this gain of a network and that of its blend."""
