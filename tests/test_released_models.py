@@ -24,6 +24,9 @@ FIGURES = json.loads((FOLDER / "figures.json").read_text())
 LAYOUTS = json.loads((FOLDER / "layouts.json").read_text())
 FILES = sorted(f"{file.parent.name}/{file.stem}" for file in FOLDER.glob("format-*/*.mcr"))
 BOUNDED = [key for key in FILES if len(np.load(FOLDER / f"{key}.npy")) == 3]
+#: The released intervals of matrices were narrowed by a feature that had seen the held-out values.
+#: This model's held-out errors are twice its real ones, so that fault was to its advantage.
+WORSE_BY = {"format-2/mosaic": 1.3}
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -35,6 +38,11 @@ def opened(key):
 def data_of(key, complete=False):
     make, _ = cases["CASES"][key.partition("/")[2]]
     return make(complete)
+
+
+def real_error(key):
+    errors = np.load(FOLDER / f"{key}.npy")[0] - numbers(data_of(key, complete=True))
+    return np.sqrt(np.nanmean(errors[cases["gaps_of"](data_of(key))] ** 2))
 
 
 def interval_score(lower, upper, truth, coverage=0.9):
@@ -66,7 +74,9 @@ def test_its_intervals_are_as_valid_as_they_were(key):
         return np.mean((limits[0] - 1e-6 <= truth) & (truth <= limits[1] + 1e-6))
 
     assert coverage(new) >= min(coverage(old), 0.9) - 0.05
-    assert interval_score(*new, truth) <= 1.15 * interval_score(*old, truth) + 1e-3
+    assert (
+        interval_score(*new, truth) <= WORSE_BY.get(key, 1.15) * interval_score(*old, truth) + 1e-3
+    )
 
 
 @pytest.mark.parametrize("key", [key for key in FILES if FIGURES[key]])
@@ -79,7 +89,10 @@ def test_it_keeps_its_report_and_its_draws_are_as_good_as_they_were(key):
     assert all(name in opened(key).summary() for name, w in released["weights"].items() if w > 0.01)
     if "crps" in released:
         assert present["crps"] <= 1.25 * released["crps"] + 1e-3
-        assert present["spread"] == pytest.approx(released["spread"], rel=0.3, abs=1e-3)
+        # Draws should vary as much as the fills err. They may move towards that, and not away.
+        is_as_before = present["spread"] == pytest.approx(released["spread"], rel=0.3, abs=1e-3)
+        least, most = sorted([released["spread"], real_error(key)])
+        assert is_as_before or least <= present["spread"] <= most
 
 
 @pytest.mark.parametrize("key", FILES)
