@@ -1,4 +1,4 @@
-"""The default and its fast preset beside other imputers: RMSE and seconds on seven tasks.
+"""The default and its fast preset beside other imputers: RMSE and CPU seconds on seven tasks.
 
 python benchmarks/tables/peers.py DATA [--methods default fast iterative ...]
 
@@ -83,12 +83,12 @@ METHODS = {"default": ours, "fast": ours} | dict.fromkeys(PEERS, peer)
 
 
 def measure(method: Method, truth: pd.DataFrame, hidden: np.ndarray) -> dict[str, float]:
-    started = time.perf_counter()
+    started = time.process_time()
     filled, draw = method(truth.mask(hidden))
-    fills = time.perf_counter() - started
+    fills = time.process_time() - started
     if draw:
         draw()
-    total = time.perf_counter() - started
+    total = time.process_time() - started
     errors = ((filled - truth) / truth.std(ddof=0)).to_numpy()[hidden]
     return {
         "fills": fills,
