@@ -44,7 +44,9 @@ def gaps(frame: pd.DataFrame) -> Figure:
     # Sorting the rows by the emptiest columns first brings out the blocks.
     emptiest_first = missing[np.argsort(-shares, kind="stable")]
     order = np.lexsort(np.packbits(emptiest_first, axis=0)[::-1])
-    bins = np.array_split(order, min(n_rows, MAP_BINS))
+    # The larger bins are spread evenly, so that each row is drawn at its place on the axis.
+    n_bins = min(n_rows, MAP_BINS)
+    bins = np.split(order, np.arange(1, n_bins) * n_rows // n_bins)
     image = np.column_stack([missing[:, rows].mean(axis=1) for rows in bins])
 
     figure = Figure((WIDTH, 0.9 + 0.15 * min(n_columns, MAP_LABELS)), layout="constrained")

@@ -102,6 +102,11 @@ def test_the_map_groups_rows_by_their_gaps():
     assert image.tolist() == [[0, 0, 1, 1], [0, 0, 0, 0], [0, 1, 0, 1]]
 
 
+def test_the_map_draws_a_block_as_wide_as_its_share_of_the_rows():
+    frame = pd.DataFrame({"a": np.where(np.arange(750) < 375, 1, np.nan)})
+    assert plots.gaps(frame).axes[0].images[0].get_array().mean() == pytest.approx(0.5, abs=0.01)
+
+
 def test_one_gap_in_a_million_rows_shows():
     frame = pd.DataFrame({"a": np.ones(1_000_000)})
     frame.iloc[123_456] = np.nan
