@@ -210,10 +210,13 @@ class ErrorModel(ErrorSizes):
         return description.scale * self.ratios.of(description) * self.intervals.held_out_spreads
 
     def mean_squares(self, description: GapDescription) -> np.ndarray:
-        """The squared error to expect in each gap."""
-        scale = self.residuals.description.scale
-        actual = np.mean(np.square(self.residuals.values / scale, dtype=float))
-        predicted = np.mean(np.square(self.held_out_spreads / scale))
+        """The squared error to expect in each gap.
+
+        Over the held-out cells these add up to the true squares, in the units that the residuals
+        are kept in.
+        """
+        actual = np.mean(np.square(self.residuals.values, dtype=float))
+        predicted = np.mean(np.square(self.held_out_spreads))
         return self.spreads(description) ** 2 * actual / predicted
 
     def at_levels(self, description: GapDescription, levels: np.ndarray) -> np.ndarray:
