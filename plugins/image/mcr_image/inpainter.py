@@ -3,37 +3,46 @@
 import os
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.validation import check_is_fitted
 
-from mcr_core import MCRError, StackingImputer, generator, require
-from mcr_image.completed import Completed, by_file, pooled_error
+from mcr_core import Imputer, MCRError, Stack, StackingImputer, generator, require
+from mcr_image.completion import Completed, Request, by_file, complete, pooled_error
 from mcr_image.folders import parts
 from mcr_image.folders.filler import Filler
 from mcr_image.folders.output import fill_folder
-from mcr_image.inputs.collection import Collection
-from mcr_image.photos.fitting import PHOTO_CANDIDATES, STYLES, are_photos, fit_photos
-from mcr_image.photos.model import PhotoModel
-from mcr_image.photos.repair import METHODS
+from mcr_image.inputs.collection import Collection, Images, Masks
+from mcr_image.photos.fitting import STYLES, are_photos, fit_photos
+from mcr_image.photos.imputers import PHOTO_CANDIDATES
+from mcr_image.photos.view import PhotoView
+from mcr_image.report import ImageReport
 
 if TYPE_CHECKING:
     from mcr_core import Discrepancy, Predictor, Stopper
 
+#: To give any of these is to ask for a network, and for its penalty.
 NETWORK_SETTINGS = (
-    *("predictor", "discrepancy", "stopper"),
-    *("weight", "max_steps", "learning_rate", "warm_up"),
+    "predictor",
+    "discrepancy",
+    "stopper",
+    "weight",
+    "max_steps",
+    "learning_rate",
+    "warm_up",
 )
 
 
 class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """Fill the gaps of images, by a blend that learns from the images themselves.
+    """Fill the gaps of images, with a blend of methods that learn from the images themselves.
 
-    A photo is repaired from its own pixels. A set of small images is learned from, also by a
-    network, and so is any input once a network's setting or a learning candidate is given.
+    A photo is repaired from its own pixels. A set of small images is learned from as a whole, also
+    by a network. Any input is treated as a set if a setting of the network is given, or a candidate
+    other than "diffusion" and "patches".
 
     Parameters
     ----------
@@ -41,11 +50,13 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         The network's parts; by default a U-Net, "sinkhorn" and "validation". With a `predictor` of
         None there is no network.
     weight : float, optional
-        Of the MCR penalty, on values from 0 to 1; by default 0.003. The penalised network is tried
-        only where it may pay, unless this, a part, or one of the next three is given.
-    max_steps, learning_rate, warm_up : optional
-        By default the steps grow with the pixels, up to 2,400. `warm_up` is the share of them that
-        come before the penalty; the paper has 0.
+        The weight of the penalty of measure consistency, on pixels from 0 to 1; by default 0.003.
+        The penalty is tried only if the network overfits, unless any setting of it is given.
+    max_steps : int, optional
+        The network's training steps. By default they grow with the number of pixels, up to 2,400.
+    learning_rate : float
+    warm_up : float
+        The share of the steps that come before the penalty. The paper has 0.
     candidates, time_budget, n_jobs, progress, random_state
         As for `mcr_core.StackingImputer`. The defaults are "diffusion" and "patches", and for a
         set of images also "mean", "interpolation", "gaussian-field" and "kernel-ridge".
@@ -53,21 +64,22 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         For photos: the fill with the least squared error, or the one whose texture is most like
         the truth's.
     practice : str, optional
-        A description of the gap to learn, in place of the fitted images' own gaps.
+        A gap to learn to fill, such as "lower-half", in place of the fitted images' own gaps.
     augment : bool
-        Also learn from slightly warped images, and mirrored ones if they look alike.
+        Also learn from slightly warped images, and from mirrored ones if those look alike.
     cv : int or scikit-learn splitter
-        One fold is held out.
+        How the images are split. One fold is held out, to weight the candidates.
     device : str
         "auto" trains on a CUDA GPU if there is one.
 
     Attributes
     ----------
+    stack_ : mcr_core.Stack
     report_ : mcr_core.Report
         With the `error` to expect, its `standard_error`, and each candidate's in `errors`. For
         photos, `similarity` and `similarities` score the texture.
     history_, stop_reason_ : dict
-        Of each network's training after the warm-up.
+        For each network, its training history after the warm-up, and why it stopped.
 
     Examples
     --------
@@ -77,10 +89,10 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
     [0, 30, 60, 90, 120, 150, 180, 210]
     """
 
-    domain, example_shape = "image", (8, 8)
-    domains = ()  # it takes no rows, so it is no candidate
-    blend_: Any
-    report_: Any
+    domain = "image"
+    domains = ()  # It takes whole images in any form, so it is itself no candidate.
+    example_shape = (8, 8)
+    report_: ImageReport
 
     def __init__(
         self,
@@ -89,14 +101,14 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         stopper: "str | Stopper | None" = None,
         weight: float | None = None,
         *,
-        candidates: Sequence[str | Any] = ("default",),
+        candidates: Sequence[str | Imputer] = ("default",),
         style: str = "faithful",
         practice: str | None = None,
         max_steps: int | None = None,
         learning_rate: float = 4e-3,
         warm_up: float = 0.85,
         augment: bool = True,
-        cv: Any = 8,
+        cv: int | BaseCrossValidator = 8,
         device: str = "auto",
         time_budget: float | None = None,
         n_jobs: int | None = None,
@@ -121,7 +133,7 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         self.progress = progress
         self.random_state = random_state
 
-    def fit(self, images: Any, masks: Any = None, *, groups: Any = None) -> Self:
+    def fit(self, images: Images, masks: Masks = None, *, groups: ArrayLike | None = None) -> Self:
         """Learn from the visible pixels.
 
         Parameters
@@ -139,12 +151,15 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         """
         collection = Collection.of(images, masks)
         chosen = parts.sample(collection, generator(self.random_state), self.progress)
-        if groups is not None and len(groups) == len(collection) > len(chosen):
-            groups = np.asarray(groups)[chosen]
+        labels = None if groups is None else np.asarray(groups)
+        if labels is not None and len(labels) == len(collection):
+            labels = labels[chosen]
         collection = collection.subset(chosen)
-        return self._fit(collection, groups, self._repairs(collection))
+        return self._fit(collection, labels, self._repairs(collection))
 
-    def transform(self, images: Any, masks: Any = None, *, output: Any = None) -> Any:
+    def transform(
+        self, images: Images, masks: Masks = None, *, output: str | os.PathLike[str] | None = None
+    ) -> Any:
         """A copy of the images with a best guess in each gap, in the same type and range.
 
         An array gives an array and a tensor a tensor. Anything else that `fit` takes gives a list.
@@ -163,18 +178,20 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
             return fill_folder(Filler(self, 0, 0), images, masks, output)[0]
         return self._complete(images, masks)[0]
 
-    def fit_transform(self, images: Any, masks: Any = None, *, groups: Any = None) -> Any:
+    def fit_transform(
+        self, images: Images, masks: Masks = None, *, groups: ArrayLike | None = None
+    ) -> Any:
         """`fit`, then `transform` the same images."""
         return self.fit(images, masks, groups=groups).transform(images, masks)
 
     def sample(
         self,
-        images: Any,
-        masks: Any = None,
+        images: Images,
+        masks: Masks = None,
         n_draws: int = 5,
         *,
         random_state: int | None = None,
-        output: Any = None,
+        output: str | os.PathLike[str] | None = None,
     ) -> list[Any]:
         """Independently completed copies: sharper than the best guess, and less accurate.
 
@@ -189,14 +206,15 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         """
         check_is_fitted(self)
         self.check_request(n_draws)
-        rng = generator(seed := self.seed_ if random_state is None else random_state)
-        seed = int(seed if isinstance(seed, Integral) else rng.integers(2**31))
+        source = self.seed_ if random_state is None else random_state
+        rng = generator(source)
+        seed = int(source) if isinstance(source, Integral) else int(rng.integers(2**31))
         if output is not None:
             return fill_folder(Filler(self, n_draws, seed), images, masks, output)[1:]
         return self._complete(images, masks, n_draws, seed)[1:]
 
     def predict_interval(
-        self, images: Any, masks: Any = None, coverage: float = 0.9
+        self, images: Images, masks: Masks = None, coverage: float = 0.9
     ) -> tuple[Any, Any]:
         """Lower and upper conformal limits, as images; a visible pixel is its own limits.
 
@@ -210,99 +228,126 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         _, lower, upper = self._complete(images, masks, coverage=coverage)
         return lower, upper
 
-    def predict_error(self, images: Any, masks: Any = None) -> np.ndarray:
+    def predict_error(self, images: Images, masks: Masks = None) -> np.ndarray:
         """The RMSE to expect in each image's gaps, as a share of the range from black to white.
 
         It is 0 for an image without gaps.
         """
         check_is_fitted(self)
-        stated = partial(_stated_errors, self.blend_)
+        stated = partial(_stated_errors, self.stack_)
         return np.array(parts.in_parts(stated, Collection.of(images, masks), self.progress))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, which `mcr_core.load` opens."""
-        import_module("mcr_image.saved")  # the core names only classes whose record is imported
-        super().save(path)
 
     @property
     def holds_rows(self) -> bool:
         """A model of a set keeps tiles to draw from. One of photos keeps no pixel."""
-        return not isinstance(getattr(self, "blend_", None), PhotoModel)
+        return not (hasattr(self, "stack_") and isinstance(self.stack_.view, PhotoView))
 
     def _held_data(self) -> str:
         return "pixels of the images"
 
     def _complete(
-        self, images: Any, masks: Any, draws: int = 0, seed: int = 0, coverage: float | None = None
+        self,
+        images: Images,
+        masks: Masks,
+        n_draws: int = 0,
+        seed: int = 0,
+        coverage: float | None = None,
     ) -> list[Any]:
+        """The best guess, each draw and any two limits, each in the form that the images have."""
         check_is_fitted(self)
         collection = Collection.of(images, masks)
-        versions = partial(_versions, self.blend_, draws, seed, coverage)
-        rows = parts.in_parts(versions, collection, self.progress)
-        return [collection.gather(version) for version in zip(*rows, strict=True)]
+        complete_part = partial(_versions, self.stack_, n_draws, seed, coverage)
+        by_image = parts.in_parts(complete_part, collection, self.progress)
+        return [collection.gather(version) for version in zip(*by_image, strict=True)]
 
-    def _fit(self, collection: Collection, groups: Any, as_photos: bool) -> Self:
+    def _fit(self, collection: Collection, groups: np.ndarray | None, as_photos: bool) -> Self:
         rng = generator(self.random_state)
-        file_count = len(collection)
+        n_files = len(collection)
         collection, file_indices = parts.sample_pages(collection, rng)
-        if groups is not None and len(groups) == file_count:
-            groups = np.asarray(groups)[file_indices]
-        if as_photos:
-            self.blend_, self.report_ = fit_photos(self, collection, rng)
-            self.seed_, self.stop_reason_ = self.blend_.seed, dict[str, str]()
-        elif self.style == "faithful":
-            from mcr_image.stacking.fitting import fit_collection  # it imports torch
+        if groups is not None and len(groups) == n_files:
+            groups = groups[file_indices]
 
-            fitted = fit_collection(self, collection, groups, bool(self._network_settings()), rng)
-            self.blend_, self.report_, self.seed_, self.stop_reason_ = fitted
-        else:
-            raise MCRError(
-                "The natural style is for photos, and this is a set of images to learn from. Ask "
-                "for draws, or give only the candidates diffusion and patches, and set no network."
+        if as_photos:
+            self.seed_ = int(rng.integers(2**31))
+            self.stack_, self.report_ = fit_photos(
+                self, collection, self.style, self.practice, self.seed_
             )
+        else:
+            self._fit_set(collection, groups, rng)
         self.history_ = self.report_.histories
+        self.stop_reason_ = self.report_.stop_reasons
         return self
+
+    def _fit_set(
+        self, collection: Collection, groups: np.ndarray | None, rng: np.random.Generator
+    ) -> None:
+        if self.style != "faithful":
+            raise MCRError(
+                "The natural style is for photos, but these images were taken as a set to learn "
+                "from. For sharp fills of a set, ask for draws. To repair each image as a photo, "
+                "give only the candidates diffusion and patches, and no setting of the network."
+            )
+        # Photos are repaired without torch, which these modules import.
+        from mcr_image.imputers.network import ImageNetworkImputer
+        from mcr_image.sets.fitting import SetSettings, fit_set
+
+        network = None
+        if self.predictor is not None:
+            chosen = {name: getattr(self, name) for name in self._network_settings()}
+            network = ImageNetworkImputer(**chosen, device=self.device, progress=self.progress)
+            network.check_settings()
+        screen_penalty = not self._network_settings()
+        settings = SetSettings(network, screen_penalty, self.practice, self.augment, self.cv)
+        self.stack_, self.report_, self.seed_ = fit_set(self, collection, groups, settings, rng)
 
     def _repairs(self, collection: Collection) -> bool:
         """Whether each image is filled from its own pixels, with nothing learned from others."""
-        require(self.style in STYLES, "style", self.style, " or ".join(map(repr, STYLES)))
-        valid = isinstance(self.practice, str | None)
-        require(valid, "practice", self.practice, "a description such as 'lower-half'")
+        require(self.style in STYLES, "style", self.style, "'faithful' or 'natural'")
+        is_text = isinstance(self.practice, str | None)
+        require(is_text, "practice", self.practice, "a description such as 'lower-half'")
         if self.predictor is not None and self._network_settings():
             return False
-        names = self.candidates if isinstance(self.candidates, list | tuple) else [None]
-        if not all(isinstance(name, str) and name in ("default", *METHODS) for name in names):
+        names = self.candidates
+        if not isinstance(names, list | tuple) or not names:
             return False
-        if not names or self.named_candidates(PHOTO_CANDIDATES).keys() - METHODS.keys():
+        for_photos = ("default", *PHOTO_CANDIDATES)
+        if not all(isinstance(name, str) and name in for_photos for name in names):
+            return False
+        # A plugin may have added a default candidate that learns.
+        if self.named_candidates(PHOTO_CANDIDATES).keys() - PHOTO_CANDIDATES.keys():
             return False
         return "default" not in names or are_photos(collection, self.practice)
 
     def _network_settings(self) -> list[str]:
-        usual = Inpainter()
-        return [name for name in NETWORK_SETTINGS if getattr(self, name) != getattr(usual, name)]
+        """The names of those that differ from their defaults."""
+        default = Inpainter()
+        return [name for name in NETWORK_SETTINGS if getattr(self, name) != getattr(default, name)]
 
 
 def _versions(
-    blend: Any,
-    draws: int,
+    stack: Stack,
+    n_draws: int,
     seed: int,
     coverage: float | None,
     images: Collection,
     part: int,
     progress: bool,
-) -> list[Any]:
-    completed = blend.complete(images, progress, parts.streams(seed, part, draws), coverage)
-    return list(map(_in_kind, by_file(completed)))
+) -> list[Sequence[object]]:
+    """For each image of one part, its versions."""
+    request = Request(parts.streams(seed, part, n_draws), coverage)
+    return [_as_given(pages) for pages in by_file(complete(stack, images, request, progress))]
 
 
-def _in_kind(pages: list[Completed]) -> list[Any]:
-    """Each version of an image. That of a stack is one array, if its pages are alike."""
-    by_page = [list(map(page.picture.in_kind, page.versions)) for page in pages]
+def _as_given(pages: list[Completed]) -> Sequence[object]:
+    """Each version of an image. That of a file of several pages is one array, if they are alike."""
+    by_page = [[page.picture.as_given(pixels) for pixels in page.versions] for page in pages]
     if len(pages) == 1:
         return by_page[0]
-    alike = len({(page.picture.pixels.shape, page.picture.pixels.dtype) for page in pages}) == 1
-    return [np.stack(version) if alike else list(version) for version in zip(*by_page, strict=True)]
+    kinds = {(page.picture.pixels.shape, page.picture.pixels.dtype) for page in pages}
+    by_version = zip(*by_page, strict=True)
+    return [np.stack(version) if len(kinds) == 1 else list(version) for version in by_version]
 
 
-def _stated_errors(blend: Any, images: Collection, part: int, progress: bool) -> list[float]:
-    return list(map(pooled_error, by_file(blend.complete(images, progress, errors=True))))
+def _stated_errors(stack: Stack, images: Collection, part: int, progress: bool) -> list[float]:
+    completed = complete(stack, images, Request(errors=True), progress)
+    return [pooled_error(pages) for pages in by_file(completed)]

@@ -1,63 +1,93 @@
 """The core's report, in the terms of images."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from mcr_core import Report, stored
+from mcr_core import Report, counted, stored
 
+#: The natural style is suggested if its gradient similarity would be higher by this much.
 CLEARLY_SHARPER = 0.1
 
 
 @stored("image-report")
 @dataclass(frozen=True, kw_only=True)
 class ImageReport(Report):
-    """Errors are RMSE over hidden pixels, as a share of the range from black to white."""
+    """The errors to expect. Each is an RMSE, as a share of the range from black to white.
 
-    error: float  #: the blend's
+    Attributes
+    ----------
+    error, standard_error : float
+        The blend's error over the hidden pixels, and the standard error of that.
+    errors : dict
+        Each candidate's error alone.
+    trials : int
+        How many test gaps were scored.
+    held_out : int
+        How many images those were cut into, if training never saw these images. Otherwise 0.
+    moved : float
+        The share of the test gaps that lay elsewhere than the real ones.
+    similarity : float
+        For photos, the blend's gradient similarity: 1 for the true texture, near 0 for a blur.
+    similarities : dict
+        For photos, each candidate's gradient similarity alone.
+    shallow : bool
+        For photos, whether there was no room for test holes as deep as the real ones.
+    """
+
+    error: float
     standard_error: float
-    errors: dict[str, float]  # type: ignore[assignment]  #: each candidate's alone
-    trials: int  #: how many gaps were scored
-    held_out: int  #: in how many images that training never saw
-    moved: float  #: the share of those gaps that had to be moved to find known pixels
+    errors: dict[str, float]  # type: ignore[assignment]
+    trials: int
+    held_out: int
+    moved: float
+    similarity: float = math.nan
+    similarities: dict[str, float] = field(default_factory=dict)
+    shallow: bool = False
 
     @classmethod
     def of(cls, report: Report, **fields: Any) -> Self:
-        error, standard_error = report.errors.item(), report.standard_errors.item()
+        """The engine's report of one column, with these fields added or replaced."""
+        error = report.errors.item()
+        standard_error = report.standard_errors.item()
         return cls(**vars(report) | fields, error=error, standard_error=standard_error)
 
-    def summary(self, *_: Any, **__: Any) -> str:
-        """Its first line has the error itself, where the core's has a ratio."""
-        spread = "" if math.isnan(self.standard_error) else f" (+/- {self.standard_error:.2g})"
-        where = f"{self.held_out:,} held-out images" if self.held_out else "the images themselves"
-        lines = [
-            f"Expected error: RMSE {self.error:.3g}{spread} of the range from black to white, "
-            f"from {self.trials:,} gap{'s' * (self.trials > 1)} cut into {where}.",
-            f"Alone: {', '.join(f'{name} {error:.3g}' for name, error in self.errors.items())}.",
-        ]
-        return "\n".join(lines + self._remarks() + super().summary().splitlines()[1:])
+    @property
+    def could_be_sharper(self) -> bool:
+        """Whether the natural style would give a clearly better texture."""
+        return max(self.similarities.values(), default=0) > self.similarity + CLEARLY_SHARPER
 
-    __str__ = summary
+    def summary(self) -> str:  # type: ignore[override]
+        """The report in words."""
+        where = "the images themselves"
+        if self.held_out:
+            where = counted(self.held_out, "held-out image")
+        source = f"{counted(self.trials, 'test gap')} cut into {where}"
+        return super().summary("smooth interpolation", source, self._details(), interpolates=True)
 
-    def _remarks(self) -> list[str]:
-        remark = "Most test gaps lay elsewhere than the real ones, whose error may differ."
-        return [remark] * (self.moved > 0.5)
+    def methods(self) -> list[str]:
+        """The lines of a summary that say which methods were used, and what they did."""
+        lines = super().methods()
+        if len(self.errors) > 1:
+            alone = ", ".join(f"{name} {error:.3g}" for name, error in self.errors.items())
+            lines.insert(1, f"RMSE of each method alone: {alone}.")
+        return lines
 
+    def __str__(self) -> str:
+        return self.summary()
 
-@stored("photo-report")
-@dataclass(frozen=True, kw_only=True)
-class PhotoReport(ImageReport):
-    similarity: float  #: the blend's structural score: 1 for the true texture, near 0 for a blur
-    similarities: dict[str, float]  #: each candidate's alone
-    shallow: bool  #: there was no room for test holes as deep as the real ones
-
-    def _remarks(self) -> list[str]:
-        alone = ", ".join(f"{name} {score:.2f}" for name, score in self.similarities.items())
-        lines = [f"Texture: gradient similarity {self.similarity:.2f} of 1. Alone: {alone}."]
-        if max(self.similarities.values()) > self.similarity + CLEARLY_SHARPER:
-            lines.append("The natural style would look sharper, and lie further from the truth.")
+    def _details(self) -> list[str]:
+        margin = "" if math.isnan(self.standard_error) else f" (+/- {self.standard_error:.2g})"
+        lines = [f"RMSE in the gaps: {self.error:.3g}{margin}, where black is 0 and white is 1."]
+        if self.similarities:
+            lines.append(f"Texture: {self.similarity:.2f}, where a blur is 0 and the truth is 1.")
+        elif self.moved > 0.5:
+            lines.append("Most test gaps lay elsewhere than the real ones, whose error may differ.")
+        if self.could_be_sharper:
+            lines.append("The natural style would look sharper, but lie further from the truth.")
         if self.shallow:
             lines.append(
-                "No test hole as deep as the real ones fits, so the stated error is rough."
+                "There was no room for test gaps as wide as the real ones, so the stated error is "
+                "rough."
             )
         return lines

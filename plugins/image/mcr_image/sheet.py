@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from mcr_core import MCRError, require
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.inputs.decoded import Decoded
-from mcr_image.photos.windows import Box, groups
+from mcr_image.photos.windows import Box, hole_groups
 from mcr_image.planes import dilate
 
 GAP_COLOUR = (230, 60, 160)  # pink
@@ -82,7 +82,7 @@ def close_ups(holes: np.ndarray, side: int, count: int) -> list[Box]:
         return -depth, -holes[core].sum()
 
     boxes: list[Box] = []
-    ranked = sorted(groups(holes, side // 2), key=priority)
+    ranked = sorted(hole_groups(holes, side // 2), key=priority)
     for core, _ in ranked:
         centres = [(span.start + span.stop) // 2 for span in core]
         if any(_contains(box, centres) for box in boxes):

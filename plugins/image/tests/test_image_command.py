@@ -210,14 +210,15 @@ def test_help_imports_nothing_heavy_and_a_photo_no_torch():
     program = """if True:
         import contextlib, sys
         from mcr_core.cli import main
-        for arguments in ["--help"], ["in", "-o", "out", "--masks", "masks"]:
+        repair = ["in", "-o", "out", "--masks", "masks"]
+        for arguments in ["--help"], repair + ["--save", "m.mcr"], repair + ["--model", "m.mcr"]:
             with contextlib.suppress(SystemExit):
                 main(["inpaint", *arguments])
             print("Imported:", *sorted({"numpy", "torch"} & set(sys.modules)))
     """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert "--time-budget" in printed and "Wrote 1 image" in printed
-    assert re.findall("Imported:(.*)", printed) == ["", " numpy"]
+    assert "--time-budget" in printed and printed.count("Wrote 1 image") == 2
+    assert re.findall("Imported:(.*)", printed) == ["", " numpy", " numpy"]
 
 
 @pytest.mark.slow

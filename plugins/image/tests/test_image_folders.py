@@ -38,16 +38,19 @@ def model(waves):
 
 
 class Fatal:
-    """A blend whose worker is killed the first time that it is asked for a fill."""
+    """A stack whose worker is killed the first time that it is asked for a fill."""
 
-    def __init__(self, blend, mark):
-        self.blend, self.mark, self.check = blend, mark, blend.check
+    def __init__(self, stack, mark):
+        self.stack = stack
+        self.mark = mark
+        self.view = stack.view
+        self.draws = stack.draws
 
-    def complete(self, *arguments, **options):
+    def fill(self, data):
         if not self.mark.exists():
             self.mark.touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return self.blend.complete(*arguments, **options)
+        return self.stack.fill(data)
 
 
 def contents(folder):
@@ -76,7 +79,7 @@ def test_each_part_has_draws_of_its_own_and_files_hold_what_a_list_does(waves):
 
 def test_a_killed_worker_changes_no_file(model, scheduler, tmp_path, monkeypatch):
     model.sample("in", "masks", 1, output="alone")
-    monkeypatch.setattr(model, "blend_", Fatal(model.blend_, tmp_path / "killed"))
+    monkeypatch.setattr(model, "stack_", Fatal(model.stack_, tmp_path / "killed"))
     with cluster(scheduler):
         model.sample("in", "masks", 1, output="shared")
     assert Path("killed").exists() and len(contents(Path("alone"))) == 2 * COUNT - 2

@@ -121,6 +121,36 @@ def test_each_layout_of_tiff_keeps_its_samples(shape, dtype, options):
     assert_array_equal(tifffile.imread("out.tif"), expected)
 
 
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+def test_a_tiff_of_one_bit_keeps_its_pixels_in_rows_that_end_within_a_byte(compression):
+    expected = np.random.default_rng(0).random((HEIGHT, WIDTH - 3)) < 0.5
+    Image.fromarray(expected).save("a.tif", compression=compression)
+    rewritten("a.tif", 255)
+    expected[8:12, 10:15] = True
+    assert_array_equal(tifffile.imread("out.tif"), expected)
+
+
+@pytest.mark.parametrize(("depth", "order"), [(4, "<"), (12, "<"), (12, ">")])
+def test_a_tiff_keeps_samples_that_are_packed_into_parts_of_bytes(depth, order):
+    samples = np.random.default_rng(0).integers(2**depth, size=(HEIGHT, WIDTH - 1))
+    samples = samples.astype(np.uint8 if depth < 8 else np.uint16)
+    tifffile.imwrite("a.tif", samples, bitspersample=depth, byteorder=order)
+    expected = tifffile.imread("a.tif")
+    rewritten("a.tif", 255)
+    expected[8:12, 10:15] = min(255, 2**depth - 1)
+    assert_array_equal(tifffile.imread("out.tif"), expected)
+
+
+def test_a_tiff_keeps_tiles_whose_sides_are_no_multiples_of_16():
+    tifffile.imwrite("a.tif", np.arange(1024, dtype="u2").reshape(32, 32), tile=(16, 16))
+    with tifffile.TiffFile("a.tif", mode="r+") as tiff:
+        sides = {"TileWidth": 32, "TileLength": 8, "ImageLength": 30}
+        for name, side in sides.items():
+            tiff.pages[0].tags[name].overwrite(side)
+    filled = rewritten("a.tif", 100)
+    assert_array_equal(tifffile.imread("out.tif"), filled[0, :, :, 0])
+
+
 def test_pages_may_differ_in_size_and_type():
     with tifffile.TiffWriter("a.tif") as tiff:
         tiff.write(ramps(1)[0], metadata=None)

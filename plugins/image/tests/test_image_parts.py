@@ -7,10 +7,10 @@ from sklearn.datasets import load_digits, load_sample_image
 from sklearn.kernel_ridge import KernelRidge as Reference
 
 from mcr_core import Layout, MCRError, create
-from mcr_image.fillers import field, kernel
+from mcr_image.imputers import field, kernel
 from mcr_image.inputs.collection import Collection
 from mcr_image.inputs.dataset import ImageDataset
-from mcr_image.stacking.holdout import Holdout
+from mcr_image.sets.holdout import ImageHoldout
 from mcr_image.tiling.batches import TileSource
 from mcr_image.tiling.cutting import cut
 from mcr_image.tiling.inference import fill_tiled
@@ -21,34 +21,35 @@ from mcr_image.tiling.tiles import Tiles
 def prepared(images, masks=None, practice=None, augment=False):
     rng = np.random.default_rng(0)
     data = ImageDataset(Collection(images, masks), practice, progress=False)
-    holdout = Holdout(data, 8, None, rng)
+    holdout = ImageHoldout(data, 8, None, rng)
     return cut(data, holdout.without_scored, augment, np.inf, False, rng)
 
 
 def test_the_field_gives_the_gaussian_conditional_mean(waves):
     noise = np.random.default_rng(0).normal(0, 20, (40, 5, 4, 2))
     tiles = prepared(waves(40, 5, 4, channels=2) + noise)
-    model = field.GaussianField.of(tiles.values)
+    model = field.GaussianFieldImputer()
+    model.measure(tiles.values)
     cosines = idctn(np.eye(40).reshape(40, 2, 5, 4), axes=(2, 3), norm="ortho")
-    basis = np.einsum("kphw,pc->kchw", cosines, model.colours.numpy()).reshape(40, 40)
-    covariance = basis.T * model.spectrum.numpy().ravel() @ basis
+    basis = np.einsum("kphw,pc->kchw", cosines, model.colours_.numpy()).reshape(40, 40)
+    covariance = basis.T * model.spectrum_.numpy().ravel() @ basis
     known = np.random.default_rng(1).random(40) < 0.6
-    mean, image = model.mean.numpy().ravel(), tiles.values[0].numpy().ravel()
+    mean, image = model.mean_.numpy().ravel(), tiles.values[0].numpy().ravel()
     solved = np.linalg.solve(covariance[np.ix_(known, known)], (image - mean)[known])
     shown = torch.from_numpy(known).view(1, 2, 5, 4)
-    guess = model(tiles.values[:1] * shown, shown).numpy().ravel()
+    guess = model.fill(tiles.values[:1] * shown, shown).numpy().ravel()
     np.testing.assert_allclose(guess, mean + covariance[:, known] @ solved, atol=2e-3)
 
 
 def test_kernel_ridge_matches_scikit_learn(monkeypatch):
     monkeypatch.setattr(kernel, "PENALTIES", (0.1,))
     tiles = prepared(load_digits().images[:60], practice="lower-half")
-    model = kernel.KernelRidge.fit(tiles.take(np.arange(50)), np.random.default_rng(0))
-    gap, values = model.gap, tiles.values
-    x, z = (values[:, ~gap] * model.stretch).numpy(), values[:, gap].numpy()
+    model = kernel.ImageKernelImputer(random_state=0).fit(tiles.take(np.arange(50)))
+    gap, values = model.gap_, tiles.values
+    x, z = (values[:, ~gap] * model.stretch_).numpy(), values[:, gap].numpy()
     centre = z[:50].mean(axis=0)
     reference = Reference(0.1, kernel="rbf", gamma=1).fit(x[:50], z[:50] - centre)
-    guess = model(values[50:] * ~gap, ~gap.expand(10, -1, -1, -1))[:, gap]
+    guess = model.fill(values[50:] * ~gap, ~gap.expand(10, -1, -1, -1))[:, gap]
     np.testing.assert_allclose(guess, reference.predict(x[50:]) + centre, atol=1e-3)
 
 
@@ -89,7 +90,7 @@ def test_scored_pixels_of_a_lone_image_never_reach_training(size):
     image = np.zeros(size, np.uint8)
     rng = np.random.default_rng(0)
     data = ImageDataset(Collection([image], "box:5,5,8,8"), None, progress=False)
-    holdout = Holdout(data, 8, None, rng)
+    holdout = ImageHoldout(data, 8, None, rng)
     for gap in holdout.gaps:
         image[gap.window[1:]][gap.scored[0].numpy()] = 255
     assert image.any()

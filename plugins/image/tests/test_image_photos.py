@@ -8,7 +8,7 @@ from mcr_image import Inpainter
 from mcr_image.inputs.collection import Collection
 from mcr_image.photos import diffusion, windows
 from mcr_image.photos.holdout import cut_test_holes
-from mcr_image.photos.repair import METHODS
+from mcr_image.photos.imputers import PatchImputer
 from mcr_image.planes import dilate
 
 
@@ -87,7 +87,7 @@ def test_faithful_has_the_lower_error_and_natural_the_texture(gravel, monkeypatc
     # In noise, the mean misses by one standard deviation, and an independent copy by root two.
     stated = [255 * model.predict_error([gravel], mask).item() for model in (faithful, natural)]
     assert stated == pytest.approx([30, 30 * 2**0.5], rel=0.15)
-    monkeypatch.delitem(METHODS, "patches")  # it lost, so it does not run on the real hole
+    monkeypatch.setattr(PatchImputer, "fill", None)  # it lost, so it does not run on the real hole
     assert (faithful.transform([gravel], mask)[0] == smooth).all()
 
 
@@ -124,13 +124,14 @@ def test_any_photo_keeps_its_visible_pixels_and_hidden_ones_play_no_part(size, d
     assert (model.fit_transform([photo], mask)[0] == filled).all()
 
 
-def test_windows_own_each_hole_once_and_stay_near_them():
+def test_windows_fill_each_hole_once_and_stay_near_them():
     holes = box((3000, 4000), 2900, 100, 100, 90) | np.eye(3000, 4000, dtype=bool)
-    owned, area = np.zeros(holes.shape, np.uint8), 0
-    for window in windows.windows(owned[..., None], (0, 255), holes, holes):
-        owned[window.box] += window.own
-        area += window.own.size
-    assert (owned == holes).all() and area < 0.15 * holes.size
+    n_fills = np.zeros(holes.shape, np.uint8)
+    area = 0
+    for place in windows.window_places(holes, windows.ValueRange(0, 255), rng=None):
+        n_fills[place.box] += place.targets
+        area += place.targets.size
+    assert (n_fills == holes).all() and area < 0.15 * holes.size
 
 
 def test_test_holes_have_the_real_shape_and_keep_clear():

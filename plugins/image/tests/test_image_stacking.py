@@ -34,7 +34,7 @@ def test_any_imputer_of_images_gets_rows_with_nan_and_earns_its_weight(waves, bo
     assert model.report_.weights["Neighbours"] > 0.9
     assert np.abs(filled.astype(int) - images)[masks].mean() < 6
     rows = np.where(masks[..., None], np.nan, images / 255).reshape(60, -1)
-    np.testing.assert_allclose(model.blend_.fillers[-1].imputer.seen_, rows, atol=1e-6)
+    np.testing.assert_allclose(model.stack_.models["Neighbours"].imputer_.seen_, rows, atol=1e-6)
 
 
 def test_a_registered_imputer_is_named_saved_and_loaded(waves, monkeypatch, tmp_path):
@@ -119,7 +119,7 @@ def test_intervals_refuse_a_bad_coverage_and_a_model_without_residuals(waves):
     model = plain("mean", practice="centre").fit(images := waves(12))
     with pytest.raises(MCRError, match="coverage must be"):
         model.predict_interval(images, "centre", 90)
-    model.blend_ = replace(model.blend_, intervals=None)
+    model.stack_ = replace(model.stack_, errors=None)
     with pytest.raises(MCRError, match="Refit"):
         model.predict_interval(images, "centre")
 

@@ -109,7 +109,7 @@ class ImageJob(Job[Inpainter]):
         model = self.model
         gallery = self.gallery
         is_listed = not self.needs_model or len(self.files.images) <= LISTED
-        has_errors = self.needs_model and bool(model.blend_.intervals)
+        has_errors = self.needs_model and model.stack_.errors is not None
         errors = has_errors and (is_listed or gallery.with_page)
         filler = Filler(model, self.flags.draws, self.flags.fit.seed, errors)
         with self._writing():

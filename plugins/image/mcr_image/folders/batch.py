@@ -6,9 +6,9 @@ from pathlib import Path
 
 from typer import echo
 
-from mcr_core import MCRError, listed as some_of
+from mcr_core import MCRError, listed
 from mcr_image.folders.parts import Found, survey
-from mcr_image.inputs.collection import Collection, Loaded, listed
+from mcr_image.inputs.collection import Collection, LoadedFile, images_in
 from mcr_image.inputs.files import is_path
 from mcr_image.inputs.masks import Marked, match_files
 from mcr_image.inputs.regions import check_description
@@ -43,8 +43,8 @@ class InputFiles:
         if isinstance(gaps, str):
             check_description(gaps)
         outputs = [output, output.resolve().parent / f"{output.resolve().name}.unfinished"]
-        self._images = listed(source, mask_path, filter(None, [*outputs, whole]))
-        self._whole = listed(whole, mask_path, [*outputs, source]) if whole else []
+        self._images = images_in(source, mask_path, filter(None, [*outputs, whole]))
+        self._whole = images_in(whole, mask_path, [*outputs, source]) if whole else []
         masks: Sequence[Path | str | None] = [gaps] * len(self._images)
         if mask_path and mask_path.is_dir():
             masks = match_files(self._images, mask_path)
@@ -54,7 +54,7 @@ class InputFiles:
         parents = {path.parent for path in self.inputs}
         self.folders |= {path for path in parents if self.folders.intersection(path.parents)}
         self._masks = {
-            image: Marked(mask) if marked and mask else mask
+            image: Marked(mask) if marked and is_path(mask) else mask
             for image, mask in zip(self._images, masks, strict=True)
         }
         self.found: dict[Path, Found] = {}
@@ -80,7 +80,7 @@ class InputFiles:
         """Read every file once, to learn what it holds or why it fails."""
         paths = self._images + self._whole
         if len(paths) == 1:  # so that a lone photo is decoded once
-            self._lone = Collection([Loaded(self.collection(paths).pages(0))])
+            self._lone = Collection([LoadedFile(self.collection(paths).pages(0))])
         for path, found in zip(paths, survey(self.collection(paths), self.progress), strict=True):
             if isinstance(found, str):
                 self.fail(path, found)
@@ -107,7 +107,7 @@ class InputFiles:
             return
         messages = list(dict.fromkeys(self._failed.values()))
         if len(self._images) + len(self._whole) > 1:
-            messages.append(f"Left out: {some_of(self._failed)}.")
+            messages.append(f"Left out: {listed(self._failed)}.")
         for message in messages[:-1]:
             echo(f"Error: {message}", err=True)
         raise MCRError(messages[-1])

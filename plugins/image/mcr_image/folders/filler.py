@@ -9,12 +9,11 @@ import numpy as np
 from sklearn.base import clone
 
 from mcr_core import MCRError, record_file
-from mcr_image.completed import Completed, by_file, pooled_error
+from mcr_image.completion import Completed, Request, by_file, complete, pooled_error, view_of
 from mcr_image.folders.parts import streams
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.outputs import files
 from mcr_image.outputs.gallery import Exhibit, exhibit
-from mcr_image.report import CLEARLY_SHARPER
 
 
 class FilePart(NamedTuple):
@@ -58,9 +57,9 @@ class Filler:
                 gapped = [page for page in pages if page.holes.any()]
                 if not gapped:
                     yield FilledFile(place, [Completed(page, [page.pixels], 0.0) for page in pages])
-                elif hasattr(self.model, "blend_"):
+                elif hasattr(self.model, "stack_"):
                     for page in gapped:
-                        self.model.blend_.check(page)
+                        view_of(self.model.stack_).check(page)
                     together[place] = pages
                 else:
                     yield FilledFile(place, *self._repaired(pages, progress))
@@ -68,8 +67,8 @@ class Filler:
                 yield FilledFile(place, [], failure=error)
         if together:
             images = Collection([page for pages in together.values() for page in pages])
-            draws = streams(self.seed, number, self.draws)
-            filled = self.model.blend_.complete(images, progress, draws, errors=self.errors)
+            request = Request(streams(self.seed, number, self.draws), errors=self.errors)
+            filled = complete(self.model.stack_, images, request, progress)
             for place, completed in zip(together, by_file(filled), strict=True):
                 yield FilledFile(place, completed)
 
@@ -79,18 +78,17 @@ class Filler:
         model = clone(self.model).set_params(progress=progress)
         report = model._fit(photo, None, True).report_
         for page in pages:
-            model.blend_.check(page)
+            view_of(model.stack_).check(page)
         blend = ", ".join(
             f"{name} {share:.0%}" for name, share in report.weights.items() if share >= 0.005
         )
         note = f"Texture {report.similarity:.2f} of 1; {blend}."
-        sharpest = max(report.similarities.values())
-        if sharpest > report.similarity + CLEARLY_SHARPER:
-            note += f" With --style natural, {sharpest:.2f}."
+        if report.could_be_sharper:
+            note += f" With --style natural, {max(report.similarities.values()):.2f}."
         if report.shallow:
             note += " That is rough: no test hole as deep as the real ones fits."
-        draws = streams(self.seed, 0, self.draws)
-        return list(model.blend_.complete(photo, progress, draws, errors=True)), note
+        request = Request(streams(self.seed, 0, self.draws), errors=True)
+        return list(complete(model.stack_, photo, request, progress)), note
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
+from os import PathLike
 from pathlib import Path
 
 from mcr_core import MCRError, Runner, check_new_folder, location
@@ -119,7 +120,7 @@ def check_is_folder(output: Path) -> None:
 
 
 def fill_folder(
-    filler: Filler, images: object, masks: object, output: str | Path
+    filler: Filler, images: object, masks: object, output: str | PathLike[str]
 ) -> list[list[Path]]:
     """For Python: fill a new folder. Return the best guesses' paths, and then each draw's."""
     gaps = as_path(masks)

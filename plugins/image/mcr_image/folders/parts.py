@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mcr_core import MCRError, map_parts
-from mcr_image.inputs.collection import Collection, Picture, balanced
+from mcr_image.inputs.collection import Collection, Picture, balanced_sample
 from mcr_image.outputs.files import check_writable
 
 #: A part, which is in memory while it is filled, has at most so many files and so many pixels.
@@ -76,7 +76,7 @@ def sample(
         if isinstance(file, str):
             raise MCRError(file)
         shares.append(file.share)
-    return balanced(np.array(shares), size, rng) if min(shares) < 1 else np.arange(size)
+    return balanced_sample(np.array(shares), size, rng) if min(shares) < 1 else np.arange(size)
 
 
 def sample_pages(
@@ -99,7 +99,7 @@ def sample_pages(
         pages = images.pages(index)
         count = math.ceil(max(SAMPLED_VALUES / pages[0].pixels.size, fewest) / len(stacks))
         if count < len(pages):
-            places = balanced(np.array([page.missing.mean() for page in pages]), count, rng)
+            places = balanced_sample(np.array([page.missing.mean() for page in pages]), count, rng)
             pages = [pages[place].detached() for place in places]
         chosen[index] = pages
         taken += len(pages)

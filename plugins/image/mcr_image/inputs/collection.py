@@ -1,11 +1,10 @@
 """Images and masks in any of the accepted forms, read one at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -13,8 +12,9 @@ from PIL import Image
 from mcr_core import MCRError, location
 from mcr_image.inputs import files
 from mcr_image.inputs.decoded import Decoded
-from mcr_image.inputs.drawn import Gaps
+from mcr_image.inputs.drawn import MaskGaps
 from mcr_image.inputs.masks import (
+    Masks,
     absolute,
     as_path,
     is_tensor,
@@ -26,8 +26,18 @@ from mcr_image.inputs.masks import (
 from mcr_image.inputs.regions import widened
 from mcr_image.planes import interpolate
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+#: With more, an array's axes are more likely to be in the wrong order.
 MAX_CHANNELS = 32
-ALIGNED_PIXELS = 96 * 96  # images of one size, up to this, are learned whole
+#: Images of one size, with up to this many pixels, are learned whole.
+ALIGNED_PIXELS = 96 * 96
+
+#: An array, a tensor, a path, a list, or a dataset of any library: see `Inpainter.fit`.
+Images: TypeAlias = Any
+#: One entry of those.
+ImageLike: TypeAlias = Any
 
 
 @dataclass(frozen=True)
@@ -37,7 +47,7 @@ class Picture:
     name: str
     pixels: np.ndarray  #: (height, width, channels), in the caller's own type
     missing: np.ndarray  #: of the same shape
-    source: Any  #: the array, tensor or decoded file that it came from
+    source: ImageLike  #: the array, tensor or `Decoded` file that it came from
     page_count: int = 1  #: of its file
     remark: str = ""  #: how its mask was read, where that is not plain
 
@@ -46,8 +56,13 @@ class Picture:
         """The pixels that lack any channel."""
         return reduce(np.logical_or, np.moveaxis(self.missing, 2, 0))
 
+    @cached_property
+    def has_gaps(self) -> bool:
+        return bool(self.holes.any())
+
     @property
     def has_channel_gaps(self) -> bool:
+        """Whether some pixel lacks only some of its channels."""
         return any((plane != self.holes).any() for plane in np.moveaxis(self.missing, 2, 0))
 
     def detached(self) -> "Picture":
@@ -61,10 +76,11 @@ class Picture:
             return np.where(self.missing, pixels, self.source.pixels)
         return pixels
 
-    def in_kind(self, pixels: np.ndarray) -> Any:
+    def as_given(self, pixels: np.ndarray) -> "np.ndarray | Tensor":
         """Other pixels, in the form that these came in."""
         pixels = self.restored(pixels)
-        pixels = pixels.copy() if pixels is self.pixels else pixels  # never the caller's own
+        if pixels is self.pixels:  # The result must not share memory with the caller's array.
+            pixels = pixels.copy()
         if isinstance(self.source, Decoded):
             return pixels[:, :, 0] if pixels.shape[2] == 1 else pixels
         if _channels_first(self.source):
@@ -74,46 +90,62 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedFile:
     """A file that has been read already."""
 
     pages: list[Picture]
 
 
 class Collection:
-    """NaN is always a gap. Transparency is one where an image has no mask.
+    """Images with their masks. A file is read each time that it is asked for.
 
-    Its length and its indices count a file once. Iterating gives each page of each file.
+    NaN is always a gap. Transparency is one where an image has no mask. The length and the indices
+    count a file once, while iterating gives each page of each file.
+
+    Parameters
+    ----------
+    images, masks : as for `Inpainter.fit`
+    invert : bool
+        Whether black in a mask is missing, in place of white.
+    margin : int
+        The pixels by which to widen the gaps.
     """
 
     def __init__(
-        self, images: Any, masks: Any = None, invert: bool = False, margin: int = 0
+        self, images: Images, masks: Masks = None, invert: bool = False, margin: int = 0
     ) -> None:
         masks = as_path(masks)
         if _is_file(images):
-            images = listed(location(images), masks if files.is_path(masks) else None)
+            images = images_in(location(images), masks if files.is_path(masks) else None)
         _check_many(images)
         self.are_files = isinstance(images, list | tuple) and all(map(_is_file, images))
         if files.is_path(masks) and masks.is_dir():
             if not all(map(_is_file, images)):
                 raise MCRError("A folder of masks is matched by name, so give the images as files.")
-            masks = match_files(list(map(location, images)), masks)
-        self._images, self._invert, self._margin = images, invert, margin
-        shape, pages = (0, 0, 0), 1
+            masks = match_files([location(image) for image in images], masks)
+        self._images = images
+        self._invert = invert
+        self._margin = margin
+
+        # The first image is read only if its shape is needed to tell how the masks are meant.
+        shape: tuple[int, ...] = (0, 0, 0)
+        n_pages = 1
         if hasattr(masks, "shape") or (isinstance(masks, list) and len(masks) != len(images)):
-            first = _unmasked(images[0], 0)
-            shape, pages = first[0].pixels.shape, len(first)
-        self._masks = one_each(masks, len(images), shape, pages)
+            pages = _unmasked(images[0], 0)
+            shape = pages[0].pixels.shape
+            n_pages = len(pages)
+        self._masks = one_each(masks, len(images), shape, n_pages)
 
     @classmethod
-    def of(cls, images: Any, masks: Any) -> "Collection":
+    def of(cls, images: Images, masks: Masks) -> "Collection":
         return images if isinstance(images, cls) else cls(images, masks)
 
     def __len__(self) -> int:
         return len(self._images)
 
     def __iter__(self) -> Iterator[Picture]:
-        return chain.from_iterable(map(self.pages, range(len(self))))
+        for index in range(len(self)):
+            yield from self.pages(index)
 
     def __getitem__(self, index: int) -> Picture:
         """For a collection in which each image has one page, such as one to learn from."""
@@ -121,10 +153,11 @@ class Collection:
         return picture
 
     def pages(self, index: int) -> list[Picture]:
+        """One picture for each page of this image."""
         item = self._images[int(index)]
         if isinstance(item, Picture):
             return [item]
-        if isinstance(item, Loaded):
+        if isinstance(item, LoadedFile):
             return item.pages
         pages = _unmasked(item, index)
         names = [page.name for page in pages]
@@ -137,13 +170,13 @@ class Collection:
         if not isinstance(self._images, list | tuple):
             return 1
         item = self._images[index]
-        if isinstance(item, Loaded):
+        if isinstance(item, LoadedFile):
             return len(item.pages)
         return len(files.page_sizes(location(item))) if _is_file(item) else 1
 
     def with_pages(self, pages: Mapping[int, list[Picture]]) -> "Collection":
         """With these pages as images of their own, in place of the files at these indices."""
-        images: list[Any] = []
+        images: list[ImageLike] = []
         masks = []
         for index in range(len(self)):
             replacements = pages.get(index, [self._images[index]])
@@ -151,10 +184,11 @@ class Collection:
             masks += [self._masks[index]] * len(replacements)
         return Collection(images, masks, self._invert, self._margin)
 
-    def _picture(self, page: "_Page", gaps: Gaps, page_count: int) -> Picture:
+    def _picture(self, page: "_Page", gaps: MaskGaps, page_count: int) -> Picture:
         pixels = np.asarray(page.pixels)
         missing = gaps.cells
-        if (masked := np.ma.getmask(page.pixels)) is not np.ma.nomask:
+        masked = np.ma.getmask(page.pixels)
+        if masked is not np.ma.nomask:
             missing = missing | masked
         if page.decoded.no_data is not None:
             missing = missing | (pixels == page.decoded.no_data)
@@ -169,21 +203,23 @@ class Collection:
             pixels = _without_hidden_colours(pixels, page.decoded.alpha, missing)
         return Picture(page.name, pixels, missing, page.source, page_count, gaps.remark)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Another process may have another working directory."""
         if not self.are_files:
             return vars(self)
         images = [location(image).absolute() for image in self._images]
-        return vars(self) | {"_images": images, "_masks": list(map(absolute, self._masks))}
+        masks = [absolute(mask) for mask in self._masks]
+        return vars(self) | {"_images": images, "_masks": masks}
 
-    def subset(self, places: Iterable[Any]) -> "Collection":
-        """These images, in rising order."""
-        if len(places := list(map(int, places))) == len(self):
+    def subset(self, indices: Sequence[int] | np.ndarray) -> "Collection":
+        """The images at these indices, which must be in rising order."""
+        if len(indices) == len(self):
             return self
-        images, masks = ([each[at] for at in places] for each in (self._images, self._masks))
+        images = [self._images[int(index)] for index in indices]
+        masks = [self._masks[int(index)] for index in indices]
         return Collection(images, masks, self._invert, self._margin)
 
-    def gather(self, images: Iterable[Any]) -> Any:
+    def gather(self, images: Iterable[ImageLike]) -> Images:
         """An array or a tensor, if that is what was given; otherwise a list."""
         if is_tensor(self._images):
             return self._images.new_tensor(np.stack([_numbers(image) for image in images]))
@@ -192,11 +228,15 @@ class Collection:
         return list(images)
 
 
-def balanced(shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Take whole and gapped images in turn, so that the rarer kind is never crowded out."""
-    kinds = [rng.permutation(np.flatnonzero(k)) for k in (shares == 0, (shares > 0) & (shares < 1))]
-    turns = np.concatenate([np.arange(len(kind)) for kind in kinds])
-    return np.sort(np.concatenate(kinds)[np.argsort(turns, kind="stable")[:count]])
+def balanced_sample(missing_shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The sorted indices of at most `count` images, none of which is wholly missing.
+
+    Whole and incomplete images are taken in turn, so that the rarer kind is never crowded out.
+    """
+    whole = rng.permutation(np.flatnonzero(missing_shares == 0))
+    gapped = rng.permutation(np.flatnonzero((missing_shares > 0) & (missing_shares < 1)))
+    turns = np.concatenate([np.arange(len(whole)), np.arange(len(gapped))])
+    return np.sort(np.concatenate([whole, gapped])[np.argsort(turns, kind="stable")[:count]])
 
 
 def _without_hidden_colours(
@@ -215,21 +255,23 @@ def _without_hidden_colours(
     return pixels
 
 
-def _is_file(item: Any) -> bool:
+def _is_file(item: object) -> bool:
     return isinstance(item, str) or files.is_path(item)
 
 
 class _Page(NamedTuple):
+    """A picture before its mask is applied."""
+
     name: str
     pixels: np.ndarray
-    source: Any
+    source: ImageLike
 
     @property
     def decoded(self) -> Decoded:
         return self.source if isinstance(self.source, Decoded) else Decoded(np.asarray(self.pixels))
 
 
-def _unmasked(item: Any, index: int) -> list[_Page]:
+def _unmasked(item: ImageLike, index: int) -> list[_Page]:
     name = f"image {index}"
     if isinstance(item, tuple):  # a dataset's image and label
         item = item[0]
@@ -237,14 +279,16 @@ def _unmasked(item: Any, index: int) -> list[_Page]:
         pages = files.read_pages(location(item))
         if len(pages) == 1:
             return [_Page(str(item), pages[0].pixels, pages[0])]
-        return [_Page(f"page {n} of {item}", page.pixels, page) for n, page in enumerate(pages, 1)]
+        return [
+            _Page(f"page {number} of {item}", page.pixels, page)
+            for number, page in enumerate(pages, 1)
+        ]
     if isinstance(item, Image.Image):
         decoded = single_frame(item, name)
         return [_Page(name, decoded.pixels, decoded)]
-    if is_tensor(item):
-        pixels = _numbers(item)
-    else:
-        item = pixels = np.asanyarray(item)
+    if not is_tensor(item):
+        item = np.asanyarray(item)
+    pixels = _numbers(item) if is_tensor(item) else item
     if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "biuf" or not pixels.size:
         raise MCRError(
             f"{name} has shape {pixels.shape} and type {pixels.dtype}, but must be numbers of "
@@ -259,13 +303,15 @@ def _unmasked(item: Any, index: int) -> list[_Page]:
     return [_Page(name, pixels, item)]
 
 
-def _numbers(tensor: Any) -> np.ndarray:
-    return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy(force=True)
+def _numbers(tensor: "Tensor") -> np.ndarray:
+    if str(tensor.dtype) == "torch.bfloat16":  # NumPy has no such type.
+        tensor = tensor.float()
+    return tensor.numpy(force=True)
 
 
-def listed(folder: Path, masks: Path | None, without: Iterable[Path] = ()) -> list[Path]:
+def images_in(folder: Path, masks: Path | None, without: Iterable[Path] = ()) -> list[Path]:
     """A folder's images, apart from any masks that lie among them."""
-    paths = files.image_files(folder, [*without, *filter(None, [masks])])
+    paths = files.image_files(folder, [*without, masks] if masks else list(without))
     if masks and masks.resolve() == folder.resolve():
         paths = [path for path in paths if not _is_named_as_mask(path)]
     if not paths:
@@ -277,15 +323,17 @@ def _is_named_as_mask(path: Path) -> bool:
     return path.stem.lower().removesuffix(".ome").endswith(files.MASK_ENDING)
 
 
-def _channels_first(image: Any) -> bool:
-    """So in a tensor and not in an array, unless the shape plainly says otherwise."""
+def _channels_first(image: "np.ndarray | Tensor") -> bool:
+    """They come first in a tensor and last in an array, unless the shape plainly says otherwise."""
     if image.ndim != 3:
         return False
-    first, last = image.shape[0] <= 4, image.shape[2] <= 4
-    return is_tensor(image) if first == last else first
+    could_be_first = image.shape[0] <= 4
+    could_be_last = image.shape[2] <= 4
+    return is_tensor(image) if could_be_first == could_be_last else could_be_first
 
 
-def _check_many(images: Any) -> None:
+def _check_many(images: Images) -> None:
+    """Refuse what is not a sequence of images."""
     if not (hasattr(images, "__len__") and hasattr(images, "__getitem__")):
         raise MCRError(
             "images must be an array, a tensor, a list, a folder or a dataset with a length, not "

@@ -6,61 +6,92 @@ from PIL import Image
 from mcr_core import MCRError, progress_bar
 from mcr_image.inputs.collection import ALIGNED_PIXELS, Collection
 from mcr_image.inputs.regions import practice_gap, scribble
-from mcr_image.inputs.scale import Scale, type_of
+from mcr_image.inputs.scale import PixelScale, type_of
 
+#: Images that are not learned whole are learned from crops of at most this side.
 CROP_SIDE = 48
 
 
 class ImageDataset:
-    """The images to learn from, with their sizes, range of values and gaps."""
+    """The images to learn from, with their sizes, range of values and gaps.
+
+    Attributes
+    ----------
+    sizes : array of shape (images, 2)
+        Heights and widths.
+    missing_shares : array of shape (images,)
+    scale : PixelScale
+    gapped : array of int
+        The images that are partly missing.
+    uses_real_gaps : bool
+        Whether the gaps to learn are those of the images. Otherwise they are made up.
+    aligned : bool
+        Whether the images are small and of one size, and so are learned whole.
+    tile : tuple of int
+        The height and width of what is learned: the images, or their crops.
+    """
 
     def __init__(self, collection: Collection, practice: str | None, progress: bool) -> None:
-        self.collection, self.practice = collection, practice
-        self.sizes = np.zeros((len(collection), 2), int)  #: heights and widths
-        self.shares = np.zeros(len(collection))  #: of each image that is missing
+        self.collection = collection
+        self.practice = practice
+        self.sizes = np.zeros((len(collection), 2), int)
+        self.missing_shares = np.zeros(len(collection))
         self.scale = self._scan(progress)
-        self.gapped = np.flatnonzero((self.shares > 0) & (self.shares < 1))
-        self.has_own_gaps = practice is None and len(self.gapped) > 0
-        # Small images of one size are learned whole. Any others are learned from crops.
+        self.gapped = np.flatnonzero((self.missing_shares > 0) & (self.missing_shares < 1))
+        self.uses_real_gaps = practice is None and len(self.gapped) > 0
         first = self.sizes[0]
         self.aligned = bool((self.sizes == first).all() and first.prod() <= ALIGNED_PIXELS)
-        sides = first if self.aligned else self.sizes.max(axis=0).clip(max=CROP_SIDE)
-        self.tile = int(sides[0]), int(sides[1])
+        height, width = first if self.aligned else self.sizes.max(axis=0).clip(max=CROP_SIDE)
+        self.tile = int(height), int(width)
+
+    @property
+    def n_visible_pixels(self) -> float:
+        return float((self.sizes.prod(axis=1) * (1 - self.missing_shares)).sum())
 
     def sample_gap(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """A gap of the kind to expect in an image of this size, as (channels, height, width)."""
-        shape = (*size, self.scale.channels)
-        if self.has_own_gaps:
+        height, width = size
+        channels = self.scale.channels
+        if self.uses_real_gaps:
             planes = np.moveaxis(self.collection[rng.choice(self.gapped)].missing, 2, 0)
             if planes.shape[1:] != size:
-                planes = np.array([Image.fromarray(p).resize((size[1], size[0])) for p in planes])
-            return np.broadcast_to(planes, (shape[2], *size)).copy()
+                planes = np.array(
+                    [Image.fromarray(plane).resize((width, height)) for plane in planes]
+                )
+            return np.broadcast_to(planes, (channels, height, width)).copy()
+        shape = height, width, channels
         gap = practice_gap(self.practice, shape) if self.practice else scribble(shape, rng)
         return np.moveaxis(gap, 2, 0).copy()
 
-    def _scan(self, progress: bool) -> Scale:
+    def _scan(self, progress: bool) -> PixelScale:
+        """Read each image once, to set `sizes` and `missing_shares` and to find the scale."""
         extremes: dict[str, list[float]] = {}
-        seen: dict[int, np.ndarray] = {}  # for each number of channels, those ever visible
+        # For each number of channels that an image has, the channels that were ever visible.
+        ever_visible: dict[int, np.ndarray] = {}
         with progress_bar(len(self.collection), progress) as show:
             for index, picture in enumerate(self.collection):
                 show(index, "Reading")
-                pixels, known = picture.pixels, ~picture.missing
-                self.sizes[index] = pixels.shape[:2]
-                self.shares[index] = 1 - np.count_nonzero(known) / known.size
+                height, width, channels = picture.pixels.shape
+                known = ~picture.missing
+                self.sizes[index] = height, width
+                self.missing_shares[index] = 1 - np.count_nonzero(known) / known.size
                 visible = np.array([plane.any() for plane in np.moveaxis(known, 2, 0)])
-                seen[len(visible)] = seen.get(len(visible), False) | visible
-                if len(seen.keys() - {1}) > 1:
+                ever_visible[channels] = ever_visible.get(channels, False) | visible
+                if len(ever_visible.keys() - {1}) > 1:
                     raise MCRError(
-                        f"{picture.name} has {len(visible)} channels, unlike the images before "
-                        "it. Give them all the same channels."
+                        f"{picture.name} has {channels} channels, unlike the images before it. "
+                        "Give them all the same channels."
                     )
-                if len(values := pixels[known]):
-                    extremes.setdefault(type_of(pixels), []).extend([values.min(), values.max()])
+                values = picture.pixels[known]
+                if len(values):
+                    extremes.setdefault(type_of(values), []).extend([values.min(), values.max()])
+
         if not extremes:
             raise MCRError("Every pixel is missing. True, or white in a mask file, marks a gap.")
-        for channel in np.flatnonzero(~seen[max(seen)]):
+        channels = max(ever_visible)
+        if not ever_visible[channels].all():
             raise MCRError(
-                f"Channel {channel} is missing from every image, so nothing shows what it looks "
-                "like. Add some images that have it."
+                f"Channel {ever_visible[channels].argmin()} is missing from every image, so "
+                "nothing shows what it looks like. Add some images that have it."
             )
-        return Scale.fit(max(seen), extremes)
+        return PixelScale.fit(channels, extremes)

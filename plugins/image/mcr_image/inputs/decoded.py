@@ -2,25 +2,27 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from mcr_core import MCRError
 
-# A file is held in memory several times over: as read, as filled and as written.
+#: Of one page. A file is held in memory several times over: as read, as filled and as written.
 MAX_PIXELS = 120_000_000
-MAX_VALUES = 4 * MAX_PIXELS  # in all pages: as many as the largest photo with alpha has
+#: Of all the pages of a file: as many as the largest photo with alpha has.
+MAX_VALUES = 4 * MAX_PIXELS
 
 
 @dataclass(frozen=True)
 class Decoded:
+    """A page's pixels, with what is needed to write them back."""
+
     pixels: np.ndarray  #: (height, width, channels), upright
     alpha: np.ndarray | None = None  #: (height, width, 1)
     profile: bytes | None = None  #: the ICC colour profile
     format: str = ""
-    orientation: Any = None  #: EXIF's, by which the file's pixels were turned
+    orientation: int | None = None  #: EXIF's, by which the file's pixels were turned
     path: Path | None = None
     no_data: float | None = None  #: the value that the file declares to mean a gap
     negative: bool = False  #: ImageJ shows its high values as black
@@ -45,7 +47,8 @@ def decode(image: Image.Image) -> Decoded:
         values = np.array(image)
         return with_colour_key(values.astype(values.dtype.newbyteorder("="))[:, :, None], image)
     mode = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
-    mode += "A" * image.has_transparency_data
+    if image.has_transparency_data:
+        mode += "A"
     planes = np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
     profile = image.info.get("icc_profile")
     if image.has_transparency_data:
@@ -61,7 +64,8 @@ def with_colour_key(pixels: np.ndarray, image: Image.Image) -> Decoded:
     return Decoded(pixels, alpha, image.info.get("icc_profile"))
 
 
-def upright(planes: np.ndarray, orientation: Any) -> np.ndarray:
+def upright(planes: np.ndarray, orientation: int | None) -> np.ndarray:
+    """Stored pixels as a viewer shows them, given EXIF's orientation from 1 to 8."""
     if orientation in (5, 6, 7, 8):
         planes = planes.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
@@ -69,6 +73,7 @@ def upright(planes: np.ndarray, orientation: Any) -> np.ndarray:
     return planes[::-1] if orientation in (3, 4, 7, 8) else planes
 
 
-def as_stored(planes: np.ndarray, orientation: Any) -> np.ndarray:
+def as_stored(planes: np.ndarray, orientation: int | None) -> np.ndarray:
     """The inverse of `upright`. Only the two quarter turns do not undo themselves."""
-    return upright(planes, {6: 8, 8: 6}.get(orientation, orientation))
+    inverses: dict[int | None, int] = {6: 8, 8: 6}
+    return upright(planes, inverses.get(orientation, orientation))

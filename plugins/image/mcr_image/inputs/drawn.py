@@ -9,23 +9,30 @@ from mcr_core import MCRError
 from mcr_image.inputs.decoded import Decoded
 from mcr_image.inputs.regions import JPEG_NOISE, far_from
 
-NOISE = JPEG_NOISE / 255  # as a share of white
+#: Levels that differ by less than this share of white count as the same.
+NOISE = JPEG_NOISE / 255
 REDRAW = "save the mask without transparency, with its gaps white on black"
 INVERT = "give --invert (in Python, an array with True in the gaps)"
 OPAQUE_GAPS = "A mask has its shape in its alpha channel. Its opaque part was taken as the gap."
 CLEAR_GAPS = "A mask has holes erased in it. Its transparent part was taken as the gap."
 
 
-class Gaps(NamedTuple):
+class MaskGaps(NamedTuple):
+    """The gaps that a mask marks."""
+
     cells: np.ndarray  #: True where missing, as (height, width, channels or 1)
     remark: str = ""  #: how the mask was read, where that is not plain
 
 
 def high_cells(levels: np.ndarray, title: str) -> np.ndarray:
-    """Half the highest value splits 0 from 1, 0 from 255, and JPEG's noise from both."""
+    """True above half the highest value, which splits 0 from 1 and from 255, despite any noise.
+
+    `title` is what messages call the mask.
+    """
     if levels.dtype == bool:
         return levels.copy()
-    lowest, highest = float(levels.min()), float(levels.max())
+    lowest = float(levels.min())
+    highest = float(levels.max())
     if np.isnan(highest):
         raise MCRError(f"{title} holds NaN. Make it 1 where it means a gap, and 0 where not.")
     high = levels > highest / 2
@@ -34,14 +41,13 @@ def high_cells(levels: np.ndarray, title: str) -> np.ndarray:
     small_labels = levels.dtype.kind != "f" and highest * NOISE < 2
     if faint.any() and (small_labels or _has_plateau(levels, faint)):
         raise MCRError(
-            f"{title} has areas between its darkest and its brightest, as labels have, which may "
-            "or may not be gaps. Make them as bright as the other gaps to have them filled, or "
-            "black to keep them."
+            f"{title} has flat grey areas, as labels have, so it is unclear which areas are gaps. "
+            "Make those to be filled as bright as its brightest, and the others black."
         )
     return high
 
 
-def drawn_gaps(mask: Decoded, title: str, image: Decoded, invert: bool) -> Gaps:
+def drawn_gaps(mask: Decoded, title: str, image: Decoded, invert: bool) -> MaskGaps:
     """White is missing, or black with `invert`. Where colour shows no shape, alpha may."""
     if mask.negative:
         raise MCRError(
@@ -51,30 +57,30 @@ def drawn_gaps(mask: Decoded, title: str, image: Decoded, invert: bool) -> Gaps:
         )
     brightness = _brightness(mask.pixels)
     if mask.alpha is None or mask.alpha.min() > mask.alpha.max() / 2:
-        return Gaps(_flat_gaps(mask, brightness, title, invert))
+        return MaskGaps(_flat_gaps(mask, brightness, title, invert))
     if not mask.alpha.any():
         if brightness.min() < brightness.max():
             raise MCRError(
                 f"{title} is wholly transparent, with a shape hidden in its colours. If that is "
                 f"the gap, {REDRAW}. If there is no gap, make the mask black."
             )
-        return Gaps(np.full(brightness.shape, invert))
+        return MaskGaps(np.full(brightness.shape, invert))
 
     opaque = mask.alpha > mask.alpha.max() / 2
     shown = brightness[opaque]
     if shown.max() <= NOISE * np.iinfo(shown.dtype).max:
         return _black_gaps(opaque, title, invert)
-    if _is_ground(opaque):
+    if _is_background(opaque):
         plain = shown.min() > shown.max() / 2
         if not plain and not invert and _is_copy(mask, image, opaque):
-            return Gaps(~opaque, CLEAR_GAPS)
+            return MaskGaps(~opaque, CLEAR_GAPS)
         if not (plain and invert):
             remedy = INVERT if plain else "erase them in a mask that is all black"
             raise MCRError(
                 f"{title} is opaque, with holes erased in it. If the holes are the gaps, {remedy}. "
                 f"If its white part is, {REDRAW}."
             )
-    return Gaps(high_cells(brightness * opaque, title) ^ invert)
+    return MaskGaps(high_cells(brightness * opaque, title) ^ invert)
 
 
 def painted_gaps(copy: Decoded, image: Decoded, name: str) -> np.ndarray:
@@ -122,24 +128,25 @@ def _flat_gaps(
     return white ^ invert
 
 
-def _black_gaps(opaque: np.ndarray, title: str, invert: bool) -> Gaps:
+def _black_gaps(opaque: np.ndarray, title: str, invert: bool) -> MaskGaps:
     """The gap is what was drawn on an empty layer, or erased from a black one."""
-    if invert or _is_ground(~opaque):
-        return Gaps(opaque, OPAQUE_GAPS)
-    if _is_ground(opaque):
-        return Gaps(~opaque, CLEAR_GAPS)
+    if invert or _is_background(~opaque):
+        return MaskGaps(opaque, OPAQUE_GAPS)
+    if _is_background(opaque):
+        return MaskGaps(~opaque, CLEAR_GAPS)
     raise MCRError(
         f"{title} is partly black and partly transparent, and neither surrounds the other. If the "
         f"black part is the gap, {INVERT}. If the transparent part is, paint it white."
     )
 
 
-def _is_ground(cells: np.ndarray) -> bool:
+def _is_background(cells: np.ndarray) -> bool:
     """Whether these make up most of the image, and most of its edge."""
     return bool(cells.mean() > 0.5 and _border(cells).mean() > 0.5)
 
 
 def _is_copy(mask: Decoded, image: Decoded, opaque: np.ndarray) -> bool:
+    """Whether the opaque part of the mask shows the image itself."""
     return not far_from(image, mask, JPEG_NOISE)[opaque].any()
 
 

@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
-from typing import IO, Any, TypeGuard
+from typing import IO, TypeGuard
 
 import png
 from PIL import Image, ImageSequence, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
+from PIL.ImageFile import ImageFile
+from PIL.MpoImagePlugin import MpoImageFile
 
 from mcr_core import MCRError, is_url, location
 from mcr_image.inputs import tiff
@@ -27,25 +29,34 @@ FORMATS = {
     "BMP": (".bmp",),
     "GIF": (".gif",),
 }
-SUFFIXES = sum(FORMATS.values(), ())
+SUFFIXES = tuple(suffix for suffixes in FORMATS.values() for suffix in suffixes)
 KINDS = "PNG, JPEG, TIFF, WebP, BMP or GIF"
 MASK_ENDING = "_mask"
 #: What the libraries raise for a damaged file. The codecs of TIFF raise RuntimeError.
 DAMAGE = (
-    *(png.Error, struct.error, SyntaxError, EOFError, RuntimeError),
-    *(ValueError, TypeError, LookupError, ZeroDivisionError),
+    png.Error,
+    struct.error,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    TypeError,
+    LookupError,
+    ZeroDivisionError,
 )
-WEBP_FLAGS = 20  # the place of that byte in an animation
+#: The place of the byte of flags in an animated WebP, and its flag for alpha.
+WEBP_FLAGS = 20
 WEBP_ALPHA = 0x10
-MP_ENTRIES = 0xB002  # the tag that lists the pictures within a JPEG
+#: The tag that lists the pictures within a JPEG.
+MP_ENTRIES = 0xB002
 
 
-def is_path(item: Any) -> TypeGuard[Path]:
-    """Or a URL from `location`."""
+def is_path(item: object) -> TypeGuard[Path]:
+    """Whether it is a path, or a URL from `location`."""
     return isinstance(item, os.PathLike) or is_url(item)
 
 
-def plain(path: Any) -> Path:
+def plain(path: Path) -> Path:
     """An absolute path, also for a URL, to compare names by."""
     return path.absolute() if isinstance(path, Path) else Path("/", path.path)
 
@@ -62,8 +73,8 @@ def image_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
         return [folder]
     skipped = {path.resolve() for path in without} - {folder.resolve()}
     found = []
-    walk: Any = os.walk if isinstance(folder, Path) else type(folder).walk
-    for top, folders, names in walk(folder):
+    tree = os.walk(folder) if isinstance(folder, Path) else folder.walk()  # The latter is a URL.
+    for top, folders, names in tree:
         parent = location(top)
         folders[:] = [name for name in folders if _wanted(parent / name, skipped)]
         images = (parent / name for name in names if name.lower().endswith(SUFFIXES))
@@ -82,7 +93,7 @@ def damaged(path: Path, error: Exception) -> MCRError:
     return MCRError(f"{path} is damaged, or is no {KINDS} file{cause}. Remove or replace it.")
 
 
-def opened(file: IO[bytes]) -> Any:
+def opened(file: IO[bytes]) -> ImageFile:
     """Any format but TIFF, of which Pillow knows too few kinds."""
     return Image.open(file, formats=[kind for kind in FORMATS if kind != "TIFF"])
 
@@ -110,6 +121,7 @@ def frame_count(image: Image.Image) -> int:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[IO[bytes]]:
+    """The open file. Whatever a library raises of it becomes a message that names it."""
     try:
         quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
         with quiet, path.open("rb") as file:
@@ -137,8 +149,8 @@ def _read_frames(file: IO[bytes], path: Path) -> list[Decoded]:
     count = frame_count(image)
     area = image.width * image.height
     check_size(path, area, count * area * 4)  # a frame may have up to four channels
-    kind = image.format
-    if kind == "MPO":
+    kind = str(image.format)
+    if isinstance(image, MpoImageFile):
         _check_one_view(image, path)
         kind = "JPEG"
 
@@ -161,14 +173,15 @@ def _read_frames(file: IO[bytes], path: Path) -> list[Decoded]:
     return [_turned(replace(frame, format=kind), orientation) for frame in frames]
 
 
-def _turned(frame: Decoded, orientation: Any) -> Decoded:
+def _turned(frame: Decoded, orientation: int | None) -> Decoded:
     pixels = upright(frame.pixels, orientation)
     alpha = None if frame.alpha is None else upright(frame.alpha, orientation)
     return replace(frame, pixels=pixels, alpha=alpha, orientation=orientation)
 
 
-def _check_one_view(image: Any, path: Path) -> None:
+def _check_one_view(image: MpoImageFile, path: Path) -> None:
     """Refuse a stereo pair or a panorama, since the output could hold only its first view."""
+    assert image.mpinfo is not None
     for entry in image.mpinfo[MP_ENTRIES][1:]:
         if entry["Attribute"]["MPType"].startswith("Multi-Frame"):
             raise MCRError(

@@ -4,16 +4,18 @@ import struct
 from collections.abc import Iterator
 from dataclasses import replace
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import png
 from PIL import Image
+from PIL.ImageFile import ImageFile
 from PIL.PngImagePlugin import Blend, Disposal
 
 from mcr_image.inputs.decoded import Decoded, decode, with_colour_key
 
-Chunk = tuple[bytes, bytes]
+#: A name and its data.
+PngChunk = tuple[bytes, bytes]
 SIZE = struct.Struct(">2I")  # the start of the header
 CONTROL = struct.Struct(">5I2H2B")
 SEQUENCE_NUMBER = struct.Struct(">I")
@@ -21,7 +23,7 @@ SEQUENCE_NUMBER = struct.Struct(">I")
 LOW_BYTES = {"LA;16B": "RGBA", "RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L"}
 
 
-class Control(NamedTuple):
+class FrameControl(NamedTuple):
     """The fcTL chunk, which comes before each frame of an animation."""
 
     sequence_number: int
@@ -35,23 +37,23 @@ class Control(NamedTuple):
     blend: int
 
 
-def read_chunks(content: bytes) -> list[Chunk]:
+def read_chunks(content: bytes) -> list[PngChunk]:
     return list(png.Reader(bytes=content).chunks())
 
 
-def joined(chunks: list[Chunk]) -> bytes:
+def joined(chunks: list[PngChunk]) -> bytes:
     """The file that has these chunks."""
     content = BytesIO()
     png.write_chunks(content, [*chunks, (b"IEND", b"")])
     return content.getvalue()
 
 
-def frame_data(chunks: list[Chunk]) -> list[tuple[Control | None, list[bytes]]]:
+def frame_data(chunks: list[PngChunk]) -> list[tuple[FrameControl | None, list[bytes]]]:
     """Each frame's compressed pixels. One without a control is shown only where nothing moves."""
-    frames: list[tuple[Control | None, list[bytes]]] = [(None, [])]
+    frames: list[tuple[FrameControl | None, list[bytes]]] = [(None, [])]
     for name, data in chunks:
         if name == b"fcTL":
-            frames.append((Control(*CONTROL.unpack(data)), []))
+            frames.append((FrameControl(*CONTROL.unpack(data)), []))
         elif name == b"IDAT":
             frames[-1][1].append(data)
         elif name == b"fdAT":
@@ -59,16 +61,17 @@ def frame_data(chunks: list[Chunk]) -> list[tuple[Control | None, list[bytes]]]:
     return [(control, data) for control, data in frames if data]
 
 
-def read_still(image: Any) -> Decoded:
+def read_still(image: ImageFile) -> Decoded:
     """From a file that Pillow has opened, and not yet loaded."""
-    raw_mode = image.tile[0].args
+    raw_mode = str(image.tile[0].args)
     if raw_mode in ("L;2", "L;4") and "transparency" in image.info:
         # Pillow scales such pixels to 8 bits, but not the one that it calls transparent.
         image.info["transparency"] *= 255 // (2 ** int(raw_mode[-1]) - 1)
     if raw_mode not in LOW_BYTES:
         return decode(image)
 
-    again: Any = Image.open(image.fp, formats=["PNG"])
+    assert image.fp is not None
+    again = Image.open(image.fp, formats=["PNG"])
     again.tile = [tile._replace(args=LOW_BYTES[raw_mode]) for tile in again.tile]
     if raw_mode == "LA;16B":
         planes = np.array(again).view(">u2").astype(np.uint16)

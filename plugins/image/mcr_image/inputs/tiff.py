@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from tifffile import (
@@ -24,7 +24,8 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 COLOUR = (PHOTOMETRIC.RGB, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.PALETTE)
 JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
-MAX_LOOKUP_STEP = 32  # of 255: an eighth of the range, far more than any ramp climbs at once
+#: A smooth lookup table climbs by far less than this between two entries: an eighth of its range.
+MAX_LOOKUP_STEP = 32
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Directory:
 
     @property
     def count(self) -> int:
+        """Of its pages."""
         return (self.run or self.ifd).size // (self.area * self.channels)
 
     @property
@@ -83,7 +85,9 @@ class Directory:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TiffContents:
+    """A file's directories, sorted into its pages and their reduced copies."""
+
     full: list[Directory]
     reduced: list[tuple[Directory, int]]  #: thumbnails and levels, with their places in `full`
 
@@ -95,7 +99,7 @@ def opened(file: IO[bytes]) -> Iterator[TiffFile]:
         yield tiff
 
 
-def layout(tiff: TiffFile) -> Layout:
+def contents(tiff: TiffFile) -> TiffContents:
     ifds = [ifd for top in tiff.pages for ifd in _with_children(top.aspage())]
     _check_whole(tiff, ifds)
     first = ifds[0]
@@ -120,7 +124,9 @@ def layout(tiff: TiffFile) -> Layout:
         else:
             full.append(directory)
     if not full:  # a level that was saved alone
-        return Layout([directory for copies in reduced.values() for directory, _ in copies], [])
+        return TiffContents(
+            [directory for copies in reduced.values() for directory, _ in copies], []
+        )
 
     # Copies of one size follow their pages one by one, or come all together in the same order.
     pairs = [
@@ -128,23 +134,26 @@ def layout(tiff: TiffFile) -> Layout:
         for copies in reduced.values()
         for number, (directory, preceding) in enumerate(copies)
     ]
-    return Layout(full, pairs)
+    return TiffContents(full, pairs)
 
 
 def page_sizes(file: IO[bytes]) -> list[tuple[int, int]]:
+    """The height and width of each page, without decoding any."""
     with opened(file) as tiff:
-        full = layout(tiff).full
-        return [(d.ifd.imagelength, d.ifd.imagewidth) for d in full for _ in range(d.count)]
+        sizes = []
+        for directory in contents(tiff).full:
+            sizes += [(directory.ifd.imagelength, directory.ifd.imagewidth)] * directory.count
+        return sizes
 
 
 def read_tiff(file: IO[bytes], path: Path) -> list[Decoded]:
     with opened(file) as tiff:
-        full = layout(tiff).full
-        values = sum(each.count * each.area * each.channels for each in full)
-        check_size(path, max(each.area for each in full), values)
+        full = contents(tiff).full
+        n_values = sum(directory.count * directory.area * directory.channels for directory in full)
+        check_size(path, max(directory.area for directory in full), n_values)
         for directory in full:
             _check_kind(directory, path)
-        return [_decoded(each, samples) for each in full for samples in each.samples()]
+        return [_decoded(directory, page) for directory in full for page in directory.samples()]
 
 
 def _with_children(ifd: TiffPage) -> list[TiffPage]:
@@ -167,20 +176,21 @@ def _check_kind(directory: Directory, path: Path) -> None:
     ifd = directory.ifd
     decoded_to_rgb = ifd.photometric == PHOTOMETRIC.YCBCR and ifd.compression in JPEG
     known_colours = ifd.photometric in GREY + COLOUR or decoded_to_rgb
-    numeric = ifd.dtype is not None and ifd.dtype.kind in "biuf"
-    if not (known_colours and numeric and _has_plain_depth(ifd)):
+    dtype = ifd.dtype
+    plain_numbers = dtype is not None and dtype.kind in "biuf" and _has_plain_depth(ifd, dtype)
+    if not (known_colours and plain_numbers):
         raise MCRError(
             f"{path} is a kind of TIFF whose values cannot be kept exactly. Save it as grey, RGB "
             "or CMYK, in whole numbers or floats."
         )
 
 
-def _has_plain_depth(ifd: Any) -> bool:
+def _has_plain_depth(ifd: TiffPage, dtype: np.dtype) -> bool:
     """Only unsigned numbers, of one depth, are packed into parts of bytes."""
     if not isinstance(ifd.bitspersample, int):
         return False
-    packed = ifd.dtype.kind in "bu" and ifd.bitspersample < 16
-    return packed or ifd.bitspersample == 8 * ifd.dtype.itemsize
+    packed = dtype.kind in "bu" and ifd.bitspersample < 16
+    return packed or ifd.bitspersample == 8 * dtype.itemsize
 
 
 def _decoded(directory: Directory, samples: np.ndarray) -> Decoded:

@@ -1,4 +1,4 @@
-"""A small U-Net that is told where the gaps are."""
+"""A small U-Net (Ronneberger et al., 2015) that is told where the gaps are."""
 
 import math
 from itertools import pairwise
@@ -11,8 +11,10 @@ from mcr_core import Layout, Predictor
 from mcr_image.networks.shapes import EXAMPLE_SHAPE, image_shape
 from mcr_image.tiling.pyramid import interpolate
 
+#: The image is halved until its side is at most this, which a few convolutions span.
 BOTTOM_SIDE = 4
-MARGIN = 0.05  # the sigmoid overshoots 0 and 1 by this much, so that it can reach them
+#: The sigmoid overshoots 0 and 1 by this much, so that it can reach them.
+MARGIN = 0.05
 
 
 class UNet(Predictor):
@@ -43,10 +45,12 @@ class UNet(Predictor):
             for fine, coarse in pairwise(widths)
         )
         self.bottom = _Residual(widths[-1])
-        self.narrowings = nn.ModuleList(nn.Conv2d(c, f, 1) for f, c in pairwise(widths))
+        self.narrowings = nn.ModuleList(
+            nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(widths)
+        )
         self.ups = nn.ModuleList(_Residual(fine) for fine in widths[:-1])
         self.exit = nn.Conv2d(self.width, 4 * channels, 3, padding=1)
-        for parameter in self.exit.parameters():
+        for parameter in self.exit.parameters():  # so that it starts as the interpolation
             nn.init.zeros_(parameter)
 
     def forward(self, values: Tensor, given: Tensor) -> Tensor:
@@ -56,6 +60,7 @@ class UNet(Predictor):
         inputs = functional.pad(inputs, (0, width % 2, 0, height % 2))
         features = self.entry(inputs.contiguous(memory_format=torch.channels_last))
         features = (features + self.places).relu()
+
         skips = []
         for down in self.downs:
             skips.append(features)
@@ -64,6 +69,7 @@ class UNet(Predictor):
         for narrow, up in zip(self.narrowings[::-1], self.ups[::-1], strict=True):
             skip = skips.pop()
             features = up(skip + functional.interpolate(narrow(features), skip.shape[2:]))
+
         change = functional.pixel_shuffle(self.exit(features), 2)[:, :, :height, :width]
         start = ((smooth + MARGIN) / (1 + 2 * MARGIN)).logit(eps=1e-3)
         return (start + change).sigmoid() * (1 + 2 * MARGIN) - MARGIN

@@ -15,11 +15,15 @@ def without_thumbnail(content: bytes) -> bytes:
     block = bytearray(content.removeprefix(PREFIX))
     order = "<" if block.startswith(b"II") else ">"
     with suppress(struct.error, SyntaxError, TypeError):  # a damaged block is passed on as it is
-        (exif := Image.Exif()).load(bytes(block))
-        second = exif.get_ifd(IFD.IFD1)
-        start, size = second.get(Tag.JpegIFOffset, 0), second.get(Tag.JpegIFByteCount, 0)
+        exif = Image.Exif()
+        exif.load(bytes(block))
+        thumbnail = exif.get_ifd(IFD.IFD1)
+        start = thumbnail.get(Tag.JpegIFOffset, 0)
+        size = thumbnail.get(Tag.JpegIFByteCount, 0)
         block[start : start + size] = bytes(len(block[start : start + size]))
+
+        # The link to the thumbnail's directory follows the entries of the first directory.
         [first] = struct.unpack_from(f"{order}I", block, 4)
         [count] = struct.unpack_from(f"{order}H", block, first)
-        struct.pack_into("I", block, first + 2 + ENTRY_BYTES * count, 0)  # the link to IFD1
+        struct.pack_into("I", block, first + 2 + ENTRY_BYTES * count, 0)
     return content[: len(content) - len(block)] + block

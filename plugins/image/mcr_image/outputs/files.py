@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, JpegImagePlugin
 from PIL.ExifTags import Base as Tag
+from PIL.ImageFile import ImageFile
 
 from mcr_core import MCRError, atomic_path
 from mcr_image.inputs.collection import Picture
@@ -17,12 +17,14 @@ from mcr_image.inputs.files import DAMAGE, FORMATS, damaged, opened
 from mcr_image.outputs.exif import without_thumbnail
 from mcr_image.outputs.gif import drawings, encode_gif
 from mcr_image.outputs.png import encode_apng, encode_png
-from mcr_image.outputs.samples import Frame, keyed, palette_indices
+from mcr_image.outputs.samples import FilledFrame, keyed, palette_indices
 from mcr_image.outputs.tiff import encode_tiff
 from mcr_image.outputs.webp import with_frames
-from mcr_image.photos.repair import DIFFUSION, fill_in
+from mcr_image.photos.imputers import DiffusionImputer
+from mcr_image.photos.windows import ValueRange
 
-LOSSLESS_WEBP = {"lossless": True, "exact": True, "quality": 25}  # here, quality is effort
+#: In a lossless file, the quality only says how hard the encoder tries to make it small.
+LOSSLESS_WEBP = {"lossless": True, "exact": True, "quality": 25}
 
 
 def output_format(original: str, channels: int, keep_jpeg: bool) -> str:
@@ -33,21 +35,24 @@ def output_format(original: str, channels: int, keep_jpeg: bool) -> str:
 
 
 def suffix(source: Path, kind: str) -> str:
+    """The source's suffix if that suits this format, and otherwise the format's usual one."""
     return source.suffix.lower() if source.suffix.lower() in FORMATS[kind] else FORMATS[kind][0]
 
 
 def check_writable(pages: list[Picture]) -> None:
     """Refuse, before the work, an animation whose format could not keep its pixels."""
-    if len(pages) > 1 and pages[0].source.format == "GIF" and any(p.holes.any() for p in pages):
+    is_animated_gif = len(pages) > 1 and pages[0].source.format == "GIF"
+    if is_animated_gif and any(page.has_gaps for page in pages):
         list(drawings([_frame(page, page.pixels) for page in pages]))
 
 
 def write(
     pages: list[Picture], filled: Sequence[np.ndarray], kind: str, path: Path, atomic: bool = True
 ) -> None:
+    """Write the file of these pages to `path` in the format `kind`, with their filled pixels."""
     source = pages[0].source
     content = source.path.read_bytes()
-    if kind != source.format or any(page.holes.any() for page in pages):
+    if kind != source.format or any(page.has_gaps for page in pages):
         frames = [_frame(page, pixels) for page, pixels in zip(pages, filled, strict=True)]
         try:
             content = _encode(content, frames, source.format, kind)
@@ -64,12 +69,14 @@ def write_bytes(content: bytes, path: Path, atomic: bool = True) -> None:
         scratch.write_bytes(content)
 
 
-def encoded(image: Image.Image, kind: str, **options: Any) -> bytes:
-    image.save(content := BytesIO(), kind, **options)
+def encoded(image: Image.Image, kind: str, **options: object) -> bytes:
+    """The bytes of a file, from Pillow's writer for this format."""
+    content = BytesIO()
+    image.save(content, kind, **options)
     return content.getvalue()
 
 
-def _encode(original: bytes, frames: list[Frame], original_kind: str, kind: str) -> bytes:
+def _encode(original: bytes, frames: list[FilledFrame], original_kind: str, kind: str) -> bytes:
     if original_kind == "TIFF":
         return encode_tiff(original, frames)
     image = opened(BytesIO(original))
@@ -84,34 +91,37 @@ def _encode(original: bytes, frames: list[Frame], original_kind: str, kind: str)
     return with_frames(original, stills, has_alpha)
 
 
-def _frame(page: Picture, pixels: np.ndarray) -> Frame:
+def _frame(page: Picture, pixels: np.ndarray) -> FilledFrame:
     pixels = page.restored(pixels)
     if page.source.alpha is not None:
         pixels = np.dstack([pixels, _filled_alpha(page)])
     orientation = page.source.orientation
-    return Frame(as_stored(pixels, orientation), as_stored(page.holes, orientation))
+    return FilledFrame(as_stored(pixels, orientation), as_stored(page.holes, orientation))
 
 
 def _filled_alpha(picture: Picture) -> np.ndarray:
     """Opaque where transparency only marked the gaps. Otherwise it is missing too, and filled."""
-    alpha, gaps = picture.source.alpha.copy(), picture.holes
-    opaque, clear = np.iinfo(alpha.dtype).max, alpha[:, :, 0] == 0
+    alpha = picture.source.alpha.copy()
+    gaps = picture.holes
+    opaque = np.iinfo(alpha.dtype).max
+    clear = alpha[:, :, 0] == 0
     if picture.has_channel_gaps:
         return alpha
     if gaps.all() or (clear.any() and gaps[clear].all()):
         alpha[gaps] = opaque
     elif not (alpha == opaque).all():
-        fill_in(alpha, (0, opaque), gaps, DIFFUSION, seed=0)
+        DiffusionImputer().fill_in_place(alpha, ValueRange(0, opaque), gaps, seed=0)
     return alpha
 
 
-def _metadata(original: Image.Image) -> dict[str, Any]:
+def _metadata(original: Image.Image) -> dict[str, object]:
     kept = {key: original.info.get(key) for key in ("icc_profile", "dpi", "xmp", "comment")}
     kept["exif"] = without_thumbnail(original.info.get("exif", b""))
     return {key: value for key, value in kept.items() if value}
 
 
-def _image(original: Image.Image, frame: Frame) -> Image.Image:
+def _image(original: Image.Image, frame: FilledFrame) -> Image.Image:
+    """The frame as an image with the original's palette, or in its colour space."""
     if original.mode == "P":
         image = Image.fromarray(palette_indices(original, frame))
         image.putpalette(original.getpalette() or [])
@@ -121,8 +131,9 @@ def _image(original: Image.Image, frame: Frame) -> Image.Image:
     return Image.frombytes(mode, holes.shape[::-1], planes.tobytes())
 
 
-def _jpeg(original: Any, frame: Frame) -> bytes:
+def _jpeg(original: Image.Image, frame: FilledFrame) -> bytes:
     """With the original's quantisation and blocks, which is the re-encoding that changes least."""
+    assert isinstance(original, JpegImagePlugin.JpegImageFile)
     return encoded(
         _image(original, frame),
         "JPEG",
@@ -133,7 +144,7 @@ def _jpeg(original: Any, frame: Frame) -> bytes:
     )
 
 
-def _jpeg_as_tiff(original: Image.Image, frame: Frame) -> bytes:
+def _jpeg_as_tiff(original: Image.Image, frame: FilledFrame) -> bytes:
     """Uncompressed, since only then does Pillow write EXIF's own directory."""
     tags = original.getexif()
     if xmp := original.info.get("xmp"):
@@ -142,16 +153,16 @@ def _jpeg_as_tiff(original: Image.Image, frame: Frame) -> bytes:
     return encoded(_image(original, frame), "TIFF", exif=tags, **kept)
 
 
-def _webp(original: Image.Image, frame: Frame) -> bytes:
+def _webp(original: Image.Image, frame: FilledFrame) -> bytes:
     return encoded(_image(original, frame), "WEBP", **LOSSLESS_WEBP, **_metadata(original))
 
 
-def _bmp(original: Image.Image, frame: Frame) -> bytes:
+def _bmp(original: Image.Image, frame: FilledFrame) -> bytes:
     image = _image(original, frame).convert(original.mode, dither=Image.Dither.NONE)
     return encoded(image, "BMP", **_metadata(original))
 
 
-def _gif(original: Image.Image, frame: Frame) -> bytes:
+def _gif(original: Image.Image, frame: FilledFrame) -> bytes:
     clear = {key: value for key, value in original.info.items() if key == "transparency"}
     image = _image(original, frame)
     if image.mode == "LA":  # a palette of all greys, in order
@@ -160,7 +171,7 @@ def _gif(original: Image.Image, frame: Frame) -> bytes:
     return encoded(image, "GIF", optimize=False, **clear, **_metadata(original))
 
 
-STILL_ENCODERS: dict[str, Callable[[Any, Frame], bytes]] = {
+STILL_ENCODERS: dict[str, Callable[[ImageFile, FilledFrame], bytes]] = {
     "PNG": encode_png,
     "TIFF": _jpeg_as_tiff,
     "JPEG": _jpeg,

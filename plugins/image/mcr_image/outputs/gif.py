@@ -1,19 +1,20 @@
 """Animated GIF, a frame at a time. Pillow's writer merges equal frames, and picks new colours."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import GifImagePlugin, Image, ImageSequence
 
 from mcr_core import MCRError
-from mcr_image.outputs.samples import Frame, nearest_entries
+from mcr_image.outputs.samples import FilledFrame, nearest_entries
 
 MAX_COLOURS = 256
 # GIF89a's disposal methods: what becomes of a frame when the next is drawn.
 KEEP = 1
 CLEAR = 2
-OPAQUE = 128  # GIF has no alpha between none and all
+#: From this alpha up a pixel is opaque, since GIF has nothing between that and transparent.
+OPAQUE = 128
 
 
 class Drawing(NamedTuple):
@@ -27,8 +28,10 @@ class Drawing(NamedTuple):
     see_through: bool  #: one entry of the palette paints nothing
 
 
-def encode_gif(original: Any, frames: list[Frame]) -> bytes:
-    settings = {key: original.info[key] for key in ("loop", "comment") if key in original.info}
+def encode_gif(original: Image.Image, frames: list[FilledFrame]) -> bytes:
+    settings: dict[str, object] = {
+        key: original.info[key] for key in ("loop", "comment") if key in original.info
+    }
     canvas = Image.new("P", original.size)
     canvas.putpalette([0, 0, 0] * 2)
     canvas.info["version"] = b"89a"
@@ -46,7 +49,7 @@ def encode_gif(original: Any, frames: list[Frame]) -> bytes:
     return b"".join(blocks) + b";"
 
 
-def drawings(frames: list[Frame]) -> Iterator[Drawing]:
+def drawings(frames: list[FilledFrame]) -> Iterator[Drawing]:
     """A frame is painted whole if a palette can hold it, and else where it differs."""
     opaque = [frame.planes[:, :, 3] >= OPAQUE for frame in frames]
     transparent = not all(cells.all() for cells in opaque)

@@ -1,22 +1,23 @@
 """From planes of colour and alpha, back to the numbers that a file stores."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 from scipy.spatial import KDTree
 
-ALPHA_WEIGHT = 4  # a fill takes any colour before it takes another opacity
+#: Alpha counts this much in a distance, so a fill takes any colour before another opacity.
+ALPHA_WEIGHT = 4
 
 
-class Frame(NamedTuple):
+class FilledFrame(NamedTuple):
     """A filled page, turned as its file stores it."""
 
     planes: np.ndarray  #: (height, width, channels), with any alpha last
     holes: np.ndarray  #: (height, width): where it has changed
 
 
-def palette_indices(original: Image.Image, frame: Frame) -> np.ndarray:
+def palette_indices(original: Image.Image, frame: FilledFrame) -> np.ndarray:
     """A fill takes the nearest entry. Other pixels keep theirs, since two may be equal."""
     indices = np.array(original)
     count = len(original.getpalette() or []) // 3
@@ -28,6 +29,7 @@ def palette_indices(original: Image.Image, frame: Frame) -> np.ndarray:
 
 
 def nearest_entries(palette: np.ndarray, colours: np.ndarray) -> np.ndarray:
+    """For each colour, the index of the nearest entry. Both have the shape (count, channels)."""
     weights = np.array([1, 1, 1, ALPHA_WEIGHT])[: palette.shape[1]]
     return KDTree(palette * weights).query(colours * weights)[1]
 
@@ -43,16 +45,5 @@ def at_depth(planes: np.ndarray, depth: int) -> np.ndarray:
 def keyed(colours: np.ndarray, alpha: np.ndarray, key: np.ndarray) -> np.ndarray:
     """The colours of a file in which one, the key, is transparent. An opaque fill avoids it."""
     clash = (colours == key).all(axis=2, keepdims=True)
-    return np.where(
-        alpha > np.iinfo(alpha.dtype).max / 2, colours ^ clash, key.astype(colours.dtype)
-    )
-
-
-def packed(samples: np.ndarray, depth: int, order: Literal["<", ">"] = ">") -> np.ndarray:
-    """The bytes of each row. Samples of no whole number of bytes start at their highest bit."""
-    rows = samples.reshape(len(samples), -1)
-    if depth == 8 * rows.itemsize:
-        return np.ascontiguousarray(rows, rows.dtype.newbyteorder(order)).view(np.uint8)
-    big_endian = rows.astype(rows.dtype.newbyteorder(">"))[..., None].view(np.uint8)
-    bits = np.unpackbits(big_endian, axis=2)[..., -depth:]
-    return np.packbits(bits.reshape(len(rows), -1), axis=1)
+    opaque = alpha > np.iinfo(alpha.dtype).max / 2
+    return np.where(opaque, colours ^ clash, key.astype(colours.dtype))

@@ -1,24 +1,24 @@
 """TIFF: new pixels in a copy of the original file.
 
-A file that tifffile wrote anew would lack the EXIF directory, and the tags in which microscopes
-point into the file by position. So nothing moves here but compressed pixels.
+tifffile encodes the pixels and changes the tags, but they are put back into the original's bytes.
+A file that it wrote anew would lack the EXIF directory, and the tags in which microscopes point
+into the file by position. So nothing moves here but compressed pixels.
 """
 
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Iterator
 from io import SEEK_END, BytesIO
-from itertools import islice, product
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from PIL import Image
 from PIL.ExifTags import Base as Tag
-from tifffile import COMPRESSION, DATATYPE, PHOTOMETRIC, TIFF, TiffPage
+from tifffile import COMPRESSION, DATATYPE, PHOTOMETRIC, PREDICTOR, TiffPage, TiffWriter
 
-from mcr_image.inputs.tiff import Directory, layout, opened
-from mcr_image.outputs.samples import Frame, at_depth, nearest_entries, packed
+from mcr_image.inputs.tiff import Directory, contents, opened
+from mcr_image.outputs.samples import FilledFrame, at_depth, nearest_entries
 
 PHOTOSHOP_LAYERS = 37724
 #: These describe how the old pixels were encoded, or hold Photoshop's copies of them.
@@ -33,10 +33,11 @@ OUTDATED = {
 }
 
 
-def encode_tiff(original: bytes, frames: list[Frame]) -> bytes:
+def encode_tiff(original: bytes, frames: list[FilledFrame]) -> bytes:
+    """The original file, with these frames as its pages."""
     content = BytesIO(original)
     with opened(content) as tiff:
-        directories = layout(tiff)
+        directories = contents(tiff)
         remaining = iter(frames)
         filled = [list(islice(remaining, directory.count)) for directory in directories.full]
         # tifffile may decode a page by the tags of another, so all are read before any is changed.
@@ -53,7 +54,7 @@ def encode_tiff(original: bytes, frames: list[Frame]) -> bytes:
     return content.getvalue()
 
 
-def _samples(directory: Directory, frames: list[Frame]) -> np.ndarray:
+def _samples(directory: Directory, frames: list[FilledFrame]) -> np.ndarray:
     """The directory's stored numbers, changed in the holes alone."""
     samples = directory.samples()
     palette = directory.palette
@@ -69,7 +70,7 @@ def _samples(directory: Directory, frames: list[Frame]) -> np.ndarray:
 
 
 def _reduced(
-    copy: Directory, original: Directory, filled: np.ndarray, frames: list[Frame]
+    copy: Directory, original: Directory, filled: np.ndarray, frames: list[FilledFrame]
 ) -> np.ndarray:
     """A thumbnail or a level, which must not go on showing what the gaps held.
 
@@ -81,7 +82,8 @@ def _reduced(
     same_kind = (count, channels, samples.dtype) == (len(filled), filled.shape[3], filled.dtype)
     same_shape = abs(height * full_width - width * full_height) < full_height + full_width
     if not (same_kind and same_shape and copy.palette is None and original.palette is None):
-        return samples * (not any(frame.holes.any() for frame in frames))
+        has_gaps = any(frame.holes.any() for frame in frames)
+        return np.zeros_like(samples) if has_gaps else samples
 
     def shrunk(plane: np.ndarray) -> np.ndarray:
         image = Image.fromarray(plane.astype(np.float32))
@@ -100,42 +102,84 @@ def _replace_pixels(
     """Uncompressed pixels stay in their places. Any others are deflated, which loses nothing."""
     if len(stored) > 1:  # a run of pages, which is never compressed
         content.seek(ifd.dataoffsets[0])
-        content.write(packed(stored, ifd.bitspersample, ifd.parent.byteorder).data)
+        content.write(stored.astype(stored.dtype.newbyteorder(ifd.parent.byteorder)).tobytes())
         return
 
-    segments = list(_segments(ifd, stored[0]))
     old_places = list(zip(ifd.dataoffsets, ifd.databytecounts, strict=True))
-    if ifd.compression != COMPRESSION.NONE:
-        segments = [zlib.compress(segment) for segment in segments]
+    is_compressed = ifd.compression != COMPRESSION.NONE
+    is_packed = ifd.bitspersample != 8 * stored.itemsize
+    usual_predictor = PREDICTOR.FLOATINGPOINT if stored.dtype.kind == "f" else PREDICTOR.HORIZONTAL
+    keeps_predictor = is_compressed and not is_packed and ifd.predictor == usual_predictor
+    if is_compressed and not is_packed:
+        predictor = usual_predictor if keeps_predictor else None
+        segments = _segments(ifd, stored[0], compression="zlib", predictor=predictor)
+    else:
+        segments = _segments(ifd, stored[0], bitspersample=ifd.bitspersample)
+        if is_compressed:  # tifffile does not compress samples that it packs into parts of bytes.
+            segments = [zlib.compress(segment) for segment in segments]
+
+    if is_compressed:
         ifd.tags["Compression"].overwrite(COMPRESSION.ADOBE_DEFLATE)
-    if ifd.photometric == PHOTOMETRIC.YCBCR:  # JPEG's decoder gave RGB
+    if "Predictor" in ifd.tags and not keeps_predictor:
+        ifd.tags["Predictor"].overwrite(PREDICTOR.NONE)
+    if ifd.photometric == PHOTOMETRIC.YCBCR:  # JPEG's decoder gave RGB.
         ifd.tags["PhotometricInterpretation"].overwrite(PHOTOMETRIC.RGB)
 
     offsets = _place(content, segments, old_places, uses)
-    kind = "Tile" if "TileOffsets" in ifd.tags else "Strip"
-    dtype = DATATYPE.LONG8 if ifd.parent.is_bigtiff else DATATYPE.LONG
-    if list(zip(offsets, map(len, segments), strict=True)) != old_places:
+    lengths = [len(segment) for segment in segments]
+    if list(zip(offsets, lengths, strict=True)) != old_places:
+        kind = "Tile" if "TileOffsets" in ifd.tags else "Strip"
+        dtype = DATATYPE.LONG8 if ifd.parent.is_bigtiff else DATATYPE.LONG
         ifd.tags[f"{kind}Offsets"].overwrite(offsets, dtype=dtype)
-        ifd.tags[f"{kind}ByteCounts"].overwrite(list(map(len, segments)), dtype=dtype)
+        ifd.tags[f"{kind}ByteCounts"].overwrite(lengths, dtype=dtype)
 
 
-def _segments(ifd: TiffPage, stored: np.ndarray) -> Iterator[bytes]:
-    """The strips or tiles of (planes, depth, height, width, channels), in the file's order."""
-    size = (1, ifd.rowsperstrip, ifd.imagewidth)
+def _segments(ifd: TiffPage, stored: np.ndarray, **encoding: Any) -> list[bytes]:
+    """The strips or tiles of (planes, depth, height, width, channels), as tifffile encodes them.
+
+    They are taken from a scratch file. Tiles go into it as strips of one tall image, since tifffile
+    writes only tiles whose sides are multiples of 16, and some files have others.
+    """
+    images = stored.reshape(-1, *stored.shape[2:])
+    n_rows = ifd.rowsperstrip
     if ifd.is_tiled:
-        size = (ifd.tiledepth, ifd.tilelength, ifd.tilewidth)
-    starts = [range(0, side, step) for side, step in zip(stored.shape[1:4], size, strict=True)]
-    for plane, z, y, x in product(stored, *starts):
-        segment = plane[z : z + size[0], y : y + size[1], x : x + size[2]]
-        if ifd.is_tiled:
-            lacking = np.subtract((*size, segment.shape[3]), segment.shape)
-            segment = np.pad(segment, [(0, count) for count in lacking])
-        rows = segment.reshape(-1, *segment.shape[2:])
-        order: Any = ifd.parent.byteorder
-        if ifd.predictor > 1:
-            rows = TIFF.PREDICTORS[ifd.predictor](np.ascontiguousarray(rows), axis=-2)
-            order = order if ifd.predictor == 2 else "="  # that for floats orders the bytes itself
-        yield packed(rows, ifd.bitspersample, order).tobytes()
+        images = _stacked_tiles(stored, ifd.tiledepth, ifd.tilelength, ifd.tilewidth)[None]
+        n_rows = ifd.tiledepth * ifd.tilelength
+    # Packed bits have one order, whatever that of the file's bytes.
+    is_packed = ifd.bitspersample != 8 * stored.itemsize
+    byteorder = None if is_packed else ifd.parent.byteorder
+
+    scratch = BytesIO()
+    with TiffWriter(scratch, bigtiff=True, byteorder=byteorder) as writer:
+        for image in images:
+            has_channels = image.shape[2] > 1
+            writer.write(
+                image if has_channels else image[:, :, 0],
+                photometric="minisblack",
+                planarconfig="contig" if has_channels else None,
+                rowsperstrip=n_rows,
+                metadata=None,
+                maxworkers=1,
+                **encoding,
+            )
+    scratch.seek(0)
+    with opened(scratch) as tiff:
+        return [
+            scratch.getbuffer()[offset : offset + length].tobytes()
+            for page in tiff.pages
+            for offset, length in zip(page.dataoffsets, page.databytecounts, strict=True)
+        ]
+
+
+def _stacked_tiles(stored: np.ndarray, depth: int, height: int, width: int) -> np.ndarray:
+    """All the tiles in the file's order, one below the other, as (rows, width, channels)."""
+    lacking = -np.array(stored.shape[1:4]) % (depth, height, width)
+    padded = np.pad(stored, [(0, 0), *((0, count) for count in lacking), (0, 0)])
+    _, _, full_height, full_width, channels = padded.shape
+    n_down = full_height // height
+    n_across = full_width // width
+    tiles = padded.reshape(-1, depth, n_down, height, n_across, width, channels)
+    return tiles.transpose(0, 2, 4, 1, 3, 5, 6).reshape(-1, width, channels)
 
 
 def _place(

@@ -5,137 +5,208 @@ from functools import cached_property
 
 import numpy as np
 
-from mcr_core import Candidate, HeldOut, Intervals, MCRError, Task
+from mcr_core import (
+    Candidate,
+    ErrorModel,
+    GapDescription,
+    HeldOut,
+    Imputer,
+    MCRError,
+    Residuals,
+    Task,
+    View,
+)
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.inputs.regions import practice_gap, scribble
 from mcr_image.photos.holdout import cut_test_holes
-from mcr_image.photos.repair import METHODS, Weights, value_range
-from mcr_image.photos.scores import gradient_similarity, gradients, spreads
-from mcr_image.photos.windows import BLOCK, MAX_SIDE, Window, groups, windows
-from mcr_image.planes import places
+from mcr_image.photos.scores import error_scales, gradient_similarity, gradients
+from mcr_image.photos.view import PhotoView, describe_fills
+from mcr_image.photos.windows import BLOCK, MAX_SIDE, ValueRange, Window, hole_groups, window_places
+from mcr_image.planes import places, square_labels
 
-MAX_PHOTOS, MAX_CELLS = 12, 40_000
-PATCH = 4  # neighbours err together, so a patch of this side counts as one observation
+#: Test holes are cut into at most this many photos,
+MAX_PHOTOS = 12
+#: and at most this many of their values are scored.
+MAX_CELLS = 40_000
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A window whose own pixels are test holes."""
+class WindowTrial:
+    """A window whose targets are test holes."""
 
     window: Window
-    truth: np.ndarray
-    units: np.ndarray
+    truth: np.ndarray  #: (pixels, channels), from 0 to 1
+    units: np.ndarray  #: the test hole that each pixel is in
     shallow: bool  #: the photo has no room for test holes as deep as its real ones
 
-    def gradients(self, values: np.ndarray) -> np.ndarray:
-        image, own = self.window.values.copy(), self.window.own
-        image[own] = values
-        return gradients(image, own, own | ~self.window.missing)
+    def gradients(self, fills: np.ndarray) -> np.ndarray:
+        """The texture that the test holes have with these fills."""
+        targets = self.window.targets
+        image = self.window.values.copy()
+        image[targets] = fills
+        return gradients(image, targets, targets | ~self.window.missing)
 
 
 class PhotoTask(Task):
+    """It hides copies of the photos' holes in visible pixels nearby."""
+
     def __init__(self, photos: Collection, practice: str | None, seed: int) -> None:
-        self.seed, self.trials = seed, _trials(photos, practice, np.random.default_rng(seed))
-        self.fills: dict[str, list[np.ndarray]] = {}  #: of each candidate tried, in each trial
-        count = sum(trial.truth.size for trial in self.trials)
-        self._kept = np.sort(np.random.default_rng(seed).permutation(count)[:MAX_CELLS])
-        units, rows = [], []
+        self.seed = seed
+        self.trials = _trials(photos, practice, seed)
+        self._fills: dict[type, list[np.ndarray]] = {}
+        n_cells = sum(trial.truth.size for trial in self.trials)
+        self._kept = np.sort(np.random.default_rng(seed).permutation(n_cells)[:MAX_CELLS])
+
+        units = []
+        rows = []
+        baselines = []
         for number, trial in enumerate(self.trials):
-            (y, x), channels = places(trial.window.own) // PATCH, trial.truth.shape[1]
+            targets = trial.window.targets
+            channels = trial.truth.shape[1]
             units.append(trial.units.repeat(channels))
-            rows.append(((number << 40) + (y << 20) + x).repeat(channels))
+            rows.append(square_labels(np.array(number), *places(targets)).repeat(channels))
+            baselines.append(trial.window.interpolated[targets])
         truth = self._cells([trial.truth for trial in self.trials])
-        baseline = self._cells([t.window.interpolated[t.window.own] for t in self.trials])
         self.scale = np.array([truth.std() or 1.0])
         self.held_out = HeldOut(
             truth=truth / self.scale,
-            baseline=baseline / self.scale,
+            baseline=self._cells(baselines) / self.scale,
             unit=np.unique(self._cells(units), return_inverse=True)[1],
             row=np.unique(self._cells(rows), return_inverse=True)[1],
         )
 
-    def fit(self, candidate: Candidate, fold: int | None) -> str:
-        """A candidate learns from each photo as it fills it, so only its name is kept."""
+    def fit(self, candidate: Candidate, fold: int | None) -> Imputer:
+        """A candidate learns from each photo as it fills it, so there is nothing to fit."""
         return candidate.estimator
 
-    def predict(self, models: list[str], fold: int) -> np.ndarray:
-        return np.column_stack([self._cells(self._filled(name)) for name in models]) / self.scale
+    def predict(self, models: list[Imputer], fold: int) -> np.ndarray:
+        return np.column_stack([self._cells(self._filled(model)) for model in models]) / self.scale
 
-    def gain(self, weights: Weights, rival: Weights) -> float:
-        """The share of the rival's squared error that a blend saves, less its standard error."""
-        unit = self.held_out.unit
-        own, other = (np.bincount(unit, self._residuals(each) ** 2) for each in (weights, rival))
-        ratio = own.sum() / (total := other.sum() + 1e-30)
-        doubt = np.sqrt(np.sum((own - ratio * other) ** 2) * len(own) / max(len(own) - 1, 1))
-        return float(1 - ratio - doubt / total)
+    def view(self, fills: np.ndarray) -> PhotoView:
+        return PhotoView(self.seed)
 
-    def similarity(self, weights: Weights) -> float:
-        """The structural score of a blend."""
-        fills = zip(self.trials, self._blend(weights), strict=True)
-        return gradient_similarity(np.vstack([t.gradients(f) for t, f in fills]), self._texture)
+    def describe(self, fills: np.ndarray, disagreement: np.ndarray) -> GapDescription:
+        """In the view's units, from 0 to 1, although the `fills` here are standardised."""
+        return describe_fills(fills * self.scale, self._error_scales)
 
-    def calibration(self, weights: Weights) -> tuple[float, Intervals]:
-        """A blend's RMSE and its conformal intervals, both in units of the pixels' `spreads`."""
-        spread = self._cells([spreads(t.window).repeat(t.truth.shape[1]) for t in self.trials])
-        residuals, fills = self._residuals(weights), self._cells(self._blend(weights))
-        intervals = Intervals.fit(self.held_out, residuals / spread, fills[:, None])
-        return float(np.linalg.norm(residuals) / np.linalg.norm(spread)), intervals
+    def error_model(self, view: View, fills: np.ndarray, disagreement: np.ndarray) -> ErrorModel:
+        """The residuals keep their units. Divided by their scales, those of smooth areas would
+        count as much in a photo's stated RMSE as those of rough ones.
+        """
+        cells = self.held_out
+        residuals = (self.residuals(fills) * self.scale).astype(np.float32)
+        description = self.describe(fills, disagreement)
+        labels = [label.astype(np.int32) for label in (cells.unit, cells.row, cells.column)]
+        return ErrorModel(Residuals(description, residuals, *labels))
+
+    def gain(self, blend: dict[Imputer, float], rival: Imputer) -> float:
+        """The share of the rival's squared error that a blend saves, less one standard error."""
+        blend_losses = self._losses_by_hole(blend)
+        rival_losses = self._losses_by_hole({rival: 1})
+        total = rival_losses.sum() + 1e-30
+        ratio = blend_losses.sum() / total
+        n_holes = len(blend_losses)
+        squares = np.sum((blend_losses - ratio * rival_losses) ** 2)
+        standard_error = np.sqrt(squares * n_holes / max(n_holes - 1, 1)) / total
+        return float(1 - ratio - standard_error)
+
+    def similarity(self, blend: dict[Imputer, float]) -> float:
+        """The gradient similarity of a blend's fills to the truth."""
+        pairs = zip(self.trials, self._blended(blend), strict=True)
+        texture = np.vstack([trial.gradients(fills) for trial, fills in pairs])
+        return gradient_similarity(texture, self._true_texture)
 
     @cached_property
-    def _texture(self) -> np.ndarray:
+    def _true_texture(self) -> np.ndarray:
         return np.vstack([trial.gradients(trial.truth) for trial in self.trials])
 
-    def _residuals(self, weights: Weights) -> np.ndarray:
-        return self.held_out.truth * self.scale - self._cells(self._blend(weights))
+    @cached_property
+    def _error_scales(self) -> np.ndarray:
+        scales = [error_scales(trial.window).repeat(trial.truth.shape[1]) for trial in self.trials]
+        return self._cells(scales)
 
-    def _filled(self, name: str) -> list[np.ndarray]:
-        if name not in self.fills:
-            rng, tested = np.random.default_rng(self.seed), (trial.window for trial in self.trials)
-            self.fills[name] = [METHODS[name](each, rng)[each.own].clip(0, 1) for each in tested]
-        return self.fills[name]
+    def _losses_by_hole(self, blend: dict[Imputer, float]) -> np.ndarray:
+        residuals = self.held_out.truth * self.scale - self._cells(self._blended(blend))
+        return np.bincount(self.held_out.unit, residuals**2)
 
-    def _blend(self, weights: Weights) -> list[np.ndarray]:
-        parts = ([share * f for f in self.fills[name]] for name, share in weights.items())
-        return [np.sum(terms, axis=0) for terms in zip(*parts, strict=True)]
+    def _filled(self, model: Imputer) -> list[np.ndarray]:
+        """Its fills in each trial. They are kept, since a task is stacked more than once."""
+        if type(model) not in self._fills:
+            self._fills[type(model)] = [model.transform(trial.window) for trial in self.trials]
+        return self._fills[type(model)]
 
-    def _cells(self, parts: list[np.ndarray]) -> np.ndarray:
-        return np.concatenate([part.ravel() for part in parts])[self._kept]
+    def _blended(self, blend: dict[Imputer, float]) -> list[np.ndarray]:
+        """The weighted sum of the models' fills, in each trial."""
+        return [
+            np.sum([share * self._filled(model)[index] for model, share in blend.items()], axis=0)
+            for index in range(len(self.trials))
+        ]
+
+    def _cells(self, by_trial: list[np.ndarray]) -> np.ndarray:
+        """The entries of the cells that are scored."""
+        return np.concatenate([part.ravel() for part in by_trial])[self._kept]
 
 
-def _trials(photos: Collection, practice: str | None, rng: np.random.Generator) -> list[Trial]:
+def _trials(photos: Collection, practice: str | None, seed: int) -> list[WindowTrial]:
     """From a sample of the photos that have holes, or of any if there are none."""
-    found: dict[bool, list[list[Trial]]] = {True: [], False: []}
+    rng = np.random.default_rng(seed)
+    fill_rng = np.random.default_rng(seed)
+    like_real_holes: list[list[WindowTrial]] = []
+    made_up: list[list[WindowTrial]] = []
+    preferred = like_real_holes if practice is None else made_up
     for index in rng.permutation(len(photos)):
         photo = photos[index]
-        own = practice is None and bool(photo.holes.any())
-        if not photo.holes.all() and len(found[own]) < MAX_PHOTOS and (own or not found[True]):
-            found[own].append(_hide(photo, _pattern(photo, practice, rng), 256 * index, rng))
-        if len(found[practice is None]) == MAX_PHOTOS:
+        is_like_real = practice is None and photo.has_gaps
+        found = like_real_holes if is_like_real else made_up
+        is_needed = len(found) < MAX_PHOTOS and (is_like_real or not like_real_holes)
+        if is_needed and not photo.holes.all():
+            pattern = _pattern(photo, practice, rng)
+            numbers = cut_test_holes(pattern, photo.holes, rng)
+            found.append(_photo_trials(photo, index, pattern, numbers, fill_rng))
+        if len(preferred) == MAX_PHOTOS:
             break
-    if not (found[True] or found[False]):
+
+    by_photo = like_real_holes or made_up
+    if not by_photo:
         raise MCRError("Every pixel is missing. True, or white in a mask file, marks a gap.")
-    if not (trials := [trial for each in found[True] or found[False] for trial in each]):
+    trials = [trial for photo_trials in by_photo for trial in photo_trials]
+    if not trials:
         raise MCRError("Too few pixels are visible to learn from. Mark fewer as missing.")
     return trials
 
 
 def _pattern(photo: Picture, practice: str | None, rng: np.random.Generator) -> np.ndarray:
+    """The holes that the test holes are to be copies of."""
     shape = (*photo.holes.shape, 1)
     if practice:
         return practice_gap(practice, shape)[..., 0]
-    return photo.holes if photo.holes.any() else scribble(shape, rng)[..., 0]
+    return photo.holes if photo.has_gaps else scribble(shape, rng)[..., 0]
 
 
-def _hide(photo: Picture, pattern: np.ndarray, first: int, rng: np.random.Generator) -> list[Trial]:
-    numbers = cut_test_holes(pattern, photo.holes, rng)
-    tested, (low, high) = numbers > 0, value_range(photo.pixels, photo.holes)
-    real, test = (max((d for _, d in groups(m, MAX_SIDE)), default=0) for m in (pattern, tested))
-    return [
-        Trial(
-            window,
-            (photo.pixels[window.box][window.own].astype(float) - low) / (high - low),
-            first + numbers[window.box][window.own].astype(int),
-            test < 0.7 * real - BLOCK,
-        )
-        for window in windows(photo.pixels, (low, high), photo.holes | tested, tested)
-    ]
+def _photo_trials(
+    photo: Picture,
+    index: int,
+    pattern: np.ndarray,
+    numbers: np.ndarray,
+    rng: np.random.Generator,
+    *,
+    min_depth_share: float = 0.7,
+) -> list[WindowTrial]:
+    """The windows around the test holes, which `numbers` labels with one byte each.
+
+    They count as shallow if they lack `min_depth_share` of the pattern's depth by over a block.
+    """
+    tested = numbers > 0
+    shallow = _depth(tested) < min_depth_share * _depth(pattern) - BLOCK
+    value_range = ValueRange.of(photo.pixels, photo.holes)
+    low, high = value_range
+    trials = []
+    for place in window_places(tested, value_range, rng, missing=photo.holes | tested):
+        truth = (photo.pixels[place.box][place.targets].astype(float) - low) / (high - low)
+        units = 256 * index + numbers[place.box][place.targets].astype(int)
+        trials.append(WindowTrial(place.read([photo.pixels]), truth, units, shallow))
+    return trials
+
+
+def _depth(holes: np.ndarray) -> int:
+    return max((depth for _, depth in hole_groups(holes, MAX_SIDE)), default=0)

@@ -17,6 +17,7 @@ def halve(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def double(values: Tensor, size: Sequence[int]) -> Tensor:
+    """The bilinear enlargement of halved images, cut to the `size` that they had before."""
     doubled = functional.interpolate(values, scale_factor=2, mode="bilinear")
     return doubled[:, :, : size[0], : size[1]]
 
@@ -24,7 +25,8 @@ def double(values: Tensor, size: Sequence[int]) -> Tensor:
 def interpolate(values: Tensor, weights: Tensor) -> Tensor:
     """Spread the given pixels smoothly into the gaps, by filling each scale from the next coarser.
 
-    A channel with nothing given takes the mean of the others.
+    This is the pull-push method of Gortler et al. (1996). A channel with nothing given takes the
+    mean of the others.
     """
     weights = weights.to(values.dtype)
     if values.shape[2:] == (1, 1):

@@ -1,0 +1,70 @@
+"""How a stack sees photos: one at a time, and each a window at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcr_core import Filled, GapDescription, MCRError, stored
+from mcr_image.completion import Chunk, PictureView
+from mcr_image.inputs.collection import Collection, Picture
+from mcr_image.photos.imputers import PhotoImputer
+from mcr_image.photos.scores import error_scales
+from mcr_image.photos.synthesis import synthesise
+from mcr_image.photos.windows import ValueRange, Window, window_places
+
+
+@stored("photo-view")
+@dataclass(frozen=True)
+class PhotoView(PictureView):
+    """The gaps of a window are the channels of its targets, pixel by pixel."""
+
+    seed: int  #: of the best guess, which is thus the same in every call
+
+    def chunks(self, collection: Collection) -> Iterator[Chunk]:
+        for photo in collection:
+            self.check(photo)
+            if not photo.has_gaps:
+                yield Chunk([photo], [])
+                continue
+            value_range = ValueRange.of(photo.pixels, photo.holes)
+            rng = np.random.default_rng(self.seed)
+            yield Chunk([photo], window_places(photo.holes, value_range, rng))
+
+    def check(self, picture: Picture) -> None:
+        if picture.holes.all():
+            raise MCRError(
+                f"Every pixel of {picture.name} is missing, or lacks a channel. A photo is "
+                "repaired from its whole pixels, so mark fewer as missing, or leave it out."
+            )
+
+    def guesses(self, models: list[PhotoImputer], data: Window, wanted: np.ndarray) -> np.ndarray:
+        return np.column_stack([model.transform(data).ravel() for model in models])
+
+    def describe(self, filled: Filled[Window]) -> GapDescription:
+        window = filled.data
+        scales = error_scales(window).repeat(window.values.shape[2])
+        return describe_fills(filled.values, scales)
+
+    def direct_sampler(self) -> "PatchSampler":
+        return PatchSampler()
+
+
+class PatchSampler:
+    """A draw is a fill by patches from another random start, whatever the blend."""
+
+    def draw(
+        self, filled: Filled[Window], seeds: Sequence[int], rng: np.random.Generator
+    ) -> np.ndarray:
+        window = filled.data
+        return np.array([synthesise(window, rng)[window.targets].ravel() for _ in seeds])
+
+
+def describe_fills(fills: np.ndarray, scales: np.ndarray) -> GapDescription:
+    """From each gap's fill, from 0 to 1, and its entry of `error_scales`.
+
+    The scale is a feature too, since errors need not be in proportion to it. Both features are
+    rounded to a few levels, which keeps the model of errors quick to fit for each photo.
+    """
+    features = np.column_stack([4 * fills, np.log2(scales)]).round()
+    return GapDescription(features.astype(np.float32), scales.astype(np.float32))

@@ -1,1 +1,0 @@
-"""Draws, and the features that intervals and warnings rest on."""
