@@ -14,6 +14,10 @@ def plain(**settings):
     return Inpainter(None, random_state=0, **settings)
 
 
+def small_unet():
+    return create("predictor", "unet", width=4)
+
+
 def rmse(filled, truth, masks):
     return np.sqrt(np.mean((np.asarray(filled, float) - truth)[masks] ** 2)) / 255
 
@@ -56,6 +60,7 @@ def test_draws_have_the_spread_that_the_best_guess_lacks(digits):
     assert (model.sample(images, masks, 1, random_state=5)[0] != first).any()
 
 
+@pytest.mark.slow
 def test_intervals_cover_what_was_asked(waves, boxes):
     images = waves(1500) + np.random.default_rng(0).normal(0, 10, (1500, 12, 12))
     masks = boxes(images, whole=800)
@@ -84,17 +89,19 @@ def test_a_saved_model_gives_the_same_fills_and_draws(digits, tmp_path):
     again = load(tmp_path / "model.mcr")
     assert (again.transform(images, masks) == model.transform(images, masks)).all()
     assert (again.sample(images, masks, 1)[0] == model.sample(images, masks, 1)[0]).all()
-    limits = [each.predict_interval(images[:9], masks[:9]) for each in (again, model)]
+    limits = [fitted.predict_interval(images[:9], masks[:9]) for fitted in (again, model)]
     assert np.array_equal(*limits)
     assert again.summary() == model.summary()
 
 
-@pytest.mark.parametrize("shape", [(30, 12, 12), (1, 90, 104)])
+@pytest.mark.parametrize(
+    "shape", [(30, 12, 12), pytest.param((1, 90, 104), marks=pytest.mark.slow)]
+)
 def test_hidden_values_threads_and_global_state_play_no_part(waves, boxes, shape):
     images = waves(*shape).astype(np.float32)
     masks = boxes(images, whole=len(images) // 2)
     spoiled, state = np.where(masks, np.float32(np.inf), images), torch.get_rng_state()
-    model = Inpainter(max_steps=4, random_state=0)
+    model = Inpainter(small_unet(), max_steps=4, random_state=0)
     numpy_state = np.random.get_state()[1:3]  # noqa: NPY002
     first = clone(model).set_params(n_jobs=3).fit_transform(spoiled, masks)
     assert (first == model.fit_transform(np.where(masks, np.nan, images))).all()
@@ -103,6 +110,7 @@ def test_hidden_values_threads_and_global_state_play_no_part(waves, boxes, shape
     np.testing.assert_equal(np.random.get_state()[1:3], numpy_state)  # noqa: NPY002
 
 
+@pytest.mark.slow
 def test_the_network_learns_with_no_whole_image(waves, boxes):
     images = waves(120)
     masks = boxes(images, side=5)
@@ -135,7 +143,7 @@ def test_whole_images_can_practise_a_gap(waves):
     images = waves(60)
     model = plain(practice="left-half").fit(images[:50])
     assert np.abs(model.transform(images[50:], "left-half").astype(int) - images[50:]).max() < 10
-    assert (plain().fit_transform(images) == images).all()
+    assert (plain(candidates=["mean"]).fit_transform(images[:12]) == images[:12]).all()
 
 
 def test_one_photo_with_a_hole_wider_than_a_crop():
@@ -157,7 +165,8 @@ def test_any_sizes_and_types_come_back_with_their_visible_pixels(sizes, dtype, c
     rng = np.random.default_rng(0)
     images = [rng.integers(200, size=size + channels).astype(dtype) for size in [(9, 9), *sizes]]
     masks = [rng.random(image.shape) < 0.3 for image in images]
-    filled = Inpainter(max_steps=1, weight=0, random_state=0).fit_transform(images, masks)
+    model = Inpainter(small_unet(), max_steps=1, weight=0, random_state=0)
+    filled = model.fit_transform(images, masks)
     for image, mask, result in zip(images, masks, filled, strict=True):
         assert (result.dtype, result.shape) == (image.dtype, image.shape)
         assert (result[~mask] == image[~mask]).all()
@@ -174,6 +183,7 @@ def test_the_papers_method_runs_by_name(waves):
     assert penalised["loss"] != plain_run["loss"]
 
 
+@pytest.mark.slow
 def test_every_distance_of_the_ipm_plugin_works_by_name(waves):
     images, masks = waves(24, 6, 6, channels=3), [None] * 12 + ["lower-half"] * 12
     for name, *_ in pytest.importorskip("mcr_ipm.plugin").COMPONENTS["discrepancy"]:
@@ -184,8 +194,9 @@ def test_every_distance_of_the_ipm_plugin_works_by_name(waves):
 
 def test_groups_and_splitters_choose_the_held_out_images(waves):
     images = waves(40)
-    assert plain().fit(images, groups=np.arange(40) // 10).report_.held_out == 10
-    assert plain(cv=TimeSeriesSplit(test_size=3)).fit(images).report_.held_out == 3
+    model = plain(candidates=["mean"], practice="centre")
+    assert model.fit(images, groups=np.arange(40) // 10).report_.held_out == 10
+    assert model.set_params(cv=TimeSeriesSplit(test_size=3)).fit(images).report_.held_out == 3
 
 
 def test_copies_in_one_group_cannot_flatter_the_estimate():

@@ -34,6 +34,13 @@ def test_every_form_of_the_same_images_gives_the_same_fills(waves, boxes):
         assert (np.array([np.asarray(image) for image in fill(*form)]) == expected).all()
 
 
+def test_a_dataset_of_images_and_labels_gives_a_list(waves):
+    images = waves(12)
+    dataset = torch.utils.data.TensorDataset(torch.from_numpy(images), torch.arange(12))
+    masks = [None] * 6 + ["lower-half"] * 6
+    assert (torch.stack(fill(dataset, masks)).numpy() == fill(images, masks)).all()
+
+
 def test_floats_keep_their_own_range(waves, boxes):
     images = waves(12) / 255
     masks = boxes(images, whole=4)
@@ -53,6 +60,7 @@ def test_descriptions_of_gaps():
     assert (cells("left-half + Centre") == cells("left-half") | cells("box:2,1,4,2")).all()
 
 
+@pytest.mark.slow
 def test_mnist_and_cifar_load_through_torchvision(waves, tmp_path, monkeypatch):
     from torchvision import datasets, transforms
 

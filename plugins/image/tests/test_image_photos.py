@@ -97,9 +97,8 @@ def test_intervals_cover_draws_differ_and_all_is_saved(gravel, tmp_path):
     filled, model = repaired(gravel, mask)
     model.save(tmp_path / "model.mcr")
     again = load(tmp_path / "model.mcr")
-    assert (again.transform([gravel], mask)[0] == filled).all() and str(
-        again.report_
-    ) == model.summary()
+    assert (again.transform([gravel], mask)[0] == filled).all()
+    assert str(again.report_) == model.summary()
     [lower], [upper] = again.predict_interval([gravel], mask, 0.8)
     assert ((lower <= gravel) & (gravel <= upper))[mask].mean() == pytest.approx(0.8, abs=0.06)
     [first], [second] = again.sample([gravel], mask, 2)

@@ -55,16 +55,26 @@ def test_pixels_that_an_imputer_never_saw_are_interpolated():
 def test_the_penalty_is_tried_only_when_it_may_pay_or_is_asked_for(waves):
     images, masks = waves(20, 4, 4), [None] * 16 + ["lower-half"] * 4
     model = Inpainter(random_state=0).fit(images, masks)
-    assert (
-        PenalisedNetwork.PENALISED in model.report_.skipped
-        and "Measure consistency" not in model.summary()
-    )
+    assert PenalisedNetwork.PENALISED in model.report_.skipped
+    assert "Measure consistency" not in model.summary()
     report = model.set_params(weight=0.003).fit(images, masks).report_
-    assert (
-        isinstance(report, Report)
-        and PenalisedNetwork.PENALISED in report.errors
-        and report.network_gain
-    )
+    assert isinstance(report, Report)
+    assert PenalisedNetwork.PENALISED in report.errors and report.network_gain
+
+
+def test_a_network_that_overfits_has_its_penalty_tried(waves, monkeypatch):
+    monkeypatch.setattr("mcr_core.imputers.penalised.OVERFITTING", 0)
+    images, masks = waves(20, 4, 4), [None] * 16 + ["lower-half"] * 4
+    model = Inpainter(candidates=(), random_state=0).fit(images, masks)
+    assert model.history_.keys() == {PenalisedNetwork.PLAIN, PenalisedNetwork.PENALISED}
+
+
+def test_the_summary_compares_with_interpolation_and_then_gives_the_rmse(waves):
+    model = plain("interpolation", practice="centre").fit(waves(12))
+    headline, rmse, source, blend = model.summary().splitlines()
+    assert headline.startswith("Expected error: the same as filling with smooth interpolation")
+    assert "say little" not in headline and f"{model.report_.error:.3g}" in rmse
+    assert "2 held-out images" in source and blend == "Blend: interpolation 100%."
 
 
 def test_a_time_budget_shortens_training_and_skips_candidates(waves):
@@ -90,10 +100,8 @@ def test_the_report_of_pure_noise_has_its_closed_form(contrast):
     noise = np.random.default_rng(0).uniform(0, contrast, (800, 8, 8))
     noise[0, 0, 0] = 1
     report = plain("interpolation", "mean", practice="lower-half").fit(noise).report_
-    assert (
-        max(report.weights, key=report.weights.get) == "mean"
-        and report.held_out == report.trials == 100
-    )
+    assert max(report.weights, key=report.weights.get) == "mean"
+    assert report.held_out == report.trials == 100
     assert report.error == pytest.approx(contrast / 12**0.5, rel=0.03)
     assert report.errors["mean"] == pytest.approx(report.error, rel=0.01)
     assert report.standard_error == pytest.approx(report.error / (5 * 3200) ** 0.5, rel=0.25)

@@ -34,6 +34,7 @@ class ImageDataset:
     def __init__(self, collection: Collection, practice: str | None, progress: bool) -> None:
         self.collection = collection
         self.practice = practice
+        self._practice_gap = np.zeros(0, bool)  # for the last size that was asked for
         self.sizes = np.zeros((len(collection), 2), int)
         self.missing_shares = np.zeros(len(collection))
         self.scale = self._scan(progress)
@@ -60,7 +61,12 @@ class ImageDataset:
                 )
             return np.broadcast_to(planes, (channels, height, width)).copy()
         shape = height, width, channels
-        gap = practice_gap(self.practice, shape) if self.practice else scribble(shape, rng)
+        if self.practice:
+            if self._practice_gap.shape != shape:
+                self._practice_gap = practice_gap(self.practice, shape)
+            gap = self._practice_gap
+        else:
+            gap = scribble(shape, rng)
         return np.moveaxis(gap, 2, 0).copy()
 
     def _scan(self, progress: bool) -> PixelScale:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from mcr_core import ReferenceRange
 from mcr_image.inputs.dataset import ImageDataset
+from mcr_image.tiling.inference import tiles_per_chunk
 
 #: What warnings call the first columns of `image_statistics`.
 NAMES = [
@@ -32,12 +33,14 @@ def reference_range(
     The sample has about `max_pixels`, in `min_images` to `max_images`.
     """
     count = int(np.clip(max_pixels / data.sizes.prod(axis=1).mean(), min_images, max_images))
+    chosen = rng.permutation(np.flatnonzero(scorable))[:count]
+    batch_size = tiles_per_chunk(data.scale.channels, data.tile) if data.aligned else 1
     rows = []
-    for index in rng.permutation(np.flatnonzero(scorable))[:count]:
-        values, given = data.scale.encode(data.collection[index])
-        if given.all() or not data.uses_real_gaps:
-            given = given & ~torch.from_numpy(data.sample_gap(given.shape[1:], rng))
-        rows.append(image_statistics(values[None], given[None], data.aligned))
+    for start in range(0, len(chosen), batch_size):
+        batch = [_with_gap(data, index, rng) for index in chosen[start : start + batch_size]]
+        values = torch.stack([values for values, _ in batch])
+        given = torch.stack([given for _, given in batch])
+        rows.append(image_statistics(values, given, data.aligned))
     names = NAMES + ["the size of gaps"] * data.scale.channels
     return ReferenceRange.fit(np.concatenate(rows), names)
 
@@ -64,3 +67,11 @@ def image_statistics(values: Tensor, given: Tensor, aligned: bool) -> np.ndarray
     sizes = gaps.float().mean(dim=(2, 3))
     statistics = torch.column_stack([brightness, contrast, grain, share_on_edge, place, sizes])
     return statistics.numpy().round(4)  # so that equal images tie, whatever their batch
+
+
+def _with_gap(data: ImageDataset, index: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """An image's values and given cells, with its real gap or else one of the kind to expect."""
+    values, given = data.scale.encode(data.collection[index])
+    if given.all() or not data.uses_real_gaps:
+        given = given & ~torch.from_numpy(data.sample_gap(given.shape[1:], rng))
+    return values, given

@@ -31,7 +31,7 @@ def fill_tiled(fill: TileFill, values: Tensor, given: Tensor, tile: tuple[int, i
     """A guess at the gaps of (images, channels, height, width). Other cells hold anything."""
     height, width = values.shape[2:]
     if height <= tile[0] and width <= tile[1]:
-        size = _tiles_per_chunk(values.shape[1], tile)
+        size = tiles_per_chunk(values.shape[1], tile)
         chunks = zip(padded(values, tile).split(size), padded(given, tile).split(size), strict=True)
         return torch.cat([fill(*chunk) for chunk in chunks])[:, :, :height, :width]
     guesses = torch.zeros_like(values)
@@ -55,7 +55,8 @@ def padded(planes: Tensor, tile: Sequence[int]) -> Tensor:
     return functional.pad(planes, (0, n_columns, 0, n_rows)) if n_rows or n_columns else planes
 
 
-def _tiles_per_chunk(channels: int, tile: tuple[int, int]) -> int:
+def tiles_per_chunk(channels: int, tile: tuple[int, int]) -> int:
+    """How many tiles hold about `CHUNK_CELLS` values."""
     return max(CHUNK_CELLS // (channels * tile[0] * tile[1]), 1)
 
 
@@ -101,7 +102,7 @@ def _overlapping(
 
     total = torch.zeros_like(values)
     total_weights = torch.zeros_like(values[:1])
-    size = _tiles_per_chunk(len(values), tile)
+    size = tiles_per_chunk(len(values), tile)
     for start in range(0, len(windows), size):
         chunk = windows[start : start + size]
         tiles = torch.stack([values[window] for window in chunk])
