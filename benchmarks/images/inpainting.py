@@ -1,4 +1,4 @@
-"""Inpainting with MCR and without, for the default blend and for the paper's networks.
+"""Inpainting with measure consistency and without, for the default blend and the paper's networks.
 
 python benchmarks/images/inpainting.py DATA [--seeds 0 1 2] [--steps 300]
 
@@ -21,7 +21,10 @@ from mcr_core import PenalisedNetwork, checkpoints, create
 from mcr_image import Inpainter
 
 SETS = {"mnist": ("mnist_10k.npz", MNIST), "cifar": ("cifar10_8k.npz", CIFAR10)}
-WHOLE, FITTED, USED = 800, 4800, 6000
+#: Of the images that are used, the first are whole, and those after the fitted ones are scored.
+WHOLE = 800
+FITTED = 4800
+USED = 6000
 NETWORKS = PenalisedNetwork.PLAIN, PenalisedNetwork.PENALISED
 
 
@@ -49,12 +52,15 @@ class Keeper(Inpainter):
     """Keeps both networks, whatever weight the blend gives them."""
 
     def stack(self, task, candidates):
-        self.stack_ = super().stack(task, candidates)
-        return self.stack_
+        stack = super().stack(task, candidates)
+        self.validated = stack.validated
+        return stack
 
     def alone(self, name):
+        """A copy that fills with this candidate only."""
         model = copy(self)
-        model.blend_ = replace(self.blend_, fillers=[self.stack_.validated[name]], weights=[1])
+        models = {name: self.validated[name]}
+        model.stack_ = replace(self.stack_, models=models, model_weights=np.ones((1, 1)))
         return model
 
 
@@ -66,22 +72,19 @@ def paper(**settings):
 
 
 def measure(folder, name, kind, seed, steps):
-    """Each model's RMSE with MCR off, and with it on."""
+    """Each model's RMSE without the penalty, and with it."""
     rng = np.random.default_rng(seed)
     truth = load(folder, name, rng)
     masks = gaps(kind, len(truth), truth.shape[1], rng)
-    holed, settings = truth.copy(), {"max_steps": steps, "random_state": seed}
+    holed = truth.copy()
     holed[masks] = 0
+    settings = {"max_steps": steps, "random_state": seed}
+    training = holed[:FITTED], masks[:FITTED]
     # The checkpoints spare the second fit from training the plain network again.
     with tempfile.TemporaryDirectory() as scratch, checkpoints(scratch):
-        on, off, papers = (
-            model.fit(holed[:FITTED], masks[:FITTED])
-            for model in (
-                Keeper(weight=0.003, **settings),
-                Inpainter(weight=0, **settings),
-                paper(**settings),
-            )
-        )
+        on = Keeper(weight=0.003, **settings).fit(*training)
+        off = Inpainter(weight=0, **settings).fit(*training)
+        papers = paper(**settings).fit(*training)
 
     def error(model):
         filled = model.transform(holed[FITTED:], masks[FITTED:]).astype(float)
@@ -89,10 +92,10 @@ def measure(folder, name, kind, seed, steps):
 
     pairs = {
         "default blend": (off, on),
-        "U-Net": map(on.alone, NETWORKS),
-        "paper's autoencoder": map(papers.alone, NETWORKS),
+        "U-Net": [on.alone(network) for network in NETWORKS],
+        "paper's autoencoder": [papers.alone(network) for network in NETWORKS],
     }
-    return {label: list(map(error, pair)) for label, pair in pairs.items()}
+    return {label: [error(model) for model in pair] for label, pair in pairs.items()}
 
 
 if __name__ == "__main__":
@@ -101,7 +104,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=300)
     arguments = parser.parse_args()
-    print("| task | model | RMSE, MCR off | on | change in each seed |")
+    print("| task | model | RMSE without the penalty | with it | change in each seed |")
     for name, kind in product(SETS, ("half", "disc")):
         runs = [measure(arguments.data, name, kind, s, arguments.steps) for s in arguments.seeds]
         for label in runs[0]:

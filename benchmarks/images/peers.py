@@ -24,8 +24,11 @@ def peers(holed: np.ndarray, masks: np.ndarray) -> dict[str, np.ndarray]:
     """Their fills of the scored images. They learn from the whole ones."""
     rows = holed.astype(float)
     rows[masks] = np.nan
-    whole, scored = (part.reshape(len(part), -1) for part in (rows[:WHOLE], rows[FITTED:]))
-    mean, lost = whole.mean(axis=0), np.isnan(scored)
+    rows = rows.reshape(len(rows), -1)
+    whole = rows[:WHOLE]
+    scored = rows[FITTED:]
+    mean = whole.mean(axis=0)
+    lost = np.isnan(scored)
     marks = masks[FITTED:].astype(np.uint8)
     fills = {
         "mean": np.where(lost, mean, scored),
@@ -35,7 +38,8 @@ def peers(holed: np.ndarray, masks: np.ndarray) -> dict[str, np.ndarray]:
             for pair in zip(holed[FITTED:], marks, strict=True)
         ],
     }
-    if (lost == (gap := lost[0])).all():
+    gap = lost[0]
+    if (lost == gap).all():
         widths = np.geomspace(0.02, 4, 6) / whole[:, ~gap].var(axis=0).sum()
         grid = {"gamma": widths, "alpha": np.geomspace(0.01, 4, 5)}
         ridge = GridSearchCV(KernelRidge(kernel="rbf"), grid, scoring="neg_mean_squared_error")
@@ -46,11 +50,15 @@ def peers(holed: np.ndarray, masks: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def compare(folder: Path, name: str, kind: str, seed: int) -> str:
-    truth = load(folder, name, rng := np.random.default_rng(seed))
-    masks, holed = gaps(kind, len(truth), truth.shape[1], rng), truth.copy()
-    holed[masks], started = 0, time.perf_counter()
+    rng = np.random.default_rng(seed)
+    truth = load(folder, name, rng)
+    masks = gaps(kind, len(truth), truth.shape[1], rng)
+    holed = truth.copy()
+    holed[masks] = 0
+    started = time.perf_counter()
     model = Inpainter(random_state=seed).fit(holed[:FITTED], masks[:FITTED])
-    filled, seconds = model.transform(holed[FITTED:], masks[FITTED:]), time.perf_counter() - started
+    filled = model.transform(holed[FITTED:], masks[FITTED:])
+    seconds = time.perf_counter() - started
 
     def rmse(fills: np.ndarray) -> float:
         return np.sqrt(np.mean((fills / 255 - truth[FITTED:] / 255)[masks[FITTED:]] ** 2))

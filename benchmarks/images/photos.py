@@ -28,6 +28,7 @@ PHOTOS = [
     *("gravel", "hubble_deep_field", "immunohistochemistry", "microaneurysms", "moon", "page"),
     *("retina", "rocket", "stereo_motorcycle", "text"),
 ]
+#: As a multiple of the biharmonic fill's.
 MAX_TIME = 5
 
 
@@ -78,7 +79,8 @@ METHODS = {
 
 def measure(photo, mask, method, seed):
     """PSNR, SSIM, seconds, and the stated RMSE as a multiple of the real one."""
-    holed, started = photo * ~mask[..., None], time.process_time()
+    holed = photo * ~mask[..., None]
+    started = time.process_time()
     filled, model = method(holed, mask, seed)
     seconds = time.process_time() - started
     rmse = np.sqrt(np.mean((filled / 255 - photo / 255)[mask] ** 2))
@@ -89,7 +91,8 @@ def measure(photo, mask, method, seed):
 
 def compare(draw, seed):
     """Print the rows of one kind of hole, and say whether the default met its bar."""
-    rng, results = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    results = []
     for name in PHOTOS:
         photo = getattr(data, name)()
         photo = np.atleast_3d(photo[0] if isinstance(photo, tuple) else photo)
@@ -101,18 +104,22 @@ def compare(draw, seed):
     for row, name in enumerate(METHODS):
         wins = (psnr[row] > psnr[2:].max(axis=0)) & (ssim[row] > ssim[2:].max(axis=0))
         low, middle, high = np.quantile(stated[row], [0.1, 0.5, 0.9])
-        own = f"{wins.sum()} of {len(PHOTOS)} | {middle:.2f} ({low:.2f} to {high:.2f})"
+        ours_only = f"{wins.sum()} of {len(PHOTOS)} | {middle:.2f} ({low:.2f} to {high:.2f})"
         scores = f"{psnr[row].mean():.2f} | {ssim[row].mean():.3f} | {times[row]:.1f}"
-        print(f"| {draw.__name__} | {name} | {scores} | {own if row < 2 else '|'} |", flush=True)
+        print(
+            f"| {draw.__name__} | {name} | {scores} | {ours_only if row < 2 else '|'} |", flush=True
+        )
     best = all(score[0].mean() > score[2:].mean(axis=1).max() for score in (psnr, ssim))
     return best and times[0] <= MAX_TIME
 
 
 def frame_cost(seed):
     """Seconds for the same squares in a photo, and in a frame of 24 megapixels that repeats it."""
-    photo, canvas = data.astronaut(), Image.new("L", (6000, 4000))
+    photo = data.astronaut()
+    canvas = Image.new("L", (6000, 4000))
     squares(ImageDraw.Draw(canvas), photo.shape[:2], np.random.default_rng(seed))
-    frame, mask = np.tile(photo, (8, 12, 1))[:4000, :6000], np.array(canvas) > 0
+    frame = np.tile(photo, (8, 12, 1))[:4000, :6000]
+    mask = np.array(canvas) > 0
     for box in np.s_[:512, :512], np.s_[:, :]:
         started = time.process_time()
         ours(frame[box], mask[box], seed)

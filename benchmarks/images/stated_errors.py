@@ -14,7 +14,8 @@ import numpy as np
 from inpainting import SETS, gaps, load
 from mcr_image import Inpainter
 
-FITTED, SCORED = 1200, 300
+FITTED = 1200
+SCORED = 300
 CASES = [("half", 600), ("disc", 600), ("disc", 0)]  # the gap, and how many images are whole
 
 
@@ -30,7 +31,9 @@ def measure(arguments, seed, steps):
     holed[masks] = 0
     model = Inpainter(weight=0, max_steps=steps, random_state=seed)
     model.fit(holed[fitted], masks[fitted])
-    truth, holed, masks = truth[scored], holed[scored], masks[scored]
+    truth = truth[scored]
+    holed = holed[scored]
+    masks = masks[scored]
     misses = (model.transform(holed, masks).astype(float) - truth)[masks] / 255
     lower, upper = model.predict_interval(holed, masks, coverage=0.9)
     covered = ((lower <= truth) & (truth <= upper))[masks]
