@@ -15,6 +15,7 @@ from mcr_image import Inpainter
 from mcr_image.folders import parts
 from mcr_image.folders.filler import Filler
 from mcr_image.inputs.collection import Collection
+from mcr_image.outputs.gallery import Gallery
 
 COUNT = 12
 
@@ -113,3 +114,19 @@ def test_the_command_gives_one_result_from_urls_and_on_a_cluster(mcr, model, sch
         assert status == 1 and "cut.png is damaged" in printed
         assert f"Wrote {COUNT} images" in printed and "Contact sheet" in printed
     assert contents(root / "out") == contents(Path("out"))
+
+
+@pytest.mark.parametrize("candidate", ["mean", "patches"], ids=["a set", "photos"])
+def test_a_command_on_a_cluster_resumes_without_a_second_fit(
+    mcr, scheduler, monkeypatch, candidate
+):
+    command = "inpaint", "in", "--masks", "masks", "--no-network", "--candidate", candidate
+    shared = "-o", "shared", "--scheduler", scheduler
+    assert mcr(*command, "-o", "alone")[0] == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(Gallery, "sheet", Mock(side_effect=KeyboardInterrupt))
+        status, printed = mcr(*command, *shared)
+    assert status == 130 and not Path("shared").exists(), printed
+    status, printed = mcr(*command, *shared)
+    assert status == 0 and "Learning" not in printed, printed
+    assert contents(Path("shared")) == contents(Path("alone"))
