@@ -46,6 +46,7 @@ from .matrix.base import (
 )
 from .matrix.blend import BlendImputer as BlendImputer
 from .matrix.task import MaskTask as MaskTask, MatrixTask as MatrixTask
+from .matrix.view import MatrixView as MatrixView
 from .pooling.rubin import pool as pool
 from .registry.discovery import Record as Record, hookimpl as hookimpl
 from .registry.lookup import create as create, with_critic as with_critic
@@ -71,6 +72,7 @@ from .stacking.held_out import HeldOut as HeldOut
 from .stacking.intervals import Intervals as Intervals
 from .stacking.reference import ReferenceRange as ReferenceRange
 from .stacking.report import Gain as Gain, Report as Report
+from .stacking.scoring import score_rows as score_rows
 from .stacking.simplex import shrunk_weights as shrunk_weights, simplex_weights as simplex_weights
 from .stacking.stack import Stack as Stack, ValidatedStack as ValidatedStack
 from .stacking.task import Task as Task

@@ -1,6 +1,7 @@
 """The figures of a report, with their standard errors, from the fills of held-out cells."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,53 @@ def build_report(
     )
 
 
+def score_rows(
+    report: Report, truth: np.ndarray, fills: np.ndarray, baseline: np.ndarray
+) -> tuple[Report, float, float]:
+    """Score a model that was validated on whole rows, each of which errs independently.
+
+    The figures are those of any stack, at a cost that suits millions of values.
+
+    Parameters
+    ----------
+    report : Report
+        The model's weights, and whatever else is known of it.
+    truth, fills : array of shape (rows, columns)
+    baseline : array of shape (columns,)
+
+    Returns
+    -------
+    report : Report
+        A copy with these errors.
+    error, standard_error : float
+        The RMSE over all the values, and its standard error.
+
+    Examples
+    --------
+    >>> report = Report(errors=np.zeros(0), weights={"one": 1}, network_gain=None, blend_gain=None)
+    >>> truth = np.array([[2.0], [-2.0]])
+    >>> report, error, _ = score_rows(report, truth, fills=truth / 2, baseline=np.zeros(1))
+    >>> report.relative_error, error
+    (0.5, 1.0)
+    """
+    loss = np.square(truth - fills)
+    baseline_loss = np.square(truth - baseline)
+    rows = HeldOut(np.zeros(len(truth)), np.zeros(1), unit=np.arange(len(truth)))
+    row_loss = loss.mean(axis=1, dtype=float)
+    relative = root_ratio(rows, row_loss, baseline_loss.mean(axis=1, dtype=float))
+    means = loss.mean(axis=0)
+    errors, standard_errors = _roots(means, len(loss), len(loss) * loss.var(axis=0), len(loss))
+    report = replace(
+        report,
+        errors=errors,
+        standard_errors=standard_errors,
+        baseline_errors=np.sqrt(baseline_loss.mean(axis=0)),
+        relative_error=relative[0],
+        relative_standard_error=relative[1],
+    )
+    return report, *root_ratio(rows, row_loss, 1.0)
+
+
 def cost_of_holding_no_rows(task: Task, fills: np.ndarray, usual_fills: np.ndarray) -> WithoutRows:
     usual_loss = task.loss(usual_fills)
     usual_errors, _ = _column_errors(task, usual_loss)
@@ -99,17 +147,25 @@ def _column_errors(task: Task, loss: np.ndarray) -> np.ndarray:
 def _root_ratios(
     above: np.ndarray, below: np.ndarray, unit: np.ndarray, column: np.ndarray, width: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, the root of a ratio of two sums, and its standard error.
-
-    That is the error of a ratio estimator under cluster sampling (Cochran, 1977), with the units as
-    clusters, carried to the root by the delta method.
-    """
+    """For each column, the root of a ratio of two sums, and its standard error."""
     totals = np.bincount(column, below, width)
     totals = np.where(totals > 0, totals, np.nan)
     ratios = np.bincount(column, above, width) / totals
     shape = (unit.max(initial=0) + 1, width)
     excess = csr_array((above - ratios[column] * below, (unit, column)), shape)
     n_units = (csr_array((1.0 * (below > 0), (unit, column)), shape) > 0).sum(axis=0)
-    variance = excess.power(2).sum(axis=0) * n_units / np.where(n_units > 1, n_units - 1, np.nan)
+    return _roots(ratios, totals, excess.power(2).sum(axis=0), n_units)
+
+
+def _roots(
+    ratios: np.ndarray, totals: np.ndarray | int, squares: np.ndarray, n_units: np.ndarray | int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The roots of ratios whose denominators are `totals`, and their standard errors.
+
+    That is the error of a ratio estimator under cluster sampling (Cochran, 1977), with the units as
+    clusters, carried to the root by the delta method. `squares` are the sums of the units' squared
+    departures from the ratio.
+    """
+    variance = squares * n_units / np.where(n_units > 1, n_units - 1, np.nan)
     roots = np.sqrt(ratios)
     return roots, np.sqrt(variance) / totals / np.maximum(2 * roots, 1e-12)
