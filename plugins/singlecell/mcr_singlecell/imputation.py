@@ -1,60 +1,60 @@
 """The target of some cells: its best guess, limits and draws, a chunk of cells at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from anndata import AnnData, read_h5ad
 
-from mcr_core import progress_bar
+from mcr_core import Filled, Stack, progress_bar
+from mcr_singlecell.data.assays import Assay
 from mcr_singlecell.data.blocks import BLOCK_CELLS
-from mcr_singlecell.data.cells import Cells
+from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.modality import CHUNK_VALUES
-from mcr_singlecell.data.scales import CONTINUOUS, bounds, unscored
+from mcr_singlecell.data.scales import CONTINUOUS, unscored
 from mcr_singlecell.data.writing import Output, write
-from mcr_singlecell.uncertainty import Uncertainty
+from mcr_singlecell.method import EncodedCells
+from mcr_singlecell.view import CellView
 
-WORKING_COPIES = 10  # of a chunk, while its limits or draws are worked out
+#: The key of the cells' embedding in `obsm`.
+EMBEDDING = "X_mcr"
 
 
-def drawn_together(features: int) -> int:
-    """How many cells share a random stream, which is seeded by the position of the first."""
-    return int(np.clip(CHUNK_VALUES // WORKING_COPIES // features, 1, BLOCK_CELLS))
+def drawn_together(n_features: int, *, working_copies: int = 10) -> int:
+    """How many cells share a random stream, which is seeded by the position of the first.
+
+    Their limits or draws take about `working_copies` times the memory of their values.
+    """
+    return int(np.clip(CHUNK_VALUES // working_copies // n_features, 1, BLOCK_CELLS))
 
 
 @dataclass(frozen=True)
 class Imputation:
     """A result whose values are not worked out until they have somewhere to go."""
 
-    cells: Cells
+    stack: Stack[EncodedCells]
+    target: Assay
+    cells: MatchedCells
+    codes: np.ndarray  #: a row for each cell
+    columns: np.ndarray  #: the features that were asked for
     frame: AnnData  #: everything but X
-    codes: np.ndarray
-    decode: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    features: np.ndarray  #: all of the model's
-    columns: np.ndarray
-    average: np.ndarray
-    scale: str
     progress: bool
     first: int = 0  #: the first cell's position, if these are a block of more
 
     def scored(self, rows: slice | np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Probabilities, log1p of counts, or continuous values."""
-        values = self.decode(self.codes[rows], columns)
-        values[self._empty[rows]] = self.average[columns]
-        if (target := self.cells.target) and target.panel and target.panel.guesses is not None:
-            # The rest of a cell's panel tells more than its source alone.
-            partners, at = self.cells.partners[rows], self._places[columns]
-            cells = np.ix_(partners, at)
-            lacking = target.panel.gaps[cells] & np.outer(partners >= 0, at >= 0)
-            values[lacking] = target.panel.guesses[cells][lacking]
-        return values.clip(*bounds(self.scale), out=values)
+        """The best guesses for some cells and features, on the scored scale."""
+        piece = self._piece(rows, columns)
+        return self.stack.fill(piece).values.reshape(piece.shape)
 
     def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        for rows in self._slices(max(CHUNK_VALUES // len(self.average), 1)):
-            yield rows, unscored(self.scored(rows, self.columns), self.scale)
+        """The best guesses in the units of a result: each chunk's rows, and its values."""
+        for rows in self._slices(max(CHUNK_VALUES // len(self.target.features), 1)):
+            yield rows, unscored(self.scored(rows, self.columns), self.target.scale)
 
     def result(self, output: Output | None) -> AnnData:
+        """The best guesses: in memory, or backed by a new h5ad file."""
         if output is not None:
             write(output, self.frame, {"": self.chunks()})
             return read_h5ad(output, backed="r")
@@ -63,61 +63,73 @@ class Imputation:
             result.X[rows] = chunk
         return result
 
-    def limits(self, uncertainty: Uncertainty, coverage: float) -> list[AnnData]:
-        def limits(fills: np.ndarray, near: np.ndarray, rows: slice) -> list[np.ndarray]:
-            empty = self._empty[rows]
-            lower, upper = uncertainty.limits(fills, near, self.columns, coverage)
-            # Nothing is known of a cell with no source.
-            lower[empty], upper[empty] = bounds(self.scale)
-            return [lower, upper]
-
-        return self._versions(uncertainty, limits, 2)
-
-    def draws(self, uncertainty: Uncertainty, count: int, seed: int) -> list[AnnData]:
-        def draws(fills: np.ndarray, near: np.ndarray, rows: slice) -> Iterator[np.ndarray]:
-            empty, rng = self._empty[rows], np.random.default_rng([seed, self.first + rows.start])
-            for _ in range(count):
-                donors = near[np.arange(len(near)), rng.integers(near.shape[1], size=len(near))]
-                # A cell with no source could be any cell.
-                donors[empty] = rng.integers(len(uncertainty.fills), size=empty.sum())
-                if self.scale != "atac":
-                    fills[empty] = uncertainty.fills[np.ix_(donors[empty], self.columns)]
-                yield uncertainty.draw(fills, donors, self.columns, rng)
-
-        results = self._versions(uncertainty, draws, count)
-        for result in results if self.scale != CONTINUOUS else ():
-            np.rint(result.X, out=result.X)  # undoes the rounding error of expm1
+    def limits(self, coverage: float) -> list[AnnData]:
+        """The lower and the upper limits."""
+        results = self._blanks(2)
+        for rows, filled in self._filled_with_neighbours():
+            for result, limits in zip(results, self.stack.limits(filled, coverage), strict=True):
+                result.X[rows] = unscored(limits.reshape(filled.data.shape), self.target.scale)
+        self._restore_measured(results)
         return results
 
-    def _versions(
-        self, uncertainty: Uncertainty, make: Callable[..., Iterable[np.ndarray]], count: int
-    ) -> list[AnnData]:
-        results = self._blanks(count)
-        for rows in self._slices(drawn_together(len(self.average))):
-            near = uncertainty.neighbours(self.scored(rows, uncertainty.markers))
-            versions = make(self.scored(rows, self.columns), near, rows)
-            for result, values in zip(results, versions, strict=True):
-                result.X[rows] = unscored(values, self.scale)
-        if (target := self.cells.target) is not None:  # what was measured is certain
-            known = np.flatnonzero(self.cells.partners >= 0)
-            at, partners = self._places[self.columns], self.cells.partners[known]
-            values = target.take(partners)[:, at[at >= 0]].toarray()
-            values = np.sign(values) if self.scale == "atac" else values
-            lacking = target.panel.gaps[np.ix_(partners, at[at >= 0])] if target.panel else False
-            cells = np.ix_(known, at >= 0)
+    def draws(self, n_draws: int, seed: int) -> list[AnnData]:
+        results = self._blanks(n_draws)
+        for rows, filled in self._filled_with_neighbours():
+            rng = np.random.default_rng([seed, self.first + rows.start])
+            for result in results:  # One at a time, to bound the memory.
+                draw = self.stack.draws(filled, [seed], rng).reshape(filled.data.shape)
+                result.X[rows] = unscored(draw, self.target.scale)
+        self._restore_measured(results)
+        if self.target.scale != CONTINUOUS:
             for result in results:
-                result.X[cells] = np.where(lacking, result.X[cells], values)
+                np.rint(result.X, out=result.X)  # undoes the rounding error of expm1
         return results
 
-    @property
-    def _empty(self) -> np.ndarray:
-        return self.frame.obs["empty_source"].to_numpy()
+    def _piece(self, rows: slice | np.ndarray, columns: np.ndarray) -> EncodedCells:
+        is_empty = ~self.cells.measured[rows]
+        return EncodedCells(self.codes[rows], columns, is_empty, self._panel_guesses(rows, columns))
+
+    def _panel_guesses(self, rows: slice | np.ndarray, columns: np.ndarray) -> np.ndarray | None:
+        """For the features that a paired cell's panel lacks; NaN elsewhere."""
+        panel = self.cells.target.panel if self.cells.target else None
+        if panel is None or panel.guesses is None:
+            return None
+        partners = self.cells.partners[rows]
+        measured_columns = self._measured_columns[columns]
+        block = np.ix_(partners, measured_columns)
+        is_gap = panel.gaps[block] & np.outer(partners >= 0, measured_columns >= 0)
+        return np.where(is_gap, panel.guesses[block], np.nan)
+
+    def _filled_with_neighbours(self) -> Iterator[tuple[slice, Filled[EncodedCells]]]:
+        held_out = cast(CellView, self.stack.view).held_out
+        assert held_out is not None
+        for rows in self._slices(drawn_together(len(self.target.features))):
+            neighbours = held_out.neighbours(self.scored(rows, held_out.markers))
+            piece = replace(self._piece(rows, self.columns), neighbours=neighbours)
+            yield rows, self.stack.fill(piece)
+
+    def _restore_measured(self, results: list[AnnData]) -> None:
+        """What was measured is certain, so it is its own draw and its own limits."""
+        target = self.cells.target
+        if target is None:
+            return
+        rows = np.flatnonzero(self.cells.partners >= 0)
+        partners = self.cells.partners[rows]
+        is_measured = self._measured_columns[self.columns] >= 0
+        measured_columns = self._measured_columns[self.columns][is_measured]
+        values = target.take(partners)[:, measured_columns].toarray()
+        if self.target.scale == "atac":
+            values = np.sign(values)
+        is_gap = target.panel.gaps[np.ix_(partners, measured_columns)] if target.panel else False
+        block = np.ix_(rows, is_measured)
+        for result in results:
+            result.X[block] = np.where(is_gap, result.X[block], values)
 
     @cached_property
-    def _places(self) -> np.ndarray:
-        """Each of the model's features among those of the measured target; -1 if absent."""
+    def _measured_columns(self) -> np.ndarray:
+        """Each of the model's features among those of the measured target; -1 if it is absent."""
         assert self.cells.target
-        return self.cells.target.var.index.get_indexer(self.features)
+        return self.cells.target.var.index.get_indexer(self.target.features)
 
     def _blanks(self, count: int) -> list[AnnData]:
         blanks = [self.frame.copy() for _ in range(count)]
@@ -128,5 +140,5 @@ class Imputation:
     def _slices(self, size: int) -> Iterator[slice]:
         with progress_bar(self.frame.n_obs, self.progress) as show:
             for start in range(0, self.frame.n_obs, size):
-                show(start, f"Imputing {self.frame.uns['mcr']['target']}")
+                show(start, f"Imputing {self.target.name}")
                 yield slice(start, start + size)

@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from anndata import AnnData
@@ -19,30 +19,33 @@ from mcr_core import (
     MCRImputer,
     MCRWarning,
     Report,
+    Stack,
     StackingImputer,
     create,
     generator,
-    progress_bar,
     require,
 )
 from mcr_singlecell import lazy, panels
-from mcr_singlecell.auto.model import AutoModel
-from mcr_singlecell.data.cells import Cells, Design
-from mcr_singlecell.data.finding import Data, Finder, Layer, Names, as_list, kind_named
+from mcr_singlecell.auto.method import ReducedBlend
+from mcr_singlecell.data.cells import MatchedCells, distinct_modalities
+from mcr_singlecell.data.design import Design
+from mcr_singlecell.data.finding import Data, Finder, Layer
+from mcr_singlecell.data.naming import Names, as_list, kind_named
 from mcr_singlecell.data.sampling import sampled
 from mcr_singlecell.data.stores import with_tables
 from mcr_singlecell.data.writing import Output
 from mcr_singlecell.imputation import Imputation
-from mcr_singlecell.model import CrossModalModel, summarise
+from mcr_singlecell.model import TargetModel
 from mcr_singlecell.mosaic import MosaicEmbedding, embed
-from mcr_singlecell.multivi import trained  # also registers its stored classes, for `load`
+from mcr_singlecell.multivi.method import MULTIVI_WEIGHT
 
 if TYPE_CHECKING:
     from mcr_core import Discrepancy, Predictor, Stopper
 
-WEIGHTS = {"auto": 0.03, "multivi": trained.WEIGHT}
-DISCREPANCY, STOPPER = "core:sinkhorn", "core:validation"
-PARTS = {"predictor": None, "discrepancy": DISCREPANCY, "stopper": STOPPER}
+#: Each method's weight of the penalty, unless the user gives one.
+DEFAULT_WEIGHTS = {"auto": 0.03, "multivi": MULTIVI_WEIGHT}
+DISCREPANCY = "core:sinkhorn"
+STOPPER = "core:validation"
 
 
 class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -54,7 +57,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         Names of modalities. By default every one that some cells lack is a target, the scarcest
         first, and is filled from all the others. "multivi" has one source and one target.
     method : {"auto", "multivi"}
-        The core's blend between reduced spaces, or MultiVI with MCR.
+        A blend of regressions between principal components, or MultiVI with measure consistency.
     layer : str or dict, optional
         The layer that holds counts, or a layer for each modality by name.
     batch_key : str, optional
@@ -69,11 +72,11 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
     predictor : str or Predictor, optional
         The blend's network, for "auto".
     discrepancy, stopper : str or instance
-        Of the MCR penalty, and of training.
+        The distance that measure consistency lowers, and the rule that ends training.
     weight : float, optional
-        Of the MCR penalty; 0 also leaves out the transport onto cells with the target alone.
-        "auto" tries the network and its penalty only where they may pay, unless a weight above 0, a
-        predictor, or another discrepancy or stopper is given.
+        Of the penalty of measure consistency. 0 turns it off, and with it the transport onto cells
+        that have the target alone. "auto" tries the network and its penalty only where they may
+        help, unless you give a weight above 0, a predictor, or another discrepancy or stopper.
     max_epochs : int, optional
         For "multivi". By default 50, and fewer above 10,000 cells.
     device : str
@@ -82,13 +85,14 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
     Attributes
     ----------
     targets_ : list of str
+        The modalities that it imputes.
     error_ : float
         The RMSE to expect in the first target: of log1p counts, or of open and closed for peaks.
     report_ : mcr_core.Report
         The blend's weights, and each feature's error on that scale. The candidates' own errors
-        and MCR's gains are those of the reduced target.
+        and the gains from measure consistency are those of the reduced target.
     fitted_ : object
-        The model. Its `settings` are what `tl.impute` records in `uns`.
+        The first target's model. Its `settings` are what `tl.impute` records in `uns`.
 
     Examples
     --------
@@ -101,7 +105,9 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
     """
 
     example_shape = None
-    domains = ()  # it takes no array, so it is no candidate
+    domains = ()  # It takes no array, so it is no candidate.
+    models_: list[TargetModel]
+    embedding_: MosaicEmbedding | None
 
     def __init__(
         self,
@@ -113,7 +119,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         batch_key: str | None = None,
         covariate_keys: Sequence[str] = (),
         kinds: Mapping[str, str] | None = None,
-        candidates: Sequence[str | Any] = ("default",),
+        candidates: Sequence[str | Imputer] = ("default",),
         predictor: str | Predictor | None = None,
         discrepancy: str | Discrepancy = DISCREPANCY,
         stopper: str | Stopper = STOPPER,
@@ -154,7 +160,8 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         y : AnnData, optional
             The other modality, if it is not in X.
         """
-        return self._learn(self._prepared(self._find(with_tables(X), with_tables(y))))
+        by_target = self._find_training_cells(with_tables(X), with_tables(y))
+        return self._learn(self._prepare(by_target))
 
     def transform(
         self,
@@ -222,8 +229,10 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         """
         StackingImputer.check_request(n_draws)
         model, imputation = self._predict(X, other, target, layer, features, copies=n_draws)
-        uncertainty = model.checked_uncertainty()
-        return imputation.draws(uncertainty, n_draws, uncertainty.checked_seed(random_state))
+        model.check_errors()
+        return imputation.draws(
+            n_draws, model.seed if random_state is None else _seed(random_state)
+        )
 
     def predict_interval(
         self,
@@ -251,43 +260,134 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         """
         StackingImputer.check_request(coverage=coverage)
         model, imputation = self._predict(X, other, target, layer, features, copies=2)
-        lower, upper = imputation.limits(model.checked_uncertainty(), coverage)
+        model.check_errors()
+        lower, upper = imputation.limits(coverage)
         return lower, upper
 
     def summary(self) -> str:
-        """The error to expect, the blend's weights and what MCR added, in a few lines."""
-        return summarise(self._models)
+        """The error to expect in each target, and the methods that were used, in a few lines."""
+        check_is_fitted(self)
+        if len(self.models_) == 1:
+            return self.fitted_.summary()
+        return "\n\n".join(f"== {model.target_name}\n{model.summary()}" for model in self.models_)
 
     @property
     def targets_(self) -> list[str]:
-        return [model.target.name for model in self._models]
+        check_is_fitted(self)
+        return [model.target_name for model in self.models_]
+
+    @property
+    def fitted_(self) -> TargetModel:
+        check_is_fitted(self)
+        return self.models_[0]
 
     @property
     def error_(self) -> float:
-        return self._models[0].settings.get("rmse", math.nan)
+        return self.fitted_.settings.get("rmse", math.nan)
 
     @property
     def report_(self) -> Report:
-        return self._models[0].report
+        return self.fitted_.report
 
     @property
-    def _models(self) -> list[CrossModalModel]:
-        check_is_fitted(self)
-        return [self.fitted_, *getattr(self, "others_", ())]  # format 1 has one
+    def stack_(self) -> Stack:
+        return self.fitted_.stack
 
     def _held_data(self) -> str:
         return "the values of some cells"
 
-    def _applicable(
-        self, data: Data, other: AnnData | None, targets: Names
-    ) -> list[CrossModalModel]:
-        """The models of these targets, or else those whose source is in the data."""
-        models, chosen = self._models, []
-        for name in as_list(targets):
-            own = [m for m in models if name == m.target.name or kind_named(name) == m.target.kind]
-            require(bool(own), "target", name, f"one that was fitted: {', '.join(self.targets_)}")
-            chosen.append(min(own, key=lambda model: model.target.name != name))
-        return chosen or [model for model in models if model.reads(data, other)] or models[:1]
+    def _find_training_cells(self, data: Data, other: AnnData | None) -> list[MatchedCells]:
+        """The cells of each target. A further target that nobody named may be left out."""
+        self._check_settings()
+        finder = Finder(self.source, self.target, self.layer, self.kinds)
+        keys = self.batch_key, self.covariate_keys
+        if self.method == "multivi":
+            require(len(as_list(self.target)) <= 1, "target", self.target, "one name for 'multivi'")
+            return [MatchedCells.of_two_counted(finder, data, other, *keys)]
+        by_target: list[MatchedCells] = []
+        for sources, target in finder.directions(finder.modalities(data, other)):
+            try:
+                cells = MatchedCells.for_training(data, sources, target, *keys)
+                cells.checked_target()
+            except MCRError as error:
+                if self.target or not by_target:
+                    raise
+                warnings.warn(f"{target.name} is not filled. {error}", MCRWarning, stacklevel=3)
+            else:
+                by_target.append(cells)
+        for modality in distinct_modalities(by_target):
+            modality.suggest_counts()
+        return by_target
+
+    def _prepare(self, by_target: Sequence[MatchedCells]) -> list[MatchedCells]:
+        """Bring the cells into memory, by sampling if need be, and fill the gaps in panels."""
+        samples = sampled(by_target, self.batch_key, self.random_state)
+        return [self._complete_panels(cells) for cells in samples]
+
+    def _complete_panels(self, cells: MatchedCells) -> MatchedCells:
+        return panels.complete(cells, self.batch_key) if self.method == "auto" else cells
+
+    def _learn(self, by_target: Sequence[MatchedCells]) -> Self:
+        """Fit a model for each target, from cells that are prepared."""
+        rng = generator(self.random_state)
+        self.models_ = [self._learn_target(cells, rng) for cells in by_target]
+        self.embedding_ = None
+        if self.method == "auto":
+            self.embedding_ = MosaicEmbedding.fit(by_target, self.models_, rng)
+        return self
+
+    def _learn_target(self, cells: MatchedCells, rng: np.random.Generator) -> TargetModel:
+        target = cells.checked_target()
+        design = Design.of(cells.obs, self.batch_key)
+        if cells.n_empty_in_target:
+            warnings.warn(
+                f"{cells.n_empty_in_target:,} cells have no count in {target.name}. They are taken "
+                "as not measured there: their values are imputed, and are not learned from.",
+                MCRWarning,
+                stacklevel=5,
+            )
+        weight = DEFAULT_WEIGHTS[self.method] if self.weight is None else self.weight
+        weight = cells.usable_weight(weight)
+        settings = {**self.get_params(deep=False), "weight": weight}
+        if self.method == "multivi":
+            from mcr_singlecell.multivi.training import fit_multivi  # scvi-tools is slow to import.
+
+            return fit_multivi(cells, design, settings, rng)
+        method = ReducedBlend(self._blend(weight), self.batch_key)
+        held_out = method.fit_and_validate(cells, rng)
+        return TargetModel.of(method, held_out, cells, design, settings, rng)
+
+    def _blend(self, weight: float) -> BlendImputer:
+        predictor = self.predictor or "core:mlp"
+        return BlendImputer(
+            self.candidates,
+            MCRImputer(predictor, self.discrepancy, self.stopper, weight, device=self.device),
+            screen_network=not (self.weight or self._chosen_parts()),
+            domain="cells",
+            time_budget=self.time_budget,
+            n_jobs=self.n_jobs,
+            progress=self.progress,
+        )
+
+    def _chosen_parts(self) -> list[str]:
+        """The parts of the network's training that the user has changed."""
+        defaults = {"predictor": None, "discrepancy": DISCREPANCY, "stopper": STOPPER}
+        return [kind for kind, default in defaults.items() if getattr(self, kind) != default]
+
+    def _models_for(self, data: Data, other: AnnData | None, targets: Names) -> list[TargetModel]:
+        """The models of these targets; with none named, those whose source is in the data."""
+        check_is_fitted(self)
+        if as_list(targets):
+            return [self._model_of(name) for name in as_list(targets)]
+        readable = [model for model in self.models_ if model.reader.can_read(data, other)]
+        return readable or self.models_[:1]
+
+    def _model_of(self, target: str) -> TargetModel:
+        """By the target's name, or else by its kind."""
+        found = [model for model in self.models_ if model.target_name == target]
+        found += [model for model in self.models_ if model.reader.target.kind == kind_named(target)]
+        require(bool(found), "target", target, f"one that was fitted: {', '.join(self.targets_)}")
+        return found[0]
 
     def _predict(
         self,
@@ -298,108 +398,52 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         features: Sequence[str] | None,
         output: Output | None = None,
         copies: int | None = None,
-    ) -> tuple[CrossModalModel, Imputation | lazy.LazyImputation]:
-        data, other = with_tables(data), with_tables(other)
-        model = self._applicable(data, other, target)[0]
-        cells, joint = model.find(data, other, layer), self._embedding
+    ) -> tuple[TargetModel, Imputation | lazy.LazyImputation]:
+        """`output` and `copies` say how much room the result will need."""
+        data = with_tables(data)
+        other = with_tables(other)
+        model = self._models_for(data, other, target)[0]
+        cells = model.reader.read(data, other, layer)
         if lazy.suits(cells, output):
-            return model, lazy.plan(model, joint, cells, model.columns(features), self.progress)
-        embed([imputation := model.predict(cells, self.progress, features, output, copies)], joint)
+            columns = model.reader.columns(features)
+            return model, lazy.plan(model, self.embedding_, cells, columns, self.progress)
+        imputation = model.predict(cells, self.progress, features, output, copies)
+        embed([imputation], self.embedding_)
         return model, imputation
 
-    @property
-    def _embedding(self) -> MosaicEmbedding | None:
-        return getattr(self, "embedding_", None)  # format 1 has none
-
-    def _find(self, data: Data, other: AnnData | None) -> list[Cells]:
-        """The cells of each target."""
-        self._check_settings()
-        finder = Finder(self.source, self.target, self.layer, self.kinds)
-        keys = self.batch_key, self.covariate_keys
-        if self.method == "multivi":
-            require(len(as_list(self.target)) <= 1, "target", self.target, "one name for 'multivi'")
-            return [Cells.find(finder, data, other, *keys)]
-        jobs: list[Cells] = []
-        for sources, target in finder.directions(finder.modalities(data, other)):
-            try:
-                (cells := Cells.checked(data, sources, target, *keys)).checked_target()
-                jobs.append(cells)
-            except MCRError as error:
-                if self.target or not jobs:
-                    raise
-                warnings.warn(f"{target.name} is not filled. {error}", MCRWarning, stacklevel=3)
-        for modality in dict.fromkeys(m for cells in jobs for m in cells.modalities):
-            modality.suggest_counts()
-        return jobs
-
-    def _prepared(self, jobs: Sequence[Cells]) -> list[Cells]:
-        return list(map(self._completed, sampled(jobs, self.batch_key, self.random_state)))
-
-    def _completed(self, cells: Cells) -> Cells:
-        return panels.complete(cells, self.batch_key) if self.method == "auto" else cells
-
-    def _learn(self, jobs: Sequence[Cells]) -> Self:
-        """From cells whose panels are complete."""
-        rng = generator(self.random_state)
-        self.fitted_, *self.others_ = models = [self._learn_target(cells, rng) for cells in jobs]
-        self.embedding_ = MosaicEmbedding.fit(jobs, models, rng) if self.method == "auto" else None
-        return self
-
-    def _learn_target(self, cells: Cells, rng: np.random.Generator) -> CrossModalModel:
-        target, design = cells.checked_target(), Design.of(cells.obs, self.batch_key)
-        if cells.n_empty_in_target:
-            warnings.warn(
-                f"{cells.n_empty_in_target:,} cells have no count in {target.name}. They are taken "
-                "as not measured there: they are imputed, and the model does not learn from it.",
-                MCRWarning,
-                stacklevel=5,
-            )
-        weight = cells.usable_weight(WEIGHTS[self.method] if self.weight is None else self.weight)
-        settings = {**self.get_params(deep=False), "weight": weight}
-        if self.method == "multivi":
-            from mcr_singlecell.multivi.training import fit_multivi
-
-            return fit_multivi(cells, design, settings, rng)
-        blend = self._blend(weight).set_params(random_state=int(rng.integers(2**31)))
-        with progress_bar(3, self.progress) as show:
-            model, held_out = AutoModel.fit(cells, design, blend, rng, show)
-        return CrossModalModel.of(model, held_out, cells, design, settings, rng)
-
-    def _blend(self, weight: float) -> BlendImputer:
-        parts = self.predictor or "core:mlp", self.discrepancy, self.stopper
-        asked = any(getattr(self, kind) != usual for kind, usual in PARTS.items())
-        return BlendImputer(
-            self.candidates,
-            MCRImputer(*parts, weight, device=self.device),
-            screen_network=not (self.weight or asked),
-            domain="cells",
-            time_budget=self.time_budget,
-            n_jobs=self.n_jobs,
-            progress=self.progress,
-        )
-
     def _check_settings(self) -> None:
-        """Before any data are read. With the defaults, this does not load torch."""
-        require(self.method in WEIGHTS, "method", self.method, "'auto' or 'multivi'")
+        """Refuse a bad setting before any data are read. With the defaults, no torch is loaded."""
+        require(self.method in DEFAULT_WEIGHTS, "method", self.method, "'auto' or 'multivi'")
         require(0 <= (self.weight or 0) < math.inf, "weight", self.weight, "a number from 0 up")
         blend = self._blend(0)
-        _ = blend.seconds, blend.named_candidates()  # each refuses a bad setting
+        _ = blend.seconds  # This checks the time budget,
+        blend.named_candidates()  # and this the candidates and `n_jobs`.
         if self.method == "auto":
             require(self.max_epochs is None, "max_epochs", self.max_epochs, "None for 'auto'")
         else:
             require(self.predictor is None, "predictor", self.predictor, "None for 'multivi'")
             valid = list(self.candidates) == ["default"]
-            require(valid, "candidates", self.candidates, "left out for 'multivi', which is alone")
+            require(valid, "candidates", self.candidates, "left out for 'multivi', which has none")
             epochs = 1 if self.max_epochs is None else self.max_epochs
             valid = isinstance(epochs, Integral) and epochs >= 1
             require(valid, "max_epochs", epochs, "a whole number from 1 up")
-        for kind, usual in PARTS.items():
-            if getattr(self, kind) != usual:
-                create(kind, getattr(self, kind))
-        if self.device not in ("auto", "cpu"):
-            import torch
+        for kind in self._chosen_parts():
+            create(kind, getattr(self, kind))
+        _check_device(self.device)
 
-            count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-            gpus = [f"cuda:{index}" for index in range(count)]
-            devices = ["auto", "cpu", *(["cuda", *gpus] if gpus else [])]
-            require(self.device in devices, "device", self.device, f"one of {', '.join(devices)}")
+
+def _check_device(device: str) -> None:
+    devices = ["auto", "cpu"]
+    if device in devices:
+        return
+    import torch
+
+    if torch.cuda.is_available():
+        devices += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    require(device in devices, "device", device, f"one of {', '.join(devices)}")
+
+
+def _seed(random_state: int) -> int:
+    """A whole number, from any kind of `random_state` that scikit-learn takes."""
+    rng = generator(random_state)
+    return int(random_state if isinstance(random_state, Integral) else rng.integers(2**31))

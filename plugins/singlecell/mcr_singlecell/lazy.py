@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import methodcaller
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import joblib
 import numpy as np
@@ -15,16 +15,14 @@ from scipy import sparse
 
 from mcr_core import MCRError, Runner, location, optional, threads_for
 from mcr_singlecell import panels
-from mcr_singlecell.auto.model import AutoModel
 from mcr_singlecell.data import stores
 from mcr_singlecell.data.blocks import BLOCK_CELLS, split
-from mcr_singlecell.data.cells import Cells
+from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.modality import CHUNK_VALUES, Modality
 from mcr_singlecell.data.writing import Output
-from mcr_singlecell.imputation import Imputation, drawn_together
-from mcr_singlecell.model import EMBEDDING, CrossModalModel
+from mcr_singlecell.imputation import EMBEDDING, Imputation, drawn_together
+from mcr_singlecell.model import TargetModel
 from mcr_singlecell.mosaic import MosaicEmbedding, embed
-from mcr_singlecell.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     from dask.array import Array
@@ -32,17 +30,19 @@ if TYPE_CHECKING:
 
 #: So many cells are imputed first, to learn the width of the embedding and to identify the model.
 PROBED_CELLS = 16
-Ask = Callable[[Imputation], list[AnnData]]
+
+#: What is asked of each block's imputation: its best guesses, its limits or its draws.
+Ask: TypeAlias = Callable[[Imputation], list[AnnData]]
 #: The position of its first cell, the cells' batches and covariates, and each modality's values.
-Block = tuple[int, pd.DataFrame, Sequence[sparse.csr_array]]
+Block: TypeAlias = tuple[int, pd.DataFrame, Sequence[sparse.csr_array]]
 
 
 @dataclass(frozen=True)
 class CellBlockImputer:
     """All that a worker needs, beside a block."""
 
-    model: CrossModalModel
-    joint: MosaicEmbedding | None
+    model: TargetModel
+    mosaic: MosaicEmbedding | None
     columns: np.ndarray
     sources: list[Modality]  #: with no cells
     target: Modality | None
@@ -51,25 +51,31 @@ class CellBlockImputer:
     def __call__(self, ask: Ask, block: Block) -> list[np.ndarray]:
         """The embedding, and then each version of the values."""
         first, obs, matrices = block
-        pairs = zip(self.sources, matrices, strict=False)
-        source, *others = (modality.with_values(values, obs) for modality, values in pairs)
-        target = self.target and self.target.with_values(matrices[-1], obs)
-        if target and self.absent is not None:
-            target = panels.with_gaps(target, self.absent, self.model.design.batch_key)
-        cells = Cells(
-            source, target, obs, target.measured if target else np.zeros(0), [obs], others
-        )
+        cells = self._cells(obs, matrices)
         with threads_for(cells=0):
-            imputation = replace(self.model.impute(cells, self.columns, False), first=first)
-            embed([imputation], self.joint)
+            imputation = self.model.impute(cells, self.columns, progress=False)
+            imputation = replace(imputation, first=first)
+            embed([imputation], self.mosaic)
             return [imputation.frame.obsm[EMBEDDING], *(result.X for result in ask(imputation))]
+
+    def _cells(self, obs: pd.DataFrame, matrices: Sequence[sparse.csr_array]) -> MatchedCells:
+        source, *others = (
+            modality.with_values(values, obs)
+            for modality, values in zip(self.sources, matrices, strict=False)
+        )
+        if self.target is None:
+            return MatchedCells(source, None, obs, np.zeros(0, bool), [obs], others)
+        target = self.target.with_values(matrices[-1], obs)
+        if self.absent is not None:
+            target = panels.with_gaps(target, self.absent, self.model.reader.design.batch_key)
+        return MatchedCells(source, target, obs, target.measured, [obs], others)
 
 
 @dataclass(frozen=True)
 class LazyImputation:
     """Has the methods of `Imputation`, whose results here hold Dask arrays."""
 
-    cells: Cells
+    cells: MatchedCells
     frame: AnnData
     imputer: CellBlockImputer
     progress: bool
@@ -81,11 +87,11 @@ class LazyImputation:
         self.write(store)
         return stores.read_lazily(store)
 
-    def limits(self, uncertainty: Uncertainty, coverage: float) -> list[AnnData]:
-        return self._versions(methodcaller("limits", uncertainty, coverage), 2)
+    def limits(self, coverage: float) -> list[AnnData]:
+        return self._versions(methodcaller("limits", coverage), 2)
 
-    def draws(self, uncertainty: Uncertainty, count: int, seed: int) -> list[AnnData]:
-        return self._versions(methodcaller("draws", uncertainty, count, seed), count)
+    def draws(self, n_draws: int, seed: int) -> list[AnnData]:
+        return self._versions(methodcaller("draws", n_draws, seed), n_draws)
 
     def write(self, output: Path) -> None:
         """As a Zarr store with a chunk for each block. A second run writes only those left."""
@@ -101,7 +107,7 @@ class LazyImputation:
                 read=tuple,  # Dask has read the block.
                 fill=lambda block, _: imputer(_best_guess, block),
                 write=partial(_write, store, list(widths)),
-                description=f"Imputing {imputer.model.target.name}" if self.progress else None,
+                description=f"Imputing {imputer.model.target_name}" if self.progress else None,
             )
             list(written)
             stores.finish(store, self.frame, size, widths)
@@ -110,15 +116,16 @@ class LazyImputation:
         from dask import array, delayed
 
         size = self._size(count)
-        cells = self.frame.n_obs
+        n_cells = self.frame.n_obs
         impute = delayed([partial(self.imputer, ask)], traverse=False)[0]
-        blocks = [impute(block) for block in self._blocks(size, cells)]
+        blocks = [impute(block) for block in self._blocks(size, n_cells)]
 
         def joined(index: int, width: int) -> "Array":
-            parts = zip(blocks, split(np.arange(cells), size), strict=True)
-            return array.concatenate(
-                [array.from_delayed(b[index], (len(rows), width), np.float32) for b, rows in parts]
-            )
+            parts = [
+                array.from_delayed(block[index], (len(rows), width), np.float32)
+                for block, rows in zip(blocks, split(np.arange(n_cells), size), strict=True)
+            ]
+            return array.concatenate(parts)
 
         results = [self.frame.copy() for _ in range(count)]
         embedding = joined(0, self._probe[0].shape[1])
@@ -129,7 +136,7 @@ class LazyImputation:
 
     def _size(self, copies: int) -> int:
         """A block holds whole runs of the cells that are drawn together in memory too."""
-        run = drawn_together(len(self.imputer.model.average))
+        run = drawn_together(len(self.imputer.model.reader.target.features))
         room = min(BLOCK_CELLS, CHUNK_VALUES // (copies * self.frame.n_vars))
         return run * max(room // run, 1)
 
@@ -155,47 +162,42 @@ class LazyImputation:
 
     def _fingerprint(self) -> object:
         """Of the model and of the data, which may have no files to tell by."""
-        tables = self.cells.obs, *(m.var[[]] for m in self.cells.modalities), self.frame.var
+        modalities = self.cells.modalities
+        tables = self.cells.obs, *(modality.var[[]] for modality in modalities), self.frame.var
         names = [pd.util.hash_pandas_object(table).to_numpy() for table in tables]
-        totals = [(m.qc.totals, m.qc.sums) for m in self.cells.modalities]
+        totals = [(modality.qc.totals, modality.qc.sums) for modality in modalities]
         return self.imputer.model.settings.get("rmse"), joblib.hash([names, totals, self._probe])
 
 
-def suits(cells: Cells, output: Output | None) -> bool:
+def suits(cells: MatchedCells, output: Output | None) -> bool:
     """An h5ad has one writer, so it is streamed through this process whatever the data are."""
     return cells.is_lazy if output is None else str(output).rstrip("/").endswith(".zarr")
 
 
 def plan(
-    model: CrossModalModel,
-    joint: MosaicEmbedding | None,
-    cells: Cells,
+    model: TargetModel,
+    mosaic: MosaicEmbedding | None,
+    cells: MatchedCells,
     columns: np.ndarray,
     progress: bool,
 ) -> LazyImputation:
-    """What a block cannot tell from its own cells is settled here, from all of them."""
+    """Settle, from all the cells, what a block cannot tell from its own: batches and panels."""
     optional("dask.array", "A Zarr output")
-    key = model.design.batch_key
-    counts = model.aligned(cells)
+    batch_key = model.reader.design.batch_key
+    model = model.with_new_batches(cells)
     for modality in cells.sources:
-        if panels.absent_features(modality, cells, key) is not None:
+        if panels.absent_features(modality, cells, batch_key) is not None:
             raise MCRError(
                 f"Some cells lack features of {modality.name}, and a source's panel cannot be "
                 "filled block by block. Keep the features that all have, or load the data."
             )
-    absent = panels.absent_features(cells.target, cells, key) if cells.target else None
-    auto = model.model
-    if isinstance(auto, AutoModel):
-        pairs = zip(auto.others, counts[1:], strict=True)
-        others = [(encoder.aligning(values, cells), width) for (encoder, width), values in pairs]
-        source = auto.source.aligning(counts[0], cells)
-        model = replace(model, model=replace(auto, source=source, others=others))
-    joint = joint.aligning(cells) if joint and absent is None else None
+    absent = panels.absent_features(cells.target, cells, batch_key) if cells.target else None
+    mosaic = mosaic.with_new_batches(cells) if mosaic and absent is None else None
     sources = [_without_cells(modality) for modality in cells.sources]
     target = cells.target and _without_cells(cells.target)
     cells.warn_of_empty()
-    imputer = CellBlockImputer(model, joint, columns, sources, target, absent)
-    return LazyImputation(cells, model.frame(cells, columns), imputer, progress)
+    imputer = CellBlockImputer(model, mosaic, columns, sources, target, absent)
+    return LazyImputation(cells, model.reader.frame(cells, columns), imputer, progress)
 
 
 def _without_cells(modality: Modality) -> Modality:

@@ -1,37 +1,21 @@
-"""A fitted model for each target, and the embedding that all cells share."""
+"""The embedding that all cells share, whichever modalities each of them has."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
-from mudata import MuData
 
 from mcr_core import stored
-from mcr_singlecell import panels
 from mcr_singlecell.auto.encoders import SourceEncoder
 from mcr_singlecell.auto.joint import JointEmbedding
-from mcr_singlecell.auto.model import AutoModel
-from mcr_singlecell.data.cells import Cells
-from mcr_singlecell.data.finding import Data
-from mcr_singlecell.data.modality import Modality
-from mcr_singlecell.imputation import Imputation
-from mcr_singlecell.model import EMBEDDING, Assay, CrossModalModel
-
-FILLED = "mcr_filled"
-
-
-class Request(NamedTuple):
-    """One modality to impute."""
-
-    cells: Cells
-    name: str
-    columns: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.cells.obs), len(self.columns)
+from mcr_singlecell.auto.method import ReducedBlend
+from mcr_singlecell.data.assays import AlignedCounts, Assay
+from mcr_singlecell.data.cells import MatchedCells
+from mcr_singlecell.data.modality import Modality, all_cells, count_measured
+from mcr_singlecell.imputation import EMBEDDING, Imputation
+from mcr_singlecell.model import TargetModel
 
 
 @stored("singlecell-mosaic")
@@ -44,64 +28,68 @@ class MosaicEmbedding:
 
     @classmethod
     def fit(
-        cls, jobs: Sequence[Cells], models: Sequence[CrossModalModel], rng: np.random.Generator
+        cls,
+        by_target: Sequence[MatchedCells],
+        models: Sequence[TargetModel],
+        rng: np.random.Generator,
     ) -> "MosaicEmbedding | None":
-        modalities, obs = _everyone(jobs)
-        measured = {cell for m in modalities for cell in m.cells[m.measured]}
-        if len(measured) == jobs[0].source.measured.sum():
+        """It reuses the encoders of the models' sources. None if the data are no mosaic."""
+        modalities = modalities_by_name(by_target)
+        obs = by_target[0].obs_of(all_cells(modalities))
+        if count_measured(modalities) == by_target[0].source.measured.sum():
             return None
-        known, batch_key = dict[str, SourceEncoder](), models[0].design.batch_key
+        fitted: dict[str, SourceEncoder] = {}
         for model in models:
-            auto = cast(AutoModel, model.model)
-            encoders = [auto.source, *(encoder for encoder, _ in auto.others)]
-            known |= {a.name: e for a, e in zip(model.sources, encoders, strict=True)}
-        encoders = [
-            known.get(m.name) or SourceEncoder.fit(m, obs, batch_key, rng)[0] for m in modalities
-        ]
-        assays = [Assay.of(modality) for modality in modalities]
-        sources = [assay.aligned(m) for assay, m in zip(assays, modalities, strict=True)]
+            names = [assay.name for assay in model.reader.sources]
+            fitted.update(zip(names, cast(ReducedBlend, model.method).encoders_, strict=True))
+        batch_key = models[0].reader.design.batch_key
+        assays = []
+        encoders = []
+        sources = []
+        for modality in modalities:
+            if modality.name not in fitted:
+                fitted[modality.name], _ = SourceEncoder.fit(modality, obs, batch_key, rng)
+            assay = Assay.of(modality)
+            assays.append(assay)
+            encoders.append(fitted[modality.name])
+            sources.append(assay.aligned(modality))
         return cls(assays, JointEmbedding.fit(encoders, sources, obs, int(rng.integers(2**31))))
 
-    def aligning(self, cells: Cells) -> "MosaicEmbedding":
-        """As `SourceEncoder.aligning`."""
-        counts = (assay.aligned(assay.holding(cells.modalities)) for assay in self.assays)
-        encoders = [e.aligning(c, cells) for e, c in zip(self.joint.encoders, counts, strict=True)]
+    def with_new_batches(self, cells: MatchedCells) -> "MosaicEmbedding":
+        """As `SourceEncoder.with_new_batches`."""
+        sources = self._aligned(cells.modalities)
+        encoders = [
+            encoder.with_new_batches(counts, cells)
+            for encoder, counts in zip(self.joint.encoders, sources, strict=True)
+        ]
         return replace(self, joint=replace(self.joint, encoders=encoders))
 
-    def transform(self, jobs: Sequence[Cells]) -> pd.DataFrame:
+    def transform(self, by_target: Sequence[MatchedCells]) -> pd.DataFrame:
         """A row for each cell of any modality, by name."""
-        modalities, obs = _everyone(jobs)
-        sources = [assay.aligned(assay.holding(modalities)) for assay in self.assays]
-        return pd.DataFrame(self.joint.transform(sources, obs), obs.index)
+        modalities = modalities_by_name(by_target)
+        obs = by_target[0].obs_of(all_cells(modalities))
+        return pd.DataFrame(self.joint.transform(self._aligned(modalities), obs), obs.index)
+
+    def _aligned(self, modalities: Sequence[Modality]) -> list[AlignedCounts | None]:
+        return [assay.aligned(assay.find_by_features(modalities)) for assay in self.assays]
 
 
-def embed(imputations: Sequence[Imputation], joint: MosaicEmbedding | None) -> pd.DataFrame:
-    """Give the results one embedding, and return it for every cell that has one."""
+def embed(imputations: Sequence[Imputation], mosaic: MosaicEmbedding | None) -> pd.DataFrame:
+    """Give the results one embedding, and return it for every cell that has one.
+
+    Without a mosaic's embedding, it is that of the first result.
+    """
     frames = [imputation.frame for imputation in imputations]
-    embedding = pd.DataFrame(frames[0].obsm[EMBEDDING], frames[0].obs_names)
-    if joint:
-        embedding = joint.transform([imputation.cells for imputation in imputations])
+    if mosaic:
+        embedding = mosaic.transform([imputation.cells for imputation in imputations])
+    else:
+        embedding = pd.DataFrame(frames[0].obsm[EMBEDDING], frames[0].obs_names)
     for frame in frames:
         frame.obsm[EMBEDDING] = embedding.reindex(frame.obs_names, fill_value=0).to_numpy()
     return embedding
 
 
-def _everyone(jobs: Sequence[Cells]) -> tuple[list[Modality], pd.DataFrame]:
-    modalities = list({m.name: m for cells in jobs for m in cells.modalities}.values())
-    names = modalities[0].cells.append([m.cells for m in modalities[1:]]).unique()
-    return modalities, jobs[0].described(names)
-
-
-def annotate(holder: Data, requests: Sequence[Request], embedding: pd.DataFrame) -> None:
-    """Give the data and their modalities the embedding, if it has all their cells, and the fills
-    of their panels.
-    """
-    modalities = _everyone([request.cells for request in requests])[0]
-    names = [m.name for m in modalities] if isinstance(holder, MuData) else []
-    for part in (holder, *(holder.mod[name] for name in names if name in holder.mod)):
-        if part.obs_names.isin(embedding.index).all():
-            part.obsm[EMBEDDING] = embedding.loc[part.obs_names].to_numpy()
-    for modality in modalities:
-        part = holder.mod.get(modality.name) if isinstance(holder, MuData) else holder
-        if modality.panel and part is not None and part.var.equals(modality.panel.original.var):
-            part.layers[FILLED] = panels.with_fills(modality)
+def modalities_by_name(by_target: Sequence[MatchedCells]) -> list[Modality]:
+    """One modality of each name. Each target has a copy of one whose panel was completed."""
+    named = {modality.name: modality for cells in by_target for modality in cells.modalities}
+    return list(named.values())

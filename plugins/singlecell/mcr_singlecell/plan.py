@@ -4,18 +4,40 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
+from mudata import MuData
 
-from mcr_core import MCRError, MCRWarning, is_url, require
+from mcr_core import MCRError, MCRWarning, is_url, load, require
 from mcr_singlecell import panels
-from mcr_singlecell.data.finding import Data, as_list
-from mcr_singlecell.data.writing import check_room
-from mcr_singlecell.imputation import Imputation
+from mcr_singlecell.data.assays import columns_of
+from mcr_singlecell.data.cells import MatchedCells
+from mcr_singlecell.data.finding import Data
+from mcr_singlecell.data.naming import as_list
+from mcr_singlecell.data.writing import Output, check_room
+from mcr_singlecell.imputation import EMBEDDING, Imputation
 from mcr_singlecell.imputer import CellImputer
-from mcr_singlecell.model import CrossModalModel, columns_of, load_imputer, recorded
-from mcr_singlecell.mosaic import Request, embed
+from mcr_singlecell.model import TargetModel
+from mcr_singlecell.mosaic import embed, modalities_by_name
+from mcr_singlecell.reader import recorded
+
+#: The layer that holds a modality with the gaps in its panel filled.
+FILLED = "mcr_filled"
+
+
+class TargetRequest(NamedTuple):
+    """One modality to impute."""
+
+    cells: MatchedCells
+    name: str
+    columns: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.cells.obs), len(self.columns)
 
 
 @dataclass
@@ -23,9 +45,9 @@ class ImputationPlan:
     """Everything is found and checked before anything is trained."""
 
     imputer: CellImputer
-    requests: list[Request]
-    models: list[CrossModalModel]  #: one a request, once there are any
-    completed: bool = False  #: whether fitting has filled the requests' panels
+    requests: list[TargetRequest]
+    models: list[TargetModel]  #: one for each request; empty until they are fitted
+    panels_are_complete: bool = False
 
     @classmethod
     def of(
@@ -37,72 +59,114 @@ class ImputationPlan:
         features: Sequence[str] | None,
         single: str | None,
     ) -> "ImputationPlan":
-        """`single` names an option that is for one result, so that only the first target is."""
-        single = single or ("features" if features is not None else None)
+        """Find the cells of each target.
+
+        Parameters
+        ----------
+        imputer : CellImputer
+            Unfitted, with the user's settings.
+        data, other, model, features
+            As for `tl.impute`.
+        single : str or None
+            The name of an option that allows only one result. Then only the first target is filled.
+        """
+        if not single and features is not None:
+            single = "features"
         if single and len(as_list(imputer.target)) > 1:
             raise MCRError(f"{single} is for one target, and several are named. Name one.")
-        limit = 1 if single else None
+        max_targets = 1 if single else None
+        requests = []
         if model is None:
-            requests = []
-            for cells in imputer._find(data, other)[:limit]:
+            for cells in imputer._find_training_cells(data, other)[:max_targets]:
                 target = cells.checked_target()
                 columns = columns_of(features, target.var.index, target.name)
-                requests.append(Request(cells, target.name, columns))
+                requests.append(TargetRequest(cells, target.name, columns))
             return cls(imputer, requests, [])
-        fitted = _fitted(model, imputer)
-        models = fitted._applicable(data, other, imputer.target)[:limit]
-        requests = []
-        for applied in models:
-            cells = applied.find(data, other, imputer.layer)
-            name = (cells.target or applied.target).name
-            requests.append(Request(cells, name, applied.columns(features)))
+
+        fitted = _open_model(model)
+        _check_settings_agree(imputer, fitted)
+        models = fitted._models_for(data, other, imputer.target)[:max_targets]
+        for target_model in models:
+            cells = target_model.reader.read(data, other, imputer.layer)
+            name = cells.target.name if cells.target else target_model.target_name
+            requests.append(TargetRequest(cells, name, target_model.reader.columns(features)))
         return cls(fitted, requests, models)
 
-    def check_room(self, output: str | os.PathLike[str] | None, named: bool) -> None:
-        """A further target that nobody `named` is left out if it is too large."""
-        for index, request in reversed(list(enumerate(self.requests))):
+    def check_room(self, output: Output | None, named: bool) -> None:
+        """Refuse a result that is too large. A further target that was not `named` is dropped."""
+        for index in reversed(range(len(self.requests))):
+            request = self.requests[index]
             try:
                 check_room(request.shape, output, request.cells.files)
             except MCRError as error:
-                if named or not index:
+                if named or index == 0:
                     raise
                 message = f"{request.name} is not filled; name it as the target for that. {error}"
                 warnings.warn(message, MCRWarning, stacklevel=3)
-                del self.requests[index], self.models[index : index + 1]
+                del self.requests[index]
+                if self.models:
+                    del self.models[index]
 
     def fit(self, features: Sequence[str] | None) -> None:
         """Fit a model for each request, unless the models were given."""
-        if not self.models:
-            jobs = self.imputer._prepared([request.cells for request in self.requests])
-            self.models = self.imputer._learn(jobs)._models
-            self.requests = [
-                Request(cells.population or cells, model.target.name, model.columns(features))
-                for cells, model in zip(jobs, self.models, strict=True)
-            ]
-            self.completed = not jobs[0].population
+        if self.models:
+            return
+        by_target = self.imputer._prepare([request.cells for request in self.requests])
+        self.models = self.imputer._learn(by_target).models_
+        self.requests = [
+            TargetRequest(
+                cells.population or cells, model.target_name, model.reader.columns(features)
+            )
+            for cells, model in zip(by_target, self.models, strict=True)
+        ]
+        self.panels_are_complete = not by_target[0].population
 
     def impute(self) -> tuple[list[Imputation], pd.DataFrame]:
         """The imputation of each request, and the embedding of every cell that has one."""
         imputations = []
-        for index, (cells, name, columns) in enumerate(self.requests):
-            model = self.models[index]
-            cells = cells if self.completed else panels.complete(cells, model.design.batch_key)
+        for index, model in enumerate(self.models):
+            cells, name, columns = self.requests[index]
+            if not self.panels_are_complete:
+                cells = panels.complete(cells, model.reader.design.batch_key)
+                self.requests[index] = TargetRequest(cells, name, columns)
             cells.warn_of_empty()
-            self.requests[index] = Request(cells, name, columns)
             imputations.append(model.impute(cells, columns, self.imputer.progress))
-        return imputations, embed(imputations, self.imputer._embedding)
+        return imputations, embed(imputations, self.imputer.embedding_)
+
+    def annotate(self, holder: Data, embedding: pd.DataFrame) -> None:
+        """Give the data the fills of their panels, and the embedding if it has all their cells."""
+        modalities = modalities_by_name([request.cells for request in self.requests])
+        is_mudata = isinstance(holder, MuData)
+        parts = [holder]
+        if is_mudata:
+            parts += [holder.mod[used.name] for used in modalities if used.name in holder.mod]
+        for part in parts:
+            if part.obs_names.isin(embedding.index).all():
+                part.obsm[EMBEDDING] = embedding.loc[part.obs_names].to_numpy()
+        for modality in modalities:
+            part = holder.mod.get(modality.name) if is_mudata else holder
+            if modality.panel and part is not None and part.var.equals(modality.panel.original.var):
+                part.layers[FILLED] = panels.with_fills(modality)
 
 
-def _fitted(model: CellImputer | str | os.PathLike[str], asked: CellImputer) -> CellImputer:
-    """A fitted model has its own settings, so others must not be dropped in silence."""
+def _open_model(model: CellImputer | str | os.PathLike[str]) -> CellImputer:
+    if isinstance(model, CellImputer):
+        require(hasattr(model, "models_"), "model", model, "a fitted CellImputer, or its path")
+        return model
     is_path = isinstance(model, str | os.PathLike) or is_url(model)
-    imputer = load_imputer(model) if is_path else model
-    require(hasattr(imputer, "fitted_"), "model", model, "a fitted CellImputer, or its path")
-    usual = recorded(CellImputer().get_params())
-    for name, value in recorded(asked.get_params(deep=False)).items():
-        fitted_with = [target_model.settings.get(name) for target_model in imputer._models]
-        if name not in ("layer", "target") and value not in (usual.get(name), *fitted_with):
-            raise MCRError(
-                f"The model is already fitted, so {name}={value!r} cannot apply. Drop it."
-            )
+    require(is_path, "model", model, "a fitted CellImputer, or its path")
+    imputer = load(model)
+    if not isinstance(imputer, CellImputer):
+        raise MCRError(f"{model} is not a model of cells. Make one with `mcr singlecell --save`.")
     return imputer
+
+
+def _check_settings_agree(asked: CellImputer, fitted: CellImputer) -> None:
+    """A fitted model has its own settings, so others must not be dropped in silence."""
+    defaults = recorded(CellImputer().get_params())
+    for name, value in recorded(asked.get_params(deep=False)).items():
+        allowed = [defaults.get(name), *(model.settings.get(name) for model in fitted.models_)]
+        if name not in ("layer", "target") and value not in allowed:
+            raise MCRError(
+                f"The model is already fitted, so {name}={value!r} cannot apply. Leave it out."
+            )

@@ -10,17 +10,35 @@ MCR_STORED = {
     "mcr_singlecell.auto.embedding": ["singlecell-embedding"],
     "mcr_singlecell.auto.encoders": ["singlecell-source", "singlecell-effects"],
     "mcr_singlecell.auto.joint": ["singlecell-joint"],
-    "mcr_singlecell.auto.model": ["singlecell-auto"],
-    "mcr_singlecell.data.cells": ["singlecell-design"],
-    "mcr_singlecell.model": ["singlecell-assay", "singlecell-fitted"],
+    "mcr_singlecell.data.assays": ["singlecell-assay"],
+    "mcr_singlecell.data.design": ["singlecell-design"],
+    "mcr_singlecell.model": ["singlecell-target-model"],
     "mcr_singlecell.mosaic": ["singlecell-mosaic"],
     "mcr_singlecell.multivi.calibration": ["singlecell-depth", "singlecell-calibration"],
-    "mcr_singlecell.multivi.trained": ["singlecell-multivi"],
-    "mcr_singlecell.uncertainty": ["singlecell-errors", "singlecell-uncertainty"],
+    "mcr_singlecell.multivi.method": ["singlecell-trained-multivi"],
+    "mcr_singlecell.reader": ["singlecell-reader"],
+    "mcr_singlecell.view": ["singlecell-held-out", "singlecell-view"],
+}
+MCR_MIGRATIONS = {
+    "singlecell-assay": "mcr_singlecell.migrations:assay",
+    "singlecell-embedding": "mcr_singlecell.migrations:embedding",
+    "singlecell-shifts": "mcr_singlecell.migrations:batch_shifts",
+    "singlecell-effects": "mcr_singlecell.migrations:covariate_encoder",
+    "singlecell-calibration": "mcr_singlecell.migrations:calibration",
+    "singlecell:cells": "mcr_singlecell.migrations:cell_imputer",
+    "singlecell-fitted": "mcr_singlecell.migrations:target_model",
+    "singlecell-auto": None,
+    "singlecell-multivi": None,
+    "singlecell-errors": None,
+    "singlecell-uncertainty": None,
 }
 
 COMPONENTS = {
-    "imputer": [("cells", "imputer:CellImputer", "One modality of single cells from another")],
+    "imputer": [
+        ("cells", "imputer:CellImputer", "One modality of single cells from another"),
+        ("cells-auto", "auto.method:ReducedBlend", "The default method inside `cells`"),
+        ("cells-multivi", "multivi.method:CalibratedMultiVI", "MultiVI inside `cells`"),
+    ],
     "predictor": [
         ("small-multivi", "multivi.small:SmallMultiVI", "The paper's MultiVI, for normalised data")
     ],

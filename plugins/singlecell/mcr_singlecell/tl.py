@@ -11,15 +11,16 @@ from mudata import MuData
 from mcr_core import MCRError, require
 from mcr_singlecell import evaluation
 from mcr_singlecell.data.combining import add_modality
-from mcr_singlecell.data.finding import Data, Layer, Names, is_result
+from mcr_singlecell.data.finding import Data, Layer
+from mcr_singlecell.data.naming import Names, is_result
 from mcr_singlecell.data.writing import Output, quiet_mudata
 from mcr_singlecell.imputer import CellImputer
-from mcr_singlecell.mosaic import annotate
-from mcr_singlecell.plan import ImputationPlan
+from mcr_singlecell.plan import ImputationPlan, TargetRequest
 
 __all__ = ["evaluate", "impute"]
 
-NAMED_COLUMNS = 1000  # h5ad writes each column of a DataFrame as a data set of its own
+#: A wider result goes into `obsm` as an array: h5ad writes each column of a DataFrame apart.
+MAX_NAMED_COLUMNS = 1000
 
 
 def impute(
@@ -77,24 +78,32 @@ def impute(
     """
     imputer = CellImputer(source, target, method, layer=layer, batch_key=batch_key, **settings)
     imputer.set_params(random_state=random_state)
-    given = {"output": output, "key_added": key_added, "copy": copy and other is not None}
-    single = next((name for name, value in given.items() if value), None)
-    job = ImputationPlan.of(imputer, data, other, model, features, single)
-    holders = [data if isinstance(data, MuData) else r.cells.source.owner for r in job.requests]
-    for holder, request in zip(holders, job.requests, strict=True):
-        check_holder(holder, key_added or f"{request.name}_imputed", copy)
-    job.check_room(output, named=target is not None)
-    job.fit(features)
-    imputations, embedding = job.impute()
+    # Each of these options allows only one result.
+    options = {"output": output, "key_added": key_added, "copy": copy and other is not None}
+    single = next((name for name, value in options.items() if value), None)
+    plan = ImputationPlan.of(imputer, data, other, model, features, single)
+
+    def holder_of(request: TargetRequest) -> Data:
+        return data if isinstance(data, MuData) else request.cells.source.owner
+
+    def key_of(request: TargetRequest) -> str:
+        return key_added or f"{request.name}_imputed"
+
+    for request in plan.requests:
+        check_holder(holder_of(request), key_of(request), copy)
+    plan.check_room(output, named=target is not None)
+    plan.fit(features)
+    imputations, embedding = plan.impute()
     results = [imputation.result(output) for imputation in imputations]
+
     with quiet_mudata():
-        first = holders[0].copy() if copy else holders[0]
-        for request, result in zip(job.requests, results, strict=True):
-            holder = first if copy or isinstance(data, MuData) else request.cells.source.owner
-            _store(holder, key_added or f"{request.name}_imputed", result)
-        for holder in [first] if copy or other is None else [data, other]:
-            annotate(holder, job.requests, embedding)
-    return first if copy else None
+        copied = holder_of(plan.requests[0]).copy() if copy else None
+        for request, result in zip(plan.requests, results, strict=True):
+            _store(copied if copy else holder_of(request), key_of(request), result)
+        for holder in [copied] if copy else [data, other]:
+            if holder is not None:
+                plan.annotate(holder, embedding)
+    return copied
 
 
 def evaluate(
@@ -141,17 +150,19 @@ def evaluate(
     """
     imputer = CellImputer(source, target, method, layer=layer, batch_key=batch_key, **settings)
     imputer.set_params(random_state=random_state)
-    return evaluation.evaluate(imputer, imputer._find(data, other)[0], holdout, group_key, features)
+    cells = imputer._find_training_cells(data, other)[0]
+    return evaluation.evaluate(imputer, cells, holdout, group_key, features)
 
 
 def check_holder(holder: Data, key: str, copy: bool) -> None:
+    """Refuse data that cannot take a result under this key."""
     require("/" not in key, "key_added", key, "a name without a slash")
     if isinstance(holder, MuData):
         taken = key in holder.mod and not is_result(holder.mod[key].uns.get("mcr"))
     else:
         taken = (key in holder.obsm or key in holder.obs) and not is_result(holder.uns.get(key))
     if taken or (key in holder.uns and not is_result(holder.uns[key])):
-        raise MCRError(f"The data already have {key!r}, which is no imputation. Set key_added.")
+        raise MCRError(f"The data already have {key!r}, which is not an imputation. Set key_added.")
     parts = holder.mod.values() if isinstance(holder, MuData) else [holder]
     if copy and any(part.isbacked for part in parts):
         raise MCRError("Backed data cannot be copied. Use copy=False: the file is not changed.")
@@ -160,6 +171,7 @@ def check_holder(holder: Data, key: str, copy: bool) -> None:
 
 
 def _store(holder: Data, key: str, result: AnnData) -> None:
+    """Put a result where `impute` says that it goes."""
     settings = dict(result.uns["mcr"])
     if result.isbacked:
         settings["output"] = str(result.filename)
@@ -172,6 +184,7 @@ def _store(holder: Data, key: str, result: AnnData) -> None:
             holder.obsm.pop(key, None)
             result.file.close()
         else:
-            named = result.n_vars <= NAMED_COLUMNS and not result.var_names.str.contains("/").any()
-            holder.obsm[key] = result.to_df() if named else result.X
+            has_slash = result.var_names.str.contains("/").any()  # HDF5 would read it as a path.
+            as_array = has_slash or result.n_vars > MAX_NAMED_COLUMNS
+            holder.obsm[key] = result.X if as_array else result.to_df()
     holder.uns[key] = settings

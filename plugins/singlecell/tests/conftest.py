@@ -1,3 +1,6 @@
+from functools import partial
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
@@ -6,14 +9,14 @@ from mcr_singlecell import CellImputer, simulate
 from mcr_singlecell.evaluation import correlation
 
 
+def twenty_steps():
+    """The blend's network takes 20 steps: these tests are about all that surrounds it."""
+    return patch("mcr_singlecell.imputer.MCRImputer", partial(MCRImputer, max_steps=20))
+
+
 @pytest.fixture(scope="module", autouse=True)
 def short_training():
-    """The blend's network takes 20 steps: these tests are about all that surrounds it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "mcr_singlecell.imputer.MCRImputer",
-            lambda *parts, **options: MCRImputer(*parts, **options, max_steps=20),
-        )
+    with twenty_steps():
         yield
 
 
@@ -29,9 +32,11 @@ def cells():
     return simulate(300, 120)
 
 
-@pytest.fixture(scope="module")
-def fitted(short_training):
-    return CellImputer("rna", "protein", batch_key="batch").fit(simulate(300, 120))
+@pytest.fixture(scope="session")
+def fitted():
+    """Tests must not change it."""
+    with twenty_steps():
+        return CellImputer("rna", "protein", batch_key="batch").fit(simulate(300, 120))
 
 
 @pytest.fixture

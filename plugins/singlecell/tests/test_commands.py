@@ -52,6 +52,7 @@ def test_fit_save_and_apply(mcr, folder, cells, fitted):
     assert list(mudata.read_h5mu("new.h5mu").mod) == ["rna", "protein_imputed"]
 
 
+@pytest.mark.slow
 def test_evaluate_two_files(mcr, folder, cells):
     cells["protein"].var_names = ["=CD3", *cells["protein"].var_names[1:]]
     cells["protein"].write_h5ad("protein.h5ad")
@@ -108,7 +109,7 @@ def test_the_shared_flags_reach_the_model(mcr, folder):
     )
     assert status == 0 and "RMSE of protein, as log1p counts" in text
     model = load("m.mcr")
-    assert model.candidates == ["regression"] and model.fitted_.target.kind == "rna"
+    assert model.candidates == ["regression"] and model.fitted_.reader.target.kind == "rna"
     assert (model.time_budget, model.n_jobs, model.random_state) == (90, 2, 3)
 
 

@@ -81,7 +81,8 @@ def test_the_sample_holds_the_pairs_and_a_rare_batch(parts, monkeypatch):
     rare = rna.obs_names.difference(protein.obs_names)[:2]
     rna.obs["batch"] = np.where(rna.obs_names.isin(rare), "rare", rna.obs["batch"])
     imputer = CellImputer("rna", "protein", **QUICK)
-    [few], [same] = (imputer._prepared(imputer._find(chunked(rna, n), protein)) for n in (500, 999))
+    [few] = imputer._prepare(imputer._find_training_cells(chunked(rna, 500), protein))
+    [same] = imputer._prepare(imputer._find_training_cells(chunked(rna, 999), protein))
     assert len(few.paired) == PAIRED and len(few.obs) < CELLS / 4
     assert rare.isin(few.obs.index).all() and few.obs.index.equals(same.obs.index)
     assert imputer._learn([few]).fitted_.settings["n_unpaired"] == CELLS - PAIRED

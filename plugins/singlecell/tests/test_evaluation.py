@@ -28,6 +28,7 @@ def with_controls(protein, rates):
     return AnnData(np.c_[protein.X.toarray(), counts], protein.obs)
 
 
+@pytest.mark.slow
 def test_controls_that_follow_depth_are_predicted_but_not_reliable():
     cells = simulate(600, 600)
     depth = np.log(cells["rna"].X.toarray().sum(axis=1))
@@ -40,6 +41,7 @@ def test_controls_that_follow_depth_are_predicted_but_not_reliable():
     assert (scores[["mcr_r", "depth_r"]][-2:] > 0.6).all(axis=None)
 
 
+@pytest.mark.slow
 def test_controls_that_follow_staining_are_predicted_but_not_reliable():
     """Some genes tell how strongly a cell stains, and its depth does not."""
     cells, rng = simulate(600, 600), np.random.default_rng(0)
@@ -55,6 +57,7 @@ def test_controls_that_follow_staining_are_predicted_but_not_reliable():
     assert list(few["reliable"]) == [False, True]
 
 
+@pytest.mark.slow
 def test_a_lone_marker_is_not_taken_for_staining(truth):
     assert tl.evaluate(truth["rna"], truth["protein"][:, :1].copy(), **QUICK)["reliable"].all()
 

@@ -82,6 +82,7 @@ def impute(mcr):
     return run
 
 
+@pytest.mark.slow
 def test_an_h5mu_is_kept_whole_even_when_imputed_again(full, impute, tmp_path):
     full.write("in.h5mu")
     (tmp_path / "few.txt").write_text("protein_2")
@@ -96,6 +97,7 @@ def test_an_h5mu_is_kept_whole_even_when_imputed_again(full, impute, tmp_path):
         assert not written.varp["graph"][full.n_vars :].nnz
 
 
+@pytest.mark.slow
 def test_a_modality_with_no_x_is_kept(full, impute):
     full["atac"].X = None
     full.write("in.h5mu")
@@ -112,6 +114,7 @@ def test_two_h5ad_files_are_kept_whole(full, impute):
         assert_kept(written[name], full[name])
 
 
+@pytest.mark.slow
 def test_an_h5ad_with_proteins_in_obsm_is_kept_whole(full, impute):
     adata = full["rna"][:40].copy()
     adata.obsm["protein_counts"] = full["protein"].to_df()
@@ -121,6 +124,7 @@ def test_an_h5ad_with_proteins_in_obsm_is_kept_whole(full, impute):
     assert_kept(written["rna"], adata)
 
 
+@pytest.mark.slow
 def test_an_h5ad_of_several_feature_types_is_split_and_kept(full, impute):
     parts = {name: full[name][:40] for name in ("protein", "atac", "rna")}
     adata = annotate(anndata.concat(parts, axis=1, label="feature_types"))
@@ -146,6 +150,7 @@ def test_a_real_file_of_an_old_layout_keeps_its_raw(full, real_data):
 
 
 @pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.slow
 def test_zarr_stores_are_read_whole(full, impute, version):
     with anndata.settings.override(zarr_write_format=version):
         full.write_zarr("in.zarr")
@@ -155,6 +160,12 @@ def test_zarr_stores_are_read_whole(full, impute, version):
     assert_kept(written, full)
     for name, adata in full.mod.items():
         assert_kept(written[name], adata)
+
+
+def test_a_small_zarr_store_is_read(tmp_path):
+    given = anndata.AnnData(sparse.csr_matrix(np.eye(3)))
+    given.write_zarr(tmp_path / "cells.zarr")
+    assert_array_equal(dense(read(tmp_path / "cells.zarr").X), np.eye(3))
 
 
 def test_a_zarr_store_of_something_else_is_explained(tmp_path):

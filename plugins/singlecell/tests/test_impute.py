@@ -14,6 +14,7 @@ from mcr_singlecell import CellImputer, simulate, tl
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:mudata")
 COUNTS = {"method": "multivi"}
+LINEAR = {"candidates": ["regression"], "batch_key": "batch"}
 
 
 @pytest.mark.parametrize(
@@ -22,9 +23,9 @@ COUNTS = {"method": "multivi"}
         ("rna", "atac", 0.17),  # the true rates themselves score 0.26
         ("rna", "protein", 0.75),
         ("atac", "rna", 0.45),
-        ("atac", "protein", 0.65),
-        ("protein", "rna", 0.5),
-        ("protein", "atac", 0.17),
+        pytest.param("atac", "protein", 0.65, marks=pytest.mark.slow),
+        pytest.param("protein", "rna", 0.5, marks=pytest.mark.slow),
+        pytest.param("protein", "atac", 0.17, marks=pytest.mark.slow),
     ],
 )
 def test_every_direction_recovers_hidden_values(truth, agreement, source, target, least):
@@ -36,6 +37,7 @@ def test_every_direction_recovers_hidden_values(truth, agreement, source, target
     assert 0 <= imputed.X.min() <= imputed.X.max() <= (1 if target == "atac" else np.inf)
 
 
+@pytest.mark.slow
 def test_peaks_are_calibrated():
     """Over three simulations, since the slope in each rests on only 120 paired cells."""
     guesses, states = [], []
@@ -79,6 +81,11 @@ def test_copy_and_key_added(cells, fitted):
         tl.impute(cells, model=fitted, method="multivi")
 
 
+@pytest.fixture(scope="module")
+def from_mudata(short_training):
+    return CellImputer("rna", "protein", **LINEAR).fit_transform(simulate(300, 120)).to_df()
+
+
 def one_anndata(cells):
     joined = anndata.concat([cells["rna"].T, padded(cells).T], merge="first").T
     joined.var["feature_types"] = ["Gene Expression"] * 200 + ["Antibody Capture"] * 12
@@ -107,12 +114,12 @@ def dense_in_layers(cells):
     "arrange",
     [lambda c: (c["rna"], c["protein"][::-1].copy()), one_anndata, in_obsm, dense_in_layers],
 )
-def test_every_layout_gives_the_same_result(cells, fitted, arrange, tmp_path):
-    expected, parts = fitted.transform(cells).to_df(), arrange(cells)
-    tl.impute(*parts, batch_key="batch", layer="counts" if "counts" in parts[0].layers else None)
+def test_every_layout_gives_the_same_result(cells, from_mudata, arrange, tmp_path):
+    parts = arrange(cells)
+    tl.impute(*parts, layer="counts" if "counts" in parts[0].layers else None, **LINEAR)
     parts[0].write_h5ad(tmp_path / "out.h5ad")
     again = anndata.read_h5ad(tmp_path / "out.h5ad")
-    pd.testing.assert_frame_equal(again.obsm["protein_imputed"], expected, rtol=1e-4)
+    pd.testing.assert_frame_equal(again.obsm["protein_imputed"], from_mudata, rtol=1e-4)
     assert again.obs["protein_imputed"].sum() == 180
 
 

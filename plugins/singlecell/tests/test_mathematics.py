@@ -13,7 +13,7 @@ from mcr_singlecell.auto.embedding import CLIP, Embedding, pearson_residuals
 from mcr_singlecell.auto.target import denoise, reduce, shrunk_rates
 from mcr_singlecell.data.finding import Finder
 from mcr_singlecell.evaluation import average_precision, correlation
-from mcr_singlecell.multivi.calibration import Calibration
+from mcr_singlecell.multivi.calibration import ProfileCalibration
 
 
 def test_pearson_residuals_are_scanpys(truth):
@@ -102,7 +102,9 @@ def test_calibration_trusts_a_profile_only_if_it_is_informative(informed):
         sparse.csr_array(rng.poisson(rates), dtype="f4"),
         rates if informed else other,
     )
-    calibration, _ = Calibration.fit(counts, "atac", profiles, np.ones(400), np.arange(400) < 100)
+    calibration, _ = ProfileCalibration.fit(
+        counts, "atac", profiles, np.ones(400), np.arange(400) < 100
+    )
     assert calibration.exponent == (1 if informed else 0)
     assert calibration(profiles, np.ones(400)).mean() == pytest.approx(
         counts.sign().mean(), rel=0.01

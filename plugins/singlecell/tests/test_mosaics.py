@@ -22,7 +22,7 @@ def whole():
 
 
 def pieces(whole, **rows):
-    return MuData({name: whole[name][np.r_[own]].copy() for name, own in rows.items()})
+    return MuData({name: whole[name][np.r_[kept]].copy() for name, kept in rows.items()})
 
 
 def mosaic(whole):
@@ -42,15 +42,18 @@ def both_ways(whole):
     return CellImputer().fit(mosaic(whole))
 
 
+@pytest.mark.slow
 def test_cells_with_the_target_alone_improve_the_fills(whole, both_ways):
     off = CellImputer("rna", "protein", weight=0).fit_transform(mosaic(whole))
     on = both_ways.transform(mosaic(whole), target="protein")
     errors = [error(each, whole["protein"], slice(20, 320)) for each in (on, off)]
     assert errors[0] < 0.98 * errors[1]
     assert on.uns["mcr"]["unpaired_gain"]["share"] > 0 and "unpaired_gain" not in off.uns["mcr"]
-    assert "600 unpaired rows lowered" in both_ways.summary()
+    assert "the 600 rows that have only one block" in both_ways.summary()
+    assert "lowered the blend's error" in both_ways.summary()
 
 
+@pytest.mark.slow
 def test_with_no_target_named_every_missing_modality_is_filled(whole, both_ways):
     tl.impute(data := mosaic(whole), model=both_ways)
     assert both_ways.targets_ == ["protein", "rna"]
@@ -62,6 +65,7 @@ def test_with_no_target_named_every_missing_modality_is_filled(whole, both_ways)
         both_ways.transform(data, target="atac")
 
 
+@pytest.mark.slow
 def test_the_embedding_mixes_all_cells_and_keeps_their_types(whole, both_ways):
     tl.impute(data := mosaic(whole), model=both_ways)
     assert list(data.obs_names) == list(whole.obs_names)
@@ -74,6 +78,7 @@ def test_the_embedding_mixes_all_cells_and_keeps_their_types(whole, both_ways):
     assert_array_equal(data["protein"].obsm["X_mcr"][20:], points[320:])
 
 
+@pytest.mark.slow
 def test_a_saved_model_maps_new_cells_of_either_kind(whole, both_ways, tmp_path):
     both_ways.save(tmp_path / "model.mcr")
     rna, protein = whole["rna"][320:].copy(), whole["protein"][20:320].copy()
@@ -88,6 +93,7 @@ def test_a_saved_model_maps_new_cells_of_either_kind(whole, both_ways, tmp_path)
     assert 0.85 < np.mean((truth >= lower.X) & (truth <= upper.X)) < 0.98
 
 
+@pytest.mark.slow
 def test_modalities_never_seen_together_are_joined_through_a_third(whole):
     data = pieces(whole, rna=np.s_[:300], protein=np.s_[:150], atac=np.s_[150:620])
     tl.impute(
@@ -106,6 +112,7 @@ def test_a_few_cells_with_the_target_alone_are_filled_too(whole):
     assert data["rna_imputed"].obs["imputed"].sum() == 4 and len(data.obsm["X_mcr"]) == 204
 
 
+@pytest.mark.slow
 def test_the_command_writes_every_modality(whole, mcr, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mosaic(whole).write("in.h5mu")
@@ -131,14 +138,14 @@ def panels(whole, dense):
     return MuData({"rna": whole["rna"].copy(), "protein": joined}), np.flatnonzero(second)
 
 
-@pytest.mark.parametrize("dense", [True, False])
+@pytest.mark.parametrize("dense", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_antibodies_that_a_batch_lacks_are_filled_and_the_rest_untouched(whole, dense):
     data, lacking = panels(whole, dense)
     before = data["protein"].to_df()
     with pytest.warns(
         MCRWarning, match=rf"{len(lacking)} cells lack some of protein \(protein_1, "
     ):
-        tl.impute(data, batch_key="batch")
+        tl.impute(data, batch_key="batch", candidates=["regression", "kernel-ridge"])
     filled = AnnData(data["protein"].to_df("mcr_filled"))
     assert_array_equal(data["protein"].to_df(), before)
     assert_array_equal(filled.X[before > 0], before.to_numpy()[before > 0])
@@ -148,6 +155,7 @@ def test_antibodies_that_a_batch_lacks_are_filled_and_the_rest_untouched(whole, 
 
 
 @pytest.mark.filterwarnings("ignore:.*cells lack some of protein")
+@pytest.mark.slow
 def test_an_antibody_is_scored_and_certain_only_where_it_was_measured(whole):
     data, _ = panels(whole, dense=True)
     scores = tl.evaluate(data, candidates=["regression"])
@@ -158,6 +166,7 @@ def test_an_antibody_is_scored_and_certain_only_where_it_was_measured(whole):
 
 
 @pytest.mark.parametrize("width", [6, 60])
+@pytest.mark.slow
 def test_a_continuous_modality_in_mixed_units_is_a_target_and_a_source(whole, width):
     rng, new = np.random.default_rng(0), whole["rna"][300:]
     logs = np.log1p(whole["protein"].X.toarray()) @ rng.normal(size=(12, width))
@@ -179,17 +188,29 @@ def test_a_continuous_modality_in_mixed_units_is_a_target_and_a_source(whole, wi
     assert error(data["protein_imputed"], whole["protein"], slice(300, 620)) < 0.7
 
 
+def test_intervals_of_continuous_features_do_not_depend_on_their_units(truth):
+    values = np.log1p(truth["protein"].X[:150, :4].toarray()) - 3
+    widths = []
+    for units in (np.ones(4), 2.0 ** np.array([-20, 0, 20, 40])):
+        ephys = AnnData(values * units, truth["rna"].obs[:150])
+        model = CellImputer("rna", "ephys", candidates=["regression"], weight=0)
+        lower, upper = model.fit(truth["rna"][:160], ephys).predict_interval(truth["rna"][160:])
+        widths.append((upper.X - lower.X).mean(axis=0) / units)
+    assert_allclose(widths[1], widths[0], rtol=0.2)
+
+
 def test_normalised_values_are_modelled_as_they_are_unless_the_model_needs_counts(truth, fitted):
     cells = truth.copy()
     cells["rna"].layers["counts"], cells["rna"].X = cells["rna"].X, cells["rna"].X.log1p()
     with pytest.warns(MCRWarning, match="modelled as continuous.*layer='counts'"):
-        scores = tl.evaluate(cells, source="protein", target="rna")
+        scores = tl.evaluate(cells, source="protein", target="rna", candidates=["regression"])
     assert scores["reliable"].mean() > 0.3
     with pytest.raises(MCRError, match=r"needs raw counts.*normalised.*layer='counts'"):
         fitted.transform(cells)
 
 
 @pytest.mark.parametrize("effect", [0, 1.5])
+@pytest.mark.slow
 def test_a_batch_of_other_cell_types_is_corrected_only_for_a_real_effect(whole, effect):
     """The new batch has no pair, and holds the cells with the most of one protein."""
     rna, protein = whole["rna"][whole["rna"].obs["batch"] == "one"].copy(), whole["protein"]

@@ -14,7 +14,7 @@ from sklearn.base import clone
 from mcr_core import MCRError, MCRWarning, create, load, torch_seed
 from mcr_singlecell import CellImputer, MCRMultiVI, simulate, tl
 from mcr_singlecell.multivi.covariates import Covariates
-from mcr_singlecell.multivi.penalty import Penalty
+from mcr_singlecell.multivi.penalty import MultiVIPenalty
 
 pytestmark = pytest.mark.filterwarnings("ignore:::(mudata|scvi|lightning|torch)")
 PAIR = {"source": "rna", "target": "atac"}
@@ -79,7 +79,7 @@ def test_cells_with_the_target_alone_give_the_penalty_more_real_rows(truth):
     parts = model.module.encoder_decoder("rna", "protein"), cells, Covariates.of(cells.obs, design)
 
     def targets(training):
-        penalty = Penalty.build(
+        penalty = MultiVIPenalty.build(
             *parts, np.arange(training), "sinkhorn", 1, np.random.default_rng(0)
         )
         real, _ = penalty.game.sample(penalty.rng, 1000)
@@ -99,7 +99,7 @@ def test_the_cores_stoppers_end_training():
 
 
 def test_the_short_path_is_the_whole_module_for_rna_only_cells(model):
-    rows, design = np.arange(120, 300), model._fitted.design
+    rows, design = np.arange(120, 300), model._fitted.reader.design
     path, obs = model.module.encoder_decoder("rna", "atac"), model.adata.obs.iloc[rows]
     with torch.no_grad():
         latent = path.latent(
@@ -195,7 +195,7 @@ imputer.fit(simulate(300, 120)).save(f"model{rank}.mcr")
 def test_two_processes_train_one_multivi(torchrun, tmp_path, cells, agreement):
     torchrun(PROGRAM)
     imputers = [load(tmp_path / f"model{rank}.mcr") for rank in (0, 1)]
-    first, second = (imputer.fitted_.model for imputer in imputers)
+    first, second = (imputer.fitted_.method.trained for imputer in imputers)
     torch.testing.assert_close(first.weights, second.weights, rtol=0, atol=0)
     assert first.scvi_state["mcr_history"] == second.scvi_state["mcr_history"]
     # Each takes 135 of the 270 training cells, in two batches an epoch.

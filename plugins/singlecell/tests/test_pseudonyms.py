@@ -6,7 +6,7 @@ from mudata import MuData
 from numpy.testing import assert_array_equal
 
 from mcr_core import load
-from mcr_singlecell import CellImputer, MCRMultiVI, simulate
+from mcr_singlecell import CellImputer, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DONORS = ["Ada Secret", "Bo Secret", "Cy Secret"]
@@ -38,10 +38,13 @@ def test_a_blend_knows_its_donors_without_their_names(tmp_path):
     loaded = load(tmp_path / "model.mcr")
     assert_array_equal(loaded.transform(cells).X, imputer.transform(cells).X)
     obs = cells["rna"].obs.iloc[:4].assign(donor=[*DONORS[::-1], "Di New"])
-    assert loaded.fitted_.design.codes(obs, "donor").tolist() == [2, 1, 0, -1]
+    assert loaded.fitted_.reader.design.codes(obs, "donor").tolist() == [2, 1, 0, -1]
 
 
+@pytest.mark.slow
 def test_multivi_gets_the_names_back_from_the_cells(tmp_path):
+    from mcr_singlecell import MCRMultiVI
+
     prepared = MCRMultiVI.prepare(named_cells(), **KEYS)
     model = MCRMultiVI(prepared, n_hidden=8, n_latent=2, encode_covariates=True)
     model.train(1, enable_progress_bar=False, weight=0)

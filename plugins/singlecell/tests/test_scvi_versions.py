@@ -29,9 +29,10 @@ def cells(target):
 
 def outputs(model):
     """The decoder's own profiles too, since calibration may give those little weight."""
-    latent, fitted = model.get_latent_representation(), model._fitted
-    covariates = Covariates.of(model.adata.obs, fitted.design)
-    networks = fitted.model.network, model.module.encoder_decoder(*fitted.model.kinds)
+    latent = model.get_latent_representation()
+    trained = model._fitted.method.trained
+    covariates = Covariates.of(model.adata.obs, trained.design)
+    networks = trained.network, model.module.encoder_decoder(*trained.kinds)
     return np.hstack([latent, model.impute().X, *(n.decode(latent, covariates) for n in networks)])
 
 
@@ -54,7 +55,7 @@ def test_a_model_gives_what_it_gave_under_its_own_version(version, target, tmp_p
 
 
 def test_weights_that_fit_no_known_layout_are_explained():
-    model = load(FOLDER / "protein-scvi-1.4.mcr").fitted_.model
+    model = load(FOLDER / "protein-scvi-1.4.mcr").fitted_.method.trained
     renamed = {name.replace("z_encoder", "encoder"): w for name, w in model.weights.items()}
     with pytest.raises(MCRError, match="Install the scvi-tools that trained it"):
         _ = replace(model, weights=renamed).network

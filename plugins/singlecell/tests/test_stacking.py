@@ -69,6 +69,7 @@ def test_a_spent_budget_leaves_the_first_candidate(cells):
     assert "lack of time" in model.summary()
 
 
+@pytest.mark.slow
 def test_threads_do_not_change_the_result(cells, fitted):
     def fill(n_jobs):
         imputer = CellImputer("rna", "protein", batch_key="batch", n_jobs=n_jobs)

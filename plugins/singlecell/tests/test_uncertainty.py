@@ -1,7 +1,5 @@
 """Stated errors, intervals and draws, against cells that the model never saw."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from mudata import MuData
@@ -12,6 +10,7 @@ from mcr_singlecell import CellImputer, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:mudata")
 PAIRED = 250
+QUICK = {"candidates": ["regression"], "weight": 0}
 
 
 @pytest.fixture(scope="module", params=["rna protein", "protein rna", "rna atac"])
@@ -78,10 +77,10 @@ def test_a_saved_model_keeps_its_errors_and_warns_of_unlike_cells(cells, fitted,
         model.transform(new)
 
 
-def test_a_model_without_residuals_says_to_refit(cells, fitted):
-    old = CellImputer()
-    old.fitted_ = replace(fitted.fitted_, uncertainty=None)
-    assert np.isnan(old.report_.errors).all() and "unknown" in old.summary()
-    for method in (old.sample, old.predict_interval):
+def test_a_model_without_residuals_says_to_refit(cells, monkeypatch):
+    monkeypatch.setattr("mcr_singlecell.model.MIN_HELD_OUT", 1000)
+    model = CellImputer("rna", "protein", **QUICK).fit(cells)
+    assert np.isnan(model.report_.errors).all() and "unknown" in model.summary()
+    for method in (model.sample, model.predict_interval):
         with pytest.raises(MCRError, match="refit"):
             method(cells)

@@ -1,1 +1,1 @@
-"""The default method: the core's blend, between two reduced spaces."""
+"""The default method: the core's blend, between two reduced spaces. Start with `method.py`."""

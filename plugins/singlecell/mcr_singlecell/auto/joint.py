@@ -3,17 +3,23 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 
 from mcr_core import MCRWarning, create, stored
-from mcr_singlecell.auto.encoders import SourceEncoder
-from mcr_singlecell.data.cells import AlignedCounts
+from mcr_singlecell.auto.encoders import SourceEncoder, components_of
+from mcr_singlecell.data.assays import AlignedCounts
 
-BLOCK_COMPONENTS, COMPONENTS, FITTED_CELLS = 15, 30, 6000
+COMPONENTS_PER_MODALITY = 15
+
+
+class _Transport(Protocol):
+    """What is used here of the core's fitted "transport" imputer."""
+
+    def sample(self, X: np.ndarray, n_draws: int) -> list[np.ndarray]: ...
 
 
 @stored("singlecell-joint")
@@ -26,7 +32,7 @@ class JointEmbedding:
     """
 
     encoders: list[SourceEncoder]
-    transport: Any
+    transport: _Transport
     centre: np.ndarray
     axes: np.ndarray
 
@@ -37,20 +43,24 @@ class JointEmbedding:
         sources: Sequence[AlignedCounts | None],
         obs: pd.DataFrame,
         seed: int,
+        *,
+        max_components: int = 30,
+        max_cells: int = 6000,
     ) -> "JointEmbedding":
+        """The transport learns from all the cells, and the PCA from `max_cells` of them."""
         blocks = _blocks(encoders, sources, obs)
         spreads = [np.sqrt(np.nanvar(block, axis=0).sum()) + 1e-9 for block in blocks]
         scale = np.repeat(spreads, [block.shape[1] for block in blocks])
         table = np.hstack(blocks)
         with warnings.catch_warnings(action="ignore", category=MCRWarning):  # the imputer gave them
             transport = create("imputer", "core:transport", random_state=seed).fit(table)
-        [completed] = transport.sample(
-            np.random.default_rng(seed).permutation(table)[:FITTED_CELLS], 1
-        )
-        pca = PCA(min(COMPONENTS, *completed.shape), svd_solver="full").fit(completed / scale)
+        sample = np.random.default_rng(seed).permutation(table)[:max_cells]
+        [completed] = transport.sample(sample, 1)
+        pca = PCA(min(max_components, *completed.shape), svd_solver="full").fit(completed / scale)
         return cls(encoders, transport, pca.mean_ * scale, pca.components_.T / scale[:, None])
 
     def transform(self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame) -> np.ndarray:
+        """(cells of `obs`, components)"""
         table = np.hstack(_blocks(self.encoders, sources, obs))
         [completed] = self.transport.sample(table, 1)
         return ((completed - self.centre) @ self.axes).astype(np.float32)
@@ -59,5 +69,8 @@ class JointEmbedding:
 def _blocks(
     encoders: list[SourceEncoder], sources: Sequence[AlignedCounts | None], obs: pd.DataFrame
 ) -> list[np.ndarray]:
-    described = (e.transform(counts, obs) for e, counts in zip(encoders, sources, strict=True))
-    return [own[:, :-2][:, :BLOCK_COMPONENTS] for own in described]
+    """Each modality's components, with NaN for the cells that lack it."""
+    return [
+        components_of(encoder.transform(counts, obs), COMPONENTS_PER_MODALITY)
+        for encoder, counts in zip(encoders, sources, strict=True)
+    ]

@@ -18,8 +18,7 @@ from mcr_singlecell.data.reading import is_zarr, read
 from mcr_singlecell.data.stores import is_result, read_lazily
 from mcr_singlecell.data.writing import write
 from mcr_singlecell.imputer import CellImputer
-from mcr_singlecell.mosaic import Request, annotate
-from mcr_singlecell.plan import ImputationPlan
+from mcr_singlecell.plan import ImputationPlan, TargetRequest
 from mcr_singlecell.tl import check_holder
 
 SUFFIXES = {
@@ -197,19 +196,19 @@ class CellJob(Job[CellImputer]):
             for key, imputation in named.items():
                 add_modality(written, key, imputation.frame)
                 written.uns[key] = imputation.frame.uns["mcr"]
-            annotate(written, requests, embedding)
+            self.plan.annotate(written, embedding)
         write(output, written, {key: imputation.chunks() for key, imputation in named.items()})
         return {key: imputation.frame for key, imputation in named.items()}
 
     def _write_zarr(self, output: Path) -> dict[str, AnnData]:
         [model] = self.plan.models
         [(cells, name, columns)] = self.plan.requests
-        imputation = lazy.plan(model, self.model._embedding, cells, columns, progress=True)
+        imputation = lazy.plan(model, self.model.embedding_, cells, columns, progress=True)
         imputation.write(output)
         return {f"{name}_imputed": imputation.frame}
 
 
-def _pairing(target: Request) -> str:
+def _pairing(target: TargetRequest) -> str:
     cells = target.cells
     text = (
         f"{cells.source_names} to {target.name}: {len(cells.paired):,} paired cells, and "

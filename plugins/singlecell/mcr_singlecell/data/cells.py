@@ -1,89 +1,99 @@
 """The source's cells, with their partners in the target and their batches, matched by name."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from mudata import MuData
-from scipy import sparse
 
-from mcr_core import MCRError, MCRWarning, stored
-from mcr_singlecell.data.finding import Data, Finder, shared
-from mcr_singlecell.data.modality import UNIQUE_BARCODES, Modality
-from mcr_singlecell.data.pseudonyms import pseudonyms
+from mcr_core import MCRError, MCRWarning
+from mcr_singlecell.data.design import find_columns, labels
+from mcr_singlecell.data.finding import Data, Finder
+from mcr_singlecell.data.modality import UNIQUE_BARCODES, Modality, all_cells, count_shared
 from mcr_singlecell.data.writing import Output
 
-MIN_PAIRED, MIN_PRESENT, MAX_LEVELS = 5, 0.25, 1000
+#: The fewest paired cells that a model is fitted to, or scored on.
+MIN_PAIRED = 5
 
 
 @dataclass(frozen=True)
-class Cells:
-    """The cells are those of `obs`: the source's, and then any that only other sources have."""
+class MatchedCells:
+    """The cells to learn one target from, or to impute it for.
+
+    They are the rows of `obs`: the source's cells, and then any that only other sources have. A
+    cell is paired if it has both a source and the target, and unpaired if it has only a source.
+    """
 
     source: Modality
     target: Modality | None  #: None for new cells that have the source alone
     obs: pd.DataFrame  #: the batch and the covariates
-    known: np.ndarray  #: the target's rows that may be used
-    tables: list[pd.DataFrame]  #: where annotations are looked for
+    known: np.ndarray  #: for each row of the target, whether it may be used
+    tables: list[pd.DataFrame]  #: where columns of `obs` are looked for
     others: Sequence[Modality] = ()  #: further sources
-    population: "Cells | None" = None  #: those that these are a sample of
+    population: "MatchedCells | None" = None  #: those that these are a sample of
 
     @classmethod
-    def find(
-        cls,
-        finder: Finder,
-        data: Data,
-        other: AnnData | None,
-        batch_key: str | None,
-        covariate_keys: Sequence[str],
-    ) -> "Cells":
-        """For a model of the counts of two modalities."""
-        source, target = finder.pair(finder.modalities(data, other))
-        cells = cls.checked(data, [source], target, batch_key, covariate_keys)
-        for modality in (cells.source, target):
-            modality.check_counts()
-        return cells
+    def match(
+        cls, data: Data, sources: Sequence[Modality], target: Modality | None, keys: Sequence[str]
+    ) -> "MatchedCells":
+        """Cells to impute for. `keys` are the columns of the batch and the covariates."""
+        for source in sources:
+            source.check()
+        if target and target.qc.n_unknown:
+            target.check()
+        known = np.zeros(0, bool) if target is None else target.measured
+        holders = [modality.owner for modality in (*sources, target) if modality is not None]
+        holders.append(data)
+        if isinstance(data, MuData):
+            holders += data.mod.values()
+        tables = [holder.obs for holder in holders if holder.obs_names.is_unique]
+        obs = find_columns(tables, all_cells(sources), keys)
+        return cls(sources[0], target, obs, known, tables, sources[1:])
 
     @classmethod
-    def checked(
+    def for_training(
         cls,
         data: Data,
         sources: Sequence[Modality],
         target: Modality,
         batch_key: str | None,
         covariate_keys: Sequence[str],
-    ) -> "Cells":
-        """Cells to learn from."""
+    ) -> "MatchedCells":
+        """As `match`, and refuse cells that are paired wrongly, or a source with too few pairs."""
         covariates = [covariate_keys] if isinstance(covariate_keys, str) else covariate_keys
         keys = list(dict.fromkeys(key for key in (batch_key, *covariates) if key is not None))
         cells = cls.match(data, sources, target, keys)
-        for source, key in product(sources, (batch_key, "sample")):
-            _check_samples(source, target, key)
+        for source in sources:
+            _check_samples(source, target, batch_key)
+            _check_samples(source, target, "sample")
         for source in sources[1:]:
-            if max(shared(source, m) for m in (*sources, target) if m is not source) < MIN_PAIRED:
+            rest = [modality for modality in (*sources, target) if modality is not source]
+            if max(count_shared(source, modality) for modality in rest) < MIN_PAIRED:
                 raise MCRError(
                     f"Under {MIN_PAIRED} cells have both {source.name} and another modality, so "
-                    f"nothing joins it to {target.name}. Name the other sources."
+                    f"nothing joins it to {target.name}. Leave it out, by naming the other sources."
                 )
         return cells
 
     @classmethod
-    def match(
-        cls, data: Data, sources: Sequence[Modality], target: Modality | None, keys: Sequence[str]
-    ) -> "Cells":
-        for modality in [*sources, target] if target and target.qc.n_unknown else sources:
-            modality.check()
-        known = np.zeros(0, bool) if target is None else target.measured
-        owners = [m.owner for m in (*sources, target) if m is not None]
-        everything = [*owners, data, *(data.mod.values() if isinstance(data, MuData) else ())]
-        tables = [part.obs for part in everything if part.obs_names.is_unique]
-        names = sources[0].cells.append([m.cells for m in sources[1:]]).unique()
-        return cls(sources[0], target, annotations(tables, names, keys), known, tables, sources[1:])
+    def of_two_counted(
+        cls,
+        finder: Finder,
+        data: Data,
+        other: AnnData | None,
+        batch_key: str | None,
+        covariate_keys: Sequence[str],
+    ) -> "MatchedCells":
+        """As `for_training`, for a model that needs the raw counts of exactly two modalities."""
+        source, target = finder.pair(finder.modalities(data, other))
+        cells = cls.for_training(data, [source], target, batch_key, covariate_keys)
+        source.check_counts()
+        target.check_counts()
+        return cells
 
     @property
     def sources(self) -> list[Modality]:
@@ -95,7 +105,8 @@ class Cells:
 
     @property
     def modalities(self) -> list[Modality]:
-        return [m for m in (*self.sources, self.target) if m is not None]
+        """The sources, and then the target if there is one."""
+        return [*self.sources, self.target] if self.target else self.sources
 
     @property
     def is_lazy(self) -> bool:
@@ -109,7 +120,8 @@ class Cells:
     @cached_property
     def measured(self) -> np.ndarray:
         """Whether each cell has any source."""
-        return np.any([self.obs.index.isin(m.cells[m.measured]) for m in self.sources], axis=0)
+        by_source = [self.obs.index.isin(source.measured_cells) for source in self.sources]
+        return np.any(by_source, axis=0)
 
     @cached_property
     def partners(self) -> np.ndarray:
@@ -117,60 +129,64 @@ class Cells:
         if self.target is None:
             return np.full(len(self.obs), -1)
         rows = self.target.cells.get_indexer(self.obs.index)
-        return np.where(np.append(self.known, False)[rows], rows, -1)
+        is_known = np.append(self.known, False)[rows]  # A row of -1 reads the appended False.
+        return np.where(is_known, rows, -1)
 
     @property
     def paired(self) -> np.ndarray:
+        """Rows of `obs`."""
         return np.flatnonzero(self.measured & (self.partners >= 0))
 
     @property
     def unpaired(self) -> np.ndarray:
+        """Rows of `obs`."""
         return np.flatnonzero(self.measured & (self.partners < 0))
 
     @property
     def target_only(self) -> np.ndarray:
-        """Rows of the target."""
+        """The rows of the target whose cells have no source."""
         return np.setdiff1d(np.flatnonzero(self.known), self.partners[self.paired])
 
     @property
     def n_empty_in_target(self) -> int:
-        """Source cells that the target lists, but with no count."""
+        """How many source cells the target lists, but with no count."""
         cells = self.population or self
         if cells.target is None:
             return 0
         return int(cells.target.cells[~cells.target.measured].isin(cells.obs.index).sum())
 
     def warn_of_empty(self) -> None:
-        if count := np.count_nonzero(~self.measured):
+        n_empty = np.count_nonzero(~self.measured)
+        if n_empty:
             warnings.warn(
-                f"{count:,} cells have no count in {self.source_names}, so they get the "
+                f"{n_empty:,} cells have no count in {self.source_names}, so they get the "
                 "average cell's values. obs['empty_source'] marks them.",
                 MCRWarning,
                 stacklevel=4,
             )
 
-    def annotated(self) -> pd.DataFrame:
-        """The sources' own `obs`: with several, the columns that all of them have."""
-        tables = pd.concat([m.owner.obs for m in self.sources], join="inner")
-        return tables[~tables.index.duplicated()]
+    def source_obs(self) -> pd.DataFrame:
+        """The sources' whole `obs`: with several, the columns that all of them have."""
+        joined = pd.concat([source.owner.obs for source in self.sources], join="inner")
+        return joined[~joined.index.duplicated()]
 
-    def described(self, names: pd.Index) -> pd.DataFrame:
-        """The batch and the covariates of any cells; NaN where no `obs` has them."""
-        return annotations(self.tables, names, list(self.obs), complete=False)
+    def obs_of(self, names: pd.Index) -> pd.DataFrame:
+        """The batch and the covariates of any cells; NaN where no table has them."""
+        return find_columns(self.tables, names, list(self.obs), allow_gaps=True)
 
     def usable_weight(self, weight: float) -> float:
-        """That of the MCR penalty, which needs cells without the target."""
+        """The weight of the penalty; or 0, with a warning, if no cell lacks the target."""
         if not weight or len(self.unpaired):
             return weight
         warnings.warn(
-            "Every cell is paired, so the MCR penalty has no cell to learn from, and training goes "
-            "on without it. The model can still be evaluated, or applied to new cells.",
+            "Every cell is paired, so training goes on without measure consistency, which learns "
+            "from unpaired cells. The model can still be evaluated, or applied to new cells.",
             MCRWarning,
             stacklevel=4,
         )
         return 0
 
-    def without_target(self, rows: np.ndarray) -> "Cells":
+    def without_target(self, rows: np.ndarray) -> "MatchedCells":
         """As if the target had never been measured in these paired cells."""
         known = self.known.copy()
         known[self.partners[rows]] = False
@@ -189,116 +205,30 @@ class Cells:
         return self.target
 
 
-def annotations(
-    tables: list[pd.DataFrame], cells: pd.Index, keys: Sequence[str], complete: bool = True
-) -> pd.DataFrame:
-    """Each cell's value from the first table that has one."""
-    found = pd.DataFrame(index=cells)
-    for key in keys:
-        columns = [table[key].dropna() for table in tables if key in table]
-        if not columns:
-            names = dict.fromkeys(str(name) for table in tables for name in table)
-            raise MCRError(f"No obs has a column {key!r}. There are: {', '.join(names) or 'none'}.")
-        numeric = pd.api.types.is_numeric_dtype(columns[0])
-        values = pd.concat([c.astype(float if numeric else str) for c in columns])
-        found[key] = values[~values.index.duplicated()].reindex(cells)
-        if complete and (gaps := found[key].isna() | found[key].isin([np.inf, -np.inf])).any():
-            raise MCRError(
-                f"obs[{key!r}] has no value for {gaps.sum():,} cells, such as {cells[gaps][0]!r}. "
-                "Give them one."
-            )
-    return found
-
-
-def labels(column: pd.Series) -> np.ndarray:
-    """As text, so that batch 1 is the same as an integer, a float or a category."""
-    return column.astype(str).str.removesuffix(".0").to_numpy(object)
+def distinct_modalities(by_target: Sequence[MatchedCells]) -> list[Modality]:
+    """Every modality that the cells of some target use, once each."""
+    return list(dict.fromkeys(modality for cells in by_target for modality in cells.modalities))
 
 
 def _check_samples(source: Modality, target: Modality, key: str | None) -> None:
-    if key in source.owner.obs and key in target.owner.obs:
-        first, second = (m.owner.obs[key].dropna() for m in (source, target))
-        first, second = (pd.Series(labels(c), c.index) for c in (first, second))
-        both = first.index.intersection(second.index)
-        # Modalities may spell their samples differently; a clash is a swap within one spelling.
-        swapped = second[both].isin(first) | first[both].isin(second)
-        if len(clashes := both[(first[both] != second[both]) & swapped]):
-            raise MCRError(
-                f"The barcode {clashes[0]!r} is in {key} {first[clashes[0]]!r} for {source.name} "
-                f"but in {second[clashes[0]]!r} for {target.name}, so two different cells would "
-                f"be paired ({len(clashes):,} such barcodes). {UNIQUE_BARCODES}"
-            )
+    """Refuse a barcode that belongs to one sample in the source, and to another in the target."""
+    if key not in source.owner.obs or key not in target.owner.obs:
+        return
 
+    def samples(modality: Modality) -> pd.Series:
+        column = modality.owner.obs[key].dropna()
+        return pd.Series(labels(column), column.index)
 
-@stored("singlecell-design")
-@dataclass(frozen=True)
-class Design:
-    """The batch and the covariates that a model was fitted with."""
-
-    batch_key: str | None
-    #: Of the batch and of each categorical covariate. They are kept as pseudonyms.
-    levels: dict[str, list[str]]
-    continuous: list[str]
-
-    def __post_init__(self) -> None:
-        levels = {key: pseudonyms(names).tolist() for key, names in self.levels.items()}
-        object.__setattr__(self, "levels", levels)
-
-    @classmethod
-    def of(cls, obs: pd.DataFrame, batch_key: str | None) -> "Design":
-        numeric = [k for k in obs if k != batch_key and pd.api.types.is_numeric_dtype(obs[k])]
-        levels = {key: sorted(set(labels(obs[key]))) for key in obs if key not in numeric}
-        for key, names in levels.items():
-            if len(names) > MAX_LEVELS:
-                raise MCRError(
-                    f"obs[{key!r}] has {len(names):,} different values, and the limit for a batch "
-                    f"or a category is {MAX_LEVELS:,}. Is it the right column?"
-                )
-        return cls(batch_key, levels, numeric)
-
-    @property
-    def keys(self) -> list[str]:
-        return [*self.levels, *self.continuous]
-
-    def codes(self, obs: pd.DataFrame, key: str) -> np.ndarray:
-        """Each cell's level by number; -1 for a new one."""
-        return pd.Index(self.levels[key]).get_indexer(pseudonyms(labels(obs[key])))
-
-
-@dataclass(frozen=True)
-class AlignedCounts:
-    """A modality's counts in the order of a model's features; absent ones are 0."""
-
-    modality: Modality
-    columns: np.ndarray  #: -1 for an absent feature
-
-    @classmethod
-    def to(cls, features: np.ndarray, modality: Modality) -> "AlignedCounts":
-        columns = modality.var.index.get_indexer(features)
-        if absent := features[columns < 0].tolist():
-            text = (
-                f"{len(absent):,} of the model's {len(features):,} source features are "
-                f"absent from the data ({', '.join(absent[:3])}{', ...' if absent[3:] else ''})"
-            )
-            if len(absent) > (1 - MIN_PRESENT) * len(features):
-                raise MCRError(
-                    f"{text}, whose names look like {modality.var.index[0]!r}. Use the same "
-                    "names, or fit a model on the features that both have."
-                )
-            warnings.warn(f"{text}, so the result is less accurate.", MCRWarning, stacklevel=2)
-        return cls(modality, columns)
-
-    @property
-    def present(self) -> np.ndarray:
-        return self.columns >= 0
-
-    @cached_property
-    def order(self) -> sparse.csr_array:
-        """The modality's counts times this are the model's."""
-        at = np.flatnonzero(self.present)
-        shape = len(self.modality.var), len(self.columns)
-        return sparse.csr_array((np.ones(len(at), np.float32), (self.columns[at], at)), shape)
-
-    def chunks(self) -> Iterator[tuple[slice, sparse.csr_array]]:
-        for start, chunk in self.modality.chunks():
-            yield slice(start, start + chunk.shape[0]), chunk @ self.order
+    in_source = samples(source)
+    in_target = samples(target)
+    both = in_source.index.intersection(in_target.index)
+    # Modalities may spell their samples differently; a clash is a swap within one spelling.
+    same_spelling = in_target[both].isin(in_source) | in_source[both].isin(in_target)
+    clashes = both[(in_source[both] != in_target[both]) & same_spelling]
+    if len(clashes):
+        barcode = clashes[0]
+        raise MCRError(
+            f"The barcode {barcode!r} is in {key} {in_source[barcode]!r} for {source.name} "
+            f"but in {in_target[barcode]!r} for {target.name}, so two different cells would "
+            f"be paired ({len(clashes):,} such barcodes). {UNIQUE_BARCODES}"
+        )

@@ -18,16 +18,22 @@ def as_mudata(data: Data, other: AnnData | None, used: Sequence[Modality]) -> Mu
     if isinstance(data, MuData):
         return data
     found = list(used)
-    for modality in filter(_in_x, Finder().modalities(data, other)):
-        if not any(m.owner is modality.owner and m.var.equals(modality.var) for m in used):
+    for modality in Finder().modalities(data, other):
+        if _is_in_x(modality) and not any(_are_same(modality, earlier) for earlier in used):
             found.append(modality)
-    types = {m.name: m.columns for m in found if m.columns is not None}
-    parts = _split(data, types) if len(types) > 1 else {}
+    columns_by_type = {part.name: part.columns for part in found if part.columns is not None}
+    by_type = _split_by_type(data, columns_by_type) if len(columns_by_type) > 1 else {}
+    parts = {}
+    for modality in found:
+        if modality.name in by_type:
+            parts[modality.name] = by_type[modality.name]
+        else:
+            parts[modality.name] = modality.owner if _is_in_x(modality) else modality.to_anndata()
     with quiet_mudata():
-        whole = MuData({m.name: parts[m.name] if m.name in parts else _holder(m) for m in found})
-    if parts and data.varp:  # links between types, such as genes and peaks, fit no one modality
-        order, rows = np.concatenate([*types.values()]), _features(whole, [*types])
-        _set_features(whole, _by_feature(data)[order], rows)
+        whole = MuData(parts)
+    if by_type and data.varp:  # Links between types, such as genes and peaks, fit no one modality.
+        order = np.concatenate(list(columns_by_type.values()))
+        _set_features(whole, _by_feature(data)[order], _features(whole, list(columns_by_type)))
     return whole
 
 
@@ -45,21 +51,24 @@ def add_modality(whole: MuData, key: str, adata: AnnData) -> None:
     _set_features(whole, kept, _features(whole, others))
 
 
-def _in_x(modality: Modality) -> bool:
+def _is_in_x(modality: Modality) -> bool:
     return ".obsm[" not in modality.place
 
 
-def _holder(modality: Modality) -> AnnData:
-    return modality.owner if _in_x(modality) else modality.to_anndata()
+def _are_same(first: Modality, second: Modality) -> bool:
+    """Whether they are the same features of one AnnData, in whichever layer."""
+    return first.owner is second.owner and first.var.equals(second.var)
 
 
-def _split(adata: AnnData, types: dict[str, np.ndarray]) -> dict[str, AnnData]:
-    """`raw` has features of its own, so it goes whole to the largest part."""
-    loaded, largest = adata.to_memory(), max(types, key=lambda name: len(types[name]))
-    raw, loaded.raw = loaded.raw, None
-    parts = {name: loaded[:, columns].copy() for name, columns in types.items()}
+def _split_by_type(adata: AnnData, columns_by_type: dict[str, np.ndarray]) -> dict[str, AnnData]:
+    """An AnnData for each type. `raw` has features of its own, so it goes whole to the largest."""
+    loaded = adata.to_memory()
+    raw = loaded.raw
+    loaded.raw = None
+    parts = {name: loaded[:, columns].copy() for name, columns in columns_by_type.items()}
     if raw is not None:
-        parts[largest].raw = AnnData(raw.X, var=raw.var, varm=dict(raw.varm))
+        largest = max(parts.values(), key=lambda part: part.n_vars)
+        largest.raw = AnnData(raw.X, var=raw.var, varm=dict(raw.varm))
     return parts
 
 
@@ -70,7 +79,8 @@ def _features(whole: MuData, names: Sequence[str]) -> np.ndarray:
 
 def _by_feature(data: Data) -> AnnData:
     """var, varm and varp as obs, obsm and obsp, under numbers, since features' names may repeat."""
-    numbers, masks = np.arange(data.n_vars).astype(str), getattr(data, "mod", ())
+    numbers = np.arange(data.n_vars).astype(str)
+    masks = getattr(data, "mod", ())  # mudata keeps one in `varm` for each modality
     varm = {
         name: value.set_axis(numbers) if isinstance(value, pd.DataFrame) else value
         for name, value in data.varm.items()
@@ -82,8 +92,8 @@ def _by_feature(data: Data) -> AnnData:
 def _set_features(whole: MuData, known: AnnData, rows: np.ndarray) -> None:
     """The inverse of `_by_feature`, for these rows. The rest get missing values, and no links."""
     rest = np.setdiff1d(np.arange(whole.n_vars), rows)
-    parts = known, AnnData(obs=pd.DataFrame(index=rest.astype(str)))
-    padded = anndata.concat(parts, join="outer", pairwise=True, index_unique="-")
+    blank = AnnData(obs=pd.DataFrame(index=rest.astype(str)))
+    padded = anndata.concat([known, blank], join="outer", pairwise=True, index_unique="-")
     padded = padded[np.argsort(np.r_[rows, rest])].copy()
     whole.var = padded.obs.set_axis(whole.var_names)
     whole.varp.update(padded.obsp)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,19 +14,40 @@ from anndata.abc import CSCDataset
 from scipy import sparse
 
 from mcr_core import MCRError, MCRWarning, map_parts
-from mcr_singlecell.data.blocks import gather, is_dask, split
+from mcr_singlecell.data.blocks import Chunk, gather, is_dask, split
 from mcr_singlecell.data.scales import CONTINUOUS
 
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+
 KINDS = ("rna", "atac", "protein")
-CHUNK_CELLS, CHUNK_VALUES, MAX_PANEL = 4096, 20_000_000, 2000
-SAMPLED_COUNTS = 40_000_000  # the non-zero counts that a fit holds in memory, for each modality
-LOAD_COUNTS = "No layer holds counts: load the raw ones (round estimated ones)."
+#: A chunk has at most this many cells,
+CHUNK_CELLS = 4096
+#: and this many values, so that it takes 80 MB if it is made dense.
+CHUNK_VALUES = 20_000_000
+#: The most features of a modality in which single values may be missing.
+MAX_PANEL = 2000
+#: The non-zero counts that a fit holds in memory, for each modality.
+SAMPLED_COUNTS = 40_000_000
+
+LOAD_COUNTS = "No layer holds counts. Load the raw counts, or round them if they are estimates."
+UNIQUE_BARCODES = (
+    "Add the sample to the barcodes in every modality, as in adata.obs_names = "
+    "adata.obs_names + '-' + adata.obs['sample'].astype(str).to_numpy(). Do not use "
+    "obs_names_make_unique(), which can pair the wrong cells."
+)
+
+#: Whatever anndata may hold as X: dense or sparse, and in memory, in HDF5, in Zarr or in Dask.
+Matrix: TypeAlias = Any
+Result = TypeVar("Result")
 
 
 class QCMetrics(NamedTuple):
-    totals: np.ndarray  #: for each cell
-    sums: np.ndarray  #: for each feature
-    detections: np.ndarray  #: the cells in which each feature was seen
+    """What one pass over a modality finds."""
+
+    totals: np.ndarray  #: of the absolute values, for each cell
+    sums: np.ndarray  #: the same for each feature
+    detections: np.ndarray  #: the number of cells in which each feature was seen
     n_unknown: int  #: the NaNs in measured cells
     fault: str  #: the first value that is no count, in words; empty if all are
 
@@ -35,21 +56,23 @@ class Panel(NamedTuple):
     """What a modality was before the features that some of its cells lack were filled."""
 
     original: "Modality"
-    gaps: np.ndarray
+    gaps: np.ndarray  #: (cells, features)
     guesses: np.ndarray | None  #: on the scored scale; None if the gaps are only marked
 
 
 @dataclass(eq=False)
 class Modality:
+    """A matrix of cells by features, with their names. It is never changed or loaded whole."""
+
     name: str
-    kind: str
+    kind: str  #: one of KINDS
     owner: AnnData  #: gives the cells' names and annotations
     var: pd.DataFrame
-    matrix: Any
+    matrix: Matrix
     place: str  #: what messages call the matrix
     columns: np.ndarray | None = None  #: this modality's part of a matrix that holds several
-    #: Other matrices of the same shape, by the advice that would select them.
-    others: Mapping[str, Any] = field(default_factory=dict)
+    #: Other matrices of the same shape, such as layers, by the advice that would select them.
+    alternatives: Mapping[str, Matrix] = field(default_factory=dict)
     continuous: bool = False  #: even if its values are whole numbers
     panel: Panel | None = None
 
@@ -67,54 +90,68 @@ class Modality:
         return self.qc.totals > 0
 
     @property
+    def measured_cells(self) -> pd.Index:
+        return self.cells[self.measured]
+
+    @property
     def scale(self) -> str:
         return CONTINUOUS if self.continuous or self.qc.fault else self.kind
 
     def check(self) -> None:
-        """Refuse repeated names, and gaps that are no part of a panel."""
+        """Refuse an empty matrix, and NaN where it cannot mark a gap in a panel."""
         if not self.measured.any():
             raise MCRError(f"{self.place} holds no count at all. {self._advice()}")
-        small = self.scale in ("protein", CONTINUOUS) and len(self.var) <= MAX_PANEL
-        if self.qc.n_unknown and not small:
+        is_panel = self.scale in ("protein", CONTINUOUS) and len(self.var) <= MAX_PANEL
+        if self.qc.n_unknown and not is_panel:
             raise MCRError(
-                f"{self._first(np.isnan)}. NaN can mark what was not measured in up to "
-                f"{MAX_PANEL:,} proteins or continuous features. Keep the features that every "
+                f"{self._first(np.isnan)}. Single values may be missing only in a modality of up "
+                f"to {MAX_PANEL:,} proteins or continuous features. Keep the features that every "
                 f"cell has, or drop the cell. {self._advice('')}"
             )
 
     def check_counts(self) -> None:
-        """For a model of counts."""
+        """Refuse anything but raw counts."""
         if self.scale == CONTINUOUS or self.qc.n_unknown:
             fault = self.qc.fault or self._first(np.isnan) or f"{self.name} is declared continuous"
             raise MCRError(f"This model needs raw counts, but {fault}. {self._advice()}")
 
     def suggest_counts(self) -> None:
-        if self.qc.fault and not self.continuous and (advice := self._advice("")):
+        """Warn if the values are not counts, although a layer holds some."""
+        if not self.qc.fault or self.continuous:
+            return
+        if advice := self._advice(""):
             message = f"{self.qc.fault}, so it is modelled as continuous. {advice}"
             warnings.warn(message, MCRWarning, stacklevel=5)
 
     @cached_property
     def qc(self) -> QCMetrics:
+        """It refuses repeated names and infinite values."""
         self._check_names()
-        totals, by_feature, faults = [np.zeros(0)], np.zeros((2, len(self.var))), np.zeros(4, int)
         if self.is_lazy:
             parts = self.map(_metrics, np.arange(len(self.cells)), f"Checking {self.name}")
         else:
             parts = (_metrics(chunk) for _, chunk in self.chunks())
-        for own, features, found in parts:
-            totals.append(own)
-            by_feature += features
-            faults += found
-        (infinite, unknown, negative, fractional), fault = faults.tolist(), ""
-        if infinite:
+        totals = [np.zeros(0)]
+        by_feature = np.zeros((2, len(self.var)))
+        n_faults = np.zeros(4, int)
+        for chunk_totals, chunk_by_feature, chunk_faults in parts:
+            totals.append(chunk_totals)
+            by_feature += chunk_by_feature
+            n_faults += chunk_faults
+
+        n_infinite, n_unknown, n_negative, n_fractional = n_faults.tolist()
+        if n_infinite:
             raise MCRError(f"{self._first(np.isinf)}. Replace it, or drop the cell.")
-        if negative:
-            fault = f"{self._first(lambda v: v < 0)}, which suggests scaled data"
-        elif fractional:
-            fault = f"{self._first(lambda v: v % 1 > 0)}, which suggests normalised data"
-        return QCMetrics(np.concatenate(totals), by_feature[0], by_feature[1], unknown, fault)
+        fault = ""
+        if n_negative:
+            fault = f"{self._first(lambda values: values < 0)}, which suggests scaled data"
+        elif n_fractional:
+            fault = f"{self._first(lambda values: values % 1 > 0)}, which suggests normalised data"
+        sums, detections = by_feature
+        return QCMetrics(np.concatenate(totals), sums, detections, n_unknown, fault)
 
     def chunks(self) -> Iterator[tuple[int, sparse.csr_array]]:
+        """All the cells in order: each chunk's first row, and its values."""
         if self.is_lazy:
             parts = split(np.arange(len(self.cells)))
             for rows, block in zip(parts, self.blocks(parts), strict=True):
@@ -122,20 +159,24 @@ class Modality:
             return
         size = int(np.clip(CHUNK_VALUES // max(self._by_cell.shape[1], 1), 1, CHUNK_CELLS))
         for start in range(0, len(self.cells), size):
-            yield start, _tidy(self._by_cell[start : start + size], self.columns)
+            yield start, _as_csr(self._by_cell[start : start + size], self.columns)
 
-    def blocks(self, parts: Sequence[np.ndarray]) -> Iterator[Any]:
+    def blocks(self, parts: Sequence[np.ndarray]) -> "Iterator[sparse.csr_array | Delayed]":
         """What `take` gives for each list of rows: delayed, if the matrix is Dask's."""
         if not self.is_lazy:
-            values, ends = self.take(np.concatenate(parts)), np.cumsum([0, *map(len, parts)])
+            values = self.take(np.concatenate(parts))
+            ends = np.cumsum([0, *map(len, parts)])
             return (values[start:end] for start, end in pairwise(ends))
         from dask import delayed
 
-        return (delayed(_tidy)(block, self.columns) for block in gather(self.matrix, parts))
+        return (delayed(_as_csr)(block, self.columns) for block in gather(self.matrix, parts))
 
     def map(
-        self, function: Callable[[Any], Any], rows: np.ndarray, description: str | None = None
-    ) -> Iterator[Any]:
+        self,
+        function: Callable[[sparse.csr_array], Result],
+        rows: np.ndarray,
+        description: str | None = None,
+    ) -> Iterator[Result]:
         """The function of each block of these rows, on the workers if there are any."""
         return map_parts(function, self.blocks(split(rows)), description)
 
@@ -145,104 +186,143 @@ class Modality:
         if self.is_lazy:
             parts = list(self.map(sparse.csr_array, wanted))
         else:
-            parts = [
-                chunk[wanted[(start <= wanted) & (wanted < start + chunk.shape[0])] - start]
-                for start, chunk in self.chunks()
-            ]
-        padding = sparse.csr_array((1, len(self.var)), dtype=np.float32)
-        stacked = sparse.vstack([*parts, padding], format="csr")
+            parts = []
+            for start, chunk in self.chunks():
+                in_chunk = (start <= wanted) & (wanted < start + chunk.shape[0])
+                parts.append(chunk[wanted[in_chunk] - start])
+        zeros = sparse.csr_array((1, len(self.var)), dtype=np.float32)
+        stacked = sparse.vstack([*parts, zeros], format="csr")
         return stacked[np.where(rows >= 0, np.searchsorted(wanted, rows), len(wanted))]
+
+    def take_all(self) -> sparse.csr_array:
+        return self.take(np.arange(len(self.cells)))
 
     def with_values(self, values: sparse.csr_array | None, obs: pd.DataFrame) -> "Modality":
         """The same modality for some cells, which holds nothing of the others."""
-        own: dict[str, Any] = {"owner": AnnData(obs=obs), "matrix": values, "var": self.var[[]]}
         continuous = self.continuous or (self.matrix is not None and self.scale == CONTINUOUS)
-        return replace(self, **own, columns=None, others={}, continuous=continuous)
+        return replace(
+            self,
+            owner=AnnData(obs=obs),
+            var=self.var[[]],
+            matrix=values,
+            columns=None,
+            alternatives={},
+            continuous=continuous,
+        )
 
     def to_anndata(self) -> AnnData:
-        counts = sparse.csr_matrix(self.take(np.arange(len(self.cells))))
-        return AnnData(counts, self.owner.obs.copy(), self.var.copy())
+        return AnnData(sparse.csr_matrix(self.take_all()), self.owner.obs.copy(), self.var.copy())
 
     def max_cells(self, limit: int) -> int:
         """How many cells a fit may load, up to `limit`."""
-        per_cell = self.qc.detections.sum() / self.measured.sum()
-        return int(min(limit, SAMPLED_COUNTS / per_cell))
+        counts_per_cell = self.qc.detections.sum() / self.measured.sum()
+        return int(min(limit, SAMPLED_COUNTS / counts_per_cell))
 
     @cached_property
-    def _by_cell(self) -> Any:
+    def _by_cell(self) -> Matrix:
+        """The matrix in a form that gives rows quickly."""
         if self.matrix is None:
             raise MCRError(f"{self.place} is empty. {self._advice()}")
         matrix = self.matrix.to_memory() if isinstance(self.matrix, CSCDataset) else self.matrix
         return matrix.tocsr() if sparse.issparse(matrix) else matrix
 
     def _check_names(self) -> None:
-        if len(repeated := self.cells[self.cells.duplicated()]):
+        repeated = self.cells[self.cells.duplicated()]
+        if len(repeated):
             raise MCRError(
                 f"Cells are matched by name, but {self.name} repeats {len(repeated):,} of its "
                 f"barcodes, such as {repeated[0]!r}. {UNIQUE_BARCODES}"
             )
-        if len(repeated := self.var.index[self.var.index.duplicated()]):
+        repeated = self.var.index[self.var.index.duplicated()]
+        if len(repeated):
             raise MCRError(
                 f"Features are matched by name, but {self.name} repeats {len(repeated):,} of its "
                 f"names, such as {repeated[0]!r}. Call var_names_make_unique() on it."
             )
 
     def _first(self, test: Callable[[np.ndarray], np.ndarray]) -> str:
-        """The first value that passes a test, and its place."""
+        """The first value that passes a test and its place, in words. Empty if there is none."""
         for start, chunk in self.chunks():
-            for at in np.flatnonzero(test(chunk.data))[:1]:
-                cell = self.cells[start + np.searchsorted(chunk.indptr, at, "right") - 1]
-                value, feature = str(chunk.data[at]), self.var.index[chunk.indices[at]]
-                where = f"for cell {cell!r} and feature {feature!r}"
-                return f"{self.place} has {value.replace('nan', 'NaN')} {where}"
+            positions = np.flatnonzero(test(chunk.data))
+            if len(positions):
+                position = positions[0]
+                cell = self.cells[start + np.searchsorted(chunk.indptr, position, "right") - 1]
+                feature = self.var.index[chunk.indices[position]]
+                value = str(chunk.data[position]).replace("nan", "NaN")
+                return f"{self.place} has {value} for cell {cell!r} and feature {feature!r}"
         return ""
 
     def _advice(self, otherwise: str = LOAD_COUNTS) -> str:
-        found = [advice for advice, matrix in self.others.items() if _starts_with_counts(matrix)]
+        """How to select each alternative matrix that holds counts."""
+        found = [text for text, matrix in self.alternatives.items() if _starts_with_counts(matrix)]
         return " ".join(found) or otherwise
 
 
-UNIQUE_BARCODES = (
-    "Add the sample to the barcodes in every modality, as in adata.obs_names = "
-    "adata.obs_names + '-' + adata.obs['sample'].astype(str).to_numpy(). Do not use "
-    "obs_names_make_unique(), which can pair the wrong cells."
-)
+def all_cells(modalities: Sequence[Modality]) -> pd.Index:
+    """The names of the cells that any of these modalities lists, in order of appearance."""
+    first, *others = modalities
+    return first.cells.append([modality.cells for modality in others]).unique()
 
 
-def _tidy(rows: Any, columns: np.ndarray | None) -> sparse.csr_array:
+def count_measured(modalities: Sequence[Modality]) -> int:
+    """How many cells were measured in any of these modalities."""
+    return len({cell for modality in modalities for cell in modality.measured_cells})
+
+
+def count_shared(first: Modality, second: Modality) -> int:
+    """How many cells were measured in both."""
+    return int(first.measured_cells.isin(second.measured_cells).sum())
+
+
+def _as_csr(rows: Chunk, columns: np.ndarray | None) -> sparse.csr_array:
+    """A copy in single precision, with no duplicate entry and no stored zero."""
     if not sparse.issparse(rows):
         rows = np.array(rows, dtype=np.float32)
     chunk = sparse.csr_array(rows, dtype=np.float32, copy=True)
     if columns is not None:
         chunk = chunk[:, columns]
     chunk.sum_duplicates()
-    if (unknown := np.isnan(chunk.data)).any():
+    is_nan = np.isnan(chunk.data)
+    if is_nan.any():
         # An outer join leaves whole rows of NaN for the cells that were not measured.
-        owners = np.repeat(np.arange(chunk.shape[0]), np.diff(chunk.indptr))
-        blank = np.bincount(owners, unknown, chunk.shape[0]) == chunk.shape[1]
-        chunk.data[blank[owners]] = 0
+        row_of_entry = np.repeat(np.arange(chunk.shape[0]), np.diff(chunk.indptr))
+        is_blank_row = np.bincount(row_of_entry, is_nan, chunk.shape[0]) == chunk.shape[1]
+        chunk.data[is_blank_row[row_of_entry]] = 0
     chunk.eliminate_zeros()
     return chunk
 
 
 def _metrics(chunk: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Cells' totals; features' sums and detections; infinite, NaN, negative, fractional values."""
-    values, sizes = chunk.data, abs(chunk)
-    faults = np.isinf(values), np.isnan(values), values < 0, values > np.floor(values)
-    sizes.data[faults[0] | faults[1]] = 0
-    by_feature = [np.bincount(chunk.indices, each, chunk.shape[1]) for each in (sizes.data, None)]
-    counts = np.array([np.count_nonzero(fault) for fault in faults])
-    return sizes.sum(axis=1, dtype=float), np.array(by_feature), counts
+    """One chunk's part of `QCMetrics`.
+
+    Returns
+    -------
+    totals : array of shape (cells,)
+    by_feature : array of shape (2, features)
+        The sums and the detections.
+    n_faults : array of shape (4,)
+        The numbers of infinite, NaN, negative and fractional values.
+    """
+    values = chunk.data
+    sizes = abs(chunk)
+    sizes.data[~np.isfinite(values)] = 0
+    sums = np.bincount(chunk.indices, sizes.data, chunk.shape[1])
+    detections = np.bincount(chunk.indices, minlength=chunk.shape[1])
+    faults = [np.isinf(values), np.isnan(values), values < 0, values > np.floor(values)]
+    n_faults = np.array([np.count_nonzero(fault) for fault in faults])
+    return sizes.sum(axis=1, dtype=float), np.array([sums, detections]), n_faults
 
 
-def _are_counts(values: np.ndarray) -> bool:
-    return bool(np.isfinite(values).all() and (values >= 0).all() and (values % 1 == 0).all())
-
-
-def _starts_with_counts(matrix: Any) -> bool:
+def _starts_with_counts(matrix: Matrix, *, n_rows: int = 200) -> bool:
+    """Whether the first rows hold whole numbers from 0 up, and not only zeros."""
     if matrix is None:
         return False
     if is_dask(matrix):
-        matrix = next(gather(matrix, [np.arange(min(matrix.shape[0], 200))])).compute()
-    values = sparse.csr_array((matrix.tocsr() if sparse.issparse(matrix) else matrix)[:200]).data
-    return bool(values.any()) and _are_counts(values)
+        [block] = gather(matrix, [np.arange(min(matrix.shape[0], n_rows))])
+        matrix = block.compute()
+    if sparse.issparse(matrix):
+        matrix = matrix.tocsr()
+    values = sparse.csr_array(matrix[:n_rows]).data
+    if not values.any() or not np.isfinite(values).all():
+        return False
+    return bool((values >= 0).all() and (values % 1 == 0).all())

@@ -13,13 +13,13 @@ PREFIX = "sha256:"
 
 
 def pseudonym(label: str) -> str:
-    """A pseudonym is its own, so a model's labels can be converted whether they are yet or not."""
+    """The hash of a label. A label that is a pseudonym already is returned as it is."""
     if label.startswith(PREFIX):
         return label
     return PREFIX + hashlib.sha256(label.encode(errors="surrogatepass")).hexdigest()
 
 
 def pseudonyms(labels: Iterable[str]) -> np.ndarray:
-    """Of each cell's label."""
+    """The pseudonym of each label. Each distinct one is hashed once."""
     places, distinct = pd.factorize(pd.Series(labels), use_na_sentinel=False)
     return np.array([pseudonym(str(label)) for label in distinct], object)[places]

@@ -21,7 +21,8 @@ from mcr_singlecell.data.finding import Data
 from mcr_singlecell.data.writing import quiet_mudata
 
 FORMATS = "an h5mu or h5ad file, a Zarr store, a 10x .h5 file, or a 10x folder with matrix.mtx(.gz)"
-ZARR_MARKS = "zarr.json", ".zgroup"  # of formats 3 and 2
+#: A file that marks a folder as a Zarr store, in Zarr's versions 3 and 2.
+ZARR_MARKS = ("zarr.json", ".zgroup")
 
 
 def read(path: str | os.PathLike[str], *, backed: bool = False) -> Data:
@@ -42,7 +43,8 @@ def read(path: str | os.PathLike[str], *, backed: bool = False) -> Data:
     --------
     >>> mdata = read("cells.h5mu", backed=True)  # doctest: +SKIP
     """
-    with reading(path := Path(path)):
+    path = Path(path)
+    with reading(path):
         if is_zarr(path):
             return _read_zarr(path)
         if path.is_dir() or "matrix.mtx" in path.name:
@@ -56,6 +58,7 @@ def is_zarr(path: Path) -> bool:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a reader raises for this path into an `MCRError`."""
     if not path.exists():
         raise MCRError(f"There is no file or folder at {path}. Check the path.")
     try:
@@ -79,7 +82,8 @@ def _read_hdf5(path: Path, backed: bool) -> Data:
     with h5py.File(path) as file:
         parts = set(file)
         # A backed object with no X fails whenever it is asked for one.
-        backed &= all("X" in group for group in file.get("mod", {"": file}).values())
+        groups = file["mod"].values() if "mod" in file else [file]
+        backed = backed and all("X" in group for group in groups)
     if "mod" in parts:
         return mudata.read_h5mu(path, backed=backed)
     if "obs" in parts:
@@ -110,20 +114,27 @@ def _read_matrix_market(path: Path) -> AnnData:
         raise MCRError(
             f"{path} holds {len(prefixes)} matrix.mtx files. Name one, or give {FORMATS}."
         )
-    [prefix], folder = prefixes, matrices[0].parent
+    [prefix] = prefixes
+    matrix = matrices[0]
 
     def table(*stems: str) -> pd.DataFrame:
-        files = (folder / f"{prefix}{stem}.tsv{end}" for stem in stems for end in (".gz", ""))
-        if (file := next(filter(Path.is_file, files), None)) is None:
-            raise MCRError(f"{matrices[0]} needs {prefix}{stems[0]}.tsv(.gz) beside it.")
-        return pd.read_csv(file, sep="\t", names=range(6), dtype=str, keep_default_na=False)
+        """The first of these that lies beside the matrix. Absent columns are empty."""
+        for stem in stems:
+            for ending in (".tsv.gz", ".tsv"):
+                file = matrix.with_name(f"{prefix}{stem}{ending}")
+                if file.is_file():
+                    return pd.read_csv(
+                        file, sep="\t", names=range(6), dtype=str, keep_default_na=False
+                    )
+        raise MCRError(f"{matrix} needs {prefix}{stems[0]}.tsv(.gz) beside it.")
 
-    features, barcodes = table("features", "genes"), table("barcodes")
-    names = features[1].where(features[1] != "", features[0])
-    var = pd.DataFrame({"gene_ids": features[0].to_numpy()}, index=names.to_numpy())
-    if features[2].ne("").all():
-        var["feature_types"] = pd.Categorical(features[2])
-    counts = sparse.csr_matrix(mmread(matrices[0]).T, dtype=np.float32)
-    adata = AnnData(counts, pd.DataFrame(index=barcodes[0].to_numpy()), var)
+    features = table("features", "genes").rename(columns={0: "id", 1: "name", 2: "type"})
+    barcodes = table("barcodes")[0]
+    names = features["name"].where(features["name"] != "", features["id"])
+    var = pd.DataFrame({"gene_ids": features["id"].to_numpy()}, index=names.to_numpy())
+    if features["type"].ne("").all():
+        var["feature_types"] = pd.Categorical(features["type"])
+    counts = sparse.csr_matrix(mmread(matrix).T, dtype=np.float32)
+    adata = AnnData(counts, pd.DataFrame(index=barcodes.to_numpy()), var)
     adata.var_names_make_unique()
     return adata

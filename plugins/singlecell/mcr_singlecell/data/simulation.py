@@ -1,5 +1,7 @@
 """Made-up cells, for trying the plugin without a download."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -9,10 +11,22 @@ from scipy import sparse
 from mcr_core import require
 from mcr_singlecell.data.writing import quiet_mudata
 
-#: The names and number of features, and the mean count of a feature in a cell.
-ASSAYS = {"rna": ("gene_{}", 200, 2.0), "atac": ("chr1:{0}000-{0}500", 300, 0.25)}
-ASSAYS["protein"] = ("protein_{}", 12, 60.0)
-TYPES, FACTORS = 4, 5
+
+class _Features(NamedTuple):
+    name_pattern: str
+    number: int
+    mean_count: float  #: of one feature in one cell
+
+
+FEATURES = {
+    "rna": _Features("gene_{}", 200, 2.0),
+    "atac": _Features("chr1:{0}000-{0}500", 300, 0.25),
+    "protein": _Features("protein_{}", 12, 60.0),
+}
+CELL_TYPES = np.array(["A", "B", "C", "D"])
+BATCHES = np.array(["one", "two"])
+#: The dimensions of the state from which all of a cell's modalities follow.
+N_FACTORS = 5
 
 
 def simulate(n_cells: int = 600, n_paired: int = 200, *, random_state: int = 0) -> MuData:
@@ -32,24 +46,26 @@ def simulate(n_cells: int = 600, n_paired: int = 200, *, random_state: int = 0) 
     """
     require(0 < n_paired <= n_cells, "n_paired", n_paired, f"from 1 to n_cells ({n_cells})")
     rng = np.random.default_rng(random_state)
-    types, batches = rng.integers(TYPES, size=n_cells), rng.integers(2, size=n_cells)
-    state = rng.normal(size=(TYPES, FACTORS))[types] + rng.normal(0, 0.35, (n_cells, FACTORS))
-    size = rng.normal(0, 0.3, (n_cells, 1))
+    types = rng.integers(len(CELL_TYPES), size=n_cells)
+    batches = rng.integers(len(BATCHES), size=n_cells)
+    type_means = rng.normal(size=(len(CELL_TYPES), N_FACTORS))
+    states = type_means[types] + rng.normal(0, 0.35, (n_cells, N_FACTORS))
+    log_sizes = rng.normal(0, 0.3, (n_cells, 1))
     obs = pd.DataFrame(
-        {"cell_type": np.array([*"ABCD"])[types], "batch": np.array(["one", "two"])[batches]},
+        {"cell_type": CELL_TYPES[types], "batch": BATCHES[batches]},
         index=[f"cell_{index}" for index in range(n_cells)],
         dtype="category",
     )
     modalities = {}
-    for name, (pattern, width, mean) in ASSAYS.items():
-        logs = state @ rng.normal(0, 0.4, (FACTORS, width)) + size
+    for name, (name_pattern, n_features, mean_count) in FEATURES.items():
+        log_rates = states @ rng.normal(0, 0.4, (N_FACTORS, n_features)) + log_sizes
         if name == "protein":
-            logs[:, -2:] = rng.normal(-2, 0.3, (n_cells, 2))
+            log_rates[:, -2:] = rng.normal(-2, 0.3, (n_cells, 2))
         else:
-            logs += rng.normal(0, 0.15, (2, width))[batches]
-        rates = np.exp(logs + rng.normal(0, 0.5, width))
-        counts = sparse.csr_matrix(rng.poisson(rates * mean / rates.mean()), dtype=np.float32)
-        var = pd.DataFrame(index=[pattern.format(index + 1) for index in range(width)])
+            log_rates += rng.normal(0, 0.15, (len(BATCHES), n_features))[batches]
+        rates = np.exp(log_rates + rng.normal(0, 0.5, n_features))
+        counts = sparse.csr_matrix(rng.poisson(rates * mean_count / rates.mean()), dtype=np.float32)
+        var = pd.DataFrame(index=[name_pattern.format(index + 1) for index in range(n_features)])
         rows = slice(None if name == "rna" else n_paired)
         modalities[name] = AnnData(counts[rows], obs.iloc[rows].copy(), var)
     with quiet_mudata():

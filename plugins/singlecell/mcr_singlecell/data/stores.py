@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -22,32 +21,27 @@ from mcr_singlecell.data.reading import is_zarr, read, reading
 
 
 def read_lazily(path: Path) -> Data:
-    """Zarr may be at a URL. Cell Ranger's formats are loaded."""
+    """As `read`, with Dask arrays. Zarr may be at a URL. Cell Ranger's formats are loaded."""
     optional("dask.array", "Reading in blocks")
     with reading(path):
         if not (is_zarr(path) or h5py.is_hdf5(path)):
             return read(path)
         # Workers open the file again by its name, from their own directories.
         name = str(path.resolve())
-        root: Any = zarr.open_group(name, mode="r") if is_zarr(path) else h5py.File(name)
+        root = zarr.open_group(name, mode="r") if is_zarr(path) else h5py.File(name)
         if "obs" not in root:
             return read(path)
-        if "mod" not in root:
-            return with_tables(read_lazy(root))
-        names = root["mod"].attrs.get("mod-order", sorted(root["mod"]))
-        whole = MuData({name: with_tables(read_lazy(root["mod"][name])) for name in names})
-        whole.obs = read_elem(root["obs"]).reindex(whole.obs_names)
-        return whole
+        return _lazy_mudata(root) if "mod" in root else with_tables(read_lazy(root))
 
 
-def with_tables(data: Any) -> Any:
+def with_tables(data: Data) -> Data:
     """anndata's `read_lazy` leaves `obs` and `var` on disk too, and cells are matched by them."""
     if not isinstance(data, AnnData):
         return data
-    tables = data.obs, data.var
-    if all(isinstance(table, pd.DataFrame) for table in tables):
+    if isinstance(data.obs, pd.DataFrame) and isinstance(data.var, pd.DataFrame):
         return data
-    obs, var = (table if isinstance(table, pd.DataFrame) else table.to_memory() for table in tables)
+    obs = data.obs if isinstance(data.obs, pd.DataFrame) else data.obs.to_memory()
+    var = data.var if isinstance(data.var, pd.DataFrame) else data.var.to_memory()
     return AnnData(data.X, obs, var, data.uns, obsm=dict(data.obsm), layers=dict(data.layers))
 
 
@@ -58,7 +52,10 @@ def is_result(name: str) -> bool:
 
 
 def create(store: Path, cells: int, size: int, widths: Mapping[str, int]) -> None:
-    """Arrays with chunks of `size` cells. Any chunks that are there already are kept."""
+    """Start a store, with an array of each of `widths` in chunks of `size` cells.
+
+    Any chunks that are there already are kept.
+    """
     with _copied_into(store) as root:
         _add_arrays(root, cells, size, widths)
 
@@ -81,9 +78,18 @@ def finish(store: Path, frame: AnnData, size: int, widths: Mapping[str, int]) ->
         warnings.catch_warnings(action="ignore", category=UserWarning),
     ):
         _add_arrays(root, frame.n_obs, size, widths)
-        for name, value in {"obs": frame.obs, "var": frame.var, "uns": dict(frame.uns)}.items():
-            write_elem(root, name, value)
+        write_elem(root, "obs", frame.obs)
+        write_elem(root, "var", frame.var)
+        write_elem(root, "uns", dict(frame.uns))
         zarr.consolidate_metadata(root.store)
+
+
+def _lazy_mudata(root: h5py.Group) -> MuData:
+    """A Zarr group serves as well."""
+    names = root["mod"].attrs.get("mod-order", sorted(root["mod"]))
+    whole = MuData({name: with_tables(read_lazy(root["mod"][name])) for name in names})
+    whole.obs = read_elem(root["obs"]).reindex(whole.obs_names)
+    return whole
 
 
 def _add_arrays(root: zarr.Group, cells: int, size: int, widths: Mapping[str, int]) -> None:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 import h5py
 import mudata
@@ -16,8 +17,10 @@ from anndata.io import write_elem
 from mcr_core import MCRError, atomic_path, check_outputs, is_url
 
 MAX_BYTES_IN_MEMORY = 2 * 10**9
-Output = str | os.PathLike[str]
-Chunks = Iterable[tuple[slice, np.ndarray]]
+
+Output: TypeAlias = str | os.PathLike[str]
+#: The rows of each part of a matrix, and its values.
+Chunks: TypeAlias = Iterable[tuple[slice, np.ndarray]]
 
 
 @contextmanager
@@ -36,8 +39,9 @@ def check_room(
     copies: int | None = None,
 ) -> None:
     """Refuse a result that would not fit. `copies` counts draws or limits, which stay in memory."""
-    size = 4 * shape[0] * shape[1] * (copies or 1)
-    text = f"{shape[0]:,} cells by {shape[1]:,} features take {size / 1e9:.1f} GB"
+    n_cells, n_features = shape
+    size = np.dtype(np.float32).itemsize * n_cells * n_features * (copies or 1)
+    text = f"{n_cells:,} cells by {n_features:,} features take {size / 1e9:.1f} GB"
     if output is None:
         if size > MAX_BYTES_IN_MEMORY:
             text += f" in {copies:,} copies" if copies else ""
@@ -50,21 +54,26 @@ def check_room(
     if is_url(output):  # Its room is unknown.
         return
     check_outputs([Path(output)], [Path(name) for name in inputs if name])
-    if size > (free := shutil.disk_usage(Path(output).resolve().parent).free):
+    free = shutil.disk_usage(Path(output).resolve().parent).free
+    if size > free:
         raise MCRError(
             f"{text}, and only {free / 1e9:.1f} GB are free for {output}. Write elsewhere, or "
-            "choose some with features (--features)."
+            "choose some features with features=[...] or --features."
         )
 
 
 def write(output: Output, data: AnnData | mudata.MuData, matrices: Mapping[str, Chunks]) -> None:
     """Write an h5ad or an h5mu. The X of each modality that is named comes from its chunks."""
     with atomic_path(output) as scratch:
-        whole = isinstance(data, mudata.MuData)
-        _write_h5mu(scratch, data) if whole else data.write_h5ad(scratch)
+        is_mudata = isinstance(data, mudata.MuData)
+        if is_mudata:
+            _write_h5mu(scratch, data)
+        else:
+            data.write_h5ad(scratch)
         with h5py.File(scratch, "r+") as file:
             for key, chunks in matrices.items():
-                group, shape = (file["mod"][key], data[key].shape) if whole else (file, data.shape)
+                group = file["mod"][key] if is_mudata else file
+                shape = data[key].shape if is_mudata else data.shape
                 group.pop("X", None)
                 values = group.create_dataset("X", shape, np.float32)
                 values.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})

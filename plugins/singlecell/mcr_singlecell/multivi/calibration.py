@@ -17,22 +17,23 @@ from mcr_core import stored
 from mcr_singlecell.auto.target import shrunk_rates
 from mcr_singlecell.data.scales import scored
 
+#: Those that are tried. At 0 the profile is ignored.
 EXPONENTS = (0, 0.125, 0.25, 0.5, 0.75, 1, 1.25, 1.5)
-MIN_HELD_OUT, ROUNDS = 10, 6
 
 
 @stored("singlecell-depth")
 @dataclass(frozen=True)
-class Depth:
+class DepthModel:
     """A log-linear model of a cell's total in the target, relative to the mean total."""
 
     slopes: np.ndarray
     intercept: float
-    limits: tuple[float, float]
+    limits: tuple[float, float]  #: of the logarithm: the range of the paired cells
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, totals: np.ndarray) -> "Depth":
-        logs, spread = np.log(totals / totals.mean()), inputs.std(axis=0) + 1e-9
+    def fit(cls, inputs: np.ndarray, totals: np.ndarray) -> "DepthModel":
+        logs = np.log(totals / totals.mean())
+        spread = inputs.std(axis=0) + 1e-9
         ridge = RidgeCV(np.logspace(-1, 5, 13)).fit(inputs / spread, logs)
         return cls(ridge.coef_ / spread, float(ridge.intercept_), (logs.min(), logs.max()))
 
@@ -40,9 +41,11 @@ class Depth:
         return np.exp((inputs @ self.slopes + self.intercept).clip(*self.limits))
 
 
-@stored("singlecell-calibration", renamed={"trust": "exponent"})
+@stored("singlecell-calibration")
 @dataclass(frozen=True)
-class Calibration:
+class ProfileCalibration:
+    """The terms of the formula above. `mean_profile` and `scale` have an entry for each feature."""
+
     peaks: bool
     mean_profile: np.ndarray
     scale: np.ndarray
@@ -56,37 +59,65 @@ class Calibration:
         profiles: np.ndarray,
         depths: np.ndarray,
         held_out: np.ndarray,
-    ) -> tuple["Calibration", np.ndarray]:
-        """From all paired cells' `counts`. The other arguments cover the first of those cells.
+        *,
+        min_held_out: int = 10,
+        n_iterations: int = 6,
+    ) -> tuple["ProfileCalibration", np.ndarray]:
+        """Choose the exponent with the lowest squared error, and match each feature's mean.
 
-        Also returns the held-out cells' fills, with scales from the other cells alone.
+        Parameters
+        ----------
+        counts : sparse array of shape (paired cells, features)
+        kind : str
+            That of the target.
+        profiles, depths, held_out : array
+            For the first of those cells: MultiVI's profile, the predicted depth, and whether
+            training held the cell out.
+        min_held_out : int
+            With fewer held-out cells, the exponent is chosen on all that have a profile.
+        n_iterations : int
+            Of the search for the scales.
+
+        Returns
+        -------
+        calibration : ProfileCalibration
+        fills : array of shape (held-out cells, features)
+            With scales from the other cells alone.
         """
-        peaks, values = kind == "atac", scored(counts, kind)
-        judged = np.flatnonzero(held_out if held_out.sum() >= MIN_HELD_OUT else held_out | True)
-        truth, mean_profile = values[judged].toarray(), profiles.mean(axis=0).clip(1e-30)
+        peaks = kind == "atac"
+        values = scored(counts, kind)
+        mean_profile = profiles.mean(axis=0).clip(1e-30)
 
-        def matched(exponent: float, rows: np.ndarray) -> Calibration:
+        def matched(exponent: float, rows: np.ndarray) -> ProfileCalibration:
             """Scale each feature until its mean prediction is its mean in these cells."""
-            wanted = values[rows].sum(axis=0) / len(rows)
-            wanted = (shrunk_rates(wanted, len(rows)) if peaks else wanted).astype(np.float32)
-            fit = cls(peaks, mean_profile, np.ones_like(wanted), exponent)
-            rates, scale = fit._rates(profiles, depths, slice(None)), fit._unlink(wanted)
-            for _ in range(ROUNDS):
-                reached = fit._unlink(fit._link(rates * scale).mean(axis=0))
-                scale = scale * fit._unlink(wanted) / reached.clip(1e-30)
-            return replace(fit, scale=scale)
+            means = values[rows].sum(axis=0) / len(rows)
+            means = (shrunk_rates(means, len(rows)) if peaks else means).astype(np.float32)
+            unscaled = cls(peaks, mean_profile, np.ones_like(means), exponent)
+            rates = unscaled._rates(profiles, depths, slice(None))
+            wanted = unscaled._to_rates(means)
+            scale = wanted
+            for _ in range(n_iterations):
+                reached = unscaled._to_rates(unscaled._to_values(rates * scale).mean(axis=0))
+                scale = scale * wanted / reached.clip(1e-30)
+            return replace(unscaled, scale=scale)
+
+        has_enough = held_out.sum() >= min_held_out
+        tested = np.flatnonzero(held_out) if has_enough else np.arange(len(profiles))
+        truth = values[tested].toarray()
+
+        def squared_error(calibration: ProfileCalibration) -> float:
+            return np.square(calibration(profiles[tested], depths[tested]) - truth).sum(dtype=float)
 
         everyone = np.arange(counts.shape[0])
-        others = np.setdiff1d(everyone, judged) if len(judged) < len(profiles) else everyone
-        fits = [matched(exponent, others) for exponent in EXPONENTS]
-        guesses = (fit(profiles[judged], depths[judged]) for fit in fits)
-        best = fits[np.argmin([np.square(guess - truth).sum(dtype=float) for guess in guesses])]
+        training = np.setdiff1d(everyone, tested) if len(tested) < len(profiles) else everyone
+        best = min((matched(exponent, training) for exponent in EXPONENTS), key=squared_error)
         return matched(best.exponent, everyone), best(profiles[held_out], depths[held_out])
 
     def __call__(
         self, profiles: np.ndarray, depths: np.ndarray, features: np.ndarray | slice = slice(None)
     ) -> np.ndarray:
-        return self._link(self._rates(profiles, depths, features))
+        """These features' values, on the scored scale."""
+        return self._to_values(self._rates(profiles, depths, features))
 
     def _rates(
         self, profiles: np.ndarray, depths: np.ndarray, features: np.ndarray | slice
@@ -95,8 +126,9 @@ class Calibration:
         relative **= np.float32(self.exponent)
         return relative * self.scale[features] * depths[:, None].astype(np.float32)
 
-    def _link(self, rates: np.ndarray) -> np.ndarray:
+    def _to_values(self, rates: np.ndarray) -> np.ndarray:
+        """A peak is seen open if a Poisson count with its rate is above 0."""
         return -np.expm1(-rates) if self.peaks else np.log1p(rates)
 
-    def _unlink(self, values: np.ndarray) -> np.ndarray:
+    def _to_rates(self, values: np.ndarray) -> np.ndarray:
         return -np.log1p(-values.clip(max=0.9999)) if self.peaks else np.expm1(values)

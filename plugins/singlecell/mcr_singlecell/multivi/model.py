@@ -21,22 +21,26 @@ from mcr_core import (
     atomic_path,
     create,
     generator,
+    load,
     progress_bar,
     require,
     torch_seed,
 )
-from mcr_singlecell.data.cells import Cells, Design
-from mcr_singlecell.data.finding import Data, Finder, Layer, pick
+from mcr_singlecell.data.cells import MatchedCells
+from mcr_singlecell.data.design import Design
+from mcr_singlecell.data.finding import Data, Finder, Layer
+from mcr_singlecell.data.modality import Modality
+from mcr_singlecell.data.naming import pick
 from mcr_singlecell.data.writing import quiet_mudata
-from mcr_singlecell.model import CrossModalModel, load_imputer
+from mcr_singlecell.model import TargetModel
 from mcr_singlecell.multivi import registry
 from mcr_singlecell.multivi.covariates import Covariates
-from mcr_singlecell.multivi.module import Module
+from mcr_singlecell.multivi.method import MULTIVI_WEIGHT, CalibratedMultiVI, TrainedMultiVI
+from mcr_singlecell.multivi.module import MultiVIModule
 from mcr_singlecell.multivi.padding import padded, setup_arguments
-from mcr_singlecell.multivi.penalty import Penalty
-from mcr_singlecell.multivi.plan import PenaltyCallback, TrainingPlan
-from mcr_singlecell.multivi.resuming import Resume, described
-from mcr_singlecell.multivi.trained import WEIGHT, TrainedMultiVI
+from mcr_singlecell.multivi.penalty import MultiVIPenalty
+from mcr_singlecell.multivi.plan import PenalisedPlan, PenaltyCallback
+from mcr_singlecell.multivi.resuming import ResumeCallback, settings_text
 
 
 class MCRMultiVI(MULTIVI):
@@ -68,9 +72,9 @@ class MCRMultiVI(MULTIVI):
     (100, 300)
     """
 
-    _module_cls = Module
-    _training_plan_cls = TrainingPlan
-    _fitted: CrossModalModel | None = None
+    _module_cls = MultiVIModule
+    _training_plan_cls = PenalisedPlan
+    _fitted: TargetModel | None = None
     _progress = False
 
     @classmethod
@@ -95,7 +99,7 @@ class MCRMultiVI(MULTIVI):
             As for `CellImputer`.
         """
         finder = Finder(source, target, layer, kinds)
-        cells = Cells.find(finder, data, other, batch_key, covariate_keys)
+        cells = MatchedCells.of_two_counted(finder, data, other, batch_key, covariate_keys)
         return cls._prepared(cells, Design.of(cells.obs, batch_key))
 
     @classmethod
@@ -112,7 +116,7 @@ class MCRMultiVI(MULTIVI):
         source: str | None = None,
         target: str | None = None,
         discrepancy: str | Discrepancy = "core:sinkhorn",
-        weight: float = WEIGHT,
+        weight: float = MULTIVI_WEIGHT,
         stopper: str | Stopper | None = None,
         progress: bool = False,
         random_state: int | None = 0,
@@ -129,9 +133,9 @@ class MCRMultiVI(MULTIVI):
         discrepancy, stopper : str or instance
             The stopper is asked after each epoch, besides scvi-tools' own early stopping.
         weight : float
-            lambda_d, against an ELBO that is summed over features.
+            Of the penalty, against an ELBO that is summed over features.
         progress : bool
-            Show MCR's progress bar, which suits `enable_progress_bar=False`.
+            Show MCR's progress bar. Turn scvi-tools' off with `enable_progress_bar=False`.
         random_state : int, optional
             Seeds the penalty and the draws; `scvi.settings.seed` seeds the rest.
         """
@@ -139,47 +143,58 @@ class MCRMultiVI(MULTIVI):
         require(max_epochs >= 1, "max_epochs", max_epochs, "at least 1")
         if settings.get("enable_checkpointing"):
             raise MCRError(
-                "scvi-tools' checkpoints are pickles. stopper='validation' keeps the best weights, "
-                "and training inside `with mcr_core.checkpoints(folder):` can be resumed."
+                "enable_checkpointing is not supported, since its files are pickles. To keep the "
+                "best weights, pass stopper='validation'. To resume training, train inside "
+                "`with mcr_core.checkpoints(folder):`."
             )
         discrepancy = create("discrepancy", discrepancy)
         cells, design = self._cells(source, target)
         network = self.module.encoder_decoder(cells.source.kind, cells.checked_target().kind)
-        weight, rng = cells.usable_weight(weight), generator(random_state)
+        weight = cells.usable_weight(weight)
+        rng = generator(random_state)
+        stopping_rule = create("stopper", stopper) if stopper else None
 
-        def penalty(training: np.ndarray) -> Penalty | None:
-            parts = network, cells, Covariates.of(cells.obs, design), training, discrepancy
-            return Penalty.build(*parts, weight, rng) if weight else None
+        def build_penalty(training: np.ndarray) -> MultiVIPenalty | None:
+            if not weight:
+                return None
+            covariates = Covariates.of(cells.obs, design)
+            return MultiVIPenalty.build(
+                network, cells, covariates, training, discrepancy, weight, rng
+            )
 
-        rule = create("stopper", stopper) if stopper else None
-        ours = {"epochs": max_epochs, "weight": weight, "discrepancy": discrepancy, "stopper": rule}
-        asked = described({**settings, **ours, "args": args, "module": self.module.arguments})
-        data = [(m.kind, m.qc) for m in (cells.source, cells.checked_target())]
-        resume = Resume([asked, data, cells.obs.to_dict("list"), rng.bit_generator.state])
-        with progress_bar(max_epochs, progress) as show:
-            callback = PenaltyCallback(penalty, rule, show)
-            settings["plan_kwargs"] = {**(settings.get("plan_kwargs") or {}), "callback": callback}
-            given = settings.get("callbacks") or []
-            given = [given] if isinstance(given, Callback) else given
-            settings["callbacks"] = [resume, *given, callback]
-            super().train(max_epochs, *args, **settings)
-        self.mcr_history = callback.progress.history
-        self.stop_reason = callback.reason or (
-            "scvi-tools stopped early."
-            if len(self.mcr_history) < max_epochs
-            else f"Reached the limit of {max_epochs} epochs."
-        )
-        model, self._held_out = TrainedMultiVI.calibrate(
-            self.module, cells, design, self.validation_indices, self._scvi_state()
-        )
-        used = {
-            "method": "multivi",
-            "discrepancy": discrepancy,
-            "stopper": stopper,
+        # A checkpoint is taken up only by a run with the same settings, data and seed.
+        run_settings = {
+            **settings,
+            "epochs": max_epochs,
             "weight": weight,
+            "discrepancy": discrepancy,
+            "stopper": stopping_rule,
+            "args": args,
+            "module": self.module.arguments,
         }
-        self._fitted = CrossModalModel.of(model, self._held_out, cells, design, used, rng)
+        data = [(modality.kind, modality.qc) for modality in cells.modalities]
+        resume = ResumeCallback(
+            [settings_text(run_settings), data, cells.obs.to_dict("list"), rng.bit_generator.state]
+        )
+        user_callbacks = settings.get("callbacks") or []
+        if isinstance(user_callbacks, Callback):
+            user_callbacks = [user_callbacks]
+        with progress_bar(max_epochs, progress) as show:
+            callback = PenaltyCallback(build_penalty, stopping_rule, show)
+            settings["plan_kwargs"] = {**(settings.get("plan_kwargs") or {}), "callback": callback}
+            settings["callbacks"] = [resume, *user_callbacks, callback]
+            super().train(max_epochs, *args, **settings)
+
+        self.mcr_history = callback.progress.history
+        if callback.reason:
+            self.stop_reason = callback.reason
+        elif len(self.mcr_history) < max_epochs:
+            self.stop_reason = "scvi-tools stopped early."
+        else:
+            self.stop_reason = f"Reached the limit of {max_epochs} epochs."
         self._progress = progress
+        used = {"discrepancy": discrepancy, "stopper": stopper, "weight": weight}
+        self._calibrate(cells, design, {"method": "multivi", **used}, rng)
 
     def impute(self, data: Data | None = None, **options: Any) -> AnnData:
         """The target from the source alone. Peaks are calibrated probabilities of being seen open.
@@ -193,13 +208,13 @@ class MCRMultiVI(MULTIVI):
         """
         if data is None:
             setup = self.registry_["setup_args"]
-            layers = {
-                m.name: setup[f"{m.kind}_layer"] for m in registry.modalities(self.adata, setup)
-            }
-            data, options = self.adata, {"layer": layers, **options}
-        fitted = self._trained()
-        cells = fitted.find(data, options.pop("other", None), options.pop("layer", None))
-        return fitted.predict(cells, self._progress, **options).result(options.get("output"))
+            modalities = registry.modalities(self.adata, setup)
+            layers = {modality.name: setup[f"{modality.kind}_layer"] for modality in modalities}
+            options.setdefault("layer", layers)
+            data = self.adata
+        model = self._target_model()
+        cells = model.reader.read(data, options.pop("other", None), options.pop("layer", None))
+        return model.predict(cells, self._progress, **options).result(options.get("output"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with no pickle, for `load`, `tl.impute` and `mcr singlecell`.
@@ -209,10 +224,11 @@ class MCRMultiVI(MULTIVI):
         path : path-like
             `mcr_core.load` opens it as a `CellImputer`.
         """
-        fitted = self._trained()
+        fitted = self._target_model()
         settings = {"weight": fitted.settings["weight"], "progress": self._progress}
         imputer = create("imputer", "singlecell:cells", method="multivi", **settings)
-        imputer.fitted_ = fitted
+        imputer.models_ = [fitted]
+        imputer.embedding_ = None
         imputer.save(path)
 
     @classmethod
@@ -225,24 +241,30 @@ class MCRMultiVI(MULTIVI):
         mdata : MuData
             Laid out as for training.
         """
-        fitted = load_imputer(path).fitted_
-        if not isinstance(fitted.model, TrainedMultiVI):
-            raise MCRError(f"{path} holds no MultiVI. Apply it with tl.impute(data, model=...).")
-        state = fitted.model.scvi_state
+        fitted = getattr(load(path), "fitted_", None)
+        if not isinstance(fitted, TargetModel) or not isinstance(fitted.method, CalibratedMultiVI):
+            raise MCRError(
+                f"{path} holds no MultiVI. If it is another model of cells, apply it with "
+                "tl.impute(data, model=...)."
+            )
+        trained = fitted.method.multivi
+        state = trained.scvi_state
         registry.check_features(mdata, state["features"])
         registered = registry.with_names(state["registry"], mdata)
         cls.setup_mudata(mdata, source_registry=registered, **registered["setup_args"])
         with torch_seed(0):
             model = cls(mdata, **state["arguments"])
-            model.module.load_weights(fitted.model.weights)
+            model.module.load_weights(trained.weights)
         model.module.eval()
-        model.is_trained_, model._fitted = True, fitted
+        model.is_trained_ = True
+        model._fitted = fitted
         model.train_indices, model.validation_indices, model.test_indices = state["split"]
         model.history_ = {
             name: pd.DataFrame({name: values}).rename_axis("epoch")
             for name, values in state["history"].items()
         }
-        model.mcr_history, model.stop_reason = state["mcr_history"], state["stop_reason"]
+        model.mcr_history = state["mcr_history"]
+        model.stop_reason = state["stop_reason"]
         return model
 
     def export(self, folder: str | os.PathLike[str]) -> None:
@@ -264,7 +286,7 @@ class MCRMultiVI(MULTIVI):
             MULTIVI.save(stock, str(scratch.parent), overwrite=True)
 
     @classmethod
-    def _prepared(cls, cells: Cells, design: Design) -> MuData:
+    def _prepared(cls, cells: MatchedCells, design: Design) -> MuData:
         mdata = padded(cells, design)
         cls.setup_mudata(mdata, **setup_arguments(list(mdata.mod), design))
         return mdata
@@ -279,29 +301,53 @@ class MCRMultiVI(MULTIVI):
         names = [name for key, name in given.items() if key.endswith("_layer") and name]
         return {name: self.adata[name].var_names.to_numpy(object) for name in names}
 
-    def _cells(self, source: str | None, target: str | None) -> tuple[Cells, Design]:
+    def _cells(self, source: str | None, target: str | None) -> tuple[MatchedCells, Design]:
+        """Unless they are named, the source is what most cells have, and the target what fewest."""
         found = registry.modalities(self.adata, self.registry_["setup_args"])
         found.sort(key=lambda modality: -modality.measured.sum())
-        others = [m for m in found if not target or m is not pick(found, target)]
-        source = source or (others or found)[0].name
-        others = [m for m in found if m is not pick(found, source)]
-        pair = Finder(source, target or (others or found)[-1].name).pair(found)
+
+        def others_than(name: str | None) -> list[Modality]:
+            others = [part for part in found if not name or part is not pick(found, name)]
+            return others or found
+
+        source = source or others_than(target)[0].name
+        target = target or others_than(source)[-1].name
+        source_modality, target_modality = Finder(source, target).pair(found)
         design, obs = registry.design(self.adata_manager)
-        return Cells(*pair, obs, pair[1].measured, []), design
+        known = target_modality.measured
+        return MatchedCells(source_modality, target_modality, obs, known, tables=[]), design
+
+    def _calibrate(
+        self,
+        cells: MatchedCells,
+        design: Design,
+        settings: dict[str, object],
+        rng: np.random.Generator,
+    ) -> None:
+        """Make the model that `impute` and `save` use, from a copy of the present weights."""
+        state = self.module.state_dict()
+        weights = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+        kinds = cells.source.kind, cells.checked_target().kind
+        trained = TrainedMultiVI(self.module.arguments, weights, kinds, design, self._scvi_state())
+        method = CalibratedMultiVI(trained)
+        # A fixed stream gives the same calibration for the same weights.
+        self._held_out = method.fit_and_validate(cells, np.random.default_rng(0))
+        self._fitted = TargetModel.of(method, self._held_out, cells, design, settings, rng)
 
     def _scvi_state(self) -> dict[str, Any]:
         arguments = self.init_params_
+        history = self.history_ or {}
         return {
             "arguments": {**arguments["non_kwargs"], **arguments["kwargs"]["model_kwargs"]},
             "registry": registry.with_pseudonyms(self.registry_),
             "features": self._features(),
             "split": [self.train_indices, self.validation_indices, self.test_indices],
-            "history": {name: t.to_numpy(float)[:, 0] for name, t in (self.history_ or {}).items()},
+            "history": {name: table.to_numpy(float)[:, 0] for name, table in history.items()},
             "mcr_history": self.mcr_history,
             "stop_reason": self.stop_reason,
         }
 
-    def _trained(self) -> CrossModalModel:
+    def _target_model(self) -> TargetModel:
         if self._fitted is None:
             raise MCRError("This model is not trained yet. Call train() first.")
         return self._fitted

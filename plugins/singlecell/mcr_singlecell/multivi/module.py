@@ -15,7 +15,7 @@ from mcr_core import MCRError, torch_seed
 from mcr_singlecell.multivi.covariates import Covariates
 
 
-class Module(MULTIVAE):
+class MultiVIModule(MULTIVAE):
     """The stock weights under the stock names. It remembers its arguments, to be rebuilt."""
 
     def __init__(self, **arguments: Any) -> None:
@@ -27,8 +27,8 @@ class Module(MULTIVAE):
         self.has_stock_shapes = True
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
-        """Those that any supported scvi-tools trained."""
-        if not self.n_input_proteins:  # their decoder is built all the same, and never used
+        """Take weights that any supported version of scvi-tools trained."""
+        if not self.n_input_proteins:  # Their decoder is built all the same, and never used.
             weights = {**weights, **self.z_decoder_pro.state_dict(prefix="z_decoder_pro.")}
         try:
             self._shape_protein_decoder(weights)
@@ -43,10 +43,11 @@ class Module(MULTIVAE):
     def _shape_protein_decoder(self, weights: Mapping[str, Tensor]) -> None:
         """Its hidden layers always take the covariates in scvi-tools 1.4, and in 1.5 on request."""
         for name, layers in self.z_decoder_pro.named_children():
-            for key, block in [*layers.fc_layers.named_children()][1:]:
+            for key, block in list(layers.fc_layers.named_children())[1:]:
                 outputs, inputs = weights[f"z_decoder_pro.{name}.fc_layers.{key}.0.weight"].shape
                 if inputs != block[0].in_features:
-                    layers.inject_covariates, self.has_stock_shapes = inputs > outputs, False
+                    layers.inject_covariates = inputs > outputs
+                    self.has_stock_shapes = False
                     block[0] = nn.Linear(inputs, outputs)
 
     def encoder_decoder(self, source: str, target: str) -> "EncoderDecoder":
@@ -59,7 +60,7 @@ class EncoderDecoder(nn.Module):
     It gives what the whole module would for a cell with the source alone, far more cheaply.
     """
 
-    def __init__(self, module: Module, source: str, target: str) -> None:
+    def __init__(self, module: MultiVIModule, source: str, target: str) -> None:
         super().__init__()
         self.encoder = {
             "rna": module.z_encoder_expression,
@@ -72,8 +73,9 @@ class EncoderDecoder(nn.Module):
             "protein": module.z_decoder_pro,
         }[target]
         self.region_factors = module.region_factors if target == "atac" else None
-        self.target, self.encode_covariates = target, module.encode_covariates
-        self.inflated = module.gene_likelihood == "zinb"
+        self.target = target
+        self.encode_covariates = module.encode_covariates
+        self.zero_inflated = module.gene_likelihood == "zinb"
 
     @property
     def device(self) -> torch.device:
@@ -82,19 +84,22 @@ class EncoderDecoder(nn.Module):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Without dropout, and without moving batch-norm statistics."""
-        mode = self.encoder.training
+        was_training = self.encoder.training
         self.eval()
         try:
             yield
         finally:
-            self.train(mode)
+            self.train(was_training)
 
     def latent(self, counts: Tensor, covariates: Covariates) -> Tensor:
+        """The mean of each cell's posterior."""
         levels, numbers = self._tensors(covariates)
         counts = counts.to(self.device)
         if self.encode_covariates:
             counts = torch.cat([counts, numbers], dim=1)
-        mean, _, _ = self.encoder(counts, *(levels if self.encode_covariates else levels[:1]))
+        else:
+            levels = levels[:1]  # the batch
+        mean, _, _ = self.encoder(counts, *levels)
         return self.encoder.z_transformation(mean)
 
     def profile(self, latent: Tensor, covariates: Covariates) -> Tensor:
@@ -107,8 +112,9 @@ class EncoderDecoder(nn.Module):
                 rates = rates * self.region_factors.sigmoid()
         elif self.target == "rna":
             no_library = torch.zeros_like(inputs[:, :1])
-            scale, _, _, dropout = self.decoder("gene", inputs, no_library, *levels, levels[0] * 0)
-            rates = scale * (-dropout).sigmoid() if self.inflated else scale
+            no_label = torch.zeros_like(levels[0])
+            scale, _, _, dropout = self.decoder("gene", inputs, no_library, *levels, no_label)
+            rates = scale * (-dropout).sigmoid() if self.zero_inflated else scale
         else:
             mixture, _ = self.decoder(inputs, *levels)
             background = mixture["mixing"].sigmoid()
@@ -117,12 +123,19 @@ class EncoderDecoder(nn.Module):
         return rates / rates.sum(dim=1, keepdim=True).clamp(min=1e-30)
 
     def encode(self, counts: np.ndarray, covariates: Covariates) -> np.ndarray:
+        """`latent` for arrays, with no gradient."""
         return self._inferred(self.latent, counts, covariates)
 
     def decode(self, latent: np.ndarray, covariates: Covariates) -> np.ndarray:
+        """`profile` for arrays, with no gradient."""
         return self._inferred(self.profile, latent, covariates)
 
-    def _inferred(self, step: Callable, inputs: np.ndarray, covariates: Covariates) -> np.ndarray:
+    def _inferred(
+        self,
+        step: Callable[[Tensor, Covariates], Tensor],
+        inputs: np.ndarray,
+        covariates: Covariates,
+    ) -> np.ndarray:
         # The encoder draws a sample even when only its mean is used.
         with torch_seed(0, self.device), torch.no_grad(), self.evaluating():
             return step(torch.tensor(inputs), covariates).cpu().numpy()

@@ -7,23 +7,35 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
+from scvi.module.base import LossOutput
 from scvi.train import AdversarialTrainingPlan
 from torch import Tensor
 
 from mcr_core import Stopper, TrainingState
-from mcr_singlecell.multivi.penalty import Penalty
+from mcr_singlecell.multivi.penalty import MultiVIPenalty
 
 
 class PenaltyCallback(Callback):
-    """Holds the penalty, out of reach of the plan's optimisers, and asks the stopper each epoch."""
+    """It holds the penalty, out of reach of the plan's optimisers, and asks the stopper each epoch.
+
+    Parameters
+    ----------
+    build : callable
+        It makes the penalty from the rows that are trained on, which only Lightning knows.
+    stopper : Stopper or None
+    show : callable
+        It takes the number of epochs that are done, and a description.
+    """
 
     def __init__(
         self,
-        build: Callable[[np.ndarray], Penalty | None],
+        build: Callable[[np.ndarray], MultiVIPenalty | None],
         stopper: Stopper | None,
         show: Callable[[int, str], None],
     ) -> None:
-        self.build, self.stopper, self.show = build, stopper, show
+        self.build = build
+        self.stopper = stopper
+        self.show = show
         self.reason: str | None = None
         self.steps = 0
         self.saved: dict[str, Any] = {}
@@ -31,12 +43,12 @@ class PenaltyCallback(Callback):
     def state_dict(self) -> dict[str, Any]:
         return {
             "progress": (self.steps, self.reason, self.progress.history, self.progress.seconds),
-            "penalty": self.penalty and self.penalty.export_state(),
-            "stopper": self.stopper and self.stopper.export_state(),
+            "penalty": self.penalty.export_state() if self.penalty else None,
+            "stopper": self.stopper.export_state() if self.stopper else None,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.saved = state_dict  # the penalty is not built yet
+        self.saved = state_dict  # The penalty is not built yet.
 
     def on_train_start(self, trainer: Trainer, plan: LightningModule) -> None:
         # Only now are the cells split, and the module on its device.
@@ -51,9 +63,10 @@ class PenaltyCallback(Callback):
 
     def _restore(self, saved: dict[str, Any]) -> None:
         self.steps, self.reason, self.progress.history, self.progress.seconds = saved["progress"]
-        for name in ("penalty", "stopper"):
-            if part := getattr(self, name):
-                part.restore_state(saved[name])
+        if self.penalty:
+            self.penalty.restore_state(saved["penalty"])
+        if self.stopper:
+            self.stopper.restore_state(saved["stopper"])
 
     def on_train_epoch_start(self, trainer: Trainer, plan: LightningModule) -> None:
         self.measured: dict[str, list[Tensor]] = {"loss": []}
@@ -61,6 +74,7 @@ class PenaltyCallback(Callback):
             self.penalty.refresh()
 
     def penalised(self, loss: Tensor) -> Tensor:
+        """One step's loss with the penalty added. Both are recorded."""
         self.steps += 1
         self.measured["loss"].append(loss.detach().clone())
         if self.penalty is None:
@@ -71,33 +85,41 @@ class PenaltyCallback(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, plan: LightningModule) -> None:
         entry = {name: float(sum(values) / len(values)) for name, values in self.measured.items()}
-        if (held_out := trainer.callback_metrics.get("reconstruction_loss_validation")) is not None:
-            entry["validation"] = float(held_out)
+        validation_loss = trainer.callback_metrics.get("reconstruction_loss_validation")
+        if validation_loss is not None:
+            entry["validation"] = float(validation_loss)
         # With several processes, all read the same history, and the first decides.
-        means = trainer.strategy.reduce(torch.tensor([*entry.values()], device=plan.device))
+        means = trainer.strategy.reduce(torch.tensor(list(entry.values()), device=plan.device))
         entry = dict(zip(entry, means.tolist(), strict=True))
         self.progress.history.append({"step": self.steps, **entry})
         self.progress.seconds = time.monotonic() - self.started
         epochs = len(self.progress.history)
         self.show(epochs, f"epoch {epochs}, loss {entry['loss']:.4g}")
-        if self.stopper and (
-            reason := trainer.strategy.broadcast(self.stopper.check(self.progress))
-        ):
-            self.reason, trainer.should_stop = reason, True
+        if self.stopper:
+            reason = trainer.strategy.broadcast(self.stopper.check(self.progress))
+            if reason:
+                self.reason = reason
+                trainer.should_stop = True
 
     def on_train_end(self, trainer: Trainer, plan: LightningModule) -> None:
         if self.stopper:
             self.stopper.finish(self.progress)
-        # The model keeps its trainer, and so this.
-        self.penalty, self.progress.game, self.saved = None, None, {}
+        # The model keeps its trainer, and with it this callback, so free what is large.
+        self.penalty = None
+        self.progress.game = None
+        self.saved = {}
 
 
-class TrainingPlan(AdversarialTrainingPlan):
-    def __init__(self, module: Any, *, callback: PenaltyCallback, **settings: Any) -> None:
+class PenalisedPlan(AdversarialTrainingPlan):
+    """scvi-tools' plan for MultiVI, whose training loss goes through the callback."""
+
+    def __init__(
+        self, module: torch.nn.Module, *, callback: PenaltyCallback, **settings: Any
+    ) -> None:
         super().__init__(module, **settings)
         self.callback = callback
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, *args: Any, **kwargs: Any) -> tuple[dict, dict, LossOutput]:
         inferred, generated, losses = super().forward(*args, **kwargs)
         if self.training:
             losses.loss = self.callback.penalised(losses.loss)

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from mudata import MuData
+from scvi.data import AnnDataManager
 
 from mcr_core import MCRError
-from mcr_singlecell.data.cells import Design, labels
-from mcr_singlecell.data.finding import Finder, pick
+from mcr_singlecell.data.design import Design, labels
+from mcr_singlecell.data.finding import Finder
 from mcr_singlecell.data.modality import KINDS, Modality
+from mcr_singlecell.data.naming import pick
 from mcr_singlecell.data.pseudonyms import pseudonyms
 
-PREPARE = "MCRMultiVI.prepare(mdata) makes a copy that suits."
+PREPARE = "MCRMultiVI.prepare(mdata) makes a copy that MultiVI can take."
 
 
 def modalities(mdata: MuData, setup: Mapping[str, Any]) -> list[Modality]:
@@ -24,10 +26,13 @@ def modalities(mdata: MuData, setup: Mapping[str, Any]) -> list[Modality]:
     if not isinstance(mdata, MuData) or not names:
         raise MCRError(f"MultiVI needs a MuData and its `modalities`. {PREPARE}")
     if list(mdata.mod)[: len(names)] != list(names.values()):
-        raise MCRError(f"MultiVI needs the modalities to start with {[*names.values()]}. {PREPARE}")
+        raise MCRError(
+            f"MultiVI needs the modalities to start with {list(names.values())}. {PREPARE}"
+        )
     finder = Finder(layer={name: setup.get(f"{kind}_layer") for kind, name in names.items()})
     found = finder.modalities(mdata)
-    found = finder.with_layers([replace(pick(found, n), kind=kind) for kind, n in names.items()])
+    chosen = [replace(pick(found, name), kind=kind) for kind, name in names.items()]
+    found = finder.with_layers(chosen)
     for modality in found:
         modality.check()
         modality.check_counts()
@@ -40,6 +45,7 @@ def modalities(mdata: MuData, setup: Mapping[str, Any]) -> list[Modality]:
 
 
 def check_features(mdata: MuData, features: Mapping[str, np.ndarray]) -> None:
+    """Refuse data unless each modality has these features, in this order."""
     for name, wanted in features.items():
         if name not in mdata.mod or not np.array_equal(mdata[name].var_names, wanted):
             raise MCRError(
@@ -48,14 +54,16 @@ def check_features(mdata: MuData, features: Mapping[str, np.ndarray]) -> None:
             )
 
 
-def design(manager: Any) -> tuple[Design, pd.DataFrame]:
-    """The levels in the order of the module's inputs, and the cells' own."""
-    setup, registered = manager.registry["setup_args"], manager.data_registry
-    batch_key, columns, levels = setup["batch_key"], {}, {}
+def design(manager: AnnDataManager) -> tuple[Design, pd.DataFrame]:
+    """The design, with levels in the order of the module's inputs, and its columns of `obs`."""
+    setup = manager.registry["setup_args"]
+    batch_key = setup["batch_key"]
+    levels = {}
+    columns = {}
     if batch_key:
         levels[batch_key] = manager.get_state_registry("batch")["categorical_mapping"]
         columns[batch_key] = manager.get_from_registry("batch").ravel()
-    if "extra_categorical_covs" in registered:
+    if "extra_categorical_covs" in manager.data_registry:
         levels.update(manager.get_state_registry("extra_categorical_covs")["mappings"])
         columns.update(manager.get_from_registry("extra_categorical_covs").items())
     levels = {key: labels(pd.Series(names)) for key, names in levels.items()}
@@ -78,7 +86,7 @@ def with_names(registry: Mapping[str, Any], mdata: MuData) -> dict[str, Any]:
     """The inverse of `with_pseudonyms`, for the levels that these cells have."""
 
     def named(key: str, levels: np.ndarray) -> np.ndarray:
-        names: dict[str, Any] = {}
+        names: dict[str, object] = {}
         for part in (mdata, *mdata.mod.values()):
             if key in part.obs:
                 present = np.asarray(part.obs[key].dropna().unique())
@@ -93,9 +101,10 @@ def _relabelled(
     registry: Mapping[str, Any], relabel: Callable[[str, np.ndarray], np.ndarray]
 ) -> dict[str, Any]:
     """`relabel` takes the name of a column of `obs`, and its levels."""
-    copied = plain(registry)
+    copied = _without_pandas(registry)
     fields = copied["field_registries"]
-    if batch_key := copied["setup_args"]["batch_key"]:
+    batch_key = copied["setup_args"]["batch_key"]
+    if batch_key:
         batch = fields["batch"]["state_registry"]
         batch["categorical_mapping"] = relabel(batch_key, batch["categorical_mapping"])
     covariates = fields["extra_categorical_covs"]["state_registry"].get("mappings", {})
@@ -108,9 +117,9 @@ def _pseudonyms(levels: np.ndarray) -> np.ndarray:
     return pseudonyms(labels(pd.Series(levels)))
 
 
-def plain(value: Any) -> Any:
-    """A registry without pandas, so that a model file can hold it."""
+def _without_pandas(value: Any) -> Any:
+    """A copy of a registry, or of any entry of it, that a model file can hold."""
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: _without_pandas(item) for key, item in value.items()}
     is_pandas = isinstance(value, pd.Index | pd.api.extensions.ExtensionArray)
     return np.asarray(value) if is_pandas else value

@@ -1,7 +1,7 @@
 """Save and restore Lightning's loop through the core's checkpoints, since its own are pickles."""
 
 import re
-from typing import Any
+from typing import Any, Protocol
 
 import pandas as pd
 import torch
@@ -11,33 +11,41 @@ from sklearn.base import BaseEstimator
 from mcr_core import Checkpoint
 
 
-def described(settings: dict[str, Any]) -> str:
+class _HasState(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any], /) -> object: ...
+
+
+def settings_text(settings: dict[str, object]) -> str:
     """The same text in every run with these settings, whatever it shows or logs on the way."""
     shown = {
         name: (type(value), value.get_params()) if isinstance(value, BaseEstimator) else value
         for name, value in sorted(settings.items())
         if not re.match("callbacks|log|.*progress_bar", name)
     }
-    return re.sub(r" at 0x\w+", "", repr(shown))
+    return re.sub(r" at 0x\w+", "", repr(shown))  # without the addresses of objects
 
 
-class Resume(Callback):
+class ResumeCallback(Callback):
     """Saves between epochs. It must come before the callbacks whose state it keeps.
 
     `run` is all that decides the result, besides the split, the first weights and torch's seed.
     """
 
-    def __init__(self, run: list[Any]) -> None:
+    def __init__(self, run: list[object]) -> None:
         self.run = run
 
     def on_train_start(self, trainer: Trainer, plan: LightningModule) -> None:
         split = trainer.datamodule.train_idx  # type: ignore[attr-defined]
         start = [split, plan.state_dict(), torch.get_rng_state(), trainer.world_size]
         self.checkpoint = Checkpoint.of([*self.run, *start])
-        if self.checkpoint is not None:
-            saved = self.checkpoint.read() if trainer.is_global_zero else {}
-            if saved := trainer.strategy.broadcast(saved):
-                _restore(trainer, plan, saved)
+        if self.checkpoint is None:
+            return
+        saved = self.checkpoint.read() if trainer.is_global_zero else {}
+        saved = trainer.strategy.broadcast(saved)
+        if saved:
+            _restore(trainer, plan, saved)
 
     def on_train_epoch_start(self, trainer: Trainer, plan: LightningModule) -> None:
         if self.checkpoint and self.checkpoint.is_due and trainer.is_global_zero:
@@ -48,21 +56,26 @@ class Resume(Callback):
             self.checkpoint.write(_export(trainer, plan))
 
 
-def _parts(trainer: Trainer, plan: LightningModule) -> dict[str, Any]:
+def _parts(trainer: Trainer, plan: LightningModule) -> dict[str, _HasState]:
     """All that has a `state_dict`. The counters of epochs and steps set the KL term's warm-up."""
-    loop, schedules = trainer.fit_loop, trainer.lr_scheduler_configs
-    return {
+    loop = trainer.fit_loop
+    parts: dict[str, _HasState] = {
         "plan": plan,
         "epochs": loop.epoch_progress,
         "steps": loop.epoch_loop.manual_optimization.optim_step_progress,
-        **{f"optimiser {at}": optimiser for at, optimiser in enumerate(trainer.optimizers)},
-        **{f"schedule {at}": config.scheduler for at, config in enumerate(schedules)},
-        **{callback.state_key: callback for callback in trainer.callbacks},  # type: ignore[attr-defined]
     }
+    for index, optimiser in enumerate(trainer.optimizers):
+        parts[f"optimiser {index}"] = optimiser
+    for index, config in enumerate(trainer.lr_scheduler_configs):
+        parts[f"schedule {index}"] = config.scheduler
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        parts[callback.state_key] = callback
+    return parts
 
 
-def _export(trainer: Trainer, plan: LightningModule) -> dict[str, Any]:
-    logs, on_gpu = getattr(trainer.logger, "history", {}), plan.device.type == "cuda"
+def _export(trainer: Trainer, plan: LightningModule) -> dict[str, object]:
+    logs = getattr(trainer.logger, "history", {})
+    on_gpu = plan.device.type == "cuda"
     return {
         "parts": {name: part.state_dict() for name, part in _parts(trainer, plan).items()},
         "batches": trainer.fit_loop.epoch_loop.on_save_checkpoint(),
@@ -75,7 +88,8 @@ def _export(trainer: Trainer, plan: LightningModule) -> dict[str, Any]:
 
 def _restore(trainer: Trainer, plan: LightningModule, saved: dict[str, Any]) -> None:
     for name, part in _parts(trainer, plan).items():
-        if state := saved["parts"].get(name):
+        state = saved["parts"].get(name)
+        if state:
             part.load_state_dict(state)
     trainer.fit_loop.epoch_loop.on_load_checkpoint(saved["batches"])
     trainer.should_stop = saved["stopped"]

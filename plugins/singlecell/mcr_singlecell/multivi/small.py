@@ -1,4 +1,4 @@
-"""The paper's small MultiVI, for normalised data."""
+"""The small MultiVI of Wang and Shahrampour's paper on measure consistency, for normalised data."""
 
 import math
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ class SmallMultiVI(Predictor):
     hidden : list of int
         The widths of each encoder's layers, which the decoders mirror.
     latent : int
+        The dimensions of the latent space.
     kl_weight : float
         Of the symmetric KL divergence between the two posteriors.
     prior_weight : float
@@ -46,12 +47,12 @@ class SmallMultiVI(Predictor):
 
     def build(self, layout: Layout) -> None:
         width = math.prod(layout.shape)
-        self.given_encoder, self.target_encoder = (
-            self._layers([2 * width, *self.hidden, 2 * self.latent]) for _ in range(2)
-        )
-        self.given_decoder, self.target_decoder = (
-            self._layers([self.latent, *reversed(self.hidden), width]) for _ in range(2)
-        )
+        encoder_widths = [2 * width, *self.hidden, 2 * self.latent]  # values and mask, mean and SD
+        decoder_widths = [self.latent, *reversed(self.hidden), width]
+        self.given_encoder = self._layers(encoder_widths)
+        self.target_encoder = self._layers(encoder_widths)
+        self.given_decoder = self._layers(decoder_widths)
+        self.target_decoder = self._layers(decoder_widths)
 
     def forward(self, values: Tensor, given: Tensor) -> Tensor:
         return self.target_decoder(_encode(self.given_encoder, values, given).mean).view_as(values)
@@ -64,22 +65,21 @@ class SmallMultiVI(Predictor):
         """The negative ELBO for each target cell; in evaluation, the prediction's squared error."""
         if not self.training:
             return super().loss(batch)
-        first = _encode(self.given_encoder, batch.values, batch.given)
-        second = _encode(self.target_encoder, batch.values, batch.target)
-        joint = _normal(
-            (first.mean + second.mean) / 2, ((first.variance + second.variance) / 2).sqrt()
-        )
+        from_given = _encode(self.given_encoder, batch.values, batch.given)
+        from_target = _encode(self.target_encoder, batch.values, batch.target)
+        mean = (from_given.mean + from_target.mean) / 2
+        variance = (from_given.variance + from_target.variance) / 2
+        joint = _normal(mean, variance.sqrt())
         latent = joint.rsample()
-        errors = sum(
-            ((decoder(latent).view_as(mask) - batch.values).square() * mask).sum()
-            for decoder, mask in (
-                (self.given_decoder, batch.given),
-                (self.target_decoder, batch.target),
-            )
-        )
-        apart = kl_divergence(first, second) + kl_divergence(second, first)
+
+        def squared_error(decoder: nn.Module, mask: Tensor) -> Tensor:
+            return ((decoder(latent).view_as(mask) - batch.values).square() * mask).sum()
+
+        errors = squared_error(self.given_decoder, batch.given)
+        errors = errors + squared_error(self.target_decoder, batch.target)
+        between = kl_divergence(from_given, from_target) + kl_divergence(from_target, from_given)
         prior = (joint.mean.square() + joint.variance - 1) / 2 - joint.stddev.log()
-        penalties = self.kl_weight * apart.mean(dim=1).sum() + self.prior_weight * prior.sum()
+        penalties = self.kl_weight * between.mean(dim=1).sum() + self.prior_weight * prior.sum()
         return (errors + penalties) / batch.target.sum().clamp(min=1)
 
     def _layers(self, widths: list[int]) -> nn.Sequential:

@@ -1,0 +1,114 @@
+"""What a model remembers of a modality, and how new data are put in the order of its features."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mcr_core import MCRError, MCRWarning, listed, stored
+from mcr_singlecell.data.modality import Modality
+from mcr_singlecell.data.naming import has, pick
+from mcr_singlecell.data.scales import CONTINUOUS
+
+#: New data must have this share of a source's features.
+MIN_PRESENT = 0.25
+
+
+@dataclass(frozen=True)
+class AlignedCounts:
+    """A modality's counts in the order of a model's features. Absent features are 0."""
+
+    modality: Modality
+    columns: np.ndarray  #: each of the model's features in the modality; -1 if it is absent
+
+    @property
+    def present(self) -> np.ndarray:
+        return self.columns >= 0
+
+    @cached_property
+    def reordering(self) -> sparse.csr_array:
+        """The modality's counts times this matrix are the model's."""
+        present = np.flatnonzero(self.present)
+        ones = np.ones(len(present), np.float32)
+        shape = len(self.modality.var), len(self.columns)
+        return sparse.csr_array((ones, (self.columns[present], present)), shape)
+
+    def chunks(self) -> Iterator[tuple[slice, sparse.csr_array]]:
+        """All the cells in order: each chunk's rows, and its values."""
+        for start, chunk in self.modality.chunks():
+            yield slice(start, start + chunk.shape[0]), chunk @ self.reordering
+
+
+@stored("singlecell-assay")
+@dataclass(frozen=True)
+class Assay:
+    """A modality without its cells."""
+
+    name: str
+    kind: str
+    features: np.ndarray  #: their names
+    continuous: bool
+
+    @classmethod
+    def of(cls, modality: Modality) -> "Assay":
+        features = modality.var.index.to_numpy(object)
+        return cls(modality.name, modality.kind, features, modality.scale == CONTINUOUS)
+
+    @property
+    def scale(self) -> str:
+        return CONTINUOUS if self.continuous else self.kind
+
+    def find_by_features(self, modalities: Sequence[Modality]) -> Modality | None:
+        """The modality with the most of these features, if it has enough."""
+        features = pd.Index(self.features)
+        shares = [features.isin(modality.var.index).mean() for modality in modalities]
+        if max(shares, default=0) < MIN_PRESENT:
+            return None
+        return modalities[int(np.argmax(shares))]
+
+    def find_by_name(self, modalities: Sequence[Modality]) -> Modality | None:
+        """The modality of this name, or else the only one of this kind."""
+        for name in (self.name, self.kind):
+            if has(modalities, name):
+                return pick(modalities, name)
+        return None
+
+    def aligned(self, modality: Modality | None) -> AlignedCounts | None:
+        """Match a source's features by name. Warn of absent ones, and refuse too many."""
+        if modality is None:
+            return None
+        if not self.continuous:
+            modality.check_counts()
+        columns = modality.var.index.get_indexer(self.features)
+        absent = self.features[columns < 0]
+        if len(absent):
+            text = (
+                f"{len(absent):,} of the model's {len(self.features):,} source features are "
+                f"absent from the data ({listed(absent, 3)})"
+            )
+            if len(absent) > (1 - MIN_PRESENT) * len(self.features):
+                raise MCRError(
+                    f"{text}, whose names look like {modality.var.index[0]!r}. Use the same "
+                    "names, or fit a model on the features that both have."
+                )
+            warnings.warn(f"{text}, so the result is less accurate.", MCRWarning, stacklevel=2)
+        return AlignedCounts(modality, columns)
+
+
+def columns_of(features: Sequence[str] | None, known: pd.Index, modality_name: str) -> np.ndarray:
+    """The positions of the features that the user asked for; with None, of all."""
+    if features is None:
+        return np.arange(len(known))
+    wanted = pd.Index([features] if isinstance(features, str) else features).unique()
+    columns = known.get_indexer(wanted)
+    unknown = wanted[columns < 0]
+    if len(unknown) or not len(wanted):
+        raise MCRError(
+            f"features must be names from {modality_name}, such as {known[0]!r}. "
+            f"{len(unknown):,} of the {len(wanted):,} given are not: {unknown[:5].tolist()}."
+        )
+    return columns
