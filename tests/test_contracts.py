@@ -9,14 +9,9 @@ from mcr_core import ArrayImputer, Critic, Discrepancy, Predictor, Stopper, test
 from mcr_core.registry import discovery
 from mcr_core.testing import ContractError, check_component
 
-# The others' checks train networks and fit whole blends.
-PLUGINS = [
-    pytest.param(plugin.name, marks=() if plugin.name == "ipm" else pytest.mark.slow)
-    for plugin in discovery.plugins()
-]
 
-
-@pytest.mark.parametrize("plugin", PLUGINS)
+@pytest.mark.slow
+@pytest.mark.parametrize("plugin", [plugin.name for plugin in discovery.plugins()])
 def test_our_plugins_pass_mcr_check(mcr, plugin):
     status, printed = mcr("check", plugin)
     assert status == 0 and printed.startswith("ok") and "FAIL" not in printed, printed

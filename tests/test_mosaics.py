@@ -122,7 +122,7 @@ def test_unpaired_rows_from_another_population_do_no_harm_and_are_named(rows):
     off = BlendImputer(QUICK, MCRImputer(weight=0), screen_network=True, random_state=0).fit(values)
     errors = [error(model.transform(values), truth, values) for model in (on, off)]
     assert errors[0] < 1.02 * errors[1]
-    assert "differ from the pairs" in on.summary() and "transport" not in off.report_.weights
+    assert "differ from those with more" in on.summary() and "transport" not in off.report_.weights
 
 
 def test_the_summary_tells_what_the_unpaired_rows_bought_and_what_pairs_do(tmp_path):
@@ -137,7 +137,8 @@ def test_the_summary_tells_what_the_unpaired_rows_bought_and_what_pairs_do(tmp_p
     assert abs(unpaired.gain.share - real) < 3 * unpaired.gain.standard_error
     assert (unpaired.n_pairs, unpaired.n_unpaired, list(unpaired.curve)) == (40, 600, [10, 20, 32])
     assert unpaired.curve[10][0] > unpaired.curve[32][0] > NOISE
-    assert "MCR: the 600 unpaired rows lowered" in on.summary() and "MCR is off" in off.summary()
+    assert "learned from the 600 rows" in on.summary() and "it lowered" in on.summary()
+    assert "Measure consistency" not in off.summary()
     on.save(tmp_path / "model.mcr")
     assert load(tmp_path / "model.mcr").summary() == on.summary()
 

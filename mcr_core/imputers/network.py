@@ -47,7 +47,7 @@ class MCRImputer(ArrayImputer, PenalisedNetwork):
     weight : float
         lambda_d, on standardised data. At 0 the training is purely supervised.
     max_steps : int, optional
-        By default from 240 to 1,800, as the table grows.
+        By default from 120 to 1,800, as the table grows.
     batch_size, learning_rate, device, progress, random_state
         As for `Trainer`.
     cv : int, scikit-learn splitter or None
