@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from numbers import Integral
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -116,7 +116,7 @@ def drop_rows(
     if not len(rows):
         return frame, groups
     kept = np.delete(np.arange(len(frame)), rows)
-    if _are_labels(groups):
+    if not _is_name(groups):
         labels = pd.Series(groups)
         if len(labels) == len(frame):
             groups = labels.iloc[kept]
@@ -162,16 +162,16 @@ def _read_rules(
     return without_scarce_levels(with_round_numbers(rules, values), values)
 
 
-def _are_labels(groups: GroupsArgument) -> bool:
-    """Whether the groups are given as a label for each row, and not by a column's name."""
-    return np.asarray(groups).ndim > 0
+def _is_name(groups: GroupsArgument) -> TypeGuard[Hashable]:
+    """Whether the groups are None or a column's name, and not a label for each row."""
+    return np.asarray(groups).ndim == 0
 
 
 def _find_groups(frame: pd.DataFrame, groups: GroupsArgument) -> tuple[Hashable, np.ndarray | None]:
     """The column that holds the groups' labels, or None; and the number of each row's group."""
     if groups is None:
         return None, None
-    if not _are_labels(groups):
+    if _is_name(groups):
         check_named(frame, [groups], "to group by")
         return groups, grouping.numbered(frame[groups])
     labels = pd.Series(groups)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -115,7 +115,8 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
             that is constant within groups stays so, and the others borrow from their group.
         """
         if is_dask(X):
-            X = sample_of(X, groups, self.random_state, self.progress)
+            # It refuses groups that are not a column's name.
+            X = sample_of(X, cast(Hashable, groups), self.random_state, self.progress)
         sample = X if isinstance(X, TableSample) else None
         frame = as_frame(sample.frame if sample else X)
         if sample and not sample.is_whole:
