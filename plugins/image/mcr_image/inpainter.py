@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -159,7 +159,7 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
 
     def transform(
         self, images: Images, masks: Masks = None, *, output: str | os.PathLike[str] | None = None
-    ) -> Any:
+    ) -> Images:
         """A copy of the images with a best guess in each gap, in the same type and range.
 
         An array gives an array and a tensor a tensor. Anything else that `fit` takes gives a list.
@@ -180,7 +180,7 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
 
     def fit_transform(
         self, images: Images, masks: Masks = None, *, groups: ArrayLike | None = None
-    ) -> Any:
+    ) -> Images:
         """`fit`, then `transform` the same images."""
         return self.fit(images, masks, groups=groups).transform(images, masks)
 
@@ -192,7 +192,7 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         *,
         random_state: int | None = None,
         output: str | os.PathLike[str] | None = None,
-    ) -> list[Any]:
+    ) -> list[Images]:
         """Independently completed copies: sharper than the best guess, and less accurate.
 
         Parameters
@@ -215,7 +215,7 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
 
     def predict_interval(
         self, images: Images, masks: Masks = None, coverage: float = 0.9
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Images, Images]:
         """Lower and upper conformal limits, as images; a visible pixel is its own limits.
 
         Parameters
@@ -252,7 +252,7 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         n_draws: int = 0,
         seed: int = 0,
         coverage: float | None = None,
-    ) -> list[Any]:
+    ) -> list[Images]:
         """The best guess, each draw and any two limits, each in the form that the images have."""
         check_is_fitted(self)
         collection = Collection.of(images, masks)
