@@ -203,7 +203,7 @@ def test_normalised_values_are_modelled_as_they_are_unless_the_model_needs_count
     cells = truth.copy()
     cells["rna"].layers["counts"], cells["rna"].X = cells["rna"].X, cells["rna"].X.log1p()
     with pytest.warns(MCRWarning, match="modelled as continuous.*layer='counts'"):
-        scores = tl.evaluate(cells, source="protein", target="rna", candidates=["regression"])
+        scores = tl.evaluate(cells, source="protein", target="rna")
     assert scores["reliable"].mean() > 0.3
     with pytest.raises(MCRError, match=r"needs raw counts.*normalised.*layer='counts'"):
         fitted.transform(cells)

@@ -46,6 +46,7 @@ def third_party(tmp_path, monkeypatch):
     plugins.cache_clear()
 
 
+@pytest.mark.slow
 def test_a_third_partys_imputer_is_a_candidate(third_party, cells, agreement):
     assert "nearby" in CellImputer("rna", "protein").fit(cells).report_.candidate_errors
     named = CellImputer("rna", "protein", candidates=["constant", create("imputer", "nearby")])
