@@ -7,8 +7,8 @@ from functools import partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import require
@@ -30,7 +30,8 @@ def sample_of(
     """The rows to learn from, from two passes over the frame."""
     from dask.dataframe.dispatch import concat
 
-    require(np.ndim(groups) == 0, "groups", type(groups), "a column's name, for a Dask DataFrame")
+    is_name = not is_list_like(groups)
+    require(is_name, "groups", type(groups), "a column's name, for a Dask DataFrame")
     blocks = _blocks(frame)
 
     def map_blocks(
