@@ -77,8 +77,19 @@ class Residuals:
     column: np.ndarray
 
     @classmethod
-    def of(cls, cells: HeldOut, values: np.ndarray, description: GapDescription) -> "Residuals":
-        """A sample that is small enough to save, in single precision and in units of its scale."""
+    def of(
+        cls,
+        cells: HeldOut,
+        values: np.ndarray,
+        description: GapDescription,
+        *,
+        keep_scale: bool = False,
+    ) -> "Residuals":
+        """A sample that is small enough to save, in single precision and in units of its scale.
+
+        Where columns are standardised, `keep_scale` leaves it in their units. Draws then allow for
+        scores that are large only where the scale is small, as at the edge of a long gap.
+        """
         kept = sample_cells(len(description), MAX_KEPT_CELLS)
         places = np.arange(len(values))[description.places][kept]
 
@@ -89,15 +100,17 @@ class Residuals:
             return numbers.clip(-HUGE, HUGE).astype(np.float32)
 
         scale = sampled(description.scale)
+        units = np.ones_like(scale) if keep_scale else scale
         others = description.other_scales
         compact = GapDescription(
             features=description.features[kept].astype(np.float32),
-            other_scales=None if others is None else single(others[kept] / scale[:, None]),
+            scale=single(scale) if keep_scale else 1.0,
+            other_scales=None if others is None else single(others[kept] / units[:, None]),
             kind=sampled(description.kind).astype(np.int32),
             stratum=sampled(description.stratum).astype(np.int32),
         )
         labels = (label[places].astype(np.int32) for label in (cells.unit, cells.row, cells.column))
-        return cls(compact, single(values[places] / scale), *labels)
+        return cls(compact, single(values[places] / units), *labels)
 
     def described(self) -> "Residuals":
         return self

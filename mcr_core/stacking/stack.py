@@ -52,7 +52,7 @@ class Stack(Generic[Data]):
         weights = self.model_weights[self.view.groups(data)]
         guesses = self.view.guesses(list(self.models.values()), data, weights > 0)
         blended, disagreement = weighted_moments(guesses, weights)
-        return Filled(data, self.view.adjusted(data, blended), disagreement)
+        return Filled(data, self.view.adjusted(data, blended), disagreement, blended)
 
     def limits(self, filled: Filled[Data], coverage: float) -> np.ndarray:
         """Each gap's lower and upper conformal limit, as (2, gaps)."""

@@ -24,11 +24,19 @@ class Filled(Generic[Data]):
         The best guesses.
     disagreement : array of shape (gaps,)
         The weighted standard deviation of the models' guesses.
+    unadjusted : array of shape (gaps,), optional
+        Their weighted mean, before `View.adjusted` made the best guesses of it.
     """
 
     data: Data
     values: np.ndarray
     disagreement: np.ndarray
+    unadjusted: np.ndarray | None = None
+
+    @property
+    def blended(self) -> np.ndarray:
+        """The `unadjusted` values if they were kept, and else the best guesses."""
+        return self.values if self.unadjusted is None else self.unadjusted
 
 
 class Sampler(Protocol):
