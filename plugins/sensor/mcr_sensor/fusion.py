@@ -2,9 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Collection, Mapping, Sequence
-from itertools import islice
-from typing import Any, Self
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,48 +12,53 @@ from sklearn.utils.validation import check_is_fitted
 from mcr_core import (
     Candidate,
     Discrepancy,
+    Imputer,
     MCRError,
     MCRWarning,
     Predictor,
     ReferenceRange,
     StackingImputer,
     Stopper,
+    counted,
     create,
     generator,
     listed,
     require,
     threads_for,
 )
+from mcr_sensor.candidates.network import DEFAULT_DISCREPANCY, DEFAULT_WEIGHT, SensorNetwork
 from mcr_sensor.data.absent import Absences
-from mcr_sensor.data.encoding import Encoded, Encoding
-from mcr_sensor.data.kinds import Kinds
+from mcr_sensor.data.encoding import ChannelEncoding, EncodedFrame, fit_encoding
+from mcr_sensor.data.holdout import Splitter
+from mcr_sensor.data.kinds import ChannelKinds
 from mcr_sensor.data.pivot import Pivot
 from mcr_sensor.data.recording import learned_rows
 from mcr_sensor.data.sensors import Sensors
-from mcr_sensor.data.timeline import Timeline
-from mcr_sensor.model import format1  # noqa: F401  (registers what old files hold)
-from mcr_sensor.network.training import NetworkSettings
+from mcr_sensor.data.steps import Length
+from mcr_sensor.data.timeline import ColumnNames, Timeline
 from mcr_sensor.parts import lazy
 from mcr_sensor.prediction import Prediction, embedding, statistics
 from mcr_sensor.stacking.candidates import BUILTIN, plan_candidates
-from mcr_sensor.stacking.report import SensorReport, build_report, timing
-from mcr_sensor.stacking.task import RowTask
-from mcr_sensor.stacking.time_task import TimeTask
+from mcr_sensor.stacking.report import SensorReport, build_report
+from mcr_sensor.stacking.task import SeriesTask
+from mcr_sensor.stacking.view import SeriesView
 from mcr_sensor.stream import Stream
-from mcr_sensor.temporal.blend import TimeBlend
+from mcr_sensor.summary import baseline_in_words, error_table, time_lines
 from mcr_tabular.frames import converted, with_fills
 from mcr_tabular.partitions import is_dask
 from mcr_tabular.schema import Declared, as_frame, as_names, check_named
 
-DISCREPANCY, WEIGHT = "core:sinkhorn", 0.03
+#: With fewer rows, too few are left to learn from once some are held out.
 MIN_ROWS = 8
-FITS = 10  # a whole model takes about this many times the effort of one fit
+#: A whole model takes about as long as this many fits of one candidate.
+FITS_PER_MODEL = 10
 
 
 class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """One model that restores any sensors from whichever others are present.
+    """Fill the gaps in a recording, from the other sensors and from the readings around each gap.
 
-    Given a Dask DataFrame, it learns from stretches of it, and its results are lazy.
+    One model restores any sensors from whichever others are present. Given a Dask DataFrame, it
+    learns from stretches of it, and its results are lazy.
 
     Parameters
     ----------
@@ -64,9 +68,10 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
     time : column, list of columns or True, optional
         The times, or True for the frame's index. With it, the readings around a gap are used too.
     groups : column or list of columns, optional
-        Its groups, such as subjects, are held out whole. More columns tell their recordings apart.
+        The first names groups, such as subjects, that are held out whole in validation. Further
+        columns tell a group's recordings apart.
     leave : list of columns
-        They belong to no sensor, whatever `sensors` says.
+        Columns that belong to no sensor, whatever `sensors` says.
     kinds, not_na : dict, optional
         What a column is, and its values that only look like codes for a gap, as in `TableImputer`.
     time_format : str, optional
@@ -88,8 +93,9 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
     predictor, discrepancy, stopper : str or instance
         The network's parts.
     weight : float, optional
-        Of the MCR penalty. With a weight or a discrepancy, the network is tried with it and
-        without. By default the penalty, at 0.03, is tried only where it may pay.
+        Of the penalty of measure consistency. Given a weight or a discrepancy, the network is tried
+        with the penalty and without. By default the weight is 0.03, and the penalty is tried only
+        if the network overfits.
     max_steps : int, optional
         Of the network; by default up to 2,400, as the recording grows.
     cv : int or scikit-learn splitter
@@ -102,46 +108,48 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
     sensors_ : dict
         Each sensor's columns.
     report_ : Report
+        The figures behind `summary`.
 
     Examples
     --------
     >>> wave = np.sin(np.arange(200) / 5)
     >>> frame = pd.DataFrame({"probe": wave, "reference": 2 * wave})
     >>> frame.loc[50:70, "reference"] = np.nan
-    >>> filled = SensorFusion(time=True, max_steps=20, random_state=0).fit_transform(frame)
+    >>> fusion = SensorFusion(time=True, candidates=["regression"], max_steps=20, random_state=0)
+    >>> filled = fusion.fit_transform(frame)
     >>> bool(np.allclose(filled["reference"], 2 * wave, atol=0.05))
     True
     """
 
     domain = "series"
     report_: SensorReport
-    # Models that were saved before these existed have none.
+    random_state: int | None
     pivot_: Pivot | None = None
-    kinds_ = Kinds()
+    kinds_ = ChannelKinds()
 
     def __init__(
         self,
         sensors: Sensors | None = None,
         *,
-        time: Any = None,
-        groups: Any = None,
-        leave: Collection[Any] = (),
-        kinds: Mapping[Any, str] | None = None,
-        not_na: Mapping[Any, Any] | None = None,
+        time: ColumnNames = None,
+        groups: ColumnNames = None,
+        leave: Collection[Hashable] = (),
+        kinds: Mapping[Hashable, str] | None = None,
+        not_na: Mapping[Hashable, object] | None = None,
         time_format: str | None = None,
         time_zone: str | None = None,
-        pivot: Any = None,
-        angles: Collection[Any] = (),
-        meters: Collection[Any] = (),
-        max_gap: Any = None,
+        pivot: ColumnNames = None,
+        angles: Collection[Hashable] = (),
+        meters: Collection[Hashable] = (),
+        max_gap: Length | None = None,
         live: bool = False,
-        candidates: Sequence[str | Any] = ("default",),
+        candidates: Sequence[str | Imputer] = ("default",),
         predictor: str | Predictor = "sensor:sensor-vae",
-        discrepancy: str | Discrepancy = DISCREPANCY,
+        discrepancy: str | Discrepancy = DEFAULT_DISCREPANCY,
         stopper: str | Stopper = "core:validation",
         weight: float | None = None,
         max_steps: int | None = None,
-        cv: Any = 4,
+        cv: Splitter = 4,
         time_budget: float | None = None,
         n_jobs: int | None = None,
         device: str = "auto",
@@ -174,37 +182,61 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         self.progress = progress
         self.random_state = random_state
 
-    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+    def fit(self, X: pd.DataFrame, y: object = None) -> Self:
         """Learn from a recording, with gaps or without."""
-        named, network = self.named_candidates(BUILTIN), self._network()
+        named = self.named_candidates(BUILTIN)
+        network = self._network()
         frame = lazy.learned_from(self, X) if is_dask(X) else as_frame(X)
         rng = generator(self.random_state)
-        timeline, effort = self._timeline(frame), self.seconds / FITS
-        check_named(frame, leave := as_names(self.leave), "to leave alone")
+        timeline = self._timeline(frame)
+        seconds = self.seconds / FITS_PER_MODEL
+        check_named(frame, as_names(self.leave), "to leave alone")
         _check_rows(len(frame))
-        keys, special = as_names(self.pivot), (leave, as_names(self.angles), as_names(self.meters))
-        declared = Declared.of(self.kinds, self.not_na)
-        encoding, sensors, fences = Encoding.fit(
-            frame, timeline, keys, self.sensors, special, declared, rng
+
+        encoding, sensors, fences = fit_encoding(
+            frame,
+            timeline,
+            sensors=self.sensors,
+            pivot_keys=as_names(self.pivot),
+            leave=as_names(self.leave),
+            angles=as_names(self.angles),
+            meters=as_names(self.meters),
+            declared=Declared.of(self.kinds, self.not_na),
+            rng=rng,
         )
-        encoded, kinds = encoding.encode(frame, self.max_gap), encoding.kinds
-        _check_rows(len(encoded.order))
-        owners = kinds.extended(np.repeat(range(len(sensors)), list(map(len, sensors.values()))))
-        recording = encoded.recording.take(rows := learned_rows(encoded.recording.missing, rng))
-        if timeline.time:
-            gaps, calendar = kinds.extended(encoded.gaps[rows]), encoding.timeline.calendar
-            with threads_for(0):  # its matrices are small, however long the recording
-                task = TimeTask(recording, gaps, owners, fences, calendar, self.cv, effort, rng)
-                self._learn(task, named, network)
-        else:
-            self._learn(RowTask(recording, owners, self.cv, effort, rng), named, network)
-        names = kinds.extended(np.array([str(column.name) for column in encoding.schema.columns]))
+        encoded = encoding.encode(frame, self.max_gap)
+        _check_rows(len(encoded.recording))
+        extended = encoding.kinds.extended
+        sizes = [len(columns) for columns in sensors.values()]
+        rows = learned_rows(encoded.recording.missing, rng)
+        recording = encoded.recording.take(rows)
+
+        # The matrices of the models of time are small, however long the recording.
+        with threads_for(0 if recording.has_times else recording.values.size):
+            task = SeriesTask(
+                recording,
+                gaps=extended(encoded.gaps[rows]),
+                sensor_of=extended(np.repeat(np.arange(len(sensors)), sizes)),
+                fences=fences,
+                calendar=encoding.timeline.calendar,
+                cv=self.cv,
+                seconds=seconds,
+                rng=rng,
+            )
+            self._learn(task, named, network)
+
+        names = extended(np.array([str(column.name) for column in encoding.schema.columns]))
         measures = [*names.tolist(), "the number of gaps in a row", "the length of gaps"]
         self.reference_ = ReferenceRange.fit(statistics(encoded.recording), measures)
-        self.schema_, self.sensors_, self.timeline_ = encoding.schema, sensors, encoding.timeline
-        self.pivot_, self.kinds_ = encoding.pivot, kinds
-        self.centre_, self.scale_ = encoding.centre, encoding.scale
-        self.gaps_, self.seed_ = encoded.gaps.sum(axis=0), int(rng.integers(2**31))
+        self.sensors_ = sensors
+        self.pivot_ = encoding.pivot
+        self.schema_ = encoding.schema
+        self.timeline_ = encoding.timeline
+        self.kinds_ = encoding.kinds
+        self.centre_ = encoding.centre
+        self.scale_ = encoding.scale
+        self.gaps_ = encoded.gaps.sum(axis=0)
+        self.seed_ = int(rng.integers(2**31))
         self.n_features_in_ = frame.shape[1]
         if all(isinstance(name, str) for name in frame.columns):
             self.feature_names_in_ = frame.columns.to_numpy(object)
@@ -215,30 +247,28 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         if is_dask(X):
             return lazy.transform(self, X)
         prediction = self._predicted(X)
-        frame, timeline = prediction.encoded.frame, self._outer_timeline
-        if timeline.time and len((absent := self._absences(frame, timeline)).counts):
-            advice = "To fill them, restore them first (restore_rows, or --restore-rows)."
-            warnings.warn(f"{absent.notice(frame, timeline)} {advice}", MCRWarning, stacklevel=2)
+        self._warn_of_absent_rows(prediction.encoded.frame)
         return with_fills(X, prediction.encoded.filled_frame(prediction.best()))
 
     def predict_interval(
         self, X: pd.DataFrame, coverage: float = 0.9
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Copies of the frame with the lower and the upper limit in each gap.
+        """Two copies of the frame, with the lower and with the upper limit in each gap.
 
-        They hold `coverage` of the true values, if the gaps are like the held-out rows.
+        They hold `coverage` of the true values, if the gaps are like those hidden in validation.
         """
         self.check_request(coverage=coverage)
         if is_dask(X):
             return lazy.limits(self, X, coverage)
         prediction = self._predicted(X)
-        lower, upper = map(prediction.encoded.filled_frame, prediction.limits(coverage, self.seed_))
-        return with_fills(X, lower), with_fills(X, upper)
+        lower, upper = prediction.limits(coverage, self.seed_)
+        as_filled = prediction.encoded.filled_frame
+        return with_fills(X, as_filled(lower)), with_fills(X, as_filled(upper))
 
     def sample(
         self, X: pd.DataFrame, n_draws: int = 10, *, random_state: int | None = None
     ) -> list[pd.DataFrame]:
-        """Independently completed copies of the frame, in which each gap is a path.
+        """Independently completed copies of the frame. With times, each outage gets a random path.
 
         The same model gives the same draws, unless `random_state` asks for others.
         """
@@ -246,8 +276,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         if is_dask(X):
             return lazy.sample(self, X, n_draws, random_state)
         prediction = self._predicted(X)
-        draws = prediction.draws(self.seed_ if random_state is None else random_state)
-        return [with_fills(X, prediction.encoded.filled_frame(d)) for d in islice(draws, n_draws)]
+        draws = prediction.draws(n_draws, self.seed_ if random_state is None else random_state)
+        return [with_fills(X, prediction.encoded.filled_frame(draw)) for draw in draws]
 
     def restore_rows(self, X: pd.DataFrame) -> pd.DataFrame:
         """A copy of the frame with an empty row for each absent time. It needs no fit.
@@ -255,8 +285,12 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         Unless the index is the time, the rows are numbered anew. Absences beyond `max_gap` stay.
         """
         if is_dask(X):
-            raise MCRError("Restore each partition: frame.map_partitions(fusion.restore_rows).")
-        return converted(self._restored(as_frame(X))[0], X)
+            raise MCRError(
+                "restore_rows takes no Dask DataFrame. Apply it to each partition, with "
+                "frame.map_partitions(fusion.restore_rows)."
+            )
+        restored, _ = self._restored(as_frame(X))
+        return converted(restored, X)
 
     def stream(self) -> Stream:
         """For a `live` model, an object whose `fill(rows)` takes new rows in pieces of any size.
@@ -265,32 +299,34 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         """
         check_is_fitted(self)
         if not self.timeline_.past_only:
-            raise MCRError("This model uses the readings after a gap. Fit one with live=True.")
-
-        def fill(frame: pd.DataFrame) -> tuple[Encoded, pd.DataFrame]:
-            prediction = self._predicted(frame)
-            return prediction.encoded, prediction.encoded.filled_frame(prediction.best())
-
-        return Stream(fill, self.blend_.reach)
+            raise MCRError(
+                "This model uses the readings after a gap, so it cannot fill rows as they arrive. "
+                "Fit one with live=True."
+            )
+        return Stream(self._predicted, self._view.reach)
 
     def embed(self, X: pd.DataFrame) -> pd.DataFrame:
         """Each row's place in the network's latent space, from whichever sensors it has."""
         if is_dask(X):
             return lazy.embed(self, X)
-        return embedding(self._encoded(X), self.blend_, self.network_)
+        return embedding(self._encoded(X), self._view.regression, self.network_)
 
     def summary(self) -> str:
-        """The error to expect, the stand-ins, the blend's weights and what MCR added."""
+        """The error to expect, overall and in each channel, and the blend's weights."""
         check_is_fitted(self)
-        report, supposed = self.report_, "There were no gaps, so errors are for losing one sensor."
-        errors = self.errors_[["error", "baseline"]].div(self.kinds_.folded(self.scale_), axis=0)
-        details = [supposed] * (not self.gaps_.any())
-        details += report.table(self.sensors_, self.gaps_, errors)
-        if isinstance(self.blend_, TimeBlend):
+        report = self.report_
+        details = error_table(self.errors_, self.stand_ins_, report.baseline)
+        time_models = self._view.time_models
+        if time_models:
+            periods = time_models.autoregression.seasonality.strong_periods
             meters = [self.schema_.columns[channel].name for channel in self.kinds_.meters]
-            details += timing(self._outer_timeline, self.blend_, meters)
-        source = f"{report.held_out} that were held out"
-        text = report.summary(report.baseline_in_words, source, details)
+            details += time_lines(self._outer_timeline, periods, meters)
+        text = report.summary(
+            baseline_in_words(report.baseline),
+            f"readings that were hidden in {report.held_out}",
+            details,
+            interpolates=bool(time_models),
+        )
         schema = self.pivot_.in_long_terms(self.schema_) if self.pivot_ else self.schema_
         return "\n".join([text, *schema.describe()])
 
@@ -298,26 +334,30 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
     def errors_(self) -> pd.DataFrame:
         """Each channel's RMSE in its own units, beside the `baseline`, the best simple method's.
 
-        For a channel without gaps it is that of losing its sensor for good; for a meter, of a step.
+        For a channel without gaps it is that of losing its sensor for good. For a meter it is that
+        of one step's rise.
         """
         check_is_fitted(self)
+
+        def in_units(standardised: np.ndarray) -> np.ndarray:
+            return self.kinds_.decoded_errors(standardised * self.scale_)
+
         columns = {
             "sensor": [sensor for sensor, names in self.sensors_.items() for _ in names],
             "gaps": self.gaps_,
-            "error": self.kinds_.folded(self.report_.errors * self.scale_),
-            "baseline": self.kinds_.folded(self.report_.baseline_errors * self.scale_),
-            "standard_error": self.kinds_.folded(self.report_.standard_errors * self.scale_),
+            "error": in_units(self.report_.errors),
+            "baseline": in_units(self.report_.baseline_errors),
+            "standard_error": in_units(self.report_.standard_errors),
         }
         return pd.DataFrame(columns, [column.name for column in self.schema_.columns])
 
     @property
     def stand_ins_(self) -> pd.DataFrame:
-        """The share of each row's squared error that the sensor in each column removes."""
+        """For the sensor in each row, the share of its variance that each column's explains."""
         check_is_fitted(self)
-        names = pd.Index(list(self.sensors_), name="restored")
-        return pd.DataFrame(
-            self.report_.stand_ins, names, pd.Index([*names, "all others"], name="from")
-        )
+        restored = pd.Index(list(self.sensors_), name="restored")
+        sources = pd.Index([*restored, "all others"], name="from")
+        return pd.DataFrame(self.report_.stand_ins, restored, sources)
 
     def _held_data(self) -> str:
         if self.pivot_:
@@ -325,70 +365,100 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         return "readings from the data"
 
     @property
+    def _view(self) -> SeriesView:
+        assert isinstance(self.stack_.view, SeriesView)
+        return self.stack_.view
+
+    @property
     def _outer_timeline(self) -> Timeline:
-        """That of the user's own table, long or wide."""
+        """That of the user's table, long or wide."""
         return self.pivot_.timeline if self.pivot_ else self.timeline_
 
     def _timeline(self, frame: pd.DataFrame) -> Timeline:
-        keys, groups = as_names(self.pivot), as_names(self.groups)
+        """From the settings, once they are checked against the frame."""
+        keys = as_names(self.pivot)
+        groups = as_names(self.groups)
         timeline = Timeline.of(
             self.time, groups + keys, self.time_format, self.time_zone, bool(self.live)
         )
-        needs = {"pivot": keys, "live": self.live, "max_gap": self.max_gap is not None}
-        for name in (name for name, given in needs.items() if given and not timeline.time):
-            raise MCRError(f"{name} needs times. Give time (--time or --in-order).")
+        is_given = {"pivot": bool(keys), "live": self.live, "max_gap": self.max_gap is not None}
+        for setting in is_given:
+            if is_given[setting] and not timeline.time:
+                raise MCRError(f"{setting} needs times. Give time (--time or --in-order).")
         check_named(frame, keys, "to pivot on")
         check_named(frame, groups, "to group by")
         check_named(frame, timeline.columns, "for the time")
         return timeline
 
     def _absences(self, frame: pd.DataFrame, timeline: Timeline) -> Absences:
-        return Absences.find(frame, timeline, bool(as_names(self.pivot)), self.max_gap)
+        return Absences.find(frame, timeline, self.max_gap, mixed_rates=bool(as_names(self.pivot)))
+
+    def _warn_of_absent_rows(self, frame: pd.DataFrame) -> None:
+        timeline = self._outer_timeline
+        absences = self._absences(frame, timeline) if timeline.time else None
+        if absences:
+            warnings.warn(
+                f"{absences.notice(frame, timeline)} To fill them, restore them first "
+                "(restore_rows, or --restore-rows).",
+                MCRWarning,
+                stacklevel=3,
+            )
 
     def _restored(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
-        fitted = hasattr(self, "timeline_")
-        timeline = self._outer_timeline if fitted else self._timeline(frame).measured(frame, 1)
+        """See `Absences.restored`."""
+        is_fitted = hasattr(self, "timeline_")
+        timeline = self._outer_timeline if is_fitted else self._timeline(frame).measured(frame, 1)
         if not timeline.time:
             raise MCRError("Absent rows are found by their times. Give time (--time).")
         return self._absences(frame, timeline).restored(frame, timeline)
 
-    def _network(self) -> NetworkSettings:
-        weight = WEIGHT if self.weight is None else self.weight
+    def _network(self) -> SensorNetwork:
+        """Its settings are checked now, so that a misspelt name does not fail minutes later."""
+        weight = DEFAULT_WEIGHT if self.weight is None else self.weight
         require(0 <= weight < math.inf, "weight", weight, "a number from 0 up")
-        require(
-            self.max_steps is None or self.max_steps > 0, "max_steps", self.max_steps, "above 0"
-        )
+        steps = self.max_steps
+        require(steps is None or steps > 0, "max_steps", steps, "above 0")
+        create("predictor", self.predictor)
+        create("discrepancy", self.discrepancy)
+        create("stopper", self.stopper)
         parts = self.predictor, self.discrepancy, self.stopper
-        for kind, part in zip(("predictor", "discrepancy", "stopper"), parts, strict=True):
-            create(kind, part)  # a misspelt name should fail now, not minutes into the fit
-        return NetworkSettings(*parts, weight, self.max_steps, self.device, self.progress)
+        return SensorNetwork(*parts, weight, steps, self.device, self.progress)
 
-    def _learn(
-        self, task: RowTask | TimeTask, named: dict[str, Candidate], network: NetworkSettings
-    ) -> None:
-        chosen = list(self.candidates) != ["default"]
-        screened = self.weight is None and self.discrepancy == DISCREPANCY
-        candidates, skipped = plan_candidates(task, named, chosen, network, screened)
+    def _learn(self, task: SeriesTask, named: dict[str, Candidate], network: SensorNetwork) -> None:
+        candidates, skipped = plan_candidates(
+            task,
+            named,
+            network,
+            are_defaults=list(self.candidates) == ["default"],
+            screened=self.weight is None and self.discrepancy == DEFAULT_DISCREPANCY,
+        )
         stack = self.stack(task, candidates)
-        self.blend_: Any = task.final_blend(stack)
-        self.uncertainty_: Any = task.uncertainty(stack)
+        self.stack_ = stack.kept()
         self.report_ = build_report(task, stack, skipped)
-        best = max(self.report_.stop_reasons, key=self.report_.weights.__getitem__)
-        self.network_ = (stack.validated | stack.models)[best]
+        # `embed` uses the network with the most weight.
+        models = stack.validated | stack.models
+        networks = {
+            name: model for name, model in models.items() if isinstance(model, SensorNetwork)
+        }
+        self.network_ = networks[max(networks, key=self.report_.weights.__getitem__)]
 
-    def _encoded(self, X: Any) -> Encoded:
+    def _encoded(self, X: pd.DataFrame) -> EncodedFrame:
         check_is_fitted(self)
-        parts = self.pivot_, self.schema_, self.timeline_, self.kinds_, self.centre_, self.scale_
-        return Encoding(*parts).encode(as_frame(X), self.max_gap)
+        encoding = ChannelEncoding(
+            self.pivot_, self.schema_, self.timeline_, self.kinds_, self.centre_, self.scale_
+        )
+        return encoding.encode(as_frame(X), self.max_gap)
 
-    def _predicted(self, X: Any) -> Prediction:
+    def _predicted(self, X: pd.DataFrame) -> Prediction:
         encoded = self._encoded(X)
         self.schema_.warn_of_new_values(encoded.table)
-        if hasattr(self, "reference_"):  # format 1 has none
-            self.reference_.check(statistics(encoded.recording))
-        return Prediction.of(encoded, self.blend_, self.uncertainty_, self.progress)
+        self.reference_.check(statistics(encoded.recording))
+        return Prediction.of(encoded, self.stack_, self.progress)
 
 
-def _check_rows(count: int) -> None:
-    if count < MIN_ROWS:
-        raise MCRError(f"There are {count} rows, too few to learn from. Give {MIN_ROWS}.")
+def _check_rows(n_rows: int) -> None:
+    if n_rows < MIN_ROWS:
+        raise MCRError(
+            f"The recording has {counted(n_rows, 'row')}, too few to learn from. Give at least "
+            f"{MIN_ROWS}."
+        )

@@ -1,8 +1,7 @@
 """Figures of a fitted model. They are made without pyplot, so they need no display."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,15 +17,26 @@ from mcr_tabular.style import BLUE, ORANGE, PLAIN, SHADES
 
 __all__ = ["longest_gaps", "overview", "stand_ins", "traces"]
 
-WIDTH, PANEL_HEIGHT = 10, 1.6  # inches
-PANELS, CHANNELS, GAPS, MIN_ROWS, MAX_ROWS = 4, 12, 2, 200, 3000
-SENSORS, NUMBERED_SENSORS, LABEL = 40, 12, 24
+WIDTH = 10  # inches
+PANEL_HEIGHT = 1.6
+LEGEND_HEIGHT = 0.7
+#: The channels that `traces` shows by default, and that `longest_gaps` does.
+MAX_TRACES = 4
+MAX_CHANNELS = 12
+#: The outages that `longest_gaps` shows of each.
+N_OUTAGES = 2
+#: More rows than this would merge into one another in a panel.
+MAX_ROWS = 3000
+#: The sensors that the table of stand-ins shows, and up to how many it prints the shares.
+MAX_SENSORS = 40
+MAX_NUMBERED_SENSORS = 12
+MAX_LABEL_LENGTH = 24
 
 
 def traces(
     model: SensorFusion,
     frame: pd.DataFrame,
-    columns: Iterable[Any] | None = None,
+    columns: Iterable[Hashable] | None = None,
     *,
     rows: slice | None = None,
     coverage: float = 0.9,
@@ -38,38 +48,41 @@ def traces(
     ----------
     model : SensorFusion
     frame : DataFrame
-        With its gaps.
+        The recording, with its gaps.
     columns : list, optional
-        By default four with gaps in these rows.
+        By default, four channels that have gaps in these rows.
     rows : slice, optional
         In time order. By default they surround the largest outage.
     coverage : float
-        Of the bands.
+        The share of the true values that the bands should hold.
     truth : DataFrame, optional
         The frame before you hid some of it.
     """
-    found = _Traces(model, frame, coverage)
-    recording, gaps = found.recording, found.encoded.gaps
-    watched = gaps if columns is None else gaps[:, found.chosen(columns, rows, PANELS)]
-    shown = (
-        np.arange(len(gaps))[rows]
-        if rows
-        else _around(recording, _outages(recording, watched)[0], 4, MIN_ROWS)
-    )
+    recorded = _Traces(model, frame, coverage)
+    gaps = recorded.encoded.gaps
+    if rows:
+        shown = np.arange(len(gaps))[rows]
+    else:
+        if columns is not None:
+            gaps = gaps[:, recorded.named(columns)]
+        largest = _largest_outages(recorded.recording, gaps)[0]
+        shown = _around(recorded.recording, largest, factor=4, min_rows=200)
     if not len(shown):
         raise MCRError("There are no rows to draw. Check `rows`.")
-    channels = found.chosen(columns, shown, PANELS)
-    figure = Figure((WIDTH, 0.7 + PANEL_HEIGHT * len(channels)), layout="constrained")
-    panels = figure.subplots(len(channels), sharex=True, squeeze=False)[:, 0]
-    hidden = None
+
+    true_values = None
     if truth is not None:
         table = model.pivot_.widen(truth).frame if model.pivot_ else truth
-        hidden = found.values(table.reindex(columns=found.names))
+        true_values = recorded.values(table.reindex(columns=recorded.names))
+
+    channels = recorded.with_gaps(shown, MAX_TRACES) if columns is None else recorded.named(columns)
+    figure = Figure((WIDTH, LEGEND_HEIGHT + PANEL_HEIGHT * len(channels)), layout="constrained")
+    panels = figure.subplots(len(channels), sharex=True, squeeze=False)[:, 0]
     for axes, channel in zip(panels, channels, strict=True):
-        found.draw(axes, channel, shown, hidden)
-        axes.set_ylabel(_label(found.names[channel]), **PLAIN)
+        recorded.draw(axes, channel, shown, true_values)
+        axes.set_ylabel(_label(recorded.names[channel]), **PLAIN)
     if not model.timeline_.dated:
-        axes.set_xlabel("time" if model.timeline_.time else "row")
+        panels[-1].set_xlabel("time" if model.timeline_.time else "row")
     _add_legend(panels[0])
     return figure
 
@@ -85,7 +98,7 @@ def stand_ins(model: SensorFusion) -> Figure:
 def longest_gaps(
     model: SensorFusion,
     frame: pd.DataFrame,
-    columns: Iterable[Any] | None = None,
+    columns: Iterable[Hashable] | None = None,
     *,
     coverage: float = 0.9,
 ) -> Figure:
@@ -95,15 +108,15 @@ def longest_gaps(
     ----------
     model : SensorFusion
     frame : DataFrame
-        With its gaps.
+        The recording, with its gaps.
     columns : list, optional
         By default every channel that has gaps, up to twelve.
     coverage : float
-        Of the bands.
+        The share of the true values that the bands should hold.
     """
     figure = Figure(layout="constrained")
-    rows = _draw_longest(figure, _Traces(model, frame, coverage), columns)
-    figure.set_size_inches(WIDTH, 0.7 + PANEL_HEIGHT * rows)
+    n_rows = _draw_longest(figure, _Traces(model, frame, coverage), columns)
+    figure.set_size_inches(WIDTH, LEGEND_HEIGHT + PANEL_HEIGHT * n_rows)
     return figure
 
 
@@ -111,10 +124,9 @@ def overview(model: SensorFusion, frame: pd.DataFrame, coverage: float = 0.9) ->
     """`longest_gaps` beside `stand_ins`."""
     figure = Figure(layout="constrained")
     grid = figure.add_gridspec(1, 2, width_ratios=[2, 1])
-    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-    rows = _draw_longest(left, _Traces(model, frame, coverage), None)
-    _draw_stand_ins(right, model)
-    figure.set_size_inches(1.5 * WIDTH, 0.7 + PANEL_HEIGHT * max(rows, 2))
+    n_rows = _draw_longest(figure.add_subfigure(grid[0]), _Traces(model, frame, coverage), None)
+    _draw_stand_ins(figure.add_subfigure(grid[1]), model)
+    figure.set_size_inches(1.5 * WIDTH, LEGEND_HEIGHT + PANEL_HEIGHT * max(n_rows, 2))
     return figure
 
 
@@ -124,83 +136,101 @@ class _Traces:
     def __init__(self, model: SensorFusion, frame: pd.DataFrame, coverage: float) -> None:
         model.check_request(coverage=coverage)
         prediction = model._predicted(frame)
-        self.model, self.coverage, self.encoded = model, coverage, prediction.encoded
-        self.recording, self.names = self.encoded.original, model.schema_.match(self.encoded.table)
+        self.model = model
+        self.coverage = coverage
+        self.encoded = prediction.encoded
+        self.recording = self.encoded.original
+        self.names = model.schema_.match(self.encoded.table)
         if not len(self.recording):
             raise MCRError("There are no rows to draw. Check the frame.")
-        versions = prediction.best(), *prediction.limits(coverage, model.seed_)
-        self.fill, self.low, self.high = (
-            self.values(self.encoded.filled_table(v)) for v in versions
-        )
-        self.times = np.arange(len(self.recording))
-        if model.timeline_.time:
-            times = model.timeline_.times(self.encoded.table)[0]
-            if model.timeline_.dated:  # as the file has them, where its zone is known
-                times = times.dt.tz_convert(model._outer_timeline.zone or "UTC").dt.tz_localize(
-                    None
-                )
-            self.times = times.to_numpy()[self.encoded.order]
+        lower, upper = prediction.limits(coverage, model.seed_)
+        self.fills = self.values(self.encoded.filled_table(prediction.best()))
+        self.lower = self.values(self.encoded.filled_table(lower))
+        self.upper = self.values(self.encoded.filled_table(upper))
+        self.times = self._times()
 
     def values(self, table: pd.DataFrame) -> np.ndarray:
+        """The channels of a table with the recording's rows, in time order."""
         return self.model.schema_.encode(table)[self.encoded.order]
 
-    def chosen(self, columns: Iterable[Any] | None, rows: Any, limit: int) -> list[int]:
-        """By default channels with gaps, taking one of each sensor before a second of any."""
-        if columns is not None:
-            if unknown := [name for name in as_names(columns) if name not in self.names]:
-                raise MCRError(
-                    f"{listed(unknown)} is no sensor's column. Choose from {listed(self.names)}."
-                )
-            return list(map(self.names.index, as_names(columns)))
-        gaps = pd.Series(self.encoded.gaps[rows].sum(axis=0))
-        turn = gaps.groupby(self.model.blend_.cases.owners[: len(gaps)]).rank(
-            "first", ascending=False
-        )
-        ranked = gaps.iloc[np.lexsort((-gaps, turn))]
-        return list((ranked[ranked > 0] if ranked.any() else ranked).index[:limit])
+    def named(self, columns: Iterable[Hashable]) -> list[int]:
+        """The channels with these names."""
+        names = as_names(columns)
+        unknown = [name for name in names if name not in self.names]
+        if unknown:
+            raise MCRError(
+                f"{listed(unknown)} is no sensor's column. Choose from {listed(self.names)}."
+            )
+        return [self.names.index(name) for name in names]
+
+    def with_gaps(self, rows: np.ndarray | slice, limit: int) -> list[int]:
+        """The channels with the most gaps in these rows. Each sensor has one before any has two."""
+        n_gaps = pd.Series(self.encoded.gaps[rows].sum(axis=0))
+        sensor_of = self.model.errors_["sensor"].to_numpy()
+        rank_in_sensor = n_gaps.groupby(sensor_of).rank("first", ascending=False)
+        ranked = n_gaps.iloc[np.lexsort((-n_gaps, rank_in_sensor))]
+        if ranked.any():
+            ranked = ranked[ranked > 0]
+        return list(ranked.index[:limit])
 
     def draw(
         self, axes: Axes, channel: int, rows: np.ndarray, truth: np.ndarray | None = None
     ) -> None:
-        times, cells = self.times[rows], (rows, channel)
+        times = self.times[rows]
+        cells = rows, channel
         # A fill's line runs on to the readings beside it.
-        joined = np.convolve(np.pad(self.encoded.gaps[cells], 1), [1, 1, 1], "valid") > 0
-        band = f"{self.coverage:.0%} band"
+        near_gap = np.convolve(np.pad(self.encoded.gaps[cells], 1), [1, 1, 1], "valid") > 0
         axes.fill_between(
             times,
-            self.low[cells],
-            self.high[cells],
-            joined,
+            self.lower[cells],
+            self.upper[cells],
+            near_gap,
             color=ORANGE,
             alpha=0.2,
             lw=0,
-            label=band,
+            label=f"{self.coverage:.0%} band",
         )
         if truth is not None:
-            hidden = np.where(joined, truth[cells], np.nan)
+            hidden = np.where(near_gap, truth[cells], np.nan)
             axes.plot(times, hidden, color="black", lw=0.8, ls=":", label="hidden truth")
-        axes.plot(
-            times, np.where(joined, self.fill[cells], np.nan), color=ORANGE, lw=1.3, label="fill"
-        )
+        fills = np.where(near_gap, self.fills[cells], np.nan)
+        axes.plot(times, fills, color=ORANGE, lw=1.3, label="fill")
         readings = self.recording.values[cells]
         axes.plot(times, readings, ".-", color=BLUE, lw=1, markersize=1.5, label="reading")
         axes.spines[["top", "right"]].set_visible(False)
         if self.model.timeline_.dated:
-            axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=7))
+            locator = AutoDateLocator(minticks=2, maxticks=7)
+            axes.xaxis.set_major_locator(locator)
             axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
+    def _times(self) -> np.ndarray:
+        """Dates are shown as the file has them, where its zone is known."""
+        timeline = self.model.timeline_
+        if not timeline.time:
+            return np.arange(len(self.recording))
+        times, _ = timeline.times(self.encoded.table)
+        if timeline.dated:
+            zone = self.model._outer_timeline.zone or "UTC"
+            times = times.dt.tz_convert(zone).dt.tz_localize(None)
+        return times.to_numpy()[self.encoded.order]
 
-def _draw_longest(figure: FigureBase, traces: _Traces, columns: Iterable[Any] | None) -> int:
-    channels = traces.chosen(columns, slice(None), CHANNELS)
-    panels = figure.subplots(len(channels), GAPS, squeeze=False)
+
+def _draw_longest(figure: FigureBase, recorded: _Traces, columns: Iterable[Hashable] | None) -> int:
+    """Return the number of rows of panels."""
+    if columns is None:
+        channels = recorded.with_gaps(slice(None), MAX_CHANNELS)
+    else:
+        channels = recorded.named(columns)
+    panels = figure.subplots(len(channels), N_OUTAGES, squeeze=False)
     for channel, row in zip(channels, panels, strict=True):
-        outages = _outages(traces.recording, traces.encoded.gaps[:, [channel]])
-        for axes, outage in zip_longest(row, outages[:GAPS]):
+        outages = _largest_outages(recorded.recording, recorded.encoded.gaps[:, [channel]])
+        for axes, outage in zip_longest(row, outages):
             if outage is None:
                 axes.remove()
             else:
-                traces.draw(axes, channel, _around(traces.recording, outage, 3, MIN_ROWS // 4))
-        row[0].set_ylabel(_label(traces.names[channel]), **PLAIN)
+                shown = _around(recorded.recording, outage, factor=3, min_rows=50)
+                recorded.draw(axes, channel, shown)
+        row[0].set_ylabel(_label(recorded.names[channel]), **PLAIN)
     _add_legend(panels[0, 0])
     return len(channels)
 
@@ -210,47 +240,43 @@ def _add_legend(axes: Axes) -> None:
 
 
 def _draw_stand_ins(figure: FigureBase, model: SensorFusion) -> None:
-    table = model.stand_ins_
-    table = table.iloc[:SENSORS, [*range(min(len(table), SENSORS)), -1]]
+    n_sensors = min(len(model.sensors_), MAX_SENSORS)
+    table = model.stand_ins_.iloc[:n_sensors, [*range(n_sensors), -1]]
+    is_numbered = n_sensors <= MAX_NUMBERED_SENSORS
+    size = 9 if is_numbered else 7
+
     axes = figure.subplots()
     axes.imshow(table.clip(0), cmap=SHADES, vmin=0.01, vmax=1)
-    size = 9 if len(table) <= NUMBERED_SENSORS else 7
-    axes.set_xticks(
-        range(table.shape[1]),
-        map(_label, table.columns),
-        rotation=45,
-        ha="right",
-        size=size,
-        **PLAIN,
-    )
-    axes.set_yticks(range(len(table)), map(_label, table.index), size=size, **PLAIN)
+    sources = [_label(name) for name in table.columns]
+    axes.set_xticks(range(len(sources)), sources, rotation=45, ha="right", size=size, **PLAIN)
+    axes.set_yticks(range(n_sensors), [_label(name) for name in table.index], size=size, **PLAIN)
     axes.set(xlabel="from", ylabel="restored", title="Share explained")
     axes.spines[:].set_visible(False)
-    for (row, column), share in np.ndenumerate(table) if len(table) <= NUMBERED_SENSORS else ():
-        if np.isfinite(share):
+    for (row, column), share in np.ndenumerate(table):
+        if is_numbered and np.isfinite(share):
+            text = f"{max(share, 0):.0%}"
             colour = "white" if share > 0.6 else "black"
-            axes.text(
-                column, row, f"{max(share, 0):.0%}", ha="center", va="center", color=colour, size=8
-            )
+            axes.text(column, row, text, ha="center", va="center", color=colour, size=8)
 
 
-def _outages(recording: Recording, gaps: np.ndarray) -> list[np.ndarray]:
-    """The rows of the largest few outages of these channels; the first row if there is none."""
-    if not len(rows := np.flatnonzero(gaps.any(axis=1))):
+def _largest_outages(recording: Recording, gaps: np.ndarray) -> list[np.ndarray]:
+    """The rows of the largest outages in a mask (rows, channels), or else the first row."""
+    rows = np.flatnonzero(gaps.any(axis=1))
+    if not len(rows):
         return [np.zeros(1, int)]
     runs = recording.runs(rows)
     sizes = np.bincount(runs, gaps[rows].sum(axis=1))
-    return [rows[runs == run] for run in np.argsort(-sizes, kind="stable")[:GAPS]]
+    return [rows[runs == run] for run in np.argsort(-sizes, kind="stable")[:N_OUTAGES]]
 
 
-def _around(recording: Recording, outage: np.ndarray, times: int, least: int) -> np.ndarray:
-    """So many times its rows, in its own series. Of a very long outage, those around its start."""
+def _around(recording: Recording, outage: np.ndarray, *, factor: int, min_rows: int) -> np.ndarray:
+    """`factor` times as many rows of its series, centred on it, or if it is long on its start."""
     centre = outage[len(outage) // 2 if len(outage) < MAX_ROWS else 0]
-    half = np.clip(times * len(outage), least, MAX_ROWS) // 2
+    half = np.clip(factor * len(outage), min_rows, MAX_ROWS) // 2
     near = np.arange(max(centre - half, 0), min(centre + half, len(recording)))
     return near[recording.series[near] == recording.series[centre]]
 
 
-def _label(name: Any) -> str:
+def _label(name: Hashable) -> str:
     text = " ".join(str(name).split())
-    return text if len(text) <= LABEL else text[: LABEL - 1] + "…"
+    return text if len(text) <= MAX_LABEL_LENGTH else text[: MAX_LABEL_LENGTH - 1] + "…"

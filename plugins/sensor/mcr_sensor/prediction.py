@@ -1,98 +1,135 @@
-"""A fitted model's fills, limits and draws for one recording, in the user's units."""
+"""A stack's fills, limits and draws for one recording, in the user's units."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mcr_core import MCRError, generator, progress_bar, threads_for
-from mcr_sensor.data.encoding import Encoded
+from mcr_core import Filled, MCRError, Stack, generator, progress_bar, threads_for
+from mcr_sensor.candidates.network import SensorNetwork
+from mcr_sensor.data.encoding import EncodedFrame
 from mcr_sensor.data.neighbours import bands
-from mcr_sensor.data.recording import Recording
-from mcr_sensor.model.blend import Blend, Fills, chunks
-from mcr_sensor.temporal.blend import TimeBlend
+from mcr_sensor.data.recording import Recording, row_chunks
+from mcr_sensor.data.regression import RowRegression
+from mcr_sensor.stacking.view import GapFacts, SeriesPiece, SeriesView
 
-COMPARED_ROWS, LIMIT_DRAWS = 2000, 96
+#: This many draws share one run of the smoother. More would take too much memory.
+DRAWS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
 class Prediction:
-    encoded: Encoded
-    blend: Blend | TimeBlend
-    uncertainty: Any
-    fills: Fills
+    """Its methods give completed values (rows, channels), for `EncodedFrame.filled_frame`."""
+
+    encoded: EncodedFrame
+    stack: Stack[SeriesPiece]
+    filled: Filled[SeriesPiece] | None  #: None if there are no gaps
 
     @classmethod
     def of(
         cls,
-        encoded: Encoded,
-        blend: Blend | TimeBlend,
-        uncertainty: Any,
+        encoded: EncodedFrame,
+        stack: Stack[SeriesPiece],
         progress: bool,
         asked: np.ndarray | bool = True,
     ) -> "Prediction":
-        """Gaps stay empty outside the recording's rows that are `asked` for."""
-        recording, parts = encoded.recording, []
-        rows = np.flatnonzero(recording.missing.any(axis=1) & asked)
-        cells = 0 if isinstance(blend, TimeBlend) else recording.values.size
-        with threads_for(cells), progress_bar(len(recording), progress) as show:
-            for part in blend.fills(recording, rows):
-                show(part.rows[-1], "Filling")
-                parts.append(part)
-        return cls(encoded, blend, uncertainty, Fills.join(parts))
+        """Fill the gaps of the recording's rows that are `asked` for. The others stay empty."""
+        view = stack.view
+        assert isinstance(view, SeriesView)
+        recording = encoded.recording
+        rows, channels = np.nonzero(recording.missing & np.reshape(asked, (-1, 1)))
+        if not len(rows):
+            return cls(encoded, stack, None)
+
+        gaps = view.gaps(view.shown(recording), rows, channels)
+        facts = []
+        results = []
+        n_done = 0
+        # The smoother's matrices are small, however long the recording.
+        n_cells = 0 if view.time_models else recording.values.size
+        with threads_for(n_cells), progress_bar(len(gaps), progress) as show:
+            for piece in view.pieces(gaps):
+                part = stack.fill(piece)
+                facts.append(piece.facts)
+                results.append([part.values, part.disagreement, part.blended])
+                n_done += len(piece.gaps)
+                show(n_done, "Filling")
+        # The pieces are joined, so that a draw's path runs on from one to the next.
+        values, disagreement, blended = np.hstack(results)
+        whole = SeriesPiece(gaps, GapFacts.joined(facts))
+        return cls(encoded, stack, Filled(whole, values, disagreement, blended))
 
     def best(self) -> np.ndarray:
-        return self._completed(self.uncertainty.best(self.fills))
+        if self.filled is None:
+            return self.encoded.original.values.copy()
+        return self._completed(self.filled.values)
 
-    def limits(self, coverage: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    def limits(
+        self, coverage: float, seed: int, *, n_draws: int = 96
+    ) -> tuple[np.ndarray, np.ndarray]:
         """An angle or a meter depends on several errors at once, so its limits come from draws."""
-        lower, upper = map(self._completed, self.uncertainty.limits(self.fills, coverage))
+        if self.filled is None:
+            return self.best(), self.best()
+        lower, upper = (self._completed(side) for side in self.stack.limits(self.filled, coverage))
         kinds = self.encoded.encoding.kinds
-        if (gaps := self.encoded.gaps[:, kinds.special]).any():
+        gaps = self.encoded.gaps[:, kinds.transformed]
+        if gaps.any():
             best = self.best()
-            draws = islice(self.draws(seed), LIMIT_DRAWS)
-            apart = [kinds.departures(draw, best)[gaps] for draw in draws]
-            low, high = np.quantile(
-                apart, [0.5 - coverage / 2, 0.5 + coverage / 2], axis=0, method="weibull"
-            )
-            for limit, own in ((lower, low.clip(max=0)), (upper, high.clip(0))):
-                special = best[:, kinds.special]
-                special[gaps] += own
-                limit[:, kinds.special] = special
+            errors = [kinds.differences(draw, best)[gaps] for draw in self.draws(n_draws, seed)]
+            levels = [0.5 - coverage / 2, 0.5 + coverage / 2]
+            below, above = np.quantile(errors, levels, axis=0, method="weibull")
+            for limits, offsets in ((lower, below.clip(max=0)), (upper, above.clip(min=0))):
+                moved = best[:, kinds.transformed]
+                moved[gaps] += offsets
+                limits[:, kinds.transformed] = moved
         return lower, upper
 
-    def draws(self, seed: int | np.random.Generator) -> Iterator[np.ndarray]:
-        draws = self.uncertainty.draws(
-            self.fills, self.blend, self.encoded.recording, generator(seed)
-        )
-        while True:
+    def draws(self, n_draws: int, seed: int | np.random.Generator) -> Iterator[np.ndarray]:
+        rng = generator(seed)
+        for start in range(0, n_draws, DRAWS_AT_ONCE):
+            numbers = range(start, min(start + DRAWS_AT_ONCE, n_draws))
+            if self.filled is None:
+                yield from (self.best() for _ in numbers)
+                continue
             with threads_for(0):
-                draw = next(draws) if len(self.fills.rows) else self.fills.values
-            yield self._completed(draw)
+                draws = self.stack.draws(self.filled, numbers, rng)
+            yield from (self._completed(draw) for draw in draws)
 
     def _completed(self, values: np.ndarray) -> np.ndarray:
-        return self.encoded.completed((self.fills.rows, self.fills.channels), values)
+        assert self.filled
+        gaps = self.filled.data.gaps
+        return self.encoded.completed(gaps.rows, gaps.channels, values)
 
 
-def embedding(encoded: Encoded, blend: Blend | TimeBlend, network: Any) -> pd.DataFrame:
-    recording, order = encoded.recording, encoded.order
-    if not hasattr(network.predictor, "embed"):
-        raise MCRError("The predictor has no latent space. Fit with 'sensor-vae' or 'plain-vae'.")
-    cleaned = blend.kriging.base.without_outliers
-    rows = chunks(np.argsort(order), recording.width) or [order]
-    latent = np.vstack([network.call("embed", cleaned(recording.features(r))) for r in rows])
-    latent = latent[encoded.wide.rows] if encoded.wide else latent
+def embedding(
+    encoded: EncodedFrame, regression: RowRegression, network: SensorNetwork
+) -> pd.DataFrame:
+    """The latent vector of each of the frame's rows."""
+    if not hasattr(network.predictor_, "embed"):
+        raise MCRError(
+            "This model's predictor has no latent space, so it gives no embedding. Fit one with "
+            "the predictor 'sensor-vae' or 'plain-vae'."
+        )
+    recording = encoded.recording
+    rows = np.argsort(encoded.order)  # in the order of the table
+    parts = [
+        network.run("embed", regression.without_outliers(recording.features(chunk)))
+        for chunk in row_chunks(rows, recording.width) or [rows]
+    ]
+    latent = np.vstack(parts)
+    if encoded.wide:
+        latent = latent[encoded.wide.rows]
     return pd.DataFrame(latent, encoded.frame.index).add_prefix("embedding_")
 
 
-def statistics(recording: Recording) -> np.ndarray:
-    """What data are compared in. For some rows: the readings, the number of gaps, and the band of
-    the first gap.
+def statistics(recording: Recording, *, max_rows: int = 2000) -> np.ndarray:
+    """What new data are compared with the fit's in, for a sample of the rows.
+
+    The columns are the readings, then the number of gaps and the band of the first, if it has any.
     """
-    rows = np.arange(0, len(recording), 1 + len(recording) // COMPARED_ROWS)
-    gaps = recording.missing[rows]
-    kinds = np.column_stack([gaps.sum(axis=1), bands(recording, rows, gaps.argmax(axis=1))])
-    return np.hstack([recording.values[rows], np.where(kinds[:, :1], kinds, np.nan)])
+    rows = np.arange(0, len(recording), 1 + len(recording) // max_rows)
+    missing = recording.missing[rows]
+    n_gaps = missing.sum(axis=1)
+    of_gaps = np.column_stack([n_gaps, bands(recording, rows, missing.argmax(axis=1))])
+    return np.hstack([recording.values[rows], np.where(n_gaps[:, None] > 0, of_gaps, np.nan)])

@@ -25,13 +25,44 @@ def without(frame, rows, columns):
     return frame
 
 
-def test_sensors_and_time_together_beat_either_alone(model, quick, truth, holed):
+@pytest.fixture(scope="module")
+def untimed(quick, holed):
+    return quick().fit(holed)
+
+
+def test_sensors_and_time_together_beat_either_alone(model, untimed, truth, holed):
     filled = model.transform(holed)
     assert_frame_equal(filled.mask(holed.isna()), holed, check_exact=True)
-    error, timeless = rmse(filled, truth, holed), quick().fit_transform(holed)
-    assert error < 0.4 * rmse(timeless, truth, holed)
+    error = rmse(filled, truth, holed)
+    assert error < 0.4 * rmse(untimed.transform(holed), truth, holed)
     assert error < 0.4 * rmse(holed[GYRO].interpolate(), truth, holed)
     assert np.hypot(*model.errors_.loc[GYRO, "error"]) / 2**0.5 == pytest.approx(error, rel=0.4)
+
+
+def test_without_times_only_the_models_of_a_row_take_part(untimed, holed):
+    assert list(untimed.report_.weights) == ["regression", "network", "mean"]
+    assert "Time:" not in untimed.summary()
+    shuffled = holed.sample(frac=1, random_state=0)
+    assert_frame_equal(untimed.transform(shuffled).sort_index(), untimed.transform(holed))
+
+
+def test_without_times_limits_cover_and_a_rows_gaps_are_drawn_together(untimed, truth, holed):
+    gaps = holed["gyro_x"].isna()
+    lower, upper = (side[GYRO][gaps] for side in untimed.predict_interval(holed, 0.8))
+    inside = (lower <= truth[GYRO][gaps]) & (truth[GYRO][gaps] <= upper)
+    assert inside.mean(axis=None) == pytest.approx(0.8, abs=0.12)
+    filled, draws = untimed.transform(holed), untimed.sample(holed, 10)
+    errors = pd.concat([(draw[GYRO] - filled[GYRO])[gaps] for draw in draws])
+    # The drift raises one channel and lowers the other.
+    assert errors["gyro_x"].corr(errors["gyro_y"]) < -0.8
+    assert draws[0].equals(untimed.sample(holed, 1)[0])
+
+
+def test_the_summary_gives_each_channels_error_in_its_own_units(model):
+    [line] = [line for line in model.summary().splitlines() if "gyro_x" in line]
+    _, n_gaps, error, baseline, *_ = line.split()
+    expected = model.errors_.loc["gyro_x", ["gaps", "error", "baseline"]].tolist()
+    assert [int(n_gaps), float(error), float(baseline)] == pytest.approx(expected, rel=0.01)
 
 
 def test_it_restores_sensors_that_had_no_gaps_in_fitting(model, recorder):
@@ -82,7 +113,7 @@ def test_stand_ins_and_the_summary_tell_which_sensors_are_related(model):
     assert shares.loc["mic"].max() < 0.1 and shares["mic"].max() < 0.1
     assert model.sensors_ == {"acc": ACC, "gyro": GYRO, "mic": ["mic"]}
     assert "acc (explains" in model.summary() and "the network's error" in model.summary()
-    assert "times linear interpolation's" in model.summary()
+    assert "less than filling with linear interpolation" in model.summary()
     assert sum(model.report_.weights.values()) == pytest.approx(1)
     histories = model.report_.histories
     assert (
@@ -133,7 +164,7 @@ def test_subjects_are_held_out_whole_and_lend_each_other_no_neighbours(quick, re
     frame = pd.concat([part.assign(mic=part["mic"] / 9 + i % 4) for i, part in enumerate(parts)])
     model = quick(time="time", groups="subject").fit(frame)
     assert model.report_.held_out.startswith("2 of 8 groups")
-    assert "none could be used" in model.summary()
+    assert "there were none" in model.report_.skipped["network with MCR"]
     lost = frame.assign(mic=frame["mic"].mask((frame.index > 110) | (frame["subject"] == "s3")))
     filled, own = model.transform(lost), (frame["subject"] == "s3").to_numpy()
     errors = (filled["mic"] - frame["mic"])[~own & (frame.index > 110)]
@@ -243,7 +274,7 @@ def test_a_polars_frame_comes_back_as_one():
     hours = np.delete(np.arange(200), 50)
     times = np.datetime64("2024-01-01T00:00:00.000") + hours.astype("timedelta64[h]")
     frame = pl.DataFrame({"time": times, "a": np.sin(hours / 9), "b": np.cos(hours / 9)})
-    fusion = SensorFusion(time="time", candidates=["kriging"], random_state=0)
+    fusion = SensorFusion(time="time", candidates=["kriging"], max_steps=2, random_state=0)
     filled = fusion.fit_transform(fusion.restore_rows(frame))
     assert filled.schema == frame.schema and filled["a"][50] == pytest.approx(
         np.sin(50 / 9), abs=0.02

@@ -8,13 +8,13 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.model_selection import TimeSeriesSplit
 
 from mcr_core import Layout, MCRError, Trainer
+from mcr_sensor.data.cases import FEW, FIRST_SET, MOST, PARTIAL, GapCases
 from mcr_sensor.data.holdout import hold_out
-from mcr_sensor.data.neighbours import ALONE, bands, local_noise
+from mcr_sensor.data.neighbours import NO_NEIGHBOUR, bands, local_noise
 from mcr_sensor.data.recording import Recording
-from mcr_sensor.model.cases import FEW, GENERAL, MOST, PARTIAL, Cases
-from mcr_sensor.model.kriging import Covariances
 from mcr_sensor.network.source import SensorSource
 from mcr_sensor.network.vae import PlainVAE, SensorVAE, divergence, product_of_experts
+from mcr_sensor.temporal.kriging import Covariances
 
 SEEDS = st.integers(0, 10_000)
 
@@ -123,7 +123,7 @@ def test_a_gaps_band_grows_with_its_distance_from_readings_of_its_series():
     values = np.ones((130, 1))
     values[[3, *range(10, 110), *range(120, 130)]] = np.nan
     recording, rows = timed(values, np.arange(130) // 120), np.array([3, 10, 14, 60, 125])
-    assert bands(recording, rows, 0 * rows).tolist() == [0, 1, 2, 4, ALONE]
+    assert bands(recording, rows, 0 * rows).tolist() == [0, 1, 2, 4, NO_NEIGHBOUR]
 
 
 @given(SEEDS)
@@ -140,13 +140,15 @@ def test_whole_groups_or_whole_stretches_are_held_out(seed):
 
 
 def test_gaps_are_sorted_into_cases():
-    owners = np.repeat(np.arange(10), 3)
-    masks = np.array([owners < 2, owners == 5, owners > 2, np.arange(30) == 7, owners >= 0])
-    cases = Cases.plan(np.repeat(masks[:1], 50, axis=0), owners)
+    sensor_of = np.repeat(np.arange(10), 3)
+    masks = np.array(
+        [sensor_of < 2, sensor_of == 5, sensor_of > 2, np.arange(30) == 7, sensor_of >= 0]
+    )
+    cases = GapCases.plan(np.repeat(masks[:1], 50, axis=0), sensor_of)
     sets, kinds = cases.classify(masks)
     assert sets.tolist() == [1, -1, -1, -1, 0]
     assert [set(k[m]) for k, m in zip(kinds, masks, strict=True)] == [
-        {case} for case in (GENERAL + 1, FEW, MOST, PARTIAL, GENERAL)
+        {case} for case in (FIRST_SET + 1, FEW, MOST, PARTIAL, FIRST_SET)
     ]
     for case in (PARTIAL, FEW, MOST):
         assert sorted(np.concatenate(cases.turns(case))) == list(range(30))
@@ -155,4 +157,4 @@ def test_gaps_are_sorted_into_cases():
 def test_the_local_noise_is_the_mean_step_beside_a_gap_and_not_across_it():
     values = np.r_[np.arange(20) % 2, np.nan, 100 + 3 * (np.arange(20) % 2), np.nan][:, None]
     recording, rows = timed(values, np.arange(42) // 41), np.array([20, 41])
-    assert local_noise(recording, rows, 0 * rows).tolist() == [2, -1]
+    assert local_noise(recording, rows, 0 * rows) == pytest.approx([2, np.nan], nan_ok=True)

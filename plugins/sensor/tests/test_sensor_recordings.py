@@ -8,7 +8,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from mcr_core import MCRError, load
-from mcr_sensor.temporal import blend, state_space
+from mcr_sensor.stacking import view
+from mcr_sensor.temporal import state_space
 
 pytestmark = pytest.mark.filterwarnings("ignore:These data are unlike")
 
@@ -117,7 +118,7 @@ def test_an_outage_keeps_its_edge_across_the_chunks_of_a_long_recording(
     frame.loc[330:1000, "acc_x":"mic"] = np.nan
     frame.loc[:329, "gyro_x"] += 2
     whole = live.transform(frame)
-    monkeypatch.setattr(blend, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(view, "PIECE_CELLS", 1)
     monkeypatch.setattr(state_space, "CHUNK_CELLS", 1)
     assert_frame_equal(live.transform(frame), whole, atol=1e-3)
 

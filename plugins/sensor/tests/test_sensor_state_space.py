@@ -8,13 +8,13 @@ from hypothesis import given, settings, strategies as st
 from scipy.linalg import block_diag, toeplitz
 from scipy.signal import lfilter
 
+from mcr_sensor.candidates.gaps import SeriesGaps, TimeModels
+from mcr_sensor.candidates.simple import simple_methods
 from mcr_sensor.data.recording import Recording
 from mcr_sensor.stacking.outages import Outages, raked
 from mcr_sensor.temporal import state_space
-from mcr_sensor.temporal.autoregression import Estimation
-from mcr_sensor.temporal.baselines import baselines
+from mcr_sensor.temporal.autoregression import AutoregressionFit
 from mcr_sensor.temporal.covariance import Coregionalisation, kernels
-from mcr_sensor.temporal.gaps import Gaps
 from mcr_sensor.temporal.seasonality import Seasonality, detect_periods
 from mcr_sensor.temporal.state_space import StateSpace
 
@@ -86,8 +86,8 @@ def test_em_finds_that_one_channel_is_another_delayed():
     signal = lfilter([0.6], [1, -0.8], rng.normal(size=3003))
     truth = np.column_stack([signal[3:], signal[:-3]])
     recording = timed(np.where(rng.random(truth.shape) < 0.3, np.nan, truth))
-    model = Estimation.of(recording, np.arange(2), [], 9, rng).model
-    errors = (model.posterior(recording).means - truth)[3:, 1]
+    model = AutoregressionFit.of(recording, np.arange(2), [], 9, rng).model
+    errors = (model.smooth(recording).means - truth)[3:, 1]
     # The first channel, three rows earlier, is the answer. Interpolation would err by 0.5.
     told = recording.missing[3:, 1] & ~recording.missing[:-3, 0]
     assert errors[told].std() < 0.25
@@ -100,7 +100,11 @@ def test_periods_are_detected_and_chance_is_not():
     recording = timed(np.where(rng.random(walk.shape) < 0.1, np.nan, walk + cycles))
     assert detect_periods(recording, []) == [50, pytest.approx(17.3, abs=0.01)]
     assert detect_periods(recording, [50]) == [pytest.approx(17.3, abs=0.01)]
-    assert detect_periods(timed(walk), []) == [] == Seasonality.fit(timed(walk), [24, 168]).marked
+    assert (
+        detect_periods(timed(walk), [])
+        == []
+        == Seasonality.fit(timed(walk), [24, 168]).strong_periods
+    )
     profile = Seasonality.fit(recording, [17.3]).at(recording)
     assert np.abs(profile[:, 1] - cycles[:, 1]).max() < 0.15
 
@@ -108,13 +112,13 @@ def test_periods_are_detected_and_chance_is_not():
 def test_the_baselines_are_the_simple_methods():
     steps = np.r_[0:6, 7:12].astype(float)
     values = np.where(np.isin(steps, [0, 5, 7, 9]), np.nan, steps**2)[:, None]
-    model = Estimation.of(
+    model = AutoregressionFit.of(
         timed(values, steps), np.zeros(1, int), [4], 1, np.random.default_rng(0)
     ).model
-    gaps = Gaps(timed(values, steps), np.flatnonzero(np.isnan(values)), np.zeros(4, int), model)
-    guesses = {
-        name: each.guess(gaps).tolist() for name, each in baselines({"yesterday": 4}, False).items()
-    }
+    rows, channels = np.nonzero(np.isnan(values))
+    gaps = SeriesGaps(timed(values, steps), rows, channels, None, TimeModels(model, None, None))
+    methods = simple_methods({"yesterday": 4}, past_only=False)
+    guesses = {name: method.transform(gaps).tolist() for name, method in methods.items()}
     assert guesses["linear interpolation"] == pytest.approx([1, 28, 52, 82])
     assert guesses["last value"] == [0, 16, 16, 64]
     assert guesses["same time yesterday"] == [0, 1, 9, 1]

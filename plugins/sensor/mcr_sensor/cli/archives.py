@@ -13,6 +13,7 @@ from mcr_core import MCRError, Runner, atomic_path, generator, listed, local_cop
 from mcr_sensor.cli import hdf5
 from mcr_sensor.cli.job import SensorJob
 from mcr_sensor.fusion import SensorFusion
+from mcr_tabular.schema import as_names
 
 ADDED = "mcr"  # the group that an HDF5 file's extra datasets go in
 
@@ -73,7 +74,8 @@ class ArchiveJob(SensorJob):
 
     def _choose_sensors(self, found: dict[str, h5py.Dataset]) -> list[str]:
         """Give a new model its sensors' channels, and return the datasets that hold them."""
-        sensors = hdf5.choose_sensors(found, self.model.sensors or {}, self.file.left_columns)
+        asked = {name: as_names(given) for name, given in (self.model.sensors or {}).items()}
+        sensors = hdf5.choose_sensors(found, asked, self.file.left_columns)
         channels = {
             sensor: [channel for name in names for channel in hdf5.channel_names(name, found[name])]
             for sensor, names in sensors.items()

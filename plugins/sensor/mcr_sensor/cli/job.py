@@ -61,7 +61,7 @@ class SensorJob(Job[SensorFusion]):
         model = self.model
         if self.max_gap is not None:
             model.set_params(max_gap=self.max_gap)
-        self.labels = Timeline.of(model.time, model.groups, None).columns
+        self.labels = [str(name) for name in Timeline.of(model.time, model.groups, None).columns]
         declared = Declared.of(model.kinds, model.not_na)
         if self.flags.model and not model.pivot_:
             declared = model.schema_.as_declared(declared.not_na)

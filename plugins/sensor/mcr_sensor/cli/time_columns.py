@@ -9,10 +9,10 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype, is_string_dtype
 
 from mcr_core import MCRError, listed
-from mcr_sensor.data.steps import DAY
+from mcr_sensor.data.steps import DAY, HOUR
 from mcr_sensor.data.timeline import MAX_REPEATED
 from mcr_sensor.data.times import EPOCHS, as_numbers
-from mcr_sensor.data.zones import ASCENDING, HOUR
+from mcr_sensor.data.zones import ASCENDING
 from mcr_sensor.fusion import SensorFusion
 from mcr_tabular.schema import DATE, Declared, as_names, infer
 

@@ -1,1 +1,1 @@
-"""From a frame to readings in time order, and the rows to hold out."""
+"""From a frame to readings in time order, their kinds of gap and their linear model."""

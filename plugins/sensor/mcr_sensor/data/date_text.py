@@ -11,12 +11,15 @@ from pandas.tseries.api import guess_datetime_format
 
 from mcr_core import MCRError
 
+#: A date whose third part has two digits, such as 31/01/24.
 SHORT_YEAR = re.compile(r"^((?:\d\d?|[A-Za-z]+)[-/. ]+(?:\d\d?|[A-Za-z]+)[-/., ]+)(\d\d)(?![\d:])")
+#: A clock time that is followed by its offset from UTC.
 ZONED = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[+-]\d\d:?(?:\d\d)?)$"
+#: The hour in 24:00:00.
 END_OF_DAY = r"(?<=[ T])24(?=:00:00(?:\.0+)?(?![\d.]))"
 
 #: The times that each format gives, with NaT for the rows that it cannot read.
-Readings = dict[str, pd.Series]
+TimesByFormat = dict[str, pd.Series]
 
 
 def read_dates(
@@ -24,12 +27,15 @@ def read_dates(
 ) -> tuple[pd.Series, str]:
     """Dates in UTC and their format. `spelling` is tried first, or if `strict` alone."""
     unread = texts
-    for readings in _attempts(texts, spelling, strict):
-        if whole := {form: times for form, times in readings.items() if not times.hasnans}:
+    for parsed in _attempts(texts, spelling, strict):
+        whole = {form: times for form, times in parsed.items() if not times.hasnans}
+        if whole:
             _check_zones(texts, names)
             form = _choose(whole, texts, names)
             return whole[form], form
-        unread = min([unread, *(texts[times.isna()] for times in readings.values())], key=len)
+        # The error names a row that the most successful format could not read.
+        for times in parsed.values():
+            unread = min(unread, texts[times.isna()], key=len)
     raise MCRError(
         f"The time ({names}) in row {unread.index[0]} is {unread.iloc[0]!r}, which cannot be read. "
         "Write it as 2024-01-31 18:00, or give its time_format (--time-format), such as "
@@ -38,7 +44,7 @@ def read_dates(
 
 
 def guess_formats(texts: pd.Series) -> list[str]:
-    """From several rows, since pandas sees no format in some, such as 12:00 AM."""
+    """The formats that some rows could have. In one row pandas may see none, as in 12:00 AM."""
     forms: set[str] = set()
     for text in texts.sample(min(len(texts), 10), random_state=0):
         forms |= _formats_of(text)
@@ -60,34 +66,34 @@ def _formats_of(text: str) -> set[str]:
     }
 
 
-def _attempts(texts: pd.Series, spelling: str | None, strict: bool) -> Iterator[Readings]:
-    """The likeliest come first. Evening out the clocks is slow, so it waits until it is needed."""
+def _attempts(texts: pd.Series, spelling: str | None, strict: bool) -> Iterator[TimesByFormat]:
+    """The likeliest formats come first. Writing clocks in full is slow, so it comes last."""
     if spelling:
         yield _read(texts, [spelling])
-        yield _read(_evened(texts), [spelling], is_evened=True)
+        yield _read(_with_full_clocks(texts), [spelling], has_full_clocks=True)
     if not strict:
         yield _read(texts, ["ISO8601"])
         yield _read(texts, guess_formats(texts))
-        evened = _evened(texts)
-        yield _read(evened, ["ISO8601"], is_evened=True)
-        yield _read(evened, guess_formats(evened), is_evened=True)
+        in_full = _with_full_clocks(texts)
+        yield _read(in_full, ["ISO8601"], has_full_clocks=True)
+        yield _read(in_full, guess_formats(in_full), has_full_clocks=True)
 
 
-def _read(texts: pd.Series, forms: Sequence[str], is_evened: bool = False) -> Readings:
+def _read(texts: pd.Series, forms: Sequence[str], has_full_clocks: bool = False) -> TimesByFormat:
     n_days_later = 0
-    if is_evened:  # Some loggers close a day with 24:00.
+    if has_full_clocks:  # Some loggers close a day with 24:00.
         n_days_later = texts.str.contains(END_OF_DAY).to_numpy(int)
         texts = texts.str.replace(END_OF_DAY, "00", regex=True)
-    readings = {}
+    parsed = {}
     for form in forms:
         with suppress(ValueError, re.error):  # a format that is itself wrong reads nothing
             times = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
-            readings[form] = times + pd.to_timedelta(n_days_later, "D")
-    return readings
+            parsed[form] = times + pd.to_timedelta(n_days_later, "D")
+    return parsed
 
 
-def _evened(texts: pd.Series) -> pd.Series:
-    """Every clock in full. Programs leave out a midnight, zero seconds and a zero fraction."""
+def _with_full_clocks(texts: pd.Series) -> pd.Series:
+    """Put back the midnight, the zero seconds or the zero fraction that programs leave out."""
     for pattern, replacement in [
         (r"\s+", " "),
         (r"(?i)(?<=\d) ?a\.? ?m\b\.?", " AM"),
@@ -105,21 +111,21 @@ def _evened(texts: pd.Series) -> pd.Series:
     return texts
 
 
-def _choose(readings: Readings, texts: pd.Series, names: str) -> str:
+def _choose(parsed: TimesByFormat, texts: pd.Series, names: str) -> str:
     """The one format that the dates allow, of several that can read them all."""
-    fewest_years = min(times.dt.year.nunique() for times in readings.values())
+    fewest_years = min(times.dt.year.nunique() for times in parsed.values())
     forms: list[str] = []
-    for form, times in readings.items():
+    for form, times in parsed.items():
         # 05/03/24 and 06/03/24 are two days, and not one day of 2005 and one of 2006.
         counts_years = form.startswith("%y") and times.dt.year.nunique() > fewest_years
-        if not counts_years and not any(times.equals(readings[other]) for other in forms):
+        if not counts_years and not any(times.equals(parsed[other]) for other in forms):
             forms.append(form)
     if len(forms) == 1:
         return forms[0]
-    # Readings that run on through midnight show the order: any other makes the clock jump there.
-    jumps = {form: _count_jumps(readings[form]) for form in forms}
+    # Times that run on through midnight show the order: any other makes the clock jump there.
+    jumps = {form: _count_jumps(parsed[form]) for form in forms}
     best, rival, *_ = sorted(forms, key=jumps.__getitem__)
-    n_midnights = readings[best].dt.normalize().nunique() - 1
+    n_midnights = parsed[best].dt.normalize().nunique() - 1
     if jumps[rival] - jumps[best] > n_midnights / 2:
         return best
     doubt = "the year or the day" if "%y" in (best[:2], rival[:2]) else "the day or the month"
@@ -139,7 +145,8 @@ def _check_zones(texts: pd.Series, names: str) -> None:
     """pandas would take a time with no offset for UTC, or give it the offset of the one before."""
     is_zoned = texts.astype("string[pyarrow]").str.contains(ZONED).to_numpy(bool)
     if is_zoned.any() and not is_zoned.all():
-        zoned, bare = (texts[rows].iloc[0] for rows in (is_zoned, ~is_zoned))
+        zoned = texts[is_zoned].iloc[0]
+        bare = texts[~is_zoned].iloc[0]
         raise MCRError(
             f"The time ({names}) has an offset from UTC in {zoned!r}, but none in {bare!r}. Give "
             "every time its offset, or none and a time_zone (--time-zone)."

@@ -10,9 +10,13 @@ from pandas.api.types import (
 )
 
 from mcr_core import MCRError, listed
-from mcr_sensor.data.date_text import guess_formats as guess_formats, read_dates
+from mcr_sensor.data.date_text import read_dates
 
+#: The end of a time that says how far it is from UTC.
 OFFSET = r"(?<=\d)( ?(?:Z|UTC|GMT|[+-]\d\d:?\d\d|\+\d\d|(?<=:\d\d)-\d\d))$"
+NUMBER = r"\s*-?\d+\.?\d*\s*"
+DURATION = r"\d+:\d\d:\d\d(\.\d+)?"
+#: A time of day such as 18.30.00.
 DOTTED_TIME = r"(?<=[ T])(\d\d?)\.(\d\d)\.(\d\d)$"
 #: Formats of dates that are a count: each with its unit, and the day from which it counts.
 EPOCHS = {
@@ -25,34 +29,32 @@ EPOCHS = {
 def read_times(
     columns: pd.DataFrame, spelling: str | None, strict: bool
 ) -> tuple[pd.Series, str | None]:
-    """Numbers or dates in UTC, and the format of any text.
+    """The times, as numbers or as dates in UTC, and the format of any text.
 
     `spelling` is the format to try first, or if `strict` the only one.
     """
-    names, first = listed(columns.columns), columns.iloc[:, 0]
-    for row in columns.index[columns.isna().any(axis=1)][:1]:
-        raise MCRError(f"The time ({names}) is missing in row {row}. Give it, or drop the row.")
+    names = listed(columns.columns)
+    rows_without_time = columns.index[columns.isna().any(axis=1)]
+    if len(rows_without_time):
+        raise MCRError(
+            f"The time ({names}) is missing in row {rows_without_time[0]}. Give it, or drop the "
+            "row."
+        )
     if spelling in EPOCHS:
         return _from_epoch(columns, spelling), spelling
-    if columns.shape[1] == 1 and not strict:
-        if is_string_dtype(first) and first.str.fullmatch(r"\s*-?\d+\.?\d*\s*").all():
-            first = first.astype(float)
-        if is_numeric_dtype(first):
-            if not np.isfinite(first.to_numpy(float)).all():
-                raise MCRError(f"The time ({names}) has an infinite value. Correct it.")
-            return first.astype(float), spelling
-        if is_timedelta64_dtype(first):
-            return first.dt.total_seconds(), spelling
-    if columns.shape[1] == 1 and is_datetime64_any_dtype(first):
-        return pd.to_datetime(first, utc=True), spelling
-    parts = [columns[name].astype(str).str.strip() for name in columns]
-    # A workbook's dates come with a midnight of their own.
-    texts = parts[0].str.replace(r"[ T]00:00:00$", "", regex=True) if parts[1:] else parts[0]
-    for part in parts[1:]:
-        texts = texts + " " + part
+
+    if columns.shape[1] == 1:
+        column = columns.iloc[:, 0]
+        if is_datetime64_any_dtype(column):
+            return pd.to_datetime(column, utc=True), spelling
+        numbers = None if strict else _plain_numbers(column, names)
+        if numbers is not None:
+            return numbers, spelling
+
+    texts = _joined(columns)
     if not strict:
         texts = texts.str.replace(DOTTED_TIME, r"\1:\2:\3", regex=True)
-        if texts.str.fullmatch(r"\d+:\d\d:\d\d(\.\d+)?").all():
+        if texts.str.fullmatch(DURATION).all():
             return pd.to_timedelta(texts).dt.total_seconds(), spelling
     return read_dates(texts, names, spelling, strict)
 
@@ -60,7 +62,8 @@ def read_times(
 def is_zoned(columns: pd.DataFrame) -> bool:
     """Whether the times say how far they are from UTC."""
     texts = columns.iloc[:1, -1].astype(str).str.strip()
-    return bool((texts.str.contains(":") & texts.str.extract(OFFSET, expand=False).notna()).any())
+    has_offset = texts.str.extract(OFFSET, expand=False).notna()
+    return bool((texts.str.contains(":") & has_offset).any())
 
 
 def as_numbers(times: pd.Series) -> np.ndarray:
@@ -71,18 +74,41 @@ def as_numbers(times: pd.Series) -> np.ndarray:
 
 
 def _from_epoch(columns: pd.DataFrame, epoch: str) -> pd.Series:
-    """A count in the first column, and perhaps a time of day in the second."""
+    """Dates from a count in the first column, and perhaps a time of day in the second."""
     unit, origin = EPOCHS[epoch]
     try:
         elapsed = pd.to_timedelta(columns.iloc[:, 0].astype(float), unit).dt.round("ms")
         times = pd.Timestamp(origin, tz="UTC") + elapsed
     except (ValueError, TypeError, OverflowError) as error:
         raise MCRError(
-            f"The time ({listed(columns.columns)}) is no count of {epoch} time ({error}). Give "
-            "another time_format (--time-format)."
+            f"The time ({listed(columns.columns)}) cannot be read as {epoch} time ({error}). "
+            "Give another time_format (--time-format)."
         ) from error
     if columns.shape[1] == 1:
         return times
     dated = columns.copy()
     dated[columns.columns[0]] = times.dt.strftime("%Y-%m-%d")
     return read_times(dated, None, strict=False)[0]
+
+
+def _plain_numbers(column: pd.Series, name: str) -> pd.Series | None:
+    """Times that are numbers or durations, as floats. None if they are neither."""
+    if is_timedelta64_dtype(column):
+        return column.dt.total_seconds()
+    if is_string_dtype(column) and column.str.fullmatch(NUMBER).all():
+        column = column.astype(float)
+    if not is_numeric_dtype(column):
+        return None
+    if not np.isfinite(column.to_numpy(float)).all():
+        raise MCRError(f"The time ({name}) has an infinite value. Correct it.")
+    return column.astype(float)
+
+
+def _joined(columns: pd.DataFrame) -> pd.Series:
+    """The text of each row's columns, with spaces between them."""
+    texts, *others = (columns[name].astype(str).str.strip() for name in columns)
+    if others:  # A workbook's dates come with a midnight, which the other columns replace.
+        texts = texts.str.replace(r"[ T]00:00:00$", "", regex=True)
+    for other in others:
+        texts = texts + " " + other
+    return texts

@@ -1,1 +1,1 @@
-"""The autoencoders and their training."""
+"""The autoencoders, and the batches that they are trained on."""

@@ -8,27 +8,25 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import compress, islice
-from typing import Any
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import MCRWarning, threads_for
-from mcr_sensor.data.neighbours import ALONE
+from mcr_sensor.data.neighbours import NO_NEIGHBOUR
 from mcr_sensor.parts.context import contexts
+from mcr_sensor.parts.model import FusionModel
 from mcr_sensor.parts.survey import BlockLayout, RowSource, Survey, positions
-from mcr_sensor.prediction import Prediction, statistics
-from mcr_sensor.temporal.blend import TimeBlend
-from mcr_sensor.temporal.uncertainty import BATCH
+from mcr_sensor.prediction import DRAWS_AT_ONCE, Prediction, statistics
 
 
 @dataclass(frozen=True)
 class Block:
     """The results for one block's rows, from a frame that has their context too."""
 
-    fusion: Any
+    fusion: FusionModel
     number: int
     frame: pd.DataFrame
     rows: slice  #: the block's own, within the frame
@@ -37,11 +35,11 @@ class Block:
         return self._filled(self._prediction.best())
 
     def limits(self, coverage: float) -> list[pd.DataFrame]:
-        return list(map(self._filled, self._prediction.limits(coverage, self.fusion.seed_)))
+        return [self._filled(side) for side in self._prediction.limits(coverage, self.fusion.seed_)]
 
     def draws(self, seed: int, batch: range) -> list[pd.DataFrame]:
-        draws = self._prediction.draws(np.random.default_rng([seed, self.number, batch.start]))
-        return list(map(self._filled, islice(draws, len(batch))))
+        rng = np.random.default_rng([seed, self.number, batch.start])
+        return [self._filled(draw) for draw in self._prediction.draws(len(batch), rng)]
 
     def embedding(self) -> pd.DataFrame:
         return self.fusion.embed(self.frame).iloc[self.rows]
@@ -54,7 +52,7 @@ class Block:
         # A meter's fill adds up the rates of its whole outage.
         asked = encoded.recording.missing[:, list(fusion.kinds_.meters)].any(axis=1)
         asked |= np.isin(encoded.order, rows[self.rows])
-        return Prediction.of(encoded, fusion.blend_, fusion.uncertainty_, False, asked)
+        return Prediction.of(encoded, fusion.stack_, False, asked)
 
     def _filled(self, values: np.ndarray) -> pd.DataFrame:
         return self._prediction.encoded.filled_frame(values).iloc[self.rows].copy()
@@ -63,7 +61,7 @@ class Block:
 class BlockFiller:
     """What workers are sent. A later fit or setting leaves its copy of the model as it is."""
 
-    def __init__(self, fusion: Any, size: int) -> None:
+    def __init__(self, fusion: FusionModel, size: int) -> None:
         self.fusion = copy.copy(fusion)
         self.size = size
 
@@ -93,7 +91,7 @@ class BlockPlan:
     with_gaps: list[Hashable]  #: the columns that have gaps
 
     @classmethod
-    def of(cls, fusion: Any, source: RowSource) -> "BlockPlan":
+    def of(cls, fusion: FusionModel, source: RowSource) -> "BlockPlan":
         """This takes a pass over the rows, so that refusals and warnings come before any fill."""
         check_is_fitted(fusion)
         header = source.header
@@ -116,21 +114,21 @@ class BlockPlan:
 
 def batches(n_draws: int) -> Iterator[range]:
     """So many draws share one run of the smoother."""
-    return (range(n_draws)[start : start + BATCH] for start in range(0, n_draws, BATCH))
+    for start in range(0, n_draws, DRAWS_AT_ONCE):
+        yield range(start, min(start + DRAWS_AT_ONCE, n_draws))
 
 
-def _distances(fusion: Any, layout: BlockLayout) -> tuple[float, np.ndarray]:
+def _distances(fusion: FusionModel, layout: BlockLayout) -> tuple[float, np.ndarray]:
     """The time within which readings matter, and for which each column's outage is followed.
 
     They are those of a fill in memory, but together no more steps than a block has rows.
     """
-    blend = fusion.blend_
+    view = fusion._view
     size = layout.block
     step = layout.timeline.step
-    timed = isinstance(blend, TimeBlend)  # the first formats' models have no such limits
-    reach = min(blend.reach, size) if timed else size / 2
+    reach = min(view.reach, size)
     longest = np.full(len(layout.columns) + 1, size - reach, float)
-    longest = longest.clip(max=blend.chunk if timed else size)
+    longest = longest.clip(max=view.piece_rows)
     meters = list(fusion.kinds_.meters)
     if meters:  # Their rise is shared out over a whole outage.
         longest[slice(-1) if layout.keys else meters] = np.inf
@@ -138,7 +136,11 @@ def _distances(fusion: Any, layout: BlockLayout) -> tuple[float, np.ndarray]:
 
 
 def _checked(
-    fusion: Any, layout: BlockLayout, n_blocks: int, frame: pd.DataFrame, ranges: list[range]
+    fusion: FusionModel,
+    layout: BlockLayout,
+    n_blocks: int,
+    frame: pd.DataFrame,
+    ranges: list[range],
 ) -> tuple[Survey, tuple[np.ndarray, int]]:
     """With the block's share of the rows that are compared with the fit's, and its absent rows."""
     compared = statistics(fusion._encoded(frame).recording)[::n_blocks].copy()
@@ -151,12 +153,11 @@ def _checked(
     return layout.survey(frame, positions(ranges))[0], (compared, count)
 
 
-def _warn(fusion: Any, compared: list[np.ndarray], n_absent: int) -> None:
-    if hasattr(fusion, "reference_"):  # format 1 has none
-        rows = np.vstack(compared)
-        if len(compared) > 1:  # a block cannot tell a very long outage from one without an end
-            rows[:, -1] = rows[:, -1].clip(max=np.fmax(fusion.reference_.high[-1], ALONE - 1))
-        fusion.reference_.check(rows)
+def _warn(fusion: FusionModel, compared: list[np.ndarray], n_absent: int) -> None:
+    rows = np.vstack(compared)
+    if len(compared) > 1:  # A block cannot tell a very long outage from one without an end.
+        rows[:, -1] = rows[:, -1].clip(max=np.fmax(fusion.reference_.high[-1], NO_NEIGHBOUR - 1))
+    fusion.reference_.check(rows)
     if n_absent:
         warnings.warn(
             f"Rows are absent, {n_absent:,} or more. To fill them, restore them first, in Dask "

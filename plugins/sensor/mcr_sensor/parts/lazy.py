@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from mcr_core import map_parts
 from mcr_sensor.parts.blocks import Block, BlockPlan, batches
+from mcr_sensor.parts.model import FusionModel
 from mcr_sensor.parts.stretches import excerpt
 from mcr_sensor.parts.survey import Result, block_rows
 from mcr_tabular.partitions import Blocks, whole_seed
@@ -18,24 +19,27 @@ if TYPE_CHECKING:
     from dask.delayed import Delayed
 
 
-def learned_from(fusion: Any, frame: "DaskFrame") -> pd.DataFrame:
+def learned_from(fusion: FusionModel, frame: "DaskFrame") -> pd.DataFrame:
     return excerpt(fusion, _DaskRows(frame))
 
 
-def transform(fusion: Any, frame: "DaskFrame") -> "DaskFrame":
+def transform(fusion: FusionModel, frame: "DaskFrame") -> "DaskFrame":
     return _Filling(fusion, frame).frames(lambda block: [block.best()], 1)[0]
 
 
-def limits(fusion: Any, frame: "DaskFrame", coverage: float) -> "tuple[DaskFrame, DaskFrame]":
+def limits(
+    fusion: FusionModel, frame: "DaskFrame", coverage: float
+) -> "tuple[DaskFrame, DaskFrame]":
     lower, upper = _Filling(fusion, frame).frames(lambda block: block.limits(coverage), 2)
     return lower, upper
 
 
 def sample(
-    fusion: Any, frame: "DaskFrame", n_draws: int, random_state: int | None
+    fusion: FusionModel, frame: "DaskFrame", n_draws: int, random_state: int | None
 ) -> "list[DaskFrame]":
     filling = _Filling(fusion, frame)
-    seed = whole_seed(fusion.seed_ if random_state is None else random_state)
+    seed = fusion.seed_ if random_state is None else whole_seed(random_state)
+    assert seed is not None
     return [
         draw
         for batch in batches(n_draws)
@@ -43,7 +47,7 @@ def sample(
     ]
 
 
-def embed(fusion: Any, frame: "DaskFrame") -> "DaskFrame":
+def embed(fusion: FusionModel, frame: "DaskFrame") -> "DaskFrame":
     filling = _Filling(fusion, frame)
     meta = fusion.embed(filling.source.blocks.rows(0, 1).compute()).iloc[:0]
     return filling.frames(lambda block: [block.embedding()], 1, meta)[0]
@@ -75,7 +79,7 @@ class _DaskRows:
 
 
 class _Filling:
-    def __init__(self, fusion: Any, frame: "DaskFrame") -> None:
+    def __init__(self, fusion: FusionModel, frame: "DaskFrame") -> None:
         from dask import delayed
 
         self.source = _DaskRows(frame)

@@ -2,22 +2,25 @@
 
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mcr_core import generator
 from mcr_sensor.data.recording import WINDOWS, ranked_windows, window_rows
+from mcr_sensor.parts.model import FusionModel
 from mcr_sensor.parts.survey import BlockLayout, RowSource, Survey, hashed, positions
 from mcr_tabular.schema import as_names, check_named
 
-RESERVED = 7  # stretches, for the patterns of outage that the others lack
-RAGGED = 4  # a long table's stretch may touch this many times its own rows
-NOTED_OUTAGES = 1000  # of a block; scattered gaps have any number of patterns
+#: This many stretches are kept for the patterns of outage that the others lack.
+RESERVED_STRETCHES = 7
+#: To find a long table's stretches, up to this many times their rows may be read.
+MAX_READ_RATIO = 4
+#: The most outages that are noted for a block. Scattered gaps have any number of patterns.
+NOTED_OUTAGES = 1000
 
 
-def excerpt(fusion: Any, source: RowSource) -> pd.DataFrame:
+def excerpt(fusion: FusionModel, source: RowSource) -> pd.DataFrame:
     """The rows to learn from: all of them, if they are few."""
     header = source.header
     n_rows = source.n_rows
@@ -85,7 +88,7 @@ def _stretches(
     ends = np.maximum.accumulate(np.maximum.reduceat(survey.ends, firsts)[chosen])
     entries = np.unique(np.r_[*(slice(*run) for run in survey.overlapping(begins, ends))])
     wanted = survey.counts[np.isin(stretch, chosen)].sum()
-    if survey.counts[entries].sum() > max(RAGGED * wanted, layout.limit):
+    if survey.counts[entries].sum() > max(MAX_READ_RATIO * wanted, layout.limit):
         raise layout.scattered("Rows that are near in time lie all over the table.")
     return begins, ends, np.unique(survey.starts[entries])
 
@@ -93,7 +96,7 @@ def _stretches(
 def _chosen(known: np.ndarray, lost: pd.Series, rng: np.random.Generator) -> np.ndarray:
     """From each stretch's readings of each channel, and the cells lost by pattern and stretch."""
     ranked = ranked_windows(known, rng).tolist()
-    chosen = set(ranked[: WINDOWS - RESERVED])
+    chosen = set(ranked[: WINDOWS - RESERVED_STRETCHES])
     for readings in known.T[known.any(axis=0)]:
         if not readings[list(chosen)].any():
             chosen.add(int(readings.argmax()))

@@ -1,1 +1,1 @@
-"""This domain's side of the core's engine: what is hidden, and what is reported."""
+"""This domain's side of the engine: its task, its view and its report."""

@@ -3,52 +3,76 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from mcr_core import Candidate, PenalisedNetwork
-from mcr_sensor.network.training import NetworkSettings
-from mcr_sensor.stacking.task import LINEAR, MEAN, RowTask
-from mcr_sensor.stacking.time_task import BOOSTING, TimeTask
-from mcr_sensor.temporal.blend import AUTOREGRESSION, KRIGING
+from mcr_core import Candidate, PenalisedNetwork, network_candidates
+from mcr_sensor.candidates.base import SeriesImputer
+from mcr_sensor.candidates.boosting import BoostedAutoregressionImputer
+from mcr_sensor.candidates.network import SensorNetwork
+from mcr_sensor.candidates.rows import RowLinearImputer, as_series_imputer
+from mcr_sensor.candidates.simple import LineImputer
+from mcr_sensor.candidates.smoothers import AutoregressionImputer, KrigingImputer
+from mcr_sensor.stacking.task import SeriesTask
 
-#: The names that `candidates` may hold besides those of imputers. Only the trees can be left out.
-BUILTIN = {name: name for name in (AUTOREGRESSION, BOOSTING, LINEAR, KRIGING, "interpolation")}
-FOR_PATTERNS = "mixture", "kernel-ridge"
+BOOSTING = "boosted-autoregression"
+#: The names that `candidates` may hold, besides those of registered imputers. Naming one matters
+#: only for the trees: the others always take part, as far as the recording suits them.
+BUILTIN: dict[str, SeriesImputer] = {
+    "autoregression": AutoregressionImputer(),
+    BOOSTING: BoostedAutoregressionImputer(),
+    "regression": RowLinearImputer(),
+    "kriging": KrigingImputer(),
+    "interpolation": LineImputer(),
+}
+#: The stack falls back on the first of these that suits the recording.
+FIRST = ("autoregression", "regression", "kriging")
+#: Beside the models of time, these cost much and add little, unless the gaps keep to patterns.
+FOR_PATTERNS = ("mixture", "kernel-ridge")
 
 
 def plan_candidates(
-    task: RowTask | TimeTask,
+    task: SeriesTask,
     named: Mapping[str, Candidate],
-    chosen: bool,
-    network: NetworkSettings,
+    network: SensorNetwork,
+    *,
+    are_defaults: bool,
     screened: bool,
 ) -> tuple[dict[str, Candidate], dict[str, str]]:
-    """The candidates in order, and those that are skipped, with the reason.
+    """The candidates in their order, and the reason for each that is skipped.
 
-    `named` are the user's if `chosen`, or else the defaults. The network has the MCR weight.
+    Parameters
+    ----------
+    task : SeriesTask
+    named : dict
+        What the setting `candidates` stands for.
+    network : SensorNetwork
+    are_defaults : bool
+        Whether the user left that setting as it is.
+    screened : bool
+        Try the network's penalty only where it may pay.
     """
-    learners, skipped = {name: each for name, each in named.items() if name not in BUILTIN}, {}
-    first = [LINEAR]
-    last: Mapping[str, object] = {MEAN: MEAN}
-    if isinstance(task, TimeTask):
-        first, last = [AUTOREGRESSION, LINEAR, KRIGING], task.baselines
-        if not (chosen or task.patterned):  # they would cost much and add little
-            skipped = dict.fromkeys(FOR_PATTERNS, "the gaps keep to no pattern")
-        learners = {name: named[name] for name in named if name == BOOSTING} | {
-            name: each for name, each in learners.items() if name not in skipped
-        }
-    candidates = {name: Candidate(name, required=True) for name in first} | learners
+    has_times = task.recording.has_times
+    skipped = {}
+    if are_defaults and has_times and not task.has_patterns():
+        skipped = dict.fromkeys(FOR_PATTERNS, "the gaps keep to no pattern")
+
+    candidates = {
+        name: Candidate(BUILTIN[name], required=True)
+        for name in FIRST
+        if has_times or not BUILTIN[name].needs_times
+    }
+    if has_times and BOOSTING in named:
+        candidates[BOOSTING] = named[BOOSTING]
+    for name, candidate in named.items():
+        if name not in BUILTIN and name not in skipped:
+            candidates[name] = replace(candidate, estimator=as_series_imputer(candidate.estimator))
+
+    candidates |= network_candidates(network, screened=screened)
     # `embed` needs the network, whatever weight it earns.
-    candidates[PenalisedNetwork.PLAIN] = Candidate(
-        replace(network, weight=0), costly=True, required=True
-    )
-    gaps = task.training.recording.missing
-    if network.weight and (gaps.any(axis=1) & ~gaps.all(axis=1)).any():
-        candidates[PenalisedNetwork.PENALISED] = Candidate(
-            network, costly=True, screened=screened, control=PenalisedNetwork.PLAIN
-        )
-    elif network.weight:
-        skipped[PenalisedNetwork.PENALISED] = (
-            "it learns from rows with gaps, and none could be used"
-        )
-    return candidates | {
-        name: Candidate(each, required=True) for name, each in last.items()
-    }, skipped
+    candidates[PenalisedNetwork.PLAIN] = replace(candidates[PenalisedNetwork.PLAIN], required=True)
+    missing = task.training.recording.missing
+    if network.weight and not (missing.any(axis=1) & ~missing.all(axis=1)).any():
+        del candidates[PenalisedNetwork.PENALISED]
+        skipped[PenalisedNetwork.PENALISED] = "it learns from rows with gaps, and there were none"
+
+    for name, method in task.simple_methods.items():
+        candidates[name] = Candidate(method, required=True)
+    return candidates, skipped

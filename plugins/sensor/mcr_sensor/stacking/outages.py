@@ -8,78 +8,113 @@ from scipy.sparse import csr_array
 
 from mcr_sensor.data.recording import Recording
 
-OTHER_OUTAGES, LONGEST, SWEEPS = 600, 400, 4
-
 
 @dataclass(frozen=True)
 class Outages:
     """Each has a length in rows, and the channels that start and end it together."""
 
     lengths: np.ndarray
-    channels: csr_array
+    channels: csr_array  #: (outages, channels)
 
     @classmethod
     def real(cls, recording: Recording, gaps: np.ndarray) -> "Outages":
+        """Those in a mask (rows, channels) of the recording's gaps."""
         channels, rows = np.nonzero(gaps.T)
         runs = recording.runs(rows, channels)
-        first, size = np.flatnonzero(np.diff(runs, prepend=-1)), len(recording) + 1
-        keys, outage = np.unique(rows[first] * size + np.bincount(runs), return_inverse=True)
+        first = np.flatnonzero(np.diff(runs, prepend=-1))
+        # Runs with the same first row and the same length are one outage.
+        base = len(recording) + 1
+        keys, outage = np.unique(rows[first] * base + np.bincount(runs), return_inverse=True)
         entries = np.ones(len(first)), (outage, channels[first])
-        return cls(keys % size, csr_array(entries, (len(keys), recording.width)))
+        return cls(keys % base, csr_array(entries, (len(keys), recording.width)))
 
     @classmethod
-    def other(cls, owners: np.ndarray, rows: int, rng: np.random.Generator) -> "Outages":
-        """Of a channel, a sensor, half of the sensors or all. Each length hides as many rows."""
-        longest = np.clip(rows // 16, 2, LONGEST)
-        lengths = (1 / rng.uniform(1 / longest, 1, OTHER_OUTAGES)).astype(int)
-        kinds, chosen = (
-            rng.random((OTHER_OUTAGES, 1)),
-            rng.integers(len(owners), size=(OTHER_OUTAGES, 1)),
-        )
-        half = (rng.random((OTHER_OUTAGES, owners.max() + 1)) < 0.5)[:, owners]
-        lost = (chosen == np.arange(len(owners))) | (kinds > 0.4) & (owners[chosen] == owners)
-        return cls(lengths, csr_array(1.0 * (lost | (kinds > 0.82) & half | (kinds > 0.9))))
+    def assorted(
+        cls,
+        sensor_of: np.ndarray,
+        n_rows: int,
+        rng: np.random.Generator,
+        *,
+        count: int = 600,
+        max_length: int = 400,
+    ) -> "Outages":
+        """Made-up outages of all kinds, for the gaps that later data may have.
+
+        40% are of one channel, 42% of one sensor, 8% of about half of the sensors, and 10% of all.
+        Short ones are so much more common that each range of lengths hides as many rows.
+        """
+        longest = np.clip(n_rows // 16, 2, max_length)
+        lengths = (1 / rng.uniform(1 / longest, 1, count)).astype(int)
+        extent = rng.random((count, 1))
+        channel = rng.integers(len(sensor_of), size=(count, 1))
+        half = rng.random((count, sensor_of.max() + 1)) < 0.5
+        lost = channel == np.arange(len(sensor_of))
+        lost |= (extent > 0.4) & (sensor_of[channel] == sensor_of)
+        lost |= (extent > 0.82) & half[:, sensor_of]
+        lost |= extent > 0.9
+        return cls(lengths, csr_array(lost.astype(float)))
 
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def staged(self, rows: int, share: float, rng: np.random.Generator) -> np.ndarray:
-        """A mask of about this share of the cells of so many rows.
+    def staged(self, n_rows: int, share: float, rng: np.random.Generator) -> np.ndarray:
+        """A mask (n_rows, channels) in which some of these outages hide about this share.
 
         An outage is cut to a quarter of the rows, so that it leaves readings around it.
         """
-        width, lengths = self.channels.shape[1], self.lengths.clip(1, max(rows // 4, 1))
-        count = int(np.ceil(share * rows * width / np.mean(lengths * self.channels.sum(axis=1))))
-        # Evenly through the lengths, so that rare long outages come as often as they should.
+        width = self.channels.shape[1]
+        lengths = self.lengths.clip(1, max(n_rows // 4, 1))
+        mean_size = np.mean(lengths * self.channels.sum(axis=1))
+        count = int(np.ceil(share * n_rows * width / mean_size))
+        # Systematic sampling by length, so that rare long outages come as often as they should.
         ranks = ((rng.random() + np.arange(count)) / count * len(self)).astype(int)
         chosen = np.lexsort((rng.random(len(self)), lengths))[ranks]
-        starts = rng.integers(rows - lengths[chosen] + 1)
+        starts = rng.integers(n_rows - lengths[chosen] + 1)
+        stops = starts + lengths[chosen]
+
         outage, channels = self.channels[chosen].nonzero()
-        changes = np.zeros((rows + 1, width), np.int32)
+        changes = np.zeros((n_rows + 1, width), np.int32)
         np.add.at(changes, (starts[outage], channels), 1)
-        np.add.at(changes, ((starts + lengths[chosen])[outage], channels), -1)
+        np.add.at(changes, (stops[outage], channels), -1)
         return changes.cumsum(axis=0)[:-1] > 0
 
+    def staged_by_row(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
+        """A mask for rows without times, in which each loses the channels of some outage.
 
-def raked(staged: Sequence[np.ndarray], real: Sequence[np.ndarray]) -> np.ndarray:
+        Such a row's fills use no other row, so none needs to be spared.
+        """
+        chosen = rng.choice(len(self), n_rows, p=self.lengths / self.lengths.sum())
+        return self.channels[chosen].toarray() > 0
+
+
+def raked(
+    staged: Sequence[np.ndarray], real: Sequence[np.ndarray], *, n_sweeps: int = 4
+) -> np.ndarray:
     """Weights that give the staged cells the real gaps' counts in each margin.
 
-    A margin is an array (cells, labels). A real gap whose labels were never staged counts as the
-    nearest that were, and on a tie as the higher, which is the harder.
+    This is raking, or iterative proportional fitting (Deming and Stephan, 1940). Each margin is an
+    array (cells, labels) of integers.
     """
-    margins, weights = [], np.ones(len(staged[0]))
-    for own, wanted in zip(staged, real, strict=True):
-        shape = np.maximum(own.max(axis=0), wanted.max(axis=0)) + 1
-        (codes, which), (others, counts) = (
-            np.unique(np.ravel_multi_index(own.T, shape), return_inverse=True),
-            np.unique(np.ravel_multi_index(wanted.T, shape), return_counts=True),
-        )
-        offered, asked = (np.array(np.unravel_index(each, shape)) for each in (codes, others))
-        apart = np.abs(offered[:, None] - asked[:, :, None] - 0.1).sum(axis=0)
-        margins.append((which, np.bincount(apart.argmin(axis=1), counts, len(codes))))
-    for which, counts in margins * SWEEPS:
-        totals = np.bincount(which, weights)
-        # Margins can contradict each other, and no label may be left without weight.
-        weights = np.where(totals[which] > 0, weights, 1)
-        weights *= (counts / np.bincount(which, weights))[which]
+    margins = [_real_counts(*labels) for labels in zip(staged, real, strict=True)]
+    weights = np.ones(len(staged[0]))
+    for _ in range(n_sweeps):
+        for category, counts in margins:
+            # Margins can contradict each other, and no category may be left without weight.
+            weights = np.where(np.bincount(category, weights)[category] > 0, weights, 1)
+            weights *= (counts / np.bincount(category, weights))[category]
     return weights
+
+
+def _real_counts(staged: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each staged cell's category in one margin, and the number of real gaps in each category.
+
+    A real gap whose labels were never staged counts for the nearest that were. A tie goes to the
+    higher labels, which are the harder gaps.
+    """
+    shape = np.maximum(staged.max(axis=0), real.max(axis=0)) + 1
+    staged_codes, category = np.unique(np.ravel_multi_index(staged.T, shape), return_inverse=True)
+    real_codes, counts = np.unique(np.ravel_multi_index(real.T, shape), return_counts=True)
+    staged_labels = np.array(np.unravel_index(staged_codes, shape))
+    real_labels = np.array(np.unravel_index(real_codes, shape))
+    distances = np.abs(staged_labels[:, None] - real_labels[:, :, None] - 0.1).sum(axis=0)
+    return category, np.bincount(distances.argmin(axis=1), counts, len(staged_codes))

@@ -1,1 +1,1 @@
-"""Models of time and channels together, for a recording that has times."""
+"""The models of time: seasonal profiles, the autoregression and kriging."""

@@ -1,0 +1,1 @@
+"""The imputers that compete for a recording, and what they are given."""
