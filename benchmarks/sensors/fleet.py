@@ -22,29 +22,35 @@ HOURS = {"H": 3000, "M": 1500, "L": 400}
 
 
 def fleet(folder: Path, apart: int) -> dict[str, pd.DataFrame]:
-    table, devices = transformer(folder)[0], {}
+    table, _ = transformer(folder)
+    devices = {}
     for number, (device, hours) in enumerate(HOURS.items()):
         rows = np.arange(max(HOURS.values()) - hours, max(HOURS.values()))
-        own = table[[f"{device}UFL", f"{device}ULL"]].iloc[rows + number * apart]
-        devices[device] = pd.DataFrame(own.to_numpy(), table.index[rows], ["useful", "useless"])
+        readings = table[[f"{device}UFL", f"{device}ULL"]].iloc[rows + number * apart]
+        devices[device] = pd.DataFrame(
+            readings.to_numpy(), table.index[rows], ["useful", "useless"]
+        )
     return devices
 
 
 def measure(truth: dict[str, pd.DataFrame], seed: int) -> pd.DataFrame:
     """Each device goes silent on its own."""
-    rng, errors = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    errors = {}
     holed = {
-        device: data.hide(own, mixed_outages(len(own), 0.15, rng), list(own))
-        for device, own in truth.items()
+        device: data.hide(frame, mixed_outages(len(frame), 0.15, rng), list(frame))
+        for device, frame in truth.items()
     }
     long = pd.concat(holed, names=["device"]).reset_index("device")
     together = SensorFusion(time=True, pivot="device", random_state=seed).fit_transform(long)
-    for device, own in truth.items():
+    for device, frame in truth.items():
         fills = {
-            "together": together.loc[together["device"] == device, own.columns],
+            "together": together.loc[together["device"] == device, frame.columns],
             "one by one": SensorFusion(time=True, random_state=seed).fit_transform(holed[device]),
         }
-        errors[device] = {name: data.rmse(own, holed[device], fill) for name, fill in fills.items()}
+        errors[device] = {
+            name: data.rmse(frame, holed[device], fill) for name, fill in fills.items()
+        }
     return pd.DataFrame(errors)
 
 

@@ -17,7 +17,10 @@ import data
 from mcr_core import MCRWarning
 from mcr_sensor import SensorFusion
 
-SHARE, LENGTHS, WINDOW, ETT_HOURS = 0.1, (2, 6, 12, 24, 48), 48, 8760
+SHARE = 0.1  # of the readings that are hidden
+LENGTHS = (2, 6, 12, 24, 48)  # of the outages, in rows
+WINDOW = 48  # the rows that SAITS sees at once
+ETT_HOURS = 8760
 DRAWS = 39
 LIVE_FROM = 0.7  # the share of the rows that a live model learns from
 
@@ -58,7 +61,8 @@ def hidden_cells(truth: pd.DataFrame, case: str, rng: np.random.Generator) -> np
 
 def simple_fills(holed: pd.DataFrame, known: int, live: bool) -> dict[str, pd.DataFrame]:
     """Averages are of the first `known` rows."""
-    last, mean = holed.ffill(), holed[:known].mean()
+    last = holed.ffill()
+    mean = holed[:known].mean()
     fills = {"last value": last, "mean": holed}
     if not live:
         fills["linear interpolation"] = holed.interpolate(limit_direction="both")
@@ -80,8 +84,10 @@ def saits(holed: pd.DataFrame, known: int, live: bool, seed: int) -> pd.DataFram
         return values[starts[:, None] + np.arange(WINDOW)]
 
     torch.manual_seed(seed)
-    centre, scale = holed[:known].mean(), holed[:known].std()
-    values, (rows, width) = ((holed - centre) / scale).to_numpy("f4"), holed.shape
+    centre = holed[:known].mean()
+    scale = holed[:known].std()
+    values = ((holed - centre) / scale).to_numpy("f4")
+    rows, width = holed.shape
     sizes = {"n_layers": 1, "d_model": 64, "n_heads": 4, "d_k": 16, "d_v": 16, "d_ffn": 128}
     model = SAITS(WINDOW, width, **sizes, batch_size=16, epochs=12, device="cpu", verbose=False)
     model.fit({"X": cut(values, np.linspace(0, known - WINDOW, 1600).astype(int))})
@@ -90,8 +96,10 @@ def saits(holed: pd.DataFrame, known: int, live: bool, seed: int) -> pd.DataFram
         if live
         else np.r_[: rows - WINDOW : 4, rows - WINDOW]
     )
-    guesses, kept = model.impute({"X": cut(values, starts)}), np.arange(WINDOW)[-1 if live else 0 :]
-    sums, counts = np.zeros(values.shape), np.zeros((rows, 1))
+    guesses = model.impute({"X": cut(values, starts)})
+    kept = np.array([WINDOW - 1]) if live else np.arange(WINDOW)
+    sums = np.zeros(values.shape)
+    counts = np.zeros((rows, 1))
     np.add.at(sums, starts[:, None] + kept, guesses[:, kept])
     np.add.at(counts, starts[:, None] + kept, 1)
     return pd.DataFrame(sums / counts.clip(1), holed.index, holed.columns) * scale + centre
@@ -110,24 +118,27 @@ def daily_coverage(
 
 def measure(folder: Path, recording: str, case: str, seed: int, peer: bool) -> dict:
     truth, sensors = RECORDINGS[recording](folder)
-    holed, live = truth.mask(hidden_cells(truth, case, np.random.default_rng(seed))), case == "live"
+    holed = truth.mask(hidden_cells(truth, case, np.random.default_rng(seed)))
+    live = case == "live"
     known = int(LIVE_FROM * len(truth)) if live else len(truth)
-    scored = (holed.isna() & truth.notna()).to_numpy() & (np.arange(len(truth)) >= known * live)[
-        :, None
-    ]
+    scored = (holed.isna() & truth.notna()).to_numpy(copy=True)
+    if live:
+        scored[:known] = False
 
     def errors(fill: pd.DataFrame) -> np.ndarray:
         sizes = ((fill - truth) / truth.std()).abs().to_numpy()[scored]
         return np.array([np.sqrt(np.mean(sizes**2)), sizes.mean()])
 
     simple = pd.DataFrame({n: errors(f) for n, f in simple_fills(holed, known, live).items()})
-    started, result = time.process_time(), {"best simple": simple.loc[0].idxmin()}
+    result = {"best simple": simple.loc[0].idxmin()}
+    started = time.process_time()
     if peer:
         filled = saits(holed, known, live, seed)
     else:
         model = SensorFusion(sensors, time=True, live=live, random_state=seed).fit(holed[:known])
         filled = model.transform(holed)
-    (rmse, mae), best = errors(filled), simple.min(axis=1)
+    rmse, mae = errors(filled)
+    best = simple.min(axis=1)
     result |= {"its RMSE": best[0], "RMSE": rmse, "lead": 1 - rmse / best[0]}
     result |= {"its MAE": best[1], "MAE": mae, "lead in MAE": 1 - mae / best[1]}
     result["CPU s"] = round(time.process_time() - started)

@@ -51,11 +51,13 @@ def measure(folder: Path, task: str, seed: int) -> dict[str, float]:
     truth, holed, sensors = TASKS[task](folder, np.random.default_rng(seed))
     started = time.process_time()
     fusion = SensorFusion(sensors, time=True, random_state=seed).fit(holed)
-    filled, seconds = fusion.transform(holed), time.process_time() - started
+    filled = fusion.transform(holed)
+    seconds = time.process_time() - started
     print(fusion.summary(), flush=True)
     # A careful user would tell a table's model the time, too.
-    dated, extras = isinstance(holed.index, pd.DatetimeIndex), {"row": np.arange(len(holed))}
-    extras |= {"hour": holed.index.hour, "weekday": holed.index.weekday} if dated else {}
+    extras = {"row": np.arange(len(holed))}
+    if isinstance(holed.index, pd.DatetimeIndex):
+        extras |= {"hour": holed.index.hour, "weekday": holed.index.weekday}
     tables = {"TableImputer": holed, "TableImputer with time": holed.assign(**extras)}
     fills = {
         "SensorFusion": filled,
@@ -68,7 +70,7 @@ def measure(folder: Path, task: str, seed: int) -> dict[str, float]:
     errors = fusion.errors_.assign(error=fusion.errors_["error"] / truth.std()).dropna()
     # The model's own estimate is for all gaps, so it compares only where all can be scored.
     expected = np.sqrt(np.average(errors["error"] ** 2, weights=errors["gaps"]))
-    return {name: data.rmse(truth, holed, each) for name, each in fills.items()} | {
+    return {name: data.rmse(truth, holed, fill) for name, fill in fills.items()} | {
         "expected": np.nan if truth.isna().any(axis=None) else expected,
         "coverage": data.coverage(truth, holed, fusion.predict_interval(holed)),
         "CPU seconds": seconds,

@@ -37,11 +37,13 @@ def accuracy(folder: Path, seeds: int) -> None:
     line = data.rmse(truth, holed, holed.interpolate(limit_direction="both"))
     print("| seed | RMSE of a line | in memory | in parts | one model's largest difference |")
     for seed in range(seeds):
-        whole, lazy = (SensorFusion(time="time", random_state=seed).fit(X) for X in (frame, parts))
-        fills = whole.transform(frame), lazy.transform(parts).compute(), lazy.transform(frame)
-        first, second, third = (each[truth.columns] for each in fills)
-        errors = " | ".join(f"{data.rmse(truth, holed, each):.3f}" for each in (first, second))
-        apart = ((second - third).abs().max() / truth.std()).max()
+        fusion = SensorFusion(time="time", random_state=seed)
+        in_memory = fusion.fit_transform(frame)[truth.columns]
+        in_parts = fusion.fit(parts).transform(parts).compute()[truth.columns]
+        same_model = fusion.transform(frame)[truth.columns]
+        rmses = [data.rmse(truth, holed, filled) for filled in (in_memory, in_parts)]
+        errors = " | ".join(f"{rmse:.3f}" for rmse in rmses)
+        apart = ((in_parts - same_model).abs().max() / truth.std()).max()
         print(f"| {seed} | {line:.3f} | {errors} | {apart:.0e} |", flush=True)
 
 
@@ -55,26 +57,30 @@ def speed(sizes: list[int], workers: int, scratch: Path) -> None:
     """Six channels a minute apart, with a tenth of the readings lost, through `mcr sensor`."""
     print("| rows | seconds | the workers' CPU seconds | rows a CPU second | a worker's peak MB |")
     for rows in sizes:
-        (source := scratch / f"in-{rows}").mkdir()
+        source = scratch / f"in-{rows}"
+        source.mkdir()
         for start in range(0, rows, FILE_ROWS):
             part = recording(min(FILE_ROWS, rows - start), np.random.default_rng(0))
             times = pd.to_datetime(start + np.arange(len(part)), unit="m")
             part = part.add_prefix("x").assign(time=times)
             part.to_parquet(source / f"{start}.parquet", index=False)
-        if not (model := scratch / "model.mcr").exists():
+        model = scratch / "model.mcr"
+        if not model.exists():
             SensorFusion(time="time", random_state=0).fit(dd.read_parquet(source)).save(model)
         with Client(n_workers=workers, threads_per_worker=1, dashboard_address=None) as client:
             client.run(lambda: SensorFusion.domain)  # imports are no part of the rate
-            before, started = client.run(usage), time.perf_counter()
+            before = client.run(usage)
+            started = time.perf_counter()
             command = ["mcr", "sensor", source, "-o", scratch / f"out-{rows}", "--model", model]
             subprocess.run(
                 [*command, "--scheduler", client.scheduler.address],
                 check=True,
                 stdout=subprocess.DEVNULL,
             )
-            seconds, after = time.perf_counter() - started, client.run(usage)
+            seconds = time.perf_counter() - started
+            after = client.run(usage)
         used = sum(after[name][0] - before[name][0] for name in after)
-        peak = max(own for _, own in after.values())
+        peak = max(megabytes for _, megabytes in after.values())
         print(
             f"| {rows:,} | {seconds:.0f} | {used:.0f} | {rows / used:,.0f} | {peak} |", flush=True
         )

@@ -31,14 +31,13 @@ if __name__ == "__main__":
     SensorFusion(time=True, max_steps=1).fit(recording(200, np.random.default_rng(0)))  # imports
     before = np.nan
     for rows in parser.parse_args().rows:
-        frame, started = recording(rows, np.random.default_rng(0)), time.process_time()
+        frame = recording(rows, np.random.default_rng(0))
+        started = time.process_time()
         model = SensorFusion(time=True, random_state=0).fit(frame)
         fitting = time.process_time() - started
         model.transform(frame)
-        both, peak = (
-            time.process_time() - started,
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-        )
+        both = time.process_time() - started
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         seconds = f"{fitting:.0f} | {both - fitting:.1f} | {both / before:.1f}"
         print(f"| {rows:,} | {seconds} | {peak // 1024} |", flush=True)
         before = both

@@ -21,9 +21,12 @@ HOURS = 4000
 def transformer(folder: Path, rng: np.random.Generator, length: int, share: float, together: bool):
     """Some months of ETTh1, with outages of each channel, or of all at once."""
     table = pd.read_csv(folder / "series" / "ETTh1.csv.gz", index_col=0, parse_dates=True)
-    truth = table.iloc[(start := rng.integers(len(table) - HOURS)) : start + HOURS]
+    start = rng.integers(len(table) - HOURS)
+    truth = table.iloc[start : start + HOURS]
     masks = [data.outages(HOURS, length, share, rng) for _ in truth]
-    return truth, truth.mask(np.transpose(masks[:1] * len(masks) if together else masks)), None
+    if together:
+        masks = [masks[0]] * len(masks)
+    return truth, truth.mask(np.transpose(masks)), None
 
 
 TASKS = {

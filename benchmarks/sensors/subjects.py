@@ -17,14 +17,16 @@ import torch
 import data
 from mcr_sensor import SensorFusion
 
-TUNING_ROWS, FOLDS = 3000, 3
-# Powers of the distance (a Gaussian and a Laplace kernel), rates, and penalties.
-POWERS, RATES, PENALTIES = (2, 1), (0.03, 0.1, 0.3, 1), (0.004, 0.03, 0.2, 1)
+TUNING_ROWS = 3000
+FOLDS = 3
+POWERS = (2, 1)  # of the distance, for a Gaussian and a Laplace kernel
+RATES = (0.03, 0.1, 0.3, 1)
+PENALTIES = (0.004, 0.03, 0.2, 1)
 
 
 def kernel_ridge(x: np.ndarray, z: np.ndarray, subjects: np.ndarray, new: np.ndarray) -> np.ndarray:
     """Tuned on a sample, with whole subjects held out; then solved exactly on all rows."""
-    inputs, targets, queries = (torch.tensor(each, dtype=torch.float32) for each in (x, z, new))
+    inputs, targets, queries = (torch.tensor(array, dtype=torch.float32) for array in (x, z, new))
 
     def distances(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
         return torch.cdist(first, second) / np.sqrt(2 * x.shape[1])
@@ -33,13 +35,15 @@ def kernel_ridge(x: np.ndarray, z: np.ndarray, subjects: np.ndarray, new: np.nda
         factor = torch.linalg.cholesky(gram + penalty * torch.eye(len(gram)))
         return torch.cholesky_solve(values, factor)
 
-    sample, losses = np.random.default_rng(0).permutation(len(x))[:TUNING_ROWS], Counter()
+    sample = np.random.default_rng(0).permutation(len(x))[:TUNING_ROWS]
+    losses = Counter()
     folds = np.unique(subjects, return_inverse=True)[1][sample] % FOLDS
     for fold in range(FOLDS):
-        known, held = sample[folds != fold], sample[folds == fold]
+        known = sample[folds != fold]
+        held = sample[folds == fold]
         apart = [distances(inputs[rows], inputs[known]) for rows in (known, held)]
         for power, rate in product(POWERS, RATES):
-            gram, cross = ((-rate * each**power).exp() for each in apart)
+            gram, cross = ((-rate * distance**power).exp() for distance in apart)
             for penalty in PENALTIES:
                 errors = cross @ solve(gram, targets[known], penalty) - targets[held]
                 losses[power, rate, penalty] += errors.square().sum().item()
@@ -52,10 +56,12 @@ def kernel_ridge(x: np.ndarray, z: np.ndarray, subjects: np.ndarray, new: np.nda
 def measure(table: pd.DataFrame, subjects: list[int], seed: int, peer: bool = True) -> pd.DataFrame:
     """Errors are in the standard deviations of the subjects learned from."""
     new = table["subject"].isin(subjects)
-    readings, started = table.filter(regex="^(acc|gyro|mag)_"), time.process_time()
+    readings = table.filter(regex="^(acc|gyro|mag)_")
+    started = time.process_time()
     fusion = SensorFusion(data.SPORTS_SENSORS, groups="subject", random_state=seed).fit(table[~new])
     print(fusion.summary(), f"Fitted in {time.process_time() - started:.0f} CPU seconds.", sep="\n")
-    centre, scale = readings[~new].mean(), readings[~new].std()
+    centre = readings[~new].mean()
+    scale = readings[~new].std()
     known, truth = (((readings[rows] - centre) / scale).to_numpy() for rows in (~new, new))
     results = {}
     for lost in (*combinations(data.SPORTS_SENSORS, 1), *combinations(data.SPORTS_SENSORS, 2)):
