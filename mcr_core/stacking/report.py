@@ -38,10 +38,11 @@ class Gain:
 
     def in_words(self, owner: str) -> str:
         """Such as "lowered the blend's error by 3.0% (+/- 1.0%)"."""
-        if abs(self.share) < 0.0005:
+        smallest = VISIBLE_SHARE / 10  # with one decimal
+        if abs(self.share) < smallest:
             return f"left {owner}'s error as it was"
         verb = "lowered" if self.share > 0 else "raised"
-        margin = "" if np.isnan(self.standard_error) else f" (+/- {self.standard_error:.1%})"
+        margin = f" (+/- {self.standard_error:.1%})" if self.standard_error >= smallest else ""
         return f"{verb} {owner}'s error by {abs(self.share):.1%}{margin}"
 
 
@@ -191,10 +192,10 @@ class Report:
         then no sign that they say little about the gaps.
         """
         lines = [self._headline(baseline, interpolates), *details]
-        if not math.isnan(self.relative_error):
-            lines.append(f"This was measured on {source}.")
         if self.caveat:
             lines.append(self.caveat)
+        elif not math.isnan(self.relative_error):
+            lines.append(f"This was measured on {source}.")
         return "\n".join(lines + self.methods())
 
     def methods(self) -> list[str]:
