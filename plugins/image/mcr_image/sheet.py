@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from mcr_core import MCRError, require
-from mcr_image.inputs.collection import Collection, Picture
+from mcr_image.inputs.collection import Collection, ImageLike, Images, Picture
 from mcr_image.inputs.decoded import Decoded
+from mcr_image.inputs.masks import Masks
 from mcr_image.photos.windows import Box, hole_groups
 from mcr_image.planes import dilate
 
@@ -20,7 +20,7 @@ WHOLE = np.s_[:, :]
 
 
 def contact_sheet(
-    images: Any, masks: Any, versions: Mapping[str, Any], *, count: int = 8, side: int = 128
+    images: Images, masks: Masks, versions: Mapping[str, Images], *, count: int = 8, side: int = 128
 ) -> Image.Image:
     """A column for each of the first `count` images with gaps, and a row for each version.
 
@@ -51,10 +51,10 @@ def contact_sheet(
     return arranged(columns, rows, side)
 
 
-def _pages(version: Any, given: Collection, label: str) -> Collection:
+def _pages(version: Images, given: Collection, label: str) -> Collection:
     """A filled stack comes as an array of its pages."""
     if isinstance(version, list) and len(version) == len(given):
-        pages: list[Any] = []
+        pages: list[ImageLike] = []
         for index, image in enumerate(version):
             is_stack = isinstance(image, np.ndarray | list) and given.page_count(index) > 1
             pages.extend(image if is_stack else [image])

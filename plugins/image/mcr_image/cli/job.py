@@ -17,7 +17,8 @@ from mcr_image.inpainter import Inpainter
 from mcr_image.outputs.files import write_bytes
 from mcr_image.outputs.gallery import Gallery
 
-LISTED = 20  # up to this many images of a set have their errors printed
+#: The errors of a set's images are printed if there are at most this many.
+MAX_LISTED = 20
 LOSSLESS = (
     "JPEG input was written losslessly, since saving as JPEG changes pixels outside the gaps. "
     "To get JPEG all the same, add --keep-jpeg."
@@ -108,7 +109,7 @@ class ImageJob(Job[Inpainter]):
     def write(self, runner: Runner) -> list[str]:
         model = self.model
         gallery = self.gallery
-        is_listed = not self.needs_model or len(self.files.images) <= LISTED
+        is_listed = not self.needs_model or len(self.files.images) <= MAX_LISTED
         has_errors = self.needs_model and model.stack_.errors is not None
         errors = has_errors and (is_listed or gallery.with_page)
         filler = Filler(model, self.flags.draws, self.flags.fit.seed, errors)
@@ -117,7 +118,7 @@ class ImageJob(Job[Inpainter]):
                 error, note, exhibit, _ = outcome
                 gallery.add(path, self.files.found[path].holes, error, note, exhibit)
                 if is_listed and (error > 0 or note):
-                    stated = f"expect an RMSE of {error:.2g} of the range from black to white"
+                    stated = f"expect an RMSE of {error:.2g}, where black is 0 and white is 1"
                     echo(f"{path}: {stated}. {note}".rstrip())
             return self._account() + self._write_sheet(runner.folder or self.folder)
 

@@ -3,17 +3,29 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from sklearn.base import clone
 
-from mcr_core import MCRError, record_file
+from mcr_core import MCRError, Stack, record_file
 from mcr_image.completion import Completed, Request, by_file, complete, pooled_error, view_of
 from mcr_image.folders.parts import streams
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.outputs import files
 from mcr_image.outputs.gallery import Exhibit, exhibit
+from mcr_image.report import ImageReport
+
+
+class PictureModel(Protocol):
+    """What is needed here of an `Inpainter`, which itself imports this module."""
+
+    progress: bool
+    stack_: Stack
+    report_: ImageReport
+    seed_: int
+
+    def _fit(self, collection: Collection, groups: np.ndarray | None, as_photos: bool) -> Self: ...
 
 
 class FilePart(NamedTuple):
@@ -26,6 +38,8 @@ class FilePart(NamedTuple):
 
 
 class FilledFile(NamedTuple):
+    """A file that is ready to be written, or the reason why it is not."""
+
     place: int  #: in its part
     pages: list[Completed]
     note: str = ""
@@ -43,10 +57,12 @@ class FileOutcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Filler:
-    model: Any  #: an `Inpainter`. If it is not fitted, each photo gets a blend of its own.
+    """Fills the files of a part. It is sent to each worker."""
+
+    model: PictureModel  #: If it is not fitted, each photo gets a blend of its own.
     draws: int
-    seed: int
-    errors: bool = False
+    seed: int  #: of the draws
+    errors: bool = False  #: whether to state the error of each file
 
     def fill(self, part: FilePart, number: int, progress: bool) -> Iterator[FilledFile]:
         """Yield each file as it is filled, so that it can be written before the next one is."""
@@ -54,7 +70,7 @@ class Filler:
         for place in range(len(part.images)):
             try:
                 pages = part.images.pages(place)
-                gapped = [page for page in pages if page.holes.any()]
+                gapped = [page for page in pages if page.has_gaps]
                 if not gapped:
                     yield FilledFile(place, [Completed(page, [page.pixels], 0.0) for page in pages])
                 elif hasattr(self.model, "stack_"):
@@ -79,20 +95,31 @@ class Filler:
         report = model._fit(photo, None, True).report_
         for page in pages:
             view_of(model.stack_).check(page)
-        blend = ", ".join(
-            f"{name} {share:.0%}" for name, share in report.weights.items() if share >= 0.005
-        )
-        note = f"Texture {report.similarity:.2f} of 1; {blend}."
-        if report.could_be_sharper:
-            note += f" With --style natural, {max(report.similarities.values()):.2f}."
-        if report.shallow:
-            note += " That is rough: no test hole as deep as the real ones fits."
         request = Request(streams(self.seed, 0, self.draws), errors=True)
-        return list(complete(model.stack_, photo, request, progress)), note
+        return list(complete(model.stack_, photo, request, progress)), _note(report)
+
+
+def _note(report: ImageReport) -> str:
+    """What follows a photo's error: whether that is rough, its blend and its texture."""
+    sentences = []
+    if report.shallow:
+        sentences.append(
+            "That is rough, as there was no room for test gaps as wide as the real ones."
+        )
+    shares = [f"{name} {share:.0%}" for name, share in report.weights.items() if share >= 0.005]
+    sentences.append(f"Blend: {', '.join(shares)}.")
+    sentences.append(f"Texture: {report.similarity:.2f}, where a blur is 0 and the truth is 1.")
+    if report.could_be_sharper:
+        sentences.append(
+            f"With --style natural it would be {max(report.similarities.values()):.2f}."
+        )
+    return " ".join(sentences)
 
 
 @dataclass(frozen=True)
 class PartWriter:
+    """Writes the filled files of a part into a folder."""
+
     folder: Path
     #: If so the folder is no result yet, and an error of the system ends the run, to be resumed.
     resumes: bool

@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from os import PathLike
@@ -140,7 +139,7 @@ def fill_folder(
     folder.plan()
     # A fit is told by its seed and by its held-out error, to the last digit.
     fit = model.seed_, model.report_.error, model.report_.weights
-    settings = replace(filler, model=fit), folder.settings
+    settings = fit, filler.draws, filler.seed, folder.settings
     with Runner.resuming(path, dict.fromkeys(files.inputs), settings) as runner:
         written = [image for image, _ in folder.write(runner, filler)]
     files.check_finished()
