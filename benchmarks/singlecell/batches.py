@@ -14,7 +14,7 @@ import numpy as np
 from mudata import MuData
 
 import mcr_singlecell
-from accuracy import scored
+from accuracy import scored, scored_result
 
 FILES = {
     "bmmc_cite": "protein",
@@ -27,23 +27,25 @@ def change(
     whole: MuData, source: str, target: str, paired: np.ndarray, tested: np.ndarray
 ) -> float:
     """The RMSE with `batch_key`, over that without."""
-    data, truth = MuData({source: whole[source], target: whole[target][paired]}), whole[target]
+    data = MuData({source: whole[source], target: whole[target][paired]})
+    truth = scored(whole[target][tested].X, target)
     errors = []
     for key in ("batch", None):
         imputer = mcr_singlecell.CellImputer(source, target, batch_key=key)
-        guess = imputer.fit_transform(data.copy())[tested].X
-        guess = guess if target == "atac" else np.log1p(guess)
-        errors.append(np.sqrt(np.mean((guess - scored(truth[tested].X, target)) ** 2)))
+        guess = scored_result(imputer.fit_transform(data.copy())[tested], target)
+        errors.append(np.sqrt(np.mean((guess - truth) ** 2)))
     return errors[0] / errors[1]
 
 
 def sorted_cells(whole: MuData, cluster: str, thinned: bool) -> float:
+    """`change`, where the cells of one cluster are a batch without pairs."""
     rng = np.random.default_rng(1)
     names = rng.permutation(whole.obs_names)
-    paired, rest = names[:300], names[300:]
+    paired, rest = np.split(names, [300])
     tested = rest[whole["rna"].obs.loc[rest, "cluster"] == cluster][:500]
     rna = whole["rna"][np.r_[paired, tested]].copy()
-    rna.obs["batch"], counts = ["paired"] * len(paired) + ["new"] * len(tested), rna.X.toarray()
+    rna.obs["batch"] = ["paired"] * len(paired) + ["new"] * len(tested)
+    counts = rna.X.toarray()
     kept = rng.beta(2, 2, rna.n_vars) if thinned else 1
     rna.X = np.r_[counts[: len(paired)], rng.binomial(counts[len(paired) :].astype(int), kept)]
     data = MuData({"rna": rna, "protein": whole["protein"][rna.obs_names].copy()})

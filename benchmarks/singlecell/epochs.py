@@ -12,10 +12,11 @@ import numpy as np
 from lightning import Callback
 from scvi.model import MULTIVI
 
-from accuracy import split
+from accuracy import TASKS, split
 from mcr_singlecell import MCRMultiVI
 
-ROUNDS, EPOCHS = 2, 3
+ROUNDS = 2
+EPOCHS = 3
 
 
 class Clock(Callback):
@@ -30,11 +31,12 @@ class Clock(Callback):
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    rna, atac, _ = split(Path(sys.argv[1]), "cortex-rna-atac", 0)
+    rna, atac, _ = split(Path(sys.argv[1]), TASKS["cortex-rna-atac"], 0)
     seconds: dict[str, list[float]] = {"stock": [], "sinkhorn": [], "wasserstein": []}
     for _ in range(ROUNDS):
         for name, times in seconds.items():
-            mdata, clock = MCRMultiVI.prepare(rna, atac), Clock()
+            mdata = MCRMultiVI.prepare(rna, atac)
+            clock = Clock()
             if name == "stock":
                 MULTIVI.setup_mudata(mdata, modalities={"rna_layer": "rna", "atac_layer": "atac"})
             model = MULTIVI(mdata) if name == "stock" else MCRMultiVI(mdata)

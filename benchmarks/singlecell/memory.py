@@ -31,36 +31,38 @@ def make(path: Path, cells: int, paired: int, genes: int, peaks: int) -> None:
     from scipy import sparse
 
     rng = np.random.default_rng(0)
-    types, depths = rng.integers(20, size=cells), rng.lognormal(0, 0.3, cells)
+    types = rng.integers(20, size=cells)
+    depths = rng.lognormal(0, 0.3, cells)
 
     def counts(name: str, rows: int, width: int, total: int) -> AnnData:
         rates = rng.lognormal(0, 1.2, width) * rng.lognormal(0, 0.7, (20, width))
-        limits, parts = np.cumsum(rates / rates.sum(axis=1, keepdims=True), axis=1), []
+        limits = np.cumsum(rates / rates.sum(axis=1, keepdims=True), axis=1)
+        parts = []
         for kind, depth in zip(types[:rows], depths, strict=False):
             parts.append(limits[kind, :-1].searchsorted(np.sort(rng.random(int(total * depth)))))
-        ends, reads = np.cumsum([0, *map(len, parts)]), np.concatenate(parts, dtype=np.int32)
+        ends = np.cumsum([0, *map(len, parts)])
+        reads = np.concatenate(parts, dtype=np.int32)
         matrix = sparse.csr_matrix((np.ones(len(reads), np.float32), reads, ends), (rows, width))
         matrix.sum_duplicates()
         obs = pd.DataFrame(index=[f"cell_{index}" for index in range(rows)])
         return AnnData(matrix, obs, pd.DataFrame(index=[f"{name}_{i}" for i in range(width)]))
 
-    rna, atac = counts("gene", cells, genes, 1800), counts("peak", paired, peaks, 4000)
+    rna = counts("gene", cells, genes, 1800)
+    atac = counts("peak", paired, peaks, 4000)
     MuData({"rna": rna, "atac": atac}).write(path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
-    for name, default in {
-        "cells": 100_000,
-        "paired": 10_000,
-        "genes": 20_000,
-        "peaks": 20_000,
-    }.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--cells", type=int, default=100_000)
+    parser.add_argument("--paired", type=int, default=10_000)
+    parser.add_argument("--genes", type=int, default=20_000)
+    parser.add_argument("--peaks", type=int, default=20_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        data, output = Path(folder, "cells.h5mu"), Path(folder, "imputed.h5ad")
+        data = Path(folder, "cells.h5mu")
+        output = Path(folder, "imputed.h5ad")
         # In a process of its own, since a child starts with its parent's peak.
         sizes = options.cells, options.paired, options.genes, options.peaks
         maker = get_context("spawn").Process(target=make, args=(data, *sizes))

@@ -1,4 +1,4 @@
-"""A few paired cells, and the rest split between RNA-only and protein-only: what MCR buys.
+"""A few paired cells, and the rest split between RNA-only and protein-only, to score a mosaic.
 
     python benchmarks/singlecell/mosaic.py DATA [--pairs 20 50 200] [--seeds 0 1]
 
@@ -26,16 +26,15 @@ def measure(whole: MuData, pairs: int, seed: int) -> dict[str, float]:
     rna = whole["rna"][order[:middle]].copy()
     protein = whole["protein"][np.r_[order[:pairs], order[middle:]]].copy()
     truth = scored(whole["protein"].X[order[pairs:middle]], "protein")
-    guesses = {
-        "kernel ridge": regression(
-            "kernel-ridge", rna, scored(protein.X[:pairs], "protein"), False, seed
-        )
-    }
-    for name, weight in (("weight 0", 0), ("MCR", None)):
+    known = scored(protein.X[:pairs], "protein")
+    guesses = {"kernel ridge": regression("kernel-ridge", rna, known, peaks=False, seed=seed)}
+    for name, weight in (("weight 0", 0), ("auto", None)):
         data = MuData({"rna": rna.copy(), "protein": protein.copy()})
         mcr_singlecell.tl.impute(data, target="protein", weight=weight, random_state=seed)
         guesses[name] = np.log1p(data["protein_imputed"].X)
-    scores = {name: np.sqrt(np.mean((each[pairs:] - truth) ** 2)) for name, each in guesses.items()}
+    scores = {
+        name: np.sqrt(np.mean((guess[pairs:] - truth) ** 2)) for name, guess in guesses.items()
+    }
     points = np.r_[data["rna"].obsm["X_mcr"], data["protein"].obsm["X_mcr"][pairs:]]
     types = whole["rna"].obs["cluster"].to_numpy()[order]
     labelled = KNeighborsClassifier(15).fit(points[:middle], types[:middle])
@@ -54,8 +53,10 @@ if __name__ == "__main__":
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     cells = mcr_singlecell.read(given.data / "pbmc10k_cite.h5mu")
-    runs = {n: pd.DataFrame(measure(cells, n, s) for s in given.seeds).mean() for n in given.pairs}
+    runs = {}
+    for pairs in given.pairs:
+        runs[pairs] = pd.DataFrame(measure(cells, pairs, seed) for seed in given.seeds).mean()
     table = pd.DataFrame(runs).T.rename_axis("pairs")
     print(table.round(3).to_string())
     for peer in ("weight 0", "kernel ridge"):
-        print(f"Below {peer}: {1 - np.exp(np.log(table['MCR'] / table[peer]).mean()):.1%}")
+        print(f"Below {peer}: {1 - np.exp(np.log(table['auto'] / table[peer]).mean()):.1%}")

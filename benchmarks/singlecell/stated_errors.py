@@ -12,19 +12,18 @@ from pathlib import Path
 import numpy as np
 from mudata import MuData
 
-from accuracy import TASKS, split
+from accuracy import TASKS, Task, scored_result, split
 from mcr_singlecell import CellImputer
 
 
-def measure(folder: Path, task: str, seed: int) -> list[float]:
-    (first, second, truth), (source, target) = split(folder, task, seed), TASKS[task][1:3]
-    model = CellImputer(source, target, random_state=seed)
-    model.fit(MuData({source: first, target: second}))
-    scored = first[-len(truth) :].copy()
-    filled, lower, upper = (
-        result.X if target == "atac" else np.log1p(result.X)
-        for result in (model.transform(scored), *model.predict_interval(scored))
-    )
+def measure(folder: Path, task: Task, seed: int) -> list[float]:
+    """The stated RMSE, the real one, and the coverage."""
+    source, target, truth = split(folder, task, seed)
+    model = CellImputer(task.source, task.target, random_state=seed)
+    model.fit(MuData({task.source: source, task.target: target}))
+    new = source[-len(truth) :].copy()
+    filled = scored_result(model.transform(new), task.target)
+    lower, upper = (scored_result(limit, task.target) for limit in model.predict_interval(new))
     real = np.sqrt(np.square(filled - truth).mean(dtype=float))
     return [model.error_, real, np.mean((lower <= truth) & (truth <= upper))]
 
@@ -38,7 +37,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print("| task | stated | real | stated / real | coverage |")
     for name in arguments.tasks:
-        runs = [measure(arguments.data, name, seed) for seed in arguments.seeds]
+        runs = [measure(arguments.data, TASKS[name], seed) for seed in arguments.seeds]
         stated, real, coverage = np.mean(runs, axis=0)
         figures = f"{stated:.3f} | {real:.3f} | {stated / real:.2f} | {coverage:.1%}"
         print(f"| {name} | {figures} |", flush=True)

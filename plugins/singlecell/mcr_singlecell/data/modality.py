@@ -119,7 +119,8 @@ class Modality:
         """Warn if the values are not counts, although a layer holds some."""
         if not self.qc.fault or self.continuous:
             return
-        if advice := self._advice(""):
+        advice = self._advice("")
+        if advice:
             message = f"{self.qc.fault}, so it is modelled as continuous. {advice}"
             warnings.warn(message, MCRWarning, stacklevel=5)
 
