@@ -7,7 +7,7 @@ import pytest
 
 ROWS = 200
 GAP = np.arange(ROWS) // 10 == 12
-QUICK = "--time-budget", 1
+QUICK = "--time-budget", 0.2
 
 
 @pytest.fixture

@@ -151,7 +151,7 @@ def test_a_file_that_is_not_hdf5_is_named(mcr, folder):
 
 
 def test_outputs_follow_the_shared_rules(mcr, folder):
-    quick = *QUICK, "--time", "clock", "--leave", "calibration"
+    quick = "--time-budget", 0.01, "--time", "clock", "--leave", "calibration"
     (folder / "log.h5").chmod(0o600)
     status, printed = mcr("sensor", "log.h5", "-o", "out.h5", "--draws", 2, "--save", "m", *quick)
     assert status == 0, printed

@@ -95,7 +95,9 @@ def test_max_gap_leaves_longer_gaps_empty(kinds, lost):
 
 @pytest.fixture(scope="module")
 def live(quick, holed):
-    return quick(time="time", live=True, candidates=["boosted-autoregression"]).fit(holed[:500])
+    return quick(time="time", live=True, max_steps=2, candidates=["boosted-autoregression"]).fit(
+        holed[:500]
+    )
 
 
 def test_a_live_model_never_looks_ahead(live, holed):

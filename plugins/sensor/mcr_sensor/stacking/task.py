@@ -21,16 +21,16 @@ from mcr_core import (
     simplex_weights,
 )
 from mcr_sensor.candidates.base import SeriesImputer, SeriesTrainingSet
-from mcr_sensor.candidates.boosting import error_examples
 from mcr_sensor.candidates.gaps import SeriesGaps, TimeModels
 from mcr_sensor.candidates.simple import SeasonalMeanImputer, simple_methods
 from mcr_sensor.data.cases import FIRST_SET, MAX_SETS, GapCases
 from mcr_sensor.data.holdout import Splitter, excerpt, hold_out
 from mcr_sensor.data.recording import Recording, distinct_rows
+from mcr_sensor.stacking.examples import ErrorExamples
 from mcr_sensor.stacking.floors import Floor
 from mcr_sensor.stacking.outages import Outages, raked
 from mcr_sensor.stacking.view import KINDS_SHAPE, GapFacts, SeriesPiece, SeriesView, gap_kinds
-from mcr_sensor.temporal.autoregression import Autoregression, AutoregressionFit
+from mcr_sensor.temporal.autoregression import AutoregressionFit
 from mcr_sensor.temporal.residual_kriging import ResidualKriging, is_scattered
 from mcr_sensor.temporal.seasonality import named_periods
 
@@ -40,8 +40,6 @@ MAX_LABELS = 48
 N_UNITS = 20
 #: The importance of a cell that stands for no real gap. It keeps the candidates of its kind.
 NEGLIGIBLE = 1e-6
-#: Outages are staged in the same rows at most this often.
-MAX_ROUNDS = 6
 
 
 class Staging(NamedTuple):
@@ -123,15 +121,27 @@ class SeriesTask(Task):
         self.simple_methods: dict[str, SeriesImputer] = {"mean": SeasonalMeanImputer()}
         time_models = self._fit_time_models(fences, calendar, rng) if recording.has_times else None
 
-        labels = (
-            np.arange(len(sensor_of)) if len(sensor_of) <= MAX_LABELS else sensor_of % MAX_LABELS
-        )
+        labels = np.arange(recording.width)
+        if recording.width > MAX_LABELS:
+            labels = sensor_of % MAX_LABELS
         lost, length, band, label = np.argwhere(np.ones((*KINDS_SHAPE, labels.max() + 1))).T
         is_blackout = lost == KINDS_SHAPE[0] - 1
         self.groups = np.column_stack([is_blackout, label, lost, length, band])
 
         no_noise = np.zeros(recording.width)
         self.fold_view = SeriesView(self.training.regression, time_models, labels, no_noise, {})
+        if time_models:
+            self.examples = ErrorExamples(
+                view=self.fold_view,
+                fit=self.autoregression_fit,
+                held_out=recording.take(np.flatnonzero(self.held)),
+                real_outages=self.real_outages,
+                assorted_outages=self.assorted_outages,
+                seconds=seconds,
+                seed=self.seed,
+            )
+            self.training = replace(self.training, error_examples=self.examples.of_training_rows)
+
         self.stagings = [staging for staging in self._stage(rng) if staging]
         self.facts = GapFacts.joined([staging.piece.facts for staging in self.stagings])
         self.fold_view = replace(self.fold_view, usual_noise=_usual_noise(self.facts, len(labels)))
@@ -231,7 +241,7 @@ class SeriesTask(Task):
         training = self._training_set(self.recording)
         if not self.recording.has_times:
             return training
-        return replace(training, error_examples=self._all_examples)
+        return replace(training, error_examples=self.examples.of_all_rows)
 
     def _training_set(
         self, recording: Recording, *, channels_per_second: float = 6, min_set_share: float = 0.05
@@ -254,60 +264,15 @@ class SeriesTask(Task):
     def _fit_time_models(
         self, fences: np.ndarray, calendar: Mapping[str, float], rng: np.random.Generator
     ) -> TimeModels:
-        """Fit them to the training rows, and add what other candidates need of them."""
+        """Fit them to the training rows, and choose the simple methods."""
         learned = self.training.recording
         periods = named_periods(self.recording, calendar)
         self.simple_methods = simple_methods(periods, learned.past_only)
         self.autoregression_fit = AutoregressionFit.of(
             learned, self.cases.sensor_of, list(periods.values()), self.seconds, rng
         )
-        self.training = replace(self.training, error_examples=lambda: self._training_examples)
         kriging = ResidualKriging.fit(learned, self.training.regression)
         return TimeModels(self.autoregression_fit.model, kriging, fences)
-
-    @cached_property
-    def _training_examples(self) -> np.ndarray:
-        return np.vstack(self._error_examples(self.autoregression_fit.folds(), 1))
-
-    def _all_examples(self) -> np.ndarray:
-        """A third more, from the held-out rows."""
-        fit = self.autoregression_fit
-        rows = excerpt(np.flatnonzero(self.held), len(fit.recording) // 3 + 1)
-        more = self._error_examples([(fit.model, self.recording.take(rows))], 1 / 3)
-        return np.vstack([self._training_examples, *more])
-
-    def _error_examples(
-        self,
-        parts: list[tuple[Autoregression, Recording]],
-        size: float,
-        *,
-        max_examples: int = 60_000,
-        examples_per_second: int = 30_000,
-        real_share: float = 0.17,
-        assorted_share: float = 0.04,
-    ) -> list[np.ndarray]:
-        """The errors of each part's model on readings that are hidden from it, in several tables.
-
-        `size` is the share of the usual number of examples that is wanted.
-        """
-        rng = np.random.default_rng(self.seed)
-        n_wanted = size * min(max_examples, examples_per_second * self.seconds)
-        n_readings = sum((~part.missing).sum() for _, part in parts)
-        per_round = (real_share + assorted_share) * n_readings
-        n_rounds = int(np.clip(np.ceil(n_wanted / max(per_round, 1)), 1, MAX_ROUNDS))
-        assert self.fold_view.time_models
-        tables = []
-        for model, part in parts * n_rounds:
-            hidden = self.real_outages.staged(len(part), real_share, rng)
-            hidden |= self.assorted_outages.staged(len(part), assorted_share, rng)
-            gaps = self._hide(part, hidden)
-            if len(gaps):
-                time_models = replace(self.fold_view.time_models, autoregression=model)
-                tables.append(error_examples(replace(gaps, time_models=time_models), part.values))
-        if not tables:
-            return [np.zeros((0, 0))]
-        # One round of a long recording may give too many.
-        return [table[rng.random(len(table)) * per_round < 1.5 * n_wanted] for table in tables]
 
     # What they are tested on
 
@@ -319,6 +284,7 @@ class SeriesTask(Task):
         max_cells: int = 300_000,
         share: float = 0.12,
         wanted_cells: int = 16_000,
+        max_rounds: int = 6,
         n_assorted_rounds: int = 2,
         max_turns: int = 8,
     ) -> Iterator[Staging | None]:
@@ -330,7 +296,7 @@ class SeriesTask(Task):
         rows = excerpt(np.flatnonzero(self.held), min(max_rows, max_cells // recording.width))
         n_readings = max((~recording.missing[rows]).sum(), 1)
         wanted_rounds = max(wanted_cells / share / n_readings, max_rows / len(rows))
-        n_rounds = int(np.clip(min(wanted_rounds, 10 * self.seconds), 3, MAX_ROUNDS))
+        n_rounds = int(np.clip(min(wanted_rounds, 10 * self.seconds), 3, max_rounds))
         for index in range(n_rounds + n_assorted_rounds):
             outages = self.real_outages if index < n_rounds else self.assorted_outages
             hidden = np.zeros(recording.values.shape, bool)
@@ -338,23 +304,20 @@ class SeriesTask(Task):
                 hidden[rows] = outages.staged(len(rows), share, rng)
             else:
                 hidden[rows] = outages.staged_by_row(len(rows), rng)
-            yield _staging(self._hide(recording, hidden))
+            yield _staging(self.fold_view.hide(recording, hidden))
 
         # Each stretch becomes a series of its own, which lacks some sensors throughout.
         sensor_of = self.cases.sensor_of
         n_turns = min(sensor_of.max() + 1, max_turns)
         stretch = np.arange(len(rows)) * 3 * n_turns // len(rows)
         apart = replace(recording.take(rows), series=recording.runs(rows, stretch))
-        staging = _staging(self._hide(apart, stretch[:, None] % n_turns == sensor_of % n_turns))
+        staging = _staging(
+            self.fold_view.hide(apart, stretch[:, None] % n_turns == sensor_of % n_turns)
+        )
         yield staging and Staging(staging.piece, rows[staging.rows], is_lost_for_good=True)
 
         is_glitch = recording.missing & ~np.isnan(self.truth)
         yield _staging(self.fold_view.gaps(recording, *np.nonzero(is_glitch)))
-
-    def _hide(self, recording: Recording, hidden: np.ndarray) -> SeriesGaps:
-        """The readings in a mask, as gaps."""
-        shown = replace(recording, values=np.where(hidden, np.nan, recording.values))
-        return self.fold_view.gaps(shown, *np.nonzero(hidden & ~recording.missing))
 
     def _held_out(self, gaps: np.ndarray, fences: np.ndarray, rng: np.random.Generator) -> HeldOut:
         rows = np.concatenate([staging.rows for staging in self.stagings])

@@ -1,7 +1,7 @@
 """How a recording's stack sees new data: in pieces, with some facts about each gap."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -123,6 +123,11 @@ class SeriesView(View[SeriesPiece]):
 
     def gaps(self, shown: Recording, rows: np.ndarray, channels: np.ndarray) -> SeriesGaps:
         return SeriesGaps(shown, rows, channels, self.regression, self.time_models)
+
+    def hide(self, recording: Recording, hidden: np.ndarray) -> SeriesGaps:
+        """The readings in a mask, as gaps."""
+        shown = replace(recording, values=np.where(hidden, np.nan, recording.values))
+        return self.gaps(shown, *np.nonzero(hidden & ~recording.missing))
 
     def pieces(self, gaps: SeriesGaps) -> Iterator[SeriesPiece]:
         """The same gaps in the same order, in pieces that hold only the rows that they need."""
