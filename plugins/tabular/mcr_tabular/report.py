@@ -127,7 +127,8 @@ def _add_chains(
     *,
     max_chains: int = 10,
 ) -> None:
-    chains = imputer.convergence(frame, min(max(n_draws, plots.DRAWS), max_chains))
+    # R-hat needs two chains. From there on it describes the draws that the user analyses.
+    chains = imputer.convergence(frame, min(n_draws, max_chains) if n_draws > 1 else plots.DRAWS)
     if chains.traces:
         page.add_section(
             "Do the chains agree?",

@@ -69,6 +69,12 @@ def test_the_page_leads_with_the_verdict_and_the_warnings(model, page):
     assert "For others" not in text
 
 
+def test_the_methods_section_describes_the_draws_that_are_analysed(model, tmp_path):
+    write_report(tmp_path / "report.html", *model, n_draws=3)
+    text = (tmp_path / "report.html").read_text("utf-8")
+    assert "imputed 3 times" in text and "Across 3 chains" in text
+
+
 def test_the_page_is_self_contained_and_repeatable(model, page, tmp_path):
     text = page.read_text("utf-8")
     links = re.findall(r'(?:href="|src="|url\()(.{5})', text)
