@@ -50,6 +50,14 @@ Candidates = Annotated[
     ),
 ]
 Part = Annotated[str | None, _model(help="This part of the network: a name from `mcr plugins`.")]
+_Predictor = Annotated[str | None, _model(help="The network to train, from `mcr plugins`.")]
+_Discrepancy = Annotated[
+    str | None, _model(help="The distance that measure consistency lowers, from `mcr plugins`.")
+]
+_Critic = Annotated[
+    str | None, _model(help="The network that estimates that distance, from `mcr plugins`.")
+]
+_Stopper = Annotated[str | None, _model(help="The rule that ends training, from `mcr plugins`.")]
 Weight = Annotated[
     float | None,
     _model(
@@ -98,10 +106,10 @@ class FitFlags:
 class NetworkFlags:
     """The parts of a domain's network, and how it trains."""
 
-    predictor: Part = None
-    discrepancy: Part = None
-    critic: Part = None
-    stopper: Part = None
+    predictor: _Predictor = None
+    discrepancy: _Discrepancy = None
+    critic: _Critic = None
+    stopper: _Stopper = None
     weight: Weight = None
     device: Device = None
 

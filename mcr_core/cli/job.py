@@ -99,7 +99,10 @@ class Job(ABC, Generic[Model]):
                 self._write_report(flags.report, warnings_so_far())
             if self.needs_model:
                 if flags.model:
-                    typer.echo("These errors are from the model's fit, and hold for similar gaps.")
+                    typer.echo(
+                        "The figures below are from the model's fit, and not from these data. "
+                        "The errors hold for similar gaps."
+                    )
                 typer.echo(self.model.summary())
                 self.conclude()
 

@@ -169,7 +169,8 @@ class ReportPage:
         self.add_section(
             "The methods in the blend",
             "The fills are a weighted average of these methods. Each was tested alone on known "
-            "values that were hidden from it. Its error is an RMSE, in standard deviations.",
+            "values that were hidden from it. Its error is an RMSE, in standard deviations. A slow "
+            "method may be tested on fewer values, and its error is then rougher than the others.",
         )
         weights = dict(sorted(report.weights.items(), key=lambda item: -item[1]))
         rows = []

@@ -129,7 +129,7 @@ class MatrixTask(ArrayTask):
         )
 
     def error_model(self, view: View, fills: np.ndarray, disagreement: np.ndarray) -> ErrorModel:
-        """The held-out rows take less room than their cells' descriptions, which follow later."""
+        """It keeps the held-out rows, and describes their cells on first use, to save room."""
         assert isinstance(view, MatrixView)
         return ErrorModel(view.validation)
 

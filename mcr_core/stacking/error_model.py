@@ -153,7 +153,7 @@ class ErrorSizes:
     intervals: Intervals | TabulatedIntervals
 
     def spreads(self, description: GapDescription) -> np.ndarray:
-        """The size of error to expect in each gap: the product of the first three factors."""
+        """The size of error to expect in each gap: its scale, times its ratio and its spread."""
         base, features = self._base_and_features(description)
         return base * self.intervals.spreads(features, description.stratum)
 
@@ -162,7 +162,7 @@ class ErrorSizes:
         return self.spreads(description) * self.intervals.quantiles(coverage, description.stratum)
 
     def _base_and_features(self, description: GapDescription) -> tuple[np.ndarray, np.ndarray]:
-        """The product of the first two factors, and what the trees are shown."""
+        """Each gap's scale times its ratio, and what the trees are shown."""
         ratios = self.ratios.of(description)
         base = description.scale * ratios
         derived = np.log(ratios)[:, None]

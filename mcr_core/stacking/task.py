@@ -26,7 +26,7 @@ class Task(ABC):
         Each group's labels, from the coarsest level to its own. The weights start equal, and at
         each level move towards those that are best there.
     prior_rows : tuple of float
-        For each level, how many held-out rows the weights of the level above are worth.
+        One for each level: how many held-out rows the weights of the level above are worth.
     starts_equal : bool
         If False, the weights start with the first candidate alone.
     min_rows : tuple of int, optional
@@ -36,7 +36,8 @@ class Task(ABC):
     negligible_weight : float
         A smaller weight in a group becomes 0, so that its model need not run for those gaps.
     scale : array of shape (columns,)
-        Turns each column's RMSE into the user's units.
+        Turns each column's RMSE into the user's units, in the report. Intervals and draws take
+        their units from the `scale` of the view's `GapDescription`.
     picklable : bool
         Whether a copy of it may fit and predict in another process, as joblib's loky and Dask
         backends need. If not, they run in threads, and set their own limits on BLAS and OpenMP.

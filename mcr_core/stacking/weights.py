@@ -15,7 +15,7 @@ STRONG_WEIGHT = 0.3
 #: A candidate that filled only some cells starts with no weight, which counts as this many rows.
 NO_WEIGHT_ROWS = 50
 BOTH_HALVES = (0, 1)
-#: Of the cells that only some candidates filled (0) and those that all did (1).
+#: Indices of the cells that only some candidates filled (0), and of those that all filled (1).
 ALL_CELLS = (0, 1)
 SHARED_CELLS = (1,)
 

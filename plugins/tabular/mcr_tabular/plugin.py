@@ -67,7 +67,7 @@ COMPONENTS = {
         (
             "impute",
             "cli.commands:impute",
-            "Fill the gaps of a CSV, Parquet, Excel, Stata or SPSS file.",
+            "Fill the gaps of a CSV, Parquet, Excel, Stata, SPSS or SAS file.",
         ),
         ("apply", "cli.commands:apply", "Fill a file with a saved model."),
         ("evaluate", "cli.commands:evaluate", "Hide known values and score the fills."),
