@@ -21,7 +21,7 @@ UNWATCHED = {
     "distributed.comm.timeouts.connect": "10s",  # how long a killed worker is waited for
 }
 #: A test that asks for one of these is left to `make test-slow`.
-SLOW_FIXTURES = {"real_data", "scheduler", "torchrun"}
+SLOW_FIXTURES = {"outside", "real_data", "scheduler", "torchrun"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

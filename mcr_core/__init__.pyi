@@ -73,7 +73,7 @@ from .stacking.intervals import Intervals as Intervals
 from .stacking.reference import ReferenceRange as ReferenceRange
 from .stacking.report import Gain as Gain, Report as Report
 from .stacking.scoring import score_rows as score_rows
-from .stacking.simplex import shrunk_weights as shrunk_weights, simplex_weights as simplex_weights
+from .stacking.simplex import simplex_weights as simplex_weights
 from .stacking.stack import Stack as Stack, ValidatedStack as ValidatedStack
 from .stacking.task import Task as Task
 from .stacking.view import Filled as Filled, Sampler as Sampler, View as View

@@ -131,6 +131,7 @@ def test_a_saved_model_gives_all_the_same(case, tmp_path):
     assert loaded.summary() == model.summary()
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_result_in_any_threads_and_leaves_torch_alone(case):
     domain, model, data = case
     before = torch.get_rng_state()

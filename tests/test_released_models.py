@@ -30,6 +30,14 @@ WORSE_BY = {"format-2/mosaic": 1.3}
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
+def each_of(keys):
+    """scvi-tools is slow to import."""
+    marked = [
+        pytest.param(key, marks=[pytest.mark.slow] if "multivi" in key else []) for key in keys
+    ]
+    return pytest.mark.parametrize("key", marked)
+
+
 @cache
 def opened(key):
     return load(FOLDER / f"{key}.mcr")
@@ -51,13 +59,13 @@ def interval_score(lower, upper, truth, coverage=0.9):
     return np.mean(upper - lower + 2 / (1 - coverage) * misses)
 
 
-@pytest.mark.parametrize("key", FILES)
+@each_of(FILES)
 def test_it_fills_as_it_did(key):
     expected = np.load(FOLDER / f"{key}.npy")[0]
     np.testing.assert_allclose(numbers(opened(key).transform(data_of(key))), expected, atol=2e-3)
 
 
-@pytest.mark.parametrize("key", BOUNDED)
+@each_of(BOUNDED)
 def test_its_intervals_are_as_valid_as_they_were(key):
     released = np.load(FOLDER / f"{key}.npy")[1:]
     present = np.array([numbers(end) for end in opened(key).predict_interval(data_of(key))])
@@ -79,7 +87,7 @@ def test_its_intervals_are_as_valid_as_they_were(key):
     )
 
 
-@pytest.mark.parametrize("key", [key for key in FILES if FIGURES[key]])
+@each_of([key for key in FILES if FIGURES[key]])
 def test_it_keeps_its_report_and_its_draws_are_as_good_as_they_were(key):
     released = FIGURES[key]
     present = cases["figures"](opened(key), lambda complete=False: data_of(key, complete))
@@ -95,7 +103,7 @@ def test_it_keeps_its_report_and_its_draws_are_as_good_as_they_were(key):
         assert is_as_before or least <= present["spread"] <= most
 
 
-@pytest.mark.parametrize("key", FILES)
+@each_of(FILES)
 def test_it_can_be_saved_again(key, tmp_path):
     opened(key).save(tmp_path / "again.mcr")
     first, second = opened(key), load(tmp_path / "again.mcr")
@@ -106,9 +114,8 @@ def test_it_can_be_saved_again(key, tmp_path):
         np.testing.assert_array_equal(*lower_limits)
 
 
-@pytest.mark.parametrize("name", ["images", "cells", "multivi"])
-def test_a_model_from_before_its_domain_had_intervals_says_what_to_do(name):
-    key = f"format-1/{name}"
+@each_of(["format-1/images", "format-1/cells", "format-1/multivi"])
+def test_a_model_from_before_its_domain_had_intervals_says_what_to_do(key):
     with pytest.raises(MCRError, match=r"(?i)refit it"):
         opened(key).predict_interval(data_of(key))
 
@@ -138,3 +145,9 @@ def saved_layouts():
 def test_each_class_of_each_format_is_in_some_file_with_those_fields(version):
     wanted = {(name, frozenset(fields.split())) for name, fields in LAYOUTS[str(version)].items()}
     assert wanted - saved_layouts() == set()
+
+
+@pytest.mark.slow
+def test_no_class_has_changed_without_a_new_format():
+    recorded = {name: fields for layouts in LAYOUTS.values() for name, fields in layouts.items()}
+    assert cases["present_layouts"]().items() <= recorded.items()

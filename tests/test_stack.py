@@ -18,6 +18,7 @@ from mcr_core import (
     StackingImputer,
     Task,
     View,
+    create,
 )
 
 N_CELLS = 6000
@@ -140,6 +141,31 @@ def test_disagreement_is_the_weighted_deviation_of_the_guesses():
     assert (filled.values.item(), filled.disagreement.item()) == pytest.approx((2, 3**0.5))
     with pytest.raises(MCRError, match="no held-out errors"):
         stack.limits(filled, 0.9)
+
+
+def test_the_default_view_has_limits_in_the_users_units():
+    class Standardised(Task):
+        scale = np.array([100.0])
+        held_out = HeldOut(np.random.default_rng(0).normal(size=N_CELLS), 1.0, np.arange(N_CELLS))
+
+        def fit(self, candidate, fold):
+            return create("imputer", "constant", value=0).fit([[1.0]])
+
+        def predict(self, models, fold):
+            return np.zeros((N_CELLS, 1))
+
+    stack = SiteImputer(progress=False).stack(Standardised(), {"zero": Candidate(Line())})
+    filled = stack.fill(np.array([[np.nan]]))
+    np.testing.assert_allclose(stack.limits(filled, 0.9).ravel(), [-164.5, 164.5], rtol=0.05)
+    with pytest.raises(MCRError, match="coverage must be between 0 and 1"):
+        stack.limits(filled, 90)
+
+
+def test_each_level_of_groups_needs_its_prior():
+    task = SiteTask()
+    task.groups = np.array([[0, 0], [0, 1]])
+    with pytest.raises(MCRError, match="prior_rows must be one number for each of the 2 levels"):
+        SiteImputer().stack(task, {"up": Candidate(Line())})
 
 
 def test_a_tabulated_model_of_errors_bounds_alike_and_refuses_to_draw(new_data):

@@ -105,6 +105,7 @@ class BlendImputer(ArrayImputer, StackingImputer):
         self.random_state = random_state
 
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
+        """For a blend that is itself a candidate. `fit` goes through `_learn_matrix`."""
         settings = self._settings(self._column_names(None, data.values.shape[1]))
         self._learn_task(task_for(self.domain).from_dataset(data, settings, rng))
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from joblib import Parallel
 
-from mcr_core.errors import MCRError
+from mcr_core.errors import MCRError, require
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.runtime.distributed import ProcessGroup
 from mcr_core.runtime.parallel import in_context, run_jobs
@@ -41,6 +41,9 @@ class Engine:
     def __init__(
         self, task: Task, candidates: dict[str, Candidate], budget: float, n_jobs: int | None
     ) -> None:
+        n_levels = task.groups.shape[1]
+        wanted = f"one number for each of the {n_levels} levels of the task's groups"
+        require(len(task.prior_rows) >= n_levels, "prior_rows", task.prior_rows, wanted)
         self.task = task
         self.budget = budget
         self.started = time.monotonic()

@@ -7,7 +7,7 @@ from typing import Generic
 
 import numpy as np
 
-from mcr_core.errors import MCRError
+from mcr_core.errors import MCRError, require
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.stacking.error_model import ErrorModel, TabulatedErrorModel
 from mcr_core.stacking.report import Report
@@ -56,6 +56,7 @@ class Stack(Generic[Data]):
 
     def limits(self, filled: Filled[Data], coverage: float) -> np.ndarray:
         """Each gap's lower and upper conformal limit, as (2, gaps)."""
+        require(0 < coverage < 1, "coverage", coverage, "between 0 and 1, such as 0.9")
         if self.errors is None:
             raise MCRError(NO_ERROR_MODEL)
         description = self.view.describe(filled)

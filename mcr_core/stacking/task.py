@@ -87,7 +87,8 @@ class Task(ABC):
 
     def describe(self, fills: np.ndarray, disagreement: np.ndarray) -> GapDescription:
         """The held-out cells, in the terms in which the view describes new gaps."""
-        return GapDescription(features=fills[:, None])
+        units = self.scale[self.held_out.column]  # A view works in the user's units.
+        return GapDescription(features=(fills * units)[:, None], scale=1 / units)
 
     def error_model(self, view: View, fills: np.ndarray, disagreement: np.ndarray) -> ErrorModel:
         """From the held-out cells' residuals and their description."""

@@ -1,11 +1,13 @@
 """The data and the settings of each saved model in this folder.
 
-`python tests/models/cases.py` adds the files that the installed format lacks, and their figures.
+`python tests/models/cases.py` adds the files, figures and layouts that the installed format lacks.
 Each function makes data with gaps, or with `complete=True` the truth.
 """
 
 import json
 import warnings
+from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,7 +17,7 @@ from anndata import AnnData
 from mudata import MuData
 from scipy.special import ndtri
 
-from mcr_core import BlendImputer, MCRError, MCRImputer, create, load
+from mcr_core import BlendImputer, HeldOut, Intervals, MCRError, MCRImputer, create, load
 from mcr_core.storage.saving import FORMAT_VERSION
 from mcr_image import Inpainter
 from mcr_sensor import SensorFusion
@@ -173,6 +175,15 @@ def mlp():
     return create("predictor", "mlp", hidden=(8,))
 
 
+def with_intervals():
+    """As a plugin's imputer may keep them."""
+    imputer = create("imputer", "constant")
+    residuals = waves(30, 1)[:, 0]
+    cells = HeldOut(residuals, 0.0, np.arange(30))
+    imputer.intervals_ = Intervals.fit(cells, residuals, residuals[:, None])
+    return imputer
+
+
 LEARNERS = ("constant", "regression", "mixture", "kernel-ridge", "extra-trees", "boosting")
 WIDE_LEARNERS = ("low-rank", "dual-ridge", "neighbours")
 RULES = {
@@ -187,6 +198,7 @@ SHARED = {"keep_rows": False, "cv": 2, "random_state": 0}
 CASES = {
     **{name: (array, lambda name=name: create("imputer", name)) for name in LEARNERS},
     **{name: (array, lambda name=name: create("imputer", name)) for name in WIDE_LEARNERS},
+    "intervals": (array, with_intervals),
     "mlp": (array, lambda: network("mlp")),
     "stochastic": (array, lambda: network("stochastic")),
     "extremes": (spikes, lambda: BlendImputer(["regression"], network=None)),
@@ -232,7 +244,14 @@ CASES = {
 NEEDED = {
     4: ["image-patches", "image-imputer", "sensor-any-pattern"],
     5: ["image-mean", "photo", "sensors"],
+    6: [
+        *("rules", "analytes", "no-rows-limit", "wide", "series", "sensor-any-pattern"),
+        *("images", "image-imputer", "photo", "cell-shifts", "multivi"),
+        *("intervals", "table", "sensors"),
+    ],
 }
+#: Some classes come only from a migration. These cases are earlier files, saved again.
+SAVED_AGAIN = {(6, "table"): 1, (6, "sensors"): 1}
 
 
 def numbers(result):
@@ -278,18 +297,23 @@ def figures(model, make):
     return found
 
 
+def fitted(name):
+    make, new_model = CASES[name]
+    # None of our imputers of matrices declares images, as a plugin's may.
+    regression = type(create("imputer", "core:regression"))
+    with patch.object(regression, "domains", (*regression.domains, "image")):
+        return new_model().fit(make())
+
+
 def save_missing_models():
     folder = FOLDER / f"format-{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
     for name in NEEDED[FORMAT_VERSION]:
-        make, new_model = CASES[name]
+        make, _ = CASES[name]
         if (folder / f"{name}.mcr").exists():
             continue
-        # None of our imputers of matrices declares images, as a plugin's may.
-        with patch.object(
-            type(create("imputer", "core:regression")), "domains", ("image", "table", "series")
-        ):
-            model = new_model().fit(make())
+        earlier = SAVED_AGAIN.get((FORMAT_VERSION, name))
+        model = load(FOLDER / f"format-{earlier}/{name}.mcr") if earlier else fitted(name)
         model.save(folder / f"{name}.mcr")
         results = [model.transform(make())]
         if hasattr(model, "predict_interval"):
@@ -308,7 +332,33 @@ def record_missing_figures():
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
+def present_layouts():
+    """The fields of each class that our packages store."""
+    from mcr_core.registry.discovery import plugins
+    from mcr_core.storage.state import _STORED
+
+    layouts = {}
+    for plugin in plugins():
+        for module, names in plugin.stored.items():
+            import_module(module)
+            for name in names:
+                layouts[name] = " ".join(sorted(field.name for field in fields(_STORED[name])))
+    return layouts
+
+
+def record_missing_layouts():
+    path = FOLDER / "layouts.json"
+    recorded = json.loads(path.read_text())
+    if str(FORMAT_VERSION) not in recorded:
+        earlier = {
+            name: fields for layouts in recorded.values() for name, fields in layouts.items()
+        }
+        recorded[str(FORMAT_VERSION)] = dict(sorted(present_layouts().items() - earlier.items()))
+        path.write_text(json.dumps(recorded, indent=1) + "\n")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     save_missing_models()
     record_missing_figures()
+    record_missing_layouts()

@@ -143,18 +143,17 @@ def _add_chains(
 
 
 def _add_training(page: ReportPage, imputer: TableImputer) -> None:
+    if not any(imputer.report_.histories.values()):
+        return
     page.add_section("Training")
-    description = "No network was trained"
-    if any(imputer.report_.histories.values()):
-        description = "Training curves"
-        page.add_text(
-            "The loss should fall and level off; a validation loss that rises again shows "
-            "overfitting. Measure consistency penalises the distance between complete and filled "
-            "rows. The duality gap tells how far that training is from converged, and its "
-            "threshold is the right side of Eq. 13 in the MCR paper. The threshold is lax, so a "
-            "gap below it proves little, and it ends training only with the stopper duality-gap."
-        )
-    page.add_figure("training", description, lambda: plots.training(imputer))
+    page.add_text(
+        "The loss should fall and level off; a validation loss that rises again shows "
+        "overfitting. Measure consistency penalises the distance between complete and filled "
+        "rows. The duality gap tells how far that training is from converged, and its "
+        "threshold is the right side of Eq. 13 in the MCR paper. The threshold is lax, so a "
+        "gap below it proves little, and it ends training only with the stopper duality-gap."
+    )
+    page.add_figure("training", "Training curves", lambda: plots.training(imputer))
 
 
 def _add_columns(page: ReportPage, imputer: TableImputer, frame: pd.DataFrame) -> None:

@@ -96,7 +96,7 @@ def test_in_a_browser_names_stay_text_and_the_figures_are_there(page, tmp_path):
     assert not re.search(r"<(script|img|b|i)\b", dom)
     assert set(NAMES) <= set(texts(dom, "th"))
     figures = dict(re.findall(r'<figure id="(\w+)"[^>]*>(<svg.*?</svg>)', dom, re.DOTALL))
-    assert list(figures) == ["gaps", "held_out", "distributions", "traces", "training"]
+    assert list(figures) == ["gaps", "held_out", "distributions", "traces"]  # It has no network.
     for name in ("gaps", "held_out", "distributions", "traces"):
         assert set(NAMES[:4]) <= set(texts(figures[name], "text"))
     assert {"$b_$", "<img src=x>"} <= set(texts(figures["held_out"], "text"))

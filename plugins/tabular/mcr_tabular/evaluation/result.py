@@ -126,7 +126,7 @@ class Evaluation:
         phrases = []
         for key, score, style, smallest in (
             ("error change", "the error", ".1%", 0.0005),
-            ("distance change", "the energy distance", ".2g", 1e-12),
+            ("distance change", "the energy distance", ".2g", 0.0005),
         ):
             change = self.figures.get(key, 0)
             if abs(change) >= smallest:
