@@ -50,8 +50,8 @@ def summarise(model: TableModel, gaps: list[int], n_totals: int) -> str:
     censored = [model.schema.names[index] for index in model.rules.censored]
     if censored:
         caveat = (
-            f"The gaps of {listed(censored)} lie beyond a limit that you declared. No known value "
-            "is like them, so their error cannot be known."
+            f"The gaps of {listed(censored)} are censored: they lie beyond a limit that you "
+            "declared. No known value is like them, so their error cannot be known."
         )
         report = replace(report, caveat=f"{report.caveat} {caveat}".strip())
         if errors["error"].isna().all():  # The blend's figure is then of no real gap.

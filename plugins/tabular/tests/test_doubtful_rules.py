@@ -58,7 +58,7 @@ def test_a_limit_that_cuts_the_values_off_is_a_detection_limit(rng, kind, share)
     else:
         limit = np.quantile(values, share)
         values, bounds = np.where(values < limit, np.nan, values), (0, limit)
-    assert "Censored" in fitted(values, bounds={"y": bounds}).summary()
+    assert "are censored" in fitted(values, bounds={"y": bounds}).summary()
 
 
 def test_bounds_that_most_values_break_are_refused(rng):
@@ -68,7 +68,7 @@ def test_bounds_that_most_values_break_are_refused(rng):
 
 def test_a_slip_in_a_column_that_lies_on_its_bounds_is_no_censoring(rng):
     values = np.r_[rng.integers(0, 2, ROWS), 2]
-    assert "Censored" not in fitted(np.r_[values, np.nan], bounds={"y": (0, 1)}).summary()
+    assert "are censored" not in fitted(np.r_[values, np.nan], bounds={"y": (0, 1)}).summary()
 
 
 def test_swapped_ends_are_told_from_a_limit_for_each_row(rng):
@@ -76,7 +76,9 @@ def test_swapped_ends_are_told_from_a_limit_for_each_row(rng):
     end = with_gaps(start + rng.exponential(size=ROWS))
     with pytest.raises(MCRError, match=r"swapped, give y=start:\. .* y=-inf:start"):
         fitted(end, {"start": start}, bounds={"y": (None, "start")})
-    assert "Censored" in fitted(end, {"start": start}, bounds={"y": (-np.inf, "start")}).summary()
+    assert (
+        "are censored" in fitted(end, {"start": start}, bounds={"y": (-np.inf, "start")}).summary()
+    )
 
 
 def test_a_derived_column_may_be_rounded_or_have_slips_but_not_other_units(rng):

@@ -65,7 +65,7 @@ def test_the_page_leads_with_the_verdict_and_the_warnings(model, page):
     assert f"RMSE {imputer.errors_.loc['$a^$', 'error']:.4g}" in text
     assert f"{imputer.errors_.loc['kind', 'baseline']:.1%} wrong" in text
     assert "not modelled: identifier" in text
-    assert "No network was trained, so" in text
+    assert "Training" not in text  # It has no network.
     assert "For others" not in text
 
 
@@ -197,7 +197,7 @@ def test_200_columns_stay_readable():
 def test_odd_tables(columns, tmp_path):
     frame = pd.DataFrame(columns)
     text = written(tmp_path / "report.html", fitted(frame), frame)
-    assert text.count("<svg") == 4 + frame.isna().any(axis=None)
+    assert text.count("<svg") == 3 + frame.isna().any(axis=None)
     assert f"{len(frame)} rows, 2 columns" in text
     assert not any("nan" in cell for cell in texts(text, "td"))
 

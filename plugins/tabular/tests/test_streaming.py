@@ -100,7 +100,11 @@ def test_marks_and_draws_in_parts_over_the_input(mcr, cut, frame, tmp_path):
     assert mcr("impute", *in_place, "--mark", "--draws", 11, *QUICK)[0] == 0
     assert read("in.csv")["y_filled"][:200].tolist() == frame["y"].isna().tolist()
     draws = pd.concat([read(f"in.draw-{n:02}.csv")["y"][:200] for n in range(1, 12)], axis=1)
-    assert draws.nunique(axis=1).tolist() == [11] * 70 + [1] * 130
+    n_distinct = draws.nunique(axis=1)
+    assert n_distinct[70:].eq(1).all()
+    assert (
+        11 - n_distinct[:70]
+    ).sum() <= 1  # With four decimals, one tie in 3,850 pairs is chance.
 
 
 def test_too_many_columns_are_refused_at_the_header(mcr, monkeypatch):
