@@ -170,8 +170,9 @@ class MCRImputer(ArrayImputer, PenalisedNetwork):
     @property
     def predictor_(self) -> Predictor:
         """The trained network, as a torch module."""
-        network = self.network_
-        return network.in_torch() if isinstance(network, Perceptron) else network
+        if isinstance(self.network_, Perceptron):
+            return Perceptron.in_torch(self.network_)
+        return self.network_
 
     def _in_double_precision(self) -> Callable[..., np.ndarray]:
         """In single precision a row's fills would depend on the size of its batch."""

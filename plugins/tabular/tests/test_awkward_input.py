@@ -89,7 +89,7 @@ def test_splitters_and_sets_of_names_are_saved(frame, settings, tmp_path):
 @pytest.mark.slow
 def test_evaluate_takes_labels_and_any_imputer(frame):
     labels = np.arange(300) // 10
-    named = evaluate(frame.assign(g=labels), linear(), groups="g", random_state=0)
+    named = evaluate(frame.assign(g=labels), linear(cv=None), groups="g", random_state=0)
     for imputer in ("regression", create("imputer", "regression")):
         result = evaluate(frame, imputer, groups=labels, random_state=0)
         assert_frame_equal(result.columns, named.columns)
