@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from itertools import chain
 from numbers import Integral
 from typing import TypeAlias, TypeGuard
 
@@ -22,12 +23,14 @@ from mcr_core import (
     require,
 )
 from mcr_tabular.compact import CompactTable
+from mcr_tabular.detection.detection import detect
 from mcr_tabular.detection.view import is_censored
 from mcr_tabular.draws.formula import Formula
 from mcr_tabular.expansion import learned_rows
-from mcr_tabular.large.sample import TableSample
+from mcr_tabular.large.sample import TableSample, count_gaps
 from mcr_tabular.learners.specialists import CensoredColumn, ColumnBlend, ManyLevels
 from mcr_tabular.model import TableModel
+from mcr_tabular.order import RowOrder
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.declaring import declare, declared_by
@@ -36,7 +39,9 @@ from mcr_tabular.schema import CategoryColumn, NumberColumn, Schema, as_names, c
 from mcr_tabular.schema.decisions import require_no_codes
 from mcr_tabular.schema.limits import within_observed_limits
 from mcr_tabular.settings import DEFAULT_CANDIDATES, FAST_CANDIDATES, TableSettings, make_blend
+from mcr_tabular.sharing.disclosure import RareCells
 from mcr_tabular.sharing.schema import with_round_numbers, without_scarce_levels
+from mcr_tabular.unseen import UnseenLevels, find_unseen
 from mcr_tabular.wide.shape import has_many_levels, is_wide
 
 #: The argument `groups` of a fit: a column's name, a label for each row, or None.
@@ -81,12 +86,25 @@ def fit_model(
     )
     _check_formula(settings.formula, schema, table)
 
-    # 2. Fit the blend.
+    # 2. Fit the blend, with the order of the rows if that tells of the gaps.
+    known = table.known
     table = learned_rows(table, schema, blend.random_state)
-    matrix = model.expand(table)
-    names = [*schema.labels, *fitted_groups.labels_of_effects(schema.names)]
     rest = sample.rest(rules) if sample else None
-    blend.fit(matrix, groups=table.groups, one_hot=schema.one_hot, names=names, rest=rest)
+    if table.groups is None and not wide and len(table.known) == len(known):
+        model = replace(model, order=_fit_order(model, table))
+    if model.order and sample and not sample.is_whole:  # A sample's rows are not neighbours.
+        whole = sample.whole(rules)
+        model = replace(model, order=_fit_order(model, whole) if whole else RowOrder())
+        if whole and model.order:
+            table = whole
+            rest = None
+    matrix = model.expand(table, to_fit=True)
+    names = [*schema.labels, *fitted_groups.labels_of_effects(schema.names)]
+    names += model.order.labels(schema.labels)
+    has_splitter = hasattr(blend.cv, "split")
+    units = model.order.stretches(matrix) if model.order and not has_splitter else table.groups
+    blend.fit(matrix, groups=units, one_hot=schema.one_hot, names=names, rest=rest)
+    model = replace(model, unseen=_find_unseen(model, frame, known, sample))
 
     # 3. On the rows that the blend was validated on, fit the columns that need a model each.
     rows = blend.rows_
@@ -209,6 +227,40 @@ def _fit_group_effects(
     if not keep_rows:  # The groups' model keeps each column's mean.
         values[:, np.isfinite(values).sum(axis=0) < Imputer.min_pooled_rows] = 0
     return Groups.fit(group_column, values, table.groups)
+
+
+def _fit_order(model: TableModel, table: CompactTable) -> RowOrder:
+    """The order may help the numbers that the main blend fills."""
+    schema = model.schema
+    filled_apart = {*model.rules.censored, *model.predictors, *model.imputers}
+    candidates = [
+        span.start
+        for index, (column, span) in enumerate(schema.placed)
+        if isinstance(column, NumberColumn) and index not in filled_apart
+    ]
+    values = schema.expand(table.known)
+    if not model.blend.keep_rows:  # A slope on a rare value would show its row.
+        values = RareCells.find(values, schema.one_hot).hidden(values)
+    order = RowOrder.fit(values, candidates)
+    is_level = np.isin(np.arange(values.shape[1]), [*chain.from_iterable(schema.one_hot)])
+    # A series that sinks below a detection limit has runs of gaps too, but they are no outages.
+    return RowOrder() if order and detect(values, is_level) else order
+
+
+def _find_unseen(
+    model: TableModel, frame: pd.DataFrame, known: np.ndarray, sample: TableSample | None
+) -> list[UnseenLevels]:
+    """From a sample, the numbers of gaps are scaled up to those of its table."""
+    names = model.schema.names
+    is_empty = frame[names].isna().to_numpy(bool)  # A suspected code is unknown too, but stays.
+    is_gap = is_empty & np.isnan(known) & ~model.is_censored
+    is_gap[:, model.rules.censored] = False
+    found = find_unseen(model.rules, known, is_gap)
+    if sample is None or sample.is_whole:
+        return found
+    totals = count_gaps(sample.census, frame.columns).loc[names].to_numpy()
+    scales = totals / is_empty.sum(axis=0).clip(1)
+    return [replace(entry, n_gaps=round(entry.n_gaps * scales[entry.column])) for entry in found]
 
 
 def _by_column(settings: TableSettings, name: str) -> Mapping:

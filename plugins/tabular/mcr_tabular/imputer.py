@@ -23,8 +23,8 @@ from mcr_tabular.partitions import is_dask, whole_seed
 from mcr_tabular.schema import CategoryColumn, Schema, as_frame, check_finite
 from mcr_tabular.schema.inputs import warn
 from mcr_tabular.settings import TableSettings, make_blend
-from mcr_tabular.summary import column_errors, summarise
-from mcr_tabular.support import Support, warn_of_extrapolation
+from mcr_tabular.summary import column_errors, describe_unseen, summarise
+from mcr_tabular.support import EXTRAPOLATING, Support, warn_of_extrapolation
 from mcr_tabular.totals import find_totals
 
 #: The default of `y`. It is not None, which is what a pipeline passes when it has no target.
@@ -89,6 +89,7 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
     errors_ : DataFrame
         For each column with gaps: the `error` to expect, its `standard_error`, and the `baseline`,
         which is the error of the mean or mode. The `measure` is the RMSE, or the share wrong.
+        `untested` counts the gaps in a level, such as a batch, that never has the column.
     report_ : mcr_core.Report
         The blend's weights and its held-out errors.
     censored_ : list
@@ -248,7 +249,14 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
 
     def extrapolated(self, X: pd.DataFrame) -> pd.DataFrame:
         """True at each gap whose row lies far outside the rows that its column was learned from."""
-        return converted(self._extrapolated(*self._read(X)), X)
+        frame, table = self._read(X)
+        flags = self._outside_support(table) | self.model_.untested(table)
+        return converted(self._marked(frame, flags), X)
+
+    def untested(self, X: pd.DataFrame) -> pd.DataFrame:
+        """True at each gap in a level, such as a batch, in which its column was never observed."""
+        frame, table = self._read(X)
+        return converted(self._marked(frame, self.model_.untested(table)), X)
 
     def summary(self) -> str:
         """The error to expect, overall and in each column's units, and the methods used."""
@@ -327,7 +335,14 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
                 f"These rows' groups are unknown, so {names} may be filled differently within one "
                 "group. Give the groups as a column when you fit, and keep that column in new data."
             )
-        warn_of_extrapolation(self._extrapolated(frame, table).sum())
+        model = self.model_
+        untested = model.untested(table)
+        met = [
+            entry for entry in model.unseen if untested[entry.rows(table.known), entry.column].any()
+        ]
+        if met:
+            warn(" ".join([f"{EXTRAPOLATING} cannot be tested.", *describe_unseen(model, met)]))
+        warn_of_extrapolation(self._marked(frame, self._outside_support(table) & ~untested).sum())
         return frame, table
 
     def _written(self, X: NativeFrame, frame: pd.DataFrame, values: np.ndarray) -> NativeFrame:
@@ -358,7 +373,7 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
             )
         return draws
 
-    def _extrapolated(self, frame: pd.DataFrame, table: CompactTable) -> pd.DataFrame:
+    def _outside_support(self, table: CompactTable) -> np.ndarray:
         model = self.model_
 
         def exceeded(part: CompactTable) -> np.ndarray:
@@ -368,6 +383,10 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
         flags &= ~model.is_censored  # They are meant to lie outside.
         for index in model.rules.only_if:
             flags[:, index] &= model.rules.asked(index, table.known)
-        modelled = pd.DataFrame(flags, columns=model.schema.match(frame))
+        return flags
+
+    def _marked(self, frame: pd.DataFrame, flags: np.ndarray) -> pd.DataFrame:
+        """From flags of the modelled columns to a frame that is True at the flagged gaps."""
+        modelled = pd.DataFrame(flags, columns=self.schema_.match(frame))
         in_all_columns = modelled.reindex(columns=frame.columns, fill_value=False).to_numpy(bool)
         return frame.isna().astype(bool) & in_all_columns

@@ -62,7 +62,7 @@ def lazily(
     model = imputer.model_
     call = partial(compute, for_parts(imputer, n_jobs=1))
     group = model.groups.name_in(frame._meta) if random or model.uses_groups else None
-    if random or group is not None or model.rules.censored:
+    if random or group is not None or model.rules.censored or model.order:
         return _blocks(frame).apply(call, count, by=group)
     joined = map_rows(frame, partial(_side_by_side, call))  # so that they share their work
     return [map_rows(joined, partial(_chosen, place, count)) for place in range(count)]

@@ -19,10 +19,12 @@ from mcr_tabular.draws.plan import ChainPlan
 from mcr_tabular.draws.sampler import ChainedSampler
 from mcr_tabular.expansion import in_parts
 from mcr_tabular.learners.specialists import CensoredColumn, ColumnBlend, ManyLevels
+from mcr_tabular.order import RowOrder
 from mcr_tabular.rules import groups as grouping
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.rules.membership import Groups, fingerprint
 from mcr_tabular.schema import CategoryColumn, Schema
+from mcr_tabular.unseen import UnseenLevels
 
 #: The best guess beyond a declared limit is the mean of this many draws.
 CENSORED_DRAWS = 10
@@ -33,8 +35,9 @@ CENSORED_DRAWS = 10
 class TableModel:
     """It fills, bounds and draws a table in compact form, and keeps the declared rules.
 
-    The blend sees the table expanded: with a column for each level of a category, and one for each
-    group effect. The keys of the dicts below are indices of the compact table's columns.
+    The blend sees the table expanded: with a column for each level of a category, one for each
+    group effect, and the inputs from the rows' order. The keys of the dicts below are indices of
+    the compact table's columns.
 
     Attributes
     ----------
@@ -54,6 +57,8 @@ class TableModel:
         In a model that holds no rows, a Tobit regression for each column with a declared limit.
     unlearned : dict
         In a model that holds no rows, the share of a category's values whose levels are left out.
+    order : RowOrder
+    unseen : list of UnseenLevels
     """
 
     rules: Rules
@@ -70,6 +75,8 @@ class TableModel:
     seed: int = 0
     censored: dict[int, CensoredColumn] = field(default_factory=dict)
     unlearned: dict[int, float] = field(default_factory=dict)
+    order: RowOrder = field(default_factory=RowOrder)
+    unseen: list[UnseenLevels] = field(default_factory=list)
 
     @property
     def schema(self) -> Schema:
@@ -79,6 +86,11 @@ class TableModel:
     def uses_groups(self) -> bool:
         """Whether a row's best guess depends on the other rows of its group."""
         return bool(self.rules.constant or self.groups.intercepts)
+
+    @property
+    def serial(self) -> list[int]:
+        """The columns whose fills use the order of the rows."""
+        return np.flatnonzero(np.isin(self.schema.starts, list(self.order.columns))).tolist()
 
     @property
     def is_censored(self) -> np.ndarray:
@@ -113,9 +125,24 @@ class TableModel:
         groups = self.groups.of(frame, values)
         return CompactTable(self.rules.deduce(values, groups), groups)
 
-    def expand(self, table: CompactTable) -> np.ndarray:
+    def expand(self, table: CompactTable, *, to_fit: bool = False) -> np.ndarray:
         """The matrix that the blend sees."""
-        return np.hstack([self.schema.expand(table.known), self.groups.effects(*table)])
+        values = self.schema.expand(table.known)
+        neighbours = self.order.inputs(values, to_fit=to_fit)
+        return np.hstack([values, self.groups.effects(*table), neighbours])
+
+    def untested(self, table: CompactTable, *, only_unknown: bool = False) -> np.ndarray:
+        """A mask (rows, columns) of the gaps in a level that never had a value of their column.
+
+        The measured error is at best a lower limit there. With `only_unknown`, it marks the gaps
+        for which it is not even that.
+        """
+        known = table.known
+        mask = np.zeros(known.shape, bool)
+        for entry in self.unseen:
+            if not (only_unknown and entry.is_comparable):
+                mask[:, entry.column] |= entry.rows(known) & self.rules.asked(entry.column, known)
+        return mask & np.isnan(known)
 
     def guess(self, table: CompactTable) -> np.ndarray:
         """The table with a best guess in each gap, as (rows, columns)."""
@@ -201,7 +228,7 @@ class TableModel:
                 self.rules, self.analysis, self.known, self.predictors, self.imputers, grouped
             )
             groups = self.known_groups if grouped else None
-            joint = JointDraws(plan, self.blend, self.expand)
+            joint = JointDraws(plan, self.blend, self.expand, frozenset(self.serial))
             self._samplers[grouped] = ChainedSampler(joint, groups, self.seed, self.n_sweeps)
         return self._samplers[grouped]
 

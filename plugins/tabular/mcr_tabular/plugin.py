@@ -24,11 +24,13 @@ MCR_STORED = {
     "mcr_tabular.learners.tobit": ["tobit"],
     "mcr_tabular.migrations": ["unchained-table-model"],
     "mcr_tabular.model": ["table-model"],
+    "mcr_tabular.order": ["row-order", "serial-column"],
     "mcr_tabular.rules.constraints": ["rules"],
     "mcr_tabular.rules.membership": ["table-groups"],
     "mcr_tabular.schema.columns": ["number-column", "category-column"],
     "mcr_tabular.schema.schema": ["schema"],
     "mcr_tabular.support": ["support"],
+    "mcr_tabular.unseen": ["unseen-levels"],
     "mcr_tabular.wide.view": ["wide-spread", "wide-view"],
 }
 MCR_MIGRATIONS = {

@@ -1,6 +1,10 @@
 """Put a fitted model's held-out results into a table and into words."""
 
 import math
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +12,8 @@ import pandas as pd
 
 from mcr_core import counted, listed
 from mcr_tabular.model import TableModel
-from mcr_tabular.schema.columns import CategoryColumn
+from mcr_tabular.schema.columns import CategoryColumn, Column
+from mcr_tabular.unseen import UnseenLevels
 
 #: The measures of error: for a number, and for a category.
 RMSE = "RMSE"
@@ -17,30 +22,66 @@ WRONG = "wrong"
 
 def column_errors(model: TableModel, gaps: list[int]) -> pd.DataFrame:
     """`TableImputer.errors_`: a row for each column with gaps, or for all if none has any."""
-    report = model.blend.report_
-    of_blend = np.transpose([report.errors, report.baseline_errors, report.standard_errors])
-    specialists = model.specialists
     has_gaps = any(gaps)
+    untested = _count_gaps(model.unseen)
+    unknown = _count_gaps(entry for entry in model.unseen if not entry.is_comparable)
     rows = {}
-    for index, (column, span) in enumerate(model.schema.placed):
+    for index, (column, figures) in enumerate(
+        zip(model.schema.columns, _measured(model), strict=True)
+    ):
         if has_gaps and not gaps[index]:
             continue
-        if index in model.rules.censored:
-            error = baseline = standard_error = math.nan
-        elif index in specialists:
-            error, baseline, standard_error = specialists[index].errors
-        else:
-            error, baseline, standard_error = of_blend[span.start]
-        # A level that the model has left out is always guessed wrong.
-        lost = model.unlearned.get(index, 0)
+        if index in model.rules.censored or unknown[index] >= max(gaps[index], 1):
+            figures[:] = math.nan
         rows[column.name] = {
             "gaps": gaps[index],
-            "measure": WRONG if isinstance(column, CategoryColumn) else RMSE,
-            "error": lost + (1 - lost) * error,
-            "baseline": lost + (1 - lost) * baseline,
-            "standard_error": (1 - lost) * standard_error,
+            "measure": _measure(column),
+            **dict(zip(("error", "baseline", "standard_error"), figures, strict=True)),
+            "untested": untested[index],
         }
     return pd.DataFrame(list(rows.values()), index=list(rows))
+
+
+def describe_unseen(
+    model: TableModel, entries: Iterable[UnseenLevels], *, max_lines: int = 5
+) -> list[str]:
+    """A line for each set of levels that lack some columns, and then the remedy."""
+    schema = model.schema
+    by_levels = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: -entry.n_gaps):
+        by_levels[entry.where(schema), entry.is_comparable].append(entry)
+    if not by_levels:
+        return []
+    errors = _measured(model)[:, 0]
+    lines = []
+    for (where, is_comparable), found in list(by_levels.items())[:max_lines]:
+        names = listed(schema.names[entry.column] for entry in found)
+        line = f"No row where {where} has a value of {names}, so "
+        if is_comparable:
+            line += "those fills are untested. The error in the other rows is a lower limit."
+        else:
+            line += "the error of those fills is unknown."
+            figures = [
+                f"{schema.names[entry.column]} "
+                f"({_error(errors[entry.column], _measure(schema.columns[entry.column]))})"
+                for entry in found
+                if errors[entry.column] > 0
+            ]
+            if figures:
+                line += f" That of the other rows is at best a lower limit: {listed(figures)}."
+        lines.append(line)
+    if len(by_levels) > max_lines:
+        others = list(by_levels.values())[max_lines:]
+        names = listed({schema.names[entry.column]: None for found in others for entry in found})
+        lines.append(f"Other levels have no value of {names}.")
+    first = next(iter(by_levels.values()))[0]
+    name = schema.names[first.column]
+    condition = first.condition(schema)
+    lines.append(
+        "If a column does not apply to such rows, keep it empty there, as with "
+        f"--only-if {_quoted(f'{name}={condition}')} (in Python, only_if)."
+    )
+    return lines
 
 
 def summarise(model: TableModel, gaps: list[int], n_totals: int) -> str:
@@ -54,22 +95,57 @@ def summarise(model: TableModel, gaps: list[int], n_totals: int) -> str:
             "declared. No known value is like them, so their error cannot be known."
         )
         report = replace(report, caveat=f"{report.caveat} {caveat}".strip())
-        if errors["error"].isna().all():  # The blend's figure is then of no real gap.
-            report = replace(report, relative_error=math.nan)
+    if model.unseen:
+        caveats = [report.caveat, *describe_unseen(model, model.unseen)]
+        report = replace(report, caveat="\n".join(caveats).strip())
+    unknown = _count_gaps(entry for entry in model.unseen if not entry.is_comparable)
+    if (censored or unknown) and errors["error"].isna().all():
+        report = replace(report, relative_error=math.nan)  # The blend's figure is of no real gap.
+    elif unknown:
+        others = [count - unknown[index] for index, count in enumerate(gaps) if count]
+        relative_error = _relative_error(errors.assign(gaps=others).dropna(subset="error"))
+        report = replace(report, relative_error=relative_error, relative_standard_error=math.nan)
 
     # A caveat tells of the columns whose error is unknown, which may be thousands.
-    stated = errors.dropna(subset="error") if report.caveat else errors
+    stated = errors[errors["error"].notna() | (errors["untested"] > 0)] if report.caveat else errors
     details = []
     if not any(gaps):
         details.append("The table had no gaps to fill. The errors are for gaps in new rows.")
     if not (math.isnan(report.relative_error) or stated.empty):
         details += _error_table(stated)
 
-    lines = [report.summary("the column mean", details=details)]
+    lines = report.summary("the column mean", details=details).split("\n")
+    if not math.isnan(report.relative_error):
+        lines[0] += _limits_of_headline(unknown.total(), errors["untested"].sum())
+    if model.order:
+        names = listed(model.schema.names[index] for index in model.serial)
+        lines.append(
+            f"The order of the rows was used to fill the outages of {names}. Rows in no order are "
+            "filled without it, with larger errors."
+        )
     lines += _costs_of_holding_no_rows(model)
     if n_totals:
         lines.append(f"Rows of totals or means, neither learned from nor filled: {n_totals}.")
     return "\n".join(lines + model.schema.describe())
+
+
+def _relative_error(errors: pd.DataFrame) -> float:
+    """`Report.relative_error`, in which each column weighs as its gaps in this table do."""
+    scale = errors["baseline"].where(errors["measure"] == RMSE, 1)
+    power = np.where(errors["measure"] == RMSE, 2, 1)  # A share wrong is a squared error already.
+    loss, baseline = (
+        (errors["gaps"] * (errors[name] / scale) ** power).sum() for name in ("error", "baseline")
+    )
+    return math.sqrt(loss / baseline) if baseline else math.nan
+
+
+def _limits_of_headline(n_unknown: int, n_untested: int) -> str:
+    text = ""
+    if n_unknown:
+        text += f" That leaves out {counted(n_unknown, 'gap')}, whose error is unknown."
+    if n_untested > n_unknown:
+        text += f" For {counted(n_untested - n_unknown, 'untested gap')}, the error may be larger."
+    return text
 
 
 def _error_table(errors: pd.DataFrame, *, max_columns: int = 8) -> list[str]:
@@ -80,11 +156,15 @@ def _error_table(errors: pd.DataFrame, *, max_columns: int = 8) -> list[str]:
     simple_fill = " or ".join(word for measure, word in simple_fills.items() if measure in measures)
 
     rows = [["Column", "Gaps", "Expected error", "+/-", f"Filling with the {simple_fill}"]]
-    for name, n_gaps, measure, error, baseline, standard_error in shown.itertuples():
+    for name, n_gaps, measure, error, baseline, standard_error, n_untested in shown.itertuples():
+        count = f"{n_gaps:,}"
+        expected = _error(error, measure)
+        if 0 < n_untested < n_gaps:
+            count += f" ({n_untested:,} untested)"
+        elif n_untested and not math.isnan(error):
+            expected = f"at least {expected}"
         margin = _figure(standard_error, measure, digits=2)
-        rows.append(
-            [str(name), f"{n_gaps:,}", _error(error, measure), margin, _error(baseline, measure)]
-        )
+        rows.append([str(name), count, expected, margin, _error(baseline, measure)])
     lines = _aligned(rows)
     if len(errors) > len(shown):
         lines.append(f"  and {counted(len(errors) - len(shown), 'more column')}")
@@ -94,6 +174,8 @@ def _error_table(errors: pd.DataFrame, *, max_columns: int = 8) -> list[str]:
     if WRONG in measures:
         lines.append("  A category's mode is its commonest level.")
     lines.append("  +/- is the standard error of the expected error.")
+    if shown["untested"].between(0, shown["gaps"], inclusive="neither").any():
+        lines.append("  Where some gaps are untested, the figures are for the others.")
     return lines
 
 
@@ -135,7 +217,7 @@ def _costs_of_holding_no_rows(model: TableModel) -> list[str]:
     changes = []
     for index, specialist in model.specialists.items():
         if not math.isnan(specialist.error_with_rows):
-            measure = WRONG if isinstance(columns[index], CategoryColumn) else RMSE
+            measure = _measure(columns[index])
             without_rows = _error(specialist.errors[0], measure)
             with_rows = _error(specialist.error_with_rows, measure)
             changes.append(f"{columns[index].name} ({without_rows}; with rows, {with_rows})")
@@ -149,3 +231,32 @@ def _costs_of_holding_no_rows(model: TableModel) -> list[str]:
             f"model, so no gap is filled with one. That adds to the error of {listed(shares)}."
         )
     return lines
+
+
+def _measured(model: TableModel) -> np.ndarray:
+    """(columns, 3): the held-out error, the baseline's, and the former's standard error."""
+    report = model.blend.report_
+    figures = np.transpose([report.errors, report.baseline_errors, report.standard_errors])
+    figures = figures[model.schema.starts]
+    for index, specialist in model.specialists.items():
+        figures[index] = specialist.errors
+    for index, lost in model.unlearned.items():  # A level that is left out is always guessed wrong.
+        figures[index] = [lost, lost, 0] + (1 - lost) * figures[index]
+    return figures
+
+
+def _measure(column: Column) -> str:
+    return WRONG if isinstance(column, CategoryColumn) else RMSE
+
+
+def _count_gaps(entries: Iterable[UnseenLevels]) -> Counter[int]:
+    """By column."""
+    counts: Counter[int] = Counter()
+    for entry in entries:
+        counts[entry.column] += entry.n_gaps
+    return counts
+
+
+def _quoted(text: str) -> str:
+    """For a shell; in double quotes where those will do, which keeps a level's quotes readable."""
+    return shlex.quote(text) if re.search(r'["`$\\]|!(?!=)', text) else f'"{text}"'

@@ -170,7 +170,7 @@ def test_no_error_is_stated_where_every_gap_lies_beyond_a_declared_limit():
     frame = mixed()[["x"]].assign(y=lambda table: table["x"] + np.sin(np.arange(300)))
     frame["y"] = frame["y"].where(frame["y"] > -0.5)
     imputer = linear(bounds={"y": (None, -0.5)}, detection_limits=False).fit(frame)
-    assert imputer.summary().startswith("Expected error: unknown.\nThe gaps of y lie beyond")
+    assert imputer.summary().startswith("Expected error: unknown.\nThe gaps of y are censored")
 
 
 @pytest.mark.parametrize("dtype", ["Int64", "float64", "object", "int16[pyarrow]"])

@@ -17,7 +17,7 @@ from mcr_tabular.imputer import TableImputer
 class FillCounts(NamedTuple):
     n_rows: int  #: that got a fill
     cells: pd.Series  #: the fills in each column
-    extrapolated: pd.Series  #: how many of them are extrapolations
+    extrapolated: pd.Series  #: how many of them are extrapolations, other than untested ones
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,14 @@ class FilledTable:
 
         def fill(frame: pd.DataFrame, part: int) -> Frames:
             added = self._uncertainty(model, frame, frame[names].isna()) if self.intervals else []
-            return [model.extrapolated(frame)[names], model.transform(frame), *added]
+            extrapolated = model.extrapolated(frame)[names]
+            unexplained = extrapolated
+            if model.model_.unseen:  # The summary tells of those gaps.
+                unexplained = extrapolated & ~model.untested(frame)[names]
+            return [extrapolated, unexplained, model.transform(frame), *added]
 
         def write(table: Table, frames: Frames) -> tuple[int, list[int], list[int]]:
-            extrapolated, filled, *added = frames
+            extrapolated, unexplained, filled, *added = frames
             fills = table.frame.isna() & filled.notna()
             if self.mark:
                 # With several parts, the header is written before the later ones are seen.
@@ -59,7 +63,7 @@ class FilledTable:
                 marks = [fills[names].add_suffix("_filled"), shown.add_suffix("_extrapolated")]
                 added = [*marks, *added]
             writer.write(table, pd.concat([filled, *added], axis=1))
-            return int(fills.any(axis=1).sum()), fills.sum().tolist(), extrapolated.sum().tolist()
+            return int(fills.any(axis=1).sum()), fills.sum().tolist(), unexplained.sum().tolist()
 
         group = model.model_.groups.name_in(scan.last.frame) if model.model_.uses_groups else None
         rows, cells, outside = zip(*destination.run("Filling", fill, write, group), strict=True)

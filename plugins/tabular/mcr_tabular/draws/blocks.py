@@ -1,10 +1,11 @@
 """Decide which columns keep their joint draws, and which are drawn by chained equations."""
 
+import warnings
 from collections.abc import Callable
 
 import numpy as np
 
-from mcr_core import energy_score
+from mcr_core import MCRWarning, energy_score
 from mcr_tabular.compact import CompactTable
 from mcr_tabular.draws.chain import Chain, Step
 from mcr_tabular.draws.completion import Completion
@@ -22,16 +23,17 @@ def joint_columns(
 ) -> set[int]:
     """The columns that keep their joint draws.
 
-    They are those of blocks wider than `max_block_width`, where a chain mixes badly, and of the
-    narrower blocks whose joint draws beat a chain on held-out rows. A column that the user has
-    declared something of is never among them, since only a chain can respect that.
+    They are those of blocks wider than `max_block_width`, where a chain mixes badly; those
+    that use the order of the rows; and those of the other blocks whose joint draws beat a chain on
+    held-out rows. A column that the user has declared something of is never among them, since only
+    a chain can respect that.
     """
     plan = joint.plan
     incomplete: set[int] = set().union(*joint.blocks)
     wide: set[int] = set().union(*(block for block in joint.blocks if len(block) > max_block_width))
     if len(incomplete - wide) > MAX_CHAINED_COLUMNS:
         return set(range(len(plan.codings))) - plan.needs_chain
-    wide -= plan.needs_chain
+    wide = (wide | joint.serial) - plan.needs_chain
 
     undecided = [block - plan.needs_chain - wide for block in joint.blocks if len(block) > 1]
     undecided = [block for block in undecided if block]
@@ -70,7 +72,10 @@ def _better_drawn_jointly(
     shape = held_out_draws.shape
     # One chain over `n_draws` copies of the rows gives that many draws of each.
     copies = CompactTable(np.tile(np.where(is_shown[rows], truth, np.nan), (n_draws, 1)), None)
-    joint_draws = np.where(is_hidden, held_out_draws, joint(copies, 1, seed)[0].reshape(shape))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MCRWarning)  # These rows are not the user's, nor in order.
+        [drawn_copies] = joint(copies, 1, seed)
+    joint_draws = np.where(is_hidden, held_out_draws, drawn_copies.reshape(shape))
     tested = Completion(plan, copies, np.vstack(list(joint_draws)), [seed, 1])
     completed_training = Completion(plan, training, joint(training, 1, seed)[0], [seed])
     Chain(completed_training, tested, [seed]).run(make_steps())

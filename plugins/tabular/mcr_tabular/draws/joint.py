@@ -25,6 +25,7 @@ class JointDraws:
     plan: ChainPlan
     blend: BlendImputer
     expand: Callable[[CompactTable], np.ndarray]  #: from compact form to the blend's matrix
+    serial: frozenset[int] = frozenset()  #: the columns that use the rows' order, unlike a chain
 
     def __call__(
         self, table: CompactTable, count: int, seed: int, part: int = 0

@@ -115,7 +115,7 @@ class ChainedSampler:
         to_draw = incomplete.union(*self.joint.blocks)
         matching_steps = [
             Step(index, self.plan.predictors(index), MATCH_TO_DONOR, n_sweeps=1)
-            for index in sorted(to_draw & self._joint_columns)
+            for index in sorted((to_draw & self._joint_columns) - self.joint.serial)
             if self.plan.codings[index].discrete
             and not self.plan.codings[index].is_category
             and not self.joint.blend.wide_  # a search for predictors is quadratic in the columns

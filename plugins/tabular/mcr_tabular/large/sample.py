@@ -10,8 +10,9 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_object_dtype, is_string_dtype
 
 from mcr_core import generator
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.large.census import Census, lowest_ranked
-from mcr_tabular.large.rest import OtherRows
+from mcr_tabular.large.rest import MORE_CELLS, MORE_ROWS, OtherRows
 from mcr_tabular.rules.constraints import Rules
 from mcr_tabular.schema import as_frame
 
@@ -70,6 +71,14 @@ class TableSample:
 
         return other_rows
 
+    def whole(self, rules: Rules) -> CompactTable | None:
+        """All the table's rows in their order. None if they would not fit in memory."""
+        n_rows = self.census.n_rows
+        if n_rows > MORE_ROWS or n_rows * rules.schema.spans[-1].stop > MORE_CELLS:
+            return None
+        parts = self.map_parts(partial(_compact, rules), "Reading the rows in order")
+        return CompactTable(np.vstack(list(parts)), None)
+
 
 def sampling_seed(random_state: RandomState) -> int:
     """A whole number, which all the parts of a table can share."""
@@ -97,6 +106,10 @@ def _low_ranked_rows(
     return frame[is_low], ranks[is_low]
 
 
+def _compact(rules: Rules, frame: pd.DataFrame, offset: int) -> np.ndarray:
+    return rules.deduce(rules.schema.compact(frame), None)
+
+
 def _on_other_rows(
     census: Census,
     highest_rank: float,
@@ -108,7 +121,7 @@ def _on_other_rows(
     """Call a function with the expanded values and the ranks of a part's unsampled rows."""
     ranks = _ranks(census, frame, offset)
     is_other = ranks > highest_rank
-    values = rules.deduce(rules.schema.compact(frame[is_other]), None)
+    values = _compact(rules, frame[is_other], offset)
     return function(rules.schema.expand(values), ranks[is_other])
 
 
