@@ -4,6 +4,7 @@ python benchmarks/certify/tightness.py DATA [--seeds 3] [--imputers table,regres
 
 Each table has 1,000 complete rows and 2,000 that lack the block. The true noise is the mean
 distance between its rows and their imputed copies, unclipped, in the certificate's units.
+The rows are drawn at random and the recording is the population, so each is declared a group.
 """
 
 import argparse
@@ -40,7 +41,7 @@ def main() -> None:
                 holed = truth.copy()
                 holed.loc[COMPLETE:, truth.filter(regex=block).columns] = np.nan
                 try:
-                    found = certify_noise(holed, imputer, random_state=seed)
+                    found = certify_noise(holed, imputer, groups=holed.index, random_state=seed)
                 except Refusal as refusal:
                     print(name, imputer, seed, refusal)
                     continue

@@ -145,10 +145,6 @@ def test_the_words_say_what_the_bound_is_worth():
     loose = certify_noise(holed, noise="regression-l2", random_state=0)
     assert "is better than the trivial" in str(tight) and "A better imputer would" in str(tight)
     assert "no better than the trivial" in str(loose) and "More rows would" in str(loose)
-    assert "Caution" not in str(tight)
-    copies = holed.sample(3 * len(holed), replace=True, random_state=0)
-    assert "repeat another" in str(certify_noise(copies, SimpleImputer(), noise="worst-case"))
-    assert "Caution" in str(certify_noise(holed.cumsum(), SimpleImputer(), noise="worst-case"))
     assert certify_noise(table(50, 0), SimpleImputer()).bound == 0
 
 

@@ -43,6 +43,10 @@ def certify(
     seed: shared.Seed = 0,
     checkpoints: shared.Checkpoints = None,
     delta: Annotated[float, _bound(help="The chance that the bound is wrong.")] = 0.05,
+    group: Annotated[
+        str | None,
+        _bound(help="A column that marks dependent rows, such as a patient. Each counts once."),
+    ] = None,
     noise: Annotated[
         str,
         _bound(
@@ -88,14 +92,13 @@ def certify(
         "random_state": seed,
     }
     learning = {"model": learner, "loss": loss, "positive": positive}
-    bound = {"noise": noise, "delta": delta, "holdout": holdout}
+    bound = {"noise": noise, "delta": delta, "holdout": holdout, "groups": group}
     settings = table | bound | ({} if target is None else learning | {"gap": generalisation})
     with closing_warnings(), OutputClaim([data], overwrite) as claim, resumable(checkpoints):
         claim.add_files(plot)
         declared = Declared.of(**reading.settings())
-        file = TableFile(
-            data, **reading.file_settings(), left_columns=leave or [], declared=declared
-        )
+        left = [*(leave or []), *([group] if group else [])]
+        file = TableFile(data, **reading.file_settings(), left_columns=left, declared=declared)
         frame = whole_table(file).frame
         findings = CertifyFindings(
             frame, target, list(dict.fromkeys(imputer or [])), settings, as_json

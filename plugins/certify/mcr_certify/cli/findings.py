@@ -44,6 +44,7 @@ class CertifyFindings:
 
     def add_stability(self, gaps: Any, settings: dict[str, Any]) -> None:
         settings = settings | {"model": self.best.estimator, "gaps": gaps}
+        settings["features"] = self.imputer.space.names  # without the columns that mark groups
         runs = measure_stability(self.frame, self.target, self.imputer.estimator, **settings)
         means = runs.mean().map(figure)
         difference = runs["difference"]

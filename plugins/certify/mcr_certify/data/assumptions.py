@@ -10,6 +10,8 @@ from mcr_core import MCRError
 
 #: The highest chance that one test refuses a table which meets its assumption.
 SIGNIFICANCE = 0.01
+#: The share of that chance which goes to the relations between columns, in the test of MCAR.
+RELATIONS_SHARE = 0.2
 REMEDY = "Use --noise worst-case, which assumes nothing about why values are missing."
 
 
@@ -32,52 +34,34 @@ class Assumption:
     text: str
 
 
-def independent_rows(
-    points: np.ndarray, *, max_autocorrelation: float = 0.3, max_duplicates: float = 0.1
-) -> Assumption:
-    """The assumption of independent rows, with a caution if neighbours are alike or many repeat.
-
-    Neither is a refusal, since a sorted sample looks the same as a time series.
-    """
-    text = "The rows are independent draws from one population, and so are future rows."
-    autocorrelation = _median_autocorrelation(points)
-    if autocorrelation > max_autocorrelation:
-        text += (
-            f" Caution: neighbouring rows are alike (correlation {autocorrelation:.2f}). Sorting "
-            "does no harm, but for a time series or repeated subjects this certificate is void."
-        )
-    duplicates = _duplicate_share(points)
-    if duplicates > max_duplicates:
-        text += (
-            f" Caution: {duplicates:.0%} of the rows repeat another. If they are copies of one "
-            "record, this certificate is void: remove them."
-        )
-    return Assumption("assumed", text)
-
-
 def random_gaps(
     gaps: np.ndarray, blocks: list[str], values: np.ndarray, names: list[str]
 ) -> Assumption:
     """Test that values are missing completely at random, and raise `Refusal` if they are not.
 
     The rows that lack each block are compared with the others, in the level and the spread of
-    each column's ranks. `gaps` is (rows, blocks), and `values` is (rows, names).
+    each column's ranks, and in the product of two columns' ranks. `gaps` is (rows, blocks), and
+    `values` is (rows, names).
     """
     ranks = pd.DataFrame(values).rank(pct=True).to_numpy()
     of_level = association_p_values(gaps, ranks)
     of_spread = association_p_values(gaps, np.abs(ranks - 0.5))
     p_value, block, column = _smallest(2 * np.minimum(of_level, of_spread))
+    p_value, block, difference = min(
+        (p_value / (1 - RELATIONS_SHARE), block, names[column]),
+        _most_unlike_relation(gaps, ranks, names),
+    )
     if p_value <= SIGNIFICANCE:
         raise Refusal(
             f"the values are not missing completely at random. The rows that lack {blocks[block]} "
-            f"differ from the others in {names[column]} ({_as_text(p_value)}), so errors on "
+            f"differ from the others in {difference} ({_as_text(p_value)}), so errors on "
             f"observed values may not be typical of the missing ones. {REMEDY}"
         )
     return Assumption(
         "tested",
         "Values are missing completely at random. The rows with gaps do not differ significantly "
-        "from the others in any column, but no test can detect gaps that depend only on the "
-        "missing values themselves.",
+        "from the others in any column or pair of columns, but no test can detect gaps that "
+        "depend only on the missing values themselves.",
     )
 
 
@@ -114,6 +98,29 @@ def association_p_values(gaps: np.ndarray, values: np.ndarray) -> np.ndarray:
     return 2 * np.exp(-(excess**2) / np.maximum(denominator, 1e-12))
 
 
+def _most_unlike_relation(
+    gaps: np.ndarray, ranks: np.ndarray, names: list[str], *, max_columns: int = 30
+) -> tuple[float, int, str]:
+    """The corrected p-value, the block and the words for the pair of columns that differs most.
+
+    Rows can be alike in each column, and still have another correlation, which is what an imputer
+    relies on. The cost is quadratic, so only the `max_columns` with the fewest ties are paired.
+    """
+    chosen = np.argsort(-pd.DataFrame(ranks).var().fillna(0).to_numpy(), kind="stable")
+    chosen = chosen[:max_columns]
+    centred = ranks[:, chosen] - 0.5
+    first, second = np.triu_indices(len(chosen), 1)
+    if not len(first):
+        return np.inf, 0, ""
+    p_values = [
+        association_p_values(gaps, centred[:, [index]] * centred[:, index + 1 :])
+        for index in range(len(chosen) - 1)
+    ]
+    p_value, block, pair = _smallest(np.hstack(p_values))
+    one, other = sorted(chosen[[first[pair], second[pair]]])
+    return p_value / RELATIONS_SHARE, block, f"how {names[one]} goes with {names[other]}"
+
+
 def _smallest(p_values: np.ndarray) -> tuple[float, int, int]:
     """The smallest p-value, with Bonferroni's correction, and its row and column."""
     row, column = np.unravel_index(p_values.argmin(), p_values.shape)
@@ -123,24 +130,3 @@ def _smallest(p_values: np.ndarray) -> tuple[float, int, int]:
 def _as_text(p_value: float) -> str:
     """It is raised by a tenth, so that it still holds after rounding."""
     return f"p < {max(p_value * 1.1, 1e-12):.2g}"
-
-
-def _median_autocorrelation(points: np.ndarray, *, min_rows: int = 100) -> float:
-    """Over the columns, at lag 1. It is 0 with too few rows to tell."""
-    centred = np.nan_to_num(points - np.nanmean(points, axis=0))
-    squares = (centred**2).sum(axis=0)
-    varies = squares > 0
-    if len(points) < min_rows or not varies.any():
-        return 0.0
-    products = (centred[1:] * centred[:-1]).sum(axis=0)
-    return float(np.median(products[varies] / squares[varies]))
-
-
-def _duplicate_share(points: np.ndarray, *, min_distinct_values: int = 30) -> float:
-    """The share of rows that repeat another, or 0 if no column is finely measured.
-
-    Rows of categories repeat by chance.
-    """
-    distinct = pd.DataFrame(points).drop_duplicates()
-    has_fine_column = (distinct.nunique() > max(len(distinct) / 2, min_distinct_values)).any()
-    return 1 - len(distinct) / len(points) if has_fine_column else 0.0

@@ -1,14 +1,20 @@
 """Split a table in two: rows that fix every choice, and rows on which the bound is proved."""
 
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from mcr_certify.data import assumptions
-from mcr_certify.data.assumptions import Assumption
+from mcr_certify.data.assumptions import Assumption, Refusal
+from mcr_certify.data.independence.groups import (
+    Groups,
+    GroupsArgument,
+    declared_groups,
+    independent_groups,
+)
 from mcr_certify.data.space import FeatureSpace, check_bounds, encode, without_codes
 from mcr_core import MCRError, listed, require
 from mcr_tabular.schema import (
@@ -21,7 +27,7 @@ from mcr_tabular.schema import (
     check_named,
 )
 
-#: Each part of the split needs this many rows.
+#: Each part of the split needs this many rows, or groups of rows.
 MIN_ROWS = 10
 
 
@@ -31,6 +37,9 @@ class Split:
 
     The fitting rows set the columns' types, ranges and scales, and train the imputer. All of that
     is fixed before the held-out rows are looked at, which is what the proofs need.
+
+    Groups of dependent rows are not divided, and one row stands for each held-out group. So the
+    held-out rows are always independent, and every bound that counts them counts groups.
     """
 
     frame: pd.DataFrame  #: the modelled features, and never the target
@@ -41,6 +50,8 @@ class Split:
     standardised: bool
     fitting: np.ndarray
     held_out: np.ndarray
+    groups: Groups
+    representatives: np.ndarray  #: one row of each group, fitting or held-out
     seed: int  #: for the fits
     notes: list[str]  #: on the rows and columns that were left out
 
@@ -56,14 +67,19 @@ class Split:
         standardise: bool,
         random_state: int | None,
         holdout: float = 0.5,
+        groups: GroupsArgument = None,
+        *,
+        needs_independence: bool = True,
     ) -> "Split":
         """Check the user's table and settings, which are those of `certify`, and split it."""
         require(0 < holdout < 1, "holdout", holdout, "between 0 and 1, such as 0.5")
         frame = as_frame(frame)
         bounds = bounds or {}
+        given = declared_groups(frame, groups)
         names = _feature_names(frame, target, features, leave)
         check_named(frame, bounds, "to bound")
         check_bounds(frame, bounds)
+        declared.check_columns(frame)
         notes = []
         if target is not None:
             check_finite(frame[[target]])
@@ -72,18 +88,30 @@ class Split:
                 notes.append(
                     f"Left out {n_unlabelled:,} rows with no {target}: the bound is for the rest."
                 )
-                frame = frame[frame[target].notna().to_numpy()]
+                is_labelled = frame[target].notna().to_numpy()
+                frame = frame[is_labelled]
+                if given:
+                    given = replace(given, labels=pd.factorize(given.labels[is_labelled])[0])
+
+        units = Groups(np.arange(len(frame)))
+        _check_sizes(units, holdout)
+        check_finite(frame[names])
+        if needs_independence:
+            units = independent_groups(
+                frame, names, declared, target=target, leave=as_names(leave), given=given
+            )
+            _check_sizes(units, holdout)
+            identifiers = [name for name in units.columns if name in frame]
+            names = _feature_names(frame, target, names, identifiers)
 
         # Without a stream of its own, the split would follow a table simulated from the same seed.
         rng = np.random.default_rng(np.random.default_rng(random_state).integers(2**63))
-        held_out, fitting = np.split(rng.permutation(len(frame)), [round(holdout * len(frame))])
-        if min(len(held_out), len(fitting)) < MIN_ROWS:
-            raise MCRError(
-                f"{len(frame)} usable rows leave {len(fitting)} to fit on and {len(held_out)} to "
-                f"hold out. Each part needs at least {MIN_ROWS}: give more rows."
-            )
+        order = rng.permutation(units.count)
+        held_out = order[: round(holdout * units.count)]
+        representatives = units.representatives(rng)
+        places = np.argsort(order)[units.labels]
+        fitting = np.argsort(places, kind="stable")[np.sum(places < len(held_out)) :]
 
-        declared.check_columns(frame)
         schema = Schema.infer(frame[names].iloc[fitting], (), declared.within(names))
         modelled = without_codes(schema, frame[schema.names])
         values = encode(schema, modelled)
@@ -95,7 +123,9 @@ class Split:
             bounds=bounds,
             standardised=standardise,
             fitting=fitting,
-            held_out=held_out,
+            held_out=representatives[held_out],
+            groups=units,
+            representatives=representatives,
             seed=int(rng.integers(2**31 - 1)),
             notes=notes + _notes_on_columns(schema),
         )
@@ -168,7 +198,7 @@ class Split:
             f"that of the fitting rows. This moves {n_clipped:,} of the observed values."
         )
         return [
-            assumptions.independent_rows(self.points),
+            self.groups.assumption,
             Assumption("assumed", structure),
             Assumption("holds", clipping),
         ]
@@ -182,16 +212,36 @@ class Split:
             labels = self.target if self.target.dtype.kind in "iuf" else self.target.astype(str)
             values = np.column_stack([values, pd.factorize(labels, sort=True)[0]])
             names = [*names, str(self.target.name)]
-        return assumptions.random_gaps(self.block_gaps, self._block_names, values, names)
+        rows = self.representatives
+        return assumptions.random_gaps(
+            self.block_gaps[rows], self._block_names, values[rows], names
+        )
 
     def check_independent_blocks(self) -> Assumption:
         """Raise `Refusal` unless the blocks may go missing independently of each other."""
-        return assumptions.independent_blocks(self.block_gaps, self._block_names)
+        gaps = self.block_gaps[self.representatives]
+        return assumptions.independent_blocks(gaps, self._block_names)
 
     @property
     def _block_names(self) -> list[str]:
         names = self.space.names
         return [listed((names[i] for i in np.flatnonzero(block)), 3) for block in self.blocks]
+
+
+def _check_sizes(groups: Groups, holdout: float) -> None:
+    n_held_out = round(holdout * groups.count)
+    n_fitting = groups.count - n_held_out
+    if min(n_held_out, n_fitting) >= MIN_ROWS:
+        return
+    parts = (
+        f"{n_fitting} to fit on and {n_held_out} to hold out. Each part needs at least {MIN_ROWS}"
+    )
+    if groups.are_rows:
+        raise MCRError(f"{groups.count} usable rows leave {parts}: give more rows.")
+    raise Refusal(
+        f"the rows are not independent. The {groups.description}, which leaves {parts}. "
+        f"{groups.remedy}"
+    )
 
 
 def _feature_names(

@@ -66,7 +66,17 @@ def measure_stability(
     require(repeats >= 1, "repeats", repeats, "at least 1")
     require(target is not None, "target", target, "the name of a column")
     declared = Declared.of(kinds, not_na, bounds or ())
-    split = Split.of(frame, target, features, leave, declared, bounds, standardise, random_state)
+    split = Split.of(
+        frame,
+        target,
+        features,
+        leave,
+        declared,
+        bounds,
+        standardise,
+        random_state,
+        needs_independence=False,
+    )
     criterion, y = choose_loss(split, loss, positive)
     estimators = models.candidates(model, criterion, split)
     estimator = estimators[len(estimators) // 2]  # For a named model, the middle penalty.

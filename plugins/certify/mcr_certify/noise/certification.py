@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 
 from mcr_certify.data.assumptions import Assumption
 from mcr_certify.data.imputation import FittedImputer, ImputerChoice
+from mcr_certify.data.independence.groups import GroupsArgument
 from mcr_certify.data.split import Split
 from mcr_certify.noise import estimates
 from mcr_certify.noise.estimates import NoiseEstimate
@@ -69,6 +70,7 @@ def certify_noise(
     noise: str = "held-out",
     reference: pd.DataFrame | None = None,
     delta: float = 0.05,
+    groups: GroupsArgument = None,
     features: Collection[Hashable] | None = None,
     leave: Collection[Hashable] = (),
     kinds: Mapping[Any, str] | None = None,
@@ -94,6 +96,10 @@ def certify_noise(
         whatever the cause of the gaps.
     delta : float, default=0.05
         The chance that the bound is wrong.
+    groups : column name or array, optional
+        Marks the rows that depend on each other, such as a patient's visits. Whole groups are held
+        out, and each counts once. By default they are found from identifiers that repeat, and from
+        copies and near-copies of rows.
     features, leave : list of column names, optional
         The columns to use, by default all, and those not to.
     kinds, not_na : dict, optional
@@ -104,7 +110,7 @@ def certify_noise(
     standardise : bool, default=True
         False measures distances in the columns' own units.
     holdout : float, default=0.5
-        The share of rows that the imputer is not fitted on.
+        The share of rows, or of groups, that the imputer is not fitted on.
     random_state : int, optional
         Fixes the split and the fits.
 
@@ -130,7 +136,7 @@ def certify_noise(
     check_settings(noise, delta, (*IMPUTER_METHODS, *REGRESSION_NORMS))
     declared = Declared.of(kinds, not_na, bounds or ())
     split = Split.of(
-        frame, None, features, leave, declared, bounds, standardise, random_state, holdout
+        frame, None, features, leave, declared, bounds, standardise, random_state, holdout, groups
     )
     return bound_noise(split, imputer, noise, delta, reference)
 
@@ -222,10 +228,11 @@ def _certificate(
     if method in REGRESSION_NORMS:
         margin_meaning += " and overfitting"
     units = "standard deviations" if split.standardised else "the columns' own units"
+    counted = "rows" if split.groups.are_rows else "groups, with one random row for each"
     incomplete_share = float(split.is_incomplete.mean())
     return NoiseCertificate(
         subject=f"the mean distance between a true row and its imputed copy (in {units}, with "
-        "values clipped to each column's range)",
+        f"values clipped to each column's range){split.groups.scope}",
         confidence=1 - delta,
         trivial=trivial,
         terms={
@@ -233,7 +240,7 @@ def _certificate(
             "margin": BoundTerm(margin, margin_meaning),
         },
         constants={
-            "m": BoundConstant(len(split.held_out), "counted", "number of held-out rows"),
+            "m": BoundConstant(len(split.held_out), "counted", f"number of held-out {counted}"),
             "c": BoundConstant(incomplete_share, "estimated", "share of rows with gaps"),
             "R": BoundConstant(
                 split.diameter, split.range_source, "farthest that a row can be from its fills"

@@ -11,10 +11,12 @@ import pandas as pd
 
 from mcr_certify.concentration import upper_mean, upper_rate
 from mcr_certify.data.imputation import FittedImputer
+from mcr_certify.data.independence.groups import independent_groups
 from mcr_certify.data.space import encode
 from mcr_certify.data.split import Split
 from mcr_certify.noise.regression import LinearFills
 from mcr_core import MCRError, progress_bar
+from mcr_tabular.schema import as_frame
 
 #: Values are hidden in at most this many rows at a time, which bounds the time to fill them.
 MAX_TESTED_ROWS = 20_000
@@ -36,7 +38,8 @@ def can_use_complete_rows(split: Split, *, min_complete_rows: int = 30) -> bool:
 
     It is decided on the fitting rows, since the better of two bounds would have to pay for both.
     """
-    n_complete = int((~split.gaps[split.fitting].any(axis=1)).sum())
+    rows = np.intersect1d(split.fitting, split.representatives)
+    n_complete = int((~split.gaps[rows].any(axis=1)).sum())
     return len(split.blocks) == 1 or n_complete >= min_complete_rows
 
 
@@ -104,6 +107,8 @@ def of_constant_fills(
         squares = space.by_variable((points - constants) ** 2)[:, split.has_gaps].sum(axis=1)
         if not len(squares) or np.isnan(squares).any():
             raise MCRError("The reference must have rows, and no gaps. Give complete rows.")
+        groups = independent_groups(as_frame(reference), space.names, space.schema.as_declared())
+        squares = squares[groups.representatives(np.random.default_rng(split.seed))]
         measured, bound = np.sqrt(_mean_and_limit(squares, ceilings @ split.has_gaps, delta))
         return NoiseEstimate(measured, bound, "as a root mean square, on the reference rows")
 

@@ -130,7 +130,7 @@ class RiskBound:
             advice += " The default, --generalisation held-out, usually gives a lower bound."
         model_on_one_line = " ".join(repr(self.model.estimator).split())
         return RiskCertificate(
-            subject=self.loss.subject,
+            subject=self.loss.subject + self.split.groups.scope,
             confidence=1 - self.delta,
             trivial=trivial,
             terms=self._terms(),

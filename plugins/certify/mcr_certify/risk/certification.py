@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mcr_certify.data.imputation import ImputerChoice
+from mcr_certify.data.independence.groups import GroupsArgument
 from mcr_certify.data.split import Split
 from mcr_certify.noise.certification import IMPUTER_METHODS, bound_noise, check_settings
 from mcr_certify.risk import models
@@ -29,6 +30,7 @@ def certify(
     gap: str = "held-out",
     noise: str = "held-out",
     delta: float = 0.05,
+    groups: GroupsArgument = None,
     features: Collection[Hashable] | None = None,
     leave: Collection[Hashable] = (),
     kinds: Mapping[Any, str] | None = None,
@@ -64,7 +66,7 @@ def certify(
         "uniform" trains a linear or kernel model on all rows, and pays for its complexity.
     noise : {"held-out", "constant", "worst-case"}
         The bound on the imputation noise.
-    delta, features, leave, kinds, not_na, bounds, standardise, holdout, random_state
+    delta, groups, features, leave, kinds, not_na, bounds, standardise, holdout, random_state
         As in `certify_noise`.
 
     Returns
@@ -93,7 +95,7 @@ def certify(
         raise MCRError("A Lipschitz constant does not limit overfitting. Use gap='held-out'.")
     declared = Declared.of(kinds, not_na, bounds or ())
     split = Split.of(
-        frame, target, features, leave, declared, bounds, standardise, random_state, holdout
+        frame, target, features, leave, declared, bounds, standardise, random_state, holdout, groups
     )
     criterion, y = choose_loss(split, loss, positive)
     estimators = models.candidates(model, criterion, split)

@@ -1,0 +1,1 @@
+"""Find the groups of rows that are independent of each other, or refuse the table."""
