@@ -49,6 +49,8 @@ def held_out_rows(saved: Saved) -> None:
     for name in ("n_inputs", "freedom", "grid"):
         saved.fields.pop(name, None)
     saved.fields["inputs"] = np.zeros(0, int)
+    saved.fields["units"] = saved.fields["origins"]
+    saved.fields["far"] = np.zeros(len(saved.fields["origins"]), bool)
 
 
 def blend(saved: Saved) -> None:
@@ -66,6 +68,7 @@ def blend(saved: Saved) -> None:
     saved.rename(companies_="co_missing_")
     state = {name: value for name, value in saved.fields.items() if value is not None}
     saved.fields = state
+    state.pop("shifted_", None)
     state.setdefault("rows_", None)
     state.setdefault("reference_", None)
 

@@ -5,9 +5,18 @@ from collections.abc import Iterator
 from mcr_core.registry.discovery import Record, hookimpl
 
 MCR_API_VERSION = 1
+MATRIX_CANDIDATES = [
+    "regression",
+    "constant",
+    "kernel-ridge",
+    "transport",
+    "mixture",
+    "kriging",
+    "shrunk-trend",
+]
 MCR_DEFAULT_CANDIDATES = {
-    "table": ["regression", "constant", "kernel-ridge", "transport", "mixture"],
-    "cells": ["regression", "constant", "kernel-ridge", "transport", "mixture"],
+    "table": MATRIX_CANDIDATES,
+    "cells": MATRIX_CANDIDATES,
     "series": ["kernel-ridge", "mixture"],
 }
 MCR_STORED = {
@@ -17,11 +26,13 @@ MCR_STORED = {
     "mcr_core.data.scaling": ["scaler"],
     "mcr_core.imputers.coupling": ["residual-cost", "coupling"],
     "mcr_core.imputers.kernel_ridge": ["kernel", "kernel-ridge"],
+    "mcr_core.imputers.kriging": ["kriging"],
     "mcr_core.imputers.mixture": ["mixture"],
     "mcr_core.imputers.perceptron": ["perceptron"],
     "mcr_core.imputers.transport": ["linked-model"],
     "mcr_core.interfaces.batches": ["layout"],
     "mcr_core.matrix.extremes": ["extremes"],
+    "mcr_core.matrix.remoteness": ["known-rows", "remoteness", "remote-rows"],
     "mcr_core.matrix.rows": ["filled-rows", "held-out-rows"],
     "mcr_core.matrix.view": ["matrix-view"],
     "mcr_core.stacking.error_model": [
@@ -31,9 +42,11 @@ MCR_STORED = {
         "tabulated-error-model",
         "error-model",
     ],
+    "mcr_core.stacking.growth": ["error-growth"],
     "mcr_core.stacking.intervals": ["core-intervals"],
     "mcr_core.stacking.reference": ["core-reference-range"],
     "mcr_core.stacking.report": ["gain", "unpaired-rows", "without-rows", "report"],
+    "mcr_core.stacking.shift": ["shift"],
     "mcr_core.stacking.stack": ["stack"],
     "mcr_core.stacking.tabulated": ["linear-spread", "tabulated-intervals"],
 }
@@ -73,6 +86,8 @@ COMPONENTS = {
         ("regression", "imputers.regression:RegressionImputer", "Linear, for any pattern of gaps"),
         ("mixture", "imputers.mixture:MixtureImputer", "Local linear models; for scattered gaps"),
         ("kernel-ridge", "imputers.kernel_ridge:KernelRidgeImputer", "Self-tuning; for blocks"),
+        ("kriging", "imputers.kriging:KrigingImputer", "A trend and a kernel; for a shift"),
+        ("shrunk-trend", "imputers.kriging:ShrunkTrendImputer", "Cautious; for a shift"),
         ("transport", "imputers.transport:TransportImputer", "Learns from unpaired rows too"),
         ("mcr", "imputers.network:MCRImputer", "A network with the MCR penalty"),
         ("blend", "matrix.blend:BlendImputer", "Candidates weighted by held-out error"),

@@ -65,6 +65,8 @@ class Dataset:
         Each row's place in `untrimmed`, and the place of each of those in the caller's matrix.
     wide : bool
         If so, nothing may be quadratic in the columns, and `gaps` has no blocks.
+    shifted : bool
+        Whether the blend found that the rows with gaps lie far from the known rows.
     """
 
     values: np.ndarray
@@ -76,6 +78,7 @@ class Dataset:
     kept: np.ndarray | None = None
     sampled: np.ndarray | None = None
     wide: bool = False
+    shifted: bool = False
 
     @staticmethod
     def check_width(width: int, wide: bool = True) -> None:
@@ -135,8 +138,12 @@ class Dataset:
     def take(self, rows: np.ndarray) -> Self:
         """Some of the rows, still expecting the whole table's gaps."""
         groups = None if self.groups is None else self.groups[rows]
-        kept = None if self.kept is None else self.kept[rows]
-        return replace(self, values=self.values[rows], groups=groups, kept=kept)
+        return replace(self, values=self.values[rows], groups=groups, kept=self.places[rows])
+
+    @property
+    def places(self) -> np.ndarray:
+        """Each row's place in `untrimmed`."""
+        return np.arange(len(self.values)) if self.kept is None else self.kept
 
     @cached_property
     def means(self) -> np.ndarray:

@@ -1,9 +1,7 @@
-"""A permutation test for a shift between complete and incomplete rows."""
+"""A permutation test for whether two samples of rows share a distribution."""
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
-
-from mcr_core.data.gaps import MIN_PAIRS, Gaps, has_block
 
 # The test's cost is quadratic in the rows, so each sample is cut to this many.
 MAX_SAMPLE_ROWS = 200
@@ -57,23 +55,3 @@ def differ(first: np.ndarray, second: np.ndarray, columns: np.ndarray, seed: int
     rng = np.random.default_rng(seed)
     p_value = shift_test(first[:MAX_SAMPLE_ROWS, columns], second[:MAX_SAMPLE_ROWS, columns], rng)
     return p_value <= LEVEL
-
-
-def shifted_blocks(
-    scaled: np.ndarray, gaps: Gaps, rng: np.random.Generator, *, max_blocks: int = 10
-) -> list[np.ndarray]:
-    """Those of the largest blocks whose rows differ, in the other columns, from the rows that lack
-    them. The level is shared among the blocks, by Bonferroni's correction.
-    """
-    tested = gaps.blocks[:max_blocks]
-    shifted = []
-    for block in tested:
-        samples = []
-        for mask in (gaps.pairs(scaled, block), ~has_block(scaled, block)):
-            rows = rng.permutation(np.flatnonzero(mask))[:MAX_SAMPLE_ROWS]
-            samples.append(np.delete(scaled[rows], block, axis=1))
-        if min(map(len, samples)) < MIN_PAIRS:
-            continue
-        if shift_test(*comparable(*samples), rng) <= LEVEL / len(tested):
-            shifted.append(block)
-    return shifted

@@ -11,7 +11,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mcr_core.data.dataset import Dataset, MatrixInput, Rest
-from mcr_core.data.shift import shifted_blocks
 from mcr_core.errors import MCRError, MCRWarning, listed
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.registry.lookup import create, find, offered
@@ -95,21 +94,15 @@ class ArrayImputer(Imputer):
         matrix = MatrixInput(values, one_hot, labels, self._column_names(names), rest)
         _check_learnable(matrix)
         with threads_for(values.size):
-            shifted = self._learn_matrix(matrix, generator(getattr(self, "random_state", 0)))
-        self.shifted_ = _named((column for block in shifted for column in block), matrix.names)
-        if self.shifted_:
-            self._warn_of_shift("these fills may be worse than held-out errors suggest")
+            self._learn_matrix(matrix, generator(getattr(self, "random_state", 0)))
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """A copy of X with its gaps filled."""
         return self._complete(self._fitted_input(X), lambda chunk: self.fill(chunk)[None], 1)[0]
 
-    def _learn_matrix(self, matrix: MatrixInput, rng: np.random.Generator) -> list[np.ndarray]:
-        """Returns the blocks whose rows differ from the rows that lack them."""
-        data = task_for("table").prepare(matrix, self, rng)
-        self.learn(data, rng)
-        return [] if data.wide else shifted_blocks(data.scaled, data.gaps, rng)
+    def _learn_matrix(self, matrix: MatrixInput, rng: np.random.Generator) -> None:
+        self.learn(task_for("table").prepare(matrix, self, rng), rng)
 
     def _complete(
         self, values: np.ndarray, guess: Callable[[np.ndarray], np.ndarray], count: int
@@ -127,14 +120,6 @@ class ArrayImputer(Imputer):
                 for copy, version in zip(copies, guess(chunk.astype(float)), strict=True):
                     copy[rows] = np.where(np.isnan(chunk), version, chunk)
         return copies
-
-    def _warn_of_shift(self, consequence: str) -> None:
-        warnings.warn(
-            f"The rows that lack {self.shifted_} differ from the rows with values there "
-            f"(permutation test), so {consequence}.",
-            MCRWarning,
-            stacklevel=3,
-        )
 
     def _fitted_input(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)

@@ -13,9 +13,9 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.metrics.pairwise import euclidean_distances
 
-from mcr_core.imputers.kernel_ridge import compress_tails
 from mcr_core.stacking.simplex import simplex_weights
 from mcr_core.storage.state import stored
+from mcr_core.validation.distance import compress_tails
 
 # The transport is solved at each of these inverse temperatures, and the fills are averaged.
 SHARPNESS = (1.5, 3, 6, 12)

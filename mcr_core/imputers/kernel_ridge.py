@@ -13,6 +13,7 @@ from mcr_core.data.linear import leave_one_out
 from mcr_core.imputers.blockwise import BlockImputer, BlockTask
 from mcr_core.stacking.simplex import column_grams, shrunk_weights, simplex_weights
 from mcr_core.storage.state import stored
+from mcr_core.validation.distance import compress_tails
 
 PENALTIES = np.logspace(-5, 1.5, 12)
 # This is added to every kernel, so that the mean is hardly penalised.
@@ -159,11 +160,6 @@ def solve(
     return cho_solve(cho_factor(matrix.T, overwrite_a=True), right_side)
 
 
-def compress_tails(inputs: np.ndarray) -> np.ndarray:
-    """Shorten the long tails of standardised values, which would else decide every distance."""
-    return 2 * np.arcsinh(inputs / 2)
-
-
 def _affordable_rows(task: BlockTask) -> tuple[int, int]:
     """The rows for tuning and for the final solve, which get about half of the time each."""
     n_tuned = min(int(500 * task.seconds**0.45), 1000)
@@ -176,9 +172,9 @@ def _best_kernels(
 ) -> tuple[list[Kernel], list[KernelFit], np.ndarray]:
     """The kernels that earn weight, their fits, and their weights of shape (kernels, outputs)."""
     kernels = [
-        *_kernels(x, np.ones(x.shape[1]), PLAIN_KERNELS),
-        *_kernels(x, _half_whitening(compress_tails(unlabelled)), WHITENED_KERNELS),
-        *_kernels(x, _relevance(x, z), RELEVANCE_KERNELS),
+        *scaled_kernels(x, np.ones(x.shape[1]), PLAIN_KERNELS),
+        *scaled_kernels(x, _half_whitening(compress_tails(unlabelled)), WHITENED_KERNELS),
+        *scaled_kernels(x, _relevance(x, z), RELEVANCE_KERNELS),
     ]
     fits = [_fit_over_penalties(gram, z) for gram in _grams(kernels, x, x)]
     residuals = np.array([fit.residuals for fit in fits])
@@ -189,7 +185,7 @@ def _best_kernels(
     return [kernels[k] for k in kept], [fits[k] for k in kept], _kernel_weights(residuals[kept])
 
 
-def _kernels(
+def scaled_kernels(
     x: np.ndarray, metric: np.ndarray, settings: Sequence[tuple[str, float]]
 ) -> list[Kernel]:
     """A kernel for each setting, whose rate is divided by the mean distance among the rows."""
@@ -263,7 +259,7 @@ def _relevance(x: np.ndarray, z: np.ndarray, *, max_components: int = 12) -> np.
 
     To save time, only the fit's leading principal components are differentiated.
     """
-    [kernel] = _kernels(x, np.ones(x.shape[1]), [("l2", 0.5)])
+    [kernel] = scaled_kernels(x, np.ones(x.shape[1]), [("l2", 0.5)])
     distances = kernel.distances(x, x)
     gram = kernel.of_distances(distances)
     duals = _fit_over_penalties(gram, z).duals

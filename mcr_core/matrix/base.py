@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from mcr_core.data.dataset import Dataset, MatrixInput, Splitter
-from mcr_core.data.shift import shifted_blocks
 from mcr_core.imputers.base import ArrayImputer, fill_matrix, fit_matrix
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.stacking.candidates import Candidate, resolve
@@ -134,6 +133,7 @@ class ArrayTask(Task):
         is_level = self.data.is_level
         power = 1 + is_level
         cost = report.without_rows
+        shift = report.shift
         report = replace(
             report,
             errors=report.errors**power,
@@ -141,12 +141,9 @@ class ArrayTask(Task):
             baseline_errors=report.baseline_errors**power,
             skipped=report.skipped | self.skipped,
             without_rows=cost and replace(cost, usual_errors=cost.usual_errors**power),
+            shift=shift and replace(shift, usual_errors=shift.usual_errors**power),
         )
         return stack.kept(), report
-
-    def shifted_blocks(self, rng: np.random.Generator) -> list[np.ndarray]:
-        """The blocks whose rows differ from the rows that lack them, which the user is told."""
-        return [] if self.data.wide else shifted_blocks(self.data.scaled, self.data.gaps, rng)
 
     def reference_range(self, statistics: np.ndarray, names: list[str]) -> ReferenceRange:
         """What new rows are compared with."""

@@ -145,8 +145,8 @@ class BlendImputer(ArrayImputer, StackingImputer):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper conformal limits; a known value is its own limits.
 
-        Each block's intervals hold `coverage` of its true values, if the rows that lack it are
-        exchangeable with those that have it. Categories get their probabilities as both limits.
+        Each block's intervals hold `coverage` of its true values, as far as held-out rows can stand
+        for the rows that lack it. Categories get their probabilities as both limits.
         """
         self.check_request(coverage=coverage)
 
@@ -154,9 +154,20 @@ class BlendImputer(ArrayImputer, StackingImputer):
             return with_gaps_set(chunk, self.stack_.limits(self._filled(chunk), coverage))
 
         lower, upper = self._complete(self._fitted_input(X), limits, 2)
-        if self.shifted_:
-            self._warn_of_shift(f"these intervals may cover less than {coverage:.0%}")
         return lower, upper
+
+    def predict_error(self, X: ArrayLike) -> np.ndarray:
+        """The RMSE to expect in each gap, which grows with its distance from the known rows.
+
+        It is 0 for a known value, and NaN where nothing could be tested. Each level of a category
+        has the chance that the likeliest level is wrong.
+        """
+
+        def errors(chunk: np.ndarray) -> np.ndarray:
+            return with_gaps_set(chunk, self.stack_.root_mean_squares(self._filled(chunk)))[None]
+
+        values = self._fitted_input(X)
+        return np.where(np.isnan(values), self._complete(values, errors, 1)[0], 0)
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Known values that were hidden in fitting, and the fills they got; NaN elsewhere."""
@@ -201,10 +212,9 @@ class BlendImputer(ArrayImputer, StackingImputer):
         super().restore_state(state)
         self._memo = Memo()
 
-    def _learn_matrix(self, matrix: MatrixInput, rng: np.random.Generator) -> list[np.ndarray]:
-        task = task_for(self.domain).from_matrix(matrix, self._settings(matrix.names), rng)
-        self._learn_task(task)
-        return task.shifted_blocks(rng)
+    def _learn_matrix(self, matrix: MatrixInput, rng: np.random.Generator) -> None:
+        settings = self._settings(matrix.names)
+        self._learn_task(task_for(self.domain).from_matrix(matrix, settings, rng))
 
     def _learn_task(self, task: ArrayTask) -> None:
         self.stack_, self.report_ = task.finish(self.stack(task, task.candidates()))

@@ -1,7 +1,7 @@
 """Completed rows: the fill, plus a drawn error, plus a shift for what the model does not know."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -116,14 +116,19 @@ class RowSampler:
         self.uncertainties = self._fit_uncertainties()
 
     def complete(
-        self, rows: FilledRows, seeds: Sequence[int], rng: np.random.Generator
+        self,
+        rows: FilledRows,
+        remoteness: np.ndarray | None,
+        seeds: Sequence[int],
+        rng: np.random.Generator,
     ) -> np.ndarray:
         """One standardised copy of the rows for each seed, which fixes that copy's model."""
         held_out = self.held_out
         deviations = held_out.deviations(rows)
         numbers = rows.gaps & held_out.is_number
         spread = np.ones(rows.filled.shape)
-        spread[numbers] = self.errors.spreads(held_out.describe(rows, numbers, deviations))
+        description = held_out.describe(rows, numbers, deviations)
+        spread[numbers] = self.errors.spreads(replace(description, remoteness=remoteness))
         normals = self._draw_normals(rows, deviations, len(seeds), rng)
         scores = self.model.draw(rows, normals, rng, np.full(len(rows.gaps), -1))
 

@@ -1,7 +1,7 @@
 """Hide known values of held-out rows, in the patterns of the matrix's own gaps."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from mcr_core.data.dataset import Dataset, Splitter
 from mcr_core.data.gaps import has_block
 from mcr_core.data.splitters import folds
+from mcr_core.validation.design import is_learnable
 
 #: Once about this many rows have been held out for a block, no further fold is fitted.
 ENOUGH_ROWS = 300
@@ -16,6 +17,11 @@ ENOUGH_ROWS = 300
 BLOCK_ROWS = 4000
 #: Likewise for the variables that have few isolated gaps or none, which new rows may still have.
 ISOLATED_ROWS = 600
+#: A far fold tests at most this many rows for a pattern, and learns from at most this many.
+FAR_TESTED_ROWS = 250
+FAR_TRAINING_ROWS = 3000
+#: The far folds together get the time of this many ordinary fits, and each a second at most.
+FAR_FITS = 4
 
 
 class Pattern(NamedTuple):
@@ -24,6 +30,22 @@ class Pattern(NamedTuple):
     columns: np.ndarray
     whole: bool
     max_rows: int  #: in one fold
+
+
+class FarFolds(NamedTuple):
+    """The rows that each far fold holds out, and the blocks to hide in them."""
+
+    rows: list[np.ndarray]
+    blocks: list[np.ndarray]
+
+    def training(self, data: Dataset) -> list[Dataset]:
+        """Far from the data, more rows or more time would hardly tell the candidates apart."""
+        if not self.rows:
+            return []
+        data = replace(data, effort=min(FAR_FITS * data.effort / len(self.rows), data.effort, 1))
+        by_priority = np.argsort(Dataset.rank_rows(data.values, data.one_hot, 0))
+        left = (by_priority[~np.isin(by_priority, held_out)] for held_out in self.rows)
+        return [data.take(np.sort(rows[:FAR_TRAINING_ROWS])) for rows in left]
 
 
 @dataclass(frozen=True)
@@ -38,6 +60,7 @@ class MaskedRows:
     unit: np.ndarray  #: that row, or its group
     fold: np.ndarray
     outlier: np.ndarray  #: no candidate learns from the row, in any fold
+    far: np.ndarray  #: its fold is a far one
     weight: np.ndarray  #: how many rows it stands for
 
     def take(self, rows: np.ndarray) -> "MaskedRows":
@@ -66,7 +89,7 @@ def in_missing_block(
 
 
 def mask_patterns(
-    data: Dataset, cv: Splitter, rng: np.random.Generator
+    data: Dataset, cv: Splitter, far: FarFolds, rng: np.random.Generator
 ) -> tuple[list[Dataset], MaskedRows]:
     """Each fold's training data, and the rows to fill. Folds are taken until enough are held out.
 
@@ -75,7 +98,7 @@ def mask_patterns(
     values = data.untrimmed
     patterns = _patterns(data)
     n_blocks = len(data.gaps.blocks)
-    kept = _kept(data)
+    kept = data.places
     testable = [
         data.gaps.pairs(values, pattern.columns)
         if pattern.whole
@@ -84,12 +107,12 @@ def mask_patterns(
     ]
     training: list[Dataset] = []
 
-    def hide(held_out: np.ndarray, fold: int) -> list[_Batch]:
+    def hide(held_out: np.ndarray, fold: int, limits: list[int]) -> list[_Batch]:
         learnable = ~np.isnan(training[fold].values).all(axis=0)
         batches = []
-        for index, (columns, whole, max_rows) in enumerate(patterns):
+        for index, (columns, whole, _) in enumerate(patterns):
             usable = testable[index][held_out] & learnable[columns].all()
-            rows = rng.permutation(held_out[usable])[:max_rows]
+            rows = rng.permutation(held_out[usable])[: limits[index]]
             shown = values[rows]
             asked = np.zeros(shown.shape, bool)
             asked[:, columns] = ~np.isnan(shown[:, columns])
@@ -99,20 +122,33 @@ def mask_patterns(
             batches.append(_Batch(index, fold, rows, shown, asked))
         return batches
 
+    def far_limit(index: int, held_out: np.ndarray) -> int:
+        columns, _, max_rows = patterns[index]
+        is_shifted = any(columns[0] in block for block in far.blocks)
+        if is_shifted and is_learnable(np.flatnonzero(testable[index][kept]), held_out):
+            return min(max_rows, FAR_TESTED_ROWS)
+        return 0
+
     batches = []
+    limits = [pattern.max_rows for pattern in patterns]
     rows_by_block = np.zeros(n_blocks)
     for fold, (training_rows, held_out) in enumerate(folds(data, cv, rng)):
         training.append(data.take(training_rows))
-        of_fold = hide(kept[held_out], fold)
+        of_fold = hide(kept[held_out], fold, limits)
         batches += of_fold
         rows_by_block += [len(batch.origin) for batch in of_fold[:n_blocks]]
         if data.gaps.shares @ rows_by_block * np.sqrt(n_blocks) >= ENOUGH_ROWS:
             break
     outliers = np.setdiff1d(np.arange(len(values)), kept)
     if training and len(outliers):
-        batches += hide(outliers, 0)
+        batches += hide(outliers, 0, limits)
+    n_near = len(training)
+    for dataset, held_out in zip(far.training(data), far.rows, strict=True):
+        training.append(dataset)
+        limits = [far_limit(index, held_out) for index in range(len(patterns))]
+        batches += hide(kept[held_out], len(training) - 1, limits)
 
-    masked = _join(data, patterns, batches)
+    masked = _join(data, patterns, batches, n_near)
     # Outliers are tested more often than other rows, and so each stands for fewer.
     is_outlier = np.isin(np.arange(len(values)), outliers)
     for index in range(len(patterns)):
@@ -126,31 +162,40 @@ def mask_patterns(
 def mask_cells(
     data: Dataset,
     cv: Splitter,
+    far: FarFolds,
     hide: Callable[[np.ndarray, np.random.Generator], np.ndarray],
     rng: np.random.Generator,
 ) -> tuple[list[Dataset], MaskedRows]:
     """As `mask_patterns`, but `hide` marks the cells that each held-out row loses."""
     columns = np.arange(data.values.shape[1])
     patterns = [Pattern(columns, whole, BLOCK_ROWS) for whole in (False, True)]
-    training = []
+    training: list[Dataset] = []
     batches = []
-    n_rows = 0
-    for fold, (training_rows, held_out) in enumerate(folds(data, cv, rng)):
-        training.append(data.take(training_rows))
-        rows = rng.permutation(_kept(data)[held_out])[:BLOCK_ROWS]
+
+    def add_fold(dataset: Dataset, held_out: np.ndarray, max_rows: int) -> int:
+        """Returns the number of rows in which something was hidden."""
+        rows = rng.permutation(data.places[held_out])[:max_rows]
         values = data.untrimmed[rows]
-        learnable = ~np.isnan(training[fold].values).all(axis=0)
+        learnable = ~np.isnan(dataset.values).all(axis=0)
         hidden = hide(values.copy(), rng) & ~np.isnan(values) & learnable
         shown = np.where(hidden, np.nan, values)
         whole = in_missing_block(shown, data.gaps.blocks, data.gaps.co_missing)
         for index, pattern in enumerate(patterns):
             asked = hidden & (whole == pattern.whole)
             used = asked.any(axis=1)
-            batches.append(_Batch(index, fold, rows[used], shown[used], asked[used]))
-        n_rows += hidden.any(axis=1).sum()
+            batches.append(_Batch(index, len(training), rows[used], shown[used], asked[used]))
+        training.append(dataset)
+        return int(hidden.any(axis=1).sum())
+
+    n_rows = 0
+    for training_rows, held_out in folds(data, cv, rng):
+        n_rows += add_fold(data.take(training_rows), held_out, BLOCK_ROWS)
         if n_rows >= ENOUGH_ROWS:
             break
-    return training, _join(data, patterns, batches)
+    n_near = len(training)
+    for dataset, held_out in zip(far.training(data), far.rows, strict=True):
+        add_fold(dataset, held_out, FAR_TESTED_ROWS)
+    return training, _join(data, patterns, batches, n_near)
 
 
 def _patterns(data: Dataset) -> list[Pattern]:
@@ -173,7 +218,7 @@ def _patterns(data: Dataset) -> list[Pattern]:
     return patterns
 
 
-def _join(data: Dataset, patterns: list[Pattern], batches: list[_Batch]) -> MaskedRows:
+def _join(data: Dataset, patterns: list[Pattern], batches: list[_Batch], n_near: int) -> MaskedRows:
     """Ordered by pattern, with a weight of 1 for each row."""
     values = data.untrimmed
     nothing = _Batch(0, 0, np.zeros(0, int), values[:0], np.isnan(values[:0]))
@@ -182,7 +227,8 @@ def _join(data: Dataset, patterns: list[Pattern], batches: list[_Batch]) -> Mask
     origin = np.concatenate([batch.origin for batch in batches])
     units = np.arange(len(values))
     if data.groups is not None:
-        units[_kept(data)] = len(values) + np.unique(data.groups, return_inverse=True)[1]
+        units[data.places] = len(values) + np.unique(data.groups, return_inverse=True)[1]
+    fold = np.repeat([batch.fold for batch in batches], sizes)
     return MaskedRows(
         patterns,
         pattern=np.repeat([batch.pattern for batch in batches], sizes),
@@ -190,12 +236,8 @@ def _join(data: Dataset, patterns: list[Pattern], batches: list[_Batch]) -> Mask
         asked=np.concatenate([batch.asked for batch in batches]),
         origin=origin,
         unit=units[origin],
-        fold=np.repeat([batch.fold for batch in batches], sizes),
-        outlier=~np.isin(origin, _kept(data)),
+        fold=fold,
+        outlier=~np.isin(origin, data.places),
+        far=fold >= n_near,
         weight=np.ones(len(origin)),
     )
-
-
-def _kept(data: Dataset) -> np.ndarray:
-    """Each training row's place in the untrimmed data."""
-    return np.arange(len(data.untrimmed)) if data.kept is None else data.kept

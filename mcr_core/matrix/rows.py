@@ -51,19 +51,19 @@ class HeldOutRows:
     origins: np.ndarray  #: the training row that each came from
     seed: int
     inputs: np.ndarray  #: the columns whose values are features of a gap
+    units: np.ndarray  #: Rows with one label err together.
+    far: np.ndarray  #: whether each was in a far fold
 
     @classmethod
     def of(
         cls, data: Dataset, masked: MaskedRows, fills: np.ndarray, errors: np.ndarray, seed: int
     ) -> "HeldOutRows":
-        """From the fills and errors of the cells that were asked for. Outliers are left out."""
-        inliers = ~masked.outlier[np.nonzero(masked.asked)[0]]
-        masked = masked.take(~masked.outlier)
+        """From the fills and errors of the cells that were asked for."""
         scaled = data.scaler.standardise(masked.shown)
         filled = data.linear.gaussian.fill(scaled).astype(np.float32)
-        filled[masked.asked] = fills[inliers]
+        filled[masked.asked] = fills
         residuals = np.full(scaled.shape, np.nan, np.float32)
-        residuals[masked.asked] = errors[inliers]
+        residuals[masked.asked] = errors
 
         pattern = np.full(scaled.shape, -1, np.int16)
         pattern_of = np.full((2, scaled.shape[1]), -1, np.int16)
@@ -85,6 +85,8 @@ class HeldOutRows:
             origins=masked.origin,
             seed=seed,
             inputs=np.zeros(0, int),
+            units=masked.unit,
+            far=masked.far,
         )
         return rows.with_inputs()
 
@@ -116,8 +118,14 @@ class HeldOutRows:
     def emptied(self) -> "HeldOutRows":
         """Without a row. It can still describe the gaps of others."""
         none = np.zeros(0, int)
-        tested = self.tested.take(none)
-        return replace(self, tested=tested, residuals=self.residuals[none], origins=none)
+        return replace(
+            self,
+            tested=self.tested.take(none),
+            residuals=self.residuals[none],
+            origins=none,
+            units=none,
+            far=self.far[none],
+        )
 
     @cached_property
     def members(self) -> list[np.ndarray]:
@@ -150,7 +158,7 @@ class HeldOutRows:
         """For the model of errors."""
         row, column = np.nonzero(self.is_scored)
         description = self.describe(self.tested, self.is_scored, self.tested_deviations)
-        return Residuals(description, self.residuals[row, column], self.origins[row], row, column)
+        return Residuals(description, self.residuals[row, column], self.units[row], row, column)
 
     def describe(
         self, rows: FilledRows, cells: np.ndarray, deviations: np.ndarray

@@ -12,7 +12,9 @@ from mcr_core.imputers.penalised import PenalisedNetwork
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.matrix.base import ArrayTask, BlendSettings
 from mcr_core.matrix.extremes import Extremes
-from mcr_core.matrix.masking import MaskedRows, mask_cells, mask_patterns
+from mcr_core.matrix.masking import FarFolds, MaskedRows, mask_cells, mask_patterns
+from mcr_core.matrix.remoteness import Remoteness, RemoteRows
+from mcr_core.matrix.resemblance import Resemblance
 from mcr_core.matrix.rows import HeldOutRows
 from mcr_core.matrix.unpaired import measure_unpaired, with_control
 from mcr_core.matrix.view import MatrixView
@@ -49,20 +51,36 @@ class MatrixTask(ArrayTask):
 
     def __init__(self, data: Dataset, settings: BlendSettings, rng: np.random.Generator) -> None:
         data = replace(data, effort=min(data.effort, settings.seconds / self.FITS))
-        super().__init__(data, settings, rng)
         usual_folds = 10 if len(data.values) >= LARGE_ROWS else 5
         self.cv = usual_folds if settings.cv is None else settings.cv
-        self.training, self.masked = self._mask(self.cv, rng)
+        # A splitter is the user's own account of how the gaps differ.
+        blocks = self.blocks_to_match(data) if isinstance(self.cv, int) else []
+        self.resemblance = resemblance = Resemblance(data, blocks)
+        data = resemblance.data
+        super().__init__(data, settings, rng)
+        self.training, masked = self._mask(self.cv, resemblance.far_folds, rng)
         self.n_folds = len(self.training)
+        self.n_near_folds = self.n_folds - len(resemblance.design.far_folds)
+        resemblance.measure(masked, self.training)
+        weight = masked.weight * resemblance.weights
+        self.masked = replace(masked, unit=resemblance.regions(masked), weight=weight)
+        self.ways = resemblance.design.ways
+        self.shift = resemblance.shift(settings.names)
         self.seed = draw_seed(rng)
         self.sampler_seed = draw_seed(rng)
         incomplete = np.flatnonzero(np.isnan(data.values).any(axis=1))
         self._incomplete_rows = rng.permutation(incomplete)[:KEPT_INCOMPLETE_ROWS]
         self.scale = data.scaler.scale
         self.groups, self.group_of = _weight_groups(data)
+        self.far_shares = np.zeros(len(self.groups))
+        self.far_shares[self.group_of] = resemblance.far_shares
         self.held_out = self._held_out_cells()
         for dataset in (data, *self.training):
             _ = dataset.linear  # here once, and not in every process that fits a candidate
+
+    def blocks_to_match(self, data: Dataset) -> list[np.ndarray]:
+        """The blocks whose held-out rows should resemble the rows that lack them."""
+        return data.gaps.blocks
 
     def candidates(self) -> dict[str, Candidate]:
         networks = dict(self.settings.networks)
@@ -111,13 +129,17 @@ class MatrixTask(ArrayTask):
         # A splitter's folds may differ from the rest on purpose, as the future does.
         if not isinstance(self.cv, int):
             return loss
-        return loss * self._tail_correction(loss, truth[asked] ** 2)[self.held_out.column]
+        correction = self._tail_correction(loss, truth[asked] ** 2)
+        correction[self.resemblance.far_shares > 0] = 1  # and so do far folds
+        return loss * correction[self.held_out.column]
 
     def view(self, fills: np.ndarray) -> MatrixView:
         penalised = self.settings.networks.get(PenalisedNetwork.PENALISED)
-        rows = HeldOutRows.of(
-            self.data, self.masked, fills, self.residuals(fills), self.sampler_seed
-        )
+        cells = self._is_kept[self.held_out.row]
+        errors = self.residuals(fills)[cells]
+        masked = self.masked.take(self._is_kept)
+        rows = HeldOutRows.of(self.data, masked, fills[cells], errors, self.sampler_seed)
+        known = self.resemblance.known
         return MatrixView(
             blocks=self.data.gaps.blocks,
             co_missing=self.data.gaps.co_missing,
@@ -126,12 +148,27 @@ class MatrixTask(ArrayTask):
             validation=rows,
             penalty_weight=penalised.estimator.weight if penalised else 0,
             allows_network=bool(self.settings.networks) and not self.skipped,
+            remoteness=Remoteness.of(known if self.settings.keep_rows else known.emptied(), rows),
         )
 
     def error_model(self, view: View, fills: np.ndarray, disagreement: np.ndarray) -> ErrorModel:
         """It keeps the held-out rows, and describes their cells on first use, to save room."""
-        assert isinstance(view, MatrixView)
-        return ErrorModel(view.validation)
+        assert isinstance(view, MatrixView) and view.remoteness is not None
+        rows = view.validation
+        table = np.zeros(self.masked.asked.shape)
+        table[self.masked.asked] = disagreement
+        cells = rows.is_scored
+        signs = np.zeros((len(cells), 3), np.float32)
+        signs[:, 0] = self.resemblance.distances[self._is_kept] * self.settings.keep_rows
+        signs[:, 1] = self.resemblance.root_lags[self._is_kept]
+        squares = view.remoteness.squared(rows.tested, cells, table[self._is_kept][cells])
+        signs[np.nonzero(cells)[0], 2] = squares
+        return ErrorModel(RemoteRows(rows, signs))
+
+    def real_gaps(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.union1d(self._incomplete_rows, self.resemblance.rows_with_far_gaps)
+        values = self.data.values[rows]
+        return values, np.nonzero(np.isnan(values))[1]
 
     def finish(self, stack: ValidatedStack) -> tuple[Stack, Report]:
         kept, report = super().finish(stack)
@@ -151,8 +188,22 @@ class MatrixTask(ArrayTask):
         """From each half of the rows, to fill the held-out outliers of the other half."""
         return [Extremes.collect(self.data, slice(half, None, 2)) for half in (0, 1)]
 
-    def _mask(self, cv: Splitter, rng: np.random.Generator) -> tuple[list[Dataset], MaskedRows]:
-        return mask_patterns(self.data, cv, rng)
+    def _mask(
+        self, cv: Splitter, far: FarFolds, rng: np.random.Generator
+    ) -> tuple[list[Dataset], MaskedRows]:
+        return mask_patterns(self.data, cv, far, rng)
+
+    @cached_property
+    def _is_kept(self) -> np.ndarray:
+        """The masked rows that intervals and draws learn from: no outlier, and under a shift a
+        sample that resembles the gaps, by rejection sampling (von Neumann, 1951).
+        """
+        pattern = self.masked.pattern
+        weights = self.resemblance.weights
+        largest = np.zeros(len(self.masked.patterns))
+        np.maximum.at(largest, pattern, weights)
+        uniform = np.random.default_rng(self.sampler_seed).random(len(weights))
+        return ~self.masked.outlier & (uniform * largest[pattern] < weights)
 
     @property
     def _suits_networks(self) -> bool:
@@ -217,6 +268,8 @@ class MatrixTask(ArrayTask):
             group=self.group_of[whole, column],
             importance=rates.clip(0)[whole, column] * shares,
             outlier=masked.outlier[row],
+            far=masked.far[row],
+            distance=self.resemblance.distances[row],
         )
 
 
@@ -227,8 +280,10 @@ class MaskTask(MatrixTask):
     def hide(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """True at the cells that these held-out rows should lose, to look like rows with gaps."""
 
-    def _mask(self, cv: Splitter, rng: np.random.Generator) -> tuple[list[Dataset], MaskedRows]:
-        return mask_cells(self.data, cv, self.hide, rng)
+    def _mask(
+        self, cv: Splitter, far: FarFolds, rng: np.random.Generator
+    ) -> tuple[list[Dataset], MaskedRows]:
+        return mask_cells(self.data, cv, far, self.hide, rng)
 
 
 def _weight_groups(data: Dataset) -> tuple[np.ndarray, np.ndarray]:

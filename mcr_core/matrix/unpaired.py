@@ -57,9 +57,10 @@ def measure_unpaired(
     for size in (n_pairs // 4, n_pairs // 2):
         if with_curve and size >= MIN_PAIRS:
             fills_by_pairs[size] = _with_fewer_pairs(task, masked, models, size)
-    n_trained = int((has_blocks(task.training[-1].values, blocks).sum(axis=1) > 1).sum())
+    n_trained = int((has_blocks(task.training[0].values, blocks).sum(axis=1) > 1).sum())
     fills_by_pairs[n_trained] = stack.candidate_fills[:, np.isin(names, [CONTROL, TRANSPORT])]
-    baseline = task.loss(cells.baseline)
+    # Far folds have few pairs of their own choosing, so they cannot show what more would bring.
+    baseline = np.where(cells.far, np.nan, task.loss(cells.baseline))
     curve = {
         size: [root_ratio(cells, task.loss(of_model), baseline)[0] for of_model in fills.T]
         for size, fills in fills_by_pairs.items()
@@ -89,9 +90,9 @@ def _with_fewer_pairs(
         used = rng.permutation(half[paired[half]])[:size]
         fewer = data.take(np.union1d(np.flatnonzero(~paired), used))
         fitted = [fit_matrix(model, fewer, task.seed) for model in models]
-        origins = half if data.kept is None else data.kept[half]
+        origins = data.places[half]
         unseen = ~np.isin(masked.origin[cells.row], origins)
-        for fold in range(task.n_folds):
+        for fold in np.unique(cells.fold[~cells.far]):
             in_fold = cells.fold == fold
             fills[in_fold & unseen] = task.predict(fitted, fold)[unseen[in_fold]]
     return fills

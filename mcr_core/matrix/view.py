@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcr_core.interfaces.imputer import Imputer
-from mcr_core.matrix.base import ArrayView, with_gaps_set
+from mcr_core.matrix.base import ArrayView, probabilities, with_gaps_set
 from mcr_core.matrix.draws import RowSampler
 from mcr_core.matrix.extremes import Extremes
 from mcr_core.matrix.masking import in_missing_block
+from mcr_core.matrix.remoteness import Remoteness
 from mcr_core.matrix.rows import FilledRows, HeldOutRows
 from mcr_core.stacking.error_model import ErrorModel, GapDescription
 from mcr_core.stacking.view import Filled
@@ -29,6 +30,7 @@ class MatrixView(ArrayView):
     penalty_weight: float  #: of measure consistency; at 0 the draws go without it
     allows_network: bool  #: among the samplers
     incomplete: FilledRows | None = None  #: some training rows with gaps, to tune the sampler to
+    remoteness: Remoteness | None = None
 
     def groups(self, data: np.ndarray) -> np.ndarray:
         return self._by_kind_of_gap(data, self.group_of)[np.isnan(data)]
@@ -42,6 +44,7 @@ class MatrixView(ArrayView):
         rows = self.rows(filled)
         numbers = rows.gaps & self.validation.is_number
         standard = self.validation.describe(rows, numbers, self.validation.deviations(rows))
+        standard = replace(standard, remoteness=self.signs_of_remoteness(filled, rows))
         units = self.validation.linear.scaler.scale[np.nonzero(numbers)[1]]
         return replace(standard, scale=standard.scale * units, which=numbers[np.isnan(filled.data)])
 
@@ -50,6 +53,16 @@ class MatrixView(ArrayView):
         untested = (self.validation.pattern_of[0] < 0) & self.validation.is_number
         unlimited = untested[np.nonzero(np.isnan(filled.data))[1]] & ~np.isnan(filled.values)
         return np.where(unlimited, np.inf if level > 0.5 else -np.inf, limits)
+
+    def corrected_errors(self, filled: Filled[np.ndarray], errors: np.ndarray) -> np.ndarray:
+        """A category's error is the chance that its likeliest level is wrong."""
+        gaps = np.isnan(filled.data)
+        table = with_gaps_set(filled.data, errors)
+        guesses = with_gaps_set(filled.data, filled.values)
+        for levels in map(list, self.validation.one_hot):
+            table[:, levels] = 1 - probabilities(guesses[:, levels]).max(axis=1, keepdims=True)
+        table[:, self.validation.pattern_of[0] < 0] = np.nan
+        return table[gaps]
 
     def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> "MatrixSampler":
         assert self.incomplete is not None
@@ -75,6 +88,17 @@ class MatrixView(ArrayView):
         scaled = np.where(gaps, fills, linear.standardise(values))
         return FilledRows(scaled, gaps, pattern.astype(np.int16))
 
+    def signs_of_remoteness(
+        self, filled: Filled[np.ndarray], rows: FilledRows
+    ) -> np.ndarray | None:
+        """For each gap of a number. `rows` are the same rows in standard units."""
+        if self.remoteness is None:
+            return None
+        numbers = rows.gaps & self.validation.is_number
+        disagreement = with_gaps_set(filled.data, filled.disagreement)
+        disagreement /= self.validation.linear.scaler.scale
+        return self.remoteness.signs(rows, numbers, disagreement[numbers])
+
     def _by_kind_of_gap(self, values: np.ndarray, table: np.ndarray) -> np.ndarray:
         """For each cell, the table's first row if a gap there is isolated, and else its second."""
         whole = in_missing_block(values, self.blocks, self.co_missing)
@@ -89,7 +113,10 @@ class MatrixSampler:
     rows: RowSampler
 
     def draw(self, filled: Filled, seeds: Sequence[int], rng: np.random.Generator) -> np.ndarray:
-        completed = self.rows.complete(self.view.rows(filled), seeds, rng)
+        rows = self.view.rows(filled)
+        completed = self.rows.complete(
+            rows, self.view.signs_of_remoteness(filled, rows), seeds, rng
+        )
         return self.view.validation.linear.scaler.restore(completed)[:, np.isnan(filled.data)]
 
     def held_out_draws(self, n_draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -97,5 +124,8 @@ class MatrixSampler:
         scored = self.rows.scored_rows
         hidden = ~np.isnan(validation.residuals[scored])
         draws = np.where(hidden, self.rows.complete_scored_rows(n_draws), np.nan)
-        shown = ~validation.tested.gaps[scored]
-        return validation.origins[scored], shown, validation.linear.scaler.restore(draws)
+        draws = validation.linear.scaler.restore(draws)
+        # Another sampler would be tested as at random, which is easier than a far fold.
+        near = ~validation.far[scored]
+        rows = scored[near]
+        return validation.origins[rows], ~validation.tested.gaps[rows], draws[:, near]

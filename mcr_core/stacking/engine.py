@@ -18,6 +18,7 @@ from mcr_core.runtime.progress import progress_bar
 from mcr_core.stacking.candidates import Candidate
 from mcr_core.stacking.report import OUT_OF_TIME
 from mcr_core.stacking.scoring import build_report
+from mcr_core.stacking.shifted_errors import under_shift
 from mcr_core.stacking.stack import ValidatedStack, weighted_moments
 from mcr_core.stacking.task import Task
 from mcr_core.stacking.weights import WeightSolver
@@ -54,7 +55,7 @@ class Engine:
         together = any(candidate.trains_network for candidate in candidates.values())
         self.processes = ProcessGroup.join() if together else ProcessGroup()
         self.n_jobs = n_jobs if self.processes.size == 1 else 1
-        #: Each candidate as fitted on its last fold. None if there are no folds.
+        #: Each candidate as fitted on its first fold. None if there are no folds.
         self.validated: dict[str, Imputer] = {}
         self.fills: dict[str, np.ndarray] = {}
         self.skipped: dict[str, str] = {}
@@ -74,7 +75,7 @@ class Engine:
         cell_weights /= cell_weights.sum(axis=1, keepdims=True).clip(1e-12)
         _, disagreement = weighted_moments(solver.fills, cell_weights)
         view = self.task.view(fills)
-        return ValidatedStack(
+        stack = ValidatedStack(
             view=view,
             models=models,
             model_weights=self._without_negligible(weights[:, weights.any(axis=0)]),
@@ -85,6 +86,7 @@ class Engine:
             candidate_fills=solver.fills,
             fills=fills,
         )
+        return replace(stack, report=under_shift(stack, self.task)) if self.task.shift else stack
 
     def validated_fills(self, progress: bool) -> np.ndarray:
         """The blend's fills of the held-out cells, as `run` gives them, with no refit."""
@@ -116,7 +118,7 @@ class Engine:
                 self.skipped[name] = UNSUITED
                 del fitted[name]
             else:
-                self.validated[name] = models[-1] if models else None  # type: ignore[assignment]
+                self.validated[name] = models[0] if models else None  # type: ignore[assignment]
         self._fill_held_out(fitted)
 
     def _fit_on_folds(self, names: list[str]) -> dict[str, list[Imputer]]:

@@ -1,11 +1,12 @@
 """The one model of a stack's errors, from which every domain has its intervals and its draws.
 
-A gap's error is modelled as a product of four factors:
+A gap's error is modelled as a product of five factors:
 
 1. the scale that its domain expects, such as a linear model's standard deviation;
-2. a ratio for its kind of gap, by which held-out errors exceeded that scale;
-3. a spread, which trees learn from the gap's features;
-4. a score, whose distribution is that of the held-out errors once the others are divided out.
+2. a growth with the gap's remoteness from what is known;
+3. a ratio for its kind of gap, by which held-out errors exceeded those two;
+4. a spread, which trees learn from the gap's features;
+5. a score, whose distribution is that of the held-out errors once the others are divided out.
 """
 
 from dataclasses import dataclass, field
@@ -15,8 +16,9 @@ from typing import Protocol
 import numpy as np
 from scipy.special import ndtri
 
+from mcr_core.stacking.growth import Growth
 from mcr_core.stacking.held_out import HeldOut
-from mcr_core.stacking.intervals import MAX_KEPT_CELLS, Intervals, sample_cells
+from mcr_core.stacking.intervals import MAX_KEPT_CELLS, MIN_CELLS, Intervals, sample_cells
 from mcr_core.stacking.tabulated import TabulatedIntervals
 from mcr_core.storage.state import stored
 
@@ -47,6 +49,10 @@ class GapDescription:
         Intervals keep their coverage in each stratum.
     which : array of bool, optional
         If only some of the gaps are described, it marks them. The others are given no error.
+    remoteness : array of shape (gaps, signs), optional
+        Numbers from 0 up, free of units, with which the error's variance may grow in a straight
+        line: such as the distance to the nearest known rows. It goes on growing beyond the range
+        of the held-out cells, which `features` cannot make it do.
     """
 
     features: np.ndarray
@@ -55,6 +61,7 @@ class GapDescription:
     kind: np.ndarray | int = 0
     stratum: np.ndarray | int = 0
     which: np.ndarray | None = None
+    remoteness: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.features)
@@ -102,12 +109,14 @@ class Residuals:
         scale = sampled(description.scale)
         units = np.ones_like(scale) if keep_scale else scale
         others = description.other_scales
+        remoteness = description.remoteness
         compact = GapDescription(
             features=description.features[kept].astype(np.float32),
             scale=single(scale) if keep_scale else 1.0,
             other_scales=None if others is None else single(others[kept] / units[:, None]),
             kind=sampled(description.kind).astype(np.int32),
             stratum=sampled(description.stratum).astype(np.int32),
+            remoteness=None if remoteness is None else single(remoteness[kept]),
         )
         labels = (label[places].astype(np.int32) for label in (cells.unit, cells.row, cells.column))
         return cls(compact, single(values[places] / units), *labels)
@@ -125,20 +134,38 @@ class ResidualSource(Protocol):
 @stored("error-ratios")
 @dataclass(frozen=True)
 class Ratios:
-    """For each kind of gap, the mean absolute error as a multiple of its scale."""
+    """For each kind of gap, the mean of its errors, each as a multiple of what was expected."""
 
     kinds: np.ndarray  #: sorted
     values: np.ndarray  #: one for each kind, and a last one for any other
 
     @classmethod
-    def fit(cls, residuals: Residuals, *, prior_cells: float = 3) -> "Ratios":
+    def fit(
+        cls, residuals: Residuals, growth: np.ndarray | float = 1.0, *, prior_cells: float = 3
+    ) -> "Ratios":
         """Each kind's mean is shrunk towards that of all kinds, which counts as `prior_cells`."""
-        sizes = np.abs(residuals.values) / residuals.description.scale
+        sizes = np.abs(residuals.values) / (residuals.description.scale * growth)
         labels = np.broadcast_to(residuals.description.kind, sizes.shape)
         kinds, position = np.unique(labels, return_inverse=True)
         overall = (sizes.mean(dtype=float) if len(sizes) else NORMAL_RATIO) + TINY
         totals = np.bincount(position, sizes) + prior_cells * overall
         return cls(kinds, np.append(totals / (np.bincount(position) + prior_cells), overall))
+
+    @classmethod
+    def of_squares(
+        cls, residuals: Residuals, spreads: np.ndarray, *, prior_cells: float = 20
+    ) -> "Ratios":
+        """The ratio of a kind's squared errors to its squared `spreads`, in total."""
+        labels = np.broadcast_to(residuals.description.kind, spreads.shape)
+        kinds, position = np.unique(labels, return_inverse=True)
+        if not len(kinds):
+            return cls(kinds, np.array([NORMAL_RATIO**-2]))
+        counts = np.bincount(position)
+        actual = np.bincount(position, np.square(residuals.values, dtype=float))
+        ratios = actual / np.bincount(position, np.square(spreads, dtype=float))
+        overall = np.average(ratios, weights=counts)
+        shrunk = (counts * ratios + prior_cells * overall) / (counts + prior_cells)
+        return cls(kinds, np.append(shrunk, overall))
 
     def of(self, description: GapDescription) -> np.ndarray:
         kinds = np.broadcast_to(description.kind, len(description))
@@ -149,11 +176,13 @@ class Ratios:
 class ErrorSizes:
     """The sizes of errors that follow from fitted ratios and intervals."""
 
+    growth: Growth | None
     ratios: Ratios
     intervals: Intervals | TabulatedIntervals
+    square_ratios: Ratios  #: of the squared errors to the squared `spreads`
 
     def spreads(self, description: GapDescription) -> np.ndarray:
-        """The size of error to expect in each gap: its scale, times its ratio and its spread."""
+        """The size of error to expect in each gap: the product of all factors but the score."""
         base, features = self._base_and_features(description)
         return base * self.intervals.spreads(features, description.stratum)
 
@@ -161,10 +190,22 @@ class ErrorSizes:
         """How far each gap's limits lie from its fill."""
         return self.spreads(description) * self.intervals.quantiles(coverage, description.stratum)
 
+    def mean_squares(self, description: GapDescription) -> np.ndarray:
+        """The squared error to expect in each gap.
+
+        Over the held-out cells of one kind, these add up to about the true squares.
+        """
+        return self.spreads(description) ** 2 * self.square_ratios.of(description)
+
+    def _growth_in(self, description: GapDescription) -> np.ndarray | float:
+        if self.growth is None or description.remoteness is None:
+            return 1.0
+        return self.growth(description.remoteness)
+
     def _base_and_features(self, description: GapDescription) -> tuple[np.ndarray, np.ndarray]:
-        """Each gap's scale times its ratio, and what the trees are shown."""
+        """Each gap's scale times its growth and its ratio, and what the trees are shown."""
         ratios = self.ratios.of(description)
-        base = description.scale * ratios
+        base = description.scale * self._growth_in(description) * ratios
         derived = np.log(ratios)[:, None]
         if description.other_scales is not None:
             relative = np.log1p(description.other_scales / base[:, None])
@@ -180,6 +221,10 @@ class TabulatedErrorModel(ErrorSizes):
 
     intervals: TabulatedIntervals
     ratios: Ratios = field(default_factory=lambda: Ratios(np.zeros(0, int), np.ones(1)))
+    growth: Growth | None = None
+    square_ratios: Ratios = field(
+        default_factory=lambda: Ratios(np.zeros(0, int), np.array([NORMAL_RATIO**-2]))
+    )
 
 
 @stored("error-model")
@@ -204,8 +249,21 @@ class ErrorModel(ErrorSizes):
         return self.source.described()
 
     @cached_property
+    def growth(self) -> Growth | None:  # type: ignore[override]
+        residuals = self.residuals
+        description = residuals.description
+        if description.remoteness is None or len(description) < MIN_CELLS:
+            return None
+        sizes = description.scale * Ratios.fit(residuals).of(description)
+        return Growth.fit(description.remoteness, np.square(residuals.values / sizes))
+
+    @cached_property
     def ratios(self) -> Ratios:  # type: ignore[override]
-        return Ratios.fit(self.residuals)
+        return Ratios.fit(self.residuals, self._growth_in(self.residuals.description))
+
+    @cached_property
+    def square_ratios(self) -> Ratios:  # type: ignore[override]
+        return Ratios.of_squares(self.residuals, self.held_out_spreads)
 
     @cached_property
     def intervals(self) -> Intervals:  # type: ignore[override]
@@ -219,18 +277,8 @@ class ErrorModel(ErrorSizes):
     @cached_property
     def held_out_spreads(self) -> np.ndarray:
         """The `spreads` of the held-out cells, each from trees that never saw its unit."""
-        description = self.residuals.description
-        return description.scale * self.ratios.of(description) * self.intervals.held_out_spreads
-
-    def mean_squares(self, description: GapDescription) -> np.ndarray:
-        """The squared error to expect in each gap.
-
-        Over the held-out cells these add up to the true squares, in the units that the residuals
-        are kept in.
-        """
-        actual = np.mean(np.square(self.residuals.values, dtype=float))
-        predicted = np.mean(np.square(self.held_out_spreads))
-        return self.spreads(description) ** 2 * actual / predicted
+        base, _ = self._base_and_features(self.residuals.description)
+        return base * self.intervals.held_out_spreads
 
     def at_levels(self, description: GapDescription, levels: np.ndarray) -> np.ndarray:
         """The quantiles of the gaps' errors, at `levels` from 0 to 1 of the shape (..., gaps).
@@ -248,7 +296,8 @@ class ErrorModel(ErrorSizes):
 
     def tabulated(self) -> TabulatedErrorModel:
         """A model for about the same intervals, in which no held-out cell can be found."""
-        return TabulatedErrorModel(TabulatedIntervals.of(self.intervals), self.ratios)
+        intervals = TabulatedIntervals.of(self.intervals)
+        return TabulatedErrorModel(intervals, self.ratios, self.growth, self.square_ratios)
 
     def _sorted_scores(
         self, stratum: int, *, min_scores: int = 200, max_score: float = 20

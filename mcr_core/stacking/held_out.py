@@ -30,6 +30,11 @@ class HeldOut:
         How many real gaps the cell stands for, up to a common factor.
     outlier : array of bool
         Cells that count in the stated errors, but have no say in the weights.
+    far : array of bool
+        Cells of a far fold, which makes the candidates extrapolate: see `Design`.
+    distance : array
+        From the fold's training data, where 1 is usual. A report of a shift draws the error
+        against it.
     """
 
     truth: np.ndarray
@@ -42,6 +47,8 @@ class HeldOut:
     group: Any = 0
     importance: Any = 1.0
     outlier: Any = False
+    far: Any = False
+    distance: Any = 1.0
 
     def __post_init__(self) -> None:
         for field in fields(self):

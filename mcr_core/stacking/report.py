@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mcr_core.errors import listed
+from mcr_core.stacking.shift import Shift
 from mcr_core.storage.state import stored
 
 OUT_OF_TIME = "out of time"
@@ -150,6 +151,11 @@ class Report:
         Each network's training history, and why its training stopped.
     unpaired : UnpairedRows or None
         For a mosaic: the `gain` from its unpaired rows, and the `curve` of error against pairs.
+    ways : list of str
+        How values were held out besides at random, to resemble the real gaps.
+    shift : Shift or None
+        If the rows with gaps lie far from the known rows: its size `xi`, its `drivers`, and the
+        `usual_errors` on rows like the known ones.
     caveat : str
         Why hidden values cannot show all of the error, where that is so.
     without_rows : WithoutRows or None
@@ -169,6 +175,8 @@ class Report:
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     stop_reasons: dict[str, str] = field(default_factory=dict)
     unpaired: UnpairedRows | None = None
+    ways: list[str] = field(default_factory=list)
+    shift: Shift | None = None
     caveat: str = ""
     without_rows: WithoutRows | None = None
 
@@ -192,10 +200,13 @@ class Report:
         then no sign that they say little about the gaps.
         """
         lines = [self._headline(baseline, interpolates), *details]
+        if self.shift and not math.isnan(self.relative_error):
+            lines.append(self.shift.line())
         if self.caveat:
             lines.append(self.caveat)
         elif not math.isnan(self.relative_error):
-            lines.append(f"This was measured on {source}.")
+            ways = f", by {' and by '.join(self.ways)}, to resemble the gaps" if self.ways else ""
+            lines.append(f"This was measured on {source}{ways}.")
         return "\n".join(lines + self.methods())
 
     def methods(self) -> list[str]:

@@ -28,7 +28,7 @@ def build_report(
     cells = task.held_out
     loss = task.loss(fills)
     baseline_loss = task.loss(cells.baseline)
-    errors, standard_errors = _column_errors(task, loss)
+    errors, standard_errors = column_errors(task, loss)
     relative_error, relative_standard_error = root_ratio(cells, loss, baseline_loss)
     squares = dict(zip(solver.names, (solver.fills.T - cells.truth) ** 2, strict=True))
 
@@ -46,12 +46,13 @@ def build_report(
     return Report(
         errors=errors,
         standard_errors=standard_errors,
-        baseline_errors=_column_errors(task, baseline_loss)[0],
+        baseline_errors=column_errors(task, baseline_loss)[0],
         relative_error=relative_error,
         relative_standard_error=relative_standard_error,
         weights=shares,
         candidate_errors={name: root_ratio(cells, squares[name], 1.0)[0] for name in squares},
         skipped=skipped,
+        ways=list(task.ways),
         network_gain=network_gain,
         blend_gain=blend_gain,
         histories=_collect(validated, "history_"),
@@ -108,7 +109,7 @@ def score_rows(
 
 def cost_of_holding_no_rows(task: Task, fills: np.ndarray, usual_fills: np.ndarray) -> WithoutRows:
     usual_loss = task.loss(usual_fills)
-    usual_errors, _ = _column_errors(task, usual_loss)
+    usual_errors, _ = column_errors(task, usual_loss)
     return WithoutRows(gain(task.held_out, task.loss(fills), usual_loss), usual_errors)
 
 
@@ -136,7 +137,7 @@ def _collect(models: dict[str, Imputer], attribute: str) -> dict[str, Any]:
     }
 
 
-def _column_errors(task: Task, loss: np.ndarray) -> np.ndarray:
+def column_errors(task: Task, loss: np.ndarray) -> np.ndarray:
     """Each column's RMSE in the user's units, and its standard error."""
     cells = task.held_out
     weighted = cells.importance * loss

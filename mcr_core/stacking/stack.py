@@ -68,11 +68,16 @@ class Stack(Generic[Data]):
 
     def mean_squares(self, filled: Filled[Data]) -> np.ndarray:
         """The squared error to expect in each gap."""
-        errors = self._errors_with_residuals("Errors for single gaps")
+        if self.errors is None:
+            raise MCRError(NO_ERROR_MODEL)
         description = self.view.describe(filled)
         squares = np.zeros(len(filled.values))
-        squares[description.places] = errors.mean_squares(description)
+        squares[description.places] = self.errors.mean_squares(description)
         return squares
+
+    def root_mean_squares(self, filled: Filled[Data]) -> np.ndarray:
+        """The error to state for each gap: the root of `mean_squares`, as the view corrects it."""
+        return self.view.corrected_errors(filled, np.sqrt(self.mean_squares(filled)))
 
     def draws(
         self, filled: Filled[Data], seeds: Sequence[int], rng: np.random.Generator
@@ -85,14 +90,11 @@ class Stack(Generic[Data]):
         direct = self.view.direct_sampler()
         if direct is not None:
             return direct
-        return self.view.sampler(self._errors_with_residuals("Draws"), self.models)
-
-    def _errors_with_residuals(self, purpose: str) -> ErrorModel:
         if self.errors is None:
             raise MCRError(NO_ERROR_MODEL)
         if not isinstance(self.errors, ErrorModel):
-            raise MCRError(NO_ROWS.format(purpose=purpose))
-        return self.errors
+            raise MCRError(NO_ROWS.format(purpose="Draws"))
+        return self.view.sampler(self.errors, self.models)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a domain gives the engine: known values that it has hidden, and a way to fill them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from mcr_core.errors import MCRError
 from mcr_core.stacking.candidates import Candidate
 from mcr_core.stacking.error_model import ErrorModel, GapDescription, Residuals
 from mcr_core.stacking.held_out import HeldOut
+from mcr_core.stacking.shift import Shift
 from mcr_core.stacking.view import View
 
 
@@ -38,6 +40,13 @@ class Task(ABC):
     scale : array of shape (columns,)
         Turns each column's RMSE into the user's units, in the report. Intervals and draws take
         their units from the `scale` of the view's `GapDescription`.
+    ways : sequence of str
+        How it held values out besides at random, in words.
+    far_shares : array of shape (groups,), or one number
+        The share of a group's gaps that only its `far` cells resemble. That share of its weights
+        comes from those.
+    shift : Shift, optional
+        How the real gaps differ, if there are far cells. The task must then have `real_gaps`.
     picklable : bool
         Whether a copy of it may fit and predict in another process, as joblib's loky and Dask
         backends need. If not, they run in threads, and set their own limits on BLAS and OpenMP.
@@ -53,6 +62,9 @@ class Task(ABC):
     min_share: float = 0.02
     negligible_weight: float = 0.0
     scale: np.ndarray = np.ones(1)
+    ways: Sequence[str] = ()
+    far_shares: np.ndarray | float = 0.0
+    shift: Shift | None = None
     picklable: bool = False
 
     @abstractmethod
@@ -94,6 +106,13 @@ class Task(ABC):
         """From the held-out cells' residuals and their description."""
         description = self.describe(fills, disagreement)
         return ErrorModel(Residuals.of(self.held_out, self.residuals(fills), description))
+
+    def real_gaps(self) -> tuple[Any, np.ndarray]:
+        """Some of the data with their own gaps, as the view takes them, and each gap's column.
+
+        Under a shift, the errors that the user is told are those to expect in these.
+        """
+        raise NotImplementedError
 
     def without_rows(self) -> Self:
         """The same held-out cells, in a task whose view and models show no row of the data."""

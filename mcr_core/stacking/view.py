@@ -85,6 +85,10 @@ class View(Generic[Data]):
         """
         return limits
 
+    def corrected_errors(self, filled: Filled[Data], errors: np.ndarray) -> np.ndarray:
+        """As `corrected`, for the RMSE of each gap. NaN is for one that nothing could test."""
+        return errors
+
     def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> Sampler:
         """It is made once, for the first draws. This one draws each gap's error on its own."""
         return IndependentSampler(self, errors)

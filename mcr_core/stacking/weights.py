@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from mcr_core.stacking.far_weights import far_weights
 from mcr_core.stacking.simplex import shrunk_weights
 from mcr_core.stacking.task import Task
 
@@ -24,7 +25,8 @@ class WeightSolver:
     """The sums of products of the candidates' errors, from which any weights follow.
 
     Each group's cells fall into four parts: by the half of the units that they are in, and by
-    whether every candidate filled them. Sums are kept for each part.
+    whether every candidate filled them. Sums are kept for each part. Far cells are apart from all
+    that, and have sums for each fold.
 
     `fills` has the shape (held-out cells, candidates), with NaN where a candidate was not tried.
     """
@@ -47,12 +49,13 @@ class WeightSolver:
         # For each node of the top level and each candidate: did it fill some cells there, or all?
         root = self.nodes[0][cells.group]
         n_roots = self.nodes[0].max() + 1
-        n_filled = np.array([np.bincount(root, filled, n_roots) for filled in self.is_filled.T]).T
+        near = ~cells.far
+        n_filled = np.array([np.bincount(root, near & it, n_roots) for it in self.is_filled.T]).T
         self.filled_some = n_filled > 0
-        self.filled_all = self.filled_some & (n_filled == np.bincount(root, None, n_roots)[:, None])
+        self.filled_all = self.filled_some & (n_filled == np.bincount(root, near, n_roots)[:, None])
 
         is_shared = (self.is_filled | ~self.filled_some[root]).all(axis=1)
-        used = np.flatnonzero(~cells.outlier)
+        used = np.flatnonzero(~cells.outlier & near)
         group = cells.group[used]
         part = (2 * self.half + is_shared)[used]
         self.n_cells = _count_by_part(4 * group + part, n_groups)
@@ -60,7 +63,17 @@ class WeightSolver:
             _count_rows(4 * node[group] + part, cells.row[used], node.max() + 1)
             for node in self.nodes
         ]
-        self.sums = self._sums_of_products(4 * group + part, used)
+        sums = self._sums_of_products(4 * group + part, used, 4 * n_groups)
+        self.sums = sums.reshape(n_groups, 2, 2, len(names), len(names))
+
+        far = np.flatnonzero(cells.far)
+        self.extrapolated = self.is_filled[far].all(axis=0)
+        self.far_groups, far_group = np.unique(cells.group[far], return_inverse=True)
+        shape = (len(self.far_groups), task.n_folds)
+        keys = np.ravel_multi_index((far_group, cells.fold[far]), shape) if len(far) else far
+        self.n_far_cells = np.bincount(keys, minlength=np.prod(shape)).reshape(shape)
+        sums = self._sums_of_products(keys, far, self.n_far_cells.size)
+        self.far_sums = sums.reshape(*shape, len(names), len(names))
 
     def weights(
         self, active: np.ndarray | bool = True, halves: tuple[int, ...] = BOTH_HALVES
@@ -87,7 +100,7 @@ class WeightSolver:
                 prior = np.eye(len(partial) + 1)[0]
                 parts = np.ix_(halves, SHARED_CELLS)
                 weights[groups] = self._shrunk(groups, basis, prior, NO_WEIGHT_ROWS, parts)
-        return weights
+        return self._moved_by_far_cells(weights, eligible)
 
     def pruned_weights(self) -> np.ndarray:
         """Without the candidates that hardly count: overall, or in one of the coarsest groups."""
@@ -123,19 +136,44 @@ class WeightSolver:
         fallback = cells.baseline.astype(float)
         return np.divide(totals, weights.sum(axis=1), out=fallback, where=weights.any(axis=1))
 
-    def _sums_of_products(self, keys: np.ndarray, used: np.ndarray) -> np.ndarray:
-        """(groups, 2, 2, candidates, candidates)"""
+    def _moved_by_far_cells(self, weights: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+        """A group's far gaps take the mean of its own far weights and those of the node above."""
+        shares = np.broadcast_to(self.task.far_shares, len(weights))
+        parents = self.nodes[max(len(self.nodes) - 2, 0)][self.far_groups]
+        for _, siblings in _split(parents, np.arange(len(parents))):
+            groups = self.far_groups[siblings]
+            among = eligible[self.nodes[0][groups[0]]] & self.extrapolated
+            if not among.any():
+                continue
+            shared = self._far_weights(siblings, among)
+            for sibling, group in zip(siblings, groups, strict=True):
+                far = (shared + self._far_weights(sibling[None], among)) / 2
+                weights[group] += shares[group] * (far - weights[group])
+        return weights
+
+    def _far_weights(self, places: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """For some of `far_groups` together, and `among` some of the candidates."""
+        n_cells = self.n_far_cells[places].sum(axis=0)
+        folds = n_cells > 0
+        sums = self.far_sums[places].sum(axis=0)[np.ix_(folds, among, among)]
+        handicap = np.diag([0, *[EXACT**2] * (among.sum() - 1)])
+        weights = np.zeros(len(among))
+        weights[among] = far_weights(sums / n_cells[folds, None, None] + handicap, n_cells[folds])
+        return weights
+
+    def _sums_of_products(self, keys: np.ndarray, used: np.ndarray, n_keys: int) -> np.ndarray:
+        """(keys, candidates, candidates)"""
         count = len(self.names)
         truth = self.task.held_out.truth
         factors = np.sqrt(self.task.influence(self.fills))[:, None]
-        sums = np.zeros((self.n_cells.size, count, count))
+        sums = np.zeros((n_keys, count, count))
         for key, members in _split(keys, used):
             errors = np.where(
                 self.is_filled[members], self.fills[members] - truth[members, None], 0
             )
             errors = errors * factors[members]
             sums[key] = errors.T @ errors
-        return sums.reshape(-1, 2, 2, count, count)
+        return sums
 
     def _shrunk(
         self,

@@ -17,7 +17,14 @@ if TYPE_CHECKING:
 ColumnName: TypeAlias = Any
 
 DEFAULT_CANDIDATES = ("default",)
-FAST_CANDIDATES = ("core:regression", "core:constant", "core:kernel-ridge", "core:mixture")
+FAST_CANDIDATES = (
+    "core:regression",
+    "core:constant",
+    "core:kernel-ridge",
+    "core:mixture",
+    "core:kriging",
+    "core:shrunk-trend",
+)
 PRESETS = ("default", "fast")
 NETWORK_PARTS = ("predictor", "discrepancy", "stopper")
 

@@ -40,6 +40,11 @@ class CensoredView(ArrayView):
         limits = self.inner.corrected(filled, level, limits)
         return self.replaced(filled.data, limits, self.censored.quantiles(filled.data, level))
 
+    def corrected_errors(self, filled: Filled[np.ndarray], errors: np.ndarray) -> np.ndarray:
+        """No known value lies below the limit, so nothing can test those gaps."""
+        is_censored = self.censored.columns[np.nonzero(np.isnan(filled.data))[1]]
+        return np.where(is_censored, np.nan, self.inner.corrected_errors(filled, errors))
+
     def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> "CensoredSampler":
         return CensoredSampler(self, cast(ArraySampler, self.inner.sampler(errors, models)))
 

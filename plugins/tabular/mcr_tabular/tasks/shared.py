@@ -82,13 +82,6 @@ class TabularTask(ArrayTask):
         report = self.censored.qualified(report, self.data, self.settings.names)
         return replace(kept, view=view), report
 
-    def shifted_blocks(self, rng: np.random.Generator) -> list[np.ndarray]:
-        """The rows below a detection limit differ by nature, and their model allows for it."""
-        blocks = super().shifted_blocks(rng)
-        if not self.censored:
-            return blocks
-        return [block for block in blocks if not self.censored.columns[block].all()]
-
     def reference_range(self, statistics: np.ndarray, names: list[str]) -> ReferenceRange:
         ends = None if self.settings.keep_rows else coarsened(statistics)
         return ReferenceRange.fit(statistics, names, ends_from=ends)

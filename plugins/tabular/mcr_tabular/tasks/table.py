@@ -66,6 +66,11 @@ class TableTask(TabularTask, MatrixTask):
             return WideTask(data, replace(settings, domain=WIDE), rng)
         return cls(data, settings, rng)
 
+    def blocks_to_match(self, data: Dataset) -> list[np.ndarray]:
+        """The rows below a detection limit differ by nature, and their model allows for it."""
+        censored = self.censored
+        return [b for b in data.gaps.blocks if not (censored and censored.columns[b].all())]
+
     def enlarge(self, rest: OtherRows) -> None:
         """Let the scalable candidates learn from the other rows too.
 
@@ -73,14 +78,15 @@ class TableTask(TabularTask, MatrixTask):
         may hold out the future, which the other rows would give away.
         """
         candidates = self.settings.named_candidates() | self.settings.networks
-        has_one_fold = self.n_folds == 1 and isinstance(self.cv, int)
+        has_one_fold = self.n_near_folds == 1 and isinstance(self.cv, int)
         if has_one_fold and any(_is_scalable(candidate) for candidate in candidates.values()):
             self.larger = enlarged(self.training[0], rest, self.settings.seconds / self.FITS)
         if self.larger:
             self.min_share = LARGE_MIN_SHARE
 
     def training_data(self, candidate: Candidate, fold: int | None) -> Dataset:
-        if self.larger and _is_scalable(candidate):
+        is_far = fold is not None and fold >= self.n_near_folds
+        if self.larger and _is_scalable(candidate) and not is_far:
             return self.larger
         return super().training_data(candidate, fold)
 

@@ -1,0 +1,71 @@
+"""The errors to state where the real gaps lie farther away than most held-out cells do."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mcr_core.stacking.held_out import HeldOut
+from mcr_core.stacking.report import Report
+from mcr_core.stacking.stack import ValidatedStack
+from mcr_core.stacking.task import Task
+
+
+def under_shift(stack: ValidatedStack, task: Task) -> Report:
+    """The stack's report, with each shifted column's error as the model of errors has it for the
+    real gaps. A column that the model does not describe, such as a category, keeps its own.
+    """
+    assert task.shift is not None
+    report = stack.report
+    cells = task.held_out
+    width = len(task.scale)
+    loss = task.loss(stack.fills)
+    is_shifted = np.bincount(cells.column, cells.far, width) > 0
+
+    data, columns = task.real_gaps()
+    squares = stack.mean_squares(stack.fill(data)) / task.scale[columns] ** 2
+    expected = _means(squares, columns, squares > 0, width)
+    # The model of errors does not learn from outliers, which the real gaps have too.
+    expected += _means(loss * cells.outlier, cells.column, cells.importance, width)
+    is_restated = is_shifted & (report.errors > 0) & ~np.isnan(expected)
+    factors = np.ones(width)
+    factors[is_restated] = (np.sqrt(expected) * task.scale)[is_restated] / report.errors[
+        is_restated
+    ]
+    errors = report.errors * factors
+
+    usual = _means(loss, cells.column, ~cells.far & ~cells.outlier, width)
+    usual += _means(loss * cells.outlier, cells.column, cells.importance, width)
+    compared = is_shifted & ~np.isnan(usual)
+    n_gaps = np.bincount(cells.column, cells.importance, width)[compared] + 1e-12
+    shift = replace(
+        task.shift,
+        usual_error=_root_mean(usual[compared], n_gaps),
+        expected_error=_root_mean((errors / task.scale)[compared] ** 2, n_gaps),
+        usual_errors=np.where(is_shifted, np.sqrt(usual) * task.scale, errors),
+        curve=_curve(cells, loss, is_shifted[cells.column] & ~cells.outlier),
+    )
+    return replace(
+        report,
+        errors=errors,
+        standard_errors=report.standard_errors * factors,
+        baseline_errors=report.baseline_errors * factors,
+        shift=shift,
+    )
+
+
+def _means(values: np.ndarray, column: np.ndarray, weights: np.ndarray, width: int) -> np.ndarray:
+    """Each column's weighted mean, or NaN if it has no weight."""
+    totals = np.bincount(column, weights, width)
+    return np.bincount(column, weights * values, width) / np.where(totals > 0, totals, np.nan)
+
+
+def _root_mean(squares: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.sqrt(squares @ weights / weights.sum())) if len(squares) else np.nan
+
+
+def _curve(cells: HeldOut, loss: np.ndarray, used: np.ndarray, *, n_points: int = 8) -> np.ndarray:
+    """`Shift.curve`, with equally many of the `used` cells for each point."""
+    order = np.flatnonzero(used)[np.argsort(cells.distance[used], kind="stable")]
+    parts = [part for part in np.array_split(order, n_points) if len(part)]
+    points = [(np.median(cells.distance[part]), np.sqrt(loss[part].mean())) for part in parts]
+    return np.reshape(points, (-1, 2))
