@@ -45,6 +45,8 @@ from .matrix.base import (
     BlendSettings as BlendSettings,
 )
 from .matrix.blend import BlendImputer as BlendImputer
+from .matrix.remoteness import KnownRows as KnownRows
+from .matrix.resemblance import Resemblance as Resemblance
 from .matrix.task import MaskTask as MaskTask, MatrixTask as MatrixTask
 from .matrix.view import MatrixView as MatrixView
 from .pooling.rubin import pool as pool
@@ -73,10 +75,13 @@ from .stacking.intervals import Intervals as Intervals
 from .stacking.reference import ReferenceRange as ReferenceRange
 from .stacking.report import Gain as Gain, Report as Report
 from .stacking.scoring import score_rows as score_rows
+from .stacking.shift import Shift as Shift
 from .stacking.simplex import simplex_weights as simplex_weights
 from .stacking.stack import Stack as Stack, ValidatedStack as ValidatedStack
 from .stacking.task import Task as Task
 from .stacking.view import Filled as Filled, Sampler as Sampler, View as View
+from .validation.design import Design as Design
+from .validation.target import Target as Target
 from .storage.atomic import atomic_path as atomic_path, scratch_folder as scratch_folder
 from .storage.claims import (
     OutputClaim as OutputClaim,

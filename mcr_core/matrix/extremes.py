@@ -1,6 +1,6 @@
 """Rare events: rows too extreme for any model, filled from the few others like them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Extremes:
     rows: np.ndarray  #: standardised, with their gaps
     untrimmed: LinearModel  #: fitted with the outliers that every other model is spared
     reach: np.ndarray  #: how far, in its units, that model is trusted in each column
+    #: (2, columns): the lowest and the highest value seen, in the same units.
+    seen: np.ndarray = field(default_factory=lambda: np.array([[-np.inf], [np.inf]]))
 
     @classmethod
     def collect(
@@ -46,12 +48,13 @@ class Extremes:
         spread = np.ma.masked_invalid(scaled).std(axis=0).filled(1).clip(1)
         scaled /= spread
         gaussian = fit_gaussian(scaled, data.gaps, scaler.is_level, data.effort / 10)
-        seen = np.nan_to_num(scaled[data.gaps.pairs(scaled, data.gaps.blocks[0])])
+        paired = np.nan_to_num(scaled[data.gaps.pairs(scaled, data.gaps.blocks[0])])
         return cls(
             scaler,
             scaler.standardise(values[rows[:max_rows]]),
             LinearModel(replace(scaler, scale=scaler.scale * spread), gaussian),
-            reach * np.abs(seen).max(axis=0, initial=1),
+            reach * np.abs(paired).max(axis=0, initial=1),
+            np.array([np.fmin.reduce(scaled), np.fmax.reduce(scaled)]),
         )
 
     def adjusted(self, values: np.ndarray, filled: np.ndarray) -> np.ndarray:
@@ -64,7 +67,19 @@ class Extremes:
         within_reach = ~(np.abs(scaled) > self.reach).any(axis=1)
         linear = self.untrimmed.scaler.restore(self.untrimmed.gaussian.fill(scaled[within_reach]))
         filled[rows[within_reach]] = (filled[rows[within_reach]] + linear) / 2
+        filled[rows] = self._near_what_was_seen(scaled, filled[rows])
         return filled
+
+    def _near_what_was_seen(self, scaled: np.ndarray, filled: np.ndarray) -> np.ndarray:
+        """Only a close relation carries a fill beyond every value of its column.
+
+        Of the excess, an R squared of 0.99 keeps nearly all, one of 0.9 two thirds, and one of 0.5
+        next to nothing.
+        """
+        explained = (1 - self.untrimmed.gaussian.deviations(scaled) ** 2).clip(0)
+        guesses = self.untrimmed.scaler.standardise(filled)
+        excess = np.nan_to_num(guesses - guesses.clip(*self.seen))
+        return filled - excess * (1 - explained**4) * self.untrimmed.scaler.scale
 
     def _shift_by_neighbours(self, values: np.ndarray, filled: np.ndarray) -> np.ndarray:
         """For one row. Each neighbour is stretched to match it, and votes by its cosine."""
@@ -77,6 +92,8 @@ class Extremes:
         cosines = overlap / np.sqrt(squared_lengths * (row @ row))
         stretch = overlap / squared_lengths
         weights = np.exp((cosines - ALIKE) / SOFTNESS) * (stretch < 3 * MAX_STRETCH)
+        # With few columns shown, a row that spikes in none of them may still point the same way.
+        weights *= np.abs(neighbours * shown).max(axis=1) > EXTREME_READING
         weights = weights[:, None] * ~np.isnan(self.rows)
         guesses = stretch.clip(0, MAX_STRETCH)[:, None] * neighbours
         ordinary = self.scaler.standardise(filled)

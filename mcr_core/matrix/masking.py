@@ -13,6 +13,8 @@ from mcr_core.validation.design import is_learnable
 
 #: Once about this many rows have been held out for a block, no further fold is fitted.
 ENOUGH_ROWS = 300
+#: If rows are held out in groups, it takes this many of those too.
+ENOUGH_UNITS = 40
 #: The rows in which blocks are hidden in one fold, for all blocks together.
 BLOCK_ROWS = 4000
 #: Likewise for the variables that have few isolated gaps or none, which new rows may still have.
@@ -132,12 +134,17 @@ def mask_patterns(
     batches = []
     limits = [pattern.max_rows for pattern in patterns]
     rows_by_block = np.zeros(n_blocks)
+    n_units = 0.0
     for fold, (training_rows, held_out) in enumerate(folds(data, cv, rng)):
         training.append(data.take(training_rows))
         of_fold = hide(kept[held_out], fold, limits)
         batches += of_fold
         rows_by_block += [len(batch.origin) for batch in of_fold[:n_blocks]]
-        if data.gaps.shares @ rows_by_block * np.sqrt(n_blocks) >= ENOUGH_ROWS:
+        n_units += _count_units(
+            data, np.concatenate([batch.origin for batch in of_fold[:n_blocks]])
+        )
+        n_rows = data.gaps.shares @ rows_by_block * np.sqrt(n_blocks)
+        if n_rows >= ENOUGH_ROWS and n_units >= ENOUGH_UNITS:
             break
     outliers = np.setdiff1d(np.arange(len(values)), kept)
     if training and len(outliers):
@@ -196,6 +203,13 @@ def mask_cells(
     for dataset, held_out in zip(far.training(data), far.rows, strict=True):
         add_fold(dataset, held_out, FAR_TESTED_ROWS)
     return training, _join(data, patterns, batches, n_near)
+
+
+def _count_units(data: Dataset, origins: np.ndarray) -> float:
+    """Without groups, the number of rows is all that counts."""
+    if data.groups is None:
+        return np.inf
+    return len(np.unique(data.groups[np.isin(data.places, origins)]))
 
 
 def _patterns(data: Dataset) -> list[Pattern]:

@@ -87,7 +87,7 @@ class Remoteness:
         return np.column_stack([distances, root_lags, self.squared(rows, cells, disagreement)])
 
     def squared(self, rows: FilledRows, cells: np.ndarray, disagreement: np.ndarray) -> np.ndarray:
-        """Its mean square over the cells of each row and pattern, as one cell's is mostly chance."""
+        """Its mean square over each row's cells of one pattern, as one cell's is mostly chance."""
         row, column = np.nonzero(cells)
         pattern = rows.pattern[cells].astype(int)
         squares = (disagreement / self.sizes[pattern, column]).clip(max=1e6) ** 2

@@ -131,7 +131,10 @@ class Resemblance:
             return None
         main = self.targets[self.shifted[0]]
         gaps = [self._gap_distances[index] for index in self.shifted]
-        farthest = [self._distances_of_pool(index).max(initial=0) for index in self.shifted]
+        farthest = [
+            np.quantile(np.append(self._distances_of_pool(index), 0), 0.99)
+            for index in self.shifted
+        ]
         unreached = [np.mean(of_gaps > end) for of_gaps, end in zip(gaps, farthest, strict=True)]
         n_gaps = [self.data.gaps.rates[self.blocks[index]].sum() for index in self.shifted]
         known_rows = self.data.filled[np.ix_(main.probes, main.inputs)]

@@ -8,7 +8,7 @@ import numpy as np
 from mcr_core.errors import listed
 from mcr_core.storage.state import stored
 
-#: If more of the gaps lie beyond every held-out row, their error is a guess.
+#: If more of the gaps lie beyond the held-out rows, their error is a guess.
 MAX_UNREACHED = 0.25
 
 
@@ -31,7 +31,7 @@ class Shift:
     distances : array
         The percentiles of the gaps' distances, from the 0th to the 100th.
     unreached : float
-        The share of the gaps that lie farther than any held-out row.
+        The share of the gaps that lie farther than 99% of the held-out rows.
     usual_error, expected_error : float
         The standardised RMSE in `columns`: on rows like the known ones, and in the real gaps.
     usual_errors : array of shape (columns,)
@@ -74,6 +74,6 @@ class Shift:
         if self.is_lower_limit:
             line += (
                 f" Take that as a lower limit: {self.unreached:.0%} of these gaps lie farther "
-                "from the known rows than any row that could be tested."
+                "from the known rows than tests could reach."
             )
         return line

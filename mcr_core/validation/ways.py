@@ -59,7 +59,7 @@ def merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def unit_means(values: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Each row's values replaced by the mean of its unit, so that no way of holding out splits it."""
+    """Each row gets the mean of its unit, so that no way of holding out splits a unit."""
     _, unit, sizes = np.unique(units, return_inverse=True, return_counts=True)
     sums = np.zeros((len(sizes), *values.shape[1:]))
     np.add.at(sums, unit, values)

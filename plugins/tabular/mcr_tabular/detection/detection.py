@@ -65,6 +65,8 @@ def detect(
     is_measured = ~is_level & ~gaps.all(axis=0)
     if len(values) < MIN_SAMPLES or not gaps[:, is_measured].any():
         return None
+    if _are_unmeasured(gaps[:, is_measured]):
+        return None
 
     # First the columns are taken for the features.
     of_samples = _limits_of_samples(values, is_measured)
@@ -184,6 +186,16 @@ def _explanations(
         np.hstack(censored) + trends.continued[:, None],
         np.hstack(ordinary) + ordinary_trend[:, None],
     )
+
+
+def _are_unmeasured(gaps: np.ndarray, *, min_columns: int = 3, min_rows: int = 10) -> bool:
+    """Whether all the gaps are of several columns in just the same rows.
+
+    Limits would not cut them so alike, however low those rows are: the assay was not run there.
+    """
+    gapped = gaps[:, gaps.any(axis=0)]
+    is_large = gapped.shape[1] >= min_columns and gapped[:, 0].sum() >= min_rows
+    return bool(is_large and (gapped == gapped[:, :1]).all())
 
 
 def _is_one_block(gaps: np.ndarray) -> bool:
