@@ -98,12 +98,7 @@ class Job(ABC, Generic[Model]):
             if flags.report:
                 self._write_report(flags.report, warnings_so_far())
             if self.needs_model:
-                if flags.model:
-                    typer.echo(
-                        "The figures below are from the model's fit, and not from these data. "
-                        "The errors hold for similar gaps."
-                    )
-                typer.echo(self.model.summary())
+                typer.echo(self.summary_of_saved_model() if flags.model else self.model.summary())
                 self.conclude()
 
     @abstractmethod
@@ -147,6 +142,13 @@ class Job(ABC, Generic[Model]):
     def accepts(self, saved: object) -> bool:
         """Whether this command can fill with a saved model."""
         return isinstance(saved, type(self.model))
+
+    def summary_of_saved_model(self) -> str:
+        """A domain that can state the errors for the data in hand does so here."""
+        return (
+            "The figures below are from the model's fit, and not from these data. The errors hold "
+            f"for similar gaps.\n{self.model.summary()}"
+        )
 
     def describe(self, page: ReportPage) -> None:
         """Add the domain's own sections to the report."""
