@@ -80,8 +80,6 @@ from .stacking.simplex import simplex_weights as simplex_weights
 from .stacking.stack import Stack as Stack, ValidatedStack as ValidatedStack
 from .stacking.task import Task as Task
 from .stacking.view import Filled as Filled, Sampler as Sampler, View as View
-from .validation.design import Design as Design
-from .validation.target import Target as Target
 from .storage.atomic import atomic_path as atomic_path, scratch_folder as scratch_folder
 from .storage.claims import (
     OutputClaim as OutputClaim,
@@ -101,3 +99,5 @@ from .storage.state import Saved as Saved, stored as stored
 from .training.checkpoints import Checkpoint as Checkpoint, checkpoints as checkpoints
 from .training.sources import ArraySource as ArraySource
 from .training.trainer import Trainer as Trainer
+from .validation.design import Design as Design
+from .validation.target import Target as Target

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from mcr_core.stacking.report import Report
+    from mcr_core.stacking.shift import Shift
 
 TEMPLATE = """<!doctype html>
 <html lang="en">
@@ -83,6 +84,8 @@ class ReportPage:
             self.add_list(messages)
             self._html.append("</section>")
         if model is not None:
+            if model.report_.shift:
+                self._add_shift(model.report_.shift)
             self._add_candidates(model.report_)
 
     def add_section(self, heading: str, text: str = "") -> None:
@@ -164,6 +167,20 @@ class ReportPage:
             else:
                 self._html += [f"<p>{escape(line)}</p>" for line in lines]
         self._html.append("</section>")
+
+    def _add_shift(self, shift: "Shift") -> None:
+        if not len(shift.curve):
+            return
+        self.add_section(
+            "Error against distance",
+            "Known values were held out so that some lay far from the training data, as the gaps "
+            "do. A distance is to the nearest known rows, and 1 is usual between those. Half of "
+            f"the real gaps lie beyond {shift.distances[50]:.2g}, and a tenth beyond "
+            f"{shift.distances[90]:.2g}. Each error is an RMSE, in standard deviations.",
+        )
+        rows = [[f"{distance:.2f}", f"{error:.2f}"] for distance, error in shift.curve]
+        errors = shift.curve[:, 1]
+        self.add_table(["Distance", "Error"], rows, (errors / (errors.max() or 1)).tolist())
 
     def _add_candidates(self, report: "Report") -> None:
         self.add_section(

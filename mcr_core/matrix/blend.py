@@ -1,6 +1,6 @@
 """The default imputer for a matrix: a stack of candidates, with draws and intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -18,7 +18,7 @@ from mcr_core.runtime.randomness import Seed, draw_seed, generator
 from mcr_core.stacking.candidates import DEFAULT
 from mcr_core.stacking.estimator import StackingImputer
 from mcr_core.stacking.reference import ReferenceRange
-from mcr_core.stacking.stack import NO_ROWS
+from mcr_core.stacking.stack import NO_ROWS, Stack
 from mcr_core.stacking.view import Filled
 from mcr_core.storage.state import State
 
@@ -162,12 +162,11 @@ class BlendImputer(ArrayImputer, StackingImputer):
         It is 0 for a known value, and NaN where nothing could be tested. Each level of a category
         has the chance that the likeliest level is wrong.
         """
+        return self._for_each_gap(X, Stack.root_mean_squares)
 
-        def errors(chunk: np.ndarray) -> np.ndarray:
-            return with_gaps_set(chunk, self.stack_.root_mean_squares(self._filled(chunk)))[None]
-
-        values = self._fitted_input(X)
-        return np.where(np.isnan(values), self._complete(values, errors, 1)[0], 0)
+    def unreached(self, X: ArrayLike) -> np.ndarray:
+        """True at each gap that is more remote than any test was. Its error is a lower limit."""
+        return self._for_each_gap(X, Stack.unreached) > 0
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Known values that were hidden in fitting, and the fills they got; NaN elsewhere."""
@@ -264,6 +263,17 @@ class BlendImputer(ArrayImputer, StackingImputer):
             return np.array([filled.values, filled.disagreement], float)
 
         return Filled(values, *self._memo(fill, values))
+
+    def _for_each_gap(
+        self, X: ArrayLike, method: Callable[[Stack, Filled], np.ndarray]
+    ) -> np.ndarray:
+        """A matrix with what the stack's method gives in the gaps, and 0 elsewhere."""
+
+        def of_chunk(chunk: np.ndarray) -> np.ndarray:
+            return with_gaps_set(chunk, method(self.stack_, self._filled(chunk)))[None]
+
+        values = super()._fitted_input(X)  # The figures themselves say how the rows differ.
+        return np.where(np.isnan(values), self._complete(values, of_chunk, 1)[0], 0)
 
     def _fitted_input(self, X: ArrayLike) -> np.ndarray:
         values = super()._fitted_input(X)

@@ -1,13 +1,14 @@
 """Make a matrix's held-out rows resemble its rows with gaps, and say how those differ."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from mcr_core.data.dataset import Dataset
+from mcr_core.data.dataset import Dataset, Splitter
 from mcr_core.data.gaps import has_block
-from mcr_core.matrix.masking import FarFolds, MaskedRows
+from mcr_core.matrix.masking import FarFolds, MaskedRows, mask_patterns
 from mcr_core.matrix.remoteness import KnownRows
 from mcr_core.stacking.shift import Shift
 from mcr_core.validation.design import Design
@@ -24,6 +25,10 @@ KNOWN_CELLS = 200_000
 #: This share of the far gaps' weight is spread evenly over the held-out rows. Distance tells only
 #: so much of an error, and the few farthest rows would be a thin sample.
 EVEN_SHARE = 0.5
+
+Mask = Callable[
+    [Dataset, Splitter, FarFolds, np.random.Generator], tuple[list[Dataset], MaskedRows]
+]
 
 
 class Resemblance:
@@ -43,7 +48,7 @@ class Resemblance:
         With the design's units as its groups.
     known : KnownRows
     distances, root_lags, weights : array of shape (masked rows,)
-        `measure` sets these, and `known.usual`.
+        `hold_out` sets these, and `known.usual`.
     """
 
     def __init__(self, data: Dataset, blocks: list[np.ndarray]) -> None:
@@ -80,7 +85,16 @@ class Resemblance:
     def rows_with_far_gaps(self) -> np.ndarray:
         return np.concatenate([np.zeros(0, int), *(self.targets[i].gaps for i in self.shifted)])
 
-    def measure(self, masked: MaskedRows, training: list[Dataset]) -> None:
+    def hold_out(
+        self, cv: Splitter, rng: np.random.Generator, mask: Mask = mask_patterns
+    ) -> tuple[list[Dataset], MaskedRows]:
+        """Each fold's training data, and the rows to fill, weighted to resemble the gaps."""
+        training, masked = mask(self.data, cv, self.far_folds, rng)
+        self._measure(masked, training)
+        weight = masked.weight * self.weights
+        return training, replace(masked, unit=self._regions(masked), weight=weight)
+
+    def _measure(self, masked: MaskedRows, training: list[Dataset]) -> None:
         """How far each masked row lies from its fold's training data, and its weight for that."""
         data = self.data
         scaled = data.scaler.standardise(masked.shown)
@@ -117,7 +131,7 @@ class Resemblance:
         self._pool = pool
         self.weights = self._matching_weights(masked)
 
-    def regions(self, masked: MaskedRows) -> np.ndarray:
+    def _regions(self, masked: MaskedRows) -> np.ndarray:
         """The masked rows' units. Where a block is shifted, those of one region err together."""
         region_of = np.zeros(len(self.data.untrimmed), int)
         region_of[self.data.places] = self.design.regions
@@ -131,12 +145,6 @@ class Resemblance:
             return None
         main = self.targets[self.shifted[0]]
         gaps = [self._gap_distances[index] for index in self.shifted]
-        farthest = [
-            np.quantile(np.append(self._distances_of_pool(index), 0), 0.99)
-            for index in self.shifted
-        ]
-        unreached = [np.mean(of_gaps > end) for of_gaps, end in zip(gaps, farthest, strict=True)]
-        n_gaps = [self.data.gaps.rates[self.blocks[index]].sum() for index in self.shifted]
         known_rows = self.data.filled[np.ix_(main.probes, main.inputs)]
         gap_rows = self.data.filled[np.ix_(main.gaps, main.inputs)]
         columns = main.inputs[drivers(known_rows, gap_rows)]
@@ -147,7 +155,6 @@ class Resemblance:
             xi=shift_size(known_rows, gap_rows, self._rng),
             drivers=list(dict.fromkeys(names[column] for column in columns)),
             distances=np.percentile(np.concatenate(gaps), np.arange(101)),
-            unreached=float(np.average(unreached, weights=n_gaps)),
         )
 
     def _target(self, data: Dataset, block: np.ndarray, n_rows: int) -> Target:
@@ -190,9 +197,6 @@ class Resemblance:
 
     def _pool_of_target(self, index: int) -> int:
         return int(self.known.pool_of[self.blocks[index][0]])
-
-    def _distances_of_pool(self, index: int) -> np.ndarray:
-        return self.distances[self._pool == self._pool_of_target(index)]
 
     def _root_lags_of_gaps(self, target: Target) -> np.ndarray:
         return np.sqrt(lags(self._positions[target.gaps], self._positions[target.known]))

@@ -158,7 +158,8 @@ class HeldOutRows:
         """For the model of errors."""
         row, column = np.nonzero(self.is_scored)
         description = self.describe(self.tested, self.is_scored, self.tested_deviations)
-        return Residuals(description, self.residuals[row, column], self.units[row], row, column)
+        values = self.residuals[row, column]
+        return Residuals(description, values, self.units[row], row, column, self.far[row])
 
     def describe(
         self, rows: FilledRows, cells: np.ndarray, deviations: np.ndarray

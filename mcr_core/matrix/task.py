@@ -58,12 +58,9 @@ class MatrixTask(ArrayTask):
         self.resemblance = resemblance = Resemblance(data, blocks)
         data = resemblance.data
         super().__init__(data, settings, rng)
-        self.training, masked = self._mask(self.cv, resemblance.far_folds, rng)
+        self.training, self.masked = resemblance.hold_out(self.cv, rng, self._mask)
         self.n_folds = len(self.training)
         self.n_near_folds = self.n_folds - len(resemblance.design.far_folds)
-        resemblance.measure(masked, self.training)
-        weight = masked.weight * resemblance.weights
-        self.masked = replace(masked, unit=resemblance.regions(masked), weight=weight)
         self.ways = resemblance.design.ways
         self.shift = resemblance.shift(settings.names)
         self.seed = draw_seed(rng)
@@ -189,9 +186,9 @@ class MatrixTask(ArrayTask):
         return [Extremes.collect(self.data, slice(half, None, 2)) for half in (0, 1)]
 
     def _mask(
-        self, cv: Splitter, far: FarFolds, rng: np.random.Generator
+        self, data: Dataset, cv: Splitter, far: FarFolds, rng: np.random.Generator
     ) -> tuple[list[Dataset], MaskedRows]:
-        return mask_patterns(self.data, cv, far, rng)
+        return mask_patterns(data, cv, far, rng)
 
     @cached_property
     def _is_kept(self) -> np.ndarray:
@@ -281,9 +278,9 @@ class MaskTask(MatrixTask):
         """True at the cells that these held-out rows should lose, to look like rows with gaps."""
 
     def _mask(
-        self, cv: Splitter, far: FarFolds, rng: np.random.Generator
+        self, data: Dataset, cv: Splitter, far: FarFolds, rng: np.random.Generator
     ) -> tuple[list[Dataset], MaskedRows]:
-        return mask_cells(self.data, cv, far, self.hide, rng)
+        return mask_cells(data, cv, far, self.hide, rng)
 
 
 def _weight_groups(data: Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,8 @@ A gap's error is modelled as a product of five factors:
 3. a ratio for its kind of gap, by which held-out errors exceeded those two;
 4. a spread, which trees learn from the gap's features;
 5. a score, whose distribution is that of the held-out errors once the others are divided out.
+
+Under a shift, `FarTests` allows for how few extrapolations these were learned from.
 """
 
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from typing import Protocol
 import numpy as np
 from scipy.special import ndtri
 
+from mcr_core.stacking.far_tests import FarTests
 from mcr_core.stacking.growth import Growth
 from mcr_core.stacking.held_out import HeldOut
 from mcr_core.stacking.intervals import MAX_KEPT_CELLS, MIN_CELLS, Intervals, sample_cells
@@ -24,6 +27,8 @@ from mcr_core.storage.state import stored
 
 #: The mean absolute value of a standard normal variable: the ratio until errors show another.
 NORMAL_RATIO = np.sqrt(2 / np.pi)
+#: The share of a normal distribution that lies within one standard deviation of its mean.
+WITHIN_ONE_DEVIATION = 0.6827
 #: It keeps a ratio above 0 where every held-out fill was exact.
 TINY = 1e-9
 #: Beyond this, features and residuals would overflow the single precision that trees work in.
@@ -82,6 +87,7 @@ class Residuals:
     unit: np.ndarray
     row: np.ndarray
     column: np.ndarray
+    far: np.ndarray | bool = False
 
     @classmethod
     def of(
@@ -118,8 +124,10 @@ class Residuals:
             stratum=sampled(description.stratum).astype(np.int32),
             remoteness=None if remoteness is None else single(remoteness[kept]),
         )
-        labels = (label[places].astype(np.int32) for label in (cells.unit, cells.row, cells.column))
-        return cls(compact, single(values[places] / units), *labels)
+        labels = cells.unit, cells.row, cells.column
+        unit, row, column = (label[places].astype(np.int32) for label in labels)
+        far = cells.far[places] if cells.far.any() else False
+        return cls(compact, single(values[places] / units), unit, row, column, far)
 
     def described(self) -> "Residuals":
         return self
@@ -177,25 +185,43 @@ class ErrorSizes:
     """The sizes of errors that follow from fitted ratios and intervals."""
 
     growth: Growth | None
+    far_tests: FarTests
     ratios: Ratios
     intervals: Intervals | TabulatedIntervals
     square_ratios: Ratios  #: of the squared errors to the squared `spreads`
 
     def spreads(self, description: GapDescription) -> np.ndarray:
         """The size of error to expect in each gap: the product of all factors but the score."""
-        base, features = self._base_and_features(description)
-        return base * self.intervals.spreads(features, description.stratum)
+        return self._spreads(description, WITHIN_ONE_DEVIATION)
 
     def half_widths(self, description: GapDescription, coverage: float) -> np.ndarray:
         """How far each gap's limits lie from its fill."""
-        return self.spreads(description) * self.intervals.quantiles(coverage, description.stratum)
+        quantiles = self.intervals.quantiles(coverage, description.stratum)
+        return self._spreads(description, coverage) * quantiles
 
     def mean_squares(self, description: GapDescription) -> np.ndarray:
         """The squared error to expect in each gap.
 
         Over the held-out cells of one kind, these add up to about the true squares.
         """
-        return self.spreads(description) ** 2 * self.square_ratios.of(description)
+        stratum = description.stratum
+        base, features = self._base_and_features(description)
+        spreads = base * self.far_tests.flattened(
+            self.intervals.spreads(features, stratum), stratum
+        )
+        spreads *= self.far_tests.margins(WITHIN_ONE_DEVIATION, stratum)
+        return spreads**2 * self.square_ratios.of(description)
+
+    def unreached(self, description: GapDescription) -> np.ndarray:
+        """True at each gap that is more remote than the held-out cells, by any sign."""
+        if self.growth is None or description.remoteness is None:
+            return np.zeros(len(description), bool)
+        return (description.remoteness > self.growth.reach).any(axis=1)
+
+    def _spreads(self, description: GapDescription, coverage: float) -> np.ndarray:
+        base, features = self._base_and_features(description)
+        margins = self.far_tests.margins(coverage, description.stratum)
+        return base * self.intervals.spreads(features, description.stratum) * margins
 
     def _growth_in(self, description: GapDescription) -> np.ndarray | float:
         if self.growth is None or description.remoteness is None:
@@ -225,6 +251,7 @@ class TabulatedErrorModel(ErrorSizes):
     square_ratios: Ratios = field(
         default_factory=lambda: Ratios(np.zeros(0, int), np.array([NORMAL_RATIO**-2]))
     )
+    far_tests: FarTests = field(default_factory=FarTests)
 
 
 @stored("error-model")
@@ -255,7 +282,13 @@ class ErrorModel(ErrorSizes):
         if description.remoteness is None or len(description) < MIN_CELLS:
             return None
         sizes = description.scale * Ratios.fit(residuals).of(description)
-        return Growth.fit(description.remoteness, np.square(residuals.values / sizes))
+        growth = Growth.fit(description.remoteness, np.square(residuals.values / sizes))
+        return growth.shrunk(description.remoteness.mean(axis=0), self.far_tests.prior_share)
+
+    @cached_property
+    def far_tests(self) -> FarTests:  # type: ignore[override]
+        residuals = self.residuals
+        return FarTests.of(residuals.unit, residuals.far, residuals.description.stratum)
 
     @cached_property
     def ratios(self) -> Ratios:  # type: ignore[override]
@@ -263,7 +296,10 @@ class ErrorModel(ErrorSizes):
 
     @cached_property
     def square_ratios(self) -> Ratios:  # type: ignore[override]
-        return Ratios.of_squares(self.residuals, self.held_out_spreads)
+        description = self.residuals.description
+        base, _ = self._base_and_features(description)
+        spreads = self.far_tests.flattened(self.intervals.held_out_spreads, description.stratum)
+        return Ratios.of_squares(self.residuals, base * spreads)
 
     @cached_property
     def intervals(self) -> Intervals:  # type: ignore[override]
@@ -297,7 +333,8 @@ class ErrorModel(ErrorSizes):
     def tabulated(self) -> TabulatedErrorModel:
         """A model for about the same intervals, in which no held-out cell can be found."""
         intervals = TabulatedIntervals.of(self.intervals)
-        return TabulatedErrorModel(intervals, self.ratios, self.growth, self.square_ratios)
+        factors = self.ratios, self.growth, self.square_ratios, self.far_tests
+        return TabulatedErrorModel(intervals, *factors)
 
     def _sorted_scores(
         self, stratum: int, *, min_scores: int = 200, max_score: float = 20

@@ -27,6 +27,7 @@ class Growth:
 
     intercept: float
     slopes: np.ndarray
+    reach: np.ndarray  #: for each sign, the value that only 1% of the held-out cells exceed
 
     @classmethod
     def fit(
@@ -40,9 +41,9 @@ class Growth:
         """A gamma regression with the identity link (McCullagh and Nelder, 1989), and no negative
         coefficient. It is scaled to give 1 on average, and at least `min_constant`.
         """
-        flat = cls(1.0, np.zeros(remoteness.shape[1]))
+        reach = np.quantile(remoteness, 0.99, axis=0)
         if not squares.any():
-            return flat
+            return cls(1.0, np.zeros_like(reach), reach)
         design = np.column_stack([np.ones(len(squares)), remoteness])
         squares = squares / squares.mean()
         variances = np.ones(len(squares))
@@ -51,7 +52,18 @@ class Growth:
             coefficients[0] = max(coefficients[0], min_constant * np.median(variances))
             variances = np.sqrt(variances * (design @ coefficients))  # half a step, to converge
         coefficients /= np.mean(design @ coefficients)
-        return cls(float(coefficients[0]), coefficients[1:])
+        return cls(float(coefficients[0]), coefficients[1:], reach)
+
+    def shrunk(self, means: np.ndarray, share: float) -> "Growth":
+        """Moved by `share` towards a prior, given each sign's mean in the held-out cells.
+
+        In the prior, the constant and each sign account for equal parts of the variance. A few
+        extrapolations often give a slope of 0 by chance, which would promise no growth at all.
+        """
+        part = share / (1 + np.count_nonzero(means))
+        slopes = np.divide(part, means, out=np.zeros_like(self.slopes), where=means > 0)
+        kept = 1 - share
+        return Growth(kept * self.intercept + part, kept * self.slopes + slopes, self.reach)
 
     def __call__(self, remoteness: np.ndarray) -> np.ndarray:
         """A factor for the size of each gap's error, from (gaps, signs)."""

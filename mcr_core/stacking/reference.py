@@ -67,7 +67,8 @@ class ReferenceRange:
         if names:
             warnings.warn(
                 f"These data are unlike those that the model was validated on, in {listed(names)}. "
-                "Its stated errors and intervals may not hold: fit it on data like these.",
+                "The errors of its fit do not hold for them, and its intervals may be too short. "
+                "If you can, fit it on data like these.",
                 MCRWarning,
                 stacklevel=4,
             )

@@ -44,7 +44,7 @@ class Shift:
     xi: float
     drivers: list[str]
     distances: np.ndarray
-    unreached: float
+    unreached: float = 0.0
     usual_error: float = math.nan
     expected_error: float = math.nan
     usual_errors: np.ndarray = field(default_factory=lambda: np.zeros(0))
@@ -71,9 +71,14 @@ class Shift:
             f"error is {self.usual_error:.2f} on rows like the known ones, and is expected to be "
             f"{self.expected_error:.2f} here."
         )
-        if self.is_lower_limit:
-            line += (
-                f" Take that as a lower limit: {self.unreached:.0%} of these gaps lie farther "
-                "from the known rows than tests could reach."
-            )
-        return line
+        return " ".join([line, *self.lower_limit(self.unreached)])
+
+    @staticmethod
+    def lower_limit(unreached: float) -> list[str]:
+        """The sentence to add to an error if this share of its gaps is `unreached`, or none."""
+        if not unreached > MAX_UNREACHED:
+            return []
+        return [
+            f"Take that as a lower limit: {unreached:.0%} of these gaps lie farther from the known "
+            "rows than tests could reach."
+        ]

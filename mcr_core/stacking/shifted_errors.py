@@ -22,7 +22,8 @@ def under_shift(stack: ValidatedStack, task: Task) -> Report:
     is_shifted = np.bincount(cells.column, cells.far, width) > 0
 
     data, columns = task.real_gaps()
-    squares = stack.mean_squares(stack.fill(data)) / task.scale[columns] ** 2
+    filled = stack.fill(data)
+    squares = stack.mean_squares(filled) / task.scale[columns] ** 2
     expected = _means(squares, columns, squares > 0, width)
     # The model of errors does not learn from outliers, which the real gaps have too.
     expected += _means(loss * cells.outlier, cells.column, cells.importance, width)
@@ -39,6 +40,7 @@ def under_shift(stack: ValidatedStack, task: Task) -> Report:
     n_gaps = np.bincount(cells.column, cells.importance, width)[compared] + 1e-12
     shift = replace(
         task.shift,
+        unreached=max(task.shift.unreached, _share(stack.unreached(filled)[is_shifted[columns]])),
         usual_error=_root_mean(usual[compared], n_gaps),
         expected_error=_root_mean((errors / task.scale)[compared] ** 2, n_gaps),
         usual_errors=np.where(is_shifted, np.sqrt(usual) * task.scale, errors),
@@ -57,6 +59,10 @@ def _means(values: np.ndarray, column: np.ndarray, weights: np.ndarray, width: i
     """Each column's weighted mean, or NaN if it has no weight."""
     totals = np.bincount(column, weights, width)
     return np.bincount(column, weights * values, width) / np.where(totals > 0, totals, np.nan)
+
+
+def _share(flags: np.ndarray) -> float:
+    return float(flags.sum() / max(len(flags), 1))
 
 
 def _root_mean(squares: np.ndarray, weights: np.ndarray) -> float:

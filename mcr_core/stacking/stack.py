@@ -77,7 +77,17 @@ class Stack(Generic[Data]):
 
     def root_mean_squares(self, filled: Filled[Data]) -> np.ndarray:
         """The error to state for each gap: the root of `mean_squares`, as the view corrects it."""
+        if self.errors is None:
+            return np.full(len(filled.values), np.nan)
         return self.view.corrected_errors(filled, np.sqrt(self.mean_squares(filled)))
+
+    def unreached(self, filled: Filled[Data]) -> np.ndarray:
+        """True at each gap that is more remote than any test was. Its error is a lower limit."""
+        is_unreached = np.zeros(len(filled.values), bool)
+        if self.errors is not None:
+            description = self.view.describe(filled)
+            is_unreached[description.places] = self.errors.unreached(description)
+        return is_unreached
 
     def draws(
         self, filled: Filled[Data], seeds: Sequence[int], rng: np.random.Generator

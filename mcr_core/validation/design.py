@@ -75,7 +75,7 @@ class Design:
             if labels is None:
                 continue
             coarser = ways.merged(units, labels)
-            if all(_effective_number(coarser[target.known]) >= MIN_UNITS for target in shifted):
+            if all(effective_number(coarser[target.known]) >= MIN_UNITS for target in shifted):
                 remaining = _far_shares(targets, coarser)
                 if np.sum(remaining) < np.sum(shares) / 2:
                     units = coarser
@@ -175,7 +175,7 @@ def _among_all(labels: np.ndarray, rows: np.ndarray, n_rows: int) -> np.ndarray:
     return extended
 
 
-def _effective_number(labels: np.ndarray) -> float:
+def effective_number(labels: np.ndarray) -> float:
     """How many units of equal size would hold as much (Kish, 1965)."""
     return len(labels) ** 2 / np.square(np.bincount(labels)).sum()
 

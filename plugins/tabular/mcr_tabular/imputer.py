@@ -23,7 +23,7 @@ from mcr_tabular.partitions import is_dask, whole_seed
 from mcr_tabular.schema import CategoryColumn, Schema, as_frame, check_finite
 from mcr_tabular.schema.inputs import warn
 from mcr_tabular.settings import TableSettings, make_blend
-from mcr_tabular.summary import column_errors, describe_unseen, summarise
+from mcr_tabular.summary import column_errors, describe_unseen, summarise, summarise_new_rows
 from mcr_tabular.support import EXTRAPOLATING, Support, warn_of_extrapolation
 from mcr_tabular.totals import find_totals
 
@@ -36,7 +36,7 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
 
     Numbers, integers, booleans and categories are modelled. Identifiers, dates and free text are
     passed through. A polars frame or an Arrow table comes back as one. So does a Dask DataFrame,
-    lazily, from `transform`, `sample` and `predict_interval`.
+    lazily, from `transform`, `sample`, `predict_interval` and `predict_error`.
 
     Parameters
     ----------
@@ -222,8 +222,8 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Copies of the table with the lower and the upper conformal limit in each gap of a number.
 
-        Each block's intervals hold `coverage` of its true values, if the rows that lack it are like
-        the rows that have it. Categories keep their gaps: see `predict_proba`.
+        Each block's intervals aim to hold `coverage` of its true values, and are wider for rows far
+        from the known ones. Categories keep their gaps: see `predict_proba`.
         """
 
         def bound_block(imputer: Self, rows: pd.DataFrame, _: int) -> tuple[pd.DataFrame, ...]:
@@ -235,6 +235,22 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
         frame, table = self._read_and_warn(X)
         lower, upper = self.model_.limits(table, coverage)
         return self._written(X, frame, lower), self._written(X, frame, upper)
+
+    def predict_error(self, X: pd.DataFrame) -> pd.DataFrame:
+        """The error to expect in each gap, which grows with its distance from the known rows.
+
+        For a number it is the RMSE, and for a category the chance that the fill is wrong. It is 0
+        for a known value, and NaN for a gap that stays empty or that nothing could test.
+        """
+        if is_dask(X):
+            return lazily(self, X, lambda imputer, rows, _: [imputer.predict_error(rows)], 1)[0]
+        frame, table = self._read(X)
+        modelled = self.model_.errors(table)
+        if self.n_totals_:
+            modelled[find_totals(frame)] = np.nan
+        errors = pd.DataFrame(modelled, frame.index, self.schema_.match(frame))
+        is_gap = frame.isna().to_numpy(bool)
+        return converted(errors.reindex(columns=frame.columns).where(is_gap, 0.0), X)
 
     def predict_proba(self, X: pd.DataFrame) -> dict[Hashable, pd.DataFrame]:
         """For each category, the probability of each of its levels in each row."""
@@ -258,10 +274,17 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
         frame, table = self._read(X)
         return converted(self._marked(frame, self.model_.untested(table)), X)
 
-    def summary(self) -> str:
-        """The error to expect, overall and in each column's units, and the methods used."""
+    def summary(self, X: pd.DataFrame | None = None) -> str:
+        """The error to expect, overall and in each column's units, and the methods used.
+
+        It is for the gaps of the fitted table or, if that is given, for those of X.
+        """
         check_is_fitted(self)
-        return summarise(self.model_, self.gaps_, self.n_totals_)
+        if X is None:
+            return summarise(self.model_, self.gaps_, self.n_totals_)
+        frame, table = self._read(X)
+        is_gap = frame[self.schema_.match(frame)].isna().to_numpy(bool)
+        return summarise_new_rows(self.model_, table, is_gap)
 
     def sharing_note(self, path: str | os.PathLike[str]) -> str:
         """What the model, saved at `path`, holds of the data: any rows, and whose labels."""

@@ -183,11 +183,7 @@ class TableModel:
         A gap beyond a declared limit has only its bounds, as no known value is like it.
         """
         predict_interval = partial(BlendImputer.predict_interval, coverage=coverage)
-
-        def limits_of(part: CompactTable) -> np.ndarray:
-            return self._ask_blends(predict_interval, part)[:, :, self.schema.starts]
-
-        limits = in_parts(limits_of, table, self.schema)
+        limits = self._of_columns(predict_interval, table)
         limits[0][:, self.rules.censored] = -np.inf
         limits[1][:, self.rules.censored] = np.inf
         for index in self.rules.involved:
@@ -197,6 +193,29 @@ class TableModel:
         if self.rules.only_if:  # A skipped question stays a gap.
             limits[:, np.isnan(self.guess(table))] = np.nan
         return limits
+
+    def errors(self, table: CompactTable) -> np.ndarray:
+        """The error to expect in each cell: a number's RMSE, or the chance of a wrong level.
+
+        It is 0 for a known value, and NaN for a gap that stays empty or that nothing could test.
+        """
+        errors = self._of_columns(BlendImputer.predict_error, table)
+        if self.forests:
+            filled = in_parts(self._filled, table, self.schema)
+            for index in self.forests:
+                rows, votes = self._votes(index, table, filled)
+                errors[rows, index] = 1 - votes.toarray().max(axis=1, initial=0)
+        for index, lost in self.unlearned.items():
+            errors[:, index] = lost + (1 - lost) * errors[:, index]
+        errors[:, self.rules.censored] = np.nan
+        errors[self.untested(table, only_unknown=True)] = np.nan
+        if self.rules.only_if:
+            errors[np.isnan(self.guess(table))] = np.nan
+        return np.where(np.isnan(table.known), errors, 0)
+
+    def unreached(self, table: CompactTable) -> np.ndarray:
+        """A mask of the gaps whose `errors` are lower limits, as no test was like them."""
+        return self._of_columns(BlendImputer.unreached, table).astype(bool) | self.untested(table)
 
     def draw(
         self, table: CompactTable, count: int, seed: int | None = None, part: int = 0
@@ -270,6 +289,16 @@ class TableModel:
             constant = self.rules.constant
             guesses[:, constant] = grouping.first(guesses[:, constant], table.groups)
         return guesses
+
+    def _of_columns(
+        self, method: Callable[[BlendImputer, np.ndarray], ArrayLike], table: CompactTable
+    ) -> np.ndarray:
+        """As `_ask_blends`, but in compact form: a category has the entry of its first level."""
+
+        def of_part(part: CompactTable) -> np.ndarray:
+            return self._ask_blends(method, part)[..., self.schema.starts]
+
+        return in_parts(of_part, table, self.schema)
 
     def _ask_blends(
         self, method: Callable[[BlendImputer, np.ndarray], ArrayLike], table: CompactTable

@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mcr_core import counted, listed
+from mcr_core import Shift, counted, listed
+from mcr_tabular.compact import CompactTable
 from mcr_tabular.model import TableModel
 from mcr_tabular.schema.columns import CategoryColumn, Column
 from mcr_tabular.unseen import UnseenLevels
@@ -127,6 +128,43 @@ def summarise(model: TableModel, gaps: list[int], n_totals: int) -> str:
     if n_totals:
         lines.append(f"Rows of totals or means, neither learned from nor filled: {n_totals}.")
     return "\n".join(lines + model.schema.describe())
+
+
+def summarise_new_rows(
+    model: TableModel, table: CompactTable, is_gap: np.ndarray, *, max_columns: int = 8
+) -> str:
+    """As `summarise`, for the gaps of other rows: their errors, beside those of the fit."""
+    errors = model.errors(table)
+    is_stated = is_gap & ~np.isnan(errors)
+    n_stated = is_stated.sum(axis=0)
+    measures = [_measure(column) for column in model.schema.columns]
+    power = np.where(np.equal(measures, RMSE), 2, 1)  # A share wrong is a squared error already.
+    totals = np.where(is_stated, errors, 0) ** power
+    losses = totals.sum(axis=0) / np.where(n_stated > 0, n_stated, np.nan)
+    in_fit = _measured(model)[:, 0]
+
+    rows = [["Column", "Gaps", "Expected error", "In the fit"]]
+    n_gaps = is_gap.sum(axis=0)
+    most_gaps_first = np.argsort(-n_gaps, kind="stable")[: np.count_nonzero(n_gaps)]
+    for index in most_gaps_first[:max_columns]:
+        figures = losses[index] ** (1 / power[index]), in_fit[index]
+        texts = (_error(figure, measures[index]) for figure in figures)
+        rows.append([str(model.schema.names[index]), f"{n_gaps[index]:,}", *texts])
+
+    lines = []
+    if is_gap.any():
+        lines += ["The errors to expect in these rows, and those that the fit measured:"]
+        lines += _aligned(rows)
+    if len(most_gaps_first) > max_columns:
+        lines.append(f"  and {counted(len(most_gaps_first) - max_columns, 'more column')}")
+    lines += Shift.lower_limit(model.unreached(table)[is_stated].sum() / max(n_stated.sum(), 1))
+    n_unknown = (is_gap & model.untested(table, only_unknown=True)).sum()
+    if n_unknown:
+        lines.append(f"That leaves out {counted(n_unknown, 'gap')}, whose error is unknown.")
+    report = model.blend.report_
+    if report.caveat:
+        lines.append(report.caveat)
+    return "\n".join(lines + report.methods() + model.schema.describe())
 
 
 def _relative_error(errors: pd.DataFrame) -> float:

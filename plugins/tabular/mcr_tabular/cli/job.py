@@ -127,6 +127,13 @@ class TableJob(Job[TableImputer]):
         warn_of_extrapolation(counts.extrapolated)
         return self._account(counts)
 
+    def summary_of_saved_model(self) -> str:
+        frame = self.scan.sample.frame
+        summary = self.model.summary(frame)
+        if len(frame) < self.scan.n_rows:
+            return f"The figures below are for a sample of {len(frame):,} rows.\n{summary}"
+        return summary
+
     def describe(self, page: ReportPage) -> None:
         from mcr_tabular.report import describe_table  # matplotlib is slow to import.
 

@@ -23,17 +23,17 @@ def joint_columns(
 ) -> set[int]:
     """The columns that keep their joint draws.
 
-    They are those of blocks wider than `max_block_width`, where a chain mixes badly; those
-    that use the order of the rows; and those of the other blocks whose joint draws beat a chain on
-    held-out rows. A column that the user has declared something of is never among them, since only
-    a chain can respect that.
+    They are those of blocks wider than `max_block_width`, where a chain mixes badly; those that use
+    the order of the rows, or whose gaps lie far from the known rows; and those of the other blocks
+    whose joint draws beat a chain on held-out rows. A column that the user has declared something
+    of is never among them, since only a chain can respect that.
     """
     plan = joint.plan
     incomplete: set[int] = set().union(*joint.blocks)
     wide: set[int] = set().union(*(block for block in joint.blocks if len(block) > max_block_width))
     if len(incomplete - wide) > MAX_CHAINED_COLUMNS:
         return set(range(len(plan.codings))) - plan.needs_chain
-    wide = (wide | joint.serial) - plan.needs_chain
+    wide = (wide | joint.serial | joint.shifted) - plan.needs_chain
 
     undecided = [block - plan.needs_chain - wide for block in joint.blocks if len(block) > 1]
     undecided = [block for block in undecided if block]

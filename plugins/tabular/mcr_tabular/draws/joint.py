@@ -16,6 +16,8 @@ from mcr_tabular.schema import NumberColumn
 
 #: Above any part's number, so that no two pieces of any parts share a random stream.
 PART_STRIDE = 2**32
+#: Draws that are too narrow by this factor still hold 81% of the values in their central 90%.
+MAX_CHAINED_GROWTH = 1.25
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,18 @@ class JointDraws:
         plan = self.plan
         found = np.flatnonzero(is_censored(self.blend)[plan.rules.schema.starts])
         return set(found.tolist()) - {*plan.rules.censored, *plan.imputers, *plan.chosen_predictors}
+
+    @cached_property
+    def shifted(self) -> set[int]:
+        """The columns whose gaps err clearly more than rows like the known ones do.
+
+        A chain takes its noise from those rows, so its draws would be too narrow.
+        """
+        report = self.blend.report_
+        if report.shift is None:
+            return set()
+        is_larger = report.errors > MAX_CHAINED_GROWTH * report.shift.usual_errors
+        return set(np.flatnonzero(is_larger[self.plan.rules.schema.starts]).tolist())
 
     @cached_property
     def blocks(self) -> list[set[int]]:

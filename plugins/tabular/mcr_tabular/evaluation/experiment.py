@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.impute import KNNImputer
 
-from mcr_core import Dataset, MCRError, MCRWarning, create, listed, progress_bar
+from mcr_core import Dataset, MCRError, MCRWarning, Resemblance, create, listed, progress_bar
 from mcr_tabular import expansion
 from mcr_tabular.evaluation.result import BASELINE, EVALUATED, UNPENALISED, Evaluation
 from mcr_tabular.evaluation.scores import ProbeResults, score
@@ -43,7 +43,8 @@ def evaluate(
 
     The column mean, nearest neighbours and linear regression are scored beside it. So is the same
     imputer without measure consistency, if it uses that. A fifth of the rows is held out at a
-    time, until enough have been tested.
+    time, until enough have been tested. Where the gaps lie farther from the known rows than those
+    would, rows are held out as a fit holds them out: to resemble the gaps.
 
     Parameters
     ----------
@@ -90,12 +91,18 @@ def evaluate(
     data = Dataset.prepare(values, schema.one_hot, None, rng)
 
     experiment = Experiment(frame, values, schema, data, imputer, coverage, units, grouped)
+    # Simulated gaps, groups and times are the user's own account of how the gaps differ.
+    resemblance = Resemblance(data, [] if gaps or grouped else data.gaps.blocks)
+    ways = resemblance.design.ways
     with warnings.catch_warnings():
         # The hidden cells would set off warnings that say nothing about the user's table.
         warnings.simplefilter("ignore", MCRWarning)
-        parts = experiment.simulate(gaps, rng) if gaps else experiment.cross_validate(rng)
-    # For its warning, if the rows with gaps are unlike those that could be tested.
-    create("imputer", "core:constant").fit(values, one_hot=schema.one_hot, names=schema.labels)
+        if gaps:
+            parts = experiment.simulate(gaps, rng)
+        elif ways:
+            parts = experiment.resemble_gaps(resemblance, rng)
+        else:
+            parts = experiment.cross_validate(rng)
     if not any(part.hidden.any() for part in parts):
         raise MCRError(
             "No known value could be hidden and still leave others of its column to learn from. "
@@ -109,6 +116,9 @@ def evaluate(
         return replace(evaluation, pattern=f"in simulated gaps: {gaps}")
     if not np.isnan(values).any():
         return replace(evaluation, pattern="in scattered gaps, as the table has none of its own")
+    if ways:
+        how = f"by {' and by '.join(ways)}, to resemble the rows with gaps"
+        return replace(evaluation, pattern=f"{evaluation.pattern}, {how}")
     return evaluation
 
 
@@ -144,6 +154,8 @@ class Probes(NamedTuple):
     shown: np.ndarray  #: their encoded values, with NaN for what is hidden
     hidden: np.ndarray  #: the cells to score
     block_shares: np.ndarray  #: the share of the table's gaps that the hidden block holds
+    units: np.ndarray  #: Probes with the same number err together.
+    weights: np.ndarray | float = 1.0  #: among the probes of a block
 
 
 @dataclass(frozen=True)
@@ -183,6 +195,33 @@ class Experiment:
                     break
         return parts
 
+    def resemble_gaps(
+        self, resemblance: Resemblance, rng: np.random.Generator, *, n_folds: int = 5
+    ) -> list[ProbeResults]:
+        """Test on the folds that a fit would validate on: the `n_folds` that weigh the most."""
+        training, masked = resemblance.hold_out(n_folds, rng)
+        gaps = self.data.gaps
+        masked = masked.take(masked.pattern < len(gaps.blocks))
+        weights = masked.weight / np.bincount(masked.pattern, masked.weight)[masked.pattern]
+        shares = gaps.shares[masked.pattern]
+        fold_weights = np.bincount(masked.fold, weights * shares)
+        fold_weights[:1] = np.inf  # Far folds test only the blocks that are shifted.
+        folds = np.argsort(-fold_weights, kind="stable")[:n_folds]
+
+        places = np.arange(len(self.frame)) if self.data.sampled is None else self.data.sampled
+        parts = []
+        with progress_bar(len(folds), self.imputer.progress) as show:
+            for count, fold in enumerate(folds):
+                show(count, f"Holdout {count + 1}")
+                used = np.flatnonzero(masked.fold == fold)
+                if len(used):
+                    tested = masked.take(used)
+                    cells = places[tested.origin], tested.shown, tested.asked
+                    probes = Probes(*cells, shares[used], tested.unit, weights[used])
+                    rows = self.frame.iloc[np.sort(places[training[fold].places])]
+                    parts.append(self._test(rows, None, probes, rng))
+        return parts
+
     def simulate(self, gaps: GapSimulator, rng: np.random.Generator) -> list[ProbeResults]:
         """Hide values all over the table, so each method inherits the bias that such gaps cause."""
         names = self.schema.names
@@ -195,7 +234,7 @@ class Experiment:
             return []
         training = self.frame.copy()
         training[names] = masked
-        probes = Probes(rows, shown[rows], hidden[rows], np.ones(len(rows)))
+        probes = Probes(rows, shown[rows], hidden[rows], np.ones(len(rows)), self.units[rows])
         return [self._test(training, None, probes, rng)]
 
     def _probes(self, is_held_out: np.ndarray, rng: np.random.Generator) -> Probes:
@@ -213,13 +252,9 @@ class Experiment:
             usable = rng.permutation(usable)[:max_probes]
             rows = held_out[usable]
             shown = gaps.hide(self.values[rows], block, rng)
-            parts.append(Probes(rows, shown, hidden[usable], np.full(len(rows), share)))
-        return Probes(
-            rows=np.concatenate([part.rows for part in parts]),
-            shown=np.concatenate([part.shown for part in parts]),
-            hidden=np.concatenate([part.hidden for part in parts]),
-            block_shares=np.concatenate([part.block_shares for part in parts]),
-        )
+            shares = np.full(len(rows), share)
+            parts.append((rows, shown, hidden[usable], shares, self.units[rows]))
+        return Probes(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _test(
         self,
@@ -247,8 +282,9 @@ class Experiment:
         truth = self.values[probes.rows]
         hidden = probes.hidden & ~np.isnan(fills[EVALUATED])  # A skipped question stays empty.
         covered = (schema.encode(lower) <= truth) & (truth <= schema.encode(upper))
-        units = self.units[probes.rows]
-        return ProbeResults(truth, hidden, covered, probes.block_shares, units, fills, draws)
+        weights = np.broadcast_to(probes.weights, len(truth))
+        labels = probes.block_shares, probes.units, weights
+        return ProbeResults(truth, hidden, covered, *labels, fills, draws)
 
     def _imputers(self) -> dict[str, TableImputer]:
         """The imputer and, if it uses measure consistency, the same without that."""

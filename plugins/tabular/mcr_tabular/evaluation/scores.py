@@ -30,6 +30,7 @@ class ProbeResults:
     covered: np.ndarray  #: the cells whose interval held the truth
     block_shares: np.ndarray  #: the share of the table's gaps that the probe's block holds
     units: np.ndarray
+    weights: np.ndarray  #: among the probes of a block
     fills: dict[str, np.ndarray]  #: by method
     draws: dict[str, np.ndarray]  #: by method; one that has no draws gives its fills
 
@@ -42,6 +43,7 @@ class ProbeResults:
             covered=np.concatenate([part.covered for part in parts]),
             block_shares=np.concatenate([part.block_shares for part in parts]),
             units=np.concatenate([part.units for part in parts]),
+            weights=np.concatenate([part.weights for part in parts]),
             fills={name: np.concatenate([part.fills[name] for part in parts]) for name in methods},
             draws={name: np.concatenate([part.draws[name] for part in parts]) for name in methods},
         )
@@ -61,7 +63,7 @@ def score(
     labels, units = np.unique(results.units, return_inverse=True)
     n_units = len(labels)
     unit_weights = np.vstack([np.ones(n_units), rng.exponential(size=(n_resamples, n_units))])
-    weights = unit_weights[:, units]
+    weights = unit_weights[:, units] * results.weights
 
     tested = [
         (column, span) for column, span in schema.placed if results.hidden[:, span.start].any()
