@@ -206,10 +206,8 @@ class ErrorSizes:
         """
         stratum = description.stratum
         base, features = self._base_and_features(description)
-        spreads = base * self.far_tests.flattened(
-            self.intervals.spreads(features, stratum), stratum
-        )
-        spreads *= self.far_tests.margins(WITHIN_ONE_DEVIATION, stratum)
+        spreads = self.far_tests.flattened(self.intervals.spreads(features, stratum), stratum)
+        spreads = spreads * base * self.far_tests.margins(WITHIN_ONE_DEVIATION, stratum)
         return spreads**2 * self.square_ratios.of(description)
 
     def unreached(self, description: GapDescription) -> np.ndarray:

@@ -28,29 +28,36 @@ def under_shift(stack: ValidatedStack, task: Task) -> Report:
     # The model of errors does not learn from outliers, which the real gaps have too.
     expected += _means(loss * cells.outlier, cells.column, cells.importance, width)
     is_restated = is_shifted & (report.errors > 0) & ~np.isnan(expected)
-    factors = np.ones(width)
-    factors[is_restated] = (np.sqrt(expected) * task.scale)[is_restated] / report.errors[
-        is_restated
-    ]
-    errors = report.errors * factors
+    errors = np.where(is_restated, np.sqrt(expected) * task.scale, report.errors)
+    factors = np.divide(errors, report.errors, out=np.ones(width), where=is_restated)
+    # What goes wrong beyond the tests, such as a drift, is lost on the baseline too.
+    added = np.where(is_restated, errors**2 - report.errors**2, 0).clip(0)
+    baseline_errors = np.sqrt(report.baseline_errors**2 + added)
+    n_gaps = np.bincount(cells.column, cells.importance, width) + 1e-12
+
+    def overall(by_column: np.ndarray, among: np.ndarray) -> float:
+        return _root_mean((by_column / task.scale)[among] ** 2, n_gaps[among])
 
     usual = _means(loss, cells.column, ~cells.far & ~cells.outlier, width)
     usual += _means(loss * cells.outlier, cells.column, cells.importance, width)
+    usual_errors = np.sqrt(usual) * task.scale
     compared = is_shifted & ~np.isnan(usual)
-    n_gaps = np.bincount(cells.column, cells.importance, width)[compared] + 1e-12
     shift = replace(
         task.shift,
         unreached=max(task.shift.unreached, _share(stack.unreached(filled)[is_shifted[columns]])),
-        usual_error=_root_mean(usual[compared], n_gaps),
-        expected_error=_root_mean((errors / task.scale)[compared] ** 2, n_gaps),
-        usual_errors=np.where(is_shifted, np.sqrt(usual) * task.scale, errors),
+        usual_error=overall(usual_errors, compared),
+        expected_error=overall(errors, compared),
+        usual_errors=np.where(is_shifted, usual_errors, errors),
         curve=_curve(cells, loss, is_shifted[cells.column] & ~cells.outlier),
     )
+    tested = ~np.isnan(errors)
+    baseline_error = overall(baseline_errors, tested)
     return replace(
         report,
         errors=errors,
         standard_errors=report.standard_errors * factors,
-        baseline_errors=report.baseline_errors * factors,
+        baseline_errors=baseline_errors,
+        relative_error=overall(errors, tested) / baseline_error if baseline_error else np.nan,
         shift=shift,
     )
 
