@@ -132,17 +132,20 @@ def ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def leave_one_out(
-    gram: np.ndarray, targets: np.ndarray, penalties: ArrayLike
+    gram: np.ndarray, targets: np.ndarray, penalties: ArrayLike, groups: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Kernel ridge's dual coefficients and leave-one-out residuals, in closed form.
 
-    With A = inv(K + penalty I), the residual of row i is (A z)_i / A_ii.
+    With A = inv(K + penalty I), the residual of row i is (A z)_i / A_ii. Those of a group G
+    that is left out together are inv(A_GG) (A z)_G (An, Liu and Venkatesh, 2007).
 
     Parameters
     ----------
     gram : array of shape (rows, rows)
     targets : array of shape (rows, outputs)
     penalties : array-like
+    groups : array of shape (rows,), optional
+        Rows with one label, such as copies, are left out together.
 
     Returns
     -------
@@ -151,6 +154,8 @@ def leave_one_out(
     spectrum, axes = np.linalg.eigh(gram)
     inverses = 1 / (spectrum.clip(0) + np.asarray(penalties, gram.dtype)[:, None])
     duals = axes @ (inverses[:, :, None] * (axes.T @ targets))
+    if groups is not None:
+        return duals, _group_residuals(axes, inverses, duals, groups)
     return duals, duals / (inverses @ (axes**2).T)[:, :, None]
 
 
@@ -234,3 +239,18 @@ def regularised(covariance: np.ndarray, n: int, is_level: np.ndarray) -> np.ndar
     # A category's levels explain each other exactly, which says nothing of their noise.
     unexplained = np.where(is_level, 0.25, unexplained)
     return covariance + np.diag(unexplained * min(len(variance) / n, 1) + JITTER)
+
+
+def _group_residuals(
+    axes: np.ndarray, inverses: np.ndarray, duals: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """Groups of one size are solved at once."""
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    by_group = np.argsort(group, kind="stable")
+    residuals = np.empty_like(duals)
+    for size in np.unique(sizes):
+        rows = by_group[sizes[group[by_group]] == size].reshape(-1, size)
+        members = axes[rows]
+        blocks = np.array([(members * inverse) @ members.mT for inverse in inverses])
+        residuals[:, rows] = np.linalg.solve(blocks, duals[:, rows])
+    return residuals

@@ -31,11 +31,13 @@ class BlockTask:
         return self.data.values.shape[1] - len(self.block)
 
     def examples(self, limit: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Inputs and targets with no gaps, for at most `limit` rows, in random order.
+        """Inputs and targets with no gaps, for at most `limit` rows, in random order."""
+        return self.examples_in(rng.permutation(self.rows)[:limit], rng)
 
-        The inputs' gaps are filled without the block, which would otherwise leak into them.
-        """
-        rows = rng.permutation(self.rows)[:limit]
+    def examples_in(
+        self, rows: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs' gaps are filled without the block, which would otherwise leak into them."""
         hidden = self.data.gaps.hide(self.data.scaled[rows], self.block, rng)
         hidden[:, self.unseen] = np.nan
         inputs = np.delete(self.data.linear.gaussian.fill(hidden), self.block, axis=1)

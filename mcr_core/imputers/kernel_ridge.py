@@ -13,6 +13,7 @@ from mcr_core.data.linear import leave_one_out
 from mcr_core.imputers.blockwise import BlockImputer, BlockTask
 from mcr_core.stacking.simplex import column_grams, shrunk_weights, simplex_weights
 from mcr_core.storage.state import stored
+from mcr_core.validation.design import MIN_UNITS, effective_number
 from mcr_core.validation.distance import compress_tails
 
 PENALTIES = np.logspace(-5, 1.5, 12)
@@ -107,15 +108,17 @@ class KernelRidgeImputer(BlockImputer):
         # as many anchors, from six times as many rows, or from more if there is time for them.
         is_approximate = len(task.rows) > 2 * n_solved
         n_examples = int(n_solved * max(6, 0.4 * task.seconds)) if is_approximate else n_solved
-        inputs, targets = task.examples(n_examples, rng)
+        rows = rng.permutation(task.rows)[:n_examples]
+        inputs, targets = task.examples_in(rows, rng)
+        groups = _groups_to_leave_out(task, rows[:n_tuned])
         unlabelled = task.all_inputs(MAX_ROWS)
         if len(inputs) <= n_tuned:
-            return fit_kernel_ridge(inputs, targets, unlabelled)[0]
+            return fit_kernel_ridge(inputs, targets, unlabelled, groups)[0]
 
         inputs = compress_tails(inputs)
         anchors = inputs[: n_solved // 3].copy() if is_approximate else inputs
         kernels, fits, weights = _best_kernels(
-            inputs[:n_tuned], targets[:n_tuned], unlabelled, max_kernels=4
+            inputs[:n_tuned], targets[:n_tuned], unlabelled, groups, max_kernels=4
         )
         coefficients = []
         for kernel, fit, weight in zip(kernels, fits, weights, strict=True):
@@ -128,11 +131,14 @@ class KernelRidgeImputer(BlockImputer):
 
 
 def fit_kernel_ridge(
-    inputs: np.ndarray, targets: np.ndarray, unlabelled: np.ndarray
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    unlabelled: np.ndarray,
+    groups: np.ndarray | None = None,
 ) -> tuple[KernelModel, np.ndarray]:
     """An exact fit, and its leave-one-out predictions. `unlabelled` has more rows of inputs."""
     anchors = compress_tails(inputs)
-    kernels, fits, weights = _best_kernels(anchors, targets, unlabelled)
+    kernels, fits, weights = _best_kernels(anchors, targets, unlabelled, groups)
     duals = np.array([fit.duals for fit in fits]) * weights[:, None]
     residuals = np.array([fit.residuals for fit in fits]) * weights[:, None]
     return KernelModel(anchors, kernels, list(duals)), targets - residuals.sum(axis=0)
@@ -160,6 +166,16 @@ def solve(
     return cho_solve(cho_factor(matrix.T, overwrite_a=True), right_side)
 
 
+def _groups_to_leave_out(task: BlockTask, rows: np.ndarray) -> np.ndarray | None:
+    """Tuned on a row whose twin it has seen, a kernel would interpolate. A few groups are too few
+    to tune on.
+    """
+    if task.data.groups is None:
+        return None
+    groups = np.unique(task.data.groups[rows], return_inverse=True)[1]
+    return groups if effective_number(groups) >= MIN_UNITS else None
+
+
 def _affordable_rows(task: BlockTask) -> tuple[int, int]:
     """The rows for tuning and for the final solve, which get about half of the time each."""
     n_tuned = min(int(500 * task.seconds**0.45), 1000)
@@ -168,15 +184,19 @@ def _affordable_rows(task: BlockTask) -> tuple[int, int]:
 
 
 def _best_kernels(
-    x: np.ndarray, z: np.ndarray, unlabelled: np.ndarray, max_kernels: int | None = None
+    x: np.ndarray,
+    z: np.ndarray,
+    unlabelled: np.ndarray,
+    groups: np.ndarray | None,
+    max_kernels: int | None = None,
 ) -> tuple[list[Kernel], list[KernelFit], np.ndarray]:
     """The kernels that earn weight, their fits, and their weights of shape (kernels, outputs)."""
     kernels = [
         *scaled_kernels(x, np.ones(x.shape[1]), PLAIN_KERNELS),
         *scaled_kernels(x, _half_whitening(compress_tails(unlabelled)), WHITENED_KERNELS),
-        *scaled_kernels(x, _relevance(x, z), RELEVANCE_KERNELS),
+        *scaled_kernels(x, _relevance(x, z, groups), RELEVANCE_KERNELS),
     ]
-    fits = [_fit_over_penalties(gram, z) for gram in _grams(kernels, x, x)]
+    fits = [_fit_over_penalties(gram, z, groups) for gram in _grams(kernels, x, x)]
     residuals = np.array([fit.residuals for fit in fits])
     weights = _kernel_weights(residuals)
     matters = (weights.mean(axis=1) > 0.02) | (weights.max(axis=1) > 0.5)
@@ -210,8 +230,10 @@ def _grams(
         yield kernel.of_distances(distances[key])
 
 
-def _fit_over_penalties(gram: np.ndarray, targets: np.ndarray) -> KernelFit:
-    duals, residuals = leave_one_out(gram, targets, PENALTIES)
+def _fit_over_penalties(
+    gram: np.ndarray, targets: np.ndarray, groups: np.ndarray | None
+) -> KernelFit:
+    duals, residuals = leave_one_out(gram, targets, PENALTIES, groups)
     weights = _averaging_weights(residuals)
     return KernelFit(
         duals=np.einsum("pro,po->ro", duals, weights),
@@ -254,7 +276,9 @@ def _half_whitening(rows: np.ndarray) -> np.ndarray:
     return axes * (spectrum.clip(0) + 0.01) ** -0.25
 
 
-def _relevance(x: np.ndarray, z: np.ndarray, *, max_components: int = 12) -> np.ndarray:
+def _relevance(
+    x: np.ndarray, z: np.ndarray, groups: np.ndarray | None, *, max_components: int = 12
+) -> np.ndarray:
     """The root mean square gradient, in each input, of a first fit with a Laplace kernel.
 
     To save time, only the fit's leading principal components are differentiated.
@@ -262,7 +286,7 @@ def _relevance(x: np.ndarray, z: np.ndarray, *, max_components: int = 12) -> np.
     [kernel] = scaled_kernels(x, np.ones(x.shape[1]), [("l2", 0.5)])
     distances = kernel.distances(x, x)
     gram = kernel.of_distances(distances)
-    duals = _fit_over_penalties(gram, z).duals
+    duals = _fit_over_penalties(gram, z, groups).duals
     components = np.linalg.svd(gram @ duals, full_matrices=False).Vh[:max_components]
     slopes = np.where(distances > 1e-3, (gram - INTERCEPT) / distances, 0)
     squares = np.zeros(x.shape[1])

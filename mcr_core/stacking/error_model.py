@@ -11,7 +11,7 @@ A gap's error is modelled as a product of five factors:
 Under a shift, `FarTests` allows for how few extrapolations these were learned from.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -204,11 +204,7 @@ class ErrorSizes:
 
         Over the held-out cells of one kind, these add up to about the true squares.
         """
-        stratum = description.stratum
-        base, features = self._base_and_features(description)
-        spreads = self.far_tests.flattened(self.intervals.spreads(features, stratum), stratum)
-        spreads = spreads * base * self.far_tests.margins(WITHIN_ONE_DEVIATION, stratum)
-        return spreads**2 * self.square_ratios.of(description)
+        return self.spreads(description) ** 2 * self.square_ratios.of(description)
 
     def unreached(self, description: GapDescription) -> np.ndarray:
         """True at each gap that is more remote than the held-out cells, by any sign."""
@@ -280,8 +276,7 @@ class ErrorModel(ErrorSizes):
         if description.remoteness is None or len(description) < MIN_CELLS:
             return None
         sizes = description.scale * Ratios.fit(residuals).of(description)
-        growth = Growth.fit(description.remoteness, np.square(residuals.values / sizes))
-        return growth.shrunk(description.remoteness.mean(axis=0), self.far_tests.prior_share)
+        return Growth.fit(description.remoteness, np.square(residuals.values / sizes))
 
     @cached_property
     def far_tests(self) -> FarTests:  # type: ignore[override]
@@ -294,10 +289,7 @@ class ErrorModel(ErrorSizes):
 
     @cached_property
     def square_ratios(self) -> Ratios:  # type: ignore[override]
-        description = self.residuals.description
-        base, _ = self._base_and_features(description)
-        spreads = self.far_tests.flattened(self.intervals.held_out_spreads, description.stratum)
-        return Ratios.of_squares(self.residuals, base * spreads)
+        return Ratios.of_squares(self.residuals, self.held_out_spreads)
 
     @cached_property
     def intervals(self) -> Intervals:  # type: ignore[override]
@@ -306,7 +298,8 @@ class ErrorModel(ErrorSizes):
         relative = residuals.values / base
         cells = HeldOut(relative, np.zeros(1), residuals.unit, residuals.row, 0, residuals.column)
         stratum = residuals.description.stratum
-        return Intervals.fit(cells, relative, features, stratum, max_cells=len(relative))
+        intervals = Intervals.fit(cells, relative, features, stratum, max_cells=len(relative))
+        return replace(intervals, far_tests=self.far_tests)
 
     @cached_property
     def held_out_spreads(self) -> np.ndarray:

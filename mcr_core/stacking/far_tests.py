@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from mcr_core.storage.state import stored
-from mcr_core.validation.design import N_REGIONS, effective_number
+from mcr_core.validation.design import effective_number
 
 #: With fewer units, Student's quantiles would say more of the assumed normal law than of the data.
 MIN_UNITS = 5
@@ -20,13 +20,13 @@ class FarTests:
     Examples
     --------
     >>> tests = FarTests.of(unit=np.arange(900) % 9, far=True, stratum=0)
-    >>> tests.prior_share, tests.margins(0.9, stratum=np.array([0, 1])).round(2).tolist()
-    (0.5, [1.19, 1.0])
+    >>> tests.margins(0.9, stratum=np.array([0, 1])).round(2).tolist()
+    [1.19, 1.0]
     """
 
     n_units: float = MIN_UNITS
-    share: float = 0.0  #: of the held-out cells, that are far ones
-    shares: np.ndarray = field(default_factory=lambda: np.zeros(0))  #: the same, in each stratum
+    #: For each stratum, the share of its held-out cells that are far ones.
+    shares: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def of(cls, unit: np.ndarray, far: np.ndarray | bool, stratum: np.ndarray | int) -> "FarTests":
@@ -36,12 +36,7 @@ class FarTests:
         far = np.broadcast_to(far, unit.shape)
         stratum = np.broadcast_to(stratum, unit.shape)
         shares = np.bincount(stratum, far) / np.bincount(stratum).clip(1)
-        return cls(max(effective_number(unit[far]), MIN_UNITS), float(far.mean()), shares)
-
-    @property
-    def prior_share(self) -> float:
-        """The weight of a prior on the errors' growth, which counts as `N_REGIONS` more units."""
-        return self.share * N_REGIONS / (N_REGIONS + self.n_units)
+        return cls(max(effective_number(unit[far]), MIN_UNITS), shares)
 
     def margins(self, coverage: float, stratum: np.ndarray | int) -> np.ndarray:
         """A factor for each interval: Student's prediction interval over the normal one.
@@ -53,10 +48,9 @@ class FarTests:
         return 1 + self._shares_in(stratum) * (student / ndtri(level) - 1)
 
     def flattened(self, spreads: np.ndarray, stratum: np.ndarray | int) -> np.ndarray:
-        """The trees' spreads, moved towards 1, for a mean square.
+        """The spreads that trees have learned, moved towards 1.
 
-        That mean is decided by the worst far folds. Trees learn to recognise those, but will not
-        recognise the next.
+        Trees learn to recognise the far folds that went worst, but will not recognise the next.
         """
         shares = self._shares_in(stratum)
         return np.sqrt((1 - shares) * spreads**2 + shares)

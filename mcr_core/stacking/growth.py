@@ -13,7 +13,10 @@ from mcr_core.storage.state import stored
 class Growth:
     """The variance of an error is a constant plus a multiple of each sign of remoteness.
 
-    Trees cannot tell more than the largest error that they have seen. A straight line can.
+    Trees cannot tell more than the largest error that they have seen. A straight line can. But a
+    slope of 0 often comes by chance, and says nothing of what lies beyond the held-out cells. There
+    each slope is at least a prior's, in which the constant and each sign account for equal parts of
+    the held-out variance.
 
     Examples
     --------
@@ -28,43 +31,37 @@ class Growth:
     intercept: float
     slopes: np.ndarray
     reach: np.ndarray  #: for each sign, the value that only 1% of the held-out cells exceed
+    slopes_beyond: np.ndarray  #: from there on: the fitted ones or the prior's, whichever is larger
 
     @classmethod
-    def fit(
-        cls,
-        remoteness: np.ndarray,
-        squares: np.ndarray,
-        *,
-        n_steps: int = 8,
-        min_constant: float = 0.02,
-    ) -> "Growth":
-        """A gamma regression with the identity link (McCullagh and Nelder, 1989), and no negative
-        coefficient. It is scaled to give 1 on average, and at least `min_constant`.
-        """
-        reach = np.quantile(remoteness, 0.99, axis=0)
-        if not squares.any():
-            return cls(1.0, np.zeros_like(reach), reach)
+    def fit(cls, remoteness: np.ndarray, squares: np.ndarray) -> "Growth":
+        """From the held-out cells' signs and squared errors. It gives them a mean variance of 1."""
         design = np.column_stack([np.ones(len(squares)), remoteness])
-        squares = squares / squares.mean()
-        variances = np.ones(len(squares))
-        for _ in range(n_steps):
-            coefficients = nnls(design / variances[:, None], squares / variances)[0]
-            coefficients[0] = max(coefficients[0], min_constant * np.median(variances))
-            variances = np.sqrt(variances * (design @ coefficients))  # half a step, to converge
-        coefficients /= np.mean(design @ coefficients)
-        return cls(float(coefficients[0]), coefficients[1:], reach)
-
-    def shrunk(self, means: np.ndarray, share: float) -> "Growth":
-        """Moved by `share` towards a prior, given each sign's mean in the held-out cells.
-
-        In the prior, the constant and each sign account for equal parts of the variance. A few
-        extrapolations often give a slope of 0 by chance, which would promise no growth at all.
-        """
-        part = share / (1 + np.count_nonzero(means))
-        slopes = np.divide(part, means, out=np.zeros_like(self.slopes), where=means > 0)
-        kept = 1 - share
-        return Growth(kept * self.intercept + part, kept * self.slopes + slopes, self.reach)
+        means = design.mean(axis=0)
+        prior = np.divide(1 / np.count_nonzero(means), means, np.zeros_like(means), where=means > 0)
+        fitted = _gamma_regression(design, squares) if squares.any() else prior
+        reach = np.quantile(remoteness, 0.99, axis=0)
+        beyond = np.maximum(fitted, prior)
+        return cls(float(fitted[0]), fitted[1:], reach, beyond[1:])
 
     def __call__(self, remoteness: np.ndarray) -> np.ndarray:
         """A factor for the size of each gap's error, from (gaps, signs)."""
-        return np.sqrt(self.intercept + remoteness @ self.slopes)
+        within = np.minimum(remoteness, self.reach)
+        beyond = remoteness - within
+        return np.sqrt(self.intercept + within @ self.slopes + beyond @ self.slopes_beyond)
+
+
+def _gamma_regression(
+    design: np.ndarray, squares: np.ndarray, *, n_steps: int = 8, min_constant: float = 0.02
+) -> np.ndarray:
+    """With the identity link (McCullagh and Nelder, 1989), and no negative coefficient.
+
+    They are scaled to give 1 on average. The first is at least `min_constant` of the median.
+    """
+    squares = squares / squares.mean()
+    variances = np.ones(len(squares))
+    for _ in range(n_steps):
+        coefficients = nnls(design / variances[:, None], squares / variances)[0]
+        coefficients[0] = max(coefficients[0], min_constant * np.median(variances))
+        variances = np.sqrt(variances * (design @ coefficients))  # half a step, to converge
+    return coefficients / np.mean(design @ coefficients)

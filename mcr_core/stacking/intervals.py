@@ -1,12 +1,13 @@
 """Split conformal intervals, scaled by a spread that trees learn from out-of-fold residuals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
+from mcr_core.stacking.far_tests import FarTests
 from mcr_core.stacking.held_out import HeldOut
 from mcr_core.storage.state import stored
 
@@ -48,6 +49,7 @@ class Intervals:
     row: np.ndarray
     column: np.ndarray
     stratum: np.ndarray
+    far_tests: FarTests = field(default_factory=FarTests)
 
     @classmethod
     def fit(
@@ -116,7 +118,8 @@ class Intervals:
         # The last entry is for a stratum that was never held out.
         centres, slopes = self._slopes[:, np.minimum(stratum, self._slopes.shape[1] - 1)]
         departure = self._forests.trust * (roots - mean_root) + slopes * (roots - centres)
-        return (1 + departure / max(mean_root, 1e-9)).clip(min_root) ** 2
+        spreads = (1 + departure / max(mean_root, 1e-9)).clip(min_root) ** 2
+        return self.far_tests.flattened(spreads, stratum)
 
     @cached_property
     def _slopes(self) -> np.ndarray:

@@ -1,0 +1,137 @@
+"""Errors stay true where rows repeat, or where the gaps lie far from the known rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mcr_tabular import TableImputer, evaluate
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(far outside|are unlike those)")
+
+
+def fitted(holed, groups=None, **settings):
+    return TableImputer(preset="fast", random_state=0, **settings).fit(holed, groups=groups)
+
+
+def scores(truth, gaps, groups=None):
+    """For `y`: the stated error, the real one, and the coverage of the 90% intervals."""
+    holed = truth.assign(y=truth["y"].mask(gaps))
+    imputer = fitted(holed, groups)
+    real = np.sqrt(np.mean((imputer.transform(holed)["y"] - truth["y"])[gaps] ** 2))
+    lower, upper = imputer.predict_interval(holed)
+    coverage = truth["y"].between(lower["y"], upper["y"])[gaps].mean()
+    return imputer.errors_.loc["y", "error"], real, coverage
+
+
+def curved(rng, rows, shift=0.0):
+    frame = pd.DataFrame(rng.normal(size=(rows, 4)), columns=list("abcd"))
+    frame["b"] += shift
+    return frame.assign(y=frame["a"] + frame["b"].abs() ** 1.5 + 0.5 * rng.normal(size=rows))
+
+
+def later_batch(shift=3):
+    rng = np.random.default_rng(0)
+    truth = pd.concat([curved(rng, 300), curved(rng, 400, shift)], ignore_index=True)
+    return truth, truth.assign(y=truth["y"].where(truth.index < 300))
+
+
+def patients(seed):
+    """145 patients have 8 near-equal rows each, and 100 of them lack `y` altogether."""
+    rng = np.random.default_rng(seed)
+    patient = np.arange(145).repeat(8)
+    traits = rng.normal(size=(145, 6))
+    frame = pd.DataFrame(traits[patient] + rng.normal(0, 0.05, (1160, 6)), columns=list("abcdef"))
+    frame["y"] = rng.normal(10 * traits[:, 0], 12)[patient] + rng.normal(size=1160)
+    return frame, np.isin(patient, rng.permutation(145)[:100]), patient
+
+
+@pytest.mark.parametrize("n_copies", [2, 3])
+def test_copies_of_rows_get_the_error_of_one_copy(n_copies):
+    rng = np.random.default_rng(0)
+    truth = curved(rng, 600)
+    gaps = rng.random(600) < 0.4
+    alone, _, _ = scores(truth, gaps)
+    rows = rng.permutation(np.arange(600).repeat(n_copies))
+    stated, real, coverage = scores(truth.iloc[rows].reset_index(drop=True), gaps[rows])
+    assert stated == pytest.approx(alone, rel=0.15)
+    assert stated == pytest.approx(real, rel=0.15)
+    assert coverage >= 0.85
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_patients_with_near_equal_rows_get_the_error_of_new_patients(grouped):
+    results = []
+    for seed in range(4):  # 45 patients fix an error only to about 11%.
+        truth, gaps, patient = patients(seed)
+        results.append(scores(truth, gaps, patient if grouped else None))
+    stated, real, coverage = np.mean(results, axis=0)
+    assert stated == pytest.approx(real, rel=0.2)
+    assert coverage >= 0.85
+
+
+def test_evaluate_holds_out_whole_patients_unasked():
+    truth, gaps, _ = patients(0)
+    result = evaluate(truth.assign(y=truth["y"].mask(gaps)), "kernel-ridge", random_state=0)
+    assert "by copies and neighbours" in result.pattern
+    assert result.columns.loc["y", "MCR on"] > 10  # The patients' own noise is 12, a row's 1.
+
+
+def test_evaluate_tests_far_from_the_training_rows_under_a_shift():
+    usual, far = (evaluate(later_batch(shift)[1], "regression", random_state=0) for shift in (0, 3))
+    assert "clusters" in far.pattern and "clusters" not in usual.pattern
+    assert far.columns.loc["y", "MCR on"] > 1.3 * usual.columns.loc["y", "MCR on"]
+
+
+def test_a_tables_draws_widen_under_a_shift():
+    spreads = []
+    for shift in (0, 3):
+        _, holed = later_batch(shift)
+        draws = np.array([draw["y"][300:] for draw in fitted(holed).sample(holed, 8)])
+        spreads.append(draws.std(axis=0).mean())
+    assert spreads[1] > 1.5 * spreads[0]
+
+
+@pytest.mark.parametrize("keep_rows", [True, False])
+def test_the_predicted_errors_add_up_to_the_real_ones(keep_rows):
+    rng = np.random.default_rng(0)
+    truth = curved(rng, 2000)
+    truth["y"] = truth["a"] + np.exp(truth["c"] / 2) * rng.normal(size=2000)
+    truth["kind"] = np.where(truth["b"] + rng.normal(size=2000) > 0, "high", "low")
+    holed = truth.copy()
+    holed.loc[1000:, ["y", "kind"]] = None
+    imputer = fitted(holed, keep_rows=keep_rows)
+    errors = imputer.predict_error(holed)
+    filled = imputer.transform(holed)
+    assert not errors[:1000].to_numpy().any()
+    squares = (filled["y"] - truth["y"])[1000:] ** 2
+    assert (errors["y"][1000:] ** 2).mean() == pytest.approx(squares.mean(), rel=0.25)
+    assert errors["y"][1000:].corr(truth["c"]) > 0.5
+    wrong = (filled["kind"] != truth["kind"])[1000:]
+    assert errors["kind"][1000:].mean() == pytest.approx(wrong.mean(), abs=0.05)
+
+
+def test_no_error_is_predicted_for_what_is_not_filled_or_cannot_be_tested():
+    rng = np.random.default_rng(0)
+    frame = curved(rng, 300).assign(sex=["male", "female"] * 150, note="text")
+    frame["pregnant"] = pd.Series(rng.choice(["yes", "no"], 300)).where(frame["sex"] == "female")
+    frame.loc[0, "note"] = None
+    frame.index = [7] * 300
+    errors = fitted(frame, leave=["note"]).predict_error(frame)
+    assert errors.index.equals(frame.index) and errors.columns.equals(frame.columns)
+    assert errors.isna().equals(frame.isna())
+
+
+def test_apply_states_the_error_for_the_new_rows(mcr, tmp_path):
+    _, old = later_batch(shift=0)
+    imputer = fitted(old)
+    imputer.save(tmp_path / "model.mcr")
+    new = later_batch(shift=4)[1][300:]
+    new.to_csv(tmp_path / "new.csv", index=False)
+    paths = [str(tmp_path / name) for name in ("model.mcr", "new.csv")]
+    _, output = mcr("apply", *paths, "-o", str(tmp_path / "filled.csv"))
+    expected = np.sqrt(np.mean(imputer.predict_error(new)["y"] ** 2))
+    in_fit = imputer.errors_.loc["y", "error"]
+    assert expected > 1.5 * in_fit
+    [line] = [line.split() for line in output.splitlines() if line.startswith("  y ")]
+    assert [float(line[3]), float(line[5])] == pytest.approx([expected, in_fit], rel=0.01)
+    assert "lower limit" in output
