@@ -101,3 +101,4 @@ from .training.sources import ArraySource as ArraySource
 from .training.trainer import Trainer as Trainer
 from .validation.design import Design as Design
 from .validation.target import Target as Target
+from .validation.ways import neighbourhoods as neighbourhoods
