@@ -3,18 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
-from mcr_core import Stack, View, progress_bar
+from mcr_core import Filled, Stack, View, progress_bar
 from mcr_image.inputs.collection import Collection, Picture
 
 #: The progress bar has this many steps for each picture, so that it moves within a large one.
 PROGRESS_STEPS = 1000
+
+UNTESTED = "Take that as a lower limit, as nothing in this image could test it."
 
 #: One version of some pictures, such as their best guess: the pixels of each.
 Version = list[np.ndarray]
@@ -40,6 +42,14 @@ class Chunk(NamedTuple):
     pieces: Iterable[Piece]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Probed(Filled):
+    """Fills of pictures of which some are unlike those of the fit. Both arrays are (gaps,)."""
+
+    errors: np.ndarray  #: the RMSE that a picture's own pixels show; NaN where they were not used
+    untested: np.ndarray  #: its picture is unlike those of the fit, and could not show an error
+
+
 class PictureView(View, ABC):
     """A view that also cuts pictures into the pieces that its stack can fill."""
 
@@ -51,6 +61,14 @@ class PictureView(View, ABC):
     def check(self, picture: Picture) -> None:
         """Refuse a picture that `chunks` would stop at."""
 
+    def retested(self, stack: Stack, pictures: list[Picture]) -> tuple[Stack, str]:
+        """The stack with the model of errors for one chunk's pictures, and any doubt about it."""
+        return stack, ""
+
+    def probed(self, stack: Stack, filled: Filled) -> Filled:
+        """One piece's fills, as `Probed` if the model of errors does not hold for all of them."""
+        return filled
+
 
 class Completed(NamedTuple):
     """What a fitted model gives for one picture."""
@@ -58,6 +76,7 @@ class Completed(NamedTuple):
     picture: Picture
     versions: Sequence[np.ndarray]  #: the best guess, each draw, and any two limits
     error: float  #: the RMSE to expect in its gaps; NaN unless it was asked for
+    doubt: str = ""  #: a sentence that qualifies the error
 
 
 class Request(NamedTuple):
@@ -66,6 +85,7 @@ class Request(NamedTuple):
     draws: Sequence[np.random.Generator] = ()  #: one generator for each draw
     coverage: float | None = None  #: of the limits, if there are to be any
     errors: bool = False  #: whether to state the error of each picture
+    just_tested: bool = False  #: the stack was fitted on these pictures alone
 
     @property
     def n_versions(self) -> int:
@@ -125,10 +145,17 @@ def _complete_chunk(
     n_missing = sum(np.count_nonzero(picture.missing) for picture in pictures)
     n_filled = np.zeros(len(pictures), int)
     squared_errors = np.zeros(len(pictures))
+    is_untested = np.zeros(len(pictures), bool)
+    view = view_of(stack)
+    doubt = ""
+    if pictures and (request.errors or request.coverage) and not request.just_tested:
+        stack, doubt = view.retested(stack, pictures)
 
     for piece in chunk.pieces:
         filled = stack.fill(piece.read(best_guess))
         piece.write(best_guess, filled.values)
+        if request.errors or request.n_versions > 1:
+            filled = view.probed(stack, filled)
         for draw, rng in zip(draws, request.draws, strict=True):
             # A draw continues its own earlier pieces, and not those of the best guess.
             [values] = stack.draws(replace(filled, data=piece.read(draw)), [0], rng)
@@ -140,7 +167,10 @@ def _complete_chunk(
         owners = piece.owners(best_guess)
         n_filled += np.bincount(owners, minlength=len(pictures))
         if request.errors:
-            squared_errors += np.bincount(owners, stack.mean_squares(filled), len(pictures))
+            squares = stack.root_mean_squares(filled) ** 2
+            squared_errors += np.bincount(owners, squares, len(pictures))
+        if isinstance(filled, Probed):
+            is_untested[owners[filled.untested]] = True
         on_progress(min(n_filled.sum() / n_missing, 1))
 
     for index, picture in enumerate(pictures):
@@ -148,4 +178,4 @@ def _complete_chunk(
         if picture.has_channel_gaps:  # A piece may have written all the channels of a pixel.
             results = [np.where(picture.missing, pixels, picture.pixels) for pixels in results]
         error = math.sqrt(squared_errors[index] / n_filled[index]) if request.errors else math.nan
-        yield Completed(picture, results, error)
+        yield Completed(picture, results, error, UNTESTED if is_untested[index] else doubt)

@@ -1,9 +1,12 @@
 """The imputer for images."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from functools import partial
+from math import isclose
 from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,8 +14,8 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.validation import check_is_fitted
 
-from mcr_core import Imputer, MCRError, Stack, StackingImputer, generator, require
-from mcr_image.completion import Completed, Request, by_file, complete, pooled_error
+from mcr_core import Imputer, MCRError, MCRWarning, Stack, StackingImputer, generator, require
+from mcr_image.completion import UNTESTED, Completed, Request, by_file, complete, pooled_error
 from mcr_image.folders import parts
 from mcr_image.folders.filler import Filler
 from mcr_image.folders.output import fill_folder
@@ -20,7 +23,7 @@ from mcr_image.inputs.collection import Collection, Images, Masks
 from mcr_image.photos.fitting import STYLES, are_photos, fit_photos
 from mcr_image.photos.imputers import PHOTO_CANDIDATES
 from mcr_image.photos.view import PhotoView
-from mcr_image.report import ImageReport
+from mcr_image.report import ImageReport, ImageShift
 
 if TYPE_CHECKING:
     from mcr_core import Discrepancy, Predictor, Stopper
@@ -174,8 +177,7 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
             their pixels. If the run is cut short, the same call finishes it.
         """
         if output is not None:
-            check_is_fitted(self)
-            return fill_folder(Filler(self, 0, 0), images, masks, output)[0]
+            return self._fill_folder(images, masks, output)[0]
         return self._complete(images, masks)[0]
 
     def fit_transform(
@@ -210,7 +212,7 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         rng = generator(source)
         seed = int(source) if isinstance(source, Integral) else int(rng.integers(2**31))
         if output is not None:
-            return fill_folder(Filler(self, n_draws, seed), images, masks, output)[1:]
+            return self._fill_folder(images, masks, output, n_draws, seed)[1:]
         return self._complete(images, masks, n_draws, seed)[1:]
 
     def predict_interval(
@@ -231,16 +233,25 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
     def predict_error(self, images: Images, masks: Masks = None) -> np.ndarray:
         """The RMSE to expect in each image's gaps, as a share of the range from black to white.
 
-        It is 0 for an image without gaps.
+        It is 0 for an image without gaps. For a photo, and for an image that is unlike those of a
+        fitted set, it comes from hiding and filling that image's own pixels.
         """
         check_is_fitted(self)
-        stated = partial(_stated_errors, self.stack_)
-        return np.array(parts.in_parts(stated, Collection.of(images, masks), self.progress))
+        collection = Collection.of(images, masks)
+        stated = parts.in_parts(partial(_stated_errors, self.stack_), collection, self.progress)
+        errors, doubts = zip(*stated, strict=True)
+        if UNTESTED in doubts:
+            self._warn_of_shift(collection)
+        return np.array(errors)
 
     @property
     def holds_rows(self) -> bool:
         """A model of a set keeps tiles to draw from. One of photos keeps no pixel."""
-        return not (hasattr(self, "stack_") and isinstance(self.stack_.view, PhotoView))
+        return not (hasattr(self, "stack_") and self._is_for_photos)
+
+    @property
+    def _is_for_photos(self) -> bool:
+        return isinstance(self.stack_.view, PhotoView)
 
     def _held_data(self) -> str:
         return "pixels of the images"
@@ -258,7 +269,45 @@ class Inpainter(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[ca
         collection = Collection.of(images, masks)
         complete_part = partial(_versions, self.stack_, n_draws, seed, coverage)
         by_image = parts.in_parts(complete_part, collection, self.progress)
+        self._warn_of_shift(collection)
         return [collection.gather(version) for version in zip(*by_image, strict=True)]
+
+    def _fill_folder(
+        self,
+        images: Images,
+        masks: Masks,
+        output: str | os.PathLike[str],
+        n_draws: int = 0,
+        seed: int = 0,
+    ) -> list[list[Path]]:
+        check_is_fitted(self)
+        collection, paths = fill_folder(Filler(self, n_draws, seed), images, masks, output)
+        self._warn_of_shift(collection)
+        return paths
+
+    def _shift(self, collection: Collection, *, always: bool = False) -> ImageShift | None:
+        """The error to expect in a sample of these images, if the model is of a set.
+
+        Unless it is wanted `always`, it is measured only if they differ from the tested images.
+        """
+        if self._is_for_photos:
+            return None
+        from mcr_image.sets.shift import differences, gapped_sample, measure_shift
+
+        sample = gapped_sample(collection)
+        drivers = differences(self.stack_, sample)
+        if not (drivers or (always and sample)):
+            return None
+        return measure_shift(self.stack_, sample, drivers, self.report_.usual_error)
+
+    def _warn_of_shift(self, collection: Collection, *, tolerance: float = 0.2) -> None:
+        """State these images' error, unless the summary has done so within the `tolerance`."""
+        shift = self._shift(collection)
+        report = self.report_
+        if shift is None:
+            return
+        if not (report.damaged and isclose(shift.expected_error, report.error, rel_tol=tolerance)):
+            warnings.warn(shift.line(), MCRWarning, stacklevel=4)
 
     def _fit(self, collection: Collection, groups: np.ndarray | None, as_photos: bool) -> Self:
         rng = generator(self.random_state)
@@ -348,6 +397,9 @@ def _as_given(pages: list[Completed]) -> Sequence[object]:
     return [np.stack(version) if len(kinds) == 1 else list(version) for version in by_version]
 
 
-def _stated_errors(stack: Stack, images: Collection, part: int, progress: bool) -> list[float]:
-    completed = complete(stack, images, Request(errors=True), progress)
-    return [pooled_error(pages) for pages in by_file(completed)]
+def _stated_errors(
+    stack: Stack, images: Collection, part: int, progress: bool
+) -> list[tuple[float, str]]:
+    """For each image of one part, its error and any doubt about that."""
+    files = by_file(complete(stack, images, Request(errors=True), progress))
+    return [(pooled_error(pages), max(page.doubt for page in pages)) for pages in files]

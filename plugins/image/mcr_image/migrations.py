@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from mcr_core import ErrorModel, GapDescription, Imputer, Intervals, Residuals, Saved, Stack, create
-from mcr_image.photos.view import PhotoView, describe_fills
+from mcr_image.photos.trials import describe_fills
+from mcr_image.photos.view import PhotoView
 
 #: Up to format 5 the candidates of a set are stored classes. These imputers took their places.
 IMPUTERS = {

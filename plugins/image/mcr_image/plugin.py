@@ -8,8 +8,10 @@ MCR_API_VERSION = 1
 MCR_STORED = {
     "mcr_image.inputs.scale": ["image-scale"],
     "mcr_image.photos.view": ["photo-view"],
-    "mcr_image.report": ["image-report"],
+    "mcr_image.report": ["image-report", "image-shift"],
     "mcr_image.sets.hot_deck": ["image-donors"],
+    "mcr_image.sets.probes": ["image-probe-bias"],
+    "mcr_image.sets.reference": ["image-appearance"],
     "mcr_image.sets.view": ["image-view"],
 }
 MCR_MIGRATIONS = {

@@ -200,7 +200,8 @@ def test_groups_and_splitters_choose_the_held_out_images(waves):
 
 
 def test_copies_in_one_group_cannot_flatter_the_estimate():
-    noise = np.random.default_rng(0).integers(256, size=(20, 6, 6), dtype=np.uint8).repeat(4, 0)
+    noise = np.random.default_rng(0).integers(250, size=(20, 6, 6), dtype=np.uint8).repeat(4, 0)
+    noise += np.arange(80, dtype=np.uint8)[:, None, None] % 4  # Exact copies need no groups.
     model = plain(practice="lower-half", augment=False)
     assert model.fit(noise, groups=np.arange(80) // 4).report_.error > 0.25
     assert model.fit(noise).report_.error < 0.15

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from pathlib import Path
 
 from typer import echo
@@ -16,6 +17,7 @@ from mcr_image.folders.parts import sample
 from mcr_image.inpainter import Inpainter
 from mcr_image.outputs.files import write_bytes
 from mcr_image.outputs.gallery import Gallery
+from mcr_image.report import FROM_THE_FIT, ImageShift
 
 #: The errors of a set's images are printed if there are at most this many.
 MAX_LISTED = 20
@@ -109,7 +111,8 @@ class ImageJob(Job[Inpainter]):
     def write(self, runner: Runner) -> list[str]:
         model = self.model
         gallery = self.gallery
-        is_listed = not self.needs_model or len(self.files.images) <= MAX_LISTED
+        are_photos = not self.needs_model or model._is_for_photos
+        is_listed = are_photos or len(self.files.images) <= MAX_LISTED
         has_errors = self.needs_model and model.stack_.errors is not None
         errors = has_errors and (is_listed or gallery.with_page)
         filler = Filler(model, self.flags.draws, self.flags.fit.seed, errors)
@@ -122,8 +125,20 @@ class ImageJob(Job[Inpainter]):
                     echo(f"{path}: {stated}. {note}".rstrip())
             return self._account() + self._write_sheet(runner.folder or self.folder)
 
+    def summary_of_saved_model(self) -> str:
+        if self._shift:
+            return self.model.report_.summary_for(self._shift)
+        return f"{FROM_THE_FIT}\n{self.model.summary()}"
+
     def describe(self, page: ReportPage) -> None:
+        if self.flags.model and self._shift:
+            page.add_section("The error to expect here", self._shift.line())
         self.gallery.describe(page)
+
+    @cached_property
+    def _shift(self) -> ImageShift | None:
+        images = self.files.images
+        return self.model._shift(self.files.collection(images), always=True) if images else None
 
     @property
     def _report_is_inside(self) -> bool:

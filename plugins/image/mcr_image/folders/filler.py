@@ -14,6 +14,7 @@ from mcr_image.folders.parts import streams
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.outputs import files
 from mcr_image.outputs.gallery import Exhibit, exhibit
+from mcr_image.photos.view import SHALLOW
 from mcr_image.report import ImageReport
 
 
@@ -86,7 +87,7 @@ class Filler:
             request = Request(streams(self.seed, number, self.draws), errors=self.errors)
             filled = complete(self.model.stack_, images, request, progress)
             for place, completed in zip(together, by_file(filled), strict=True):
-                yield FilledFile(place, completed)
+                yield FilledFile(place, completed, max(page.doubt for page in completed))
 
     def _repaired(self, pages: list[Picture], progress: bool) -> tuple[list[Completed], str]:
         """A photo's pages, which one blend of its own fills, and a note on that blend."""
@@ -95,7 +96,7 @@ class Filler:
         report = model._fit(photo, None, True).report_
         for page in pages:
             view_of(model.stack_).check(page)
-        request = Request(streams(self.seed, 0, self.draws), errors=True)
+        request = Request(streams(self.seed, 0, self.draws), errors=True, just_tested=True)
         return list(complete(model.stack_, photo, request, progress)), _note(report)
 
 
@@ -103,9 +104,7 @@ def _note(report: ImageReport) -> str:
     """What follows a photo's error: whether that is rough, its blend and its texture."""
     sentences = []
     if report.shallow:
-        sentences.append(
-            "That is rough, as there was no room for test gaps as wide as the real ones."
-        )
+        sentences.append(SHALLOW)
     shares = [f"{name} {share:.0%}" for name, share in report.weights.items() if share >= 0.005]
     sentences.append(f"Blend: {', '.join(shares)}.")
     sentences.append(f"Texture: {report.similarity:.2f}, where a blur is 0 and the truth is 1.")

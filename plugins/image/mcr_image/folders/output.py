@@ -12,6 +12,7 @@ from mcr_core import MCRError, Runner, check_new_folder, location
 from mcr_image.folders.batch import InputFiles
 from mcr_image.folders.filler import FileOutcome, FilePart, Filler, PartWriter
 from mcr_image.folders.parts import split
+from mcr_image.inputs.collection import Collection
 from mcr_image.inputs.files import SUFFIXES, is_path, relative
 from mcr_image.inputs.masks import as_path
 from mcr_image.outputs.files import output_format, suffix
@@ -120,8 +121,11 @@ def check_is_folder(output: Path) -> None:
 
 def fill_folder(
     filler: Filler, images: object, masks: object, output: str | PathLike[str]
-) -> list[list[Path]]:
-    """For Python: fill a new folder. Return the best guesses' paths, and then each draw's."""
+) -> tuple[Collection, list[list[Path]]]:
+    """For Python: fill a new folder.
+
+    Return the images that were read, and the paths of the best guesses and then of each draw.
+    """
     gaps = as_path(masks)
     path = location(output)
     if not (isinstance(images, str) or is_path(images)) or not (
@@ -148,4 +152,5 @@ def fill_folder(
         """An image without gaps is its own draw."""
         return path / folder.targets[image][index if files.found[image].holes else 0]
 
-    return [[version(image, index) for image in written] for index in range(1 + filler.draws)]
+    paths = [[version(image, index) for image in written] for index in range(1 + filler.draws)]
+    return files.collection(written), paths

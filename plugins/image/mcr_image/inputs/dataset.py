@@ -1,15 +1,19 @@
 """A first pass over a collection, which also finds any bad file before training starts."""
 
+import zlib
+
 import numpy as np
 from PIL import Image
 
 from mcr_core import MCRError, progress_bar
-from mcr_image.inputs.collection import ALIGNED_PIXELS, Collection
+from mcr_image.inputs.collection import ALIGNED_PIXELS, Collection, Picture
 from mcr_image.inputs.regions import practice_gap, scribble
 from mcr_image.inputs.scale import PixelScale, type_of
 
 #: Images that are not learned whole are learned from crops of at most this side.
 CROP_SIDE = 48
+#: A sketch has this many pixels down and across.
+SKETCH_SIDE = 12
 
 
 class ImageDataset:
@@ -20,6 +24,10 @@ class ImageDataset:
     sizes : array of shape (images, 2)
         Heights and widths.
     missing_shares : array of shape (images,)
+    sketches : array of shape (images, pixels)
+        The grey level at the points of a grid, with NaN in a gap. They show which are alike.
+    checksums : array of int, of shape (images,)
+        Of each image's visible values.
     scale : PixelScale
     gapped : array of int
         The images that are partly missing.
@@ -37,6 +45,8 @@ class ImageDataset:
         self._practice_gap = np.zeros(0, bool)  # for the last size that was asked for
         self.sizes = np.zeros((len(collection), 2), int)
         self.missing_shares = np.zeros(len(collection))
+        self.sketches = np.zeros((len(collection), SKETCH_SIDE**2), np.float32)
+        self.checksums = np.zeros(len(collection), np.uint32)
         self.scale = self._scan(progress)
         self.gapped = np.flatnonzero((self.missing_shares > 0) & (self.missing_shares < 1))
         self.uses_real_gaps = practice is None and len(self.gapped) > 0
@@ -70,7 +80,7 @@ class ImageDataset:
         return np.moveaxis(gap, 2, 0).copy()
 
     def _scan(self, progress: bool) -> PixelScale:
-        """Read each image once, to set `sizes` and `missing_shares` and to find the scale."""
+        """Read each image once, to set the attributes that describe each, and find the scale."""
         extremes: dict[str, list[float]] = {}
         # For each number of channels that an image has, the channels that were ever visible.
         ever_visible: dict[int, np.ndarray] = {}
@@ -81,6 +91,7 @@ class ImageDataset:
                 known = ~picture.missing
                 self.sizes[index] = height, width
                 self.missing_shares[index] = 1 - np.count_nonzero(known) / known.size
+                self.sketches[index] = _sketch(picture)
                 visible = np.array([plane.any() for plane in np.moveaxis(known, 2, 0)])
                 ever_visible[channels] = ever_visible.get(channels, False) | visible
                 if len(ever_visible.keys() - {1}) > 1:
@@ -89,6 +100,7 @@ class ImageDataset:
                         "Give them all the same channels."
                     )
                 values = picture.pixels[known]
+                self.checksums[index] = zlib.crc32(values.tobytes())
                 if len(values):
                     extremes.setdefault(type_of(values), []).extend([values.min(), values.max()])
 
@@ -101,3 +113,9 @@ class ImageDataset:
                 "nothing shows what it looks like. Add some images that have it."
             )
         return PixelScale.fit(channels, extremes)
+
+
+def _sketch(picture: Picture) -> np.ndarray:
+    centres = (np.arange(SKETCH_SIDE) + 0.5) / SKETCH_SIDE
+    grid = np.ix_(*((centres * side).astype(int) for side in picture.pixels.shape[:2]))
+    return np.where(picture.missing[grid], np.nan, picture.pixels[grid]).mean(axis=2).ravel()

@@ -81,7 +81,7 @@ def fit_photos(
         moved=1.0,
         similarity=similarity,
         similarities=similarities,
-        shallow=any(trial.shallow for trial in task.trials),
+        shallow=task.cells.are_shallow,
     )
     return stack.kept(), report
 

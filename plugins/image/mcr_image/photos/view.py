@@ -1,17 +1,20 @@
 """How a stack sees photos: one at a time, and each a window at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcr_core import Filled, GapDescription, MCRError, stored
-from mcr_image.completion import Chunk, PictureView
+from mcr_core import Filled, GapDescription, MCRError, Stack, stored
+from mcr_image.completion import UNTESTED, Chunk, PictureView
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.photos.imputers import PhotoImputer
 from mcr_image.photos.scores import error_scales
 from mcr_image.photos.synthesis import synthesise
+from mcr_image.photos.trials import HiddenCells, describe_fills
 from mcr_image.photos.windows import ValueRange, Window, window_places
+
+SHALLOW = "That is rough, as there was no room for test gaps as wide as the real ones."
 
 
 @stored("photo-view")
@@ -38,6 +41,15 @@ class PhotoView(PictureView):
                 "repaired from its whole pixels, so mark fewer as missing, or leave it out."
             )
 
+    def retested(self, stack: Stack, pictures: list[Picture]) -> tuple[Stack, str]:
+        """One photo's errors say little of another's, so test holes are cut into this one."""
+        try:
+            cells = HiddenCells(Collection(pictures), None, self.seed)
+        except MCRError:  # It has too few visible pixels to hide any.
+            return stack, UNTESTED
+        fills = cells.take([stack.fill(trial.window).values for trial in cells.trials])
+        return replace(stack, errors=cells.error_model(fills)), SHALLOW if cells.are_shallow else ""
+
     def guesses(self, models: list[PhotoImputer], data: Window, wanted: np.ndarray) -> np.ndarray:
         return np.column_stack([model.transform(data).ravel() for model in models])
 
@@ -58,13 +70,3 @@ class PatchSampler:
     ) -> np.ndarray:
         window = filled.data
         return np.array([synthesise(window, rng)[window.targets].ravel() for _ in seeds])
-
-
-def describe_fills(fills: np.ndarray, scales: np.ndarray) -> GapDescription:
-    """From each gap's fill, from 0 to 1, and its entry of `error_scales`.
-
-    The scale is a feature too, since errors need not be in proportion to it. Both features are
-    rounded to a few levels, which keeps the model of errors quick to fit for each photo.
-    """
-    features = np.column_stack([4 * fills, np.log2(scales)]).round()
-    return GapDescription(features.astype(np.float32), scales.astype(np.float32))

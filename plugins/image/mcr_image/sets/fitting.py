@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from sklearn.model_selection import BaseCrossValidator
 
-from mcr_core import Candidate, Stack, StackingImputer, create, network_candidates
+from mcr_core import Candidate, Stack, StackingImputer, ValidatedStack, create, network_candidates
 from mcr_image.imputers.adapters import for_tiles
 from mcr_image.imputers.field import GaussianFieldImputer
 from mcr_image.imputers.kernel import ImageKernelImputer
@@ -16,11 +17,15 @@ from mcr_image.inputs.collection import Collection
 from mcr_image.inputs.dataset import ImageDataset
 from mcr_image.photos.imputers import PHOTO_CANDIDATES
 from mcr_image.report import ImageReport
+from mcr_image.sets.copies import related_images
 from mcr_image.sets.holdout import ImageHoldout
 from mcr_image.sets.hot_deck import ResidualHotDeck
+from mcr_image.sets.probes import ProbeBias
 from mcr_image.sets.reference import reference_range
+from mcr_image.sets.shift import differences, gapped_sample, measure_shift
 from mcr_image.sets.task import ImageTask
 from mcr_image.tiling.cutting import cut
+from mcr_image.tiling.inference import ImageBatch, tiles_per_chunk
 
 #: By the names that users give.
 SET_CANDIDATES = {
@@ -60,19 +65,28 @@ def fit_set(
     }
     seconds = imputer.seconds
     data = ImageDataset(collection, settings.practice, imputer.progress)
-    holdout = ImageHoldout(data, settings.cv, groups, rng)
+    labels = related_images(data, groups) if isinstance(settings.cv, int) else groups
+    holdout = ImageHoldout(data, settings.cv, labels, rng)
     tiles = cut(
         data, holdout.without_scored, settings.augment, FIT_SHARE * seconds, imputer.progress, rng
     )
     seed = int(rng.integers(2**31))
     task = ImageTask(data, holdout, tiles, seed)
+    if labels is not None and groups is None:
+        task.join_copies(labels)
     stack = imputer.stack(task, candidates | _networks(settings, task, seconds))
 
+    hot_deck = ResidualHotDeck.fit(tiles, stack, rng)
+    reference, appearance = reference_range(data, holdout.scorable, hot_deck, rng)
     view = replace(
         task.view(stack.fills),
-        hot_deck=ResidualHotDeck.fit(tiles, stack, rng),
-        reference=reference_range(data, holdout.scorable, rng),
+        hot_deck=hot_deck,
+        reference=reference,
+        appearance=appearance,
+        # A model of crops knows no places, so a slid image is like any other to it.
+        probe_bias=_probe_bias(stack, holdout, data.tile) if data.aligned else ProbeBias(),
     )
+    kept = replace(stack.kept(), view=view)
     scale = task.scale.item()
     report = ImageReport.of(
         stack.report,
@@ -81,7 +95,28 @@ def fit_set(
         held_out=len(set(holdout.units)) if len(holdout.images) else 0,
         moved=float(np.mean([gap.moved for gap in holdout.gaps])),
     )
-    return replace(stack.kept(), view=view), report, seed
+    return kept, _for_damaged(report, kept, data), seed
+
+
+def _probe_bias(stack: ValidatedStack, holdout: ImageHoldout, tile: tuple[int, int]) -> ProbeBias:
+    """From one chunk of the test gaps, and the models that never saw those."""
+    gaps = holdout.gaps[: tiles_per_chunk(len(holdout.gaps[0].values), tile)]
+    values = torch.stack([gap.values for gap in gaps])
+    shown = torch.stack([gap.shown for gap in gaps])
+    scored = torch.stack([gap.scored for gap in gaps])
+    tested = replace(stack, models={name: stack.validated[name] for name in stack.models})
+    images = ImageBatch(values * shown, shown, tile)
+    return ProbeBias.fit(tested, images, values.where(scored, torch.nan))
+
+
+def _for_damaged(report: ImageReport, stack: Stack, data: ImageDataset) -> ImageReport:
+    """The report with the damaged images' own error, if they are unlike the tested ones."""
+    sample = gapped_sample(data.collection, data.gapped) if data.uses_real_gaps else []
+    drivers = differences(stack, sample)
+    if not drivers:
+        return report
+    shift = measure_shift(stack, sample, drivers, report.error)
+    return replace(report, error=shift.expected_error, damaged=shift)
 
 
 def _networks(settings: SetSettings, task: ImageTask, seconds: float) -> dict[str, Candidate]:

@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from mcr_core import Filled, Stack, stored
+from mcr_image.completion import Probed
 from mcr_image.imputers.base import TileImputer
 from mcr_image.imputers.field import GaussianFieldImputer
+from mcr_image.sets.probes import MIN_SQUARE, gap_owners
 from mcr_image.tiling.inference import ImageBatch, fill_tiled
 from mcr_image.tiling.pyramid import interpolate
 from mcr_image.tiling.tiles import Tiles
@@ -61,7 +63,36 @@ class ResidualHotDeck:
     ) -> np.ndarray:
         images = filled.data
         residuals = [fill_tiled(partial(self._residuals, rng=rng), *images) for _ in seeds]
-        return filled.values + torch.stack(residuals).numpy()[:, ~images.given.numpy()]
+        in_gaps = torch.stack(residuals).numpy()[:, ~images.given.numpy()]
+        if isinstance(filled, Probed):
+            in_gaps = np.array([_resized(draw, filled) for draw in in_gaps])
+        return filled.values + in_gaps
+
+    def distances(
+        self,
+        values: Tensor,
+        given: Tensor,
+        *,
+        level: float = 0.02,
+        min_whole: int = 16,
+        max_donors: int = 500,
+    ) -> Tensor:
+        """The RMS difference of each image's given pixels from the donors' that are nearest.
+
+        It is a low quantile, at `level`, so that an image's own copy does not decide it. If there
+        are `min_whole`, only whole donors count. It is NaN for images of another size.
+        """
+        if values.shape[1:] != self.values.shape[1:]:
+            return torch.full((len(values),), torch.nan)
+        donors, squares, known = self._flattened
+        whole = known.all(dim=1).nonzero()[:, 0]
+        chosen = (whole if len(whole) >= min_whole else torch.arange(len(donors)))[:max_donors]
+        weights = given.flatten(1).float()
+        shown = weights * values.flatten(1)
+        sums = weights @ squares[chosen].T - 2 * shown @ donors[chosen].T
+        rank = min(int(level * len(chosen)) + 2, len(chosen))
+        nearest = sums.kthvalue(rank, dim=1).values + shown.square().sum(dim=1)
+        return (nearest.clamp(min=0) / weights.sum(dim=1)).sqrt()
 
     def _residuals(self, values: Tensor, given: Tensor, rng: np.random.Generator) -> Tensor:
         """For each tile, what the imputer misses when a similar donor has the same gap."""
@@ -130,3 +161,15 @@ class ResidualHotDeck:
         """The donors' values, their squares and their known cells, each as (donors, cells)."""
         values = self.values.flatten(1).float()
         return values, values.square(), self.known.flatten(1).float()
+
+
+def _resized(residuals: np.ndarray, filled: Probed) -> np.ndarray:
+    """Donors say nothing of a strange image's errors. There they get the size that probes found."""
+    owners = gap_owners(filled.data)
+    wanted = np.bincount(owners, filled.errors**2)
+    actual = np.bincount(owners, residuals**2 + MIN_SQUARE)
+    resized = residuals * np.sqrt(wanted / actual)[owners]
+    # A fill that is black can only be too dark, so a residual that leaves the range is turned.
+    leaves_range = np.abs(filled.values + resized - 0.5) > 0.5
+    resized = np.where(leaves_range, np.copysign(resized, 0.5 - filled.values), resized)
+    return np.where(np.isnan(resized), residuals, resized)

@@ -64,6 +64,11 @@ class ImageTask(Task):
             row=np.unique(square_labels(gap_of_cell, y, x), return_inverse=True)[1],
         )
 
+    def join_copies(self, labels: np.ndarray) -> None:
+        """Images that share a label are copies. They err together, and so count as one unit."""
+        self.held_out = replace(self.held_out, unit=labels[self.held_out.unit])
+        self.ways = ["copies and neighbours"]
+
     def fit(self, candidate: Candidate, fold: int | None) -> TileImputer | None:
         tiles = self.tiles if fold is None else self.training
         imputer = create("imputer", candidate.estimator, random_state=self.seed)

@@ -1,24 +1,29 @@
 """How a stack sees a set of images: many small ones at a time, as tensors from 0 to 1."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
 
 import numpy as np
 import torch
+from scipy.special import stdtrit
 from torch import Tensor
 from torch.nn import functional
 
-from mcr_core import Filled, GapDescription, MCRError, MCRWarning, ReferenceRange, stored
-from mcr_image.completion import Chunk, PictureView, Version
+from mcr_core import Filled, GapDescription, MCRError, ReferenceRange, Stack, stored
+from mcr_image.completion import Chunk, PictureView, Probed, Version
 from mcr_image.imputers.base import TileImputer
 from mcr_image.inputs.collection import Collection, Picture
 from mcr_image.inputs.scale import PixelScale
 from mcr_image.sets.hot_deck import ResidualHotDeck
-from mcr_image.sets.reference import image_statistics
+from mcr_image.sets.probes import ProbeBias, gap_owners, probed_errors
+from mcr_image.sets.reference import GAP_SHAPE, GAP_SIZE, Appearance, departures, image_statistics
 from mcr_image.tiling.inference import CHUNK_CELLS, ImageBatch, depths
 from mcr_image.tiling.pyramid import interpolate
+
+#: An error that probes found rests on a few patches of pixels, which err together. So its limits
+#: are those of Student's t with this many degrees of freedom.
+PROBE_DEGREES = 6
 
 
 @stored("image-view")
@@ -31,24 +36,20 @@ class ImageView(PictureView):
     aligned: bool  #: the images were learned whole, so a place means the same in all
     hot_deck: ResidualHotDeck | None = None  #: it depends on the weights, so it is added last
     reference: ReferenceRange | None = None
+    appearance: Appearance | None = None
+    probe_bias: ProbeBias | None = None  #: without it, no image is probed
 
     def chunks(self, collection: Collection) -> Iterator[Chunk]:
-        """After the last, it warns if the images were unlike those of the fit."""
-        statistics = []
         for pictures in _runs(collection):
             gapped = [picture for picture in pictures if picture.has_gaps]
             if not gapped:
                 yield Chunk(pictures, [])
                 continue
-            self._warn_of_size(gapped[0])
             encoded = [self._encode(picture) for picture in gapped]
             values = torch.stack([values for values, _ in encoded])
             given = torch.stack([given for _, given in encoded])
-            statistics.append(image_statistics(values, given, self.aligned))
             images = ImageBatch(values, given, self.tile)
             yield Chunk(pictures, [EncodedPictures(gapped, images, self.scale)])
-        if self.reference and statistics:
-            self.reference.check(np.concatenate(statistics))
 
     def check(self, picture: Picture) -> None:
         self._encode(picture)
@@ -63,6 +64,50 @@ class ImageView(PictureView):
         features = cell_features(filled.data, ~filled.data.given, aligned=self.aligned)
         return describe_cells(features, filled.values)
 
+    def statistics(self, images: ImageBatch) -> np.ndarray:
+        """Those of the `reference`, which in a model of an early format has fewer."""
+        assert self.reference
+        hot_deck = self.hot_deck if self.aligned else None
+        statistics = image_statistics(images.values, images.given, hot_deck)
+        if self.appearance:
+            statistics = self.appearance.appended_to(statistics)
+        return statistics[:, : len(self.reference.names)]
+
+    def has_other_size(self, images: ImageBatch) -> bool:
+        return self.aligned and images.values.shape[2:] != self.tile
+
+    def probed(self, stack: Stack, filled: Filled[ImageBatch]) -> Filled[ImageBatch]:
+        """Only images that are unlike those of the fit are probed. For the others, the held-out
+        images are the better evidence.
+        """
+        if self.reference is None or stack.errors is None:
+            return filled
+        images = filled.data
+        sides = departures(self.reference, self.statistics(images))
+        is_strange = (np.count_nonzero(sides, axis=1) > 0) | self.has_other_size(images)
+        if not is_strange.any():
+            return filled
+        errors = np.full(len(filled.values), np.nan)
+        if self.probe_bias:
+            names = np.array(self.reference.names)
+            # A wider gap has a smaller share of its pixels on its edge.
+            signs = np.hstack([sides[:, names == GAP_SIZE], -sides[:, names == GAP_SHAPE]])
+            is_wider = signs.max(axis=1) > 0
+            errors = probed_errors(stack, filled, is_strange, is_wider, self.probe_bias)
+        untested = is_strange[gap_owners(images)] & np.isnan(errors)
+        return Probed(**vars(filled), errors=errors, untested=untested)
+
+    def corrected(self, filled: Filled[ImageBatch], level: float, limits: np.ndarray) -> np.ndarray:
+        if not isinstance(filled, Probed):
+            return limits
+        probed = filled.values + stdtrit(PROBE_DEGREES, level) * filled.errors
+        return np.where(np.isnan(probed), limits, probed)
+
+    def corrected_errors(self, filled: Filled[ImageBatch], errors: np.ndarray) -> np.ndarray:
+        if not isinstance(filled, Probed):
+            return errors
+        return np.where(np.isnan(filled.errors), errors, filled.errors)
+
     def direct_sampler(self) -> ResidualHotDeck | None:
         return self.hot_deck
 
@@ -73,16 +118,6 @@ class ImageView(PictureView):
                 "fewer as missing, or leave it out."
             )
         return self.scale.encode(picture)
-
-    def _warn_of_size(self, picture: Picture) -> None:
-        if self.aligned and picture.pixels.shape[:2] != self.tile:
-            height, width = self.tile
-            warnings.warn(
-                f"The model learned from images of {width} x {height} pixels. Other sizes are "
-                "filled in pieces, and its stated error does not hold for them.",
-                MCRWarning,
-                stacklevel=5,
-            )
 
 
 @dataclass(frozen=True)
@@ -104,8 +139,7 @@ class EncodedPictures:
             pixels[picture.missing] = self.scale.decode(picture, guesses[index], shift)
 
     def owners(self, version: Version) -> np.ndarray:
-        n_gaps = (~self.images.given).flatten(1).sum(dim=1).numpy()
-        return np.repeat(np.arange(len(n_gaps)), n_gaps)
+        return gap_owners(self.images)
 
     def _as_images(self, in_gaps: np.ndarray) -> np.ndarray:
         images = np.zeros(self.images.given.shape, np.float32)
