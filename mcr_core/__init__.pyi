@@ -100,5 +100,7 @@ from .training.checkpoints import Checkpoint as Checkpoint, checkpoints as check
 from .training.sources import ArraySource as ArraySource
 from .training.trainer import Trainer as Trainer
 from .validation.design import Design as Design
-from .validation.target import Target as Target
+from .validation.distance import as_points as as_points
+from .validation.size import drivers as drivers, shift_size as shift_size
+from .validation.target import Target as Target, lags as lags
 from .validation.ways import neighbourhoods as neighbourhoods

@@ -67,6 +67,9 @@ class Dataset:
         If so, nothing may be quadratic in the columns, and `gaps` has no blocks.
     shifted : bool
         Whether the blend found that the rows with gaps lie far from the known rows.
+    scarce_share : float
+        In `linear`, a block that a smaller share of the rows have gets a regression of its own. EM
+        also crawls where the rows that lack a block lie far from the others, however few they are.
     """
 
     values: np.ndarray
@@ -79,6 +82,7 @@ class Dataset:
     sampled: np.ndarray | None = None
     wide: bool = False
     shifted: bool = False
+    scarce_share: float = 0.5
 
     @staticmethod
     def check_width(width: int, wide: bool = True) -> None:
@@ -160,7 +164,9 @@ class Dataset:
 
     @cached_property
     def linear(self) -> LinearModel:
-        gaussian = fit_gaussian(self.scaled, self.gaps, self.scaler.is_level, self.effort / 4)
+        is_level = self.scaler.is_level
+        seconds = self.effort / 4
+        gaussian = fit_gaussian(self.scaled, self.gaps, is_level, seconds, self.scarce_share)
         return LinearModel(self.scaler, gaussian)
 
     @cached_property

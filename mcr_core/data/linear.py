@@ -40,12 +40,14 @@ class LinearModel:
         return scaled
 
 
-def fit_gaussian(scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: float) -> Gaussian:
+def fit_gaussian(
+    scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: float, scarce_share: float = 0.5
+) -> Gaussian:
     """EM for the well-known columns; then each scarce block by ridge regression on those before.
 
     EM alone crawls on a block that most rows lack, and leaves it near its mean.
     """
-    scarce = scarce_blocks(scaled, gaps, seconds)
+    scarce = scarce_blocks(scaled, gaps, seconds, scarce_share)
     done = np.setdiff1d(np.arange(scaled.shape[1]), np.concatenate([[], *scarce]))
     model = _expectation_maximisation(scaled[:, done], is_level[done], seconds)
     filled = model.fill(scaled[:, done]) if scarce else scaled

@@ -38,7 +38,8 @@ def under_shift(stack: ValidatedStack, task: Task) -> Report:
     def overall(by_column: np.ndarray, among: np.ndarray) -> float:
         return _root_mean((by_column / task.scale)[among] ** 2, n_gaps[among])
 
-    usual = _means(loss, cells.column, ~cells.far & ~cells.outlier, width)
+    comparable = task.comparable & ~cells.outlier
+    usual = _means(loss, cells.column, comparable & ~cells.far, width)
     usual += _means(loss * cells.outlier, cells.column, cells.importance, width)
     usual_errors = np.sqrt(usual) * task.scale
     compared = is_shifted & ~np.isnan(usual)
@@ -48,7 +49,7 @@ def under_shift(stack: ValidatedStack, task: Task) -> Report:
         usual_error=overall(usual_errors, compared),
         expected_error=overall(errors, compared),
         usual_errors=np.where(is_shifted, usual_errors, errors),
-        curve=_curve(cells, loss, is_shifted[cells.column] & ~cells.outlier),
+        curve=_curve(cells, loss, is_shifted[cells.column] & comparable),
     )
     tested = ~np.isnan(errors)
     baseline_error = overall(baseline_errors, tested)

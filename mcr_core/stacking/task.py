@@ -47,6 +47,9 @@ class Task(ABC):
         comes from those.
     shift : Shift, optional
         How the real gaps differ, if there are far cells. The task must then have `real_gaps`.
+    comparable : array of bool, of shape (held-out cells,), or one value
+        The cells that are like the far gaps in all but distance. The shift's usual error and its
+        curve come from these.
     picklable : bool
         Whether a copy of it may fit and predict in another process, as joblib's loky and Dask
         backends need. If not, they run in threads, and set their own limits on BLAS and OpenMP.
@@ -65,6 +68,7 @@ class Task(ABC):
     ways: Sequence[str] = ()
     far_shares: np.ndarray | float = 0.0
     shift: Shift | None = None
+    comparable: np.ndarray | bool = True
     picklable: bool = False
 
     @abstractmethod
