@@ -42,6 +42,7 @@ MCR_STORED = {
         "tabulated-error-model",
         "error-model",
     ],
+    "mcr_core.stacking.far_tests": ["far-tests"],
     "mcr_core.stacking.growth": ["error-growth"],
     "mcr_core.stacking.intervals": ["core-intervals"],
     "mcr_core.stacking.reference": ["core-reference-range"],

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.impute import KNNImputer
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, KFold
 
 from mcr_core import ArrayImputer, BlendImputer, Gain, MCRImputer, create
 
@@ -45,7 +45,9 @@ def test_groups_stop_twins_from_flattering_the_error(cv):
     groups = np.arange(500) // 5
     values = rng.normal(size=(100, 4))[groups]
     values[400:, 2:] = np.nan
-    assert blend([Memoriser()]).fit(values).report_.relative_error < 0.3
+    at_random = blend([Memoriser()], cv=KFold(5, shuffle=True, random_state=0))
+    assert at_random.fit(values).report_.relative_error < 0.3
+    assert blend([Memoriser()]).fit(values).report_.relative_error > 1
     assert blend([Memoriser()], cv=cv).fit(values, groups=groups).report_.relative_error > 1
 
 

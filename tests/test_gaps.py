@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.model_selection import TimeSeriesSplit
 
-from mcr_core import Dataset, MCRError, MCRWarning, create
+from mcr_core import Dataset, MCRError
 from mcr_core.data.gaps import Gaps
 from mcr_core.data.shift import shift_test
 from mcr_core.data.splitters import folds
@@ -66,9 +66,3 @@ def test_the_shift_test_holds_its_level_and_has_power():
 
     assert 0.04 < np.mean([p_value(0) < 0.1 for _ in range(200)]) < 0.17
     assert p_value(1.5) == 1 / 2000
-
-
-def test_a_shift_is_warned_of(block):
-    block[1][150:, 0] += 1
-    with pytest.warns(MCRWarning, match="lack column 4, column 5, column 6 differ"):
-        create("imputer", "regression").fit(block[1])

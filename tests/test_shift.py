@@ -98,7 +98,7 @@ def test_errors_grow_beyond_the_held_out_cells_though_those_showed_no_growth():
     signs = np.linspace(0, 2, 101)[:, None] * [1, 0]
     growth = Growth.fit(signs, np.ones(101))
     # The prior gives the constant and the one sign that varies half of the variance each.
-    variances = growth(np.array([[1.0, 0], [5.98, 0], [1, 9]])) ** 2
+    variances = growth(np.array([[1.0, 0], [5.9, 0], [1, 9]])) ** 2
     assert variances == pytest.approx([1, 1 + 4 / 2, 1])
 
 
@@ -151,8 +151,10 @@ def test_a_far_gap_gets_a_larger_error_a_wider_interval_and_wider_draws(shifted)
     lower, upper = blend.predict_interval(rows)
     near, far = (upper - lower)[:, 3]
     assert far > 2 * near
-    near, far = np.std(blend.sample(rows, 200), axis=0)[:, 3]
+    draws = np.array(blend.sample(rows, 200))[:, :, 3]
+    near, far = draws.std(axis=0)
     assert far > 2 * near
+    assert abs(draws[:, 1].mean() - blend.transform(rows)[1, 3]) < far / 2
     assert blend.unreached(rows)[:, 3].tolist() == [False, True]
     assert not blend.predict_error(rows)[:, :3].any()
 

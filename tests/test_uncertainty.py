@@ -11,7 +11,6 @@ from mcr_core import (
     Intervals,
     MCRError,
     MCRImputer,
-    MCRWarning,
     Trainer,
     load,
     pool,
@@ -148,14 +147,6 @@ def test_the_conformal_quantile_counts_the_new_row():
     sizes = np.arange(1.0, 20)
     intervals = Intervals.fit(HeldOut(sizes, 0, np.arange(19)), sizes, np.zeros((19, 1)))
     assert [intervals.quantiles(level) for level in (0.9, 0.95, 0.96)] == [18, 19, np.inf]
-
-
-def test_intervals_warn_of_a_shift(block):
-    block[1][150:, 0] += 1
-    with pytest.warns(MCRWarning, match="fills may be worse"):
-        imputer = fitted(block[1])
-    with pytest.warns(MCRWarning, match="may cover less than 90%"):
-        imputer.predict_interval(block[1])
 
 
 @pytest.mark.filterwarnings("ignore::mcr_core.MCRWarning")

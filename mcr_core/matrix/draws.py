@@ -81,6 +81,8 @@ class RowSampler:
         self.errors = errors
         self.scores = np.full(held_out.residuals.shape, np.nan)
         self.scores[held_out.is_scored] = errors.intervals.scores
+        # A far fold's rows share its bias, whose direction says nothing of that of the real gaps.
+        self.scores[np.flatnonzero(held_out.far)[::2]] *= -1
 
         # A third of the held-out rows are kept from the network, to compare the models on.
         is_relevant = np.isin(held_out.tested.pattern.max(axis=1), incomplete.pattern)

@@ -26,6 +26,7 @@ class KnownRows:
     #: For each pool, the mean root of its gaps' lags: how many rows of the file they are from a
     #: known one. New rows are taken to be as far. 0 where the order means nothing.
     root_lags: np.ndarray
+    ignored: np.ndarray | bool = False  #: a mask of the columns that do not count
 
     def distances(
         self,
@@ -45,7 +46,8 @@ class KnownRows:
         found = np.zeros(wanted.shape)
         for start in range(0, len(scaled), chunk_rows):
             chunk = slice(start, start + chunk_rows)
-            squares = mean_squared_differences(as_points(scaled[chunk]), self.points)
+            queries = as_points(np.where(self.ignored, np.nan, scaled[chunk]))
+            squares = mean_squared_differences(queries, self.points)
             for index in np.flatnonzero(wanted[chunk].any(axis=0)):
                 rows = np.flatnonzero(wanted[chunk, index])
                 members = self.pools[index] & usable
@@ -102,8 +104,11 @@ class RemoteRows:
 
     rows: HeldOutRows
     signs: np.ndarray  #: (rows, 3)
+    is_typical: np.ndarray  #: (rows,): whether real gaps have the row's pattern
 
     def described(self) -> Residuals:
         residuals = self.rows.described()
         description = replace(residuals.description, remoteness=self.signs[residuals.row])
-        return replace(residuals, description=description)
+        return replace(
+            residuals, description=description, is_typical=self.is_typical[residuals.row]
+        )

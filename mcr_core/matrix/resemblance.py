@@ -14,7 +14,7 @@ from mcr_core.stacking.shift import Shift
 from mcr_core.validation.design import Design
 from mcr_core.validation.distance import as_points, matching_weights
 from mcr_core.validation.size import drivers, shift_size
-from mcr_core.validation.target import Target, lags
+from mcr_core.validation.target import MIN_FAR_SHARE, Target, lags
 
 #: Only so many of the largest blocks are tested for a shift, with this many rows among them.
 MAX_BLOCKS = 30
@@ -53,11 +53,12 @@ class Resemblance:
 
     def __init__(self, data: Dataset, blocks: list[np.ndarray]) -> None:
         self._rng = np.random.default_rng(0)
-        self._points = as_points(data.filled)
+        self.blocks = blocks[:MAX_BLOCKS]
+        self._labels = _labels_of_gaps(data, self.blocks)
+        self._points = as_points(np.where(self._labels, 0, data.filled))
         places = np.arange(len(data.untrimmed)) if data.sampled is None else data.sampled
         self._positions_of_all = places
         self._positions = places[data.places]
-        self.blocks = blocks[:MAX_BLOCKS]
         n_rows = min(TESTED_ROWS // max(len(self.blocks), 1), 300)
         self.targets = [self._target(data, block, n_rows) for block in self.blocks]
         self.design = Design.choose(self.targets, len(data.values), data.groups)
@@ -166,8 +167,11 @@ class Resemblance:
         shown_gaps = data.scaled[gaps]
         shown_gaps[:, block] = np.nan
         shown_probes = data.gaps.hide(data.scaled[probes], block, self._rng)
-        values = self._points[np.ix_(known, block)]
-        shown = as_points(shown_probes), as_points(shown_gaps)
+        has_something = ~np.isnan(shown_probes).all(axis=1)  # as each of those gaps has
+        probes = probes[has_something]
+        shown_probes = shown_probes[has_something]
+        values = as_points(data.filled[np.ix_(known, block)])
+        shown = (as_points(np.where(self._labels, np.nan, it)) for it in (shown_probes, shown_gaps))
         return Target(self._points, self._positions, known, values, probes, gaps, *shown)
 
     def _known_rows(self) -> tuple[np.ndarray, KnownRows]:
@@ -185,10 +189,8 @@ class Resemblance:
                 is_ordered = index in self.shifted and target.is_ordered
                 root_lags.append(self._root_lags_of_gaps(target).mean() if is_ordered else 0.0)
         usual = np.ones(len(pools))
-        known = KnownRows(
-            self._points[sampled], np.array(pools), pool_of, usual, np.array(root_lags)
-        )
-        return sampled, known
+        by_pool = np.array(pools), pool_of, usual, np.array(root_lags)
+        return sampled, KnownRows(self._points[sampled], *by_pool, ignored=self._labels)
 
     def _ordered_targets(self) -> list[tuple[Target, int]]:
         """The shifted ones whose order means something, each with its pool."""
@@ -226,3 +228,23 @@ class Resemblance:
                 held_out = np.column_stack([self.root_lags[rows], self.distances[rows]])
                 weights[rows] = even + (1 - even) * matching_weights(held_out, gaps)
         return weights
+
+
+def _labels_of_gaps(data: Dataset, blocks: list[np.ndarray]) -> np.ndarray:
+    """A mask of the columns, such as a batch's, that only name the rows in which a block is lost.
+
+    They have one value wherever the block is known. So no model can use them, and a distance in
+    them says nothing of the size of a shift.
+    """
+    is_label = np.zeros(data.values.shape[1], bool)
+    for block in blocks:
+        is_known = has_block(data.values, block)
+        known = data.values[is_known]
+        others = data.values[~is_known]
+        lowest = np.fmin.reduce(known, initial=np.nan)
+        is_constant = lowest == np.fmax.reduce(known, initial=np.nan)
+        n_different = (np.abs(others - lowest) > 0).sum(axis=0)
+        is_label |= is_constant & (n_different > MIN_FAR_SHARE * len(others))
+    for levels in map(list, data.one_hot):
+        is_label[levels] = is_label[levels].any()
+    return is_label

@@ -71,14 +71,17 @@ class Engine:
 
         fills = solver.cross_fitted()
         validated = {name: self.validated[name] for name in solver.names}
-        cell_weights = weights[self.task.held_out.group] * solver.is_filled
+        kept_weights = np.zeros_like(weights)
+        is_kept = weights.any(axis=0)
+        kept_weights[:, is_kept] = self._without_negligible(weights[:, is_kept])
+        cell_weights = kept_weights[self.task.held_out.group] * solver.is_filled
         cell_weights /= cell_weights.sum(axis=1, keepdims=True).clip(1e-12)
         _, disagreement = weighted_moments(solver.fills, cell_weights)
         view = self.task.view(fills)
         stack = ValidatedStack(
             view=view,
             models=models,
-            model_weights=self._without_negligible(weights[:, weights.any(axis=0)]),
+            model_weights=kept_weights[:, is_kept],
             errors=self.task.error_model(view, fills, disagreement),
             report=build_report(solver, fills, self.candidates, validated, shares, self.skipped),
             validated=validated,

@@ -88,6 +88,8 @@ class Residuals:
     row: np.ndarray
     column: np.ndarray
     far: np.ndarray | bool = False
+    #: The cells that stand for real gaps. Others were hidden for the sake of new data alone.
+    is_typical: np.ndarray | bool = True
 
     @classmethod
     def of(
@@ -208,14 +210,19 @@ class ErrorSizes:
 
     def unreached(self, description: GapDescription) -> np.ndarray:
         """True at each gap that is more remote than the held-out cells, by any sign."""
-        if self.growth is None or description.remoteness is None:
-            return np.zeros(len(description), bool)
-        return (description.remoteness > self.growth.reach).any(axis=1)
+        return self._novelty(description) > 0
 
     def _spreads(self, description: GapDescription, coverage: float) -> np.ndarray:
         base, features = self._base_and_features(description)
-        margins = self.far_tests.margins(coverage, description.stratum)
-        return base * self.intervals.spreads(features, description.stratum) * margins
+        spreads = self.intervals.spreads(features, description.stratum)
+        # Trees have no ground to call a gap calm, if they have seen none as remote.
+        spreads = spreads + self._novelty(description) * (1 - spreads).clip(0)
+        return base * spreads * self.far_tests.margins(coverage, description.stratum)
+
+    def _novelty(self, description: GapDescription) -> np.ndarray:
+        if self.growth is None or description.remoteness is None:
+            return np.zeros(len(description))
+        return self.growth.novelty(description.remoteness)
 
     def _growth_in(self, description: GapDescription) -> np.ndarray | float:
         if self.growth is None or description.remoteness is None:
@@ -276,7 +283,10 @@ class ErrorModel(ErrorSizes):
         if description.remoteness is None or len(description) < MIN_CELLS:
             return None
         sizes = description.scale * Ratios.fit(residuals).of(description)
-        return Growth.fit(description.remoteness, np.square(residuals.values / sizes))
+        squares = np.square(residuals.values / sizes)
+        typical = np.broadcast_to(residuals.is_typical, squares.shape)
+        used = typical if typical.sum() >= MIN_CELLS else slice(None)
+        return Growth.fit(description.remoteness[used], squares[used])
 
     @cached_property
     def far_tests(self) -> FarTests:  # type: ignore[override]

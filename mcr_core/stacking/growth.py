@@ -8,6 +8,10 @@ from scipy.optimize import nnls
 from mcr_core.storage.state import stored
 
 
+#: The share of the held-out cells that lie within their own reach. The rest are too few to go by.
+REACHED = 0.95
+
+
 @stored("error-growth")
 @dataclass(frozen=True)
 class Growth:
@@ -30,7 +34,7 @@ class Growth:
 
     intercept: float
     slopes: np.ndarray
-    reach: np.ndarray  #: for each sign, the value that only 1% of the held-out cells exceed
+    reach: np.ndarray  #: for each sign, the value that few held-out cells exceed
     slopes_beyond: np.ndarray  #: from there on: the fitted ones or the prior's, whichever is larger
 
     @classmethod
@@ -40,7 +44,7 @@ class Growth:
         means = design.mean(axis=0)
         prior = np.divide(1 / np.count_nonzero(means), means, np.zeros_like(means), where=means > 0)
         fitted = _gamma_regression(design, squares) if squares.any() else prior
-        reach = np.quantile(remoteness, 0.99, axis=0)
+        reach = np.quantile(remoteness, REACHED, axis=0)
         beyond = np.maximum(fitted, prior)
         return cls(float(fitted[0]), fitted[1:], reach, beyond[1:])
 
@@ -49,6 +53,11 @@ class Growth:
         within = np.minimum(remoteness, self.reach)
         beyond = remoteness - within
         return np.sqrt(self.intercept + within @ self.slopes + beyond @ self.slopes_beyond)
+
+    def novelty(self, remoteness: np.ndarray) -> np.ndarray:
+        """For each gap: 0 within reach, and rising to 1 at one and a half times that."""
+        excess = (remoteness - self.reach) / self.reach.clip(1e-9)
+        return (2 * excess.max(axis=1)).clip(0, 1)
 
 
 def _gamma_regression(

@@ -31,7 +31,7 @@ class Shift:
     distances : array
         The percentiles of the gaps' distances, from the 0th to the 100th.
     unreached : float
-        The share of the gaps that lie farther than 99% of the held-out rows.
+        The share of the gaps that lie farther than 95% of the held-out rows.
     usual_error, expected_error : float
         The standardised RMSE in `columns`: on rows like the known ones, and in the real gaps.
     usual_errors : array of shape (columns,)
@@ -79,6 +79,6 @@ class Shift:
         if not unreached > MAX_UNREACHED:
             return []
         return [
-            f"Take that as a lower limit: {unreached:.0%} of these gaps lie farther from the known "
-            "rows than tests could reach."
+            f"Of these gaps, {unreached:.0%} lie farther from the known rows than tests reached, "
+            "so that figure is extrapolated and may be only a lower limit."
         ]

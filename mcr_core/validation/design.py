@@ -131,7 +131,8 @@ def is_learnable(known: np.ndarray, held_out: np.ndarray, *, min_share: float = 
 
 def _far_shares(targets: Sequence[Target], units: np.ndarray) -> list[FarShares]:
     def is_testable(target: Target) -> bool:
-        return len(target.known) >= MIN_KNOWN and len(target.gaps) >= MIN_GAPS
+        n_compared = min(len(target.probes), len(target.gaps))
+        return len(target.known) >= MIN_KNOWN and n_compared >= MIN_GAPS
 
     return [t.far_shares(units) if is_testable(t) else FarShares(0, 0) for t in targets]
 

@@ -245,10 +245,9 @@ def test_fills_missing_by_design_are_flagged():
     )
     holed["income"] = holed["income"].mask((age < 20) | (rng.random(1000) < 0.3))
     imputer = linear()
-    with pytest.warns(MCRWarning) as caught:
+    with pytest.warns(MCRWarning, match="far outside"):
         imputer.fit_transform(holed)
-    assert "lack income differ" in str(caught[0].message)
-    assert "far outside" in str(caught[1].message)
+    assert "lack income differ from the known rows, most in age" in imputer.summary()
     flags = imputer.extrapolated(holed)
     assert flags["income"][age < 15].all() and not flags[age >= 20].any(axis=None)
 

@@ -50,14 +50,15 @@ def test_copies_of_rows_get_the_error_of_one_copy(n_copies):
     rng = np.random.default_rng(0)
     truth = curved(rng, 600)
     gaps = rng.random(600) < 0.4
-    alone, _, _ = scores(truth, gaps)
+    stated_alone, real_alone, _ = scores(truth, gaps)
     rows = rng.permutation(np.arange(600).repeat(n_copies))
     stated, real, coverage = scores(truth.iloc[rows].reset_index(drop=True), gaps[rows])
-    assert stated == pytest.approx(alone, rel=0.15)
-    assert stated == pytest.approx(real, rel=0.15)
+    assert stated == pytest.approx(stated_alone, rel=0.15)
+    assert real == pytest.approx(real_alone, rel=0.03)
     assert coverage >= 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 def test_patients_with_near_equal_rows_get_the_error_of_new_patients(grouped):
     results = []

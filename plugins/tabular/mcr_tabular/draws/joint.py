@@ -55,7 +55,7 @@ class JointDraws:
 
     @cached_property
     def shifted(self) -> set[int]:
-        """The columns whose gaps err clearly more than rows like the known ones do.
+        """The columns of numbers whose gaps err clearly more than rows like the known ones do.
 
         A chain takes its noise from those rows, so its draws would be too narrow.
         """
@@ -63,7 +63,11 @@ class JointDraws:
         if report.shift is None:
             return set()
         is_larger = report.errors > MAX_CHAINED_GROWTH * report.shift.usual_errors
-        return set(np.flatnonzero(is_larger[self.plan.rules.schema.starts]).tolist())
+        return {
+            index
+            for index, (column, span) in enumerate(self.plan.rules.schema.placed)
+            if isinstance(column, NumberColumn) and is_larger[span.start]
+        }
 
     @cached_property
     def blocks(self) -> list[set[int]]:
