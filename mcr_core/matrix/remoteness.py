@@ -28,6 +28,14 @@ class KnownRows:
     root_lags: np.ndarray
     ignored: np.ndarray | bool = False  #: a mask of the columns that do not count
 
+    @classmethod
+    def of(cls, scaled: np.ndarray) -> "KnownRows":
+        """One pool of all these standardised rows, with distances in their units."""
+        pools = np.ones((1, len(scaled)), bool)
+        return cls(
+            as_points(scaled), pools, np.zeros(scaled.shape[1], int), np.ones(1), np.zeros(1)
+        )
+
     def distances(
         self,
         scaled: np.ndarray,
