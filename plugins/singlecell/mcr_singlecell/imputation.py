@@ -1,4 +1,4 @@
-"""The target of some cells: its best guess, limits and draws, a chunk of cells at a time."""
+"""The target of some cells: its best guess, errors, limits and draws, a chunk at a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,14 +8,14 @@ from typing import cast
 import numpy as np
 from anndata import AnnData, read_h5ad
 
-from mcr_core import Filled, Stack, progress_bar
+from mcr_core import Filled, Stack, draw_seed, progress_bar
 from mcr_singlecell.data.assays import Assay
 from mcr_singlecell.data.blocks import BLOCK_CELLS
 from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.modality import CHUNK_VALUES
-from mcr_singlecell.data.scales import CONTINUOUS, unscored
+from mcr_singlecell.data.scales import CONTINUOUS, is_counted, unscored
 from mcr_singlecell.data.writing import Output, write
-from mcr_singlecell.method import EncodedCells
+from mcr_singlecell.method import EncodedCells, Encoding
 from mcr_singlecell.view import CellView
 
 #: The key of the cells' embedding in `obsm`.
@@ -37,7 +37,8 @@ class Imputation:
     stack: Stack[EncodedCells]
     target: Assay
     cells: MatchedCells
-    codes: np.ndarray  #: a row for each cell
+    encoding: Encoding
+    study_shares: np.ndarray  #: as in `EncodedCells`
     columns: np.ndarray  #: the features that were asked for
     frame: AnnData  #: everything but X
     progress: bool
@@ -63,10 +64,23 @@ class Imputation:
             result.X[rows] = chunk
         return result
 
+    def errors(self, log1p: bool) -> list[AnnData]:
+        """The one result of `CellImputer.predict_error`."""
+        [result] = self._blanks(1)
+        for rows, filled in self.filled_with_neighbours():
+            errors = self.stack.root_mean_squares(filled)
+            if is_counted(self.target.scale) and not log1p:
+                # Up to an error of 1 this is the RMSE of a log-normal count. Beyond, that would
+                # be decided by a tail that real counts do not have.
+                errors = np.exp(filled.values) * np.expm1(errors)
+            result.X[rows] = errors.reshape(filled.data.shape)
+        self._restore_measured([result], keep_values=False)
+        return [result]
+
     def limits(self, coverage: float) -> list[AnnData]:
         """The lower and the upper limits."""
         results = self._blanks(2)
-        for rows, filled in self._filled_with_neighbours():
+        for rows, filled in self.filled_with_neighbours():
             for result, limits in zip(results, self.stack.limits(filled, coverage), strict=True):
                 result.X[rows] = unscored(limits.reshape(filled.data.shape), self.target.scale)
         self._restore_measured(results)
@@ -74,10 +88,13 @@ class Imputation:
 
     def draws(self, n_draws: int, seed: int) -> list[AnnData]:
         results = self._blanks(n_draws)
-        for rows, filled in self._filled_with_neighbours():
+        shared = np.random.default_rng(seed)
+        seeds = [draw_seed(shared) for _ in results]
+        for rows, filled in self.filled_with_neighbours():
             rng = np.random.default_rng([seed, self.first + rows.start])
-            for result in results:  # One at a time, to bound the memory.
-                draw = self.stack.draws(filled, [seed], rng).reshape(filled.data.shape)
+            # One at a time, to bound the memory.
+            for result, shared_seed in zip(results, seeds, strict=True):
+                draw = self.stack.draws(filled, [shared_seed], rng).reshape(filled.data.shape)
                 result.X[rows] = unscored(draw, self.target.scale)
         self._restore_measured(results)
         if self.target.scale != CONTINUOUS:
@@ -85,9 +102,26 @@ class Imputation:
                 np.rint(result.X, out=result.X)  # undoes the rounding error of expm1
         return results
 
+    def filled_with_neighbours(self) -> Iterator[tuple[slice, Filled[EncodedCells]]]:
+        """Each chunk's rows, and its fills with all that the model of errors needs."""
+        held_out = cast(CellView, self.stack.view).held_out
+        assert held_out is not None
+        for rows in self._slices(drawn_together(len(self.target.features))):
+            neighbours = held_out.neighbours(self.scored(rows, held_out.markers))
+            piece = replace(self._piece(rows, self.columns), neighbours=neighbours)
+            yield rows, self.stack.fill(piece)
+
     def _piece(self, rows: slice | np.ndarray, columns: np.ndarray) -> EncodedCells:
         is_empty = ~self.cells.measured[rows]
-        return EncodedCells(self.codes[rows], columns, is_empty, self._panel_guesses(rows, columns))
+        _, codes, remoteness = self.encoding
+        return EncodedCells(
+            codes[rows],
+            columns,
+            is_empty,
+            self._panel_guesses(rows, columns),
+            remoteness=None if remoteness is None else remoteness[rows],
+            study_shares=self.study_shares[rows],
+        )
 
     def _panel_guesses(self, rows: slice | np.ndarray, columns: np.ndarray) -> np.ndarray | None:
         """For the features that a paired cell's panel lacks; NaN elsewhere."""
@@ -100,16 +134,8 @@ class Imputation:
         is_gap = panel.gaps[block] & np.outer(partners >= 0, measured_columns >= 0)
         return np.where(is_gap, panel.guesses[block], np.nan)
 
-    def _filled_with_neighbours(self) -> Iterator[tuple[slice, Filled[EncodedCells]]]:
-        held_out = cast(CellView, self.stack.view).held_out
-        assert held_out is not None
-        for rows in self._slices(drawn_together(len(self.target.features))):
-            neighbours = held_out.neighbours(self.scored(rows, held_out.markers))
-            piece = replace(self._piece(rows, self.columns), neighbours=neighbours)
-            yield rows, self.stack.fill(piece)
-
-    def _restore_measured(self, results: list[AnnData]) -> None:
-        """What was measured is certain, so it is its own draw and its own limits."""
+    def _restore_measured(self, results: list[AnnData], keep_values: bool = True) -> None:
+        """What was measured is certain. It is its own draw and its own limits, or else gets 0."""
         target = self.cells.target
         if target is None:
             return
@@ -123,7 +149,7 @@ class Imputation:
         is_gap = target.panel.gaps[np.ix_(partners, measured_columns)] if target.panel else False
         block = np.ix_(rows, is_measured)
         for result in results:
-            result.X[block] = np.where(is_gap, result.X[block], values)
+            result.X[block] = np.where(is_gap, result.X[block], values if keep_values else 0)
 
     @cached_property
     def _measured_columns(self) -> np.ndarray:

@@ -35,7 +35,7 @@ from mcr_singlecell.data.sampling import sampled
 from mcr_singlecell.data.stores import with_tables
 from mcr_singlecell.data.writing import Output
 from mcr_singlecell.imputation import Imputation
-from mcr_singlecell.model import TargetModel
+from mcr_singlecell.model import TargetModel, summarise
 from mcr_singlecell.mosaic import MosaicEmbedding, embed
 from mcr_singlecell.multivi.method import MULTIVI_WEIGHT
 
@@ -87,7 +87,8 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
     targets_ : list of str
         The modalities that it imputes.
     error_ : float
-        The RMSE to expect in the first target: of log1p counts, or of open and closed for peaks.
+        The RMSE to expect in the first target, in the fit's cells that lack it: of log1p counts, or
+        of open and closed for peaks.
     report_ : mcr_core.Report
         The blend's weights, and each feature's error on that scale. The candidates' own errors
         and the gains from measure consistency are those of the reduced target.
@@ -244,7 +245,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         layer: Layer = None,
         features: Sequence[str] | None = None,
     ) -> tuple[AnnData, AnnData]:
-        """Limits on what would be measured in each cell, if it is like the paired cells.
+        """Limits on what would be measured in each cell, which widen as `predict_error` grows.
 
         Parameters
         ----------
@@ -264,12 +265,40 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         lower, upper = imputation.limits(coverage)
         return lower, upper
 
+    def predict_error(
+        self,
+        X: Data,
+        *,
+        log1p: bool = False,
+        other: AnnData | None = None,
+        target: str | None = None,
+        layer: Layer = None,
+        features: Sequence[str] | None = None,
+    ) -> AnnData:
+        """The RMSE to expect in each value, which grows as cells differ from the paired ones.
+
+        Parameters
+        ----------
+        X, other, target, layer, features
+            As for `transform`.
+        log1p : bool
+            For counts, give the error of their log1p, as `error_` does. A few large counts decide
+            an RMSE of the counts themselves, so this one is the more exact.
+
+        Returns
+        -------
+        AnnData
+            Like that of `transform`, and in its units. It is 0 for a measured value, and NaN for a
+            cell with no source.
+        """
+        model, imputation = self._predict(X, other, target, layer, features, copies=1)
+        model.check_errors()
+        return imputation.errors(log1p)[0]
+
     def summary(self) -> str:
         """The error to expect in each target, and the methods that were used, in a few lines."""
         check_is_fitted(self)
-        if len(self.models_) == 1:
-            return self.fitted_.summary()
-        return "\n\n".join(f"== {model.target_name}\n{model.summary()}" for model in self.models_)
+        return summarise(self.models_)
 
     @property
     def targets_(self) -> list[str]:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 #: So many cells are imputed first, to learn the width of the embedding and to identify the model.
 PROBED_CELLS = 16
 
-#: What is asked of each block's imputation: its best guesses, its limits or its draws.
+#: What is asked of each block's imputation: its best guesses, errors, limits or draws.
 Ask: TypeAlias = Callable[[Imputation], list[AnnData]]
 #: The position of its first cell, the cells' batches and covariates, and each modality's values.
 Block: TypeAlias = tuple[int, pd.DataFrame, Sequence[sparse.csr_array]]
@@ -86,6 +86,9 @@ class LazyImputation:
         store = location(output)
         self.write(store)
         return stores.read_lazily(store)
+
+    def errors(self, log1p: bool) -> list[AnnData]:
+        return self._versions(methodcaller("errors", log1p), 1)
 
     def limits(self, coverage: float) -> list[AnnData]:
         return self._versions(methodcaller("limits", coverage), 2)
@@ -181,7 +184,7 @@ def plan(
     columns: np.ndarray,
     progress: bool,
 ) -> LazyImputation:
-    """Settle, from all the cells, what a block cannot tell from its own: batches and panels."""
+    """Settle, from all the cells, what a block cannot tell from its own: batches, panels, shift."""
     optional("dask.array", "A Zarr output")
     batch_key = model.reader.design.batch_key
     model = model.with_new_batches(cells)
@@ -196,8 +199,9 @@ def plan(
     sources = [_without_cells(modality) for modality in cells.sources]
     target = cells.target and _without_cells(cells.target)
     cells.warn_of_empty()
+    model = model.applied_to(cells)
     imputer = CellBlockImputer(model, mosaic, columns, sources, target, absent)
-    return LazyImputation(cells, model.reader.frame(cells, columns), imputer, progress)
+    return LazyImputation(cells, model.frame(cells, columns), imputer, progress)
 
 
 def _without_cells(modality: Modality) -> Modality:

@@ -27,20 +27,34 @@ class EncodedCells:
     panel_guesses: np.ndarray | None = None
     #: (cells, neighbours): the held-out cells most like each. Limits and draws need them.
     neighbours: np.ndarray | None = None
+    remoteness: np.ndarray | None = None  #: as in `Encoding`
+    #: For each cell, from 0 to 1: how plainly it is from another study than the paired cells.
+    study_shares: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.codes), len(self.columns)
 
 
+class Encoding(NamedTuple):
+    """What a method makes of some cells' sources. Each array has a row for each cell."""
+
+    embedding: np.ndarray
+    codes: np.ndarray
+    #: (cells, signs), as `GapDescription.remoteness`. None for a model that kept no such signs.
+    remoteness: np.ndarray | None
+
+
 class HeldOutValues(NamedTuple):
     """The target of paired cells that a method did not learn from, in random order.
 
-    Both arrays have the shape (cells, features), and are on the scored scale.
+    `truth` and `fills` have the shape (cells, features), and are on the scored scale.
     """
 
     truth: np.ndarray
     fills: np.ndarray
+    remoteness: np.ndarray  #: (cells, signs), from the cells that each was filled from
+    far: np.ndarray  #: whether each was in a far fold, and not held out at random
 
 
 def max_held_out(n_features: int, *, max_values: int = 10_000_000, min_cells: int = 100) -> int:
@@ -71,10 +85,8 @@ class CellMethod(Imputer):
         """Fit, and return the values of some held-out cells with their fills."""
 
     @abstractmethod
-    def encode(
-        self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The embedding and the codes of the cells in `obs`. A source that they lack is None."""
+    def encode(self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame) -> Encoding:
+        """Of the cells in `obs`. A source that they lack is None."""
 
     @abstractmethod
     def transform(self, X: EncodedCells) -> np.ndarray:

@@ -60,7 +60,7 @@ def target_model(saved: Saved) -> None:
     saved.fields = {
         "reader": CellReader(sources, old["target"], old["design"], settings),
         "stack": stack_of(method, CellView(old["target"].scale, old["average"], held_out)),
-        "report": report,
+        "measured": report,
         "seed": seed,
     }
 
@@ -92,5 +92,4 @@ def _calibrated_multivi(saved: Saved) -> CellMethod:
     method.shares_ = old["shares"]
     method.depth_ = old["depth"]
     method.calibration_ = old["calibration"]
-    method.reference_ = old.get("reference")  # Format 1 has none.
     return method

@@ -1,24 +1,44 @@
 """One target's fitted model: how its cells are read, and the stack that fills them."""
 
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
+from anndata import AnnData
 
-from mcr_core import ErrorModel, MCRError, Report, Stack, progress_bar, score_rows, stored
+from mcr_core import (
+    ErrorModel,
+    MCRError,
+    MCRWarning,
+    Report,
+    Stack,
+    progress_bar,
+    score_rows,
+    stored,
+)
 from mcr_singlecell import panels
 from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.design import Design
-from mcr_singlecell.data.scales import CONTINUOUS, bounds, scored
+from mcr_singlecell.data.modality import Modality
+from mcr_singlecell.data.scales import CONTINUOUS, bounds, is_counted, scored
 from mcr_singlecell.data.writing import Output, check_room
 from mcr_singlecell.imputation import EMBEDDING, Imputation
 from mcr_singlecell.method import CellMethod, EncodedCells, HeldOutValues
 from mcr_singlecell.reader import CellReader, recorded
+from mcr_singlecell.shift import CellShift, batches_of, find_study_shares, root_mean_square
+from mcr_singlecell.studies import SourceProfiles
 from mcr_singlecell.view import CellView, HeldOutCells
 
 #: With fewer held-out cells, no error is stated.
 MIN_HELD_OUT = 3
+#: Fewer cells to impute are not compared with the paired ones as a whole.
+MIN_COMPARED = 10
+#: Their error is stated from a sample of at most this many cells, and about this many values.
+SAMPLED_CELLS = 1000
+SAMPLED_VALUES = 200_000
 #: What the summary says an error is of. On any other scale it is of log1p counts.
 SCORED_AS = {"atac": "open or closed peaks", CONTINUOUS: "the values themselves"}
 NO_HELD_OUT = (
@@ -27,15 +47,20 @@ NO_HELD_OUT = (
 )
 
 
-@stored("singlecell-target-model")
+@stored("singlecell-target-model", renamed={"report": "measured"})
 @dataclass(frozen=True)
 class TargetModel:
     """What a `CellImputer` keeps for each target. The stack's one model is the fitted method."""
 
     reader: CellReader
     stack: Stack[EncodedCells]
-    report: Report
+    measured: Report  #: on the held-out cells
     seed: int  #: of the draws, unless the user gives another
+    profiles: list[SourceProfiles | None] = field(default_factory=list)  #: one for each source
+    #: The pseudonyms of the batches that have enough paired cells to show their own levels.
+    paired_batches: list[str] = field(default_factory=list)
+    #: Of the cells in hand, if they are unlike the paired ones. At first, those of the fit.
+    shift: CellShift | None = None
 
     @classmethod
     def of(
@@ -49,25 +74,46 @@ class TargetModel:
     ) -> "TargetModel":
         """From a method that was fitted to these cells, and the values that it held out."""
         scale = cells.checked_target().scale
-        average = _average_target(cells)
+        average, largest = _seen_in_target(cells)
         metadata = method.metadata()
         report = without_errors(method.report, len(average))
         kept = None
         if len(held_out.truth) >= MIN_HELD_OUT:
-            held_out = HeldOutValues(held_out.truth, held_out.fills.clip(*bounds(scale)))
+            lowest, highest = bounds(scale)
+            fills = held_out.fills.clip(lowest, highest if largest is None else largest)
+            held_out = held_out._replace(fills=fills)
             kept = HeldOutCells.of(held_out, scale)
-            report, rmse, standard_error = score_rows(report, *held_out, average)
+            report, rmse, standard_error = score_rows(report, held_out.truth, fills, average)
             metadata["rmse"] = rmse
             metadata["rmse_standard_error"] = standard_error
             metadata["n_held_out"] = len(held_out.truth)
         reader = CellReader.of(cells, design, recorded(settings) | metadata)
-        stack = stack_of(method, CellView(scale, average, kept))
-        return cls(reader, stack, report, seed=int(rng.integers(2**31)))
+        stack = stack_of(method, CellView(scale, average, kept, largest))
+        profiles = [_paired_profiles(source, cells) for source in cells.sources]
+        seed = int(rng.integers(2**31))
+        model = cls(reader, stack, report, seed, profiles, _paired_batches(cells, design))
+        return model.for_cells(cells)
 
     @property
     def settings(self) -> dict[str, Any]:
         """What a result records in `uns`."""
-        return self.reader.settings
+        settings = self.reader.settings
+        if self.shift is None:
+            return settings
+        factor = self.shift.rmse / max(settings["rmse"], 1e-300)
+        return settings | {
+            "rmse": self.shift.rmse,
+            "rmse_standard_error": settings["rmse_standard_error"] * factor,
+            "usual_rmse": root_mean_square(self.shift.usual_errors),
+            "rmse_is_lower_limit": self.shift.is_lower_limit,
+        }
+
+    @property
+    def report(self) -> Report:
+        """With the errors to expect in the cells in hand."""
+        if self.shift is None:
+            return replace(self.measured, shift=None)
+        return self.shift.restated(self.measured)
 
     @property
     def target_name(self) -> str:
@@ -77,17 +123,21 @@ class TargetModel:
     def method(self) -> CellMethod:
         return cast(CellMethod, self.stack.models["method"])
 
-    def summary(self) -> str:
+    def summary(self, of_fit: bool = True) -> str:
+        """Of the cells in hand. Only those `of_fit` were what the validation resembled."""
         if self.stack.errors is None:
             return "\n".join([f"Expected error: unknown. {NO_HELD_OUT}", *self.report.methods()])
         settings = self.settings
-        unit = SCORED_AS.get(self.reader.target.scale, "log1p counts")
         figure = f"{settings['rmse']:.4g} (+/- {settings['rmse_standard_error']:.2g})"
-        return self.report.summary(
-            baseline="each feature's mean",
-            source=f"{settings['n_held_out']:,} paired cells that were held out",
-            details=[f"RMSE of {self.target_name}, as {unit}: {figure}."],
-        )
+        details = [f"RMSE of {self.target_name}, as {self._unit}: {figure}."]
+        source = f"{settings['n_held_out']:,} paired cells that were held out"
+        report = self.report if of_fit else replace(self.report, shift=None, ways=[])
+        if self.shift:
+            if report.shift is None:
+                details.append(self.shift.line(self.target_name, self._unit))
+            caveat = self.shift.caveat(self.reader.target)
+            report = replace(report, caveat=caveat)
+        return report.summary("each feature's mean", source, details)
 
     def check_errors(self) -> None:
         """Refuse limits and draws now, if they would fail once the cells had been read."""
@@ -98,6 +148,34 @@ class TargetModel:
         """As `CellMethod.with_new_batches`."""
         method = self.method.with_new_batches(self.reader.aligned(cells), cells)
         return replace(self, stack=replace(self.stack, models={"method": method}))
+
+    def for_cells(self, cells: MatchedCells) -> "TargetModel":
+        """A copy that states the errors of those of these cells that lack the target."""
+        unshifted = replace(self, shift=None)
+        rows = np.random.default_rng(0).permutation(cells.unpaired)
+        if self.stack.errors is None or not self.profiles or len(rows) < MIN_COMPARED:
+            return unshifted
+        batches = batches_of(cells, self.reader.design.batch_key)
+        untested = rows[~pd.Index(batches[rows]).isin(self.paired_batches)]
+        sources = self.reader.aligned(cells)
+        shares = find_study_shares(self.profiles, sources, cells, batches, untested)
+        columns = self.reader.columns(None)
+        rows = rows[: np.clip(SAMPLED_VALUES // len(columns), 5 * MIN_COMPARED, SAMPLED_CELLS)]
+        sample = unshifted._impute(cells.sources_of(rows), columns, shares, progress=False)
+        return replace(self, shift=CellShift.of(sample, shares, self.measured))
+
+    def applied_to(self, cells: MatchedCells) -> "TargetModel":
+        """As `for_cells`, with a warning if their error is well above the usual one."""
+        model = self.for_cells(cells)
+        shift = model.shift
+        if shift and shift.is_large:
+            lines = shift.line(self.target_name, self._unit), shift.caveat(self.reader.target)
+            warnings.warn(" ".join(lines).strip(), MCRWarning, stacklevel=4)
+        return model
+
+    def frame(self, cells: MatchedCells, columns: np.ndarray) -> AnnData:
+        """A result, without its values and its embedding."""
+        return self.reader.frame(cells, columns, self.settings)
 
     def predict(
         self,
@@ -111,17 +189,38 @@ class TargetModel:
         columns = self.reader.columns(features)
         check_room((len(cells.obs), len(columns)), output, cells.files, copies)
         cells.warn_of_empty()
-        return self.impute(panels.complete(cells, self.reader.design.batch_key), columns, progress)
+        cells = panels.complete(cells, self.reader.design.batch_key)
+        return self.applied_to(cells).impute(cells, columns, progress)
 
     def impute(self, cells: MatchedCells, columns: np.ndarray, progress: bool) -> Imputation:
         """Read and encode the cells. Their values are worked out when the result is asked for."""
+        return self._impute(cells, columns, self.shift.study_shares if self.shift else {}, progress)
+
+    @property
+    def _unit(self) -> str:
+        return SCORED_AS.get(self.reader.target.scale, "log1p counts")
+
+    def _impute(
+        self, cells: MatchedCells, columns: np.ndarray, by_batch: dict[str, float], progress: bool
+    ) -> Imputation:
+        """`by_batch` is as `CellShift.study_shares`."""
         sources = self.reader.aligned(cells)
-        frame = self.reader.frame(cells, columns)
+        frame = self.frame(cells, columns)
         with progress_bar(None, progress) as show:
             show(0, f"Reading {frame.n_obs:,} cells")
-            embedding, codes = self.method.encode(sources, cells.obs)
-        frame.obsm[EMBEDDING] = embedding.astype(np.float32)
-        return Imputation(self.stack, self.reader.target, cells, codes, columns, frame, progress)
+            encoding = self.method.encode(sources, cells.obs)
+        frame.obsm[EMBEDDING] = encoding.embedding.astype(np.float32)
+        batches = batches_of(cells, self.reader.design.batch_key)
+        shares = np.array([by_batch.get(batch, 0.0) for batch in batches])
+        target = self.reader.target
+        return Imputation(self.stack, target, cells, encoding, shares, columns, frame, progress)
+
+
+def summarise(models: Sequence[TargetModel], of_fit: bool = True) -> str:
+    """Each model's summary, under its target's name if there are several."""
+    if len(models) == 1:
+        return models[0].summary(of_fit)
+    return "\n\n".join(f"== {model.target_name}\n{model.summary(of_fit)}" for model in models)
 
 
 def stack_of(method: CellMethod, view: CellView) -> Stack[EncodedCells]:
@@ -143,11 +242,35 @@ def without_errors(report: Report, n_features: int) -> Report:
     )
 
 
-def _average_target(cells: MatchedCells) -> np.ndarray:
-    """Each feature's mean on the scored scale, over the cells whose target may be used."""
+def _seen_in_target(cells: MatchedCells) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each feature's mean and, for counts, its largest value, on the scored scale.
+
+    They are of the cells whose target may be used.
+    """
     target = cells.checked_target()
-    total = sum(
-        cells.known[start : start + chunk.shape[0]] @ scored(chunk, target.scale)
-        for start, chunk in target.chunks()
+    total = np.zeros(len(target.var))
+    largest = np.zeros(len(target.var), np.float32)
+    for start, chunk in target.chunks():
+        values = scored(chunk, target.scale)[cells.known[start : start + chunk.shape[0]]]
+        total += values.sum(axis=0, dtype=float)
+        np.maximum.at(largest, values.indices, values.data)
+    average = np.asarray(total / cells.known.sum(), np.float32)
+    return average, largest if is_counted(target.scale) else None
+
+
+def _paired_batches(cells: MatchedCells, design: Design) -> list[str]:
+    if design.batch_key is None:
+        return []
+    batches, sizes = np.unique(
+        batches_of(cells, design.batch_key)[cells.paired], return_counts=True
     )
-    return np.asarray(total / cells.known.sum(), np.float32)
+    return batches[sizes >= MIN_COMPARED].tolist()
+
+
+def _paired_profiles(source: Modality, cells: MatchedCells) -> SourceProfiles | None:
+    """None for continuous values, which no protocol multiplies."""
+    if source.scale == CONTINUOUS:
+        return None
+    paired = source.cells.get_indexer(cells.obs.index[cells.paired])
+    rows = np.random.default_rng(0).permutation(paired[paired >= 0])[:SAMPLED_CELLS]
+    return SourceProfiles.fit(source.take(rows), source.kind)

@@ -123,6 +123,7 @@ class ImputationPlan:
 
     def impute(self) -> tuple[list[Imputation], pd.DataFrame]:
         """The imputation of each request, and the embedding of every cell that has one."""
+        self.models = list(self.models)  # The imputer keeps its own.
         imputations = []
         for index, model in enumerate(self.models):
             cells, name, columns = self.requests[index]
@@ -130,6 +131,7 @@ class ImputationPlan:
                 cells = panels.complete(cells, model.reader.design.batch_key)
                 self.requests[index] = TargetRequest(cells, name, columns)
             cells.warn_of_empty()
+            model = self.models[index] = model.applied_to(cells)
             imputations.append(model.impute(cells, columns, self.imputer.progress))
         return imputations, embed(imputations, self.imputer.embedding_)
 

@@ -17,6 +17,8 @@ MCR_STORED = {
     "mcr_singlecell.multivi.calibration": ["singlecell-depth", "singlecell-calibration"],
     "mcr_singlecell.multivi.method": ["singlecell-trained-multivi"],
     "mcr_singlecell.reader": ["singlecell-reader"],
+    "mcr_singlecell.shift": ["singlecell-shift"],
+    "mcr_singlecell.studies": ["singlecell-profiles"],
     "mcr_singlecell.view": ["singlecell-held-out", "singlecell-view"],
 }
 MCR_MIGRATIONS = {

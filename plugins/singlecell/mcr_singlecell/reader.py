@@ -88,11 +88,13 @@ class CellReader:
         """The positions of these features of the target; with None, of all."""
         return columns_of(features, pd.Index(self.target.features), self.target.name)
 
-    def frame(self, cells: MatchedCells, columns: np.ndarray) -> AnnData:
+    def frame(
+        self, cells: MatchedCells, columns: np.ndarray, settings: Mapping[str, object]
+    ) -> AnnData:
         """A result, without its values and its embedding."""
         obs = cells.source_obs().assign(imputed=cells.partners < 0, empty_source=~cells.measured)
         var = pd.DataFrame(index=pd.Index(self.target.features[columns]))
-        return AnnData(obs=obs, var=var, uns={"mcr": dict(self.settings)})
+        return AnnData(obs=obs, var=var, uns={"mcr": dict(settings)})
 
     def _finder(self, layer: Layer = None) -> Finder:
         return Finder([assay.name for assay in self.sources], self.target.name, layer)

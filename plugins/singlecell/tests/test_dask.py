@@ -52,6 +52,7 @@ def test_chunks_and_workers_change_nothing(parts, model, scheduler):
     def results(imputer, rna, protein):
         found = [imputer.transform(rna, protein), *imputer.sample(rna, 2, other=protein)]
         found += imputer.predict_interval(rna, other=protein)
+        found.append(imputer.predict_error(rna, other=protein))
         return [found[0].obsm["X_mcr"], *(each.X for each in found)]
 
     rna, protein = parts
@@ -88,6 +89,7 @@ def test_the_sample_holds_the_pairs_and_a_rare_batch(parts, monkeypatch):
     assert imputer._learn([few]).fitted_.settings["n_unpaired"] == CELLS - PAIRED
 
 
+@pytest.mark.filterwarnings("ignore:The RMSE of")
 def test_a_new_batch_is_aligned_by_all_its_cells_and_a_block_may_be_empty(parts, model):
     rna = parts[0].copy()
     rna.obs["batch"] = "new"

@@ -55,6 +55,19 @@ def test_draws_vary_as_measured_values_do(case):
     assert np.std(scale(first) - fills) == pytest.approx(np.std(scale(truth) - fills), rel=0.15)
 
 
+def test_each_value_has_its_own_error(case):
+    model, new, truth, scale = case
+    squares = np.square(scale(model.transform(new).X) - scale(truth)).ravel()
+    stated = np.square(model.predict_error(new, log1p=True).X).ravel()
+    halves = np.array_split(np.argsort(stated), 2)
+    for half in halves:
+        assert stated[half].mean() ** 0.5 == pytest.approx(squares[half].mean() ** 0.5, rel=0.15)
+    assert squares[halves[1]].mean() > squares[halves[0]].mean()
+    in_units = np.square(model.transform(new).X - truth).mean(axis=0)
+    ratios = np.sqrt(np.square(model.predict_error(new).X).mean(axis=0) / in_units)
+    assert np.median(ratios) == pytest.approx(1, abs=0.25)
+
+
 def test_measured_values_are_kept_in_draws_and_limits(cells, fitted):
     wanted = ["protein_5", "protein_2"]
     shuffled = MuData({"rna": cells["rna"], "protein": cells["protein"][::-1, ::-1].copy()})
@@ -62,6 +75,8 @@ def test_measured_values_are_kept_in_draws_and_limits(cells, fitted):
     for result in (lower, upper, *fitted.sample(shuffled, 1, features=wanted)):
         assert_array_equal(result.X[:120], cells["protein"][:, wanted].X.toarray())
     assert (lower.X < upper.X)[120:].all()
+    errors = fitted.predict_error(shuffled, features=wanted).X
+    assert not errors[:120].any() and errors[120:].all()
 
 
 def test_a_saved_model_keeps_its_errors_and_warns_of_unlike_cells(cells, fitted, tmp_path, recwarn):
@@ -73,7 +88,7 @@ def test_a_saved_model_keeps_its_errors_and_warns_of_unlike_cells(cells, fitted,
     assert (model.sample(new, 1, random_state=1)[0].X != model.sample(new, 1)[0].X).any()
     assert not [warning for warning in recwarn if warning.category is MCRWarning]
     new.X = np.random.default_rng(0).binomial(new.X.toarray().astype(int), 0.2)
-    with pytest.warns(MCRWarning, match="unlike.*sequencing depth of rna"):
+    with pytest.warns(MCRWarning, match="like the paired ones, and is expected to be"):
         model.transform(new)
 
 
@@ -81,6 +96,6 @@ def test_a_model_without_residuals_says_to_refit(cells, monkeypatch):
     monkeypatch.setattr("mcr_singlecell.model.MIN_HELD_OUT", 1000)
     model = CellImputer("rna", "protein", **QUICK).fit(cells)
     assert np.isnan(model.report_.errors).all() and "unknown" in model.summary()
-    for method in (model.sample, model.predict_interval):
+    for method in (model.sample, model.predict_interval, model.predict_error):
         with pytest.raises(MCRError, match="refit"):
             method(cells)

@@ -12,7 +12,16 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
-from mcr_core import BlendImputer, MatrixView, Report, leave_one_out, progress_bar
+from mcr_core import (
+    BlendImputer,
+    ErrorModel,
+    MatrixView,
+    Report,
+    leave_one_out,
+    progress_bar,
+    threads_for,
+)
+from mcr_singlecell.auto.embedding import CHUNK_CELLS
 from mcr_singlecell.auto.encoders import (
     N_DEPTHS,
     CovariateEncoder,
@@ -24,7 +33,7 @@ from mcr_singlecell.auto.target import MAX_CODES, fit_loadings, reduce, residual
 from mcr_singlecell.data.assays import AlignedCounts
 from mcr_singlecell.data.cells import MIN_PAIRED, MatchedCells
 from mcr_singlecell.data.scales import CONTINUOUS, scored
-from mcr_singlecell.method import CellMethod, EncodedCells, HeldOutValues, max_held_out
+from mcr_singlecell.method import CellMethod, EncodedCells, Encoding, HeldOutValues, max_held_out
 
 #: The most cells whose target is learned from, paired or not.
 TARGET_CELLS = 10_000
@@ -45,6 +54,7 @@ class _ReducedTarget:
     codes: np.ndarray
     inputs: np.ndarray  #: of the paired cells: the reduced first source, and then the covariates
     origin: np.ndarray | None  #: of the inputs; None for a small panel, which has no slopes
+    spreads: np.ndarray  #: of the inputs, in all the cells
     peaks: bool
 
     def loadings(self, without: np.ndarray | Sequence[int] = ()) -> np.ndarray:
@@ -53,10 +63,47 @@ class _ReducedTarget:
         loadings = fit_loadings(self.values[used], self.codes[used], self.peaks)
         if self.origin is not None:
             paired = used[used < len(self.inputs)]
-            centred = self.inputs[paired] - self.origin
-            slopes = residual_slopes(self.values[paired], self.codes[paired], loadings, centred)
-            loadings = np.vstack([loadings, slopes])
+            inputs = (self.inputs[paired] - self.origin) / self.spreads
+            slopes = residual_slopes(self.values[paired], self.codes[paired], loadings, inputs)
+            loadings = np.vstack([loadings, slopes / self.spreads[:, None]])
         return loadings.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class _Tests:
+    """Each time that the blend hid a paired cell's codes. Under a shift, far folds hide a cell
+    again, and the blend keeps the tests that resemble the real gaps.
+    """
+
+    cells: np.ndarray  #: among the paired ones
+    filled: np.ndarray  #: the rows as the blend filled them
+    #: Their distances alone. Cells have no order, and the candidates' disagreement is too small in
+    #: the folds that a network was not fitted on.
+    remoteness: np.ndarray
+    far: np.ndarray
+
+    @classmethod
+    def of(cls, blend: BlendImputer, n_paired: int) -> "_Tests":
+        validation = cast(MatrixView, blend.stack_.view).validation
+        residuals = cast(ErrorModel, blend.stack_.errors).residuals
+        assert residuals.description.remoteness is not None
+        # The last column is a code, and row 1 of `pattern_of` is for a gap in a whole block.
+        lost_all_codes = validation.tested.pattern[:, -1] == validation.pattern_of[1, -1]
+        is_wanted = lost_all_codes & (validation.origins < n_paired)
+        is_last = residuals.column == validation.residuals.shape[1] - 1
+        scored = is_last & is_wanted[residuals.row]
+        rows = residuals.row[scored]
+        return cls(
+            validation.origins[rows],
+            validation.linear.scaler.restore(validation.tested.filled[rows]),
+            residuals.description.remoteness[scored, :1],
+            validation.far[rows],
+        )
+
+    def one_for_each_cell(self, rng: np.random.Generator) -> np.ndarray:
+        """A random one, in the order of the cells. Two tests of a cell would err together."""
+        order = rng.permutation(len(self.cells))
+        return order[np.unique(self.cells[order], return_index=True)[1]]
 
 
 class ReducedBlend(CellMethod):
@@ -104,24 +151,19 @@ class ReducedBlend(CellMethod):
             show(2, "Fitting the blend")
             codes = self._codes_without_effects(cells, reduced, paired, target_only)
             self._fit_blend(cells, sources, codes, paired, rng)
-            return self._held_out(reduced)
+            return self._held_out(reduced, rng.spawn(1)[0])
 
-    def encode(
-        self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame) -> Encoding:
         reduced = [
             encoder.transform(counts, obs)
             for encoder, counts in zip(self.encoders_, sources, strict=True)
         ]
         table = self._table(reduced)
-        has_source = ~np.isnan(table).all(axis=1)
-        guesses = np.zeros((len(table), self._n_codes))
-        if has_source.any():
-            guesses[has_source] = self.blend_.transform(table[has_source])[:, -self._n_codes :]
         first = reduced[0]
         inputs = np.c_[first, self.covariates_.transform(obs, first)]
         embedding = np.nan_to_num(components_of(first, EMBEDDING_COMPONENTS))
-        return embedding, self._full_codes(guesses, inputs)
+        codes = self._full_codes(self._guess_codes(table), inputs)
+        return Encoding(embedding, codes, self._remoteness(table))
 
     def transform(self, X: EncodedCells) -> np.ndarray:
         return self._decode(X.codes, self.loadings_[:, X.columns])
@@ -188,7 +230,9 @@ class ReducedBlend(CellMethod):
         if len(target.var) > MAX_CODES:
             self.origin_ = np.average(inputs, axis=0, weights=codes[: len(paired), 0])
         self.peaks_ = target.scale == "atac"
-        reduced = _ReducedTarget(values, codes, inputs, self.origin_, self.peaks_)
+        spreads = np.r_[np.nanstd(first_source, axis=0), inputs[:, source.shape[1] :].std(axis=0)]
+        spreads[spreads < 1e-9] = 1
+        reduced = _ReducedTarget(values, codes, inputs, self.origin_, spreads, self.peaks_)
         self.loadings_ = reduced.loadings()
         return reduced
 
@@ -243,19 +287,45 @@ class ReducedBlend(CellMethod):
         names += [cells.checked_target().name] * self._n_codes
         self.blend_.fit(np.r_[with_source, without_source], names=names)
 
-    def _held_out(self, reduced: _ReducedTarget, *, n_folds: int = 5) -> HeldOutValues:
+    def _guess_codes(self, table: np.ndarray) -> np.ndarray:
+        """The stack is asked directly, since the blend would warn of a shift without its size."""
+        with_source = np.flatnonzero(~np.isnan(table).all(axis=1))
+        guesses = np.zeros((len(table), self._n_codes))
+        with threads_for(table.size):
+            for start in range(0, len(with_source), CHUNK_CELLS):
+                rows = with_source[start : start + CHUNK_CELLS]
+                chunk = table[rows]
+                chunk[np.isnan(table[rows])] = self.blend_.stack_.fill(table[rows]).values
+                guesses[rows] = chunk[:, -self._n_codes :]
+        return guesses
+
+    def _remoteness(self, table: np.ndarray) -> np.ndarray | None:
+        """Each row's distance from the known rows, as the blend measures it."""
+        view = cast(MatrixView, self.blend_.stack_.view)
+        if view.remoteness is None:
+            return None
+        last_code = np.zeros(table.shape, bool)
+        last_code[:, -1] = True
+        scaled = view.validation.linear.scaler.standardise(table)
+        return view.remoteness.known.distances(scaled, last_code)[:, None]
+
+    def _held_out(
+        self, reduced: _ReducedTarget, rng: np.random.Generator, *, n_folds: int = 5
+    ) -> HeldOutValues:
         """The loadings have seen the blend's held-out cells, so each fold's are fitted again."""
         n_paired = len(reduced.inputs)
         n_features = reduced.values.shape[1]
-        rows, filled_rows = _out_of_fold(self.blend_, n_paired)
-        rows = rows[: max_held_out(n_features)]
-        codes = self._full_codes(filled_rows[: len(rows), -self._n_codes :], reduced.inputs[rows])
+        tests = _Tests.of(self.blend_, n_paired)
+        chosen = tests.one_for_each_cell(rng)[: max_held_out(n_features)]
+        rows = tests.cells[chosen]
+        codes = self._full_codes(tests.filled[chosen, -self._n_codes :], reduced.inputs[rows])
         fills = np.empty((len(rows), n_features), np.float32)
         fold_size = n_paired // n_folds + 1
         for start in range(0, len(rows), fold_size):
             fold = slice(start, start + fold_size)
             fills[fold] = self._decode(codes[fold], reduced.loadings(without=rows[fold]))
-        return HeldOutValues(reduced.values[rows].toarray(), fills)
+        truth = reduced.values[rows].toarray()
+        return HeldOutValues(truth, fills, tests.remoteness[chosen], tests.far[chosen])
 
     def _table(self, sources: Sequence[np.ndarray]) -> np.ndarray:
         """Rows for the blend, with NaN in place of the codes."""
@@ -278,17 +348,6 @@ class ReducedBlend(CellMethod):
         if self.peaks_ and self.origin_ is not None:
             np.maximum(values, FLOOR * codes[:, :1] * loadings[0], out=values)
         return values
-
-
-def _out_of_fold(blend: BlendImputer, n_paired: int) -> tuple[np.ndarray, np.ndarray]:
-    """The paired cells whose codes the blend hid, in order, and their rows as it filled them."""
-    validation = cast(MatrixView, blend.stack_.view).validation
-    # The last column is a code, and row 1 of `pattern_of` is for a gap in a whole block.
-    lost_all_codes = validation.tested.pattern[:, -1] == validation.pattern_of[1, -1]
-    is_scored = ~np.isnan(validation.residuals[:, -1])
-    tested = np.flatnonzero(lost_all_codes & is_scored & (validation.origins < n_paired))
-    rows, first = np.unique(validation.origins[tested], return_index=True)
-    return rows, validation.linear.scaler.restore(validation.tested.filled[tested[first]])
 
 
 def _best_width(

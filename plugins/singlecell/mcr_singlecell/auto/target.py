@@ -91,9 +91,10 @@ def residual_slopes(
     *,
     group_size: int = 2000,
 ) -> np.ndarray:
-    """Slopes (inputs, features) for what the codes leave, by least squares and then `denoise`.
+    """Slopes (inputs, features) for what the codes leave, by ridge regression with `denoise`.
 
-    Features of like abundance are denoised together, in groups of about `group_size`.
+    The inputs must be standardised. Features of like abundance are denoised together, in groups of
+    about `group_size`.
     """
     root_depth = np.sqrt(codes[:, :1])
     basis, singular_values, rotation = np.linalg.svd(inputs * root_depth, full_matrices=False)
@@ -112,7 +113,11 @@ def residual_slopes(
     by_abundance = np.argsort(loadings[0], kind="stable")
     for group in np.array_split(by_abundance, max(len(by_abundance) // group_size, 1)):
         projections[:, group] = denoise(projections[:, group] / noise[group]) * noise[group]
-    return rotation[:rank].T / singular_values[:rank] @ projections
+    # With few cells, some directions hardly vary in them, and least squares would give those huge
+    # slopes. This penalty is of a prior in which the inputs explain as much as they leave.
+    singular_values = singular_values[:rank]
+    inverses = singular_values / (singular_values**2 + inputs.shape[1])
+    return rotation[:rank].T * inverses @ projections
 
 
 def denoise(matrix: np.ndarray) -> np.ndarray:

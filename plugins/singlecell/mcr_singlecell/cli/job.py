@@ -18,6 +18,7 @@ from mcr_singlecell.data.reading import is_zarr, read
 from mcr_singlecell.data.stores import is_result, read_lazily
 from mcr_singlecell.data.writing import write
 from mcr_singlecell.imputer import CellImputer
+from mcr_singlecell.model import summarise
 from mcr_singlecell.plan import ImputationPlan, TargetRequest
 from mcr_singlecell.tl import check_holder
 
@@ -127,9 +128,18 @@ class CellJob(Job[CellImputer]):
             for key, frame in write_to(self.output).items()
         ]
 
+    def summary_of_saved_model(self) -> str:
+        # A model of an earlier format cannot compare cells with its paired ones.
+        if self.output is None or not all(model.profiles for model in self.plan.models):
+            return super().summary_of_saved_model()
+        return f"The errors to expect in these cells:\n{summarise(self.plan.models, of_fit=False)}"
+
     def describe(self, page: ReportPage) -> None:
         page.add_section("The cells", "A paired cell has both the source and the target.")
         page.add_list(_pairing(target) for target in self.plan.requests)
+        if self.flags.model:
+            page.add_section("The error in these cells", "The summary above is of the model's fit.")
+            page.add_list(self.summary_of_saved_model().splitlines())
         page.add_section("Which features can be believed?")
         if not self.is_evaluated:
             page.add_text("To score each feature here, fit with --evaluate scores.csv.")
@@ -204,6 +214,7 @@ class CellJob(Job[CellImputer]):
         [model] = self.plan.models
         [(cells, name, columns)] = self.plan.requests
         imputation = lazy.plan(model, self.model.embedding_, cells, columns, progress=True)
+        self.plan.models = [imputation.imputer.model]  # It states the errors of these cells.
         imputation.write(output)
         return {f"{name}_imputed": imputation.frame}
 

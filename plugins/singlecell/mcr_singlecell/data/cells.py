@@ -192,6 +192,15 @@ class MatchedCells:
         known[self.partners[rows]] = False
         return replace(self, known=known)
 
+    def sources_of(self, rows: np.ndarray) -> "MatchedCells":
+        """These rows of `obs` with their sources alone, in memory."""
+        obs = self.obs.iloc[rows]
+        source, *others = (
+            modality.with_values(modality.take(modality.cells.get_indexer(obs.index)), obs)
+            for modality in self.sources
+        )
+        return MatchedCells(source, None, obs, np.zeros(0, bool), [obs], others)
+
     def checked_target(self) -> Modality:
         """The target, once it is sure that there is enough to learn from."""
         assert self.target is not None

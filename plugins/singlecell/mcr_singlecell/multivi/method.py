@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mcr_core import MCRError, ReferenceRange, Report, stored, torch_seed
+from mcr_core import KnownRows, MCRError, Report, stored, torch_seed
 from mcr_singlecell.auto.embedding import cell_depths
-from mcr_singlecell.auto.encoders import N_DEPTHS, components_of
+from mcr_singlecell.auto.encoders import components_of
 from mcr_singlecell.data.assays import AlignedCounts
 from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.design import Design
 from mcr_singlecell.data.scales import scored
-from mcr_singlecell.method import CellMethod, EncodedCells, HeldOutValues, max_held_out
+from mcr_singlecell.method import CellMethod, EncodedCells, Encoding, HeldOutValues, max_held_out
 from mcr_singlecell.multivi.calibration import DepthModel, ProfileCalibration
 from mcr_singlecell.multivi.covariates import Covariates
 
@@ -33,6 +33,8 @@ MULTIVI_WEIGHT = 10.0
 CALIBRATED_CELLS = 10_000
 #: About this many of them are made dense and encoded at a time.
 ENCODED_CELLS = 256
+#: Distances are measured to at most this many of them.
+KNOWN_CELLS = 1500
 
 
 @stored("singlecell-trained-multivi")
@@ -83,11 +85,13 @@ class CalibratedMultiVI(CellMethod):
         Each source feature's part of all counts.
     depth_ : DepthModel
     calibration_ : ProfileCalibration
-    reference_ : ReferenceRange or None
-        Of the paired cells, to warn of new cells that are unlike them.
+    known_ : KnownRows or None
+        Paired cells that were trained on. Errors grow with the distance from them.
+    centre_, spreads_ : array
+        Of their latent vectors and depths, which are standardised for that distance.
     """
 
-    reference_: ReferenceRange | None
+    known_: KnownRows | None = None  # Earlier formats have none.
 
     def __init__(self, trained: TrainedMultiVI | None = None) -> None:
         self.trained = trained
@@ -134,14 +138,11 @@ class CalibratedMultiVI(CellMethod):
         self.calibration_, fills = ProfileCalibration.fit(
             target_counts, target.kind, profiles, self.depth_(reduced[:n_profiles]), is_held_out
         )
-        names = [f"the latent space of {source.name}"] * latent.shape[1]
-        names += [f"the sequencing depth of {source.name}"] * N_DEPTHS
-        self.reference_ = ReferenceRange.fit(reduced, names)
-        return HeldOutValues(scored(target_counts[: len(held_out)], target.kind).toarray(), fills)
+        truth = scored(target_counts[: len(held_out)], target.kind).toarray()
+        remoteness = self._fit_remoteness(*np.split(reduced, [len(held_out)]))
+        return HeldOutValues(truth, fills, remoteness, far=np.zeros(len(truth), bool))
 
-    def encode(
-        self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, sources: Sequence[AlignedCounts | None], obs: pd.DataFrame) -> Encoding:
         """The codes are the target's depth, the latent vector, and the decoder's covariates."""
         [counts] = sources
         assert counts is not None
@@ -157,11 +158,10 @@ class CalibratedMultiVI(CellMethod):
             latent = self.multivi.network.encode(completed, for_encoder[rows])
             parts.append(_with_depths(latent, chunk, present_share))
         reduced = np.vstack(parts)
-        if self.reference_ is not None:
-            self.reference_.check(reduced[counts.modality.measured])
         latent = components_of(reduced)
         codes = np.c_[self.depth_(reduced), latent, for_decoder.levels, for_decoder.numbers]
-        return latent, codes.astype(np.float32)
+        remoteness = None if self.known_ is None else self._remoteness(reduced)
+        return Encoding(latent, codes.astype(np.float32), remoteness)
 
     def transform(self, X: EncodedCells) -> np.ndarray:
         network = self.multivi.network
@@ -178,6 +178,20 @@ class CalibratedMultiVI(CellMethod):
     def metadata(self) -> dict[str, object]:
         stop_reason = self.multivi.scvi_state["stop_reason"]
         return {"stop_reason": stop_reason, "trust": self.calibration_.exponent}
+
+    def _fit_remoteness(self, held_out: np.ndarray, trained: np.ndarray) -> np.ndarray:
+        """Keep some cells that were trained on, and return the held-out cells' remoteness."""
+        self.centre_ = trained.mean(axis=0)
+        self.spreads_ = trained.std(axis=0) + 1e-9
+        self.known_ = KnownRows.of((trained[:KNOWN_CELLS] - self.centre_) / self.spreads_)
+        return self._remoteness(held_out)
+
+    def _remoteness(self, reduced: np.ndarray) -> np.ndarray:
+        assert self.known_ is not None
+        first_column = np.broadcast_to(np.arange(reduced.shape[1]) == 0, reduced.shape)
+        return self.known_.distances((reduced - self.centre_) / self.spreads_, first_column)[
+            :, None
+        ]
 
 
 def _with_depths(
