@@ -47,8 +47,8 @@ class ImageShift:
             line += f" That is a lower limit: nothing could test it in {self.untested:.0%} of them."
         if self.drivers:
             line += (
-                f" They differ in {listed(self.drivers)} from the images that the model was tested "
-                f"on, where it is {self.usual_error:.2g}."
+                f" In the images that the model was tested on, it is {self.usual_error:.2g}. "
+                f"These differ in {listed(self.drivers)}."
             )
         return line
 
