@@ -98,13 +98,14 @@ def probed_errors(
 ) -> np.ndarray:
     """The RMSE in each gap of the `chosen` images. It is NaN in others, and in untested ones."""
     owners = gap_owners(filled.data)
-    probes = list(_probes(stack, filled, chosen, is_wide))
     errors = np.full(len(owners), np.nan)
-    if not probes:
+    scored = []  # Of each slide only these cells are kept, since the images may be large.
+    for probe in _probes(stack, filled, chosen, is_wide):
+        cells = _signs(stack, probe.filled), probe.squares, owners[probe.places]
+        scored.append([entries[probe.is_scored] for entries in cells])
+    if not scored:
         return errors
-    signs = np.concatenate([_signs(stack, probe.filled)[probe.is_scored] for probe in probes])
-    squares = np.concatenate([probe.squares[probe.is_scored] for probe in probes])
-    images = np.concatenate([owners[probe.places[probe.is_scored]] for probe in probes])
+    signs, squares, images = map(np.concatenate, zip(*scored, strict=True))
 
     weights = _variance_components(signs, squares, images, len(chosen))
     weights *= bias.factors(_means(squares, images, len(chosen)))[:, None]
