@@ -112,11 +112,8 @@ class RemoteRows:
 
     rows: HeldOutRows
     signs: np.ndarray  #: (rows, 3)
-    is_typical: np.ndarray  #: (rows,): whether real gaps have the row's pattern
 
     def described(self) -> Residuals:
         residuals = self.rows.described()
         description = replace(residuals.description, remoteness=self.signs[residuals.row])
-        return replace(
-            residuals, description=description, is_typical=self.is_typical[residuals.row]
-        )
+        return replace(residuals, description=description)

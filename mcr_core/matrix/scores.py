@@ -122,7 +122,12 @@ class BorrowedScores(NormalScores):
         n_near = int(np.clip(self.share * distances.shape[1], 8, 400 * self.share))
         distances /= np.partition(distances, n_near, axis=1)[:, [n_near]] + 1e-9
         distances.clip(None, max_radii, out=distances)
-        return np.exp(-np.square(np.square(distances)))
+        nearness = np.exp(-np.square(np.square(distances)))
+        # Under a shift, even the nearest donors are not like the gaps, so all of them serve.
+        far_share = float(self.held_out.far[self.donors[pattern]].mean())
+        if far_share:
+            nearness += far_share * (nearness.mean(axis=1, keepdims=True) - nearness)
+        return nearness
 
     def _places(self, pattern: int, rows: FilledRows) -> np.ndarray:
         """Rows are near when their fills are, and to a lesser degree the rest of them."""

@@ -160,8 +160,7 @@ class MatrixTask(ArrayTask):
         signs[:, 1] = self.resemblance.root_lags[self._is_kept]
         squares = view.remoteness.squared(rows.tested, cells, table[self._is_kept][cells])
         signs[np.nonzero(cells)[0], 2] = squares
-        importance = np.bincount(self.held_out.row, self.held_out.importance, len(table))
-        return ErrorModel(RemoteRows(rows, signs, importance[self._is_kept] > 0))
+        return ErrorModel(RemoteRows(rows, signs))
 
     def real_gaps(self) -> tuple[np.ndarray, np.ndarray]:
         rows = np.union1d(self._incomplete_rows, self.resemblance.rows_with_far_gaps)

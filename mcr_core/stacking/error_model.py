@@ -88,8 +88,6 @@ class Residuals:
     row: np.ndarray
     column: np.ndarray
     far: np.ndarray | bool = False
-    #: The cells that stand for real gaps. Others were hidden for the sake of new data alone.
-    is_typical: np.ndarray | bool = True
 
     @classmethod
     def of(
@@ -284,8 +282,9 @@ class ErrorModel(ErrorSizes):
             return None
         sizes = description.scale * Ratios.fit(residuals).of(description)
         squares = np.square(residuals.values / sizes)
-        typical = np.broadcast_to(residuals.is_typical, squares.shape)
-        used = typical if typical.sum() >= MIN_CELLS else slice(None)
+        # Under a shift, the cells of the strata that have none would flatten the growth.
+        is_shifted = np.broadcast_to(self.far_tests.shares_in(description.stratum) > 0, sizes.shape)
+        used = is_shifted if is_shifted.sum() >= MIN_CELLS else slice(None)
         return Growth.fit(description.remoteness[used], squares[used])
 
     @cached_property

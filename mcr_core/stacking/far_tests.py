@@ -45,16 +45,16 @@ class FarTests:
         """
         level = (1 + coverage) / 2
         student = stdtrit(self.n_units - 1, level) * np.sqrt(1 + 1 / self.n_units)
-        return 1 + self._shares_in(stratum) * (student / ndtri(level) - 1)
+        return 1 + self.shares_in(stratum) * (student / ndtri(level) - 1)
 
     def flattened(self, spreads: np.ndarray, stratum: np.ndarray | int) -> np.ndarray:
         """The spreads that trees have learned, moved towards 1.
 
         Trees learn to recognise the far folds that went worst, but will not recognise the next.
         """
-        shares = self._shares_in(stratum)
+        shares = self.shares_in(stratum)
         return np.sqrt((1 - shares) * spreads**2 + shares)
 
-    def _shares_in(self, stratum: np.ndarray | int) -> np.ndarray:
-        """0 for a stratum that was never held out."""
+    def shares_in(self, stratum: np.ndarray | int) -> np.ndarray:
+        """Of far cells. It is 0 for a stratum that was never held out."""
         return np.append(self.shares, 0)[np.minimum(stratum, len(self.shares))]

@@ -7,7 +7,6 @@ from scipy.optimize import nnls
 
 from mcr_core.storage.state import stored
 
-
 #: The share of the held-out cells that lie within their own reach. The rest are too few to go by.
 REACHED = 0.95
 
@@ -42,8 +41,9 @@ class Growth:
         """From the held-out cells' signs and squared errors. It gives them a mean variance of 1."""
         design = np.column_stack([np.ones(len(squares)), remoteness])
         means = design.mean(axis=0)
-        prior = np.divide(1 / np.count_nonzero(means), means, np.zeros_like(means), where=means > 0)
-        fitted = _gamma_regression(design, squares) if squares.any() else prior
+        # A sign that stays far below 1, as when one model has all the weight, would explode.
+        prior = (means > 0) / np.count_nonzero(means) / means.clip(1)
+        fitted = _gamma_regression(design, squares) if squares.any() else np.eye(len(means))[0]
         reach = np.quantile(remoteness, REACHED, axis=0)
         beyond = np.maximum(fitted, prior)
         return cls(float(fitted[0]), fitted[1:], reach, beyond[1:])

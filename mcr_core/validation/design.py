@@ -9,7 +9,7 @@ gaps do. That has two remedies, which are tried in turn:
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -76,8 +76,12 @@ class Design:
                 continue
             coarser = ways.merged(units, labels)
             if all(effective_number(coarser[target.known]) >= MIN_UNITS for target in shifted):
-                remaining = _far_shares(targets, coarser)
+                tried = targets
+                if name == ways.NEIGHBOURS:
+                    tried = [replace(target, twins=coarser) for target in targets]
+                remaining = _far_shares(tried, coarser)
                 if np.sum(remaining) < np.sum(shares) / 2:
+                    targets = tried
                     units = coarser
                     shares = remaining
                     names.append(name)

@@ -39,6 +39,8 @@ class Target:
         A sample of the known rows, and one of the rows that lack it.
     shown_probes, shown_gaps : array of shape (sampled rows, dimensions)
         What a candidate would be shown of those, with NaN for the rest.
+    twins : array of int, of shape (rows,), optional
+        Rows with one label are near copies. That they follow each other is no sign of an order.
     """
 
     points: np.ndarray
@@ -49,6 +51,7 @@ class Target:
     gaps: np.ndarray
     shown_probes: np.ndarray
     shown_gaps: np.ndarray
+    twins: np.ndarray | None = None
 
     @cached_property
     def inputs(self) -> np.ndarray:
@@ -58,7 +61,10 @@ class Target:
     @cached_property
     def is_ordered(self) -> bool:
         """Whether its values in consecutive rows are alike, by von Neumann's ratio (1941)."""
-        steps = np.mean(np.diff(self.values, axis=0) ** 2)
+        differences = np.diff(self.values, axis=0)
+        if self.twins is not None:
+            differences = differences[np.diff(self.twins[self.known]) != 0]
+        steps = np.mean(differences**2) if len(differences) else 0
         correlation = 1 - steps / (2 * self.values.var(axis=0).mean() + 1e-12)
         return bool(steps > 0 and correlation > max(0.2, MIN_Z / np.sqrt(len(self.known))))
 

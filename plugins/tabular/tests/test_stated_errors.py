@@ -70,6 +70,12 @@ def test_patients_with_near_equal_rows_get_the_error_of_new_patients(grouped):
     assert coverage >= 0.85
 
 
+def test_the_last_patients_are_no_later_period_just_because_their_rows_are_adjacent():
+    truth, _, patient = patients(0)
+    report = fitted(truth.assign(y=truth["y"].where(patient < 60))).report_
+    assert report.ways == ["copies and neighbours"] and report.shift is None
+
+
 def test_evaluate_holds_out_whole_patients_unasked():
     truth, gaps, _ = patients(0)
     result = evaluate(truth.assign(y=truth["y"].mask(gaps)), "kernel-ridge", random_state=0)
@@ -83,13 +89,13 @@ def test_evaluate_tests_far_from_the_training_rows_under_a_shift():
     assert far.columns.loc["y", "MCR on"] > 1.3 * usual.columns.loc["y", "MCR on"]
 
 
-def test_a_tables_draws_widen_under_a_shift():
-    spreads = []
-    for shift in (0, 3):
-        _, holed = later_batch(shift)
-        draws = np.array([draw["y"][300:] for draw in fitted(holed).sample(holed, 8)])
-        spreads.append(draws.std(axis=0).mean())
-    assert spreads[1] > 1.5 * spreads[0]
+def test_under_a_shift_a_tables_draws_are_as_wide_as_the_stated_error():
+    _, holed = later_batch()
+    imputer = fitted(holed)
+    stated = imputer.errors_.loc["y", "error"]
+    assert stated > 1.3 * imputer.report_.shift.usual_errors[-1]
+    draws = np.array([draw["y"][300:] for draw in imputer.sample(holed, 8)])
+    assert np.sqrt(draws.var(axis=0, ddof=1).mean()) == pytest.approx(stated, rel=0.15)
 
 
 @pytest.mark.parametrize("keep_rows", [True, False])
@@ -108,7 +114,8 @@ def test_the_predicted_errors_add_up_to_the_real_ones(keep_rows):
     assert (errors["y"][1000:] ** 2).mean() == pytest.approx(squares.mean(), rel=0.25)
     assert errors["y"][1000:].corr(truth["c"]) > 0.5
     wrong = (filled["kind"] != truth["kind"])[1000:]
-    assert errors["kind"][1000:].mean() == pytest.approx(wrong.mean(), abs=0.05)
+    assert errors["kind"][1000:].mean() == pytest.approx(wrong.mean(), rel=0.25)
+    assert errors["kind"][1000:].corr(truth["b"].abs()) < -0.5
 
 
 def test_no_error_is_predicted_for_what_is_not_filled_or_cannot_be_tested():
@@ -123,16 +130,24 @@ def test_no_error_is_predicted_for_what_is_not_filled_or_cannot_be_tested():
 
 
 def test_apply_states_the_error_for_the_new_rows(mcr, tmp_path):
-    _, old = later_batch(shift=0)
-    imputer = fitted(old)
+    rng = np.random.default_rng(0)
+    truth = curved(rng, 2000)
+    truth["y"] = truth["a"] + np.exp(truth["c"] / 2) * rng.normal(size=2000)
+    imputer = fitted(truth.assign(y=truth["y"].mask(truth.index % 4 == 0)))
     imputer.save(tmp_path / "model.mcr")
-    new = later_batch(shift=4)[1][300:]
-    new.to_csv(tmp_path / "new.csv", index=False)
-    paths = [str(tmp_path / name) for name in ("model.mcr", "new.csv")]
-    _, output = mcr("apply", *paths, "-o", str(tmp_path / "filled.csv"))
-    expected = np.sqrt(np.mean(imputer.predict_error(new)["y"] ** 2))
-    in_fit = imputer.errors_.loc["y", "error"]
-    assert expected > 1.5 * in_fit
-    [line] = [line.split() for line in output.splitlines() if line.startswith("  y ")]
-    assert [float(line[3]), float(line[5])] == pytest.approx([expected, in_fit], rel=0.01)
-    assert "lower limit" in output
+
+    def applied(c):
+        curved(rng, 200).assign(c=c, y=np.nan).to_csv(tmp_path / "new.csv", index=False)
+        output = tmp_path / f"{c}.csv"
+        return mcr("apply", tmp_path / "model.mcr", tmp_path / "new.csv", "-o", output)[1]
+
+    stated = []
+    for c in (-1, 1):
+        printed = applied(c)
+        [line] = [line.split() for line in printed.splitlines() if line.startswith("  y ")]
+        stated.append(float(line[3]))
+        assert float(line[5]) == pytest.approx(imputer.errors_.loc["y", "error"], rel=0.01)
+        assert "lower limit" not in printed
+    calm, noisy = stated
+    assert noisy == pytest.approx(np.exp(0.5), rel=0.3) and calm < noisy / 1.7
+    assert "lower limit" in applied(8)
