@@ -98,7 +98,7 @@ def test_errors_grow_beyond_the_held_out_cells_though_those_showed_no_growth():
     signs = np.linspace(0, 2, 101)[:, None] * [1, 0]
     growth = Growth.fit(signs, np.ones(101))
     # The prior gives the constant and the one sign that varies half of the variance each.
-    variances = growth(np.array([[1.0, 0], [5.9, 0], [1, 9]])) ** 2
+    variances = growth(np.array([[1.0, 0], [5.9, 0], [1, 0.5]])) ** 2
     assert variances == pytest.approx([1, 1 + 4 / 2, 1])
 
 

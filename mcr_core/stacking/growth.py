@@ -19,7 +19,7 @@ class Growth:
     Trees cannot tell more than the largest error that they have seen. A straight line can. But a
     slope of 0 often comes by chance, and says nothing of what lies beyond the held-out cells. There
     each slope is at least a prior's, in which the constant and each sign account for equal parts of
-    the held-out variance.
+    the held-out variance. No sign is remarkable below 1, however small the held-out ones were.
 
     Examples
     --------
@@ -41,10 +41,9 @@ class Growth:
         """From the held-out cells' signs and squared errors. It gives them a mean variance of 1."""
         design = np.column_stack([np.ones(len(squares)), remoteness])
         means = design.mean(axis=0)
-        # A sign that stays far below 1, as when one model has all the weight, would explode.
         prior = (means > 0) / np.count_nonzero(means) / means.clip(1)
         fitted = _gamma_regression(design, squares) if squares.any() else np.eye(len(means))[0]
-        reach = np.quantile(remoteness, REACHED, axis=0)
+        reach = np.quantile(remoteness, REACHED, axis=0).clip(1)
         beyond = np.maximum(fitted, prior)
         return cls(float(fitted[0]), fitted[1:], reach, beyond[1:])
 
@@ -56,7 +55,7 @@ class Growth:
 
     def novelty(self, remoteness: np.ndarray) -> np.ndarray:
         """For each gap: 0 within reach, and rising to 1 at one and a half times that."""
-        excess = (remoteness - self.reach) / self.reach.clip(1e-9)
+        excess = (remoteness - self.reach) / self.reach
         return (2 * excess.max(axis=1)).clip(0, 1)
 
 
