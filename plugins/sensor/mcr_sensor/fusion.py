@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -43,7 +44,7 @@ from mcr_sensor.stacking.report import SensorReport, build_report
 from mcr_sensor.stacking.task import SeriesTask
 from mcr_sensor.stacking.view import SeriesView
 from mcr_sensor.stream import Stream
-from mcr_sensor.summary import baseline_in_words, error_table, time_lines
+from mcr_sensor.summary import baseline_in_words, error_table, time_lines, wild_line
 from mcr_tabular.frames import converted, with_fills
 from mcr_tabular.partitions import is_dask
 from mcr_tabular.schema import Declared, as_frame, as_names, check_named
@@ -210,12 +211,14 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         sizes = [len(columns) for columns in sensors.values()]
         rows = learned_rows(encoded.recording.missing, rng)
         recording = encoded.recording.take(rows)
+        names = extended(np.array([str(column.name) for column in encoding.schema.columns]))
 
         # The matrices of the models of time are small, however long the recording.
         with threads_for(0 if recording.has_times else recording.values.size):
             task = SeriesTask(
                 recording,
                 gaps=extended(encoded.gaps[rows]),
+                names=names,
                 sensor_of=extended(np.repeat(np.arange(len(sensors)), sizes)),
                 fences=fences,
                 calendar=encoding.timeline.calendar,
@@ -225,7 +228,9 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
             )
             self._learn(task, named, network)
 
-        names = extended(np.array([str(column.name) for column in encoding.schema.columns]))
+        wild_rows, wild_channels = np.nonzero(task.wild)
+        wild = wild_line(encoded, rows[wild_rows], wild_channels)
+        self.report_ = replace(self.report_, wild=wild)
         measures = [*names.tolist(), "the number of gaps in a row", "the length of gaps"]
         self.reference_ = ReferenceRange.fit(statistics(encoded.recording), measures)
         self.sensors_ = sensors
@@ -250,12 +255,22 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         self._warn_of_absent_rows(prediction.encoded.frame)
         return with_fills(X, prediction.encoded.filled_frame(prediction.best()))
 
+    def predict_error(self, X: pd.DataFrame) -> pd.DataFrame:
+        """The RMSE to expect in each gap, which grows with its distance from the known rows.
+
+        It is 0 for a known value, and NaN for a gap that stays empty or that nothing could test.
+        """
+        if is_dask(X):
+            return lazy.errors(self, X)
+        prediction = self._predicted(X)
+        return converted(prediction.encoded.error_frame(prediction.errors(self.seed_)), X)
+
     def predict_interval(
         self, X: pd.DataFrame, coverage: float = 0.9
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Two copies of the frame, with the lower and with the upper limit in each gap.
 
-        They hold `coverage` of the true values, if the gaps are like those hidden in validation.
+        They should hold `coverage` of the true values, and widen far from the known rows.
         """
         self.check_request(coverage=coverage)
         if is_dask(X):
@@ -316,6 +331,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         check_is_fitted(self)
         report = self.report_
         details = error_table(self.errors_, self.stand_ins_, report.baseline)
+        if report.wild:
+            details.append(report.wild)
         time_models = self._view.time_models
         if time_models:
             periods = time_models.autoregression.seasonality.strong_periods

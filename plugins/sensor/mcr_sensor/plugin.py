@@ -15,6 +15,7 @@ MCR_STORED = {
     "mcr_sensor.data.timeline": ["sensor-timeline"],
     "mcr_sensor.migrations": ["sensor-case-view"],
     "mcr_sensor.stacking.floors": ["sensor-floor"],
+    "mcr_sensor.stacking.remoteness": ["sensor-remoteness"],
     "mcr_sensor.stacking.report": ["sensor-report"],
     "mcr_sensor.stacking.view": ["sensor-view"],
     "mcr_sensor.temporal.autoregression": ["sensor-autoregression"],

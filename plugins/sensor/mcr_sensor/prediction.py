@@ -76,7 +76,7 @@ class Prediction:
         gaps = self.encoded.gaps[:, kinds.transformed]
         if gaps.any():
             best = self.best()
-            errors = [kinds.differences(draw, best)[gaps] for draw in self.draws(n_draws, seed)]
+            errors = self._drawn_errors(n_draws, seed)
             levels = [0.5 - coverage / 2, 0.5 + coverage / 2]
             below, above = np.quantile(errors, levels, axis=0, method="weibull")
             for limits, offsets in ((lower, below.clip(max=0)), (upper, above.clip(min=0))):
@@ -84,6 +84,37 @@ class Prediction:
                 moved[gaps] += offsets
                 limits[:, kinds.transformed] = moved
         return lower, upper
+
+    def errors(self, seed: int, *, n_draws: int = 48) -> np.ndarray:
+        """The RMSE of each fill, and NaN elsewhere. That of an angle or a meter is from draws."""
+        encoded = self.encoded
+        errors = np.full(encoded.recording.values.shape, np.nan)
+        if self.filled:
+            gaps = self.filled.data.gaps
+            errors[gaps.rows, gaps.channels] = self.stack.root_mean_squares(self.filled)
+        errors = (errors * encoded.encoding.scale)[:, : encoded.original.width]
+        transformed = encoded.encoding.kinds.transformed
+        is_gap = encoded.gaps[:, transformed]
+        if is_gap.any():
+            drawn = np.full(is_gap.shape, np.nan)
+            drawn[is_gap] = np.sqrt(np.mean(self._drawn_errors(n_draws, seed) ** 2, axis=0))
+            errors[:, transformed] = drawn
+        return errors
+
+    def tally(self, places: slice = slice(None)) -> np.ndarray:
+        """Sums (3, encoded channels) over the fills in these rows of the frame: of 1, of their
+        standardised squared errors, and of whether they are more remote than any test was.
+        """
+        encoded = self.encoded
+        width = encoded.recording.width
+        if self.filled is None:
+            return np.zeros((3, width))
+        gaps = self.filled.data.gaps
+        wanted = encoded.encoding.kinds.extended(encoded.gaps) & encoded.rows_of(places)[:, None]
+        counted = wanted[gaps.rows, gaps.channels]
+        squares = self.stack.root_mean_squares(self.filled) ** 2
+        terms = np.ones(len(gaps)), squares, self.stack.unreached(self.filled)
+        return np.array([np.bincount(gaps.channels[counted], it[counted], width) for it in terms])
 
     def draws(self, n_draws: int, seed: int | np.random.Generator) -> Iterator[np.ndarray]:
         rng = generator(seed)
@@ -95,6 +126,13 @@ class Prediction:
             with threads_for(0):
                 draws = self.stack.draws(self.filled, numbers, rng)
             yield from (self._completed(draw) for draw in draws)
+
+    def _drawn_errors(self, n_draws: int, seed: int) -> np.ndarray:
+        """(draws, gaps of the angles and meters)"""
+        kinds = self.encoded.encoding.kinds
+        gaps = self.encoded.gaps[:, kinds.transformed]
+        best = self.best()
+        return np.array([kinds.differences(draw, best)[gaps] for draw in self.draws(n_draws, seed)])
 
     def _completed(self, values: np.ndarray) -> np.ndarray:
         assert self.filled

@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable
 
+import numpy as np
 import pandas as pd
 
 from mcr_core import counted, listed
+from mcr_sensor.data.encoding import EncodedFrame
 from mcr_sensor.data.steps import in_words
 from mcr_sensor.data.timeline import Timeline
 
@@ -42,15 +44,35 @@ def error_table(
             best = f"{shares.idxmax()} (explains {shares.max():.0%})"
         figures = [_rounded(channel["error"]), _rounded(channel["baseline"])]
         rows.append([str(name), f"{channel['gaps']:,}", *figures, best])
+    return [title, *_aligned(rows, len(errors))]
 
-    widths = [max(len(row[column]) for row in rows) for column in range(4)]
-    lines = [title]
-    for name, *figures, best in rows:
-        aligned = [text.rjust(width) for text, width in zip(figures, widths[1:], strict=True)]
-        lines.append("  " + "  ".join([name.ljust(widths[0]), *aligned, best]))
-    if len(errors) > max_channels:
-        lines.append(f"  and {counted(len(errors) - max_channels, 'more channel')}")
-    return lines
+
+def new_error_table(errors: pd.DataFrame, *, max_channels: int = 12) -> list[str]:
+    """For a saved model: each channel's `gaps` and `error` in new data, and its `fitted` error."""
+    rows = [["channel", "gaps", "error", "in the fit", ""]]
+    for name, channel in errors.nlargest(max_channels, "gaps").iterrows():
+        figures = [_rounded(channel["error"]), _rounded(channel["fitted"])]
+        rows.append([str(name), f"{channel['gaps']:,.0f}", *figures, ""])
+    title = "Expected error (RMSE) in these data, in each channel's own units:"
+    return [title, *_aligned(rows, len(errors))]
+
+
+def wild_line(encoded: EncodedFrame, rows: np.ndarray, channels: np.ndarray) -> str:
+    """It names these cells of the recording, the farthest first. Empty if there are none."""
+    if not len(rows):
+        return ""
+    order = np.argsort(-np.abs(encoded.recording.values[rows, channels]), kind="stable")
+    originals = encoded.encoding.kinds.extended(np.arange(encoded.original.width))[channels]
+    readings = []
+    for row, channel in zip(rows[order], originals[order], strict=True):
+        name = encoded.encoding.schema.columns[channel].name
+        label = encoded.table.index[encoded.order[row]]
+        readings.append(f"{encoded.original.values[row, channel]:.10g} in {name} (row {label})")
+    return (
+        f"These errors leave out {counted(len(rows), 'reading')} so far from the rest that one "
+        f"alone would decide them: {listed(readings, 3)}. If such a value is a code for a gap, "
+        "make it one (--na)."
+    )
 
 
 def time_lines(timeline: Timeline, periods: list[float], meters: list[Hashable]) -> list[str]:
@@ -66,6 +88,19 @@ def time_lines(timeline: Timeline, periods: list[float], meters: list[Hashable])
     lines = [f"Time: {'; '.join(parts)}."]
     if meters:
         lines.append(f"Treated as meters, which never fall: {listed(meters)}.")
+    return lines
+
+
+def _aligned(rows: list[list[str]], n_channels: int) -> list[str]:
+    """A header and some of the channels' rows, each with a name, three figures and a remark."""
+    widths = [max(len(row[column]) for row in rows) for column in range(4)]
+    lines = []
+    for name, *figures, remark in rows:
+        aligned = [text.rjust(width) for text, width in zip(figures, widths[1:], strict=True)]
+        lines.append("  ".join(["", name.ljust(widths[0]), *aligned, remark]).rstrip())
+    n_more = n_channels - (len(rows) - 1)
+    if n_more:
+        lines.append(f"  and {counted(n_more, 'more channel')}")
     return lines
 
 

@@ -58,7 +58,7 @@ def test_a_table_is_filled_in_its_own_dialect_and_the_model_can_be_applied(
     status, printed = mcr("sensor", "log.csv", "-o", "again.parquet", *saved, *timing)
     page = (folder / "report.html").read_text()
     assert page.count("<svg") == 2 and ">gyro_x</th>" in page and "Error alone" in page
-    assert status == 0 and "from the model's fit" in printed
+    assert status == 0 and "Expected error (RMSE) in these data" in printed
     assert pd.read_parquet("again.parquet")[GYRO].to_numpy() == pytest.approx(out[GYRO], rel=1e-4)
 
 

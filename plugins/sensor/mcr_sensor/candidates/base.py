@@ -14,6 +14,9 @@ from mcr_sensor.data.cases import GapCases
 from mcr_sensor.data.recording import Recording
 from mcr_sensor.data.regression import RowRegression
 
+#: Under a shift, a block that more than a tenth of the rows lack gets a regression of its own.
+SHIFTED_SCARCE_SHARE = 0.9
+
 
 @dataclass(frozen=True)
 class SeriesTrainingSet:
@@ -43,13 +46,18 @@ class SeriesTrainingSet:
 
     @classmethod
     def of(
-        cls, recording: Recording, cases: GapCases, seconds: float, seed: int
+        cls, recording: Recording, cases: GapCases, seconds: float, seed: int, shifted: bool = False
     ) -> "SeriesTrainingSet":
-        """For fits that should each take at most about so many `seconds`."""
+        """For fits that should each take at most about so many `seconds`.
+
+        The gaps are `shifted` if they lie far from the known rows.
+        """
         rows = np.flatnonzero(~recording.missing.all(axis=1))
         rng = np.random.default_rng(seed)
         data = Dataset.prepare(recording.features(rows), (), recording.units[rows], rng)
         data = replace(data, effort=min(data.effort, seconds))
+        if shifted:
+            data = replace(data, shifted=True, scarce_share=SHIFTED_SCARCE_SHARE)
         return cls(recording, data, RowRegression(data.linear, cases), seed, cases.learnable_sets)
 
 

@@ -13,7 +13,7 @@ class SeasonalMeanImputer(SeriesImputer):
 
     def transform(self, X: SeriesGaps) -> np.ndarray:
         if not X.time_models:
-            return np.zeros(len(X))
+            return np.nan_to_num(X.regression.linear.scaler.centre[X.channels])
         return X.autoregression.seasonality.at(X.recording)[X.rows, X.channels]
 
 

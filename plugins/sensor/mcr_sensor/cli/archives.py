@@ -48,7 +48,8 @@ class ArchiveJob(SensorJob):
         shown = pd.DataFrame()
         with self._copy(self.output) as copy:
             for rows, frame in self._chunks("Filling"):
-                filled = model.transform(frame)
+                start = rows.start - frame.index[0]  # after the margin
+                filled = self.fill(frame, slice(start, start + rows.stop - rows.start))
                 count = archive.fill(copy, rows, frame, filled)
                 if count > max(counts, default=-1):
                     shown = frame

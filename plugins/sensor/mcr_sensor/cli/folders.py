@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import pandas as pd
 
 from mcr_core import MCRError, OutputClaim, Runner, map_parts
@@ -52,11 +53,14 @@ class FolderJob(SensorJob):
         plan = BlockPlan.of(self.model, rows)
         self.request.added.check(rows.header, plan.with_gaps)
         draws = [runner.folder.with_name(path.name) for path in self.draws]
-        writer = _BlockWriter(rows, self.request.added, plan.with_gaps, runner.folder, draws)
+        writer = _BlockWriter(
+            rows, self.request.added, plan.with_gaps, runner.folder, draws, bool(self.flags.model)
+        )
         results = runner.run(
             plan.contexts, read=rows.read_with_ranges, fill=plan.filler.block, write=writer.write
         )
-        counts, left = zip(*results, strict=True)
+        counts, left, tallies = zip(*results, strict=True)
+        self.tallies = [np.array(tally) for tally in tallies if tally]
         shown = rows.header
         if self.request.plot or self.flags.report:
             shown = rows.block(counts.index(max(counts)))
@@ -114,9 +118,10 @@ class _BlockWriter:
     with_gaps: list[Hashable]
     output: Path
     draws: list[Path]
+    tallies: bool
 
-    def write(self, _: object, block: Block) -> tuple[int, dict[str, int]]:
-        """Return the number of fills, and of each column's gaps that are left."""
+    def write(self, _: object, block: Block) -> tuple[int, dict[str, int], list[list[float]]]:
+        """Return the number of fills, that of each column's gaps that are left, and any tally."""
         index = block.frame.index[block.rows]
         table = self.rows.table(range(index[0], index[-1] + 1))
         keys = self.rows.file.parquet.keys
@@ -127,4 +132,5 @@ class _BlockWriter:
         for batch in batches(len(self.draws)):
             for number, draw in zip(batch, block.draws(block.fusion.seed_, batch), strict=True):
                 FolderWriter(self.draws[number], keys).write(table, draw)
-        return int(changed.sum().sum()), filled.isna().sum().to_dict()
+        tally = block.tally().tolist() if self.tallies else []
+        return int(changed.sum().sum()), filled.isna().sum().to_dict(), tally

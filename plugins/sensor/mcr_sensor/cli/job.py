@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import typer
 
-from mcr_core import Job, MCRError, OutputClaim, ReportPage, atomic_path, draw_paths, listed
+from mcr_core import Job, MCRError, OutputClaim, ReportPage, Shift, atomic_path, draw_paths, listed
 from mcr_core.options import JobFlags
 from mcr_sensor.cli.columns import AddedColumns
 from mcr_sensor.data.timeline import Timeline
 from mcr_sensor.fusion import SensorFusion
+from mcr_sensor.summary import new_error_table
 from mcr_tabular.files import TableFile
 from mcr_tabular.options import ReadingFlags
 from mcr_tabular.schema import Declared, as_names, without_code_warnings
@@ -49,6 +51,8 @@ class SensorJob(Job[SensorFusion]):
         # These two settings also apply to a saved model.
         self.leave = as_names(model.leave)
         self.max_gap = model.max_gap
+        #: With a saved model, `write` adds the `Prediction.tally` of each part of the data.
+        self.tallies: list[np.ndarray] = []
 
     def claim(self, claim: OutputClaim) -> None:
         claim.add_result(self.output, self.flags.draws, self.data)
@@ -85,6 +89,23 @@ class SensorJob(Job[SensorFusion]):
         if not model.pivot_:  # The schema of a long table describes other columns than the file's.
             model.gap_codes_ = self.file.codes.for_new_data(model.schema_, frame)
         return model
+
+    def fill(self, frame: pd.DataFrame, places: slice = slice(None)) -> pd.DataFrame:
+        """As the model's `transform`. For a saved one, it tallies the errors in these rows."""
+        prediction = self.model._predicted(frame)
+        self.model._warn_of_absent_rows(frame)
+        if self.flags.model:
+            self.tallies.append(prediction.tally(places))
+        return prediction.encoded.filled_frame(prediction.best())
+
+    def summary_of_saved_model(self) -> str:
+        errors = self._channel_errors()
+        if not errors["gaps"].any():
+            return "These data have no gaps to fill, and so no error to state."
+        n_gaps, _, n_unreached = np.sum(self.tallies, axis=(0, 2))
+        lines = new_error_table(errors[errors["gaps"] > 0])
+        lines += Shift.lower_limit(n_unreached / n_gaps)
+        return "\n".join([*lines, *self.model.report_.methods()])
 
     def finish(
         self, n_filled: int, shown: pd.DataFrame, left: pd.Series | None = None
@@ -136,7 +157,28 @@ class SensorJob(Job[SensorFusion]):
         )
         rows = []
         for name, channel in model.errors_.iterrows():
-            errors = channel[["error", "baseline"]]
-            cells = ["unknown" if pd.isna(error) else f"{error:.4g}" for error in errors]
+            cells = [_figure(channel["error"]), _figure(channel["baseline"])]
             rows.append([str(name), str(channel["sensor"]), f"{channel['gaps']:,}", *cells])
         page.add_table(["Channel", "Sensor", "Gaps", "Error", "Simple method"], rows)
+        if self.flags.model:
+            page.add_section(
+                "The errors in these data",
+                "The figures above are from the saved model's fit. These are for the gaps that it "
+                "has now filled, and allow for how far those lie from the known rows.",
+            )
+            rows = []
+            for name, channel in self._channel_errors().query("gaps > 0").iterrows():
+                rows.append([str(name), f"{channel['gaps']:,.0f}", _figure(channel["error"])])
+            page.add_table(["Channel", "Gaps", "Error"], rows)
+
+    def _channel_errors(self) -> pd.DataFrame:
+        """From the tallies: each channel's `gaps` and `error`, beside the `fitted` error."""
+        model = self.model
+        fitted = model.errors_["error"]
+        n_gaps, squares, _ = sum(self.tallies, np.zeros((3, len(model.scale_))))
+        errors = model.kinds_.decoded_errors(np.sqrt(squares / n_gaps.clip(1)) * model.scale_)
+        return pd.DataFrame({"gaps": n_gaps[: len(fitted)], "error": errors, "fitted": fitted})
+
+
+def _figure(error: float) -> str:
+    return "unknown" if pd.isna(error) else f"{error:.4g}"

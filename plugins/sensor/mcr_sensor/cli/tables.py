@@ -42,7 +42,7 @@ class WholeTableJob(SensorJob):
     def write(self, runner: Runner) -> list[str]:
         model = self.model
         frame = _with_floats(model, self.frame)
-        filled = model.transform(frame)
+        filled = self.fill(frame)
         changed = frame.isna() & filled.notna()
         extended = self.request.added.added_to(
             filled,

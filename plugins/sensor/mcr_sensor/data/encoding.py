@@ -127,11 +127,15 @@ class EncodedFrame:
         if self.wide:
             has_row = np.zeros(self.wide.frame.shape, bool)
             has_row[self.wide.rows[:, None], self.wide.columns] = True
-            places = self.table.columns.get_indexer(self.encoding.schema.match(self.table))
-            gaps &= has_row[np.ix_(self.order, places)]
+            gaps &= has_row[np.ix_(self.order, self._places)]
         if np.isfinite(self.max_gap):
             gaps[gaps] = outage_steps(self.original, *np.nonzero(gaps)) < self.max_gap + 0.5
         return gaps
+
+    def rows_of(self, places: slice) -> np.ndarray:
+        """A mask of the recording's rows that hold these rows of `frame`."""
+        rows = self.wide.rows if self.wide else np.arange(len(self.frame))
+        return np.isin(self.order, rows[places])
 
     def completed(self, rows: np.ndarray, channels: np.ndarray, fills: np.ndarray) -> np.ndarray:
         """The values of `original`, completed from the fills of these cells of `recording`."""
@@ -152,3 +156,20 @@ class EncodedFrame:
         if self.encoding.pivot and self.wide:
             return self.encoding.pivot.narrow(self.frame, self.wide, table)
         return table
+
+    def error_frame(self, errors: np.ndarray) -> pd.DataFrame:
+        """Numbers in the shape of `frame`: these `errors` in its `gaps`, and 0 for known values."""
+        values = np.full(self.table.shape, np.nan)
+        values[np.ix_(self.order, self._places)] = np.where(self.gaps, errors, np.nan)
+        if self.encoding.pivot and self.wide:
+            names = [column.name for column in self.encoding.pivot.values]
+            of_readings = values[self.wide.rows[:, None], self.wide.columns]
+            values = np.full(self.frame.shape, np.nan)
+            values[:, self.frame.columns.get_indexer(names)] = of_readings
+        values[self.frame.notna().to_numpy(bool)] = 0
+        return pd.DataFrame(values, self.frame.index, self.frame.columns)
+
+    @property
+    def _places(self) -> np.ndarray:
+        """Each channel's position among the columns of `table`."""
+        return self.table.columns.get_indexer(self.encoding.schema.match(self.table))

@@ -13,6 +13,8 @@ BAND_EDGES = (0.6, 2, 6, 20, 80, 400)
 #: The last band is for gaps whose channel has no reading in their series, or that have no times.
 NO_NEIGHBOUR = len(BAND_EDGES) + 1
 N_BANDS = NO_NEIGHBOUR + 1
+#: From this band on a gap is remote: its channel's readings are too far away to say much about it.
+REMOTE_BAND = 5
 #: A gap's fill and limits may use this many readings on each side, however far away they are.
 FARTHEST_READING = 64
 

@@ -37,6 +37,13 @@ class Block:
     def limits(self, coverage: float) -> list[pd.DataFrame]:
         return [self._filled(side) for side in self._prediction.limits(coverage, self.fusion.seed_)]
 
+    def errors(self) -> pd.DataFrame:
+        errors = self._prediction.errors(self.fusion.seed_)
+        return self._prediction.encoded.error_frame(errors).iloc[self.rows].copy()
+
+    def tally(self) -> np.ndarray:
+        return self._prediction.tally(self.rows)
+
     def draws(self, seed: int, batch: range) -> list[pd.DataFrame]:
         rng = np.random.default_rng([seed, self.number, batch.start])
         return [self._filled(draw) for draw in self._prediction.draws(len(batch), rng)]
@@ -48,10 +55,9 @@ class Block:
     def _prediction(self) -> Prediction:
         fusion = self.fusion
         encoded = fusion._encoded(self.frame)
-        rows = encoded.wide.rows if encoded.wide else np.arange(len(self.frame))
         # A meter's fill adds up the rates of its whole outage.
         asked = encoded.recording.missing[:, list(fusion.kinds_.meters)].any(axis=1)
-        asked |= np.isin(encoded.order, rows[self.rows])
+        asked |= encoded.rows_of(self.rows)
         return Prediction.of(encoded, fusion.stack_, False, asked)
 
     def _filled(self, values: np.ndarray) -> pd.DataFrame:

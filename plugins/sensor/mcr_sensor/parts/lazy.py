@@ -34,6 +34,13 @@ def limits(
     return lower, upper
 
 
+def errors(fusion: FusionModel, frame: "DaskFrame") -> "DaskFrame":
+    filling = _Filling(fusion, frame)
+    header = filling.source.header
+    meta = pd.DataFrame(0.0, header.index, header.columns)
+    return filling.frames(lambda block: [block.errors()], 1, meta)[0]
+
+
 def sample(
     fusion: FusionModel, frame: "DaskFrame", n_draws: int, random_state: int | None
 ) -> "list[DaskFrame]":

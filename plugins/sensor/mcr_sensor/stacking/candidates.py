@@ -7,7 +7,7 @@ from mcr_core import Candidate, PenalisedNetwork, network_candidates
 from mcr_sensor.candidates.base import SeriesImputer
 from mcr_sensor.candidates.boosting import BoostedAutoregressionImputer
 from mcr_sensor.candidates.network import SensorNetwork
-from mcr_sensor.candidates.rows import RowLinearImputer, as_series_imputer
+from mcr_sensor.candidates.rows import EachSetImputer, RowLinearImputer, as_series_imputer
 from mcr_sensor.candidates.simple import LineImputer
 from mcr_sensor.candidates.smoothers import AutoregressionImputer, KrigingImputer
 from mcr_sensor.stacking.task import SeriesTask
@@ -26,6 +26,8 @@ BUILTIN: dict[str, SeriesImputer] = {
 FIRST = ("autoregression", "regression", "kriging")
 #: Beside the models of time, these cost much and add little, unless the gaps keep to patterns.
 FOR_PATTERNS = ("mixture", "kernel-ridge")
+#: These extrapolate gently, and are tried where there are far folds to show whether that pays.
+FOR_SHIFTS = {"trend-and-kernel": "core:kriging", "shrunk-trend": "core:shrunk-trend"}
 
 
 def plan_candidates(
@@ -51,7 +53,7 @@ def plan_candidates(
     """
     has_times = task.recording.has_times
     skipped = {}
-    if are_defaults and has_times and not task.has_patterns():
+    if are_defaults and has_times and not task.shift and not task.has_patterns():
         skipped = dict.fromkeys(FOR_PATTERNS, "the gaps keep to no pattern")
 
     candidates = {
@@ -64,6 +66,10 @@ def plan_candidates(
     for name, candidate in named.items():
         if name not in BUILTIN and name not in skipped:
             candidates[name] = replace(candidate, estimator=as_series_imputer(candidate.estimator))
+
+    if are_defaults and task.n_folds > 1:
+        for name, target in FOR_SHIFTS.items():
+            candidates[name] = Candidate(EachSetImputer(target))
 
     candidates |= network_candidates(network, screened=screened)
     # `embed` needs the network, whatever weight it earns.

@@ -25,11 +25,14 @@ class SensorReport(Report):
         What was held out, in words.
     baseline : str
         The best simple method, with which the errors are compared.
+    wild : str
+        A sentence on any readings that the errors leave out, since one would decide them.
     """
 
     stand_ins: np.ndarray
     held_out: str
     baseline: str
+    wild: str = ""
 
 
 def build_report(task: SeriesTask, stack: ValidatedStack, skipped: dict[str, str]) -> SensorReport:
@@ -38,19 +41,22 @@ def build_report(task: SeriesTask, stack: ValidatedStack, skipped: dict[str, str
     return SensorReport(
         **vars(report),
         stand_ins=_stand_ins(task, _row_filler(task, stack)),
-        held_out=_in_words(task.recording, np.flatnonzero(task.held)),
+        held_out=_in_words(task.recording, np.flatnonzero(task.held), task.n_folds - 1),
         baseline=task.baseline,
     )
 
 
-def _in_words(recording: Recording, held: np.ndarray) -> str:
+def _in_words(recording: Recording, held: np.ndarray, n_far_folds: int) -> str:
     n_groups = len(np.unique(recording.units))
     if n_groups > 1:
         parts = f"{len(np.unique(recording.units[held]))} of {n_groups} groups"
     else:
         n_stretches = recording.runs(held)[-1] + 1
         parts = "1 stretch" if n_stretches == 1 else f"{n_stretches} stretches"
-    return f"{parts} ({counted(len(held), 'row')})"
+    words = f"{parts} ({counted(len(held), 'row')})"
+    if n_far_folds:
+        words += f", and in {counted(n_far_folds, 'other part')} far from the rows learned from"
+    return words
 
 
 #: From a recording and some of its rows to those rows, with their gaps filled.

@@ -1,7 +1,7 @@
 """How a recording's stack sees new data: in pieces, with some facts about each gap."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from mcr_sensor.data.neighbours import (
 from mcr_sensor.data.recording import Recording, outage_so_far
 from mcr_sensor.data.regression import RowRegression
 from mcr_sensor.stacking.floors import Floor
+from mcr_sensor.stacking.remoteness import RemoteFacts, Remoteness
 
 #: A gap's kind is three classes: the share of its row's other channels that are lost too, the steps
 #: that its outage lasts, and the band of its depth. These are the edges of the first two.
@@ -97,6 +98,8 @@ class SeriesView(View[SeriesPiece]):
         The mean of each channel's `GapFacts.noise`; 0 if that is unknown.
     floors : dict
         For each channel that has one, its `Floor`.
+    remoteness : Remoteness, optional
+        Without it, errors do not grow with a gap's distance from the known rows.
     """
 
     regression: RowRegression
@@ -104,6 +107,7 @@ class SeriesView(View[SeriesPiece]):
     labels: np.ndarray
     usual_noise: np.ndarray
     floors: dict[int, Floor]
+    remoteness: Remoteness | None = field(default=None, kw_only=True)
 
     @property
     def reach(self) -> int:
@@ -169,7 +173,31 @@ class SeriesView(View[SeriesPiece]):
 
     def describe(self, filled: Filled[SeriesPiece]) -> GapDescription:
         margin = MARGIN if self.time_models else 1.0
-        return self.describe_facts(filled.data.facts, filled.blended, filled.disagreement, margin)
+        gaps, facts = filled.data
+        if self.remoteness is None:
+            return self.describe_facts(facts, filled.blended, filled.disagreement, margin)
+        remote = self.remoteness.facts(gaps, self.regression)
+        return self.describe_remote(facts, remote, filled.blended, filled.disagreement, margin)
+
+    def describe_remote(
+        self,
+        facts: GapFacts,
+        remote: RemoteFacts,
+        blended: np.ndarray,
+        disagreement: np.ndarray,
+        margin: float = 1.0,
+    ) -> GapDescription:
+        """As `describe_facts`, with the signs of remoteness. Remote gaps are a kind apart.
+
+        Each far fold's models have deviations of their own, which depend much on the rows left out.
+        So the gaps that those folds test are measured by one linear model.
+        """
+        is_far = remote.deviations > 0
+        deviations = np.where(is_far, remote.deviations, facts.deviations)
+        facts = facts._replace(deviations=deviations, noise=np.where(is_far, np.nan, facts.noise))
+        description = self.describe_facts(facts, blended, disagreement, margin)
+        kind = description.kind + len(self.labels) * remote.is_remote
+        return replace(description, kind=kind, remoteness=remote.signs(disagreement / deviations))
 
     def describe_facts(
         self, facts: GapFacts, blended: np.ndarray, disagreement: np.ndarray, margin: float = 1.0
@@ -193,6 +221,11 @@ class SeriesView(View[SeriesPiece]):
         errors = limits - filled.values
         limits = self.quantiles(filled, np.full(len(limits), level), errors)
         return (np.maximum if level > 0.5 else np.minimum)(limits, filled.values)
+
+    def corrected_errors(self, filled: Filled[SeriesPiece], errors: np.ndarray) -> np.ndarray:
+        """Nothing can test a channel that had no reading."""
+        centres = self.regression.linear.scaler.centre
+        return np.where(np.isnan(centres[filled.data.facts.channels]), np.nan, errors)
 
     def quantiles(
         self, filled: Filled[SeriesPiece], levels: np.ndarray, errors: np.ndarray
