@@ -57,7 +57,8 @@ class GapDescription:
     remoteness : array of shape (gaps, signs), optional
         Numbers from 0 up, free of units, with which the error's variance may grow in a straight
         line: such as the distance to the nearest known rows. It goes on growing beyond the range
-        of the held-out cells, which `features` cannot make it do.
+        of the held-out cells, which `features` cannot make it do. A gap whose signs are NaN has
+        no such growth.
     """
 
     features: np.ndarray
@@ -220,12 +221,12 @@ class ErrorSizes:
     def _novelty(self, description: GapDescription) -> np.ndarray:
         if self.growth is None or description.remoteness is None:
             return np.zeros(len(description))
-        return self.growth.novelty(description.remoteness)
+        return np.nan_to_num(self.growth.novelty(description.remoteness))
 
     def _growth_in(self, description: GapDescription) -> np.ndarray | float:
         if self.growth is None or description.remoteness is None:
             return 1.0
-        return self.growth(description.remoteness)
+        return np.nan_to_num(self.growth(description.remoteness), nan=1)
 
     def _base_and_features(self, description: GapDescription) -> tuple[np.ndarray, np.ndarray]:
         """Each gap's scale times its growth and its ratio, and what the trees are shown."""
@@ -278,13 +279,16 @@ class ErrorModel(ErrorSizes):
     def growth(self) -> Growth | None:  # type: ignore[override]
         residuals = self.residuals
         description = residuals.description
-        if description.remoteness is None or len(description) < MIN_CELLS:
+        if description.remoteness is None:
+            return None
+        has_signs = ~np.isnan(description.remoteness).any(axis=1)
+        if has_signs.sum() < MIN_CELLS:
             return None
         sizes = description.scale * Ratios.fit(residuals).of(description)
         squares = np.square(residuals.values / sizes)
         # Under a shift, the cells of the strata that have none would flatten the growth.
-        is_shifted = np.broadcast_to(self.far_tests.shares_in(description.stratum) > 0, sizes.shape)
-        used = is_shifted if is_shifted.sum() >= MIN_CELLS else slice(None)
+        is_shifted = has_signs & (self.far_tests.shares_in(description.stratum) > 0)
+        used = is_shifted if is_shifted.sum() >= MIN_CELLS else has_signs
         return Growth.fit(description.remoteness[used], squares[used])
 
     @cached_property

@@ -32,14 +32,15 @@ class RemoteFacts(NamedTuple):
     def signs(self, disagreement: np.ndarray) -> np.ndarray:
         """`GapDescription.remoteness`, given the models' disagreement in units of the scale.
 
-        These are a matrix's three signs. They are 0 for a gap that is not remote, since that is
+        These are a matrix's three signs. They are NaN for a gap that is not remote, which is
         filled from the readings around it, whoever wears the sensor.
         """
         squares = self.is_remote * disagreement.clip(max=1e6) ** 2
         # One gap's disagreement is mostly chance, so those of a row share their mean.
         row = np.cumsum(np.diff(self.rows, prepend=-1) != 0)
         means = np.bincount(row, squares)[row] / np.bincount(row, self.is_remote)[row].clip(1)
-        return np.column_stack([self.distances, self.root_lags, self.is_remote * means])
+        signs = np.column_stack([self.distances, self.root_lags, means])
+        return np.where(self.is_remote[:, None], signs, np.nan)
 
 
 @stored("sensor-remoteness")

@@ -251,11 +251,8 @@ class SeriesTask(Task):
     def error_model(self, view: View, fills: np.ndarray, disagreement: np.ndarray) -> ErrorModel:
         """Within one outage, the scale of the errors varies widely."""
         description = self.describe(fills, disagreement)
-        residuals = Residuals.of(self.held_out, self.residuals(fills), description, keep_scale=True)
-        signs = residuals.description.remoteness
-        assert signs is not None
-        # Only remote gaps can tell how errors grow with remoteness.
-        return ErrorModel(replace(residuals, is_typical=signs.sum(axis=1) > 0))
+        residuals = self.residuals(fills)
+        return ErrorModel(Residuals.of(self.held_out, residuals, description, keep_scale=True))
 
     def real_gaps(self, *, max_cells: int = 100_000) -> tuple[SeriesPiece, np.ndarray]:
         """Those of the shifted channels, in a sample of the rows."""
