@@ -95,10 +95,13 @@ class Job(ABC, Generic[Model]):
             for line in lines:
                 typer.echo(line)
 
-            if flags.report:
-                self._write_report(flags.report, warnings_so_far())
+            summary = ""
             if self.needs_model:
-                typer.echo(self.summary_of_saved_model() if flags.model else self.model.summary())
+                summary = self.summary_of_saved_model() if flags.model else self.model.summary()
+            if flags.report:
+                self._write_report(flags.report, warnings_so_far(), summary)
+            if self.needs_model:
+                typer.echo(summary)
                 self.conclude()
 
     @abstractmethod
@@ -166,8 +169,9 @@ class Job(ABC, Generic[Model]):
             )
         return saved
 
-    def _write_report(self, path: Path, messages: list[str]) -> None:
-        page = ReportPage(self.data.name, self.model if self.needs_model else None, messages)
+    def _write_report(self, path: Path, messages: list[str], summary: str) -> None:
+        model = self.model if self.needs_model else None
+        page = ReportPage(self.data.name, model, messages, summary)
         self.describe(page)
         page.write(path)
         typer.echo(f"Report: {path}")

@@ -59,6 +59,8 @@ class ReportPage:
     model : fitted imputer or None
         It has `summary()` and `report_`.
     warnings : list of str
+    summary : str, optional
+        In place of the model's own.
 
     Attributes
     ----------
@@ -72,12 +74,14 @@ class ReportPage:
     >>> page.write("report.html")
     """
 
-    def __init__(self, title: str, model: Summarised | None, warnings: Iterable[str] = ()) -> None:
+    def __init__(
+        self, title: str, model: Summarised | None, warnings: Iterable[str] = (), summary: str = ""
+    ) -> None:
         self.title = title
         self.subtitle = "MCR report"
         self._html: list[str] = []
         if model is not None:
-            self._add_summary(model.summary())
+            self._add_summary(summary or model.summary())
         messages = list(dict.fromkeys(warnings))
         if messages:
             self._html.append('<section id="warnings" class="box">\n<h2>Warnings</h2>')

@@ -15,8 +15,8 @@ def shift_size(known: np.ndarray, others: np.ndarray, rng: np.random.Generator) 
     from mcr_core.components.duality_gap import calibrated_shift
     from mcr_core.components.sinkhorn import Sinkhorn
 
-    samples = (torch.as_tensor(rows / np.sqrt(rows.shape[1])) for rows in (known, others))
-    return calibrated_shift(Sinkhorn().measure, *samples, rng, n_subsets=4, max_rows=100)
+    first, second = (torch.as_tensor(rows / np.sqrt(rows.shape[1])) for rows in (known, others))
+    return calibrated_shift(Sinkhorn().measure, first, second, rng, n_subsets=4, max_rows=100)
 
 
 def drivers(known: np.ndarray, others: np.ndarray, *, min_ratio: float = 0.5) -> np.ndarray:

@@ -131,8 +131,6 @@ class ImageJob(Job[Inpainter]):
         return f"{FROM_THE_FIT}\n{self.model.summary()}"
 
     def describe(self, page: ReportPage) -> None:
-        if self.flags.model and self._shift:
-            page.add_section("The error to expect here", self._shift.line())
         self.gallery.describe(page)
 
     @cached_property
