@@ -56,6 +56,9 @@ def fusion(saved: Saved) -> None:
         state["stack_"] = _stack_by_kind(blend, uncertainty)
     else:
         state["stack_"] = _stack_by_case(blend, uncertainty, bool(state["timeline_"].time))
+    untested = tuple(np.flatnonzero(np.isnan(state["report_"].errors)).tolist())
+    stack = state["stack_"]
+    state["stack_"] = replace(stack, view=replace(stack.view, untested=untested))
     state["network_"] = _imputer(state["network_"])
     state.setdefault("pivot_", None)
     state.setdefault("kinds_", ChannelKinds())

@@ -103,6 +103,13 @@ def test_without_a_shift_there_are_no_far_folds(quick, holed):
         assert report.shift is None and "far" not in report.held_out
 
 
+def test_the_error_of_a_sensor_that_only_one_subject_wore_is_unknown(quick):
+    holed = without(bent(300).assign(subject=np.arange(300) // 100), slice(100, None), "reference")
+    model = quick(groups="subject").fit(holed)
+    assert model.summary().startswith("Expected error: unknown.")
+    assert model.predict_error(holed)["reference"].isna().equals(holed["reference"].isna())
+
+
 @pytest.fixture(scope="module")
 def subjects(quick):
     levels = [-1, 0.5, 0, -0.5, 1, 0]

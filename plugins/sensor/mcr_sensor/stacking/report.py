@@ -10,6 +10,11 @@ from mcr_sensor.data.recording import Recording
 from mcr_sensor.stacking.task import SeriesTask
 from mcr_sensor.stacking.view import GapFacts, SeriesPiece
 
+NOTHING_TESTED = (
+    "The channels with gaps have readings in too few groups or stretches to hold some out, so "
+    "nothing could test these fills."
+)
+
 
 @stored("sensor-report")
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +43,10 @@ class SensorReport(Report):
 def build_report(task: SeriesTask, stack: ValidatedStack, skipped: dict[str, str]) -> SensorReport:
     """`skipped` has the candidates that the engine was never given."""
     report = replace(stack.report, skipped=stack.report.skipped | skipped)
+    to_fill = task.gaps.any(axis=0) & ~task.recording.missing.all(axis=0)
+    if to_fill.any() and np.isnan(report.errors[to_fill]).all():
+        # The other channels' errors would stand in for these.
+        report = replace(report, relative_error=np.nan, caveat=NOTHING_TESTED)
     return SensorReport(
         **vars(report),
         stand_ins=_stand_ins(task, _row_filler(task, stack)),

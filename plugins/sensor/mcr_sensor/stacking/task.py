@@ -229,7 +229,8 @@ class SeriesTask(Task):
         return super().loss(np.where(is_switch[channels], nearest, fills))
 
     def view(self, fills: np.ndarray) -> SeriesView:
-        view = self._final_view
+        untested = np.setdiff1d(np.arange(self.recording.width), self.held_out.column)
+        view = replace(self._final_view, untested=tuple(untested.tolist()))
         if not view.time_models:
             return view
         floors = {}

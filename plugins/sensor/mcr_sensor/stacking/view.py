@@ -100,6 +100,8 @@ class SeriesView(View[SeriesPiece]):
         For each channel that has one, its `Floor`.
     remoteness : Remoteness, optional
         Without it, errors do not grow with a gap's distance from the known rows.
+    untested : tuple of int
+        The channels of which no reading could be held out.
     """
 
     regression: RowRegression
@@ -108,6 +110,7 @@ class SeriesView(View[SeriesPiece]):
     usual_noise: np.ndarray
     floors: dict[int, Floor]
     remoteness: Remoteness | None = field(default=None, kw_only=True)
+    untested: tuple[int, ...] = field(default=(), kw_only=True)
 
     @property
     def reach(self) -> int:
@@ -223,9 +226,7 @@ class SeriesView(View[SeriesPiece]):
         return (np.maximum if level > 0.5 else np.minimum)(limits, filled.values)
 
     def corrected_errors(self, filled: Filled[SeriesPiece], errors: np.ndarray) -> np.ndarray:
-        """Nothing can test a channel that had no reading."""
-        centres = self.regression.linear.scaler.centre
-        return np.where(np.isnan(centres[filled.data.facts.channels]), np.nan, errors)
+        return np.where(np.isin(filled.data.facts.channels, self.untested), np.nan, errors)
 
     def quantiles(
         self, filled: Filled[SeriesPiece], levels: np.ndarray, errors: np.ndarray
