@@ -154,7 +154,7 @@ def measure(
         fills = scored_result(model.transform(cells), case.target)
         lower, upper = (scored_result(end, case.target) for end in model.predict_interval(cells))
         real = np.sqrt(np.mean((fills - truth) ** 2))
-        stated = np.sqrt(np.mean(model.predict_error(cells, log1p=True).X ** 2))
+        stated = np.sqrt(np.nanmean(model.predict_error(cells, log1p=True).X ** 2))
         yield baseline, real, stated, np.mean((lower <= truth) & (truth <= upper))
 
 
