@@ -71,7 +71,7 @@ TASKS: dict[str, Callable[[Path], Split]] = {
     "gas-unnamed": lambda folder: gas(folder, [7, 15, 2, 4, 6, 12], [6, 8, 9], named=False),
     "hydraulic-late": lambda folder: hydraulic(folder, "ts3", 1300, 2205),
     "air-late": lambda folder: air(folder, 0, 2500, 4000),
-    # These were not looked at while the method was developed.
+    # The method was not developed on these.
     "sports-first": lambda folder: sports(folder, "lleg", "gyro", [1, 2], named=True),
     "gas-early": lambda folder: gas(folder, [4, 12, 1, 8, 10, 14], [1, 2], named=True),
     "hydraulic-early": lambda folder: hydraulic(folder, "cp", 0, 600),

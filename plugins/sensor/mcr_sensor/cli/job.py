@@ -163,7 +163,7 @@ class SensorJob(Job[SensorFusion]):
         if self.flags.model:
             page.add_section(
                 "The errors in these data",
-                "The figures above are from the saved model's fit. These are for the gaps that it "
+                "The table above is from the saved model's fit. This one is for the gaps that it "
                 "has now filled, and allow for how far those lie from the known rows.",
             )
             rows = []
