@@ -59,7 +59,10 @@ class KnownRows:
             for index in np.flatnonzero(wanted[chunk].any(axis=0)):
                 rows = np.flatnonzero(wanted[chunk, index])
                 members = self.pools[index] & usable
-                found[start + rows, index] = nearest(squares[rows].compress(members, axis=1))
+                of_pool = squares[rows].compress(members, axis=1)
+                if index == 0:
+                    _leave_out_itself(of_pool)
+                found[start + rows, index] = nearest(of_pool)
         return found[row, pool] / self.usual[pool]
 
     def emptied(self) -> "KnownRows":
@@ -117,3 +120,10 @@ class RemoteRows:
         residuals = self.rows.described()
         description = replace(residuals.description, remoteness=self.signs[residuals.row])
         return replace(residuals, description=description)
+
+
+def _leave_out_itself(squares: np.ndarray, *, rounding: float = 1e-5) -> None:
+    """A row of the fit may be among all the rows, and is no neighbour of its own. In place."""
+    if squares.size:
+        closest = np.arange(len(squares)), squares.argmin(axis=1)
+        squares[closest] = np.where(squares[closest] < rounding, np.inf, squares[closest])

@@ -19,7 +19,7 @@ from mcr_core.stacking.candidates import Candidate
 from mcr_core.stacking.report import OUT_OF_TIME
 from mcr_core.stacking.scoring import build_report
 from mcr_core.stacking.shifted_errors import under_shift
-from mcr_core.stacking.stack import ValidatedStack, weighted_moments
+from mcr_core.stacking.stack import ValidatedStack, disagreement_of
 from mcr_core.stacking.task import Task
 from mcr_core.stacking.weights import WeightSolver
 from mcr_core.training.checkpoints import ACTIVE
@@ -74,15 +74,17 @@ class Engine:
         kept_weights = np.zeros_like(weights)
         is_kept = weights.any(axis=0)
         kept_weights[:, is_kept] = self._without_negligible(weights[:, is_kept])
+        # A model that only some folds have would make new gaps disagree more than held-out cells.
+        is_compared = np.array([self._n_folds(name) == self.task.n_folds for name in solver.names])
         cell_weights = kept_weights[self.task.held_out.group] * solver.is_filled
-        cell_weights /= cell_weights.sum(axis=1, keepdims=True).clip(1e-12)
-        _, disagreement = weighted_moments(solver.fills, cell_weights)
+        disagreement = disagreement_of(solver.fills, cell_weights * is_compared)
         view = self.task.view(fills)
         stack = ValidatedStack(
             view=view,
             models=models,
             model_weights=kept_weights[:, is_kept],
             errors=self.task.error_model(view, fills, disagreement),
+            is_compared=is_compared[is_kept],
             report=build_report(solver, fills, self.candidates, validated, shares, self.skipped),
             validated=validated,
             weights=weights,

@@ -302,7 +302,26 @@ class ErrorModel(ErrorSizes):
 
     @cached_property
     def square_ratios(self) -> Ratios:  # type: ignore[override]
-        return Ratios.of_squares(self.residuals, self.held_out_spreads)
+        residuals = self.residuals
+        description = residuals.description
+        ratios = Ratios.of_squares(residuals, self.held_out_spreads)
+        shifted = self._is_shifted
+        if not shifted.any():
+            return ratios
+        # In units of its kind's total, so that every column has the same say.
+        expected = (self.held_out_spreads**2 * ratios.of(description))[shifted] + TINY**2
+        kinds = np.broadcast_to(description.kind, shifted.shape)[shifted]
+        totals = np.bincount(kinds, expected)[kinds]
+        squares = np.square(residuals.values[shifted], dtype=float)
+        typical = FarTests.typical(squares / totals, expected / totals, residuals.unit[shifted])
+        factors = np.append(np.where(np.isin(ratios.kinds, kinds), typical, 1), 1)
+        return Ratios(ratios.kinds, ratios.values * factors)
+
+    @cached_property
+    def _is_shifted(self) -> np.ndarray:
+        """The held-out cells of the strata that have far ones."""
+        description = self.residuals.description
+        return np.broadcast_to(self.far_tests.shares_in(description.stratum) > 0, len(description))
 
     @cached_property
     def intervals(self) -> Intervals:  # type: ignore[override]

@@ -10,6 +10,8 @@ from mcr_core.validation.design import effective_number
 
 #: With fewer units, Student's quantiles would say more of the assumed normal law than of the data.
 MIN_UNITS = 5
+#: It keeps a region whose fills were exact from deciding a geometric mean.
+MIN_RATIO = 0.01
 
 
 @stored("far-tests")
@@ -54,6 +56,16 @@ class FarTests:
         """
         shares = self.shares_in(stratum)
         return np.sqrt((1 - shares) * spreads**2 + shares)
+
+    @staticmethod
+    def typical(squares: np.ndarray, expected: np.ndarray, unit: np.ndarray) -> float:
+        """The ratio of squared errors to the `expected` ones in a typical unit: a geometric mean.
+
+        One region with huge errors, such as a machine's warm-up, would decide their plain mean.
+        """
+        _, unit, sizes = np.unique(unit, return_inverse=True, return_counts=True)
+        ratios = np.bincount(unit, squares) / np.bincount(unit, expected)
+        return float(np.exp(np.average(np.log(ratios.clip(MIN_RATIO)), weights=sizes)))
 
     def shares_in(self, stratum: np.ndarray | int) -> np.ndarray:
         """Of far cells. It is 0 for a stratum that was never held out."""

@@ -1,7 +1,7 @@
 """The fitted model of every domain: weighted imputers, and the model of their errors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic
 
@@ -40,18 +40,23 @@ class Stack(Generic[Data]):
         Each row sums to 1.
     errors : ErrorModel or None
         None if no value could be held out.
+    is_compared : array of bool, of shape (models,), optional
+        The models that count in the disagreement. By default all do.
     """
 
     view: View[Data]
     models: dict[str, Imputer]
     model_weights: np.ndarray
     errors: ErrorModel | TabulatedErrorModel | None
+    is_compared: np.ndarray | bool = field(default=True, kw_only=True)
 
     def fill(self, data: Data) -> Filled[Data]:
         """A best guess at each gap. The other methods start from this."""
         weights = self.model_weights[self.view.groups(data)]
         guesses = self.view.guesses(list(self.models.values()), data, weights > 0)
         blended, disagreement = weighted_moments(guesses, weights)
+        if not np.all(self.is_compared):
+            disagreement = disagreement_of(guesses, weights * self.is_compared)
         return Filled(data, self.view.adjusted(data, blended), disagreement, blended)
 
     def limits(self, filled: Filled[Data], coverage: float) -> np.ndarray:
@@ -131,7 +136,14 @@ class ValidatedStack(Stack[Data]):
 
     def kept(self) -> Stack[Data]:
         """The stack alone, to keep and to save."""
-        return Stack(self.view, self.models, self.model_weights, self.errors)
+        parts = self.view, self.models, self.model_weights, self.errors
+        return Stack(*parts, is_compared=self.is_compared)
+
+
+def disagreement_of(guesses: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted standard deviation of each gap's guesses, for weights with any sum."""
+    totals = weights.sum(axis=-1, keepdims=True)
+    return weighted_moments(guesses, weights / totals.clip(1e-12))[1]
 
 
 def weighted_moments(guesses: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
