@@ -164,8 +164,18 @@ class MatrixTask(ArrayTask):
 
     def real_gaps(self) -> tuple[np.ndarray, np.ndarray]:
         rows = np.union1d(self._incomplete_rows, self.resemblance.rows_with_far_gaps)
-        values = self.data.values[rows]
+        data = self.data
+        # Rows with an outlier are in no sample, so they are added at the sample's own rate.
+        outliers = np.delete(data.untrimmed, data.places, axis=0)
+        n_incomplete = np.isnan(data.values).any(axis=1).sum()
+        stride = round(max(n_incomplete / max(len(rows), 1), 1))
+        values = np.vstack([data.values[rows], outliers[::stride]])
         return values, np.nonzero(np.isnan(values))[1]
+
+    @property
+    def unforeseen(self) -> np.ndarray:
+        shows_outlier = self.data.scaler.beyond(self.masked.shown).any(axis=1)
+        return self.held_out.outlier & ~shows_outlier[self.held_out.row]
 
     def finish(self, stack: ValidatedStack) -> tuple[Stack, Report]:
         kept, report = super().finish(stack)

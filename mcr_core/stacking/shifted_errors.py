@@ -25,8 +25,8 @@ def under_shift(stack: ValidatedStack, task: Task) -> Report:
     filled = stack.fill(data)
     squares = stack.mean_squares(filled) / task.scale[columns] ** 2
     expected = _means(squares, columns, squares > 0, width)
-    # The model of errors does not learn from outliers, which the real gaps have too.
-    expected += _means(loss * cells.outlier, cells.column, cells.importance, width)
+    # The model of errors does not learn from outliers, which the real gaps may hide too.
+    expected += _means(loss * task.unforeseen, cells.column, cells.importance, width)
     is_restated = is_shifted & (report.errors > 0) & ~np.isnan(expected)
     errors = np.where(is_restated, np.sqrt(expected) * task.scale, report.errors)
     factors = np.divide(errors, report.errors, out=np.ones(width), where=is_restated)

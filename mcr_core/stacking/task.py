@@ -111,6 +111,11 @@ class Task(ABC):
         description = self.describe(fills, disagreement)
         return ErrorModel(Residuals.of(self.held_out, self.residuals(fills), description))
 
+    @property
+    def unforeseen(self) -> np.ndarray:
+        """The outliers among the held-out cells that no sign of remoteness would give away."""
+        return self.held_out.outlier
+
     def real_gaps(self) -> tuple[Any, np.ndarray]:
         """Some of the data with their own gaps, as the view takes them, and each gap's column.
 
