@@ -140,6 +140,16 @@ def test_under_a_shift_far_folds_state_the_error_better_than_random_ones():
     assert coverage > coverage_at_random + 0.1
 
 
+@pytest.mark.parametrize("n_gaps", [50, 400])
+def test_a_straight_line_is_followed_far_beyond_the_known_rows(n_gaps):
+    rng = np.random.default_rng(0)
+    level = np.r_[rng.uniform(0, 1, 600), rng.uniform(5, 6, n_gaps)]
+    truth = np.column_stack([level, 2 * level + rng.normal(0, 0.01, len(level))])
+    holed = truth.copy()
+    holed[600:, 1] = np.nan
+    assert fitted(holed).transform(holed) == pytest.approx(truth, abs=0.3)
+
+
 def test_a_users_splitter_is_taken_as_it_is():
     _, holed = moved(2.5)
     assert fitted(holed, cv=KFold(3)).report_.shift is None

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
 from mcr_core.data.gaps import Gaps
-from mcr_core.data.linear import LinearModel, fit_gaussian
+from mcr_core.data.linear import SCARCE_SHARE, LinearModel, fit_gaussian
 from mcr_core.data.sampling import priority_ranks
 from mcr_core.data.scaling import Scaler
 from mcr_core.errors import MCRError
@@ -67,7 +67,7 @@ class Dataset:
         If so, nothing may be quadratic in the columns, and `gaps` has no blocks.
     shifted : bool
         Whether the blend found that the rows with gaps lie far from the known rows.
-    scarce_share : float
+    scarce_share : float, or one for each column
         In `linear`, a block that a smaller share of the rows have gets a regression of its own. EM
         also crawls where the rows that lack a block lie far from the others, however few they are.
     """
@@ -82,7 +82,7 @@ class Dataset:
     sampled: np.ndarray | None = None
     wide: bool = False
     shifted: bool = False
-    scarce_share: float = 0.5
+    scarce_share: np.ndarray | float = SCARCE_SHARE
 
     @staticmethod
     def check_width(width: int, wide: bool = True) -> None:

@@ -14,6 +14,8 @@ from mcr_core.storage.state import stored
 PENALTIES = np.logspace(-8, 3, 23)
 # This is added to each variance, so that exact relations leave the covariance invertible.
 JITTER = 1e-7
+#: A block that a smaller share of the rows have gets a regression of its own.
+SCARCE_SHARE = 0.5
 
 
 @stored("linear")
@@ -41,7 +43,11 @@ class LinearModel:
 
 
 def fit_gaussian(
-    scaled: np.ndarray, gaps: Gaps, is_level: np.ndarray, seconds: float, scarce_share: float = 0.5
+    scaled: np.ndarray,
+    gaps: Gaps,
+    is_level: np.ndarray,
+    seconds: float,
+    scarce_share: np.ndarray | float = SCARCE_SHARE,
 ) -> Gaussian:
     """EM for the well-known columns; then each scarce block by ridge regression on those before.
 
@@ -71,7 +77,7 @@ def fit_gaussian(
 
 
 def scarce_blocks(
-    scaled: np.ndarray, gaps: Gaps, seconds: float, share: float = 0.5
+    scaled: np.ndarray, gaps: Gaps, seconds: float, share: np.ndarray | float = SCARCE_SHARE
 ) -> list[np.ndarray]:
     """The blocks that get a regression of their own, as far as the time allows.
 
@@ -88,7 +94,7 @@ def scarce_blocks(
 
     scarce = []
     for index, block in enumerate(gaps.blocks):
-        is_rare = n_known[index] < share * counts.max()
+        is_rare = n_known[index] < np.broadcast_to(share, width)[block].max() * counts.max()
         has_few_rows = len(block) > 2 and n_known[index] < min(10 * width, 0.9 * counts.max())
         if (is_rare or has_few_rows or index in apart) and counts[block].any():
             scarce.append(block)

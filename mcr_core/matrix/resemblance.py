@@ -25,6 +25,8 @@ KNOWN_CELLS = 200_000
 #: This share of the far gaps' weight is spread evenly over the held-out rows. Distance tells only
 #: so much of an error, and the few farthest rows would be a thin sample.
 EVEN_SHARE = 0.5
+#: If more of a block's gaps are far ones, EM would crawl on it, as it does on a scarce block.
+NEARLY_ALL = 0.8
 
 Mask = Callable[
     [Dataset, Splitter, FarFolds, np.random.Generator], tuple[list[Dataset], MaskedRows]
@@ -62,12 +64,17 @@ class Resemblance:
         n_rows = min(TESTED_ROWS // max(len(self.blocks), 1), 300)
         self.targets = [self._target(data, block, n_rows) for block in self.blocks]
         self.design = Design.choose(self.targets, len(data.values), data.groups)
+        is_shifted = bool(self.design.far_folds)
+        self.shifted = np.flatnonzero(self.design.far_shares * is_shifted).tolist()
         self.data = data
         if self.design.ways:
             has_units = self.design.units.max() < len(data.values) - 1
-            groups = self.design.units if has_units else None
-            self.data = replace(data, groups=groups, shifted=bool(self.design.far_folds))
-        self.shifted = np.flatnonzero(self.design.far_shares * self.data.shifted).tolist()
+            self.data = replace(
+                data,
+                groups=self.design.units if has_units else None,
+                shifted=is_shifted,
+                scarce_share=np.where(self.far_shares > NEARLY_ALL, 1, data.scarce_share),
+            )
         self._sampled, self.known = self._known_rows()
 
     @property
