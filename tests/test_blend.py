@@ -101,6 +101,17 @@ def test_a_seed_fixes_the_result_and_no_seed_leaves_numpy_alone(scattered):
     np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
 
 
+def test_a_loose_relation_carries_no_fill_beyond_every_known_value():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(600, 2))
+    values[:, 1] += 0.5 * values[:, 0]
+    values[:3, 0] = 9, 20, 25
+    values[0, 1] = 4
+    values[1:100, 1] = np.nan
+    filled = blend(["regression"]).fit_transform(values)
+    assert filled[1:3, 1].max() <= np.nanmax(values[:, 1]) + 1e-9
+
+
 def test_a_spike_that_recurs_is_followed_and_a_glitch_is_not():
     values = np.random.default_rng(0).normal(size=(600, 5))
     values[:3, [0, 1, 4]] = [[40, 30, 50], [20, 15, 25], [60, 45, 75]]

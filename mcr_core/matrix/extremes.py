@@ -73,13 +73,13 @@ class Extremes:
     def _near_what_was_seen(self, scaled: np.ndarray, filled: np.ndarray) -> np.ndarray:
         """Only a close relation carries a fill beyond every value of its column.
 
-        Of the excess, an R squared of 0.99 keeps nearly all, one of 0.9 two thirds, and one of 0.5
-        next to nothing.
+        An R squared of 0.9 keeps all of the excess, and one of 0.5 none.
         """
-        explained = (1 - self.untrimmed.gaussian.deviations(scaled) ** 2).clip(0)
+        explained = 1 - self.untrimmed.gaussian.deviations(scaled) ** 2
+        removed = np.interp(explained, [0.5, 0.9], [1, 0])
         guesses = self.untrimmed.scaler.standardise(filled)
         excess = np.nan_to_num(guesses - guesses.clip(*self.seen))
-        return filled - excess * (1 - explained**4) * self.untrimmed.scaler.scale
+        return filled - excess * removed * self.untrimmed.scaler.scale
 
     def _shift_by_neighbours(self, values: np.ndarray, filled: np.ndarray) -> np.ndarray:
         """For one row. Each neighbour is stretched to match it, and votes by its cosine."""

@@ -114,9 +114,12 @@ class MatrixSampler:
 
     def draw(self, filled: Filled, seeds: Sequence[int], rng: np.random.Generator) -> np.ndarray:
         rows = self.view.rows(filled)
-        completed = self.rows.complete(
-            rows, self.view.signs_of_remoteness(filled, rows), seeds, rng
-        )
+        signs = self.view.signs_of_remoteness(filled, rows)
+        if signs is not None and not self.view.validation.far.any():
+            # With no shift, models disagree by more than they err only on a few freak rows. Wild
+            # draws there would decide the correlations of a completed table.
+            signs[:, -1] = signs[:, -1].clip(max=1)
+        completed = self.rows.complete(rows, signs, seeds, rng)
         return self.view.validation.linear.scaler.restore(completed)[:, np.isnan(filled.data)]
 
     def held_out_draws(self, n_draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

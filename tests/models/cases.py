@@ -132,6 +132,52 @@ def coded(complete=False):
     return frame.assign(dose=np.where(complete | (rows % 7 > 0), 10.0 * (rows % 3), np.nan))
 
 
+def warmer(complete=False):
+    """The rows that lack the last column lie beyond the others."""
+    values = waves(120, 3)
+    values[70:, 0] += 1
+    values[:, 2] = values[:, 0] ** 2 + values[:, 1]
+    if not complete:
+        values[70:, 2] = np.nan
+    return values
+
+
+def outages(complete=False):
+    """`y` drifts and has outages, and batch b never has `assay`."""
+    state = np.random.RandomState(0)
+    rows = np.arange(400)
+    x, noise, assay = state.normal(size=(3, 400))
+    frame = pd.DataFrame({"x": x, "y": x + np.sin(rows / 30) + noise / 10, "assay": x + assay})
+    frame["batch"] = np.where(rows % 3, "a", "b")
+    if not complete:
+        frame.loc[(rows + 20) % 50 < 10, "y"] = np.nan
+        frame.loc[frame["batch"] == "b", "assay"] = np.nan
+    return frame
+
+
+def dead_sensor(complete=False):
+    return pd.DataFrame(np.tile(warmer(complete), 2)[:, :5], columns=["a_x", "a_y", "b", "c", "d"])
+
+
+def darker_images(complete=False):
+    pixels = np.random.RandomState(0).uniform(0.6, 1, (90, 12, 12))
+    pixels[70:] /= 5
+    if not complete:
+        pixels[70:, 4:8, 4:8] = np.nan
+    return pixels
+
+
+def other_cells(complete=False):
+    """Those that lack proteins have far more of some genes."""
+    state = np.random.RandomState(0)
+    rates = np.exp(state.normal(2, 0.5, (120, 1)) + state.normal(0, 0.5, 15))
+    rates[80:, :4] *= 8
+    counts = state.poisson(rates).astype(float)
+    protein = AnnData(counts[: 120 if complete else 80, 12:])
+    protein.var_names = ["CD3", "CD4", "CD8"]
+    return MuData({"rna": AnnData(counts[:, :12]), "protein": protein})
+
+
 def photo(complete=False):
     pixels = waves(48, 48)[None]
     if not complete:
@@ -202,6 +248,11 @@ CASES = {
     "mlp": (array, lambda: network("mlp")),
     "stochastic": (array, lambda: network("stochastic")),
     "extremes": (spikes, lambda: BlendImputer(["regression"], network=None)),
+    "shift": (warmer, lambda: BlendImputer(["kriging"], None, random_state=0)),
+    "outages": (outages, lambda: TableImputer("regression", n_sweeps=2, random_state=0)),
+    "dead-sensor": (dead_sensor, lambda: SensorFusion(candidates=["constant"], predictor=vae())),
+    "darker-images": (darker_images, lambda: Inpainter(None, candidates=["mean"])),
+    "other-cells": (other_cells, lambda: CellImputer(candidates=["regression"])),
     "mosaic": (mosaic, lambda: BlendImputer(["transport"], None)),
     "wide": (censored, lambda: BlendImputer(["left-censored"], None, domain="wide")),
     "table": (table, lambda: TableImputer(BlendImputer(network=network("mlp")))),
@@ -247,7 +298,8 @@ NEEDED = {
     6: [
         *("rules", "analytes", "no-rows-limit", "wide", "series", "sensor-any-pattern"),
         *("images", "image-imputer", "photo", "cell-shifts", "multivi"),
-        *("intervals", "table", "sensors"),
+        *("intervals", "table", "sensors", "extremes", "shift", "outages", "dead-sensor"),
+        *("darker-images", "other-cells"),
     ],
 }
 #: Some classes come only from a migration. These cases are earlier files, saved again.

@@ -47,7 +47,7 @@ NO_HELD_OUT = (
 )
 
 
-@stored("singlecell-target-model", renamed={"report": "measured"})
+@stored("singlecell-target-model")
 @dataclass(frozen=True)
 class TargetModel:
     """What a `CellImputer` keeps for each target. The stack's one model is the fitted method."""

@@ -151,3 +151,11 @@ def test_apply_states_the_error_for_the_new_rows(mcr, tmp_path):
     calm, noisy = stated
     assert noisy == pytest.approx(np.exp(0.5), rel=0.3) and calm < noisy / 1.7
     assert "lower limit" in applied(8)
+
+
+def test_a_block_that_is_lost_in_the_lowest_rows_together_is_not_taken_for_undetected():
+    rng = np.random.default_rng(0)
+    level = rng.normal(size=(600, 1))
+    frame = pd.DataFrame(level + rng.normal(0, 0.02, (600, 6)), columns=list("abcxyz"))
+    frame.loc[level[:, 0] < -0.3, ["x", "y", "z"]] = np.nan
+    assert not fitted(frame).censored_

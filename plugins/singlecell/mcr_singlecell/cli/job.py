@@ -137,9 +137,6 @@ class CellJob(Job[CellImputer]):
     def describe(self, page: ReportPage) -> None:
         page.add_section("The cells", "A paired cell has both the source and the target.")
         page.add_list(_pairing(target) for target in self.plan.requests)
-        if self.flags.model:
-            page.add_section("The error in these cells", "The summary above is of the model's fit.")
-            page.add_list(self.summary_of_saved_model().splitlines())
         page.add_section("Which features can be believed?")
         if not self.is_evaluated:
             page.add_text("To score each feature here, fit with --evaluate scores.csv.")
