@@ -119,6 +119,19 @@ def test_without_a_shift_the_folds_stay_random_and_nothing_is_added(seed):
     assert not {"kriging", "shrunk-trend"} & set(report.weights)
 
 
+def test_gaps_that_lean_to_one_side_need_no_twins_and_keep_their_usual_error():
+    errors = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        values = rng.normal(size=(600, 3))
+        values[:, 2] += values[:, 0]
+        values[rng.logistic(size=600) < 1.2 * values[:, 0] - 1, 2] = np.nan
+        report = fitted(values).report_
+        assert ways.NEIGHBOURS not in report.ways
+        errors += [report.errors[2]] if report.shift else []
+    assert len(errors) >= 2 and np.mean(errors) == pytest.approx(1, abs=0.15)
+
+
 def test_a_shift_is_named_and_sized(shifted):
     blend, _, _ = shifted
     shift = blend.report_.shift

@@ -229,12 +229,25 @@ class Resemblance:
             in_pool = (self._pool == self._pool_of_target(index)) & ~masked.outlier
             root_lags = self._root_lags_of_gaps(target) * target.is_ordered
             gaps = np.column_stack([root_lags, self._gap_distances[index]])
-            even = EVEN_SHARE * self.design.far_shares[index]
+            far_share = self.design.far_shares[index]
+            even = EVEN_SHARE * far_share
             for pattern in np.unique(masked.pattern[in_pool & masked.far]):
                 rows = in_pool & (masked.pattern == pattern)
                 held_out = np.column_stack([self.root_lags[rows], self.distances[rows]])
-                weights[rows] = even + (1 - even) * matching_weights(held_out, gaps)
+                matched = even + (1 - even) * matching_weights(held_out, gaps)
+                weights[rows] = _with_share(matched, masked.far[rows], far_share)
         return weights
+
+
+def _with_share(weights: np.ndarray, is_far: np.ndarray, far_share: float) -> np.ndarray:
+    """The far folds get no more of the weight than the share of the gaps that they stand for.
+
+    Their rows are many, and err more than others at the same distance.
+    """
+    actual = weights[is_far].sum() / weights.sum()
+    if not far_share < actual < 1:
+        return weights
+    return weights * np.where(is_far, far_share / actual, (1 - far_share) / (1 - actual))
 
 
 def _labels_of_gaps(data: Dataset, blocks: list[np.ndarray]) -> np.ndarray:

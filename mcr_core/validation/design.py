@@ -79,11 +79,13 @@ class Design:
                 tried = targets
                 if name == ways.NEIGHBOURS:
                     tried = [replace(target, twins=coarser) for target in targets]
-                remaining = _far_shares(tried, coarser)
-                if np.sum(remaining) < np.sum(shares) / 2:
+                # As measured: a small share would vanish at the least change, by chance.
+                left = [target.measured_shares(coarser) for target in _shifted(tried, shares)]
+                was_far = np.array([share for share in shares if any(share)]) > 0
+                if np.sum(np.clip(left, 0, None) * was_far) < np.sum(shares) / 2:
                     targets = tried
                     units = coarser
-                    shares = remaining
+                    shares = _far_shares(tried, coarser)
                     names.append(name)
         if not np.any(shares):
             return cls(units, shares, regions=units, ways=names)

@@ -68,14 +68,19 @@ class Target:
         correlation = 1 - steps / (2 * self.values.var(axis=0).mean() + 1e-12)
         return bool(steps > 0 and correlation > max(0.2, MIN_Z / np.sqrt(len(self.known))))
 
-    def far_shares(self, units: np.ndarray) -> FarShares:
-        """If the rows of each of these units are held out together. What may be chance is 0."""
+    def measured_shares(self, units: np.ndarray) -> FarShares:
+        """If the rows of each of these units are held out together."""
         in_values = max(excess_share(*self.distances(units)), self._share_out_of_range)
         in_order = excess_share(*self.lags(units)) if self.is_ordered else 0.0
+        return FarShares(in_values, in_order)
+
+    def far_shares(self, units: np.ndarray) -> FarShares:
+        """As `measured_shares`, but what is small or may be chance is 0."""
         sizes = [len(np.unique(units[rows])) for rows in (self.probes, self.gaps)]
         standard_error = np.sqrt((1 / sizes[0] + 1 / sizes[1]) / 3)  # Mann and Whitney's
         smallest = max(MIN_FAR_SHARE, MIN_Z * standard_error)
-        return FarShares(*(share if share > smallest else 0.0 for share in (in_values, in_order)))
+        shares = self.measured_shares(units)
+        return FarShares(*(share if share > smallest else 0.0 for share in shares))
 
     def distances(self, units: np.ndarray, count: int = 3) -> tuple[np.ndarray, np.ndarray]:
         """To the nearest known rows: of the probes, each without its own unit, and of the gaps."""

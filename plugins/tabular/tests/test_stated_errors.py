@@ -62,7 +62,7 @@ def test_copies_of_rows_get_the_error_of_one_copy(n_copies):
 @pytest.mark.parametrize("grouped", [False, True])
 def test_patients_with_near_equal_rows_get_the_error_of_new_patients(grouped):
     results = []
-    for seed in range(4):  # 45 patients fix an error only to about 11%.
+    for seed in range(12):  # 45 patients fix an error only to about 11%.
         truth, gaps, patient = patients(seed)
         results.append(scores(truth, gaps, patient if grouped else None))
     stated, real, coverage = np.mean(results, axis=0)
