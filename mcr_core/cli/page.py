@@ -179,7 +179,7 @@ class ReportPage:
             "Error against distance",
             "Known values were held out so that some lay far from the training data, as the gaps "
             "do. A distance is to the nearest known rows, and 1 is usual between those. Half of "
-            f"the real gaps lie beyond {shift.distances[50]:.2g}, and a tenth beyond "
+            f"the gaps of the fit lie beyond {shift.distances[50]:.2g}, and a tenth beyond "
             f"{shift.distances[90]:.2g}. Each error is an RMSE, in standard deviations.",
         )
         rows = [[f"{distance:.2f}", f"{error:.2f}"] for distance, error in shift.curve]
@@ -191,7 +191,8 @@ class ReportPage:
             "The methods in the blend",
             "The fills are a weighted average of these methods. Each was tested alone on known "
             "values that were hidden from it. Its error is an RMSE, in standard deviations. A slow "
-            "method may be tested on fewer values, and its error is then rougher than the others.",
+            "method may be tested on fewer values, and its error is then rougher than the others. "
+            "It is not tested far from the known rows, so under a shift its error looks too small.",
         )
         weights = dict(sorted(report.weights.items(), key=lambda item: -item[1]))
         rows = []

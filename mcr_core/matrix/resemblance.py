@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from mcr_core.validation.design import Design
 from mcr_core.validation.distance import as_points, matching_weights
 from mcr_core.validation.size import drivers, shift_size
 from mcr_core.validation.target import MIN_FAR_SHARE, Target, lags
+from mcr_core.validation.ways import NEIGHBOURS
 
 #: Only so many of the largest blocks are tested for a shift, with this many rows among them.
 MAX_BLOCKS = 30
@@ -64,16 +66,20 @@ class Resemblance:
         n_rows = min(TESTED_ROWS // max(len(self.blocks), 1), 300)
         self.targets = [self._target(data, block, n_rows) for block in self.blocks]
         self.design = Design.choose(self.targets, len(data.values), data.groups)
+        if NEIGHBOURS in self.design.ways:
+            self.targets = [replace(target, twins=self.design.units) for target in self.targets]
         is_shifted = bool(self.design.far_folds)
         self.shifted = np.flatnonzero(self.design.far_shares * is_shifted).tolist()
         self.data = data
         if self.design.ways:
             has_units = self.design.units.max() < len(data.values) - 1
+            # For a lone block, a regression is what EM would reach in the end.
+            needs_regression = self.far_shares > (NEARLY_ALL if len(blocks) > 1 else 0)
             self.data = replace(
                 data,
                 groups=self.design.units if has_units else None,
                 shifted=is_shifted,
-                scarce_share=np.where(self.far_shares > NEARLY_ALL, 1, data.scarce_share),
+                scarce_share=np.where(needs_regression, 1, data.scarce_share),
             )
         self._sampled, self.known = self._known_rows()
 
@@ -151,19 +157,28 @@ class Resemblance:
         """Without the errors, which the engine adds. Its size is that of the largest block."""
         if not self.shifted:
             return None
-        main = self.targets[self.shifted[0]]
         gaps = [self._gap_distances[index] for index in self.shifted]
-        known_rows = self.data.filled[np.ix_(main.probes, main.inputs)]
-        gap_rows = self.data.filled[np.ix_(main.gaps, main.inputs)]
-        columns = main.inputs[drivers(known_rows, gap_rows)]
-        if not self.design.shares[self.shifted[0]].in_values:
-            columns = columns[:0]
+        by_block = [
+            self.targets[index].inputs[drivers(*self._samples(index))]
+            for index in self.shifted
+            if self.design.shares[index].in_values
+        ]
+        # Each block's first driver comes before any block's second.
+        columns = [
+            column for rank in zip_longest(*by_block) for column in rank if column is not None
+        ]
         return Shift(
             columns=list(dict.fromkeys(names[i] for i in np.flatnonzero(self.far_shares))),
-            xi=shift_size(known_rows, gap_rows, self._rng),
+            xi=shift_size(*self._samples(self.shifted[0]), self._rng),
             drivers=list(dict.fromkeys(names[column] for column in columns)),
             distances=np.percentile(np.concatenate(gaps), np.arange(101)),
         )
+
+    def _samples(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """A target's inputs, in some known rows and in some that lack it."""
+        target = self.targets[index]
+        inputs = self.data.filled[:, target.inputs]
+        return inputs[target.probes], inputs[target.gaps]
 
     def _target(self, data: Dataset, block: np.ndarray, n_rows: int) -> Target:
         known = np.flatnonzero(data.gaps.pairs(data.values, block))

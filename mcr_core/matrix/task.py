@@ -54,7 +54,7 @@ class MatrixTask(ArrayTask):
         usual_folds = 10 if len(data.values) >= LARGE_ROWS else 5
         self.cv = usual_folds if settings.cv is None else settings.cv
         # A splitter is the user's own account of how the gaps differ.
-        blocks = self.blocks_to_match(data) if isinstance(self.cv, int) else []
+        blocks = self.blocks_to_match(data, settings) if isinstance(self.cv, int) else []
         self.resemblance = resemblance = Resemblance(data, blocks)
         data = resemblance.data
         super().__init__(data, settings, rng)
@@ -75,7 +75,7 @@ class MatrixTask(ArrayTask):
         for dataset in (data, *self.training):
             _ = dataset.linear  # here once, and not in every process that fits a candidate
 
-    def blocks_to_match(self, data: Dataset) -> list[np.ndarray]:
+    def blocks_to_match(self, data: Dataset, settings: BlendSettings) -> list[np.ndarray]:
         """The blocks whose held-out rows should resemble the rows that lack them."""
         return data.gaps.blocks
 

@@ -80,5 +80,5 @@ class Shift:
             return []
         return [
             f"Of these gaps, {unreached:.0%} lie farther from the known rows than tests reached, "
-            "so that figure is extrapolated and may be only a lower limit."
+            "so their error is extrapolated and may be only a lower limit."
         ]

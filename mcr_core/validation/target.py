@@ -12,6 +12,8 @@ from mcr_core.validation.distance import excess_share, mean_squared_differences,
 MIN_FAR_SHARE = 0.2
 #: and that is this many standard errors above 0.
 MIN_Z = 3
+#: This share counts however few groups the known rows are in.
+SURE_FAR_SHARE = 0.6
 
 
 class FarShares(NamedTuple):
@@ -76,9 +78,10 @@ class Target:
 
     def far_shares(self, units: np.ndarray) -> FarShares:
         """As `measured_shares`, but what is small or may be chance is 0."""
-        sizes = [len(np.unique(units[rows])) for rows in (self.probes, self.gaps)]
-        standard_error = np.sqrt((1 / sizes[0] + 1 / sizes[1]) / 3)  # Mann and Whitney's
-        smallest = max(MIN_FAR_SHARE, MIN_Z * standard_error)
+        # The question is of these very gaps, so it does not matter how few groups they are in.
+        n_units = len(np.unique(units[self.probes]))
+        standard_error = np.sqrt((1 / n_units + 1 / len(self.gaps)) / 3)  # Mann and Whitney's
+        smallest = np.clip(MIN_Z * standard_error, MIN_FAR_SHARE, SURE_FAR_SHARE)
         shares = self.measured_shares(units)
         return FarShares(*(share if share > smallest else 0.0 for share in shares))
 

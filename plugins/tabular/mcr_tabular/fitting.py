@@ -103,6 +103,9 @@ def fit_model(
     names += model.order.labels(schema.labels)
     has_splitter = hasattr(blend.cv, "split")
     units = model.order.stretches(matrix) if model.order and not has_splitter else table.groups
+    if rules.only_if:
+        spans = (schema.spans[index] for index in rules.only_if)
+        blend.task_options = {**(blend.task_options or {}), "skipped": np.r_[*spans].tolist()}
     blend.fit(matrix, groups=units, one_hot=schema.one_hot, names=names, rest=rest)
     model = replace(model, unseen=_find_unseen(model, frame, known, sample))
 

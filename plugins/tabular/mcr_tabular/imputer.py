@@ -277,11 +277,14 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
     def summary(self, X: pd.DataFrame | None = None) -> str:
         """The error to expect, overall and in each column's units, and the methods used.
 
-        It is for the gaps of the fitted table or, if that is given, for those of X.
+        It is for the gaps of the fitted table or, if that is given, for those of X. A Dask
+        DataFrame is sampled.
         """
         check_is_fitted(self)
         if X is None:
             return summarise(self.model_, self.gaps_, self.n_totals_)
+        if is_dask(X):
+            X = sample_of(X, None, self.random_state, self.progress).frame
         frame, table = self._read(X)
         is_gap = frame[self.schema_.match(frame)].isna().to_numpy(bool)
         return summarise_new_rows(self.model_, table, is_gap)

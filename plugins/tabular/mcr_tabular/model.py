@@ -204,7 +204,7 @@ class TableModel:
             filled = in_parts(self._filled, table, self.schema)
             for index in self.forests:
                 rows, votes = self._votes(index, table, filled)
-                errors[rows, index] = 1 - votes.toarray().max(axis=1, initial=0)
+                errors[rows, index] = (1 - votes.toarray().max(axis=1, initial=0)).clip(0)
         for index, lost in self.unlearned.items():
             errors[:, index] = lost + (1 - lost) * errors[:, index]
         errors[:, self.rules.censored] = np.nan

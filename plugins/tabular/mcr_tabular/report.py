@@ -159,7 +159,7 @@ def _add_training(page: ReportPage, imputer: TableImputer) -> None:
 def _add_columns(page: ReportPage, imputer: TableImputer, frame: pd.DataFrame) -> None:
     page.add_section(
         "Columns",
-        "Columns with the most gaps come first. Errors are measured on hidden values; RMSE is the "
+        "Columns with the most gaps come first. Errors are those of the model's fit; RMSE is the "
         "typical miss, in the column's own units. A ratio near 0 is a near-perfect fill, and 1 is "
         "no better than the mean or the commonest level.",
     )

@@ -151,13 +151,17 @@ def summarise_new_rows(
         texts = (_error(figure, measures[index]) for figure in figures)
         rows.append([str(model.schema.names[index]), f"{n_gaps[index]:,}", *texts])
 
-    lines = []
+    lines = ["These rows have no gaps to fill."]
     if is_gap.any():
-        lines += ["The errors to expect in these rows, and those that the fit measured:"]
+        lines = ["The errors to expect in these rows, and those that the fit measured:"]
         lines += _aligned(rows)
     if len(most_gaps_first) > max_columns:
         lines.append(f"  and {counted(len(most_gaps_first) - max_columns, 'more column')}")
-    lines += Shift.lower_limit(model.unreached(table)[is_stated].sum() / max(n_stated.sum(), 1))
+    # A category's gaps are not measured by their distance.
+    is_measured = is_stated & np.equal(measures, RMSE)
+    lines += Shift.lower_limit(
+        model.unreached(table)[is_measured].sum() / max(is_measured.sum(), 1)
+    )
     n_unknown = (is_gap & model.untested(table, only_unknown=True)).sum()
     if n_unknown:
         lines.append(f"That leaves out {counted(n_unknown, 'gap')}, whose error is unknown.")

@@ -76,6 +76,35 @@ def test_the_last_patients_are_no_later_period_just_because_their_rows_are_adjac
     assert report.ways == ["copies and neighbours"] and report.shift is None
 
 
+@pytest.mark.parametrize("n_known_groups", [4, 15])
+def test_groups_do_not_hide_that_the_gaps_are_in_one_far_batch(n_known_groups):
+    _, holed = later_batch()
+    batch = np.where(holed.index < 300, holed.index % n_known_groups, -1)
+    assert fitted(holed, batch).report_.shift.drivers == ["b"]
+
+
+def test_adjacent_copies_under_a_shift_do_not_put_every_gap_beyond_the_tests():
+    truth, holed = later_batch(shift=2)
+    imputer = fitted(holed.loc[holed.index.repeat(2)].reset_index(drop=True))
+    assert imputer.report_.shift and "lower limit" not in imputer.summary(
+        truth[:50].assign(y=np.nan)
+    )
+
+
+def test_rows_that_skip_a_question_are_no_shift():
+    frame = curved(np.random.default_rng(0), 400)
+    frame["y"] = frame["y"].where((frame["b"] > 0) & (frame.index % 5 > 0))
+    assert fitted(frame).report_.shift
+    assert fitted(frame, only_if={"y": "b > 0"}).report_.shift is None
+
+
+def test_each_shifted_block_has_its_driver_named():
+    rng = np.random.default_rng(0)
+    frame = curved(rng, 600).assign(z=rng.normal(size=600))
+    frame = frame.assign(y=frame["y"].where(frame["b"] < 0), z=frame["z"].where(frame["c"] < 0))
+    assert set(fitted(frame).report_.shift.drivers[:2]) == {"b", "c"}
+
+
 def test_evaluate_holds_out_whole_patients_unasked():
     truth, gaps, _ = patients(0)
     result = evaluate(truth.assign(y=truth["y"].mask(gaps)), "kernel-ridge", random_state=0)

@@ -88,10 +88,12 @@ class TabularTask(ArrayTask):
 
 
 def _detection_limits_option(settings: BlendSettings) -> bool | None:
-    unknown = [repr(name) for name in settings.options if name != "detection_limits"]
+    unknown = [
+        repr(name) for name in settings.options if name not in ("detection_limits", "skipped")
+    ]
     if unknown:
         raise MCRError(
-            f"A table has no task option {listed(unknown)}. Its only one is 'detection_limits'."
+            f"A table has no task option {listed(unknown)}. Use 'detection_limits' or 'skipped'."
         )
     option = settings.options.get("detection_limits")
     valid = "True, False or None (a limit that you know goes in bounds)"

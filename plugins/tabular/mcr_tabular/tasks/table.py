@@ -66,10 +66,14 @@ class TableTask(TabularTask, MatrixTask):
             return WideTask(data, replace(settings, domain=WIDE), rng)
         return cls(data, settings, rng)
 
-    def blocks_to_match(self, data: Dataset) -> list[np.ndarray]:
-        """The rows below a detection limit differ by nature, and their model allows for it."""
-        censored = self.censored
-        return [b for b in data.gaps.blocks if not (censored and censored.columns[b].all())]
+    def blocks_to_match(self, data: Dataset, settings: BlendSettings) -> list[np.ndarray]:
+        """Some rows differ by nature: those below a detection limit, whose model allows for it, and
+        those that skip a question, which stay empty.
+        """
+        differs = np.isin(np.arange(data.values.shape[1]), settings.options.get("skipped", []))
+        if self.censored:
+            differs |= self.censored.columns
+        return [block for block in data.gaps.blocks if not differs[block].all()]
 
     def enlarge(self, rest: OtherRows) -> None:
         """Let the scalable candidates learn from the other rows too.
