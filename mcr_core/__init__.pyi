@@ -65,8 +65,6 @@ from .runtime.threads import threads_for as threads_for
 from .stacking.candidates import Candidate as Candidate
 from .stacking.error_model import (
     ErrorModel as ErrorModel,
-    GapDescription as GapDescription,
-    Residuals as Residuals,
     TabulatedErrorModel as TabulatedErrorModel,
 )
 from .stacking.estimator import StackingImputer as StackingImputer
@@ -74,6 +72,7 @@ from .stacking.held_out import HeldOut as HeldOut
 from .stacking.intervals import Intervals as Intervals
 from .stacking.reference import ReferenceRange as ReferenceRange
 from .stacking.report import Gain as Gain, Report as Report
+from .stacking.residuals import GapDescription as GapDescription, Residuals as Residuals
 from .stacking.scoring import score_rows as score_rows
 from .stacking.shift import Shift as Shift
 from .stacking.simplex import simplex_weights as simplex_weights

@@ -9,7 +9,8 @@ from mcr_core.imputers.perceptron import Perceptron
 from mcr_core.matrix.blend import BlendImputer
 from mcr_core.matrix.rows import HeldOutRows
 from mcr_core.matrix.view import MatrixView
-from mcr_core.stacking.error_model import ErrorModel, Ratios, TabulatedErrorModel
+from mcr_core.stacking.error_model import ErrorModel, TabulatedErrorModel
+from mcr_core.stacking.ratios import Ratios
 from mcr_core.stacking.stack import Stack
 from mcr_core.stacking.tabulated import LinearSpread
 from mcr_core.storage.state import Saved

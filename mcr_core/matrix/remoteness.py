@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcr_core.matrix.rows import FilledRows, HeldOutRows
-from mcr_core.stacking.error_model import Residuals
+from mcr_core.stacking.residuals import Residuals
 from mcr_core.storage.state import stored
 from mcr_core.validation.distance import as_points, mean_squared_differences, nearest
 

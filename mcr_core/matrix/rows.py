@@ -8,7 +8,7 @@ import numpy as np
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.linear import LinearModel
 from mcr_core.matrix.masking import MaskedRows
-from mcr_core.stacking.error_model import GapDescription, Residuals
+from mcr_core.stacking.residuals import GapDescription, Residuals
 from mcr_core.storage.state import stored
 
 #: A row's place is told by its scores on this many principal components,

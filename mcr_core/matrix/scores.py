@@ -12,7 +12,7 @@ from scipy.special import ndtr
 
 from mcr_core.matrix.base import probabilities
 from mcr_core.matrix.rows import FilledRows, HeldOutRows
-from mcr_core.stacking.error_model import NORMAL_RATIO
+from mcr_core.stacking.ratios import NORMAL_RATIO
 
 #: A pattern with fewer held-out rows gets normal scores.
 MIN_DONORS = 20

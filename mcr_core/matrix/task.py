@@ -174,7 +174,7 @@ class MatrixTask(ArrayTask):
 
     @property
     def unforeseen(self) -> np.ndarray:
-        shows_outlier = self.data.scaler.beyond(self.masked.shown).any(axis=1)
+        shows_outlier = self.data.scaler.beyond(self.masked.shown).sum(axis=1) > 0
         return self.held_out.outlier & ~shows_outlier[self.held_out.row]
 
     def finish(self, stack: ValidatedStack) -> tuple[Stack, Report]:

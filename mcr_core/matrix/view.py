@@ -12,7 +12,8 @@ from mcr_core.matrix.extremes import Extremes
 from mcr_core.matrix.masking import in_missing_block
 from mcr_core.matrix.remoteness import Remoteness
 from mcr_core.matrix.rows import FilledRows, HeldOutRows
-from mcr_core.stacking.error_model import ErrorModel, GapDescription
+from mcr_core.stacking.error_model import ErrorModel
+from mcr_core.stacking.residuals import GapDescription
 from mcr_core.stacking.view import Filled
 from mcr_core.storage.state import stored
 

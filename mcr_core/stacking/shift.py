@@ -31,7 +31,7 @@ class Shift:
     distances : array
         The percentiles of the gaps' distances, from the 0th to the 100th.
     unreached : float
-        The share of the gaps that lie farther than 95% of the held-out rows.
+        The share of the gaps that are more remote than 95% of the held-out cells.
     usual_error, expected_error : float
         The standardised RMSE in `columns`: on rows like the known ones, and in the real gaps.
     usual_errors : array of shape (columns,)

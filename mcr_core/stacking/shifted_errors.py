@@ -45,10 +45,7 @@ def under_shift(stack: ValidatedStack, task: Task) -> Report:
     compared = is_shifted & ~np.isnan(usual)
     shift = replace(
         task.shift,
-        unreached=max(
-            task.shift.unreached,
-            _share(stack.unreached(filled)[is_shifted[columns] & (squares > 0)]),
-        ),
+        unreached=_share(stack.unreached(filled)[is_shifted[columns] & (squares > 0)]),
         usual_error=overall(usual_errors, compared),
         expected_error=overall(errors, compared),
         usual_errors=np.where(is_shifted, usual_errors, errors),

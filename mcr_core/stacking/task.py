@@ -8,8 +8,9 @@ import numpy as np
 
 from mcr_core.errors import MCRError
 from mcr_core.stacking.candidates import Candidate
-from mcr_core.stacking.error_model import ErrorModel, GapDescription, Residuals
+from mcr_core.stacking.error_model import ErrorModel
 from mcr_core.stacking.held_out import HeldOut
+from mcr_core.stacking.residuals import GapDescription, Residuals
 from mcr_core.stacking.shift import Shift
 from mcr_core.stacking.view import View
 

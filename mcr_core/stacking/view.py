@@ -7,7 +7,8 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from mcr_core.interfaces.imputer import Imputer
-from mcr_core.stacking.error_model import ErrorModel, GapDescription
+from mcr_core.stacking.error_model import ErrorModel
+from mcr_core.stacking.residuals import GapDescription
 
 #: A piece of a domain's data with its gaps, such as some rows, a stretch of time or some images.
 Data = TypeVar("Data")
