@@ -95,6 +95,9 @@ def nonlinear_columns(
         residuals = ridge(x, y).residuals
 
         x -= x.mean(axis=0)
+        # In a predictor that is mostly drawn, a curve would be the sampler's and not the data's.
+        is_drawn = table.gaps[np.ix_(rows, column_of_input)]
+        x[is_drawn & (is_drawn.mean(axis=0) > 0.5)] = 0
         weighted = (residuals - residuals.mean()) * x
         statistics = (weighted.T @ x) ** 2 / (weighted.T**2 @ x**2 + 1e-9)
         n_tests = len(tested) * x.shape[1] * (x.shape[1] + 1) / 2
