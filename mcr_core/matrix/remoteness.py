@@ -54,7 +54,8 @@ class KnownRows:
         found = np.zeros(wanted.shape)
         for start in range(0, len(scaled), chunk_rows):
             chunk = slice(start, start + chunk_rows)
-            queries = as_points(np.where(self.ignored, np.nan, scaled[chunk]))
+            # In single precision, a distance would depend on which rows come with it.
+            queries = as_points(np.where(self.ignored, np.nan, scaled[chunk])).astype(float)
             squares = mean_squared_differences(queries, self.points)
             for index in np.flatnonzero(wanted[chunk].any(axis=0)):
                 rows = np.flatnonzero(wanted[chunk, index])

@@ -96,7 +96,7 @@ def test_an_interrupted_command_resumes_without_training_again(mcr, folder, monk
     command = "sensor", "log.csv", *QUICK, "--leave", "time", "--checkpoints", "kept", "-o"
     assert mcr(*command, "unbroken.csv")[0] == 0
     with monkeypatch.context() as patch:
-        patch.setattr(SensorFusion, "transform", fail)
+        patch.setattr(SensorFusion, "_predicted", fail)
         assert mcr(*command, "out.csv")[0] == 1 and list(folder.glob("kept/*"))
     monkeypatch.setattr(torch.optim.AdamW, "step", fail)
     assert mcr(*command, "out.csv")[0] == 0 and not list(folder.glob("kept/*"))

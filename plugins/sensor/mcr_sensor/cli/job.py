@@ -160,16 +160,6 @@ class SensorJob(Job[SensorFusion]):
             cells = [_figure(channel["error"]), _figure(channel["baseline"])]
             rows.append([str(name), str(channel["sensor"]), f"{channel['gaps']:,}", *cells])
         page.add_table(["Channel", "Sensor", "Gaps", "Error", "Simple method"], rows)
-        if self.flags.model:
-            page.add_section(
-                "The errors in these data",
-                "The table above is from the saved model's fit. This one is for the gaps that it "
-                "has now filled, and allow for how far those lie from the known rows.",
-            )
-            rows = []
-            for name, channel in self._channel_errors().query("gaps > 0").iterrows():
-                rows.append([str(name), f"{channel['gaps']:,.0f}", _figure(channel["error"])])
-            page.add_table(["Channel", "Gaps", "Error"], rows)
 
     def _channel_errors(self) -> pd.DataFrame:
         """From the tallies: each channel's `gaps` and `error`, beside the `fitted` error."""
