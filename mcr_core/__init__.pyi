@@ -102,4 +102,4 @@ from .validation.design import Design as Design
 from .validation.distance import as_points as as_points
 from .validation.size import drivers as drivers, shift_size as shift_size
 from .validation.target import Target as Target, lags as lags
-from .validation.ways import neighbourhoods as neighbourhoods
+from .validation.ways import clusters as clusters, neighbourhoods as neighbourhoods

@@ -36,6 +36,11 @@ class KnownRows:
             as_points(scaled), pools, np.zeros(scaled.shape[1], int), np.ones(1), np.zeros(1)
         )
 
+    @staticmethod
+    def sample_size(width: int, *, max_rows: int = 1500, max_cells: int = 200_000) -> int:
+        """How many rows to keep. Each costs time in every distance, and room in a saved model."""
+        return int(np.clip(max_cells // width, 100, max_rows))
+
     def distances(
         self,
         scaled: np.ndarray,

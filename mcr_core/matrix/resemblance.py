@@ -21,9 +21,6 @@ from mcr_core.validation.ways import NEIGHBOURS
 #: Only so many of the largest blocks are tested for a shift, with this many rows among them.
 MAX_BLOCKS = 30
 TESTED_ROWS = 3000
-#: The sample of rows that distances are measured to has at most this many rows, and cells.
-KNOWN_ROWS = 1500
-KNOWN_CELLS = 200_000
 #: This share of the far gaps' weight is spread evenly over the held-out rows. Distance tells only
 #: so much of an error, and the few farthest rows would be a thin sample.
 EVEN_SHARE = 0.5
@@ -199,7 +196,7 @@ class Resemblance:
     def _known_rows(self) -> tuple[np.ndarray, KnownRows]:
         n_rows, width = self._points.shape
         ranks = Dataset.rank_rows(self.data.values, (), 0)
-        size = int(np.clip(KNOWN_CELLS // width, 100, KNOWN_ROWS))
+        size = KnownRows.sample_size(width)
         sampled = np.sort(np.argsort(ranks)[:size])
         pools = [np.ones(len(sampled), bool)]
         pool_of = np.zeros(width, int)

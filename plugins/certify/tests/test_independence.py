@@ -8,7 +8,8 @@ from sklearn.kernel_ridge import KernelRidge
 from mcr_certify import Refusal, certify, certify_noise, measure_stability
 from mcr_core import MCRError
 
-MEAN, NAMES = SimpleImputer(), list("abcdef")
+MEAN = SimpleImputer()
+NAMES = list("abcdef")
 
 
 def normal(rows, seed=0):

@@ -6,17 +6,14 @@ such factors too, and those can be measured. Where they are large, the target's 
 large as they are between the studies of `benchmarks/singlecell/shifts.py`.
 """
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
-from mcr_core import stored
+from mcr_core import clusters, stored
 from mcr_singlecell.data.assays import AlignedCounts
 
 #: A source's `departure` is seldom larger between runs of one study, and seldom under twice this
@@ -138,8 +135,7 @@ def _shares(values: np.ndarray) -> np.ndarray:
 def _clusters(points: np.ndarray, count: int, *, n_components: int = 10) -> np.ndarray:
     """Each point's cluster, by k-means on principal components."""
     scores, sizes, _ = randomized_svd(points - points.mean(axis=0), n_components, random_state=0)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of equal cells
-        return KMeans(count, n_init=1, random_state=0).fit_predict(scores * sizes)
+    return clusters(scores * sizes, count)
 
 
 def _excess_spread(

@@ -21,9 +21,6 @@ MANY_GROUPS = 20
 LATER_SHARE = 0.5
 #: With fewer rows, half of them teach too little to tell what a shift would cost.
 MIN_ROWS_FOR_LATER = 200
-#: The sample of rows that distances are measured to has at most this many rows, and cells.
-KNOWN_ROWS = 1500
-KNOWN_CELLS = 200_000
 
 
 class ShiftedSet(NamedTuple):
@@ -76,7 +73,7 @@ class Resemblance:
     @cached_property
     def sampled(self) -> np.ndarray:
         """The rows that distances are measured to."""
-        size = int(np.clip(KNOWN_CELLS // self._recording.width, 100, KNOWN_ROWS))
+        size = KnownRows.sample_size(self._recording.width)
         rows = np.flatnonzero(~self._recording.missing.all(axis=1))
         return np.sort(self._rng.permutation(rows)[:size])
 
