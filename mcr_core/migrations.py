@@ -7,7 +7,7 @@ import numpy as np
 
 from mcr_core.imputers.perceptron import Perceptron
 from mcr_core.matrix.blend import BlendImputer
-from mcr_core.matrix.rows import HeldOutRows
+from mcr_core.matrix.rows import FilledRows, HeldOutRows
 from mcr_core.matrix.view import MatrixView
 from mcr_core.stacking.error_model import ErrorModel, TabulatedErrorModel
 from mcr_core.stacking.ratios import Ratios
@@ -59,6 +59,16 @@ def held_out_rows(saved: Saved) -> None:
     saved.fields["far"] = np.zeros(len(saved.fields["origins"]), bool)
 
 
+def matrix_view(saved: Saved) -> None:
+    """Up to format 7 it keeps the fills of its incomplete rows, and may draw with a network."""
+    saved.fields.pop("allows_network", None)
+    saved.fields["incomplete"] = _unfilled(saved.fields["incomplete"])
+
+
+def _unfilled(rows: FilledRows | np.ndarray | None) -> np.ndarray | None:
+    return rows.unfilled if isinstance(rows, FilledRows) else rows
+
+
 def blend(saved: Saved) -> None:
     """Up to format 5 it keeps its models, weights and calibration in place of a stack.
 
@@ -105,8 +115,7 @@ def blend(saved: Saved) -> None:
         extremes=state.pop("extremes_", None),
         validation=rows,
         penalty_weight=old.get("weight", 0),
-        allows_network=old.get("networks", False),
-        incomplete=old.get("incomplete"),
+        incomplete=_unfilled(old.get("incomplete")),
     )
     state["stack_"] = Stack(view, models, model_weights, errors)
     state["seed_"] = rows.seed

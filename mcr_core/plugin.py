@@ -57,6 +57,7 @@ MCR_MIGRATIONS = {
     "core-intervals": "mcr_core.migrations:intervals",
     "filled-rows": "mcr_core.migrations:filled_rows",
     "evidence": "mcr_core.migrations:held_out_rows",
+    "matrix-view": "mcr_core.migrations:matrix_view",
     "core:blend": "mcr_core.migrations:blend",
     "calibration": None,
     "row-free-calibration": None,

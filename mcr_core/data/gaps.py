@@ -20,7 +20,15 @@ SIGNIFICANT_Z = 3
 
 def has_block(values: np.ndarray, block: np.ndarray) -> np.ndarray:
     """A mask of the rows that have at least half of a block."""
-    return np.isnan(values[:, block]).mean(axis=1) <= 0.5
+    return 2 * np.count_nonzero(np.isnan(values[:, block]), axis=1) <= len(block)
+
+
+def block_membership(blocks: Sequence[np.ndarray], width: int) -> np.ndarray:
+    """(columns, blocks), with 1 for a member. A mask of gaps times this counts them by block."""
+    membership = np.zeros((width, len(blocks)), np.float32)
+    for index, block in enumerate(blocks):
+        membership[block, index] = 1
+    return membership
 
 
 @dataclass(frozen=True)
@@ -137,25 +145,17 @@ class Gaps:
         return np.where(hidden, np.nan, values)
 
     def _lacks(self, block: np.ndarray) -> np.ndarray:
-        return self.missing[:, block].mean(axis=1) > 0.5
+        return self._summary(block)[0]
 
     def _predictor_shares(self, block: np.ndarray) -> np.ndarray:
         """Each column's share of the values in the rows that lack a block.
 
         It is 0 unless the rows with the block lack the column more often, beyond chance.
         """
-        key = block.tobytes()
-        if key not in self._predictor_shares_cache:
-            where_known, where_missing, error = self._rates_given(block)
-            is_complementary = where_known - where_missing > SIGNIFICANT_Z * error
-            present = 1 - where_missing
-            shares = is_complementary * present / max(present.sum(), 1e-12)
-            self._predictor_shares_cache[key] = shares
-        return self._predictor_shares_cache[key]
-
-    @cached_property
-    def _predictor_shares_cache(self) -> dict[bytes, np.ndarray]:
-        return {}
+        where_known, where_missing, error = self._rates_given(block)
+        is_complementary = where_known - where_missing > SIGNIFICANT_Z * error
+        present = 1 - where_missing
+        return is_complementary * present / max(present.sum(), 1e-12)
 
     def _rates_raised_by(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The two `_rates_given`, made equal unless the second is higher beyond chance."""
@@ -167,12 +167,23 @@ class Gaps:
         """Each column's rate of gaps where a block is known and where it is missing, and the
         standard error of their difference.
         """
-        lacks = self._lacks(block)
-        n_missing = max(lacks.sum(), 1)
-        n_known = max((~lacks).sum(), 1)
-        counts = self.missing[lacks].sum(axis=0)
+        lacks, counts = self._summary(block)
+        n_missing = max(np.count_nonzero(lacks), 1)
+        n_known = max(np.count_nonzero(~lacks), 1)
         error = np.sqrt(self.rates * (1 - self.rates) * (1 / n_missing + 1 / n_known))
         return (self.rates * len(lacks) - counts) / n_known, counts / n_missing, error
+
+    def _summary(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The masks that lack a block, and each column's gaps among them. Every fold asks again."""
+        key = block.tobytes()
+        if key not in self._summaries:
+            lacks = self.missing[:, block].mean(axis=1) > 0.5
+            self._summaries[key] = lacks, self.missing[lacks].sum(axis=0)
+        return self._summaries[key]
+
+    @cached_property
+    def _summaries(self) -> dict[bytes, tuple[np.ndarray, np.ndarray]]:
+        return {}
 
 
 def _variables(width: int, one_hot: Sequence[Sequence[int]]) -> list[np.ndarray]:

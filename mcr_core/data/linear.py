@@ -244,7 +244,7 @@ def _expectation_maximisation(
     for _ in range(int(np.clip(seconds / step_seconds, 2, max_steps))):
         previous = raw
         expected = model.condition(scaled, weights)
-        raw = Gaussian.from_moments(expected.filled, weights, expected.covariance_sum)
+        raw = Gaussian.from_moments(expected.filled, weights, expected.covariance_sums[0])
         model = Gaussian(raw.mean, regularised(raw.covariance, n_rows, is_level))
         if np.abs(raw.covariance - previous.covariance).max() < 1e-4:
             break

@@ -58,9 +58,8 @@ class StreamedRegression:
             rows = scaled[~np.isnan(scaled[:, block]).all(axis=1)][:, columns]
             posterior = pilot.condition(rows, np.ones(len(rows)))
             centred = posterior.filled - pilot.mean
-            sums.append(
-                Sums(len(rows), centred.sum(axis=0), centred.T @ centred + posterior.covariance_sum)
-            )
+            products = centred.T @ centred + posterior.covariance_sums[0]
+            sums.append(Sums(len(rows), centred.sum(axis=0), products))
         return sums
 
     def model(self, sums: list[Sums]) -> LinearModel:

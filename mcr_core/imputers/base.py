@@ -63,6 +63,13 @@ class ArrayImputer(Imputer):
         """A quicker copy that is good enough to tell what weight the blend should give it."""
         return None
 
+    def trial(self, data: Dataset) -> Self | None:
+        """A rough copy, at a small part of the cost, that shows whether it could earn any weight.
+
+        Offer one if the imputer is slow. Only the default candidates are raced in this way.
+        """
+        return None
+
     def fit(
         self,
         X: ArrayLike,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaps import has_block
+from mcr_core.data.gaps import block_membership
 from mcr_core.imputers.base import ArrayImputer
 from mcr_core.runtime.randomness import Seed
 
@@ -40,16 +40,25 @@ class BlockTask:
         """The inputs' gaps are filled without the block, which would otherwise leak into them."""
         hidden = self.data.gaps.hide(self.data.scaled[rows], self.block, rng)
         hidden[:, self.unseen] = np.nan
-        inputs = np.delete(self.data.linear.gaussian.fill(hidden), self.block, axis=1)
-        return inputs, self.data.linear.gaussian.fill(self.data.scaled[rows])[:, self.block]
+        targets = self.data.scaled[np.ix_(rows, self.block)]
+        incomplete = np.isnan(targets).any(axis=1)
+        completed = self.data.linear.gaussian.fill(self.data.scaled[rows[incomplete]])
+        targets[incomplete] = completed[:, self.block]
+        return self._filled_inputs(hidden), targets
 
     def all_inputs(self, limit: int) -> np.ndarray:
         """Inputs with no gaps, for at most `limit` rows, whether they know the block or not."""
         scaled = self.data.scaled
         rows = np.flatnonzero(~np.delete(np.isnan(scaled), self.block, axis=1).all(axis=1))
         stride = 1 + len(rows) // limit
-        rows = rows[::stride] if len(rows) else np.arange(len(scaled))
-        return np.delete(self.data.linear.gaussian.fill(scaled[rows]), self.block, axis=1)
+        return self._filled_inputs(scaled[rows[::stride]] if len(rows) else scaled)
+
+    def _filled_inputs(self, scaled: np.ndarray) -> np.ndarray:
+        inputs = np.delete(scaled, self.block, axis=1)
+        incomplete = np.isnan(inputs).any(axis=1)
+        completed = self.data.linear.gaussian.fill(scaled[incomplete])
+        inputs[incomplete] = np.delete(completed, self.block, axis=1)
+        return inputs
 
 
 class BlockImputer(ArrayImputer):
@@ -91,23 +100,30 @@ class BlockImputer(ArrayImputer):
 
     def fill(self, values: np.ndarray) -> np.ndarray:
         scaled = self.linear_.standardise(values)
-        linear = self.linear_.gaussian.fill(scaled)
+        gaps = np.isnan(scaled)
+        membership = block_membership(self.blocks_, scaled.shape[1])
+        gaps_by_block = gaps @ membership
+        lacks = 2 * gaps_by_block > membership.sum(axis=0)
+        # A row whose gaps are all in one block that it lacks has no use for the linear fill.
+        has_other_gaps = ~(lacks & (gaps_by_block == gaps.sum(axis=1, keepdims=True))).any(axis=1)
+        linear = scaled.copy()
+        linear[has_other_gaps] = self.linear_.gaussian.fill(scaled[has_other_gaps])
         filled = linear.copy()
         # Format 1 has none. Migrations go by name, so they cannot reach every plugin's subclass.
         unseen = getattr(self, "unseen_", [()] * len(self.blocks_))
-        for block, model, dropped in zip(self.blocks_, self.models_, unseen, strict=True):
-            rows = np.flatnonzero(~has_block(scaled, block))
-            if len(rows) == 0:
-                continue
+        for index in np.flatnonzero(lacks.any(axis=0)):
+            block = self.blocks_[index]
+            dropped = unseen[index]
+            rows = np.flatnonzero(lacks[:, index])
             inputs = linear[rows]
             raw = scaled[rows]
             if len(dropped):
                 raw[:, dropped] = np.nan
                 inputs[:, np.r_[dropped, block]] = np.nan
                 inputs = self.linear_.gaussian.fill(inputs)
-            filled[np.ix_(rows, block)] = self.predict_block(
-                model, np.delete(inputs, block, axis=1), np.delete(raw, block, axis=1)
-            )
+            others = np.flatnonzero(membership[:, index] == 0)
+            guesses = self.predict_block(self.models_[index], inputs[:, others], raw[:, others])
+            filled[rows[:, None], block] = guesses
         return self.linear_.scaler.restore(filled)
 
     def _tasks(self, data: Dataset) -> list[BlockTask]:

@@ -23,9 +23,9 @@ INTERCEPT = 10.0
 MAX_ROWS = 4000
 
 # The kernels for each view of the inputs: a distance, and a rate in units of its mean.
-PLAIN_KERNELS = (("rbf", 0.03), ("rbf", 0.2), ("rbf", 1), ("l1", 0.2), ("l1", 1.5))
-WHITENED_KERNELS = (("rbf", 0.03), ("rbf", 0.3), ("l2", 0.2))
-RELEVANCE_KERNELS = (("rbf", 0.1), ("rbf", 1), ("l1", 0.5), ("l2", 0.3))
+PLAIN_KERNELS = (("rbf", 0.2), ("l1", 1.0))
+WHITENED_KERNELS = (("rbf", 0.03), ("l2", 0.2))
+RELEVANCE_KERNELS = (("rbf", 0.1), ("rbf", 1), ("l2", 0.3))
 
 
 @stored("kernel")

@@ -1,12 +1,13 @@
 """Mixtures of Gaussians: a linear model for each neighbourhood, for any pattern of gaps."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from mcr_core.data.dataset import Dataset
-from mcr_core.data.gaussian import ConditionedRows, Gaussian, conditioning_seconds
+from mcr_core.data.gaussian import ConditionedRows, Gaussian, condition_each, conditioning_seconds
 from mcr_core.imputers.base import ArrayImputer
 from mcr_core.runtime.randomness import Seed
 from mcr_core.storage.state import stored
@@ -20,6 +21,15 @@ EM_STEPS = 2
 TEMPERATURE = 1.5
 
 
+class Memberships(NamedTuple):
+    """Pairs of a row and one of its nearest components, in the order of the components."""
+
+    rows: np.ndarray
+    components: np.ndarray
+    of_row: np.ndarray  #: (nearest, rows), the places of each row's pairs
+    conditioned: ConditionedRows  #: for each pair
+
+
 @stored("mixture")
 @dataclass(frozen=True)
 class Mixture:
@@ -28,41 +38,54 @@ class Mixture:
     sizes: np.ndarray  #: the rows that each component stands for
     components: list[Gaussian]
 
-    def members(self, values: np.ndarray) -> list[np.ndarray]:
-        """For each component, the rows that have it among their nearest few."""
-        means = np.array([component.mean for component in self.components])
-        # The squared distance over a row's known cells, less the row's own squared length.
-        terms = np.hstack([~np.isnan(values), np.nan_to_num(values)])
-        distances = terms @ np.hstack([means**2, -2 * means]).T
-        rows = np.arange(len(values))
-        is_member = np.zeros((len(means), len(values)), bool)
-        for _ in range(min(N_NEAREST, len(means))):
-            nearest = distances.argmin(axis=1)
-            is_member[nearest, rows] = True
-            distances[rows, nearest] = np.inf
-        return [np.flatnonzero(mask) for mask in is_member]
+    def condition(self, values: np.ndarray, shares: np.ndarray | None = None) -> Memberships:
+        """Condition each row on its nearest few components.
 
-    def responsibilities(
-        self,
-        n_rows: int,
-        members: list[np.ndarray],
-        conditioned: list[ConditionedRows],
-        temperature: float = 1,
-    ) -> np.ndarray:
-        """Each component's probability for each row, of shape (components, rows)."""
-        scores = np.full((len(members), n_rows), -np.inf)
-        for k, rows in enumerate(members):
-            scores[k, rows] = conditioned[k].log_density + np.log(self.sizes[k])
-        return softmax(scores / temperature, axis=0)
+        `shares`, of shape (components, rows), weight the sums of the covariances.
+        """
+        nearest = self._nearest(values)
+        order = np.argsort(nearest, axis=None, kind="stable")
+        components = nearest.take(order)
+        rows = order % len(values)
+        of_row = np.empty_like(order)
+        of_row[order] = np.arange(len(order))
+        counts = np.bincount(components)
+        used = np.flatnonzero(counts)
+        weights = None if shares is None else shares[components, rows]
+        gaussians = [self.components[k] for k in used]
+        conditioned = condition_each(gaussians, counts[used], values[rows], weights)
+        return Memberships(rows, components, of_row.reshape(nearest.shape), conditioned)
+
+    def responsibilities(self, pairs: Memberships, temperature: float = 1) -> np.ndarray:
+        """Each row's probabilities of its nearest components, of shape (nearest, rows)."""
+        scores = pairs.conditioned.log_density + np.log(self.sizes)[pairs.components]
+        scores = scores[pairs.of_row] / temperature
+        odds = np.exp(scores - scores.max(axis=0))
+        return odds / odds.sum(axis=0)
 
     def fill(self, values: np.ndarray) -> np.ndarray:
-        members = self.members(values)
-        conditioned = [self.components[k].condition(values[rows]) for k, rows in enumerate(members)]
-        shares = self.responsibilities(len(values), members, conditioned, TEMPERATURE)
-        filled = np.zeros(values.shape)
-        for k, rows in enumerate(members):
-            filled[rows] += shares[k, rows, None] * conditioned[k].filled
-        return filled
+        """The guesses at the gaps alone, row by row."""
+        pairs = self.condition(values)
+        row, column = np.divmod(np.flatnonzero(np.isnan(values)), values.shape[1])
+        guesses = pairs.conditioned.filled.take(pairs.of_row[:, row] * values.shape[1] + column)
+        return (self.responsibilities(pairs, TEMPERATURE)[:, row] * guesses).sum(axis=0)
+
+    def _nearest(self, values: np.ndarray) -> np.ndarray:
+        """The numbers of each row's nearest components, as (nearest, rows)."""
+        # The squared distance over a row's known cells, less the row's own squared length.
+        known = ~np.isnan(values)
+        distances = np.hstack([known, np.where(known, values, 0)]) @ self._mean_terms
+        rows = np.arange(len(values))
+        nearest = np.empty((min(N_NEAREST, len(self.components)), len(values)), np.int16)
+        for rank in nearest:
+            rank[:] = distances.argmin(axis=1)
+            distances[rows, rank] = np.inf
+        return nearest
+
+    @cached_property
+    def _mean_terms(self) -> np.ndarray:
+        means = np.array([component.mean for component in self.components])
+        return np.hstack([means**2, -2 * means]).T
 
 
 class MixtureImputer(ArrayImputer):
@@ -94,11 +117,14 @@ class MixtureImputer(ArrayImputer):
     def fill(self, values: np.ndarray) -> np.ndarray:
         scaled = self.linear_.standardise(values)
         clipped = scaled.clip(-self.reach_, self.reach_)
-        filled = np.mean([mixture.fill(clipped) for mixture in self.mixtures_], axis=0)
+        gaps = np.isnan(scaled)
+        filled = scaled.copy()
+        filled[gaps] = np.mean([mixture.fill(clipped) for mixture in self.mixtures_], axis=0)
         # A neighbourhood's slopes are too noisy to follow beyond the data; the table's are not.
         is_far = (np.abs(scaled) > self.reach_).any(axis=1)
-        linear = self.linear_.gaussian
-        filled[is_far] += linear.fill(scaled[is_far]) - linear.fill(clipped[is_far])
+        if is_far.any():
+            linear = self.linear_.gaussian
+            filled[is_far] += linear.fill(scaled[is_far]) - linear.fill(clipped[is_far])
         return self.linear_.scaler.restore(filled)
 
 
@@ -117,22 +143,23 @@ def _fit_mixture(data: Dataset, n_components: int, rng: np.random.Generator) -> 
     mixture = _shrunk_mixture(shares.sum(axis=1), gaussians, data)
 
     for _ in range(EM_STEPS):
-        members = mixture.members(values)
-        conditioned = []
-        covariances = []
-        for component, rows, share in zip(mixture.components, members, shares, strict=True):
-            # Covariances are averaged with the last step's shares, which saves a second pass.
-            conditioned.append(component.condition(values[rows], share[rows]))
-            covariances.append(conditioned[-1].covariance_sum / max(share[rows].sum(), 1e-9))
-        shares = mixture.responsibilities(len(values), members, conditioned)
+        pairs = mixture.condition(values, shares)
+        earlier_sizes = np.bincount(pairs.components, shares[pairs.components, pairs.rows])
+        shares = np.zeros(shares.shape)
+        places = pairs.components[pairs.of_row], pairs.rows[pairs.of_row]
+        shares[places] = mixture.responsibilities(pairs)
         sizes = shares.sum(axis=1)
-        kept = np.flatnonzero(sizes > 0.5)
-        gaussians = [
-            Gaussian.from_moments(
-                conditioned[k].filled, shares[k, members[k]], covariances[k] * sizes[k]
-            )
-            for k in kept
-        ]
+        kept = sizes > 0.5
+        gaussians = []
+        sums = pairs.conditioned.covariance_sums
+        for k, covariance_sum in zip(np.unique(pairs.components), sums, strict=True):
+            if kept[k]:
+                members = pairs.components == k
+                filled = pairs.conditioned.filled[members]
+                # Covariances are averaged with the last step's shares, which saves a second pass.
+                rescaled = covariance_sum * sizes[k] / max(earlier_sizes[k], 1e-9)
+                weights = shares[k, pairs.rows[members]]
+                gaussians.append(Gaussian.from_moments(filled, weights, rescaled))
         mixture = _shrunk_mixture(sizes[kept], gaussians, data)
         shares = shares[kept]
     return mixture
@@ -156,6 +183,7 @@ def _rough_clusters(rows: np.ndarray, count: int, rng: np.random.Generator) -> n
     """Labels from a few steps of k-means. They differ each time, as an average needs."""
     centres = rows[rng.choice(len(rows), min(count, len(rows)), replace=False)]
     for _ in range(5):
-        labels = ((centres**2).sum(axis=1) - 2 * rows @ centres.T).argmin(axis=1)
-        centres = np.array([rows[labels == k].mean(axis=0) for k in np.unique(labels)])
+        labels = ((centres**2).sum(axis=1) - rows @ (2 * centres.T)).argmin(axis=1)
+        in_cluster = labels == np.unique(labels)[:, None]
+        centres = in_cluster @ rows / in_cluster.sum(axis=1, keepdims=True)
     return labels

@@ -14,9 +14,6 @@ from mcr_core.stacking.error_model import ErrorModel
 #: The models of scores are compared by this many draws of at most this many rows.
 SCORING_DRAWS = 12
 MAX_SCORED_ROWS = 1500
-#: A network needs this many held-out rows, and this many for each column of some block.
-MIN_NETWORK_ROWS = 100
-ROWS_A_COLUMN = 8
 #: With this many donors for each pattern, a rival must beat borrowed scores by this share. The
 #: energy score hardly sees the shape of a distribution, which real errors get right.
 MANY_DONORS = 100
@@ -70,12 +67,7 @@ class RowSampler:
     """It draws with the model of scores that has the best energy score on held-out rows."""
 
     def __init__(
-        self,
-        held_out: HeldOutRows,
-        errors: ErrorModel,
-        incomplete: FilledRows,
-        penalty_weight: float,
-        allows_network: bool,
+        self, held_out: HeldOutRows, errors: ErrorModel, incomplete: FilledRows, balances: bool
     ) -> None:
         self.held_out = held_out
         self.errors = errors
@@ -84,14 +76,14 @@ class RowSampler:
         # A far fold's rows share its bias, whose direction says nothing of that of the real gaps.
         self.scores[np.flatnonzero(held_out.far)[::2]] *= -1
 
-        # A third of the held-out rows are kept from the network, to compare the models on.
+        # A third of the held-out rows are enough to compare the models on.
         is_relevant = np.isin(held_out.tested.pattern.max(axis=1), incomplete.pattern)
-        is_kept_apart = np.unique(held_out.origins, return_inverse=True)[1] % 3 == 0
+        is_scored = np.unique(held_out.origins, return_inverse=True)[1] % 3 == 0
         rng = np.random.default_rng(held_out.seed)
-        kept_apart = np.flatnonzero(is_relevant & is_kept_apart)
-        self.scored_rows = rng.permutation(kept_apart)[:MAX_SCORED_ROWS]
+        scored = np.flatnonzero(is_relevant & is_scored)
+        self.scored_rows = rng.permutation(scored)[:MAX_SCORED_ROWS]
 
-        balanced = incomplete if penalty_weight else None
+        balanced = incomplete if balances else None
         models: dict[str, ScoreModel] = {
             "neighbours": BorrowedScores(held_out, self.scores, 1 / 4, balanced),
             "close neighbours": BorrowedScores(held_out, self.scores, 1 / 12, balanced),
@@ -99,15 +91,6 @@ class RowSampler:
         # Only borrowed scores tie a category to the rest of its block.
         if not incomplete.gaps[:, ~held_out.is_number].any():
             models["normal"] = NormalScores(held_out)
-            has_rows = is_relevant.sum() >= MIN_NETWORK_ROWS
-            if allows_network and has_rows and self._has_learnable_block(incomplete):
-                from mcr_core.matrix.network import NetworkScores  # torch is slow to import
-
-                training = np.flatnonzero(is_relevant & ~is_kept_apart)
-                targets = self.scores.clip(-MAX_SCORE, MAX_SCORE)
-                models["network"] = NetworkScores(
-                    held_out, targets, training, incomplete, penalty_weight
-                )
 
         self.energy_scores = {name: self._energy_score(model) for name, model in models.items()}
         losses = dict(self.energy_scores)
@@ -154,7 +137,7 @@ class RowSampler:
         return self._combined(rows, centres, scores, spread)
 
     def complete_scored_rows(self, n_draws: int) -> np.ndarray:
-        """Draws for `scored_rows`, which no model of scores has learned from."""
+        """Draws for `scored_rows`, none of which borrows from itself."""
         rows = self.held_out.tested.take(self.scored_rows)
         scores = self._draw_for_scored_rows(self.model, n_draws)
         centres = np.broadcast_to(rows.filled, scores.shape)
@@ -173,14 +156,6 @@ class RowSampler:
                 copy[:, levels] = np.eye(len(levels))[level]
         return completed
 
-    def _has_learnable_block(self, incomplete: FilledRows) -> bool:
-        """What a network adds is the dependence within a block, if it has the rows to learn it."""
-        return any(
-            1 < len(columns) <= len(self.held_out.members[pattern]) / ROWS_A_COLUMN
-            for pattern, columns in enumerate(self.held_out.columns)
-            if pattern in incomplete.pattern
-        )
-
     def _fit_uncertainties(self) -> list[ModelUncertainty]:
         held_out = self.held_out
         components = held_out.components(held_out.tested)
@@ -196,7 +171,8 @@ class RowSampler:
         self, rows: FilledRows, deviations: np.ndarray, n_draws: int, rng: np.random.Generator
     ) -> np.ndarray:
         errors = self.held_out.linear.gaussian.draw_errors(rows.gaps, n_draws, rng)
-        return errors / np.where(rows.gaps, deviations, 1)
+        errors /= np.where(rows.gaps, deviations, 1)
+        return errors
 
     def _draw_for_scored_rows(self, model: ScoreModel, n_draws: int) -> np.ndarray:
         held_out = self.held_out

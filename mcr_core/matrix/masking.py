@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcr_core.data.dataset import Dataset, Splitter
-from mcr_core.data.gaps import has_block
+from mcr_core.data.gaps import block_membership, has_block
 from mcr_core.data.splitters import folds
 from mcr_core.validation.design import is_learnable
 
@@ -89,10 +89,9 @@ def in_missing_block(
     values: np.ndarray, blocks: list[np.ndarray], co_missing: list[np.ndarray]
 ) -> np.ndarray:
     """The cells whose row lacks most of their block. A gap elsewhere is an isolated one."""
-    whole = np.zeros(values.shape, bool)
-    for block, together in zip(blocks, co_missing, strict=True):
-        whole[:, block] = ~has_block(values, together)[:, None]
-    return whole
+    together = block_membership(co_missing, values.shape[1])
+    lacks = 2 * (np.isnan(values) @ together) > together.sum(axis=0)
+    return lacks @ block_membership(blocks, values.shape[1]).T > 0
 
 
 def mask_patterns(

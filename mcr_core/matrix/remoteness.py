@@ -7,7 +7,7 @@ import numpy as np
 from mcr_core.matrix.rows import FilledRows, HeldOutRows
 from mcr_core.stacking.residuals import Residuals
 from mcr_core.storage.state import stored
-from mcr_core.validation.distance import as_points, mean_squared_differences, nearest
+from mcr_core.validation.distance import as_points, mean_squares_to, nearest, point_terms
 
 
 @stored("known-rows")
@@ -47,7 +47,7 @@ class KnownRows:
         cells: np.ndarray,
         usable: np.ndarray | bool = True,
         *,
-        chunk_rows: int = 1000,
+        chunk_rows: int = 200,
     ) -> np.ndarray:
         """For each cell of a mask, its row's distance to the `usable` rows of the cell's pool, as a
         multiple of the usual one. `scaled` are standardised rows with their gaps.
@@ -57,18 +57,16 @@ class KnownRows:
         pool = self.pool_of[column]
         wanted[row, pool] = True
         found = np.zeros(wanted.shape)
-        for start in range(0, len(scaled), chunk_rows):
-            chunk = slice(start, start + chunk_rows)
-            # In single precision, a distance would depend on which rows come with it.
-            queries = as_points(np.where(self.ignored, np.nan, scaled[chunk])).astype(float)
-            squares = mean_squared_differences(queries, self.points)
-            for index in np.flatnonzero(wanted[chunk].any(axis=0)):
-                rows = np.flatnonzero(wanted[chunk, index])
-                members = self.pools[index] & usable
-                of_pool = squares[rows].compress(members, axis=1)
+        for index in np.flatnonzero(wanted.any(axis=0)):
+            terms = point_terms(self.points[self.pools[index] & usable].astype(float))
+            rows = np.flatnonzero(wanted[:, index])
+            for chunk in np.split(rows, range(chunk_rows, len(rows), chunk_rows)):
+                # In single precision, a distance would depend on which rows come with it.
+                queries = as_points(np.where(self.ignored, np.nan, scaled[chunk])).astype(float)
+                squares = mean_squares_to(queries, terms)
                 if index == 0:
-                    _leave_out_itself(of_pool)
-                found[start + rows, index] = nearest(of_pool)
+                    _leave_out_itself(squares)
+                found[chunk, index] = nearest(squares)
         return found[row, pool] / self.usual[pool]
 
     def emptied(self) -> "KnownRows":

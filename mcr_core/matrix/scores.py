@@ -40,7 +40,10 @@ class NormalScores:
     def draw(
         self, rows: FilledRows, normals: np.ndarray, rng: np.random.Generator, origins: np.ndarray
     ) -> np.ndarray:
-        return np.where(self.held_out.is_number, normals / NORMAL_RATIO, ndtr(normals))
+        scores = normals / NORMAL_RATIO
+        is_level = ~self.held_out.is_number
+        scores[..., is_level] = ndtr(normals[..., is_level])
+        return scores
 
 
 class BorrowedScores(NormalScores):

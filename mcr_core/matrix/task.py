@@ -20,7 +20,7 @@ from mcr_core.matrix.rows import HeldOutRows
 from mcr_core.matrix.unpaired import measure_unpaired
 from mcr_core.matrix.view import MatrixView
 from mcr_core.runtime.randomness import draw_seed
-from mcr_core.stacking.candidates import Candidate
+from mcr_core.stacking.candidates import DEFAULT, Candidate
 from mcr_core.stacking.error_model import ErrorModel
 from mcr_core.stacking.held_out import HeldOut
 from mcr_core.stacking.report import Report
@@ -48,6 +48,7 @@ class MatrixTask(ArrayTask):
 
     FITS = 12
     prior_rows = (10, 100, 400)
+    min_share = 0.05  # A model with less lowers an RMSE by about a thousandth at most.
     negligible_weight = 0.02  # It lowers a squared error by well under a thousandth.
 
     def __init__(self, data: Dataset, settings: BlendSettings, rng: np.random.Generator) -> None:
@@ -87,15 +88,25 @@ class MatrixTask(ArrayTask):
     def candidates(self) -> dict[str, Candidate]:
         networks = dict(self.settings.networks)
         named = self.settings.named_candidates()
+        if list(self.settings.candidates) == [DEFAULT]:
+            named = {name: self._with_trial(candidate) for name, candidate in named.items()}
         drafted = {name: self._with_draft(candidate) for name, candidate in named.items()}
         candidates = self.mosaic.candidates(drafted, self.settings)
         # A network that the user has set up is always tried, and is trained in full.
         if networks and self.settings.screen_network:
-            if not self._suits_networks:
-                self.skipped = dict.fromkeys(networks, "too few rows")
+            reason = self.reason_for_no_network()
+            if reason:
+                self.skipped = dict.fromkeys(networks, reason)
                 return candidates
             networks[PenalisedNetwork.PLAIN] = self._with_draft(networks[PenalisedNetwork.PLAIN])
         return candidates | networks
+
+    def reason_for_no_network(self) -> str:
+        """Why a network that the user has not set up is left out. Empty if it is to be tried."""
+        values = self.data.values
+        n_pairs = max(self.data.gaps.pairs(values, block).sum() for block in self.data.gaps.blocks)
+        has_rows = len(values) >= MIN_NETWORK_ROWS and n_pairs >= MIN_NETWORK_ROWS / 2
+        return "" if has_rows else "too few rows"
 
     def refit(
         self, candidate: Candidate, model: Imputer | None, weights: np.ndarray
@@ -150,7 +161,6 @@ class MatrixTask(ArrayTask):
             extremes=Extremes.collect(self.data) if self.settings.keep_rows else None,
             validation=rows,
             penalty_weight=penalised.estimator.weight if penalised else 0,
-            allows_network=bool(self.settings.networks) and not self.skipped,
             remoteness=Remoteness.of(known if self.settings.keep_rows else known.emptied(), rows),
         )
 
@@ -190,7 +200,7 @@ class MatrixTask(ArrayTask):
         view = kept.view
         assert isinstance(view, MatrixView)
         if self.settings.keep_rows:
-            incomplete = view.rows(kept.fill(self.data.values[self._incomplete_rows]))
+            incomplete = self.data.scaled[self._incomplete_rows].astype(np.float32)
             view = replace(view, incomplete=incomplete)
         else:
             view = replace(view, validation=view.validation.emptied())
@@ -218,16 +228,17 @@ class MatrixTask(ArrayTask):
         uniform = np.random.default_rng(self.sampler_seed).random(len(weights))
         return ~self.masked.outlier & (uniform * largest[pattern] < weights)
 
-    @property
-    def _suits_networks(self) -> bool:
-        values = self.data.values
-        n_pairs = max(self.data.gaps.pairs(values, block).sum() for block in self.data.gaps.blocks)
-        return len(values) >= MIN_NETWORK_ROWS and n_pairs >= MIN_NETWORK_ROWS / 2
-
     def _with_draft(self, candidate: Candidate) -> Candidate:
         if not isinstance(candidate.estimator, ArrayImputer):
             return candidate
         return replace(candidate, draft=candidate.estimator.draft(self.data))
+
+    def _with_trial(self, candidate: Candidate) -> Candidate:
+        """A trial is of the first fold, so it cannot speak for a candidate that far folds test."""
+        is_tested_far = self.n_folds > self.n_near_folds and not candidate.costly
+        if is_tested_far or not isinstance(candidate.estimator, ArrayImputer):
+            return candidate
+        return replace(candidate, trial=candidate.estimator.trial(self.data))
 
     def _tail_correction(self, loss: np.ndarray, squares: np.ndarray) -> np.ndarray:
         """A factor for each column's mean loss: the regression estimator (Cochran, 1977).

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcr_core.interfaces.imputer import Imputer
 from mcr_core.matrix.base import ArrayView, probabilities, with_gaps_set
 from mcr_core.matrix.draws import RowSampler
 from mcr_core.matrix.extremes import Extremes
@@ -14,6 +13,7 @@ from mcr_core.matrix.remoteness import Remoteness
 from mcr_core.matrix.rows import FilledRows, HeldOutRows
 from mcr_core.stacking.error_model import ErrorModel
 from mcr_core.stacking.residuals import GapDescription
+from mcr_core.stacking.stack import Stack
 from mcr_core.stacking.view import Filled
 from mcr_core.storage.state import stored
 
@@ -29,8 +29,7 @@ class MatrixView(ArrayView):
     extremes: Extremes | None
     validation: HeldOutRows
     penalty_weight: float  #: of measure consistency; at 0 the draws go without it
-    allows_network: bool  #: among the samplers
-    incomplete: FilledRows | None = None  #: some training rows with gaps, to tune the sampler to
+    incomplete: np.ndarray | None = None  #: standardised rows with gaps, to tune the sampler to
     remoteness: Remoteness | None = None
 
     def groups(self, data: np.ndarray) -> np.ndarray:
@@ -65,10 +64,11 @@ class MatrixView(ArrayView):
         table[:, self.validation.pattern_of[0] < 0] = np.nan
         return table[gaps]
 
-    def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> "MatrixSampler":
+    def sampler(self, errors: ErrorModel, stack: Stack) -> "MatrixSampler":
         assert self.incomplete is not None
-        options = self.penalty_weight, self.allows_network
-        return MatrixSampler(self, RowSampler(self.validation, errors, self.incomplete, *options))
+        incomplete = self.rows(stack.fill(self.validation.linear.scaler.restore(self.incomplete)))
+        balances = self.penalty_weight > 0
+        return MatrixSampler(self, RowSampler(self.validation, errors, incomplete, balances))
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
         validation = self.validation

@@ -28,6 +28,9 @@ class Candidate:
     draft : Imputer, optional
         A quicker version of the estimator, which is validated in its place. A costly candidate
         whose draft earns little weight stops there.
+    trial : Imputer, optional
+        A rough version, which is fitted to one fold first. Unless it promises to improve the blend
+        of the others, nothing more is spent on the candidate.
     control : str, optional
         The name of a candidate that differs from this one in a single respect. The report gives
         the gain from that.
@@ -42,6 +45,7 @@ class Candidate:
     draft: Imputer | None = None
     control: str | None = None
     row_free: bool = False
+    trial: Imputer | None = None
 
     @property
     def trains_network(self) -> bool:

@@ -10,12 +10,13 @@ from typing import TypeVar
 import numpy as np
 from joblib import Parallel
 
-from mcr_core.errors import MCRError, require
+from mcr_core.errors import MCRError, listed, require
 from mcr_core.interfaces.imputer import Imputer
 from mcr_core.runtime.distributed import ProcessGroup
 from mcr_core.runtime.parallel import in_context, run_jobs
 from mcr_core.runtime.progress import progress_bar
 from mcr_core.stacking.candidates import Candidate
+from mcr_core.stacking.race import LOST_RACE, MIN_PROMISE, promise
 from mcr_core.stacking.report import OUT_OF_TIME
 from mcr_core.stacking.scoring import build_report
 from mcr_core.stacking.shifted_errors import under_shift
@@ -50,7 +51,7 @@ class Engine:
         self.started = time.monotonic()
         self.candidates = dict(candidates)
         first = next(iter(candidates))
-        self.candidates[first] = replace(candidates[first], required=True, draft=None)
+        self.candidates[first] = replace(candidates[first], required=True, draft=None, trial=None)
         # Processes that train networks together must make the same choices, in the same order.
         together = any(candidate.trains_network for candidate in candidates.values())
         self.processes = ProcessGroup.join() if together else ProcessGroup()
@@ -101,11 +102,29 @@ class Engine:
 
     def _validate_all(self) -> None:
         screened = [name for name, candidate in self.candidates.items() if candidate.screened]
-        self._validate([name for name in self.candidates if name not in screened])
+        raced = [name for name, candidate in self.candidates.items() if candidate.trial is not None]
+        self._validate([name for name in self.candidates if name not in screened + raced])
+        self._validate(self._race(raced))
         if not self.validated:
             raise MCRError("None of the candidates suits these data. Choose others.")
         self._validate(self._promoted_drafts())
         self._validate([name for name in screened if self._passes_screen(name)])
+
+    def _race(self, names: list[str]) -> list[str]:
+        """Those of the candidates whose trials promise to improve the blend so far."""
+        cells = self.task.held_out
+        in_fold = cells.fold == 0
+        if not (names and self.validated and in_fold.any()) or self._spent() > LAST_START:
+            return names
+        self._show(len(self.validated), f"Trying {listed(names)}")
+        jobs = [partial(_trial_fills, self.task, name, self.candidates[name]) for name in names]
+        blend_fills = self._solver().cross_fitted()[in_fold]
+        for name, fills in zip(names, self._map(jobs), strict=True):
+            if fills is None:
+                self.skipped[name] = UNSUITED
+            elif promise(cells.take(in_fold), blend_fills, fills) < MIN_PROMISE:
+                self.skipped[name] = LOST_RACE
+        return [name for name in names if self.processes.broadcast(name not in self.skipped)]
 
     def _validate(self, names: list[str]) -> None:
         """Fit candidates on the folds, and record their fills of the held-out cells."""
@@ -234,6 +253,13 @@ class Engine:
             return threads(in_context(jobs))
         # Checkpoints, and the group of processes that train together, exist only in this process.
         return run_jobs(jobs, self.n_jobs, local=bool(ACTIVE.get()) or self.processes.size > 1)
+
+
+def _trial_fills(task: Task, name: str, candidate: Candidate) -> np.ndarray | None:
+    """Of the first fold's held-out cells. None if the candidate does not suit the data."""
+    assert candidate.trial is not None
+    model = _fit_or_explain(task, name, Candidate(candidate.trial), 0)
+    return None if model is None else task.predict([model], 0)[:, 0]
 
 
 def _fit_or_explain(task: Task, name: str, candidate: Candidate, fold: int) -> Imputer:

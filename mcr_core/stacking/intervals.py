@@ -184,8 +184,8 @@ def _cross_fit_forests(
     unit: np.ndarray,
     *,
     n_folds: int = 3,
-    n_trees: int = 16,
-    max_cells: int = 15_000,
+    n_trees: int = 12,
+    max_cells: int = 8000,
     max_trust: float = 1.2,
 ) -> _Forests:
     """Extra trees (Geurts et al., 2006) for each fold of the units, grown on the other folds."""

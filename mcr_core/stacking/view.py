@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from mcr_core.interfaces.imputer import Imputer
 from mcr_core.stacking.error_model import ErrorModel
 from mcr_core.stacking.residuals import GapDescription
+
+if TYPE_CHECKING:
+    from mcr_core.stacking.stack import Stack
 
 #: A piece of a domain's data with its gaps, such as some rows, a stretch of time or some images.
 Data = TypeVar("Data")
@@ -90,7 +92,7 @@ class View(Generic[Data]):
         """As `corrected`, for the RMSE of each gap. NaN is for one that nothing could test."""
         return errors
 
-    def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> Sampler:
+    def sampler(self, errors: ErrorModel, stack: "Stack") -> Sampler:
         """It is made once, for the first draws. This one draws each gap's error on its own."""
         return IndependentSampler(self, errors)
 

@@ -15,7 +15,7 @@ from mcr_core.storage.atomic import atomic_path
 from mcr_core.storage.locations import local_copy, location
 from mcr_core.storage.state import Saved, is_tensor, pack, unpack
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 
 def save(value: Any, path: str | os.PathLike[str]) -> None:

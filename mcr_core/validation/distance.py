@@ -22,11 +22,21 @@ def as_points(standardised: np.ndarray) -> np.ndarray:
 
 def mean_squared_differences(queries: np.ndarray, points: np.ndarray) -> np.ndarray:
     """(queries, points), over the columns that each query has. The points have no gaps."""
+    return mean_squares_to(queries, point_terms(points))
+
+
+def point_terms(points: np.ndarray) -> np.ndarray:
+    """What `mean_squares_to` needs of the points, for any number of queries."""
+    return np.hstack([points**2, -2 * points, np.ones((len(points), 1), points.dtype)]).T
+
+
+def mean_squares_to(queries: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """As `mean_squared_differences`, in one product of matrices."""
     is_known = ~np.isnan(queries)
-    values = np.nan_to_num(queries)
-    squares = np.hstack([is_known, values]) @ np.hstack([points**2, -2 * points]).T
-    squares += np.vecdot(values, values)[:, None]
-    squares /= is_known.sum(axis=1, keepdims=True).clip(1)
+    values = np.where(is_known, queries, 0)
+    query_terms = np.column_stack([is_known, values, np.vecdot(values, values)])
+    query_terms /= is_known.sum(axis=1, keepdims=True).clip(1)
+    squares = query_terms @ terms
     return squares.clip(0, out=squares)
 
 

@@ -12,7 +12,17 @@ from scipy import sparse
 from scipy.special import ndtri
 from sklearn.neighbors import NearestNeighbors
 
-from mcr_core import ErrorModel, Filled, GapDescription, HeldOut, Imputer, Residuals, View, stored
+from mcr_core import (
+    ErrorModel,
+    Filled,
+    GapDescription,
+    HeldOut,
+    Imputer,
+    Residuals,
+    Stack,
+    View,
+    stored,
+)
 from mcr_singlecell.data.scales import CONTINUOUS, bounds
 from mcr_singlecell.method import EncodedCells, HeldOutValues, max_held_out
 from mcr_singlecell.studies import BETWEEN_STUDIES, added_variances, scaled
@@ -217,7 +227,7 @@ class CellView(View[EncodedCells]):
             errors = np.sqrt(errors**2 + added_variances(fills, spreads))
         return np.where(filled.data.is_empty[:, None], np.nan, errors).ravel()
 
-    def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> "NeighbourSampler":
+    def sampler(self, errors: ErrorModel, stack: Stack) -> "NeighbourSampler":
         assert self.held_out is not None
         return NeighbourSampler(self.held_out, errors)
 

@@ -128,18 +128,24 @@ def _likelihoods_at_count(
     """
     count = len(ordered)
     ordered = ordered[: count - int(ignored_top * count)]
-    levels = (np.arange(len(ordered)) + 0.625) / (count + 0.25)  # Blom's plotting positions
+    weights = np.minimum(_independent_share(ordered), max_evident_values / count)
+    starts_near_zero = (ordered[0] >= 0) & (ordered[0] < ordered.std(axis=0))
+
+    # A sum of spacings has a gamma distribution, so the likelihood keeps its form.
+    ranks = _thinned_ranks(len(ordered))
+    n_summed = np.diff(ranks)
+    ordered = ordered[ranks]
+    levels = (ranks + 0.625) / (count + 0.25)  # Blom's plotting positions
     is_positive = ordered[0] > 0
     amounts = np.where(is_positive, ordered, 1)
-    log_sizes = np.log(amounts[1:]).sum(axis=0) / 2 + np.log(amounts[:-1]).sum(axis=0) / 2
-    weights = np.minimum(_independent_share(ordered), max_evident_values / count)
+    log_sizes = n_summed @ (np.log(amounts[1:]) + np.log(amounts[:-1])) / 2
 
     def likelihoods(shapes: list[Shape], power: float = 1) -> np.ndarray:
-        expected = np.diff([shape(levels) for shape in shapes])
+        expected = np.diff([shape(levels) for shape in shapes]) / n_summed
         powered = ordered if power == 1 else transformed(amounts, np.full(len(is_positive), power))
         spacings = np.diff(powered, axis=0)
-        scales = spacings.T @ (1 / expected.T) / len(spacings)
-        likelihood = -np.log(expected).sum(axis=1) - len(spacings) * np.log(scales.clip(1e-300))
+        scales = spacings.T @ (1 / expected.T) / ranks[-1]
+        likelihood = -np.log(expected) @ n_summed - ranks[-1] * np.log(scales.clip(1e-300))
         if power != 1:
             likelihood += (power - 1) * log_sizes[:, None]  # the Jacobian
             likelihood[~is_positive] = -np.inf
@@ -149,7 +155,6 @@ def _likelihoods_at_count(
     censored.append(_truncated_student(gap_rate))
     # A natural bound may cut a normal too, but hardly just where the gaps would put it.
     cut_elsewhere = [_truncated_normal(gap_rate / 5), _truncated_normal((1 + gap_rate) / 2)]
-    starts_near_zero = (ordered[0] >= 0) & (ordered[0] < ordered.std(axis=0))
     steep = likelihoods(STEEP)
     steep[~starts_near_zero] -= shifted_origin
     return ShapeLikelihoods(
@@ -157,6 +162,12 @@ def _likelihoods_at_count(
         bounded=np.hstack([likelihoods(cut_elsewhere + BOUNDED), likelihoods(BOUNDED, power=0)]),
         smooth=np.hstack([likelihoods(SMOOTH), steep, likelihoods(SMOOTH_LOGARITHMS, power=0)]),
     )
+
+
+def _thinned_ranks(count: int, *, max_ranks: int = 250) -> np.ndarray:
+    """All ranks, or some that lie closest at the ends, where shapes differ most."""
+    places = (1 - np.cos(np.linspace(0, np.pi, max_ranks))) / 2
+    return np.unique(np.round(places * (count - 1))).astype(int)
 
 
 def _independent_share(ordered: np.ndarray) -> np.ndarray:

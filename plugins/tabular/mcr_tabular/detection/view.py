@@ -13,7 +13,7 @@ from mcr_core import (
     ErrorModel,
     Filled,
     GapDescription,
-    Imputer,
+    Stack,
     stored,
 )
 from mcr_tabular.detection.columns import LEFT_CENSORED, CensoredColumns
@@ -45,8 +45,8 @@ class CensoredView(ArrayView):
         is_censored = self.censored.columns[np.nonzero(np.isnan(filled.data))[1]]
         return np.where(is_censored, np.nan, self.inner.corrected_errors(filled, errors))
 
-    def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> "CensoredSampler":
-        return CensoredSampler(self, cast(ArraySampler, self.inner.sampler(errors, models)))
+    def sampler(self, errors: ErrorModel, stack: Stack) -> "CensoredSampler":
+        return CensoredSampler(self, cast(ArraySampler, self.inner.sampler(errors, stack)))
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
         return self.inner.held_out()

@@ -134,13 +134,11 @@ class Chain:
         self.models[step.key].fit(inputs[0], values, donors, rng, n_rounds)
         return inputs[-1]
 
-    def _rounds_to_fit(
-        self, step: Step, sweep: int, *, refit_period: int = 3, rounds_for_new_rows: int = 4
-    ) -> int:
+    def _rounds_to_fit(self, step: Step, sweep: int, *, rounds_for_new_rows: int = 4) -> int:
         """The rounds of trees to grow in this sweep, or 0 to keep the column's model as it is.
 
         Most of what a model learns from is observed, and never changes. So a large one is fitted
-        once in `refit_period` sweeps. One for new rows is fitted only once, with more trees.
+        once in a few sweeps. One for new rows is fitted only once, with more trees.
         """
         plan = self.plan
         # These models learn from drawn values, or the fit is itself the draw of their parameters.
@@ -149,7 +147,7 @@ class Chain:
         is_fitted = step.key in self.models
         if self.target is not self.training:
             return 0 if is_fitted else rounds_for_new_rows
-        if is_fitted and not self.models[step.key].is_small and sweep % refit_period:
+        if is_fitted and sweep % self.models[step.key].refit_period:
             return 0
         return 1
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from itertools import groupby
 from operator import attrgetter
@@ -23,8 +24,12 @@ if TYPE_CHECKING:
 FOREST_SIZE = 8
 #: Trees are grown, and priors calibrated, on at most this many donors.
 MAX_ROWS = 4000
-#: With fewer input cells, a round grows two trees. With more, one tree has leaves enough.
-SMALL_CELLS = 30_000
+#: A forest on at most this many input cells is fitted in every sweep, and grows two trees a round.
+SMALL_CELLS = 5000
+#: A forest takes about this many times as long to fit as a regression alone.
+FOREST_COST = 6
+#: However large a model is, it is fitted again after this many sweeps.
+MAX_REFIT_PERIOD = 5
 
 
 class DrawMethod(NamedTuple):
@@ -110,9 +115,11 @@ class DonorModel:
         self.donors = donors[regression.rows]
         self.values = values.copy()
         self._calibration_inputs = x[regression.rows[self._calibration_sample]]
-        self.is_small = x.size < SMALL_CELLS
+        work = x.size / (SMALL_CELLS if self.leaf_size else SMALL_CELLS * FOREST_COST)
+        #: The sweeps between its fits. The more it learns from, the less one sweep changes that.
+        self.refit_period = min(math.ceil(math.sqrt(work)) or 1, MAX_REFIT_PERIOD)
         if self.leaf_size:
-            self._grow(x, y, 2 * n_rounds if self.is_small else n_rounds, rng)
+            self._grow(x, y, 2 * n_rounds if work <= 1 else n_rounds, rng)
         self._tree_donors = np.concatenate([donors[:0], *(tree.donors for tree in self.trees)])
 
         # Trees stop at the edge of the data. A line that explains most of the variance goes on.

@@ -5,11 +5,12 @@ import re
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import lightgbm
 import numpy as np
 
-from mcr_core import BlockImputer, BlockTask, Dataset, stored
+from mcr_core import BlockImputer, BlockTask, Dataset, create, require, stored
 
 Settings = dict[str, bool | float | str]
 
@@ -18,6 +19,8 @@ MIN_ROWS = 500
 MIN_ROUNDS = 40
 #: A model has at most this many rounds. It takes more rows only if there is time for them all.
 MAX_ROUNDS = 300
+#: A trial has this many rounds, which its long steps make enough to find the main effects.
+TRIAL_ROUNDS = 16
 #: The first fit uses this many of a large table's rows.
 SAMPLE_ROWS = 50_000
 #: At most this many rows, or groups, are held out to stop the training early.
@@ -60,18 +63,26 @@ class BoostingImputer(BlockImputer):
     random_state : int, optional
     keep_rows : bool
         If False, every leaf rests on several rows, and the inputs' ranges are not kept.
+    max_rounds : int
+        A model has fewer if the time is short, or if more would not lower its held-out loss.
     """
 
     costly = True
     scalable = True
 
-    def __init__(self, random_state: int | None = None, keep_rows: bool = True) -> None:
+    def __init__(
+        self, random_state: int | None = None, keep_rows: bool = True, max_rounds: int = MAX_ROUNDS
+    ) -> None:
         self.random_state = random_state
         self.keep_rows = keep_rows
+        self.max_rounds = max_rounds
 
     @property
     def holds_rows(self) -> bool:
         return self.keep_rows
+
+    def trial(self, data: Dataset) -> Self:
+        return create("imputer", self, max_rounds=min(self.max_rounds, TRIAL_ROUNDS))
 
     def targets(self, data: Dataset) -> list[np.ndarray]:
         return [variable for variable in data.gaps.variables if data.gaps.rates[variable[0]]]
@@ -81,6 +92,7 @@ class BoostingImputer(BlockImputer):
         return len(task.rows) >= MIN_ROWS and rounds >= MIN_ROUNDS
 
     def learn_block(self, task: BlockTask, rng: np.random.Generator) -> BoostedTrees:
+        require(self.max_rounds >= 1, "max_rounds", self.max_rounds, "1 or more")
         variable_of_column = np.arange(task.data.values.shape[1])
         for levels in task.data.one_hot:
             variable_of_column[list(levels)] = levels[0]
@@ -108,6 +120,8 @@ class BoostingImputer(BlockImputer):
         """Take more rows for as long as that lowers the held-out loss by the share `min_gain`."""
         data = task.data
         shares = _row_shares(task)
+        if self.max_rounds < MAX_ROUNDS:  # So few rounds could not make use of more rows.
+            shares = shares[:1]
         rows = rng.permutation(task.rows)[: math.ceil(shares[-1] * len(task.rows))]
         inputs, rows = _examples(task, rows, variable_of_input, rng)
         targets = data.scaled[np.ix_(rows, task.block)]
@@ -120,7 +134,7 @@ class BoostingImputer(BlockImputer):
 
         def train(share: float) -> lightgbm.Booster:
             used = rank < n_held_out + share / shares[-1] * len(units)
-            settings = _settings(task, share) | {"seed": int(rng.integers(2**31))}
+            settings = _settings(task, share, self.max_rounds) | {"seed": int(rng.integers(2**31))}
             if not self.keep_rows:
                 n_examples = 2 * self.min_pooled_rows  # A row may be among the examples twice.
                 settings["min_sum_hessian_in_leaf"] = n_examples * _largest_hessian(len(task.block))
@@ -172,19 +186,24 @@ def _row_shares(task: BlockTask, *, growth: float = 4) -> list[float]:
 
 
 def _settings(
-    task: BlockTask, share: float, *, n_leaves: int = 15, learning_rate: float = 0.06
+    task: BlockTask,
+    share: float,
+    max_rounds: int,
+    *,
+    n_leaves: int = 15,
+    learning_rate: float = 0.06,
 ) -> Settings:
     """LightGBM's parameters for a share of the rows.
 
     Beyond `SAMPLE_ROWS`, more rows bear larger trees and longer steps than the ones given here.
     With few rounds, the steps are made long enough to converge.
     """
-    rounds = int(np.clip(_affordable_rounds(task, share), MIN_ROUNDS, MAX_ROUNDS))
+    rounds = min(max(int(_affordable_rounds(task, share)), MIN_ROUNDS), max_rounds)
     n_samples = max(share * len(task.rows) / SAMPLE_ROWS, 1)
     return FIXED_SETTINGS | {
         "num_iterations": rounds,
         "num_leaves": int(n_leaves * n_samples**0.5),
-        "learning_rate": max(learning_rate * n_samples**0.25, 8 / rounds),
+        "learning_rate": max(learning_rate * n_samples**0.25, min(8 / rounds, 0.3)),
     }
 
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 #: A forest is validated with this many trees, which is quicker than with all of them.
 DRAFT_TREES = 24
+#: A trial of many forests has this many trees in each.
+TRIAL_TREES = 6
 #: With time for fewer trees, a block is not worth a forest.
 MIN_TREES = 30
 #: A forest is grown on at most this many rows.
@@ -146,6 +148,12 @@ class ExtraTreesImputer(BlockImputer):
 
     def draft(self, data: Dataset) -> Self:
         return create("imputer", self, max_trees=min(self.max_trees, DRAFT_TREES))
+
+    def trial(self, data: Dataset) -> Self | None:
+        """The draft of a single forest is quick enough."""
+        if len(data.gaps.blocks) == 1:
+            return None
+        return create("imputer", self, max_trees=min(self.max_trees, TRIAL_TREES))
 
     def affords(self, task: BlockTask) -> bool:
         return _affordable_trees(task) >= MIN_TREES

@@ -25,6 +25,10 @@ from mcr_tabular.wide.shape import WIDE, is_wide
 
 #: In a large table, filling with one more model takes longer than the fit, so it must earn more.
 LARGE_MIN_SHARE = 0.08
+#: A network earns weight in blocks of at least this many columns, and hardly ever elsewhere.
+NETWORK_BLOCK_WIDTH = 10
+#: With fewer rows, loading torch and training it would take longer than all other candidates.
+NETWORK_ROWS = 5000
 
 
 class TableTask(TabularTask, MatrixTask):
@@ -74,6 +78,16 @@ class TableTask(TabularTask, MatrixTask):
         if self.censored:
             differs |= self.censored.columns
         return [block for block in data.gaps.blocks if not differs[block].all()]
+
+    def reason_for_no_network(self) -> str:
+        gaps = self.data.gaps
+        is_number = ~self.data.is_level
+        is_wide_block = [is_number[block].sum() >= NETWORK_BLOCK_WIDTH for block in gaps.blocks]
+        if gaps.shares @ is_wide_block < 0.5:
+            return "most gaps are in no wide block"
+        if len(self.data.values) < NETWORK_ROWS:
+            return "too few rows"
+        return super().reason_for_no_network()
 
     def enlarge(self, rest: OtherRows) -> None:
         """Let the scalable candidates learn from the other rows too.

@@ -1,6 +1,7 @@
 """Find the rows of a table that sum up the others: at its end, at its top, or after each group."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -41,11 +42,12 @@ def find_totals(frame: pd.DataFrame) -> np.ndarray:
     if len(frame) <= 2:
         return best
     downwards = np.arange(len(frame))
+    fresh_search = TotalsSearch(frame)
     # Totals may stand below their rows or above them, and a grand total at the other end.
     for order in (downwards, downwards[::-1]):
         for n_skipped in (0, 1):
             skipped, rest = np.split(order, [n_skipped])
-            search = TotalsSearch(frame)
+            search = copy(fresh_search)
             found = rest[search.in_part(_rows(frame, rest), is_last=True)]
             if n_skipped:
                 if not (len(found) and search.is_grand_total(frame.iloc[skipped])):

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from mcr_core import ArrayView, ErrorModel, Filled, GapDescription, Imputer, stored
+from mcr_core import ArrayView, ErrorModel, Filled, GapDescription, Stack, stored
 from mcr_tabular.factors.dataset import TableDataset
 from mcr_tabular.factors.model import FactorModel, FactorPosterior
 
@@ -84,7 +84,7 @@ class WideView(ArrayView):
             which=has_error,
         )
 
-    def sampler(self, errors: ErrorModel, models: dict[str, Imputer]) -> "WideSampler":
+    def sampler(self, errors: ErrorModel, stack: Stack) -> "WideSampler":
         return WideSampler(self, errors)
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
