@@ -6,8 +6,9 @@ import torch
 from torch import nn
 
 from mcr_core import ArraySource, Layout, MCRWarning, Trainer, TrainingState, create
-from mcr_core.components.duality_gap import benefit, calibrated_shift
+from mcr_core.components.duality_gap import benefit
 from mcr_core.interfaces.game import Game
+from mcr_core.validation.size import calibrated_shift
 
 
 def replay(stopper, losses, key="validation"):

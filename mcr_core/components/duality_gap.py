@@ -2,11 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from mcr_core.components.metric import squared_distances
 from mcr_core.data.shift import comparable
@@ -15,6 +13,7 @@ from mcr_core.interfaces.batches import Batch
 from mcr_core.interfaces.game import Game
 from mcr_core.interfaces.stopper import Stopper, TrainingState
 from mcr_core.runtime.randomness import torch_seed
+from mcr_core.validation.size import calibrated_shift
 
 
 def benefit(lipschitz: float, diameter: float, n: int, m: int, delta: float) -> float:
@@ -24,30 +23,6 @@ def benefit(lipschitz: float, diameter: float, n: int, m: int, delta: float) -> 
     """
     big_delta = 3 * lipschitz * diameter * math.sqrt(2 * math.log(1 / delta))
     return big_delta * (m + n - math.sqrt((m + n) * n)) / (m * math.sqrt(n))
-
-
-def calibrated_shift(
-    distance: Callable[[Tensor, Tensor], float],
-    complete: Tensor,
-    incomplete: Tensor,
-    rng: np.random.Generator,
-    *,
-    n_subsets: int = 8,
-    max_rows: int = 200,
-) -> float:
-    """Eq. 12's xi: the distance between the groups, less that within the complete rows.
-
-    It is a mean over `n_subsets` random subsets, which all have one size of at most `max_rows`.
-    """
-    size = min(len(complete) // 2, len(incomplete), max_rows)
-    if size == 0 or complete.shape[1] == 0:
-        return 0.0
-    excess = []
-    for _ in range(n_subsets):
-        first, second = complete[rng.permutation(len(complete))[: 2 * size]].split(size)
-        other = incomplete[rng.permutation(len(incomplete))[:size]]
-        excess.append(distance(first, other) - distance(first, second))
-    return max(float(np.mean(excess)), 0.0)
 
 
 class DualityGap(Stopper):

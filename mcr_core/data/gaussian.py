@@ -12,7 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcr_core.data.elimination import invert_each, multiply_each, solve_each
+from mcr_core.data.elimination import (
+    invert_each,
+    multiply_each,
+    solve_each,
+    solve_with_determinants,
+)
 from mcr_core.storage.state import stored
 
 
@@ -69,12 +74,15 @@ class Gaussian:
     def fill(self, values: np.ndarray) -> np.ndarray:
         """A copy of the values with each gap at its conditional mean."""
         missing = np.isnan(values)
-        rows = np.flatnonzero(missing.any(axis=1))
-        if len(rows) == len(values):
-            return self.condition(values).filled
-        filled = values.astype(float)
-        if len(rows):
-            filled[rows] = self.condition(values[rows]).filled
+        filled = np.ascontiguousarray(np.where(missing, self.mean, values))
+        if not missing.any():
+            return filled
+        width = len(self.mean)
+        gradient = (filled - self.mean) @ self.precision
+        for batch in _pattern_batches(missing):
+            cells = batch.cells(width)
+            precisions = self.precision.take(batch.submatrices(width))
+            filled.ravel()[cells] -= solve_each(precisions, gradient.take(cells))
         return filled
 
     def condition(self, values: np.ndarray, weights: np.ndarray | None = None) -> ConditionedRows:
@@ -132,14 +140,15 @@ def condition_each(
         cells = batch.cells(width)
         of_pattern = owner[batch.rows[0]]
         submatrices = batch.submatrices(width) + of_pattern * width**2
+        of_gaps = precisions.take(submatrices)
         if weights is None:
-            shifts, of_gaps = solve_each(precisions.take(submatrices), gradient.take(cells))
+            shifts, determinants = solve_with_determinants(of_gaps, gradient.take(cells))
         else:
-            covariances, of_gaps = invert_each(precisions.take(submatrices))
+            covariances, determinants = invert_each(of_gaps)
             shifts = multiply_each(covariances, gradient.take(cells))
             covariances *= weights[batch.rows].sum(axis=0)
             np.add.at(covariance_sums, submatrices.ravel(), covariances.ravel())
-        log_determinants[batch.rows] += of_gaps
+        log_determinants[batch.rows] += determinants
         centred.ravel()[cells] = -shifts
         filled.ravel()[cells] = means[of_pattern, batch.columns][:, None] - shifts
     log_density = -0.5 * (np.vecdot(gradient, centred) + log_determinants)
@@ -169,7 +178,7 @@ def _pattern_batches(
     A pattern is factorised once for all its rows only if that saves `min_saved_work`, since it may
     then need a batch of its own.
     """
-    sizes = np.count_nonzero(missing, axis=1)
+    sizes = missing.sum(axis=1)
     counts = np.ones(len(missing), int)
     pattern = np.zeros(len(missing), int)
     if (len(missing) - 1) * (sizes.max(initial=0) + 4) ** 3 >= min_saved_work:

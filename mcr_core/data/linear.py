@@ -1,6 +1,7 @@
 """The linear model of a whole table: any column from any others."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from mcr_core.data.gaps import Gaps, has_block
 from mcr_core.data.gaussian import Gaussian, conditioning_seconds
 from mcr_core.data.scaling import Scaler
+from mcr_core.runtime.memo import Memo
 from mcr_core.storage.state import stored
 
 # The ridge penalties to choose from: per row, on standardised columns.
@@ -33,13 +35,22 @@ class LinearModel:
         relations extrapolate.
         """
         scaled = self.scaler.standardise(values)
-        outliers = self.scaler.beyond(values)
-        rows = np.flatnonzero(outliers.any(axis=1))
+        rows = np.flatnonzero(self.scaler.beyond(values).any(axis=1))
         if len(rows):
-            masked = np.where(outliers[rows], np.nan, scaled[rows])
-            replaced = outliers[rows] & (self.gaussian.deviations(masked) ** 2 < 0.9)
-            scaled[rows] = np.where(replaced, self.gaussian.fill(masked), scaled[rows])
+            scaled[rows] = self._memo(self._without_outliers, values[rows])
         return scaled
+
+    def _without_outliers(self, values: np.ndarray) -> np.ndarray:
+        scaled = self.scaler.standardise(values)
+        outliers = self.scaler.beyond(values)
+        masked = np.where(outliers, np.nan, scaled)
+        replaced = outliers & (self.gaussian.deviations(masked) ** 2 < 0.9)
+        return np.where(replaced, self.gaussian.fill(masked), scaled)
+
+    @cached_property
+    def _memo(self) -> Memo:
+        """Each such row has a pattern of its own to solve, and all candidates ask for the same."""
+        return Memo()
 
 
 def fit_gaussian(
@@ -164,7 +175,9 @@ def leave_one_out(
     """
     spectrum, axes = np.linalg.eigh(gram)
     inverses = 1 / (spectrum.clip(0) + np.asarray(penalties, gram.dtype)[:, None])
-    duals = axes @ (inverses[:, :, None] * (axes.T @ targets))
+    shrunk = inverses.T[:, :, None] * (axes.T @ targets)[:, None]
+    # One product for all the penalties is much quicker than one for each.
+    duals = (axes @ shrunk.reshape(len(gram), -1)).reshape(shrunk.shape).swapaxes(0, 1)
     if groups is not None:
         return duals, _group_residuals(axes, inverses, duals, groups)
     return duals, duals / (inverses @ (axes**2).T)[:, :, None]
@@ -242,13 +255,20 @@ def _expectation_maximisation(
 
     step_seconds = conditioning_seconds(missing) + 1e-9 * width**3
     for _ in range(int(np.clip(seconds / step_seconds, 2, max_steps))):
-        previous = raw
+        previous = model
         expected = model.condition(scaled, weights)
         raw = Gaussian.from_moments(expected.filled, weights, expected.covariance_sums[0])
         model = Gaussian(raw.mean, regularised(raw.covariance, n_rows, is_level))
-        if np.abs(raw.covariance - previous.covariance).max() < 1e-4:
+        if _has_settled(previous, model):
             break
     return model
+
+
+def _has_settled(before: Gaussian, after: Gaussian) -> bool:
+    """A close relation hardly shows in the covariance, so what it leaves must settle too."""
+    growth = after.precision.diagonal() / before.precision.diagonal()
+    change = np.abs(after.covariance - before.covariance).max()
+    return bool(change < 1e-3 and np.abs(growth - 1).max() < 0.01)
 
 
 def regularised(covariance: np.ndarray, n: int, is_level: np.ndarray) -> np.ndarray:

@@ -59,7 +59,10 @@ class Scaler:
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
         """Scale the values. An empty column becomes a known 0, which troubles no learner."""
-        return np.where(np.isnan(self.centre), 0, (values - self.centre) / self.scale)
+        scaled = values - self.centre
+        scaled /= self.scale
+        scaled[..., np.isnan(self.centre)] = 0
+        return scaled
 
     def restore(self, scaled: np.ndarray) -> np.ndarray:
         return scaled * self.scale + self.centre

@@ -118,7 +118,7 @@ class ArrayImputer(Imputer):
         copies = [values.copy() for _ in range(count)]
         incomplete = np.flatnonzero(np.isnan(values).any(axis=1))
         size = int(np.clip(CHUNK_CELLS // (values.shape[1] * count), MIN_CHUNK_ROWS, CHUNK_ROWS))
-        progress = getattr(self, "progress", False)
+        progress = getattr(self, "progress", False) and len(incomplete) > MIN_CHUNK_ROWS
         with threads_for(values.size), progress_bar(len(incomplete), progress) as show:
             for start in range(0, len(incomplete), size):
                 show(start, "Filling")
@@ -139,6 +139,8 @@ class ArrayImputer(Imputer):
             self,
             X,
             reset=reset,
+            # It would take longer than filling a row.
+            skip_check_array=not reset and _is_float_matrix(X),
             dtype=np.float64 if reset else [np.float64, np.float32],
             ensure_all_finite=False,
             ensure_min_samples=int(reset),
@@ -205,6 +207,10 @@ def fill_matrix(imputer: Imputer, values: np.ndarray) -> np.ndarray:
     fill = imputer.fill if isinstance(imputer, ArrayImputer) else imputer.transform
     with threads_for(values.size):
         return np.asarray(fill(values.copy()))
+
+
+def _is_float_matrix(values: object) -> bool:
+    return type(values) is np.ndarray and values.ndim == 2 and values.dtype == np.float64
 
 
 def _check_learnable(matrix: MatrixInput) -> None:

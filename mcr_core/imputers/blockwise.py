@@ -13,6 +13,9 @@ from mcr_core.runtime.randomness import Seed
 
 # A block that fewer rows have gets no model.
 MIN_ROWS = 8
+# Nor does one with less than this part of an equal share of the gaps: it would cost as much time
+# and room as any other.
+MIN_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -129,9 +132,12 @@ class BlockImputer(ArrayImputer):
     def _tasks(self, data: Dataset) -> list[BlockTask]:
         blocks = self.targets(data)
         # Half the time follows the gaps and half is spread evenly, so no block is starved.
-        budgets = data.effort * (data.gaps.shares_of(blocks) + 1 / len(blocks)) / 2
+        shares = data.gaps.shares_of(blocks)
         tasks = []
-        for block, seconds in zip(blocks, budgets, strict=True):
+        for block, share in zip(blocks, shares, strict=True):
+            if share < MIN_SHARE / len(blocks):
+                continue
+            seconds = data.effort * (share + 1 / len(blocks)) / 2
             rows = np.flatnonzero(data.gaps.training_rows(data.values, block))
             unseen = data.gaps.rare_predictors(data.values[rows], block) if len(rows) else rows
             tasks.append(BlockTask(data, block, rows, seconds, unseen))

@@ -23,7 +23,7 @@ INTERCEPT = 10.0
 MAX_ROWS = 4000
 
 # The kernels for each view of the inputs: a distance, and a rate in units of its mean.
-PLAIN_KERNELS = (("rbf", 0.2), ("l1", 1.0))
+PLAIN_KERNELS = (("l1", 1.0),)
 WHITENED_KERNELS = (("rbf", 0.03), ("l2", 0.2))
 RELEVANCE_KERNELS = (("rbf", 0.1), ("rbf", 1), ("l2", 0.3))
 
@@ -194,7 +194,7 @@ def _best_kernels(
     kernels = [
         *scaled_kernels(x, np.ones(x.shape[1]), PLAIN_KERNELS),
         *scaled_kernels(x, _half_whitening(compress_tails(unlabelled)), WHITENED_KERNELS),
-        *scaled_kernels(x, _relevance(x, z, groups), RELEVANCE_KERNELS),
+        *scaled_kernels(x, _relevance(x, z), RELEVANCE_KERNELS),
     ]
     fits = [_fit_over_penalties(gram, z, groups) for gram in _grams(kernels, x, x)]
     residuals = np.array([fit.residuals for fit in fits])
@@ -277,7 +277,7 @@ def _half_whitening(rows: np.ndarray) -> np.ndarray:
 
 
 def _relevance(
-    x: np.ndarray, z: np.ndarray, groups: np.ndarray | None, *, max_components: int = 12
+    x: np.ndarray, z: np.ndarray, *, penalty: float = 0.05, max_components: int = 12
 ) -> np.ndarray:
     """The root mean square gradient, in each input, of a first fit with a Laplace kernel.
 
@@ -286,8 +286,9 @@ def _relevance(
     [kernel] = scaled_kernels(x, np.ones(x.shape[1]), [("l2", 0.5)])
     distances = kernel.distances(x, x)
     gram = kernel.of_distances(distances)
-    duals = _fit_over_penalties(gram, z, groups).duals
-    components = np.linalg.svd(gram @ duals, full_matrices=False).Vh[:max_components]
+    duals = cho_solve(cho_factor(gram + penalty * np.eye(len(gram))), z)
+    fitted = gram @ duals
+    components = np.linalg.eigh(fitted.T @ fitted).eigenvectors.T[-max_components:]
     slopes = np.where(distances > 1e-3, (gram - INTERCEPT) / distances, 0)
     squares = np.zeros(x.shape[1])
     for coefficients in (duals @ components.T).T:

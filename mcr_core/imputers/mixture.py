@@ -13,7 +13,7 @@ from mcr_core.runtime.randomness import Seed
 from mcr_core.storage.state import stored
 
 # The components of each mixture for 2,000 rows. They grow as the root of the rows.
-MIXTURE_SIZES = (16, 8, 24, 12)
+MIXTURE_SIZES = (32, 10, 48, 20)
 # A row is conditioned on its nearest few components alone, so more components cost no more.
 N_NEAREST = 3
 EM_STEPS = 2

@@ -147,7 +147,8 @@ class RowSampler:
         self, rows: FilledRows, centres: np.ndarray, scores: np.ndarray, spread: np.ndarray
     ) -> np.ndarray:
         """A number is its centre plus its error. A category is the level at its position."""
-        completed = centres + scores * spread
+        completed = scores * spread
+        completed += centres
         for levels in map(list, self.held_out.one_hot):
             for copy, centre, draw in zip(completed, centres, scores, strict=True):
                 # A level that the row rules out stays ruled out.

@@ -61,6 +61,8 @@ class Extremes:
         """The fills, with those of extreme rows moved towards what other such rows suggest."""
         filled = filled.copy()
         rows = _extreme_rows(values, self.scaler)
+        if not len(rows):
+            return filled
         for index in rows:
             filled[index] += self._shift_by_neighbours(values[index], filled[index])
         scaled = self.untrimmed.scaler.standardise(values[rows])

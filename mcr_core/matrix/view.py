@@ -121,7 +121,11 @@ class MatrixSampler:
             # draws there would decide the correlations of a completed table.
             signs[:, -1] = signs[:, -1].clip(max=1)
         completed = self.rows.complete(rows, signs, seeds, rng)
-        return self.view.validation.linear.scaler.restore(completed)[:, np.isnan(filled.data)]
+        scaler = self.view.validation.linear.scaler
+        gaps = np.flatnonzero(np.isnan(filled.data))
+        column = gaps % len(scaler.scale)
+        drawn = completed.reshape(len(seeds), -1).take(gaps, axis=1)
+        return drawn * scaler.scale[column] + scaler.centre[column]
 
     def held_out_draws(self, n_draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         validation = self.view.validation

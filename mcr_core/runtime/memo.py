@@ -19,7 +19,7 @@ class Memo:
     def __call__(
         self, function: Callable[[np.ndarray], np.ndarray], values: np.ndarray
     ) -> np.ndarray:
-        key = values.shape, values.dtype, hashlib.sha256(values.tobytes()).digest()
+        key = values.shape, values.dtype, hashlib.sha256(values.ravel().data).digest()
         result = self._results.get(key)
         if result is None:
             result = function(values)

@@ -10,7 +10,10 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 @contextmanager
 def progress_bar(total: int | None, shown: bool) -> Iterator[Callable[[int, str], None]]:
     """Yield a function that takes the work done so far and a description."""
-    console = Console(stderr=True)
+    console = Console(stderr=True) if shown else None
+    if console is None or not (console.is_terminal or console.is_jupyter):
+        yield lambda done, description: None
+        return
     with Progress(
         BarColumn(),
         TimeElapsedColumn(),
@@ -19,7 +22,6 @@ def progress_bar(total: int | None, shown: bool) -> Iterator[Callable[[int, str]
         transient=True,
         redirect_stdout=False,
         redirect_stderr=False,
-        disable=not (shown and (console.is_terminal or console.is_jupyter)),
     ) as bar:
         task = bar.add_task("", total=total)
         yield lambda done, description: bar.update(task, completed=done, description=description)

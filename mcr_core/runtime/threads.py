@@ -7,9 +7,9 @@ threads gain little there, and cost five times the time when another program hol
 import ctypes
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import lru_cache
-from threading import Lock
+from threading import Lock, local
 
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
@@ -18,10 +18,10 @@ from threadpoolctl import ThreadpoolController
 SMALL_CELLS = 1_000_000
 
 
-@lru_cache(1)
-def _pools(imported_modules: int) -> ThreadpoolController:
+@lru_cache(2)
+def _pools(user_api: str, imported_modules: int) -> ThreadpoolController:
     """Finding the libraries takes longer than filling a row, so it is redone only after imports."""
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api=user_api)
 
 
 class _ProcessLimit:
@@ -34,7 +34,7 @@ class _ProcessLimit:
     def __enter__(self) -> None:
         with self._turn():
             if not self.jobs:
-                self.limit = _pools(len(sys.modules)).select(user_api="blas").limit(limits=1)
+                self.limit = _pools("blas", len(sys.modules)).limit(limits=1)
             self.jobs += 1
 
     def __exit__(self, *_: object) -> None:
@@ -53,6 +53,8 @@ class _ProcessLimit:
 
 
 _BLAS = _ProcessLimit()
+#: In a thread that is inside `threads_for` a small job, how many modules there were as it entered.
+_LIMITED = local()
 
 
 @contextmanager
@@ -70,8 +72,17 @@ def threads_for(cells: int) -> Iterator[None]:
     >>> with threads_for(100):
     ...     product = np.eye(10) @ np.eye(10)
     """
-    with job_threads(1) if cells <= SMALL_CELLS else nullcontext():
+    before = getattr(_LIMITED, "n_modules", None)
+    # Setting the limits again takes as long as filling a row. Only a new library needs it.
+    if cells > SMALL_CELLS or before == len(sys.modules):
         yield
+        return
+    _LIMITED.n_modules = len(sys.modules)
+    try:
+        with job_threads(1):
+            yield
+    finally:
+        _LIMITED.n_modules = before
 
 
 @contextmanager
@@ -102,8 +113,9 @@ def _torch_mkl(most: int) -> Iterator[None]:
 
 def openmp_threads() -> int:
     """How many threads OpenMP may use at present."""
-    return min((pool.num_threads for pool in _openmp().lib_controllers), default=cpu_count())
+    pools = _openmp().lib_controllers
+    return min(pool.num_threads for pool in pools) if pools else cpu_count()
 
 
 def _openmp() -> ThreadpoolController:
-    return _pools(len(sys.modules)).select(user_api="openmp")
+    return _pools("openmp", len(sys.modules))

@@ -29,7 +29,7 @@ from mcr_core.training.checkpoints import ACTIVE
 LAST_START = 0.6
 #: The share after which a fold's model is kept, in place of one that is fitted on all the data.
 LAST_REFIT = 0.9
-#: With less of the weight, a costly candidate stops at its draft, and is not refitted.
+#: With less of the weight, a costly or raced candidate stops at its draft, and is not refitted.
 MUCH_WEIGHT = 0.15
 SCREENED_OUT = "the fit of {control} gave no sign that it would help"
 UNSUITED = "does not suit these data"
@@ -184,7 +184,8 @@ class Engine:
         jobs = {}
         for name, model in models.items():
             candidate = self.candidates[name]
-            pays = not candidate.costly or shares[name] >= MUCH_WEIGHT
+            is_slow = candidate.costly or candidate.trial is not None
+            pays = not is_slow or shares[name] >= MUCH_WEIGHT
             if model is None or (pays and (in_time or candidate.required)):
                 jobs[name] = partial(self.task.refit, candidate, model, weights[name])
         return models | dict(zip(jobs, self._map(list(jobs.values())), strict=True))

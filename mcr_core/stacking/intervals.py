@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
+from mcr_core.runtime.memo import Memo
 from mcr_core.stacking.far_tests import FarTests
 from mcr_core.stacking.held_out import HeldOut
 from mcr_core.storage.state import stored
@@ -81,15 +82,8 @@ class Intervals:
 
     def spreads(self, features: np.ndarray, stratum: np.ndarray | int = 0) -> np.ndarray:
         """The size of the residual to expect in each gap, where a typical one has 1."""
-        chunk_size = 10_000  # few enough to stay in the cache from tree to tree
-        roots = np.ones(len(features))
-        trees = [tree for forest in self._forests.forests for tree in forest]
-        if trees:
-            for start in range(0, len(features), chunk_size):
-                chunk = features[start : start + chunk_size].astype(np.float32)
-                guesses = [tree.predict(chunk, check_input=False) for tree in trees]
-                roots[start : start + chunk_size] = np.mean(guesses, axis=0)
-        return self._spreads_from(roots, stratum)
+        roots = self._memo(self._roots, features) if self._forests.forests else 1.0
+        return self._spreads_from(np.broadcast_to(roots, len(features)), stratum)
 
     def quantiles(self, coverage: float, stratum: np.ndarray | int = 0) -> np.ndarray:
         """Each stratum's conformal quantile of the scores. One with too few rows takes that of all
@@ -105,6 +99,21 @@ class Intervals:
     ) -> np.ndarray:
         """How far each gap's limits lie from its fill, in the units of the residuals."""
         return self.quantiles(coverage, stratum) * self.spreads(features, stratum)
+
+    def _roots(self, features: np.ndarray) -> np.ndarray:
+        chunk_size = 10_000  # few enough to stay in the cache from tree to tree
+        roots = np.zeros(len(features))
+        trees = [tree.tree_ for forest in self._forests.forests for tree in forest]
+        for start in range(0, len(features), chunk_size):
+            chunk = features[start : start + chunk_size].astype(np.float32)
+            for tree in trees:
+                roots[start : start + chunk_size] += tree.predict(chunk)[:, 0]
+        return roots / len(trees)
+
+    @cached_property
+    def _memo(self) -> Memo:
+        """Intervals, errors and draws of the same gaps share one run of the trees."""
+        return Memo()
 
     def _quantile(self, cells: np.ndarray, coverage: float) -> float:
         sizes = np.abs(self.scores[cells])
@@ -184,8 +193,8 @@ def _cross_fit_forests(
     unit: np.ndarray,
     *,
     n_folds: int = 3,
-    n_trees: int = 12,
-    max_cells: int = 8000,
+    n_trees: int = 10,
+    max_cells: int = 6000,
     max_trust: float = 1.2,
 ) -> _Forests:
     """Extra trees (Geurts et al., 2006) for each fold of the units, grown on the other folds."""
@@ -199,7 +208,7 @@ def _cross_fit_forests(
         training = rng.permutation(np.flatnonzero(folds != fold))[:max_cells]
         # Under a caller's joblib backend, None means threads, which add the trees up in any order.
         forest = ExtraTreesRegressor(
-            n_trees, min_samples_leaf=12, max_features=0.5, n_jobs=1, random_state=fold
+            n_trees, min_samples_leaf=12, max_features=0.4, n_jobs=1, random_state=fold
         )
         forests.append(forest.fit(features[training], targets[training]))
         roots[folds == fold] = forest.predict(features[folds == fold])

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from importlib import import_module
 from inspect import signature
 from pkgutil import resolve_name
@@ -81,10 +82,20 @@ def stored(name: str, renamed: Mapping[str, str] | None = None) -> Callable[[Cla
                 f"Both {earlier} and {_full_name(cls)} are stored as {name!r}. Rename the newer."
             )
         _STORED[name] = cls
+        cls.__getstate__ = _without_caches  # type: ignore[method-assign, assignment]
         _RENAMED[name] = renamed or {}
         return cls
 
     return register
+
+
+def _without_caches(instance: object) -> State:
+    """What a pickle of a stored class holds: like a saved model, nothing that can be worked out."""
+    return {
+        name: value
+        for name, value in vars(instance).items()
+        if not isinstance(getattr(type(instance), name, None), cached_property)
+    }
 
 
 @dataclass

@@ -468,7 +468,7 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 
     def _predicted(self, X: pd.DataFrame) -> Prediction:
         encoded = self._encoded(X)
-        self.schema_.warn_of_new_values(encoded.table)
+        self.schema_.check(encoded.table, self.schema_.compact(encoded.table))
         self.reference_.check(statistics(encoded.recording))
         return Prediction.of(encoded, self.stack_, self.progress)
 

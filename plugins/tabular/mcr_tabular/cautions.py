@@ -19,7 +19,6 @@ def warn_of_rows(
 ) -> None:
     """Warn of what may make the fills of these rows worse."""
     schema = model.schema
-    schema.warn_of_new_values(frame)
     constant = model.rules.constant
     if table.groups is None and np.isnan(table.known[:, constant]).any():
         names = listed(schema.names[index] for index in constant)
@@ -32,7 +31,8 @@ def warn_of_rows(
     if met:
         warn(" ".join([f"{EXTRAPOLATING} cannot be tested.", *describe_unseen(model, met)]))
     outside = outside_support(model, support, table) & ~untested
-    warn_of_extrapolation(marked(schema, frame, outside).sum())
+    if outside.any():
+        warn_of_extrapolation(marked(schema, frame, outside).sum())
 
 
 def warn_of_chains(convergence: Convergence) -> None:

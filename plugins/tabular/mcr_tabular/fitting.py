@@ -73,7 +73,7 @@ def fit_model(
     has_many_columns = is_wide(schema.compact(frame))
     wide = has_many_columns or has_many_levels(schema.one_hot)
     if wide and blend.candidates is FAST_CANDIDATES:
-        blend.candidates = DEFAULT_CANDIDATES  # A wide table's defaults have no trees either.
+        blend.candidates = DEFAULT_CANDIDATES  # A wide table's own are quick already.
     if model.groups.column is not None and not wide:  # Its models find a row's relatives alone.
         model = replace(model, groups=_with_group_effects(model, table))
     _check_formula(model, table)

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -60,6 +61,19 @@ def selected(given: NativeFrame, names: dict[Any, Hashable]) -> NativeFrame:
         return given[list(names)].rename(columns=changed)
     as_strings = {old: str(new) for old, new in names.items()}
     return wrapped.select(list(names)).rename(as_strings).to_native()
+
+
+def with_columns(given: NativeFrame, added: dict[Hashable, np.ndarray]) -> NativeFrame:
+    """The frame, followed by more columns."""
+    if not added:
+        return given
+    wrapped = foreign(given)
+    if wrapped is None:
+        new = pd.DataFrame(np.transpose(list(added.values())), given.index, list(added))
+        return pd.concat([given, new], axis=1)
+    backend = wrapped.implementation
+    series = [nw.new_series(str(name), values, backend=backend) for name, values in added.items()]
+    return wrapped.with_columns(*series).to_native()
 
 
 def as_kind(given: NativeFrame, kind: str) -> NativeFrame:

@@ -7,20 +7,27 @@ from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import BlendImputer, Report, listed, require
-from mcr_tabular.cautions import marked, outside_support, warn_of_chains, warn_of_rows
+from mcr_tabular.cautions import (
+    marked,
+    outside_support,
+    warn_of_chains,
+    warn_of_rows,
+)
 from mcr_tabular.compact import CompactTable
 from mcr_tabular.design_summary import correlation_bounds
 from mcr_tabular.draws.convergence import Convergence
 from mcr_tabular.fitting import drop_rows, fit_model
-from mcr_tabular.frames import KINDS, NativeFrame, as_kind, converted, selected, with_fills
+from mcr_tabular.frames import KINDS, NativeFrame, as_kind, converted, with_columns, with_fills
 from mcr_tabular.large.sample import TableSample, count_gaps
 from mcr_tabular.lazy import lazily, sample_of
 from mcr_tabular.partitions import is_dask, whole_seed
-from mcr_tabular.schema import CategoryColumn, Schema, as_frame, check_finite
+from mcr_tabular.pipelines import Indicators, in_fitted_order
+from mcr_tabular.schema import CategoryColumn, Schema, as_frame
 from mcr_tabular.sensitivity.correlation import PartialCorrelations
 from mcr_tabular.sensitivity.delta import Delta
 from mcr_tabular.sensitivity.reference import Reference
@@ -47,12 +54,12 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
     Parameters
     ----------
     imputer : str or Imputer
-        By default, the blend of `candidates` and a network. Any other imputer is used alone.
+        By default, the blend of `candidates`. Any other imputer is used alone.
     candidates, time_budget, n_jobs, progress, random_state
         As for `mcr_core.StackingImputer`. The defaults are linear models, kernel ridge and trees.
     predictor, discrepancy, stopper, weight, device : optional
-        Settings of the network, as in `mcr_core.MCRImputer`. The network and its penalty are tried
-        only where they may help, unless a part or a weight above 0 is given.
+        Settings of the network, as in `mcr_core.MCRImputer`. It joins the blend only for wide
+        blocks in 5,000 rows or more, unless a part or a weight above 0 is given.
     critic : str or Critic, optional
         The discrepancy's critic. Given alone, it chooses the Wasserstein discrepancy.
     bounds : dict, optional
@@ -87,7 +94,10 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
     cv : int or scikit-learn splitter, optional
         How rows are held out to measure the error: a number of folds, or a splitter.
     preset : {"default", "fast"}
-        "fast" leaves the trees and the network out of the blend.
+        "fast" blends linear models alone. They fit at once, and make a small model.
+    add_indicator : bool
+        As in scikit-learn, `transform` adds a column "missingindicator_NAME" for each filled column
+        that had gaps in the fit. It is 1 where the value was missing, and 0 elsewhere.
     detection_limits : bool, optional
         Whether gaps that the data show to lie below a detection limit are filled as censored.
         By default they are, unless you name candidates without "default" or "left-censored".
@@ -178,17 +188,24 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
         """
         if is_dask(X):
             return lazily(self, X, lambda imputer, rows, _: [imputer.transform(rows)], 1)[0]
-        frame, table = self._read_and_warn(X)
+        frame, table = self._read(X, warns=True)
         filled = self._written(X, frame, self.model_.guess(table))
         configured = getattr(self, "_sklearn_output_config", {}).get("transform")
         kind = configured or get_config()["transform_output"]
-        if self.in_pipeline_ or kind != "default":
-            filled = self._in_fitted_order(filled)
+        if (self.in_pipeline_ or kind != "default") and frame.columns.tolist() != self.columns_:
+            filled = in_fitted_order(filled, self.schema_, self.columns_)
+        if self.add_indicator:
+            filled = with_columns(filled, self._indicators.of(frame))
         return filled if kind == "default" else as_kind(filled, kind)
 
     def fit_transform(self, X: pd.DataFrame, y: object = NO_TARGET, **options: Any) -> pd.DataFrame:
         """`fit`, then `transform`."""
         return self.fit(X, y, **options).transform(X)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """The names of the columns that `transform` gives, as in scikit-learn."""
+        names = super().get_feature_names_out(input_features)
+        return self._indicators.after(names) if self.add_indicator else names
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """As in scikit-learn. By default the output is the same kind of frame as the input."""
@@ -240,7 +257,7 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
 
         if is_dask(X):
             return lazily(self, X, draw_block, n_draws, random=True)
-        frame, table = self._read_and_warn(X)
+        frame, table = self._read(X, warns=True)
         rows, table = self._without_totals(frame, table)
         draws = self._draw(table, n_draws, seed, part)
         training = scenario.training(self.model_, n_draws, seed)
@@ -279,7 +296,7 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
         if is_dask(X):
             lower, upper = lazily(self, X, bound_block, 2)
             return lower, upper
-        frame, table = self._read_and_warn(X)
+        frame, table = self._read(X, warns=True)
         lower, upper = self.model_.limits(table, coverage)
         return self._written(X, frame, lower), self._written(X, frame, upper)
 
@@ -301,7 +318,7 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
 
     def predict_proba(self, X: pd.DataFrame) -> dict[Hashable, pd.DataFrame]:
         """For each category, the probability of each of its levels in each row."""
-        frame, table = self._read_and_warn(X)
+        frame, table = self._read(X, warns=True)
         if not self.schema_.one_hot:
             return {}
         names = self.schema_.match(frame)
@@ -333,8 +350,7 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
         if is_dask(X):
             X = sample_of(X, None, self.random_state, self.progress).frame
         frame, table = self._read(X)
-        is_gap = frame[self.schema_.match(frame)].isna().to_numpy(bool)
-        return summarise_new_rows(self.model_, table, is_gap)
+        return summarise_new_rows(self.model_, table, self.schema_.gaps(frame))
 
     def sharing_note(self, path: str | os.PathLike[str]) -> str:
         """What the model, saved at `path`, holds of the data: any rows, and whose labels."""
@@ -390,6 +406,10 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
             state["model_"] = replace(self.model_, groups=groups, survey=survey)
         return state
 
+    @property
+    def _indicators(self) -> Indicators:
+        return Indicators(self.schema_, self.columns_, np.flatnonzero(self.gaps_))
+
     def _held_data(self) -> str:
         return self.model_.held_data()
 
@@ -397,16 +417,15 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
         blend = make_blend(self)
         return any(getattr(imputer, "weight", 0) for imputer in (blend.network, *blend.candidates))
 
-    def _read(self, X: NativeFrame) -> tuple[pd.DataFrame, CompactTable]:
+    def _read(self, X: NativeFrame, *, warns: bool = False) -> tuple[pd.DataFrame, CompactTable]:
+        """For rows that are to be filled, it `warns` of what may make their fills worse."""
         check_is_fitted(self)
         frame = as_frame(X)
-        check_finite(frame[self.schema_.match(frame)])
-        return frame, self.model_.table(frame)
-
-    def _read_and_warn(self, X: NativeFrame) -> tuple[pd.DataFrame, CompactTable]:
-        """Read rows that are to be filled, and warn of what may make their fills worse."""
-        frame, table = self._read(X)
-        warn_of_rows(self.model_, self.support_, frame, table)
+        values = self.schema_.compact(frame)
+        self.schema_.check(frame, values, warns=warns)
+        table = self.model_.table(frame, values)
+        if warns:
+            warn_of_rows(self.model_, self.support_, frame, table)
         return frame, table
 
     def _records(self, frame: pd.DataFrame) -> np.ndarray:
@@ -426,15 +445,6 @@ class TableImputer(TableSettings, auto_wrap_output_keys=None):  # type: ignore[c
             values = values.copy()
             values[find_totals(frame)] = np.nan
         return with_fills(X, self.schema_.write(frame, values))
-
-    def _in_fitted_order(self, filled: NativeFrame) -> NativeFrame:
-        """With the names and the order of the fit. Columns that are new come last."""
-        frame = as_frame(filled)
-        modelled = dict(zip(self.schema_.match(frame), self.schema_.names, strict=True))
-        fitted_names = {name: modelled.get(name, name) for name in frame}
-        places = {name: place for place, name in enumerate(self.columns_)}
-        order = sorted(fitted_names, key=lambda name: places.get(fitted_names[name], len(places)))
-        return selected(filled, {name: fitted_names[name] for name in order})
 
     def _draw(
         self, table: CompactTable, count: int, seed: int | None = None, part: int = 0

@@ -100,7 +100,7 @@ def patterns(frame: pd.DataFrame, *, max_patterns: int = 10) -> list[tuple[int, 
 
 def _missing_cells(model: TableModel, frame: pd.DataFrame) -> np.ndarray:
     """The gaps of the modelled columns. A question that a row was not asked is no gap."""
-    missing = frame[model.schema.match(frame)].isna().to_numpy(copy=True)
+    missing = model.schema.gaps(frame)
     if model.rules.only_if:
         guesses = model.guess(model.table(frame))
         for index in model.rules.only_if:

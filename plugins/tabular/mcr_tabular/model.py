@@ -138,9 +138,12 @@ class TableModel:
         assert self.known is not None
         return f"{len(self.known):,} rows of the data"
 
-    def table(self, frame: pd.DataFrame) -> CompactTable:
-        """The frame in compact form, with the gaps that follow from the rules already filled."""
-        values = self.schema.compact(frame)
+    def table(self, frame: pd.DataFrame, values: np.ndarray | None = None) -> CompactTable:
+        """The frame in compact form, with the gaps that follow from the rules already filled.
+
+        `values` is its `Schema.compact`, if that is at hand.
+        """
+        values = self.schema.compact(frame) if values is None else values
         groups = self.groups.of(frame, values)
         context = self.schema.compact_context(frame)
         weights = self.survey.weights_of(frame, values)

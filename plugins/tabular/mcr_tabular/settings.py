@@ -17,14 +17,7 @@ if TYPE_CHECKING:
 ColumnName: TypeAlias = Any
 
 DEFAULT_CANDIDATES = ("default",)
-FAST_CANDIDATES = (
-    "core:regression",
-    "core:constant",
-    "core:kernel-ridge",
-    "core:mixture",
-    "core:kriging",
-    "core:shrunk-trend",
-)
+FAST_CANDIDATES = ("core:regression", "core:constant")
 PRESETS = ("default", "fast")
 NETWORK_PARTS = ("predictor", "discrepancy", "stopper")
 
@@ -57,6 +50,7 @@ class TableSettings(Imputer):
         not_na: Mapping[ColumnName, object] | None = None,
         cv: int | BaseCrossValidator | None = None,
         preset: str = "default",
+        add_indicator: bool = False,
         detection_limits: bool | None = None,
         keep_rows: bool = True,
         time_budget: float | None = None,
@@ -86,6 +80,7 @@ class TableSettings(Imputer):
         self.not_na = not_na
         self.cv = cv
         self.preset = preset
+        self.add_indicator = add_indicator
         self.detection_limits = detection_limits
         self.keep_rows = keep_rows
         self.time_budget = time_budget
@@ -117,7 +112,9 @@ def make_blend(settings: TableSettings) -> BlendImputer:
     blend.set_params(**_given(settings, ("cv", "time_budget", "n_jobs", "random_state")))
     if settings.detection_limits is not None:
         blend.task_options = {"detection_limits": settings.detection_limits}
-    require(settings.keep_rows in (True, False), "keep_rows", settings.keep_rows, "True or False")
+    for name in ("keep_rows", "add_indicator"):
+        given = getattr(settings, name)
+        require(given in (True, False), name, given, "True or False")
     if not settings.keep_rows:
         blend.keep_rows = False
     blend.progress = settings.progress

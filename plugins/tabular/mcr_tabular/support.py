@@ -50,10 +50,14 @@ class Support:
     def exceeded(self, values: np.ndarray) -> np.ndarray:
         """Mark the gaps whose row lies outside the range in which their block was observed."""
         flags = np.isnan(values)
+        has_gaps = flags.any(axis=0)
         for block, low, high in zip(self.blocks, self.low, self.high, strict=True):
+            if not has_gaps[block].any():
+                continue
             rows = np.flatnonzero(flags[:, block].any(axis=1))
-            outside = ((values[rows] < low) | (values[rows] > high)).any(axis=1)
-            flags[np.ix_(rows, block)] &= outside[:, None]
+            lacking = values[rows]
+            outside = ((lacking < low) | (lacking > high)).any(axis=1)
+            flags[rows[~outside, None], block] = False
         return flags
 
 

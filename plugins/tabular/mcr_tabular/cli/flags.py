@@ -42,7 +42,7 @@ Time = Annotated[str | None, _model(help="A column of times; whole stretches are
 ImputerName = Annotated[
     str | None, _model(help="Use this one imputer from `mcr plugins`, instead of a blend.")
 ]
-Preset = Annotated[str, _model(help="'fast' leaves out the trees and the networks.")]
+Preset = Annotated[str, _model(help="'fast' uses linear models alone.")]
 FormulaText = Annotated[str | None, _draws(help="The analysis model, such as 'y ~ a * b + z'.")]
 Family = Annotated[
     str | None, _draws(help="The formula's regression: linear, logistic, poisson or ordinal.")

@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from itertools import groupby
-from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from mcr_tabular.draws.coding import MAX_TARGETS, OUTLIER_LIMIT, Coding
+from mcr_tabular.draws.coding import Coding
+from mcr_tabular.draws.forest import DonorForest
 from mcr_tabular.draws.regression import Regression, bootstrapped, ridge
-from mcr_tabular.learners.extra_trees import grow
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
-    from sklearn.tree._tree import Tree
 
-#: A forest keeps only its latest trees, so it follows the chain as the other columns change.
-FOREST_SIZE = 8
-#: Trees are grown, and priors calibrated, on at most this many donors.
+#: Priors are calibrated on at most this many donors.
 MAX_ROWS = 4000
 #: A forest on at most this many input cells is fitted in every sweep, and grows two trees a round.
-SMALL_CELLS = 5000
+SMALL_CELLS = 4000
 #: A forest takes about this many times as long to fit as a regression alone.
-FOREST_COST = 6
+FOREST_COST = 8
 #: However large a model is, it is fitted again after this many sweeps.
 MAX_REFIT_PERIOD = 5
 
@@ -39,8 +33,9 @@ class DrawMethod(NamedTuple):
     ----------
     leaf_size : int
         A donor comes from the recipient's leaf of a forest, whose leaves have at least this many
-        rows (Doove, van Buuren and Dusseldorp, 2014). With 0 there is no forest: a number is drawn
-        by linear regression, and a discrete column by discriminant analysis.
+        rows (Doove, van Buuren and Dusseldorp, 2014). With 1 it is the nearest of a leaf. With 0
+        there is no forest: a number is drawn by linear regression, and a discrete column by
+        discriminant analysis.
     adjustment : float
         The share of the difference between the two rows' predictions that is added to the donor's
         value. So 0 borrows the donor's value, and 1 its residual.
@@ -61,22 +56,6 @@ class Proposals(NamedTuple):
         return self.values + adjustment * self.differences
 
 
-class DonorTree:
-    """A tree that splits on the inputs and on their regression, with the donors in each leaf."""
-
-    def __init__(
-        self, nodes: Tree, features: np.ndarray, donors: np.ndarray, regression: Regression
-    ) -> None:
-        leaves = nodes.apply(features)
-        order = np.argsort(leaves, kind="stable")
-        self.nodes = nodes
-        self.predict = regression.predict
-        self.donors = donors[order]
-        self.predictions = regression.predictions[order, 0]
-        #: The donors of node n lie from `edges[n]` up to `edges[n + 1]`.
-        self.edges = np.append(0, np.bincount(leaves, minlength=nodes.node_count).cumsum())
-
-
 class DonorModel:
     """One chain's model of a column: a regression and, unless `leaf_size` is 0, a forest.
 
@@ -91,7 +70,12 @@ class DonorModel:
         self.coding = coding
         self.leaf_size = leaf_size
         self.imputer = imputer
-        self.trees: deque[DonorTree] = deque(maxlen=FOREST_SIZE)
+        self.forest = DonorForest(leaf_size)
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether its regression only finds similar rows or classes: see `ridge`."""
+        return bool(self.leaf_size) or self.coding.discrete
 
     def fit(
         self,
@@ -100,27 +84,30 @@ class DonorModel:
         donors: np.ndarray,
         rng: np.random.Generator,
         n_rounds: int = 1,
+        regression: Regression | None = None,
     ) -> Self:
         """Fit the regression again, add `n_rounds` rounds of trees, and draw the parameters.
 
         `inputs` and `values` are those of all units, and `donors` lists the ones to learn from.
+        A `regression` that is given has been fitted to the same.
         """
         x = inputs[donors]
         y = self.coding.targets(values[donors])
-        if self.imputer is None:
-            regression = ridge(x, y, shrinks=bool(self.leaf_size) or self.coding.discrete)
-        else:
+        if self.imputer is not None:
             regression = bootstrapped(self.imputer, x, y, rng)
+        elif regression is None:
+            regression = ridge(x, y, shrinks=self.shrinks)
         self.regression = regression
         self.donors = donors[regression.rows]
         self.values = values.copy()
-        self._calibration_inputs = x[regression.rows[self._calibration_sample]]
+        if self.coding.discrete:
+            self._calibration_inputs = x[regression.rows[self._calibration_sample]]
         work = x.size / (SMALL_CELLS if self.leaf_size else SMALL_CELLS * FOREST_COST)
         #: The sweeps between its fits. The more it learns from, the less one sweep changes that.
         self.refit_period = min(math.ceil(math.sqrt(work)) or 1, MAX_REFIT_PERIOD)
         if self.leaf_size:
-            self._grow(x, y, 2 * n_rounds if work <= 1 else n_rounds, rng)
-        self._tree_donors = np.concatenate([donors[:0], *(tree.donors for tree in self.trees)])
+            n_trees = 2 * n_rounds if work <= 1 else n_rounds
+            self.forest.grow(regression, x, y, self.donors, n_trees, rng)
 
         # Trees stop at the edge of the data. A line that explains most of the variance goes on.
         predictions = regression.predictions
@@ -134,7 +121,7 @@ class DonorModel:
         """Draw the slopes and the donors' weights again."""
         self._deviation = self.regression.draw_deviation(rng)
         self._weights = rng.exponential(size=len(self.values))
-        self._cumulative_weights = np.append(0, self._weights[self._tree_donors].cumsum())
+        self._cumulative_weights = np.append(0, self._weights[self.forest.donors].cumsum())
 
     def propose(self, inputs: np.ndarray, n_trials: int, rng: np.random.Generator) -> Proposals:
         """Independent trial draws for the recipients that have these inputs."""
@@ -157,29 +144,6 @@ class DonorModel:
     @property
     def _calibration_sample(self) -> slice:
         return slice(None, None, 1 + len(self.donors) // MAX_ROWS)
-
-    def _grow(
-        self,
-        x: np.ndarray,
-        y: np.ndarray,
-        n_trees: int,
-        rng: np.random.Generator,
-        *,
-        max_features: int = 10,
-    ) -> None:
-        """Add trees whose splits each try half of the features, and at most `max_features`."""
-        features = _tree_features(x, self.regression.predictions)
-        rows = rng.choice(len(x), MAX_ROWS, replace=False) if len(x) > MAX_ROWS else slice(None)
-        grown = grow(
-            features[rows],
-            y[rows].clip(-OUTLIER_LIMIT, OUTLIER_LIMIT),
-            n_trees,
-            rng,
-            min_samples_leaf=self.leaf_size,
-            max_features=min(max(features.shape[1] // 2, 1), max_features),
-        )
-        for nodes in grown:
-            self.trees.append(DonorTree(nodes, features, self.donors, self.regression))
 
     def _from_regression(
         self, predictions: np.ndarray, n_trials: int, rng: np.random.Generator
@@ -241,38 +205,22 @@ class DonorModel:
         A tree is chosen by the mean weight in the recipient's leaf, and then a donor in that leaf
         by its weight.
         """
-        starts, ends, predictions = self._leaves(inputs)
+        starts, ends, predictions = self.forest.leaves(inputs, rng)
         cumulative = self._cumulative_weights
         leaf_weights = cumulative[ends] - cumulative[starts]
         trees = choose(leaf_weights / (ends - starts), n_trials, rng)
         leaf = (np.arange(len(inputs))[:, None], trees)
-        levels = cumulative[starts[leaf]] + rng.random(trees.shape) * leaf_weights[leaf]
-        chosen = (cumulative.searchsorted(levels) - 1).clip(starts[leaf], ends[leaf] - 1)
-        donor_predictions = np.concatenate([tree.predictions for tree in self.trees])[chosen]
-        return self._tree_donors[chosen], predictions[leaf] - donor_predictions
-
-    def _leaves(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Where each recipient's leaf starts and ends among all the trees' donors, and its
-        prediction by the regression that the tree was grown with. Each is (recipients, trees).
-        """
-        starts = []
-        ends = []
-        predictions = []
-        offset = 0
-        for predict, trees in groupby(self.trees, attrgetter("predict")):
-            predicted = predict(inputs)
-            features = _tree_features(inputs, predicted)
-            for tree in trees:
-                leaves = tree.nodes.apply(features)
-                starts.append(offset + tree.edges[leaves])
-                ends.append(offset + tree.edges[leaves + 1])
-                predictions.append(predicted[:, 0])
-                offset += len(tree.donors)
-        return np.transpose(starts), np.transpose(ends), np.transpose(predictions)
+        chosen = starts[leaf]
+        if self.leaf_size > 1:
+            levels = cumulative[chosen] + rng.random(trees.shape) * leaf_weights[leaf]
+            chosen = (cumulative.searchsorted(levels) - 1).clip(chosen, ends[leaf] - 1)
+        return self.forest.donors[chosen], predictions[leaf] - self.forest.predictions[chosen]
 
 
 def choose(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Column numbers of shape (rows, count), each drawn in proportion to its row of `weights`."""
+    if weights.shape[1] == 1:
+        return np.zeros((len(weights), count), int)
     cumulative = weights.cumsum(axis=1)
     levels = rng.random((len(weights), count)) * cumulative[:, -1:]
     return (cumulative[:, None, :-1] <= levels[:, :, None]).sum(axis=2)
@@ -289,12 +237,3 @@ def _choose_members(
     places = np.searchsorted(np.cumsum(weights[order]), levels)
     ends = np.cumsum(sizes)[wanted]
     return order[places.clip(ends - sizes[wanted], ends - 1)]
-
-
-def _tree_features(inputs: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-    """The inputs and their prediction, which is repeated so that most splits can choose it."""
-    if predictions.shape[1] == MAX_TARGETS:
-        # The prediction of a category's random codes would only distract.
-        predictions = predictions[:, :0]
-    repeats = [predictions[:, :1]] * (1 + inputs.shape[1] // 8)
-    return np.hstack([inputs, predictions, *repeats], dtype=np.float32)

@@ -11,6 +11,8 @@ from mcr_tabular.draws.coding import OUTLIER_LIMIT
 
 #: The ridge penalties, per row, among which the marginal likelihood chooses.
 PENALTIES = np.logspace(-10, 2, 37)
+#: With this many rows for each input, a prior hardly changes which rows are predicted alike.
+MANY_ROWS = 20
 #: From inputs (rows, inputs) to predictions (rows, targets).
 Predict = Callable[[np.ndarray], np.ndarray]
 
@@ -31,6 +33,8 @@ class Regression:
     draw_deviation : function
         Draws the slopes from their posterior, and returns a function that gives what the draw
         adds to `predict`.
+    relevance : ndarray (inputs,)
+        Above 0, and in proportion to the size of each input's effect.
     """
 
     rows: np.ndarray
@@ -38,6 +42,7 @@ class Regression:
     residuals: np.ndarray
     predict: Predict
     draw_deviation: Callable[[np.random.Generator], Predict]
+    relevance: np.ndarray
 
 
 def ridge(inputs: np.ndarray, targets: np.ndarray, *, shrinks: bool = False) -> Regression:
@@ -46,21 +51,22 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, *, shrinks: bool = False) -> 
     It is fitted twice. The second time, each input's prior variance follows the size of its first
     slope, so that irrelevant inputs do not shrink the relevant ones. The penalty that predicts best
     would still weaken the relation alike in every draw. So it falls with the inputs per row, unless
-    the fit `shrinks`, as one should that only finds similar rows or classes.
+    the fit `shrinks`, as one should that only finds similar rows or classes. Such a one is fitted
+    once if it has `MANY_ROWS`.
     """
     n = len(inputs)
     clipped_inputs = inputs.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT)
     clipped_targets = targets.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT)
     input_means = clipped_inputs.mean(axis=0)
     target_means = clipped_targets.mean(axis=0)
-    x = clipped_inputs - input_means
+    x = np.subtract(clipped_inputs, input_means, out=clipped_inputs)
     y = clipped_targets - target_means
     gram = x.T @ x
     moments = x.T @ y
     total_squares = (y**2).sum() + 1e-300
 
     prior_scales = np.ones(x.shape[1])
-    for is_final in (False, True):
+    for is_final in [True] if shrinks and n > MANY_ROWS * x.shape[1] else [False, True]:
         # Along the eigenvectors, the posterior is diagonal for every penalty.
         eigenvalues, axes = np.linalg.eigh(gram * np.outer(prior_scales, prior_scales))
         axes *= prior_scales[:, None]
@@ -87,11 +93,14 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, *, shrinks: bool = False) -> 
         prior_scales = np.sqrt(expected_squares / expected_squares.max(initial=0)) + 1e-3
 
     errors = y - x @ slopes
-    leverage = ((x @ axes) ** 2 @ variances)[:, None]
+    whitened = x @ (axes * np.sqrt(variances))
+    leverage = np.vecdot(whitened, whitened)[:, None]
     penalised_squares = (errors * y).sum(axis=0).clip(0)
 
+    intercept = target_means - input_means @ slopes
+
     def predict(new: np.ndarray) -> np.ndarray:
-        return new @ slopes + (target_means - input_means @ slopes)
+        return new @ slopes + intercept
 
     def draw_deviation(rng: np.random.Generator) -> Predict:
         sigma = np.sqrt(penalised_squares / rng.chisquare(max(n - 1, 1)))
@@ -101,7 +110,8 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, *, shrinks: bool = False) -> 
     leave_one_out = clipped_targets - errors / (1 - leverage).clip(1e-6)
     # What was clipped off an outlier stays in its residual, so the draws keep their tails.
     residuals = targets - clipped_targets + errors / np.sqrt((1 - 1 / n - leverage).clip(1e-6))
-    return Regression(np.arange(n), leave_one_out, residuals, predict, draw_deviation)
+    relevance = np.linalg.norm(slopes, axis=1) * np.sqrt(gram.diagonal()) + 1e-12
+    return Regression(np.arange(n), leave_one_out, residuals, predict, draw_deviation, relevance)
 
 
 def bootstrapped(
@@ -130,4 +140,5 @@ def bootstrapped(
 
     predictions = predict(inputs[out_of_bag])
     residuals = targets[out_of_bag] - predictions
-    return Regression(out_of_bag, predictions, residuals, predict, draw_deviation)
+    relevance = np.ones(inputs.shape[1])
+    return Regression(out_of_bag, predictions, residuals, predict, draw_deviation, relevance)

@@ -12,7 +12,7 @@ from scipy import stats
 from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.plan import MAX_CHAINED_COLUMNS, ChainPlan
 from mcr_tabular.draws.relations import Relation
-from mcr_tabular.draws.screening import screen_columns
+from mcr_tabular.draws.screening import Screen, screen_columns
 from mcr_tabular.draws.selection import COVARIATE_LEAF_SIZES, MAX_ROWS, loss_without_forests
 from mcr_tabular.draws.stepwise import add_products
 
@@ -24,6 +24,7 @@ def with_found_terms(
     max_outcomes: int = 3,
     n_tried: int = 5,
     significance: float = 0.05,
+    few_columns: int = 5,
 ) -> ChainPlan:
     """The table's plan, with the relations that it shows and the columns that stay nonlinear.
 
@@ -32,6 +33,8 @@ def with_found_terms(
        since a curve in one direction shows as a fainter one in the others.
     3. That is repeated for up to `max_outcomes`. Any curves that are then left, at a `significance`
        that all the tests share, are for the forests.
+    4. If most columns are still curved, and more than `few_columns`, then polynomials are not the
+       shape of the table. The outcomes are dropped, as nearest donors draw it better and sooner.
     """
     plan = table.plan
     tested = _tested_columns(table)
@@ -43,6 +46,7 @@ def with_found_terms(
             relations[0] = extended
             screens = screen_columns(table, tested, relations, seed)
 
+    first_screens = screens
     for _ in range(max_outcomes):
         taken = set().union(*(relation.responses for relation in relations))
         offered = [
@@ -60,15 +64,24 @@ def with_found_terms(
         relations.append(best)
         screens = screen_columns(table, tested, relations, seed)
 
-    nonlinear: set[int] = set()
+    significance /= max(len(tested), 1)
+    nonlinear = _curved_columns(plan, screens, significance)
+    if len(nonlinear) > max(len(tested) / 2, few_columns):
+        nonlinear |= _curved_columns(plan, first_screens, significance)
+        relations = relations[: len(plan.relations)]
+    return replace(plan, relations=tuple(relations), nonlinear=frozenset(nonlinear))
+
+
+def _curved_columns(plan: ChainPlan, screens: dict[int, Screen], significance: float) -> set[int]:
+    """Those in a product that predicts some column beyond chance, and those columns."""
+    found: set[int] = set()
     for index, screen in screens.items():
-        limit = stats.chi2.isf(significance / (len(tested) * screen.n_products), 1)
+        limit = stats.chi2.isf(significance / screen.n_products, 1)
         curved = np.flatnonzero(screen.statistics.max(axis=0) > limit)
         if len(curved):
-            nonlinear |= {index, *(screen.inputs[place][0] for place in curved)}
+            found |= {index, *(screen.inputs[place][0] for place in curved)}
     # These tests take the rows for independent, and so see false curves in a group's own values.
-    nonlinear = {index for index in nonlinear if not plan.is_constant(index)}
-    return replace(plan, relations=tuple(relations), nonlinear=frozenset(nonlinear))
+    return {index for index in found if not plan.is_constant(index)}
 
 
 def _tested_columns(table: Completion, *, min_complete: int = 20) -> list[int]:

@@ -1,16 +1,20 @@
 """Gradient-boosted trees (Ke et al., 2017), one model for each column, kept as LightGBM's text."""
 
+from __future__ import annotations
+
 import math
 import re
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import lightgbm
 import numpy as np
 
 from mcr_core import BlockImputer, BlockTask, Dataset, create, require, stored
+
+if TYPE_CHECKING:
+    import lightgbm
 
 Settings = dict[str, bool | float | str]
 
@@ -28,6 +32,7 @@ HELD_OUT_ROWS = 20_000
 #: LightGBM's parameters that do not depend on the table.
 FIXED_SETTINGS: Settings = {
     "max_bin": 63,
+    "bin_construct_sample_cnt": 5000,
     "min_data_in_leaf": 10,
     "feature_fraction": 0.4,
     "lambda_l2": 5,
@@ -50,6 +55,8 @@ class BoostedTrees:
 
     @cached_property
     def booster(self) -> lightgbm.Booster:
+        import lightgbm  # Many tables never need it.
+
         return lightgbm.Booster(model_str=zlib.decompress(self.text.tobytes()).decode())
 
 
@@ -231,6 +238,8 @@ def _train(
     patience: int = 12,
 ) -> lightgbm.Booster:
     """Train until the held-out loss has not fallen for `patience` rounds."""
+    import lightgbm
+
     n_levels = targets.shape[1]
     labels = targets[:, 0] if n_levels == 1 else targets.argmax(axis=1)
     if n_levels > 2:

@@ -25,8 +25,6 @@ MIN_TREES = 30
 MAX_ROWS = 5000
 #: Leaves grow with the rows, so that a tree keeps about this many, which bounds a model's size.
 MAX_LEAVES = 600
-#: The share of the inputs that each split tries, as is usual for regression forests.
-FEATURE_SHARE = 0.33
 #: The splits for a wider block are chosen on this many of its principal components.
 MAX_TARGETS = 12
 
@@ -168,7 +166,7 @@ class ExtraTreesImputer(BlockImputer):
             _principal_components(targets),
             int(min(max(n_useful, MIN_TREES), self.max_trees)),
             rng,
-            max_features=FEATURE_SHARE if task.n_inputs > 9 else min(task.n_inputs, 3),
+            max_features=_tried_inputs(task),
             min_samples_leaf=1 + len(inputs) // (2 * MAX_LEAVES),
         )
         forest = Forest.of(trees)
@@ -186,8 +184,14 @@ def _principal_components(targets: np.ndarray) -> np.ndarray:
     return targets @ axes[:, -MAX_TARGETS:]
 
 
+def _tried_inputs(task: BlockTask) -> int:
+    """For each split: a third, as is usual for regression forests, but fewer of very many."""
+    count = task.n_inputs
+    return min(max(min(count // 3, int(2 * count**0.5)), 3), count)
+
+
 def _affordable_trees(task: BlockTask) -> float:
     """The block's time, over a model of the seconds that one tree takes."""
-    n_cells = min(len(task.rows), MAX_ROWS) * max(task.n_inputs * FEATURE_SHARE, 3)
+    n_cells = min(len(task.rows), MAX_ROWS) * max(task.n_inputs / 3, 3)
     seconds_per_tree = 1.5e-3 + n_cells * (3e-7 + 4e-9 * len(task.block))
     return task.seconds / seconds_per_tree

@@ -11,6 +11,7 @@ import math
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -181,7 +182,7 @@ class CategoryColumn:
 
     def codes(self, series: pd.Series) -> np.ndarray:
         """The number of each value's level. It is -1 for a gap, and for an unknown level."""
-        positions, values = pd.factorize(series)
+        positions, values = pd.factorize(series.to_numpy() if series.dtype == object else series)
         # If the rare levels are not listed, any unknown value is taken for one of them.
         unknown = len(self.levels) if self.has_other and not self.rare else -1
         found = [unknown if code is None else code for code in self._matched(values)]
@@ -207,9 +208,8 @@ class CategoryColumn:
         return np.where(codes < 0, np.nan, codes)
 
     def expand(self, values: np.ndarray) -> np.ndarray:
-        codes = np.nan_to_num(values, nan=-1).astype(int).clip(max=self.width - 1)
-        one_hot_or_gap = np.vstack([np.eye(self.width), np.full(self.width, np.nan)])
-        return one_hot_or_gap[codes]
+        codes = np.minimum(values, self.width - 1)[..., None]
+        return np.where(np.isnan(codes), np.nan, codes == np.arange(self.width))
 
     def collapse(self, guesses: np.ndarray) -> np.ndarray:
         """The number of each row's likeliest level, which is never one of the pooled rare ones."""
@@ -265,12 +265,19 @@ class CategoryColumn:
 
     def _matched(self, values: Iterable[object]) -> list[int | None]:
         """The number of each value's level, or None. Another letter case will do if unambiguous."""
+        exact, loose = self._codes_by_key
+        keys = ((level_key(value), value) for value in values)
+        return [exact[key] if key in exact else loose.get(loose_key(value)) for key, value in keys]
+
+    @cached_property
+    def _codes_by_key(self) -> tuple[dict[str, int], dict[str, int | None]]:
+        """By `level_key`, and by `loose_key`."""
         exact = {level_key(level): code for code, level in enumerate(self.all_levels)}
         loose: dict[str, int | None] = {}
         for code, level in enumerate(self.all_levels):
             key = loose_key(level)
             loose[key] = None if key in loose else code
-        return [exact.get(level_key(value), loose.get(loose_key(value))) for value in values]
+        return exact, loose
 
     def _spelled_like(self, series: pd.Series) -> list[Level]:
         """The levels, each as the series spells it if that lacks the fitted spelling."""

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import is_float_dtype, is_list_like, is_object_dtype
+from scipy.sparse import issparse
 
 from mcr_core import MCRError, MCRWarning, listed, require
 from mcr_tabular.schema.columns import name_key
@@ -33,12 +34,18 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = wrapped.to_arrow().to_pandas(types_mapper=_pandas_type, ignore_metadata=True)
     elif isinstance(data, pd.DataFrame):
         frame = data
+    elif issparse(data):
+        raise MCRError(
+            f"The table is a sparse matrix ({type(data).__name__}), whose absent cells may be "
+            "zeros or gaps. Make it dense with .toarray(), with NaN in the gaps. In a pipeline, "
+            "impute before the step that makes it sparse."
+        )
     elif np.ndim(data) == 2:
         frame = pd.DataFrame(data)
     else:
         raise MCRError(f"Expected a DataFrame, not a {type(data).__name__}. Convert it to one.")
-    repeated = frame.columns[frame.columns.duplicated()].unique()
-    if len(repeated):
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()].unique()
         raise MCRError(f"Column names are repeated: {listed(repeated)}. Give each its own name.")
     return _with_nan_as_gap(frame)
 
@@ -46,7 +53,7 @@ def as_frame(data: Any) -> pd.DataFrame:
 def _with_nan_as_gap(given: pd.DataFrame) -> pd.DataFrame:
     """pandas' nullable and Arrow floats can hold NaN beside their null, and `isna` misses it."""
     frame = given
-    for position, dtype in enumerate(given.dtypes):
+    for position, dtype in enumerate(given.dtypes.to_numpy()):
         has_null = isinstance(dtype, pd.ArrowDtype | pd.Float32Dtype | pd.Float64Dtype)
         if not (has_null and dtype.kind == "f"):
             continue

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -147,12 +147,24 @@ class Schema:
                 found[name] = frame[name].isin(column.suspected).to_numpy(bool)
         return found
 
-    def warn_of_new_values(self, frame: pd.DataFrame) -> None:
-        """Name the levels and the suspected codes that the fit did not see."""
+    def gaps(self, frame: pd.DataFrame) -> np.ndarray:
+        """A mask of the empty cells of the modelled columns."""
+        return frame.isna().to_numpy(bool)[:, _positions(frame, self.match(frame))]
+
+    def check(self, frame: pd.DataFrame, values: np.ndarray, *, warns: bool = True) -> None:
+        """Refuse an infinite value, and name the levels and codes that the fit did not see.
+
+        `values` is the frame's compact matrix, which shows the few columns that need a look.
+        """
         names = self.match(frame)
-        values, is_plain = self._plain_floats(frame, names)
-        for index in np.flatnonzero(~is_plain | self._may_hold_codes(values)):
-            message = decisions.new_values(self.columns[index], frame[names[index]])
+        is_doubtful = (~np.isfinite(values) & ~self.gaps(frame)).any(axis=0)
+        for index, column in self._categories.items():
+            is_doubtful[index] |= column.has_other and not column.rare  # Any level has a number.
+        doubtful = np.flatnonzero(is_doubtful)
+        if len(doubtful):
+            check_finite(frame[[names[index] for index in doubtful]])
+        for index in doubtful:
+            message = warns and decisions.new_values(self.columns[index], frame[names[index]])
             if message:
                 warn(message)
 
@@ -213,7 +225,9 @@ class Schema:
 
     def match(self, frame: pd.DataFrame) -> list[Hashable]:
         """The frame's name for each modelled column, in whatever order or letter case."""
-        exact = {name: name for name in frame}
+        exact = {name: name for name in frame.columns.tolist()}
+        if all(column.name in exact for column in self.columns):
+            return [exact[column.name] for column in self.columns]
         by_key = {name_key(name): name for name in frame}
         # A name that is one column's exact spelling cannot stand in for another's.
         fitted = {*self.names, *self.passed}
@@ -248,7 +262,14 @@ class Schema:
     def compact(self, frame: pd.DataFrame) -> np.ndarray:
         """The frame's compact matrix. Suspected codes and unknown levels are gaps in it."""
         names = self.match(frame)
-        values, is_plain = self._plain_floats(frame, names)
+        positions = _positions(frame, names)
+        # Measurements in NumPy's types are copied in one step, as there may be thousands.
+        is_plain = self._is_measurement & [
+            isinstance(dtype, np.dtype) and dtype.kind in "fiu"
+            for dtype in frame.dtypes.to_numpy()[positions]
+        ]
+        values = np.zeros((len(frame), len(names)))
+        values[:, is_plain] = frame.take(positions[is_plain], axis=1).to_numpy(float)
         for index in np.flatnonzero(~is_plain | self._may_hold_codes(values)):
             values[:, index] = self.columns[index].compact(frame[names[index]])
         return values
@@ -266,54 +287,57 @@ class Schema:
 
     def expand(self, values: np.ndarray) -> np.ndarray:
         """The expanded matrix, from the compact one."""
-        pairs = zip(self.columns, values.T, strict=True)
-        return np.hstack([column.expand(column_values) for column, column_values in pairs])
+        expanded = np.repeat(values, [column.width for column in self.columns], axis=1)
+        for index, column in self._categories.items():
+            expanded[:, self.spans[index]] = column.expand(values[:, index])
+        return expanded
 
     def expand_with_context(self, values: np.ndarray) -> np.ndarray:
         """As `with_context.expand`, but the context has no gaps, so that no model fills it."""
+        if not self.context:
+            return self.expand(values)
         known, context = np.hsplit(values, [len(self.columns)])
         context = np.where(np.isnan(context), self._usual_context, context)
-        return self.with_context.expand(np.hstack([known, context]) if self.context else known)
+        return self.with_context.expand(np.hstack([known, context]))
 
     def collapse(self, values: np.ndarray) -> np.ndarray:
         """The compact matrix, from the expanded one. A category takes its likeliest level."""
-        return np.column_stack([column.collapse(values[:, span]) for column, span in self.placed])
+        compact = values.take(self.starts, axis=1)
+        for index, column in self._categories.items():
+            compact[:, index] = column.collapse(values[:, self.spans[index]])
+        return compact
 
     def write(self, frame: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
         """A copy of the frame, with its gaps filled from the compact matrix."""
         filled = frame.copy()
         names = self.match(frame)
-        to_fill = frame[names].isna().to_numpy() & ~np.isnan(values)
-        known, is_plain = self._plain_floats(frame, names)
-        float_columns = {}
+        positions = _positions(frame, names)
+        to_fill = self.gaps(frame) & ~np.isnan(values)
+        dtypes = frame.dtypes.to_numpy()[positions]
+        floats = []
         for index in np.flatnonzero(to_fill.any(axis=0)):
             column = self.columns[index]
-            name = names[index]
             gaps = to_fill[:, index]
-            fills = values[:, index]
-            if isinstance(column, NumberColumn) and is_plain[index] and column.dtype == "float64":
-                float_columns[name] = np.where(gaps, column.valid(fills), known[:, index])
+            if self._is_measurement[index] and dtypes[index] == column.dtype == "float64":
+                floats.append(index)
             else:
-                filled[name] = column.put(frame[name], gaps, fills[gaps])
-        if float_columns:  # They are set together: pandas takes as long for one as for many.
-            positions = [frame.columns.get_loc(name) for name in float_columns]
-            filled.iloc[:, positions] = np.transpose(list(float_columns.values()))
+                filled[names[index]] = column.put(frame[names[index]], gaps, values[gaps, index])
+        if floats:  # They are set together: pandas takes as long for one as for many.
+            numbers = frame.take(positions[floats], axis=1).to_numpy(copy=True)
+            for index, known in zip(floats, numbers.T, strict=True):
+                gaps = to_fill[:, index]
+                known[gaps] = cast(NumberColumn, self.columns[index]).valid(values[gaps, index])
+            filled.isetitem(positions[floats], numbers)
         return filled
 
-    def _plain_floats(
-        self, frame: pd.DataFrame, names: list[Hashable]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Copy the measurements of dtype float64 in one step, as there may be thousands.
+    @cached_property
+    def _is_measurement(self) -> np.ndarray:
+        return np.array([type(column) is NumberColumn for column in self.columns], bool)
 
-        This gives a compact matrix that is 0 in the other columns, and a mask of those copied.
-        """
-        position_of = {name: position for position, name in enumerate(frame)}
-        positions = np.array([position_of[name] for name in names], int)
-        is_float64 = (frame.dtypes == np.float64).to_numpy(bool)[positions]
-        is_plain = is_float64 & [type(column) is NumberColumn for column in self.columns]
-        values = np.zeros((len(frame), len(names)))
-        values[:, is_plain] = frame.iloc[:, positions[is_plain]].to_numpy(float)
-        return values, is_plain
+    @cached_property
+    def _categories(self) -> dict[int, CategoryColumn]:
+        pairs = enumerate(self.columns)
+        return {index: column for index, column in pairs if isinstance(column, CategoryColumn)}
 
     def _may_hold_codes(self, values: np.ndarray) -> np.ndarray:
         """Which columns of a compact matrix have to be searched for codes one by one."""
@@ -338,6 +362,11 @@ class Schema:
             for column in self.columns
         ]
         return np.transpose(fences)
+
+
+def _positions(frame: pd.DataFrame, names: list[Hashable]) -> np.ndarray:
+    position_of = {name: position for position, name in enumerate(frame.columns.tolist())}
+    return np.array([position_of[name] for name in names], int)
 
 
 def _may_surprise(series: pd.Series, reason: str) -> bool:

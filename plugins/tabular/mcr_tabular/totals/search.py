@@ -10,7 +10,7 @@ from pandas.api.types import is_float_dtype, is_integer_dtype
 from mcr_tabular.totals.arithmetic import Arithmetic, Moments
 
 #: These are enough to judge a row by, however wide the table is.
-MAX_COLUMNS = 100
+MAX_COLUMNS = 32
 #: The most rows of statistics at one end: a sum, a mean, a count, the extremes and so on.
 CLOSING_ROWS = 8
 #: The largest accepted chance of a coincidence, for the rows at one end of the table.
