@@ -117,10 +117,12 @@ class Gaps:
         lacked_by_best = np.sort(lacked[rows])[:MIN_PAIRS].max(initial=0)
         return rows & (lacked < lacked_by_best + PAIR_TOLERANCE)
 
-    def rare_predictors(self, values: np.ndarray, block: np.ndarray) -> np.ndarray:
+    def rare_predictors(
+        self, values: np.ndarray, rows: np.ndarray, block: np.ndarray
+    ) -> np.ndarray:
         """The columns that rows without a block have, but that few of these training rows do."""
-        is_rare = np.isnan(values).mean(axis=0) > 1 - PAIR_TOLERANCE
-        return np.flatnonzero(is_rare & (self._predictor_shares(block) > 0))
+        predictors = np.flatnonzero(self._predictor_shares(block))
+        return predictors[np.isnan(values[:, predictors][rows]).mean(axis=0) > 1 - PAIR_TOLERANCE]
 
     def sample_masks(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The masks of randomly chosen incomplete rows."""

@@ -47,21 +47,19 @@ class BlockTask:
         incomplete = np.isnan(targets).any(axis=1)
         completed = self.data.linear.gaussian.fill(self.data.scaled[rows[incomplete]])
         targets[incomplete] = completed[:, self.block]
-        return self._filled_inputs(hidden), targets
+        incomplete = np.delete(np.isnan(hidden), self.block, axis=1).any(axis=1)
+        hidden[incomplete] = self.data.linear.gaussian.fill(hidden[incomplete])
+        return np.delete(hidden, self.block, axis=1), targets
 
     def all_inputs(self, limit: int) -> np.ndarray:
         """Inputs with no gaps, for at most `limit` rows, whether they know the block or not."""
         scaled = self.data.scaled
-        rows = np.flatnonzero(~np.delete(np.isnan(scaled), self.block, axis=1).all(axis=1))
+        gaps = np.delete(np.isnan(scaled), self.block, axis=1)
+        rows = np.flatnonzero(~gaps.all(axis=1))
         stride = 1 + len(rows) // limit
-        return self._filled_inputs(scaled[rows[::stride]] if len(rows) else scaled)
-
-    def _filled_inputs(self, scaled: np.ndarray) -> np.ndarray:
-        inputs = np.delete(scaled, self.block, axis=1)
-        incomplete = np.isnan(inputs).any(axis=1)
-        completed = self.data.linear.gaussian.fill(scaled[incomplete])
-        inputs[incomplete] = np.delete(completed, self.block, axis=1)
-        return inputs
+        rows = rows[::stride] if len(rows) else np.arange(len(scaled))
+        complete = self.data.filled if gaps[rows].any() else scaled
+        return np.delete(complete[rows], self.block, axis=1)
 
 
 class BlockImputer(ArrayImputer):
@@ -139,6 +137,6 @@ class BlockImputer(ArrayImputer):
                 continue
             seconds = data.effort * (share + 1 / len(blocks)) / 2
             rows = np.flatnonzero(data.gaps.training_rows(data.values, block))
-            unseen = data.gaps.rare_predictors(data.values[rows], block) if len(rows) else rows
+            unseen = data.gaps.rare_predictors(data.values, rows, block) if len(rows) else rows
             tasks.append(BlockTask(data, block, rows, seconds, unseen))
         return [task for task in tasks if len(task.rows) >= MIN_ROWS and task.n_inputs]

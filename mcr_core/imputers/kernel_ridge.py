@@ -1,12 +1,13 @@
 """Kernel ridge regression that tunes itself by closed-form leave-one-out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from scipy.spatial.distance import cdist, pdist, squareform
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from mcr_core.data.linear import leave_one_out
@@ -38,28 +39,46 @@ class Kernel:
     rate: float
 
     def __call__(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        distances = self.distances(first, second)
-        return self.of_distances(distances, out=distances)
+        values = self.around(second)(first)
+        return np.add(values, INTERCEPT, out=values)
 
-    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        stretch = np.matmul if self.metric.ndim == 2 else np.multiply
-        a = stretch(first, self.metric)
-        b = stretch(second, self.metric)
-        if self.distance == "l1" and first is second:
-            return squareform(pdist(a, "cityblock"))
-        if self.distance == "l1":
-            return cdist(a, b, "cityblock")
-        # In place from here on: these are the largest arrays of a fit.
-        squares = -2 * a @ b.T
-        squares += (a**2).sum(axis=1)[:, None]
+    def around(self, anchors: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """From rows to their kernel matrix with the anchors, without the constant."""
+        exponents = self.distances_to(anchors, factor=-self.rate)
+
+        def matrix(rows: np.ndarray) -> np.ndarray:
+            values = exponents(rows)
+            return np.exp(values, out=values)
+
+        return matrix
+
+    def distances_to(
+        self, anchors: np.ndarray, factor: float = 1
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """From rows to their distances from the anchors, times a factor.
+
+        These are the largest arrays of a fit, so each takes as few passes as it can.
+        """
+        stretched = self._stretched(anchors)
         # A root would magnify the rounding errors of squares near 0.
-        squares += (b**2).sum(axis=1) + (1e-8 if self.distance == "l2" else 0)
-        np.abs(squares, out=squares)
-        return squares if self.distance == "rbf" else np.sqrt(squares, out=squares)
+        lengths = np.vecdot(stretched, stretched) + (1e-8 if self.distance == "l2" else 0)
+        terms = np.column_stack([-2 * stretched, lengths, np.ones(len(anchors))]).T
 
-    def of_distances(self, distances: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        values = np.multiply(distances, -self.rate, out=out)
-        return np.add(np.exp(values, out=values), INTERCEPT, out=values)
+        def distances(rows: np.ndarray) -> np.ndarray:
+            places = self._stretched(rows)
+            if self.distance == "l1":
+                return factor * cdist(places, stretched, "cityblock")
+            row_terms = np.column_stack([places, np.ones(len(rows)), np.vecdot(places, places)])
+            if self.distance == "rbf":
+                return (factor * row_terms) @ terms
+            squares = row_terms @ terms
+            roots = np.sqrt(np.abs(squares, out=squares), out=squares)
+            return np.multiply(roots, factor, out=roots)
+
+        return distances
+
+    def _stretched(self, rows: np.ndarray) -> np.ndarray:
+        return rows @ self.metric if self.metric.ndim == 2 else rows * self.metric
 
 
 @stored("kernel-ridge")
@@ -71,13 +90,24 @@ class KernelModel:
     kernels: list[Kernel]
     coefficients: list[np.ndarray]  #: (rows, outputs) for each kernel
 
-    def predict(self, inputs: np.ndarray, *, chunk_rows: int = 128) -> np.ndarray:
+    def predict(self, inputs: np.ndarray, *, chunk_cells: int = 80_000) -> np.ndarray:
         """Rows are taken in chunks, so that their kernel matrices stay in the cache."""
-        predictions = []
-        for chunk in np.split(compress_tails(inputs), range(chunk_rows, len(inputs), chunk_rows)):
-            terms = zip(_grams(self.kernels, chunk, self.anchors), self.coefficients, strict=True)
-            predictions.append(sum(gram @ coefficients for gram, coefficients in terms))
-        return np.vstack(predictions)
+        inputs = compress_tails(inputs)
+        predictions = np.tile(self._intercepts, (len(inputs), 1))
+        size = max(chunk_cells // len(self.anchors), 32)
+        for matrix, coefficients in zip(self._matrices, self.coefficients, strict=True):
+            for start in range(0, len(inputs), size):
+                rows = slice(start, start + size)
+                predictions[rows] += matrix(inputs[rows]) @ coefficients
+        return predictions
+
+    @cached_property
+    def _matrices(self) -> list[Callable[[np.ndarray], np.ndarray]]:
+        return [kernel.around(self.anchors) for kernel in self.kernels]
+
+    @cached_property
+    def _intercepts(self) -> np.ndarray:
+        return INTERCEPT * np.sum(self.coefficients, axis=(0, 1))
 
 
 class KernelFit(NamedTuple):
@@ -116,15 +146,20 @@ class KernelRidgeImputer(BlockImputer):
             return fit_kernel_ridge(inputs, targets, unlabelled, groups)[0]
 
         inputs = compress_tails(inputs)
-        anchors = inputs[: n_solved // 3].copy() if is_approximate else inputs
         kernels, fits, weights = _best_kernels(
-            inputs[:n_tuned], targets[:n_tuned], unlabelled, groups, max_kernels=4
+            inputs[:n_tuned], targets[:n_tuned], unlabelled, groups, max_kernels=2
         )
-        coefficients = []
-        for kernel, fit, weight in zip(kernels, fits, weights, strict=True):
-            penalty = np.exp(np.average(np.log(fit.penalties), weights=weight + 1e-9))
-            coefficients.append(solve(kernel, anchors, inputs, targets, penalty) * weight)
-        return KernelModel(anchors, kernels, coefficients)
+        penalties = [
+            np.exp(np.average(np.log(fit.penalties), weights=weight + 1e-9))
+            for fit, weight in zip(fits, weights, strict=True)
+        ]
+        if is_approximate:
+            return _approximate_model(kernels, penalties, inputs, targets, n_solved // 3)
+        coefficients = [
+            solve(kernel, inputs, inputs, targets, penalty) * weight
+            for kernel, penalty, weight in zip(kernels, penalties, weights, strict=True)
+        ]
+        return KernelModel(inputs, kernels, coefficients)
 
     def predict_block(self, model: KernelModel, filled: np.ndarray, raw: np.ndarray) -> np.ndarray:
         return model.predict(filled)
@@ -166,6 +201,39 @@ def solve(
     return cho_solve(cho_factor(matrix.T, overwrite_a=True), right_side)
 
 
+def _approximate_model(
+    kernels: list[Kernel],
+    penalties: list[float],
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    n_anchors: int,
+    *,
+    min_gain: float = 0.01,
+) -> KernelModel:
+    """The few rows of the tuning misjudge the kernels' weights, so held-out rows choose them.
+
+    Each kernel takes as long to fill with. So the best is used alone, unless the others lower its
+    squared error by the share `min_gain`.
+    """
+    anchors = inputs[:n_anchors].copy()
+    split = len(inputs) - len(inputs) // 20
+    coefficients = [
+        solve(kernel, anchors, inputs[:split], targets[:split], penalty)
+        for kernel, penalty in zip(kernels, penalties, strict=True)
+    ]
+    errors = [
+        kernel(inputs[split:], anchors) @ solved - targets[split:]
+        for kernel, solved in zip(kernels, coefficients, strict=True)
+    ]
+    gram = column_grams(np.array(errors)).mean(axis=0)
+    weights = simplex_weights(gram)
+    best = gram.diagonal().argmin()
+    if weights @ gram @ weights >= (1 - min_gain) * gram[best, best]:
+        return KernelModel(anchors, [kernels[best]], [coefficients[best]])
+    weighted = [weight * solved for weight, solved in zip(weights, coefficients, strict=True)]
+    return KernelModel(anchors, kernels, weighted)
+
+
 def _groups_to_leave_out(task: BlockTask, rows: np.ndarray) -> np.ndarray | None:
     """Tuned on a row whose twin it has seen, a kernel would interpolate. A few groups are too few
     to tune on.
@@ -196,7 +264,7 @@ def _best_kernels(
         *scaled_kernels(x, _half_whitening(compress_tails(unlabelled)), WHITENED_KERNELS),
         *scaled_kernels(x, _relevance(x, z), RELEVANCE_KERNELS),
     ]
-    fits = [_fit_over_penalties(gram, z, groups) for gram in _grams(kernels, x, x)]
+    fits = [_fit_over_penalties(kernel(x, x), z, groups) for kernel in kernels]
     residuals = np.array([fit.residuals for fit in fits])
     weights = _kernel_weights(residuals)
     matters = (weights.mean(axis=1) > 0.02) | (weights.max(axis=1) > 0.5)
@@ -213,21 +281,9 @@ def scaled_kernels(
     kernels = []
     for distance, rate in settings:
         kernel = Kernel(metric, distance, rate)
-        mean_distance = max(kernel.distances(sample, sample).mean(), 1e-3)
+        mean_distance = max(kernel.distances_to(sample)(sample).mean(), 1e-3)
         kernels.append(replace(kernel, rate=rate / mean_distance))
     return kernels
-
-
-def _grams(
-    kernels: Sequence[Kernel], first: np.ndarray, second: np.ndarray
-) -> Iterator[np.ndarray]:
-    """Each kernel's matrix. Those that differ only in their rate share their distances."""
-    distances: dict[tuple[str, bytes], np.ndarray] = {}
-    for kernel in kernels:
-        key = kernel.distance, kernel.metric.tobytes()
-        if key not in distances:
-            distances[key] = kernel.distances(first, second)
-        yield kernel.of_distances(distances[key])
 
 
 def _fit_over_penalties(
@@ -284,8 +340,8 @@ def _relevance(
     To save time, only the fit's leading principal components are differentiated.
     """
     [kernel] = scaled_kernels(x, np.ones(x.shape[1]), [("l2", 0.5)])
-    distances = kernel.distances(x, x)
-    gram = kernel.of_distances(distances)
+    distances = kernel.distances_to(x)(x)
+    gram = np.exp(-kernel.rate * distances) + INTERCEPT
     duals = cho_solve(cho_factor(gram + penalty * np.eye(len(gram))), z)
     fitted = gram @ duals
     components = np.linalg.eigh(fitted.T @ fitted).eigenvectors.T[-max_components:]

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaussian import ConditionedRows, Gaussian, condition_each, conditioning_seconds
@@ -12,13 +13,27 @@ from mcr_core.imputers.base import ArrayImputer
 from mcr_core.runtime.randomness import Seed
 from mcr_core.storage.state import stored
 
-# The components of each mixture for 2,000 rows. They grow as the root of the rows.
+# The components of each mixture for 2,000 rows. They grow as this power of the rows,
 MIXTURE_SIZES = (32, 10, 48, 20)
+GROWTH = 0.7
+# until the covariances of one mixture have this many cells.
+MAX_CELLS = 4_000_000
 # A row is conditioned on its nearest few components alone, so more components cost no more.
 N_NEAREST = 3
 EM_STEPS = 2
 # Fills flatten the responsibilities, as densities in many dimensions are too sure of one component.
 TEMPERATURE = 1.5
+
+
+class Shares(NamedTuple):
+    """A few components for each row, and its probability of each. Both are (few, rows)."""
+
+    components: np.ndarray
+    probabilities: np.ndarray
+
+    def of(self, components: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """For some pairs of a component and a row."""
+        return (self.probabilities[:, rows] * (self.components[:, rows] == components)).sum(axis=0)
 
 
 class Memberships(NamedTuple):
@@ -38,10 +53,10 @@ class Mixture:
     sizes: np.ndarray  #: the rows that each component stands for
     components: list[Gaussian]
 
-    def condition(self, values: np.ndarray, shares: np.ndarray | None = None) -> Memberships:
+    def condition(self, values: np.ndarray, shares: Shares | None = None) -> Memberships:
         """Condition each row on its nearest few components.
 
-        `shares`, of shape (components, rows), weight the sums of the covariances.
+        Any `shares` weight the sums of the covariances.
         """
         nearest = self._nearest(values)
         order = np.argsort(nearest, axis=None, kind="stable")
@@ -51,7 +66,7 @@ class Mixture:
         of_row[order] = np.arange(len(order))
         counts = np.bincount(components)
         used = np.flatnonzero(counts)
-        weights = None if shares is None else shares[components, rows]
+        weights = None if shares is None else shares.of(components, rows)
         gaussians = [self.components[k] for k in used]
         conditioned = condition_each(gaussians, counts[used], values[rows], weights)
         return Memberships(rows, components, of_row.reshape(nearest.shape), conditioned)
@@ -74,13 +89,8 @@ class Mixture:
         """The numbers of each row's nearest components, as (nearest, rows)."""
         # The squared distance over a row's known cells, less the row's own squared length.
         known = ~np.isnan(values)
-        distances = np.hstack([known, np.where(known, values, 0)]) @ self._mean_terms
-        rows = np.arange(len(values))
-        nearest = np.empty((min(N_NEAREST, len(self.components)), len(values)), np.int16)
-        for rank in nearest:
-            rank[:] = distances.argmin(axis=1)
-            distances[rows, rank] = np.inf
-        return nearest
+        terms = np.hstack([known, np.where(known, values, 0)])
+        return _least_products(terms, self._mean_terms, N_NEAREST)
 
     @cached_property
     def _mean_terms(self) -> np.ndarray:
@@ -110,8 +120,10 @@ class MixtureImputer(ArrayImputer):
         self.linear_ = data.linear
         self.reach_ = np.fmax.reduce(np.abs(data.scaled), initial=1)
         count = int(np.clip(data.effort / _seconds_per_mixture(data), 1, len(MIXTURE_SIZES)))
-        growth = np.sqrt(len(data.values) / 2000)
-        sizes = [max(round(size * growth), 1) for size in MIXTURE_SIZES[:count]]
+        n_rows, width = data.values.shape
+        growth = (n_rows / 2000) ** GROWTH
+        most = MAX_CELLS // width**2
+        sizes = [max(min(round(size * growth), most), 1) for size in MIXTURE_SIZES[:count]]
         self.mixtures_ = [_fit_mixture(data, size, rng) for size in sizes]
 
     def fill(self, values: np.ndarray) -> np.ndarray:
@@ -133,36 +145,38 @@ def _seconds_per_mixture(data: Dataset) -> float:
 
 
 def _fit_mixture(data: Dataset, n_components: int, rng: np.random.Generator) -> Mixture:
-    values = data.scaled
     labels = _rough_clusters(data.filled, n_components, rng)
-    in_cluster = labels == np.unique(labels)[:, None]
-    gaussians = [
-        Gaussian.from_moments(data.filled[rows], np.ones(rows.sum())) for rows in in_cluster
-    ]
-    shares = in_cluster.astype(float)
-    mixture = _shrunk_mixture(shares.sum(axis=1), gaussians, data)
-
+    sizes = np.bincount(labels)
+    clusters = np.split(data.filled[np.argsort(labels, kind="stable")], sizes.cumsum()[:-1])
+    gaussians = [Gaussian.from_moments(rows, np.ones(len(rows))) for rows in clusters]
+    mixture = _shrunk_mixture(sizes.astype(float), gaussians, data)
+    shares = Shares(labels[None], np.ones((1, len(labels))))
     for _ in range(EM_STEPS):
-        pairs = mixture.condition(values, shares)
-        earlier_sizes = np.bincount(pairs.components, shares[pairs.components, pairs.rows])
-        shares = np.zeros(shares.shape)
-        places = pairs.components[pairs.of_row], pairs.rows[pairs.of_row]
-        shares[places] = mixture.responsibilities(pairs)
-        sizes = shares.sum(axis=1)
-        kept = sizes > 0.5
-        gaussians = []
-        sums = pairs.conditioned.covariance_sums
-        for k, covariance_sum in zip(np.unique(pairs.components), sums, strict=True):
-            if kept[k]:
-                members = pairs.components == k
-                filled = pairs.conditioned.filled[members]
-                # Covariances are averaged with the last step's shares, which saves a second pass.
-                rescaled = covariance_sum * sizes[k] / max(earlier_sizes[k], 1e-9)
-                weights = shares[k, pairs.rows[members]]
-                gaussians.append(Gaussian.from_moments(filled, weights, rescaled))
-        mixture = _shrunk_mixture(sizes[kept], gaussians, data)
-        shares = shares[kept]
+        mixture, shares = _improved(mixture, shares, data)
     return mixture
+
+
+def _improved(mixture: Mixture, shares: Shares, data: Dataset) -> tuple[Mixture, Shares]:
+    """One step of EM. A component that is left with under half a row is dropped."""
+    pairs = mixture.condition(data.scaled, shares)
+    probabilities = mixture.responsibilities(pairs)
+    weights = np.empty(len(pairs.rows))
+    weights[pairs.of_row] = probabilities
+    used, starts = np.unique(pairs.components, return_index=True)
+    sizes = np.add.reduceat(weights, starts)
+
+    # Covariances are averaged with the last step's shares, which saves a second pass.
+    earlier_sizes = np.add.reduceat(shares.of(pairs.components, pairs.rows), starts)
+    sums = pairs.conditioned.covariance_sums * (sizes / earlier_sizes.clip(1e-9))[:, None, None]
+    filled = np.split(pairs.conditioned.filled, starts[1:])
+    by_component = np.split(weights, starts[1:])
+    kept = np.flatnonzero(sizes > 0.5)
+    gaussians = [Gaussian.from_moments(filled[k], by_component[k], sums[k]) for k in kept]
+
+    new_number = np.full(len(mixture.components), -1)
+    new_number[used[kept]] = np.arange(len(kept))
+    new_shares = Shares(new_number[pairs.components[pairs.of_row]], probabilities)
+    return _shrunk_mixture(sizes[kept], gaussians, data), new_shares
 
 
 def _shrunk_mixture(
@@ -182,8 +196,27 @@ def _shrunk_mixture(
 def _rough_clusters(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Labels from a few steps of k-means. They differ each time, as an average needs."""
     centres = rows[rng.choice(len(rows), min(count, len(rows)), replace=False)]
+    terms = np.column_stack([rows, np.ones(len(rows))])
     for _ in range(5):
-        labels = ((centres**2).sum(axis=1) - rows @ (2 * centres.T)).argmin(axis=1)
-        in_cluster = labels == np.unique(labels)[:, None]
-        centres = in_cluster @ rows / in_cluster.sum(axis=1, keepdims=True)
+        [nearest] = _least_products(terms, np.vstack([-2 * centres.T, (centres**2).sum(axis=1)]), 1)
+        labels = np.unique(nearest, return_inverse=True)[1]
+        in_cluster = csc_array((np.ones(len(rows)), labels, np.arange(len(rows) + 1)))
+        centres = in_cluster @ rows / np.bincount(labels)[:, None]
     return labels
+
+
+def _least_products(
+    rows: np.ndarray, columns: np.ndarray, count: int, *, chunk_cells: int = 80_000
+) -> np.ndarray:
+    """The columns with which each row has its least products, as (at most `count`, rows).
+
+    Rows are taken in chunks, so that their products stay in the cache.
+    """
+    least = np.empty((min(count, columns.shape[1]), len(rows)), np.int16)
+    size = chunk_cells // columns.shape[1] + 1
+    for start in range(0, len(rows), size):
+        products = rows[start : start + size] @ columns
+        for found in least[:, start : start + size]:
+            found[:] = products.argmin(axis=1)
+            products[np.arange(len(products)), found] = np.inf
+    return least

@@ -146,16 +146,18 @@ class TransportImputer(ArrayImputer):
                 self.trend_[:, block] = ridge(shared[rows], filled[rows][:, block])[0]
         filled -= shared @ self.trend_
 
+        links = plan_links(known)
+        n_pairs = _affordable_pairs(data.effort / max(2 * len(links), 1))
+
         @cache  # two blocks that fill each other share their regressions
         def regress(given: tuple[int, ...], asked: tuple[int, ...]) -> PairedRegression:
             has_inputs = known[:, list(given)].all(axis=1)
-            pairs = filled[has_inputs & known[:, list(asked)].all(axis=1)][:SAMPLED_PAIRS]
+            pairs = filled[has_inputs & known[:, list(asked)].all(axis=1)][:n_pairs]
             inputs = self._columns(given)
             unlabelled = filled[has_inputs][:SAMPLED_ROWS, inputs]
             fit = fit_kernel_ridge(pairs[:, inputs], pairs[:, self._columns(asked)], unlabelled)
             return PairedRegression(inputs, *fit)
 
-        links = plan_links(known)
         self.models_: list[LinkedModel] = []
         for link, rows in zip(links, rows_of_links(links, known), strict=True):
             is_pair = known[:, [*link.inputs, link.block]].all(axis=1)
@@ -164,7 +166,7 @@ class TransportImputer(ArrayImputer):
                 link,
                 forward=regress(link.inputs, (link.block,)),
                 backward=regress((link.block,), link.inputs),
-                pairs=filled[is_pair][:SAMPLED_PAIRS],
+                pairs=filled[is_pair][:n_pairs],
                 recipients=filled[rows][:SAMPLED_ROWS],
                 donors=filled[is_donor][:SAMPLED_ROWS],
             )
@@ -265,3 +267,8 @@ class TransportImputer(ArrayImputer):
         require(discrepancy.has_coupling, "discrepancy", self.discrepancy, wanted)
         with threads_for(0):
             return discrepancy.potentials(torch.from_numpy(cost).float(), balance).double().numpy()
+
+
+def _affordable_pairs(seconds: float, *, min_pairs: int = 100) -> int:
+    """For one regression. A survey's skip patterns may make dozens of them."""
+    return int(np.clip(800 * seconds**0.45, min_pairs, SAMPLED_PAIRS))

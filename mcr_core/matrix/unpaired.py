@@ -10,7 +10,7 @@ from mcr_core.data.splitters import folds
 from mcr_core.imputers.base import fit_matrix
 from mcr_core.imputers.network import MCRImputer
 from mcr_core.imputers.penalised import PenalisedNetwork
-from mcr_core.imputers.transport import TransportImputer
+from mcr_core.imputers.transport import SAMPLED_PAIRS, TransportImputer
 from mcr_core.matrix.base import ArrayTask
 from mcr_core.matrix.masking import MaskedRows
 from mcr_core.matrix.mosaic import CONTROL, CORRECTION, TRANSPORT, Mosaic
@@ -63,7 +63,7 @@ def measure_unpaired(
 
     fills_by_pairs = {}
     for size in (n_pairs // 4, n_pairs // 2):
-        if with_curve and size >= MIN_PAIRS:
+        if with_curve and MIN_PAIRS <= size < SAMPLED_PAIRS:  # The models use no more.
             fills_by_pairs[size] = _with_fewer_pairs(task, masked, models, size)
     fills_by_pairs[n_trained] = stack.candidate_fills[:, np.isin(names, [CONTROL, TRANSPORT])]
     # Far folds have few pairs of their own choosing, so they cannot show what more would bring.

@@ -124,6 +124,7 @@ class TableJob(Job[TableImputer]):
                     writer.write(table, table.frame)
             return [self._no_gaps]
         self.draws.check_model(self.model)
+        self.model.add_indicator = False  # A saved model may have it. For files there is --mark.
         if not self.scan.is_whole:
             n_jobs = 1 if self.flags.on_cluster else self.model.blend_.n_jobs
             self.model = for_parts(self.model, n_jobs)

@@ -25,6 +25,8 @@ MIN_ROUNDS = 40
 MAX_ROUNDS = 300
 #: A trial has this many rounds, which its long steps make enough to find the main effects.
 TRIAL_ROUNDS = 16
+#: Fewer rounds than the most can make use of only so many rows each.
+ROWS_A_ROUND = 1000
 #: The first fit uses this many of a large table's rows.
 SAMPLE_ROWS = 50_000
 #: At most this many rows, or groups, are held out to stop the training early.
@@ -127,8 +129,8 @@ class BoostingImputer(BlockImputer):
         """Take more rows for as long as that lowers the held-out loss by the share `min_gain`."""
         data = task.data
         shares = _row_shares(task)
-        if self.max_rounds < MAX_ROUNDS:  # So few rounds could not make use of more rows.
-            shares = shares[:1]
+        if self.max_rounds < MAX_ROUNDS:
+            shares = [min(shares[0], ROWS_A_ROUND * self.max_rounds / len(data.values))]
         rows = rng.permutation(task.rows)[: math.ceil(shares[-1] * len(task.rows))]
         inputs, rows = _examples(task, rows, variable_of_input, rng)
         targets = data.scaled[np.ix_(rows, task.block)]
@@ -180,6 +182,8 @@ def _by_variable(values: np.ndarray, variable_of_column: np.ndarray) -> np.ndarr
     """One column for each variable. A level's number is twice as fast to split as its one-hot."""
     order = np.argsort(variable_of_column, kind="stable")
     _, starts, sizes = np.unique(variable_of_column[order], return_index=True, return_counts=True)
+    if len(starts) == len(order):
+        return values[:, order]
     levels = np.arange(1, len(order) + 1) - np.repeat(starts, sizes)
     return np.add.reduceat(values[:, order] * levels.astype(values.dtype), starts, axis=1)
 

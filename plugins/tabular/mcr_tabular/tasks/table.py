@@ -24,7 +24,7 @@ from mcr_tabular.tasks.wide import WideTask
 from mcr_tabular.wide.shape import WIDE, is_wide
 
 #: In a large table, filling with one more model takes longer than the fit, so it must earn more.
-LARGE_MIN_SHARE = 0.08
+LARGE_MIN_SHARE = 0.2
 #: A network earns weight in blocks of at least this many columns, and hardly ever elsewhere.
 NETWORK_BLOCK_WIDTH = 10
 #: With fewer rows, loading torch and training it would take longer than all other candidates.
@@ -80,6 +80,8 @@ class TableTask(TabularTask, MatrixTask):
         return [block for block in data.gaps.blocks if not differs[block].all()]
 
     def reason_for_no_network(self) -> str:
+        if self.larger:
+            return "it would learn from the sample alone"
         gaps = self.data.gaps
         is_number = ~self.data.is_level
         is_wide_block = [is_number[block].sum() >= NETWORK_BLOCK_WIDTH for block in gaps.blocks]
