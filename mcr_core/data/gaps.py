@@ -103,7 +103,7 @@ class Gaps:
         known = has_block(values, block)
         if not self._predictor_shares(block).any():
             return known
-        rows = known & ~np.isnan(np.delete(values, block, axis=1)).all(axis=1)
+        rows = known & ~np.delete(np.isnan(values), block, axis=1).all(axis=1)
         return rows if rows.sum() >= MIN_PAIRS else known
 
     def pairs(self, values: np.ndarray, block: np.ndarray) -> np.ndarray:

@@ -14,6 +14,8 @@ from mcr_core.storage.state import stored
 
 # Only the largest blocks take part, since the possible links double with each one.
 MAX_BLOCKS = 6
+# With more pairs than this, unpaired rows add nothing.
+MAX_PAIRS = 1000
 
 
 @stored("link")
@@ -36,14 +38,11 @@ def has_blocks(values: np.ndarray, blocks: Sequence[np.ndarray | list[int]]) -> 
     return np.array(masks, bool).reshape(len(blocks), len(values)).T
 
 
-def mosaic_blocks(
-    values: np.ndarray, gaps: Gaps, *, min_unpaired: int = 20, max_pairs: int = 1000
-) -> list[np.ndarray]:
+def mosaic_blocks(values: np.ndarray, gaps: Gaps, *, min_unpaired: int = 20) -> list[np.ndarray]:
     """The blocks of a mosaic, or none if the table is no mosaic.
 
     It is one if two blocks are seen together less often than by chance, and each is seen alone in
-    `min_unpaired` rows and no less often than with the other. Beyond `max_pairs`, unpaired rows
-    add nothing.
+    `min_unpaired` rows and no less often than with the other, and in at most `MAX_PAIRS` with it.
     """
     blocks = gaps.blocks[:MAX_BLOCKS]
     known = has_blocks(values, blocks).astype(float)
@@ -54,7 +53,7 @@ def mosaic_blocks(
     margin = SIGNIFICANT_Z * np.sqrt(len(known) * np.outer(variances, variances))
 
     are_apart = np.minimum(n_alone, n_alone.T) >= np.maximum(n_both, min_unpaired)
-    if not (are_apart & (n_both <= max_pairs) & (n_both < n_by_chance - margin)).any():
+    if not (are_apart & (n_both <= MAX_PAIRS) & (n_both < n_by_chance - margin)).any():
         return []
     # Scattered gaps are no part of the mosaic. Its blocks are missing with others, or without them.
     are_dependent = np.abs(n_both - n_by_chance) > margin

@@ -13,6 +13,7 @@ from mcr_core.data.dataset import Dataset
 from mcr_core.data.gaps import MIN_PAIRS
 from mcr_core.data.linear import ridge
 from mcr_core.data.links import (
+    MAX_PAIRS,
     Link,
     has_blocks,
     main_blocks,
@@ -126,7 +127,9 @@ class TransportImputer(ArrayImputer):
         self.random_state = random_state
 
     def suits(self, data: Dataset) -> bool:
-        return bool(plan_links(has_blocks(data.values, mosaic_blocks(data.values, data.gaps))))
+        blocks = mosaic_blocks(data.values, data.gaps)
+        is_scarce = (data.gaps.pairs(data.values, block).sum() <= MAX_PAIRS for block in blocks)
+        return any(is_scarce) and bool(plan_links(has_blocks(data.values, blocks)))
 
     def learn(self, data: Dataset, rng: np.random.Generator) -> None:
         require(0 <= self.weight <= 1, "weight", self.weight, "from 0 to 1")

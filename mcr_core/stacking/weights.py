@@ -11,8 +11,9 @@ from mcr_core.stacking.task import Task
 #: Errors below this many standard deviations tie, and a tie goes to the first candidate: where
 #: a line and a tree both fit exactly, only the line holds beyond the data.
 EXACT = 3e-3
-#: A candidate with this weight in any group is kept, however few gaps that group has.
-STRONG_WEIGHT = 0.3
+#: A candidate with this much more than the least share in any group is kept, however few gaps that
+#: group has.
+STRONG_WEIGHT = 0.28
 #: A candidate that filled only some cells starts with no weight, which counts as this many rows.
 NO_WEIGHT_ROWS = 50
 BOTH_HALVES = (0, 1)
@@ -110,7 +111,8 @@ class WeightSolver:
         weights = self.weights()
 
         def counts(importance: np.ndarray) -> np.ndarray:
-            strong = weights[importance > 0].max(axis=0, initial=0) > STRONG_WEIGHT
+            largest = weights[importance > 0].max(axis=0, initial=0)
+            strong = largest > self.task.min_share + STRONG_WEIGHT
             return strong | (importance @ weights >= self.task.min_share * importance.sum())
 
         in_root = np.arange(len(self.filled_some))[:, None] == self.nodes[0]

@@ -21,8 +21,9 @@ DRAFT_TREES = 24
 TRIAL_TREES = 6
 #: With time for fewer trees, a block is not worth a forest.
 MIN_TREES = 30
-#: A forest is grown on at most this many rows.
+#: A forest is grown on at most this many rows. If the time is short it takes fewer, down to these.
 MAX_ROWS = 5000
+MIN_ROWS = 1000
 #: Leaves grow with the rows, so that a tree keeps about this many, which bounds a model's size.
 MAX_LEAVES = 600
 #: The splits for a wider block are chosen on this many of its principal components.
@@ -158,7 +159,9 @@ class ExtraTreesImputer(BlockImputer):
 
     def learn_block(self, task: BlockTask, rng: np.random.Generator) -> Forest:
         require(self.max_trees >= 1, "max_trees", self.max_trees, "1 or more")
-        inputs, targets = task.examples(MAX_ROWS, rng)
+        shortfall = min(_affordable_trees(task) / MIN_TREES, 1)
+        n_rows = max(int(shortfall * min(len(task.rows), MAX_ROWS)), MIN_ROWS)
+        inputs, targets = task.examples(n_rows, rng)
         # A small table's noise dwarfs what more trees would average away.
         n_useful = min(_affordable_trees(task), len(task.data.values) / 2)
         trees = grow(
