@@ -131,6 +131,7 @@ def test_mcr_is_said_to_help_only_if_the_network_and_the_blend_both_gain(network
 def test_fills_intervals_and_draws_of_the_same_rows_share_one_fill(block, monkeypatch):
     truth, holed = block
     model, calls, fill = blend([Memoriser()]).fit(holed), [], Memoriser.fill
+    model.sample(holed[200:201], 1)  # The first draw tunes the sampler, on rows of the fit.
     monkeypatch.setattr(Memoriser, "fill", lambda *given: calls.append(1) or fill(*given))
     rows = holed[200:220].copy()
     first = model.transform(rows)

@@ -37,7 +37,7 @@ def test_conditioning_matches_the_textbook_formulas(rng, weighted):
             density + o.sum() * np.log(2 * np.pi) / 2
         )
     if weighted:
-        np.testing.assert_allclose(posterior.covariance_sum, spread, atol=1e-9)
+        np.testing.assert_allclose(posterior.covariance_sums[0], spread, atol=1e-9)
 
 
 def test_regression_on_one_block_is_ridge_tuned_by_leave_one_out(block):

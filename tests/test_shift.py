@@ -176,7 +176,7 @@ def test_a_far_gap_gets_a_larger_error_a_wider_interval_and_wider_draws(shifted)
     lower, upper = blend.predict_interval(rows)
     near, far = (upper - lower)[:, 3]
     assert far > 2 * near
-    draws = np.array(blend.sample(rows, 200))[:, :, 3]
+    draws = np.array(blend.sample(rows, 1000))[:, :, 3]
     near, far = draws.std(axis=0)
     assert far > 2 * near
     assert abs(draws[:, 1].mean() - blend.transform(rows)[1, 3]) < far / 2

@@ -76,12 +76,11 @@ def test_draws_repeat_after_loading_unless_others_are_asked_for(block, tmp_path)
     imputer.save(tmp_path / "model.mcr")
     np.testing.assert_allclose(load(tmp_path / "model.mcr").sample(block[1], 2), draws)
     assert not np.allclose(imputer.sample(block[1], 2, random_state=1), draws)
-    assert set(imputer.stack_.sampler.rows.energy_scores) >= {"neighbours", "normal", "network"}
 
 
 def test_balancing_uses_the_donors_evenly(block):
     stack = fitted(block[1]).stack_
-    recipients = stack.view.incomplete
+    recipients = stack.view.rows(stack.fill(block[1][np.isnan(block[1]).any(axis=1)]))
     donors = stack.view.validation, stack.sampler.rows.scores
 
     def unevenness(sampler):

@@ -20,7 +20,7 @@ SIGNIFICANT_Z = 3
 
 def has_block(values: np.ndarray, block: np.ndarray) -> np.ndarray:
     """A mask of the rows that have at least half of a block."""
-    return 2 * np.count_nonzero(np.isnan(values[:, block]), axis=1) <= len(block)
+    return 2 * np.isnan(values.take(block, axis=1)).sum(axis=1) <= len(block)
 
 
 def block_membership(blocks: Sequence[np.ndarray], width: int) -> np.ndarray:

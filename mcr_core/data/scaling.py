@@ -32,8 +32,9 @@ class Scaler:
         low = np.full(width, -np.inf)
         high = np.full(width, np.inf)
         is_level = np.isin(np.arange(width), [column for group in one_hot for column in group])
-        for index, column in enumerate(values.T):
-            known = np.sort(column[~np.isnan(column)])
+        counts = len(values) - np.isnan(values).sum(axis=0)
+        for index, column in enumerate(np.sort(np.ascontiguousarray(values.T))):
+            known = column[: counts[index]]  # Gaps are sorted last.
             if len(known) == 0:
                 continue
             if is_level[index] or known[0] == known[-1]:
@@ -43,8 +44,9 @@ class Scaler:
             margin = FENCE * (high[index] - low[index])
             inliers = known[(low[index] - margin <= known) & (known <= high[index] + margin)]
             size = np.abs(inliers).max()  # so that squares neither overflow nor vanish
-            centre[index] = (inliers / size).mean() * size
-            scale[index] = (inliers / size).std() * size
+            shrunk = inliers / size
+            centre[index] = shrunk.mean() * size
+            scale[index] = shrunk.std() * size
         return cls(centre, scale, low, high, is_level)
 
     def fences(self, widths: float = FENCE) -> tuple[np.ndarray, np.ndarray]:

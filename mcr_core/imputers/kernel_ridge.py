@@ -17,7 +17,7 @@ from mcr_core.storage.state import stored
 from mcr_core.validation.design import MIN_UNITS, effective_number
 from mcr_core.validation.distance import compress_tails
 
-PENALTIES = np.logspace(-5, 1.5, 12)
+PENALTIES = np.logspace(-5, 1.5, 10)
 # This is added to every kernel, so that the mean is hardly penalised.
 INTERCEPT = 10.0
 # The most rows of a kernel matrix, whose memory is quadratic in them.
@@ -270,7 +270,8 @@ def _best_kernels(
     matters = (weights.mean(axis=1) > 0.02) | (weights.max(axis=1) > 0.5)
     ranked = np.argsort(-weights.mean(axis=1), kind="stable")
     kept = ranked[matters[ranked]][:max_kernels]
-    return [kernels[k] for k in kept], [fits[k] for k in kept], _kernel_weights(residuals[kept])
+    weights = weights[kept] if len(kept) == len(kernels) else _kernel_weights(residuals[kept])
+    return [kernels[k] for k in kept], [fits[k] for k in kept], weights
 
 
 def scaled_kernels(
@@ -333,11 +334,11 @@ def _half_whitening(rows: np.ndarray) -> np.ndarray:
 
 
 def _relevance(
-    x: np.ndarray, z: np.ndarray, *, penalty: float = 0.05, max_components: int = 12
+    x: np.ndarray, z: np.ndarray, *, penalty: float = 0.005, max_components: int = 12
 ) -> np.ndarray:
     """The root mean square gradient, in each input, of a first fit with a Laplace kernel.
 
-    To save time, only the fit's leading principal components are differentiated.
+    To save time its penalty is fixed, and only its leading principal components are differentiated.
     """
     [kernel] = scaled_kernels(x, np.ones(x.shape[1]), [("l2", 0.5)])
     distances = kernel.distances_to(x)(x)

@@ -146,14 +146,18 @@ class RowSampler:
     def _combined(
         self, rows: FilledRows, centres: np.ndarray, scores: np.ndarray, spread: np.ndarray
     ) -> np.ndarray:
-        """A number is its centre plus its error. A category is the level at its position."""
-        completed = scores * spread
+        """A number is its centre plus its error. A category is the level at its position.
+
+        The result takes the place of the scores.
+        """
+        completed = np.multiply(scores, np.where(self.held_out.is_number, spread, 1), out=scores)
+        positions = [completed[..., levels[:1]] for levels in map(list, self.held_out.one_hot)]
         completed += centres
-        for levels in map(list, self.held_out.one_hot):
-            for copy, centre, draw in zip(completed, centres, scores, strict=True):
+        for levels, of_category in zip(map(list, self.held_out.one_hot), positions, strict=True):
+            for copy, centre, position in zip(completed, centres, of_category, strict=True):
                 # A level that the row rules out stays ruled out.
                 odds = probabilities(centre[:, levels].clip(None, 3 * rows.filled[:, levels]))
-                level = (odds.cumsum(axis=1)[:, :-1] < 1 - draw[:, levels[:1]]).sum(axis=1)
+                level = (odds.cumsum(axis=1)[:, :-1] < 1 - position).sum(axis=1)
                 copy[:, levels] = np.eye(len(levels))[level]
         return completed
 

@@ -1,6 +1,7 @@
 """Rare events: rows too extreme for any model, filled from the few others like them."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -85,10 +86,10 @@ class Extremes:
 
     def _shift_by_neighbours(self, values: np.ndarray, filled: np.ndarray) -> np.ndarray:
         """For one row. Each neighbour is stretched to match it, and votes by its cosine."""
-        neighbours = np.nan_to_num(self.rows)
+        neighbours = self._neighbours
         row = self.scaler.standardise(values)
         shown = ~np.isnan(row)
-        row = np.nan_to_num(row)
+        row = np.where(shown, row, 0)
         overlap = neighbours @ row
         squared_lengths = neighbours**2 @ shown + 1e-12
         cosines = overlap / np.sqrt(squared_lengths * (row @ row))
@@ -101,6 +102,10 @@ class Extremes:
         ordinary = self.scaler.standardise(filled)
         moves = np.where(np.abs(guesses) > EXTREME_GUESS, guesses - ordinary, 0)
         return (weights * moves).sum(axis=0) / (weights.sum(axis=0) + 1) * self.scaler.scale
+
+    @cached_property
+    def _neighbours(self) -> np.ndarray:
+        return np.nan_to_num(self.rows)
 
 
 def _extreme_rows(values: np.ndarray, scaler: Scaler) -> np.ndarray:

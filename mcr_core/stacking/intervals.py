@@ -208,7 +208,7 @@ def _cross_fit_forests(
         training = rng.permutation(np.flatnonzero(folds != fold))[:max_cells]
         # Under a caller's joblib backend, None means threads, which add the trees up in any order.
         forest = ExtraTreesRegressor(
-            n_trees, min_samples_leaf=12, max_features=0.4, n_jobs=1, random_state=fold
+            n_trees, min_samples_leaf=12, max_features=0.5, n_jobs=1, random_state=fold
         )
         forests.append(forest.fit(features[training], targets[training]))
         roots[folds == fold] = forest.predict(features[folds == fold])

@@ -323,6 +323,7 @@ NEEDED = {
         *("darker-images", "other-cells"),
     ],
     7: ["correction", "multivi", "study", "outages", "table"],
+    8: ["shift"],
 }
 #: Some classes come only from a migration. These cases are earlier files, saved again.
 SAVED_AGAIN = {(6, "table"): 1, (6, "sensors"): 1, (7, "table"): 1}

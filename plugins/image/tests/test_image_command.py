@@ -168,7 +168,13 @@ def test_each_photo_has_its_own_error_and_the_report_shows_it(mcr):
     options = "--gap", "box:200,100,12,12", "--report", "report.html"
     status, printed = mcr("inpaint", "photos", "-o", "out", *options)
     stated = [255 * float(error) for error in re.findall(r"RMSE of ([\d.]+)", printed)]
-    assert status == 0 and stated == pytest.approx([3, 30], rel=0.25)
+    real = []
+    for name in "<b>calm", "noisy":
+        true, filled = (
+            np.asarray(Image.open(f"{it}/{name}.png"), float) for it in ("photos", "out")
+        )
+        real.append(np.sqrt(np.square(filled - true).sum() / 12**2))
+    assert status == 0 and stated == pytest.approx(real, rel=0.2)
     page = Path("report.html").read_text()
     assert "&lt;b&gt;calm" in page and "<b>" not in page
     assert page.count(": 400 x 300 pixels") == 2 and page.count("<img") == 12

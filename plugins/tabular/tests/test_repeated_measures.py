@@ -133,7 +133,7 @@ def test_a_time_with_gaps_does_not_predict_itself():
     _, holed = trial(100, jitter=1.5)
     holed["site"] = np.array(list("abc"))[holed["patient_id"] % 3]
     holed["week"] = holed["week"].mask(np.random.default_rng(0).random(400) < 0.3)
-    assert linear(time="week").fit(holed).convergence(holed, 5).r_hat["week"] < 1.5
+    assert linear(time="week").fit(holed).convergence(holed, 20).r_hat["week"] < 1.5
 
 
 def test_a_model_without_rows_names_no_rare_visit():

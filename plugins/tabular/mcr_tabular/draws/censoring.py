@@ -1,7 +1,7 @@
 """Draws between limits where no observed value lies, as below a detection limit."""
 
 import numpy as np
-from scipy import stats
+from scipy.special import log_ndtr, ndtri_exp
 
 from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.regression import ridge
@@ -63,6 +63,10 @@ def truncated_normal(
 ) -> np.ndarray:
     """One draw for each `mean`, from a normal distribution between `low` and `high`."""
     levels = rng.random(len(mean))
-    standard = stats.truncnorm.ppf(levels, (low - mean) / spread, (high - mean) / spread)
+    # The lower tail is the precise one, so an interval above the mean is mirrored.
+    signs = np.where(low > mean, -1, 1)
+    ends = log_ndtr(signs * np.array([low - mean, high - mean]) / spread)
+    with np.errstate(divide="ignore"):
+        standard = signs * ndtri_exp(np.logaddexp(*(ends + np.log([1 - levels, levels]))))
     drawn = mean + spread * standard
     return np.where(np.isnan(drawn), mean, drawn).clip(low, high)

@@ -1,7 +1,7 @@
 """One chain: each column in turn is modelled on the others, and its gaps are drawn again."""
 
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import softmax
@@ -11,6 +11,7 @@ from mcr_tabular.draws.completion import Completion
 from mcr_tabular.draws.donors import DonorModel, DrawMethod, choose
 from mcr_tabular.draws.likelihood import OutcomeLikelihood, likelihoods
 from mcr_tabular.draws.mixed import GroupedRows, MixedModel
+from mcr_tabular.draws.regression import Posterior
 from mcr_tabular.learners.extra_trees import in_chunks
 from mcr_tabular.rules.constraints import TrialRows
 
@@ -36,6 +37,8 @@ class Step:
     #: If there are any, the step draws only the groups that have dropped out by its visit. These
     #: are the columns that they mostly lack from then on, so that those cannot predict.
     lost: frozenset[int] = frozenset()
+    #: A regression on one completion of the training rows, which each chain may update.
+    start: Posterior | None = field(default=None, compare=False)
 
     @property
     def key(self) -> tuple[int, int | None, bool]:
@@ -131,7 +134,7 @@ class Chain:
         inputs = step_inputs(self.tables, step, rng, self.pending)
         values = self.training.values[self.training.unit_rows(index, step.visit), index]
         donors = self.training.training_units(index, plan.is_covariate(index), step.visit)
-        self.models[step.key].fit(inputs[0], values, donors, rng, n_rounds)
+        self.models[step.key].fit(inputs[0], values, donors, rng, n_rounds, step.start)
         return inputs[-1]
 
     def _rounds_to_fit(self, step: Step, sweep: int, *, rounds_for_new_rows: int = 4) -> int:

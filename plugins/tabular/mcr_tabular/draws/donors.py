@@ -11,13 +11,15 @@ from scipy.special import softmax
 
 from mcr_tabular.draws.coding import Coding
 from mcr_tabular.draws.forest import DonorForest
-from mcr_tabular.draws.regression import Regression, bootstrapped, ridge
+from mcr_tabular.draws.regression import Posterior, bootstrapped, ridge
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
 #: Priors are calibrated on at most this many donors.
 MAX_ROWS = 4000
+#: With this many donors for each input, the chains' regressions hardly differ.
+MANY_ROWS = 20
 #: A forest on at most this many input cells is fitted in every sweep, and grows two trees a round.
 SMALL_CELLS = 4000
 #: A forest takes about this many times as long to fit as a regression alone.
@@ -72,11 +74,6 @@ class DonorModel:
         self.imputer = imputer
         self.forest = DonorForest(leaf_size)
 
-    @property
-    def shrinks(self) -> bool:
-        """Whether its regression only finds similar rows or classes: see `ridge`."""
-        return bool(self.leaf_size) or self.coding.discrete
-
     def fit(
         self,
         inputs: np.ndarray,
@@ -84,19 +81,21 @@ class DonorModel:
         donors: np.ndarray,
         rng: np.random.Generator,
         n_rounds: int = 1,
-        regression: Regression | None = None,
+        start: Posterior | None = None,
     ) -> Self:
         """Fit the regression again, add `n_rounds` rounds of trees, and draw the parameters.
 
         `inputs` and `values` are those of all units, and `donors` lists the ones to learn from.
-        A `regression` that is given has been fitted to the same.
+        With many donors for each input, a forest's regression is only updated from a `start`.
         """
         x = inputs[donors]
         y = self.coding.targets(values[donors])
         if self.imputer is not None:
             regression = bootstrapped(self.imputer, x, y, rng)
-        elif regression is None:
-            regression = ridge(x, y, shrinks=self.shrinks)
+        else:
+            updates = self.leaf_size and len(x) > MANY_ROWS * x.shape[1]
+            shrinks = bool(self.leaf_size) or self.coding.discrete
+            regression = ridge(x, y, shrinks=shrinks, start=start if updates else None)
         self.regression = regression
         self.donors = donors[regression.rows]
         self.values = values.copy()
@@ -120,7 +119,7 @@ class DonorModel:
     def draw_parameters(self, rng: np.random.Generator) -> None:
         """Draw the slopes and the donors' weights again."""
         self._deviation = self.regression.draw_deviation(rng)
-        self._weights = rng.exponential(size=len(self.values))
+        self._weights = rng.standard_exponential(len(self.values))
         self._cumulative_weights = np.append(0, self._weights[self.forest.donors].cumsum())
 
     def propose(self, inputs: np.ndarray, n_trials: int, rng: np.random.Generator) -> Proposals:

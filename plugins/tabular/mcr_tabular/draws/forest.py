@@ -42,16 +42,22 @@ class _View:
 
     @classmethod
     def choose(
-        cls, regression: Regression, rng: np.random.Generator, *, max_inputs: int = 16
+        cls,
+        regression: Regression,
+        n_inputs: int,
+        rng: np.random.Generator,
+        *,
+        max_inputs: int = 16,
     ) -> Self:
         """Of many inputs, those with larger slopes are likelier to be drawn.
 
         So a split need try only a few of them, and yet every input has its chance in some chain.
         """
-        odds = regression.relevance
-        if len(odds) <= max_inputs:
-            return cls(regression, np.arange(len(odds)))
-        return cls(regression, np.argsort(rng.exponential(size=len(odds)) / odds)[:max_inputs])
+        posterior = regression.posterior
+        if n_inputs <= max_inputs or posterior is None:
+            return cls(regression, np.arange(n_inputs))
+        odds = np.linalg.norm(posterior.slopes, axis=1) * posterior.spreads + 1e-12
+        return cls(regression, np.argsort(rng.exponential(size=n_inputs) / odds)[:max_inputs])
 
     def features(self, inputs: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """The first prediction is repeated, so that most splits can choose it."""
@@ -85,20 +91,24 @@ class _DonorTree:
         self.features = features[order]
         #: Of the features in a distance. They are random, as further splits would have been.
         self.weights = rng.standard_exponential(features.shape[1], np.float32)
+        self.squared_lengths = self.features**2 @ self.weights
+        # As in a bootstrap sample. With few inputs, every tree would else find the same donor.
+        self.squared_lengths[rng.random(len(order)) < 1 / np.e] = np.inf
 
     def nearest(
         self, features: np.ndarray, leaves: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """The place of each recipient's nearest donor, among up to `SEARCHED_ROWS` of its leaf."""
         starts = self.edges[leaves]
-        sizes = self.edges[leaves + 1] - starts
+        sizes = (self.edges[leaves + 1] - starts).astype(np.int32)
         # A search that starts anywhere in the leaf breaks ties at random.
-        offsets = (rng.random(len(sizes)) * sizes).astype(int)
-        searched = starts + (offsets + np.arange(SEARCHED_ROWS)[:, None]) % sizes
-        differences = self.features.take(searched, axis=0)
-        differences -= features
-        distances = np.square(differences, out=differences) @ self.weights
-        return searched[distances.argmin(axis=0), np.arange(len(sizes))]
+        offsets = (rng.random(len(sizes)) * sizes).astype(np.int32)
+        steps = np.arange(SEARCHED_ROWS, dtype=np.int32)
+        searched = starts[:, None] + (offsets[:, None] + steps) % sizes[:, None]
+        # The squared distance, less the recipient's own squared length.
+        products = self.features.take(searched, axis=0) @ (features * self.weights)[:, :, None]
+        distances = self.squared_lengths.take(searched) - 2 * products[:, :, 0]
+        return searched[np.arange(len(searched)), distances.argmin(axis=1)]
 
 
 class DonorForest:
@@ -128,7 +138,7 @@ class DonorForest:
         max_features: int = 4,
     ) -> None:
         """Add trees whose splits each try half of the features, and at most `max_features`."""
-        view = _View.choose(regression, rng)
+        view = _View.choose(regression, inputs.shape[1], rng)
         features = view.features(inputs, regression.predictions)
         n_rows = len(features)
         rows = rng.choice(n_rows, MAX_ROWS, replace=False) if n_rows > MAX_ROWS else slice(None)

@@ -44,7 +44,7 @@ class JointDraws:
             self.fusion.redrawn(draw, table.known, [seed, number], part)
             for number, draw in enumerate(draws)
         )
-        return [self._valid(draw) for draw in redrawn]
+        return [self._valid(draw, table.known) for draw in redrawn]
 
     @cached_property
     def fusion(self) -> Fusion | None:
@@ -111,8 +111,9 @@ class JointDraws:
             NaN except in the hidden cells.
         """
         origins, shown, draws = self.blend.held_out_draws(count)
-        compact = np.array([self._compact(draw) for draw in draws])
-        return origins, shown[:, self.plan.rules.schema.starts], compact
+        is_shown = shown[:, self.plan.rules.schema.starts]
+        known = np.where(is_shown, 0, np.nan)
+        return origins, is_shown, np.array([self._compact(draw, known) for draw in draws])
 
     def _from_blend(
         self, table: CompactTable, count: int, seed: int, part: int
@@ -123,7 +124,7 @@ class JointDraws:
             values = self.expand(piece)
             draws = self.blend.sample(values, count, random_state=seed, part=next(streams))
             # Each expanded draw is let go as soon as it has been made compact.
-            return np.array([self._compact(draws.pop(0)) for _ in range(count)])
+            return np.array([self._compact(draws.pop(0), piece.known) for _ in range(count)])
 
         return list(in_parts(draw_piece, table, self.plan.rules.schema, count))
 
@@ -131,12 +132,13 @@ class JointDraws:
     def _minima(self) -> np.ndarray:
         return np.fmin.reduce(self.plan.known)
 
-    def _compact(self, expanded: np.ndarray) -> np.ndarray:
+    def _compact(self, expanded: np.ndarray, known: np.ndarray) -> np.ndarray:
         """One of the blend's draws in compact form, with values that its columns can hold."""
-        return self._valid(self.plan.rules.schema.collapse(expanded))
+        return self._valid(self.plan.rules.schema.collapse(expanded), known)
 
-    def _valid(self, values: np.ndarray) -> np.ndarray:
-        for index, column in enumerate(self.plan.rules.schema.columns):
+    def _valid(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        for index in np.flatnonzero(np.isnan(known).any(axis=0)).tolist():
+            column = self.plan.rules.schema.columns[index]
             if isinstance(column, NumberColumn):
                 draws = values[:, index]
                 if index not in self.undetected:

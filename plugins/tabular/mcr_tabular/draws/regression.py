@@ -1,7 +1,7 @@
 """Regressions whose parameters are drawn from their posterior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,10 +11,27 @@ from mcr_tabular.draws.coding import OUTLIER_LIMIT
 
 #: The ridge penalties, per row, among which the marginal likelihood chooses.
 PENALTIES = np.logspace(-10, 2, 37)
-#: With this many rows for each input, a prior hardly changes which rows are predicted alike.
-MANY_ROWS = 20
 #: From inputs (rows, inputs) to predictions (rows, targets).
 Predict = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Of a linear regression's slopes."""
+
+    slopes: np.ndarray  #: (inputs, targets)
+    root: np.ndarray  #: (inputs, inputs), of their covariance for a noise of 1
+    freedom: float  #: the effective number of slopes
+    spreads: np.ndarray  #: of the inputs, up to a common factor
+
+    def updated(self, x: np.ndarray, y: np.ndarray) -> "Posterior":
+        """For other centred data, by one step of Newton's method with this curvature."""
+        errors = y - x @ self.slopes
+        step = self.root @ (self.root.T @ (x.T @ errors))
+        moves = x @ step
+        # Drawn values may break a relation among the inputs. The whole step would then overshoot.
+        lengths = (moves * errors).sum(axis=0) / ((moves**2).sum(axis=0) + 1e-300)
+        return replace(self, slopes=self.slopes + lengths.clip(0, 1) * step)
 
 
 @dataclass(frozen=True)
@@ -33,8 +50,8 @@ class Regression:
     draw_deviation : function
         Draws the slopes from their posterior, and returns a function that gives what the draw
         adds to `predict`.
-    relevance : ndarray (inputs,)
-        Above 0, and in proportion to the size of each input's effect.
+    posterior : Posterior, optional
+        If it is linear.
     """
 
     rows: np.ndarray
@@ -42,17 +59,21 @@ class Regression:
     residuals: np.ndarray
     predict: Predict
     draw_deviation: Callable[[np.random.Generator], Predict]
-    relevance: np.ndarray
+    posterior: Posterior | None = None
 
 
-def ridge(inputs: np.ndarray, targets: np.ndarray, *, shrinks: bool = False) -> Regression:
+def ridge(
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    *,
+    shrinks: bool = False,
+    start: Posterior | None = None,
+) -> Regression:
     """Bayesian linear regression, with the prior that maximises the evidence (MacKay, 1992).
 
-    It is fitted twice. The second time, each input's prior variance follows the size of its first
-    slope, so that irrelevant inputs do not shrink the relevant ones. The penalty that predicts best
-    would still weaken the relation alike in every draw. So it falls with the inputs per row, unless
-    the fit `shrinks`, as one should that only finds similar rows or classes. Such a one is fitted
-    once if it has `MANY_ROWS`.
+    The penalty that predicts best would weaken the relation alike in every draw. So it falls with
+    the inputs per row, unless the fit `shrinks`, as one should that only finds similar rows or
+    classes. A `start` from nearly the same data is updated, in a fraction of a fit's time.
     """
     n = len(inputs)
     clipped_inputs = inputs.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT)
@@ -61,12 +82,42 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, *, shrinks: bool = False) -> 
     target_means = clipped_targets.mean(axis=0)
     x = np.subtract(clipped_inputs, input_means, out=clipped_inputs)
     y = clipped_targets - target_means
+
+    posterior = _fitted(x, y, shrinks) if start is None else start.updated(x, y)
+    slopes = posterior.slopes
+    intercept = target_means - input_means @ slopes
+    errors = y - x @ slopes
+    penalised_squares = (errors * y).sum(axis=0).clip(0)
+    leverage = np.full((n, 1), posterior.freedom / n)
+    if start is None:
+        whitened = x @ posterior.root
+        leverage = np.vecdot(whitened, whitened)[:, None]
+
+    def predict(new: np.ndarray) -> np.ndarray:
+        return new @ slopes + intercept
+
+    def draw_deviation(rng: np.random.Generator) -> Predict:
+        sigma = np.sqrt(penalised_squares / rng.chisquare(max(n - 1, 1)))
+        drawn = posterior.root @ rng.normal(size=slopes.shape) * sigma
+        return lambda new: new @ drawn - input_means @ drawn
+
+    leave_one_out = clipped_targets - errors / (1 - leverage).clip(1e-6)
+    # What was clipped off an outlier stays in its residual, so the draws keep their tails.
+    residuals = targets - clipped_targets + errors / np.sqrt((1 - 1 / n - leverage).clip(1e-6))
+    return Regression(np.arange(n), leave_one_out, residuals, predict, draw_deviation, posterior)
+
+
+def _fitted(x: np.ndarray, y: np.ndarray, shrinks: bool) -> Posterior:
+    """For centred data. It is fitted twice: the second time, each input's prior variance follows
+    the size of its first slope, so that irrelevant inputs do not shrink the relevant ones.
+    """
+    n = len(x)
     gram = x.T @ x
     moments = x.T @ y
     total_squares = (y**2).sum() + 1e-300
 
     prior_scales = np.ones(x.shape[1])
-    for is_final in [True] if shrinks and n > MANY_ROWS * x.shape[1] else [False, True]:
+    for is_final in (False, True):
         # Along the eigenvectors, the posterior is diagonal for every penalty.
         eigenvalues, axes = np.linalg.eigh(gram * np.outer(prior_scales, prior_scales))
         axes *= prior_scales[:, None]
@@ -91,27 +142,8 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, *, shrinks: bool = False) -> 
         slopes = axes @ (variances[:, None] * projected)
         expected_squares = (slopes**2).sum(axis=1) + noise * (axes**2 @ variances) + 1e-300
         prior_scales = np.sqrt(expected_squares / expected_squares.max(initial=0)) + 1e-3
-
-    errors = y - x @ slopes
-    whitened = x @ (axes * np.sqrt(variances))
-    leverage = np.vecdot(whitened, whitened)[:, None]
-    penalised_squares = (errors * y).sum(axis=0).clip(0)
-
-    intercept = target_means - input_means @ slopes
-
-    def predict(new: np.ndarray) -> np.ndarray:
-        return new @ slopes + intercept
-
-    def draw_deviation(rng: np.random.Generator) -> Predict:
-        sigma = np.sqrt(penalised_squares / rng.chisquare(max(n - 1, 1)))
-        drawn = axes @ (np.sqrt(variances)[:, None] * rng.normal(size=slopes.shape)) * sigma
-        return lambda new: new @ drawn - input_means @ drawn
-
-    leave_one_out = clipped_targets - errors / (1 - leverage).clip(1e-6)
-    # What was clipped off an outlier stays in its residual, so the draws keep their tails.
-    residuals = targets - clipped_targets + errors / np.sqrt((1 - 1 / n - leverage).clip(1e-6))
-    relevance = np.linalg.norm(slopes, axis=1) * np.sqrt(gram.diagonal()) + 1e-12
-    return Regression(np.arange(n), leave_one_out, residuals, predict, draw_deviation, relevance)
+    freedom = eigenvalues.clip(0) @ variances
+    return Posterior(slopes, axes * np.sqrt(variances), freedom, np.sqrt(gram.diagonal()))
 
 
 def bootstrapped(
@@ -140,5 +172,4 @@ def bootstrapped(
 
     predictions = predict(inputs[out_of_bag])
     residuals = targets[out_of_bag] - predictions
-    relevance = np.ones(inputs.shape[1])
-    return Regression(out_of_bag, predictions, residuals, predict, draw_deviation, relevance)
+    return Regression(out_of_bag, predictions, residuals, predict, draw_deviation)

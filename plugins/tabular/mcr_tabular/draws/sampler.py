@@ -18,6 +18,7 @@ from mcr_tabular.draws.description import MethodDescription
 from mcr_tabular.draws.donors import DrawMethod
 from mcr_tabular.draws.joint import JointDraws
 from mcr_tabular.draws.plan import ChainPlan
+from mcr_tabular.draws.regression import ridge
 from mcr_tabular.draws.search import with_found_terms
 from mcr_tabular.draws.selection import COVARIATE_LEAF_SIZES, LEAF_SIZES, best_method
 
@@ -177,6 +178,9 @@ class ChainedSampler:
                 coding, inputs, values, donors, leaf_sizes, is_nonlinear, pilot.rng
             )
             step = replace(step, method=method)
+            if method.leaf_size and not plan.grouped:  # A group's effects are drawn afresh.
+                pilot_fit = ridge(inputs[donors], coding.targets(values[donors]), shrinks=True)
+                step = replace(step, start=pilot_fit.posterior)
         if visit is None:
             return [step]
         kinds: list[frozenset[int]] = [lost, frozenset()]

@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 
 from mcr_tabular.draws.coding import Coding
 from mcr_tabular.draws.donors import DonorModel, DrawMethod
-from mcr_tabular.draws.regression import Regression, ridge
+from mcr_tabular.draws.regression import ridge
 
 #: A choice or a test uses at most this many rows.
 MAX_ROWS = 4000
@@ -123,14 +123,14 @@ def _cross_validate(
     for fold in range(min(1 + few_rows // len(donors), n_folds)):
         tested = donors[fold::n_folds]
         training = np.setdiff1d(donors, tested)
-        regressions: dict[bool, Regression] = {}
+        start = None
         for leaf_size in leaf_sizes:
             # Two models, since the few trees of one would understate the spread of the draws.
             proposals = []
             for _ in range(2):
                 model = DonorModel(coding, leaf_size)
-                model.fit(inputs, values, training, rng, regression=regressions.get(model.shrinks))
-                regressions[model.shrinks] = model.regression
+                model.fit(inputs, values, training, rng, start=start)
+                start = model.regression.posterior
                 proposals.append(model.propose(inputs[tested], n_draws, rng))
             for adjustment in _adjustments(coding, leaf_size):
                 draws = np.array([proposal.adjusted(adjustment) for proposal in proposals])
