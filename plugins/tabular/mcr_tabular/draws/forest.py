@@ -92,8 +92,10 @@ class _DonorTree:
         #: Of the features in a distance. They are random, as further splits would have been.
         self.weights = rng.standard_exponential(features.shape[1], np.float32)
         self.squared_lengths = self.features**2 @ self.weights
-        # As in a bootstrap sample. With few inputs, every tree would else find the same donor.
-        self.squared_lengths[rng.random(len(order)) < 1 / np.e] = np.inf
+        # With one input, every tree would find the same donor. So some are left out, as from a
+        # bootstrap sample. With more, the weights vary it.
+        is_left_out = rng.random(len(order)) < 1 / (np.e * len(view.inputs) ** 2)
+        self.squared_lengths[is_left_out] = np.inf
 
     def nearest(
         self, features: np.ndarray, leaves: np.ndarray, rng: np.random.Generator
