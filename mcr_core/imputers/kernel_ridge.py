@@ -333,17 +333,15 @@ def _half_whitening(rows: np.ndarray) -> np.ndarray:
     return axes * (spectrum.clip(0) + 0.01) ** -0.25
 
 
-def _relevance(
-    x: np.ndarray, z: np.ndarray, *, penalty: float = 0.005, max_components: int = 12
-) -> np.ndarray:
+def _relevance(x: np.ndarray, z: np.ndarray, *, max_components: int = 12) -> np.ndarray:
     """The root mean square gradient, in each input, of a first fit with a Laplace kernel.
 
-    To save time its penalty is fixed, and only its leading principal components are differentiated.
+    To save time, only the fit's leading principal components are differentiated.
     """
     [kernel] = scaled_kernels(x, np.ones(x.shape[1]), [("l2", 0.5)])
     distances = kernel.distances_to(x)(x)
     gram = np.exp(-kernel.rate * distances) + INTERCEPT
-    duals = cho_solve(cho_factor(gram + penalty * np.eye(len(gram))), z)
+    duals = _likeliest_duals(gram, z)
     fitted = gram @ duals
     components = np.linalg.eigh(fitted.T @ fitted).eigenvectors.T[-max_components:]
     slopes = np.where(distances > 1e-3, (gram - INTERCEPT) / distances, 0)
@@ -352,3 +350,19 @@ def _relevance(
         gradients = slopes @ (coefficients[:, None] * x) - (slopes @ coefficients)[:, None] * x
         squares += (gradients**2).sum(axis=0)
     return np.sqrt(squares / max(squares.max(), 1e-300))
+
+
+def _likeliest_duals(
+    gram: np.ndarray, targets: np.ndarray, *, penalties: Sequence[float] = (0.005, 0.1)
+) -> np.ndarray:
+    """At the penalty with the highest marginal likelihood (Rasmussen and Williams, 2006).
+
+    That takes one Cholesky factor each, a small part of the time of leave-one-out.
+    """
+    fits = []
+    for penalty in penalties:
+        factor = cho_factor(gram + penalty * np.eye(len(gram)), check_finite=False)
+        duals = cho_solve(factor, targets, check_finite=False)
+        log_variance = np.log(np.vdot(targets, duals) + 1e-300)
+        fits.append((log_variance + 2 * np.log(factor[0].diagonal()).mean(), duals))
+    return min(fits, key=lambda fit: fit[0])[1]

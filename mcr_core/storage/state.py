@@ -4,7 +4,6 @@ import math
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from importlib import import_module
 from inspect import signature
 from pkgutil import resolve_name
@@ -17,6 +16,7 @@ from sklearn.base import BaseEstimator
 from mcr_core.errors import MCRError
 from mcr_core.registry.discovery import INTERFACES, plugins
 from mcr_core.registry.lookup import find, registered_name
+from mcr_core.storage import pickles
 
 State = dict[str, Any]
 Class = TypeVar("Class", bound=type)
@@ -82,20 +82,12 @@ def stored(name: str, renamed: Mapping[str, str] | None = None) -> Callable[[Cla
                 f"Both {earlier} and {_full_name(cls)} are stored as {name!r}. Rename the newer."
             )
         _STORED[name] = cls
-        cls.__getstate__ = _without_caches  # type: ignore[method-assign, assignment]
+        cls.__getstate__ = pickles.small_state  # type: ignore[method-assign, assignment]
+        cls.__setstate__ = pickles.restore_state  # type: ignore[attr-defined]
         _RENAMED[name] = renamed or {}
         return cls
 
     return register
-
-
-def _without_caches(instance: object) -> State:
-    """What a pickle of a stored class holds: like a saved model, nothing that can be worked out."""
-    return {
-        name: value
-        for name, value in vars(instance).items()
-        if not isinstance(getattr(type(instance), name, None), cached_property)
-    }
 
 
 @dataclass
