@@ -10,7 +10,8 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from mcr_core import create, leave_one_out
 from mcr_core.data import linear
-from mcr_core.data.gaussian import Gaussian
+from mcr_core.data.elimination import invert_each, solve_with_determinants
+from mcr_core.data.gaussian import Gaussian, condition_each
 from mcr_core.imputers.kernel_ridge import Kernel, solve
 from mcr_core.stacking.simplex import simplex_weights
 
@@ -38,6 +39,38 @@ def test_conditioning_matches_the_textbook_formulas(rng, weighted):
         )
     if weighted:
         np.testing.assert_allclose(posterior.covariance_sums[0], spread, atol=1e-9)
+
+
+@given(seeds, st.sampled_from([1, 3, 40]), st.sampled_from([1, 30]), st.sampled_from([1, 2, 5]))
+def test_batched_elimination_agrees_with_lapack(rng, size, count, n_systems):
+    roots = rng.normal(size=(count, size, size + 5))
+    matrices, right_sides = roots @ roots.mT, rng.normal(size=(count, size, n_systems))
+    determinants = np.linalg.slogdet(matrices).logabsdet
+    inverses, found = invert_each(matrices.T.copy())
+    np.testing.assert_allclose(inverses.T, np.linalg.inv(matrices), atol=1e-9)
+    np.testing.assert_allclose(found, determinants, atol=1e-9)
+    batch = matrices.T.copy(), right_sides.transpose(1, 2, 0).copy()
+    solutions, found = solve_with_determinants(*batch)
+    expected = np.linalg.solve(matrices, right_sides)
+    np.testing.assert_allclose(solutions.transpose(2, 0, 1), expected, atol=1e-9)
+    np.testing.assert_allclose(found, determinants, atol=1e-9)
+
+
+@given(seeds, st.booleans())
+def test_several_gaussians_are_conditioned_at_once_as_each_would_be_alone(rng, weighted):
+    roots = rng.normal(size=(2, 20, 30))
+    gaussians = [Gaussian(rng.normal(size=20), root @ root.T) for root in roots]
+    values = rng.normal(size=(300, 20))
+    values[::2, 8:] = np.nan  # a pattern that many rows of both share
+    values[rng.random(values.shape) < 0.02] = np.nan
+    weights = rng.random(300) if weighted else None
+    together = condition_each(gaussians, np.array([100, 200]), values, weights)
+    for place, rows in enumerate([slice(100), slice(100, 300)]):
+        alone = gaussians[place].condition(values[rows], weights[rows] if weighted else None)
+        np.testing.assert_allclose(together.filled[rows], gaussians[place].fill(values[rows]))
+        np.testing.assert_allclose(together.log_density[rows], alone.log_density)
+        if weighted:
+            np.testing.assert_allclose(together.covariance_sums[place], alone.covariance_sums[0])
 
 
 def test_regression_on_one_block_is_ridge_tuned_by_leave_one_out(block):

@@ -70,6 +70,8 @@ class Dataset:
     scarce_share : float, or one for each column
         In `linear`, a block that a smaller share of the rows have gets a regression of its own. EM
         also crawls where the rows that lack a block lie far from the others, however few they are.
+    negligible_rate : float
+        A block that a smaller share of the rows lack may go without a model of its own.
     """
 
     values: np.ndarray
@@ -83,6 +85,7 @@ class Dataset:
     wide: bool = False
     shifted: bool = False
     scarce_share: np.ndarray | float = SCARCE_SHARE
+    negligible_rate: float = 0.0
 
     @staticmethod
     def check_width(width: int, wide: bool = True) -> None:

@@ -13,9 +13,9 @@ from mcr_core.runtime.randomness import Seed
 
 # A block that fewer rows have gets no model.
 MIN_ROWS = 8
-# Nor does one with less than this part of an equal share of the gaps: it would cost as much time
-# and room as any other.
-MIN_SHARE = 0.1
+# Nor does one whose gaps are negligible: under the data's `negligible_rate`, and under this part of
+# an equal share. Its model would take as much time and room as any other.
+NEGLIGIBLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ class BlockImputer(ArrayImputer):
         shares = data.gaps.shares_of(blocks)
         tasks = []
         for block, share in zip(blocks, shares, strict=True):
-            if share < MIN_SHARE / len(blocks):
+            is_rare = data.gaps.rates[block].max() < data.negligible_rate
+            if is_rare and share < NEGLIGIBLE_SHARE / len(blocks):
                 continue
             seconds = data.effort * (share + 1 / len(blocks)) / 2
             rows = np.flatnonzero(data.gaps.training_rows(data.values, block))

@@ -122,7 +122,8 @@ class KernelRidgeImputer(BlockImputer):
     """Kernel ridge regression of each block on the other columns.
 
     It has Gaussian and Laplace kernels on three views of the inputs: as they are, half whitened,
-    and scaled by relevance. Each output averages the kernels by their leave-one-out errors.
+    and scaled by relevance. Each output averages the kernels by their leave-one-out errors. With
+    many rows, only the best one or two are kept.
     """
 
     scalable = True
@@ -154,7 +155,10 @@ class KernelRidgeImputer(BlockImputer):
             for fit, weight in zip(fits, weights, strict=True)
         ]
         if is_approximate:
-            return _approximate_model(kernels, penalties, inputs, targets, n_solved // 3)
+            is_held_out = _held_out_units(task, rows)
+            fitted = inputs[~is_held_out], targets[~is_held_out]
+            tested = inputs[is_held_out], targets[is_held_out]
+            return _approximate_model(kernels, penalties, fitted, tested, n_solved // 3)
         coefficients = [
             solve(kernel, inputs, inputs, targets, penalty) * weight
             for kernel, penalty, weight in zip(kernels, penalties, weights, strict=True)
@@ -204,25 +208,25 @@ def solve(
 def _approximate_model(
     kernels: list[Kernel],
     penalties: list[float],
-    inputs: np.ndarray,
-    targets: np.ndarray,
+    fitted: tuple[np.ndarray, np.ndarray],
+    tested: tuple[np.ndarray, np.ndarray],
     n_anchors: int,
     *,
     min_gain: float = 0.01,
 ) -> KernelModel:
-    """The few rows of the tuning misjudge the kernels' weights, so held-out rows choose them.
+    """The few rows of the tuning misjudge the kernels' weights, so the `tested` rows choose them.
 
     Each kernel takes as long to fill with. So the best is used alone, unless the others lower its
-    squared error by the share `min_gain`.
+    squared error by the share `min_gain`. Both sets of rows are inputs and targets.
     """
-    anchors = inputs[:n_anchors].copy()
-    split = len(inputs) - len(inputs) // 20
+    anchors = fitted[0][:n_anchors].copy()
+    tested_inputs, tested_targets = tested
     coefficients = [
-        solve(kernel, anchors, inputs[:split], targets[:split], penalty)
+        solve(kernel, anchors, *fitted, penalty)
         for kernel, penalty in zip(kernels, penalties, strict=True)
     ]
     errors = [
-        kernel(inputs[split:], anchors) @ solved - targets[split:]
+        kernel(tested_inputs, anchors) @ solved - tested_targets
         for kernel, solved in zip(kernels, coefficients, strict=True)
     ]
     gram = column_grams(np.array(errors)).mean(axis=0)
@@ -232,6 +236,14 @@ def _approximate_model(
         return KernelModel(anchors, [kernels[best]], [coefficients[best]])
     weighted = [weight * solved for weight, solved in zip(weights, coefficients, strict=True)]
     return KernelModel(anchors, kernels, weighted)
+
+
+def _held_out_units(task: BlockTask, rows: np.ndarray, *, n_parts: int = 20) -> np.ndarray:
+    """A mask of one of `n_parts` of the rows, in whole groups if there are enough of those."""
+    groups = _groups_to_leave_out(task, rows)
+    if groups is None or effective_number(groups) < 2 * n_parts:
+        groups = np.arange(len(rows))
+    return groups % n_parts == 0
 
 
 def _groups_to_leave_out(task: BlockTask, rows: np.ndarray) -> np.ndarray | None:

@@ -10,7 +10,7 @@ import numpy as np
 from mcr_core.data.dataset import Dataset, MatrixInput, Splitter
 from mcr_core.imputers.base import ArrayImputer, fill_matrix, fit_matrix
 from mcr_core.interfaces.imputer import Imputer
-from mcr_core.stacking.candidates import Candidate, resolve
+from mcr_core.stacking.candidates import DEFAULT, Candidate, resolve
 from mcr_core.stacking.reference import ReferenceRange
 from mcr_core.stacking.report import Report
 from mcr_core.stacking.stack import Stack, ValidatedStack
@@ -50,6 +50,11 @@ class BlendSettings:
     seconds: float
     names: list[str]
     options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the user has named no candidate. Only then is time saved at their cost."""
+        return list(self.candidates) == [DEFAULT]
 
     def named_candidates(self) -> dict[str, Candidate]:
         """The `candidates`, looked up in the plugins."""

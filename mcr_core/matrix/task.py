@@ -20,7 +20,7 @@ from mcr_core.matrix.rows import HeldOutRows
 from mcr_core.matrix.unpaired import measure_unpaired
 from mcr_core.matrix.view import MatrixView
 from mcr_core.runtime.randomness import draw_seed
-from mcr_core.stacking.candidates import DEFAULT, Candidate
+from mcr_core.stacking.candidates import Candidate
 from mcr_core.stacking.error_model import ErrorModel
 from mcr_core.stacking.held_out import HeldOut
 from mcr_core.stacking.report import Report
@@ -31,6 +31,8 @@ from mcr_core.stacking.view import View
 LARGE_ROWS = 8000
 #: A screened network needs this many rows, and half as many that know some block.
 MIN_NETWORK_ROWS = 200
+#: The default blend may leave a block that fewer rows lack to the models that serve all blocks.
+NEGLIGIBLE_RATE = 0.002
 #: The sampler is tuned to this many of the rows that have gaps.
 KEPT_INCOMPLETE_ROWS = 1000
 
@@ -48,11 +50,13 @@ class MatrixTask(ArrayTask):
 
     FITS = 12
     prior_rows = (10, 100, 400)
-    min_share = 0.05  # A model with less lowers an RMSE by about a thousandth at most.
+    min_share = 0.05  # A model with less seldom lowers an RMSE by more than a thousandth.
     negligible_weight = 0.02  # It lowers a squared error by well under a thousandth.
 
     def __init__(self, data: Dataset, settings: BlendSettings, rng: np.random.Generator) -> None:
         data = replace(data, effort=min(data.effort, settings.seconds / self.FITS))
+        if settings.is_default:
+            data = replace(data, negligible_rate=NEGLIGIBLE_RATE)
         usual_folds = 10 if len(data.values) >= LARGE_ROWS else 5
         self.cv = usual_folds if settings.cv is None else settings.cv
         # A splitter is the user's own account of how the gaps differ.
@@ -88,7 +92,7 @@ class MatrixTask(ArrayTask):
     def candidates(self) -> dict[str, Candidate]:
         networks = dict(self.settings.networks)
         named = self.settings.named_candidates()
-        if list(self.settings.candidates) == [DEFAULT]:
+        if self.settings.is_default:
             named = {name: self._with_trial(candidate) for name, candidate in named.items()}
         drafted = {name: self._with_draft(candidate) for name, candidate in named.items()}
         candidates = self.mosaic.candidates(drafted, self.settings)

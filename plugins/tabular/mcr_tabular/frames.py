@@ -70,7 +70,10 @@ def with_columns(given: NativeFrame, added: dict[Hashable, np.ndarray]) -> Nativ
     wrapped = foreign(given)
     if wrapped is None:
         new = pd.DataFrame(np.transpose(list(added.values())), given.index, list(added))
-        return pd.concat([given, new], axis=1)
+        joined = pd.concat([given, new], axis=1)
+        joined.attrs = given.attrs
+        joined.columns.names = given.columns.names
+        return joined
     backend = wrapped.implementation
     series = [nw.new_series(str(name), values, backend=backend) for name, values in added.items()]
     return wrapped.with_columns(*series).to_native()

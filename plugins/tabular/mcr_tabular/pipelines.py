@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -47,10 +48,15 @@ class Indicators:
     @property
     def _names(self) -> list[Hashable]:
         """Numbered columns are numbered on, since scikit-learn refuses a mix with words."""
-        numbers = [name for name in self.fitted_columns if isinstance(name, int)]
+        numbers = [name for name in self.fitted_columns if isinstance(name, Real)]
         if len(numbers) == len(self.fitted_columns):
-            return [max(numbers) + 1 + place for place in range(len(self.indices))]
-        return [f"{PREFIX}{name}" for name in self._indicated]
+            return [int(max(numbers)) + 1 + place for place in range(len(self.indices))]
+        return [_with_prefix(name) for name in self._indicated]
+
+
+def _with_prefix(name: Hashable) -> Hashable:
+    """A name of several levels keeps them."""
+    return (f"{PREFIX}{name[0]}", *name[1:]) if isinstance(name, tuple) else f"{PREFIX}{name}"
 
 
 def in_fitted_order(

@@ -261,3 +261,11 @@ def test_a_bad_value_of_the_setting_is_refused(assays, value):
 def test_a_misspelt_task_option_is_refused(analytes):
     with pytest.raises(MCRError, match="no task option 'detection_limit'"):
         BlendImputer(task_options={"detection_limit": False}).fit(analytes[2])
+
+
+def test_one_column_with_two_peaks_does_not_give_every_row_a_limit():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(1500, 1)) + 0.5 * rng.normal(size=(1500, 6))
+    values[:, 0] = np.sign(np.sin(3 * values[:, 1])) + 0.05 * values[:, 0]
+    values[np.random.default_rng(1).random(values.shape) < 0.15] = np.nan
+    assert detect(values, np.zeros(6, bool)) is None

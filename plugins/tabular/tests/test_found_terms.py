@@ -17,9 +17,9 @@ def study(expression, rows=800, columns="abcd", rate=0.3, noise=1):
     return frame, frame.mask(is_gap)
 
 
-def drawn(holed, **settings):
+def drawn(holed, n_draws=3, **settings):
     imputer = TableImputer("regression", cv=2, random_state=0, **settings).fit(holed)
-    return imputer.sample(holed, 3), imputer.convergence(holed, 3).terms
+    return imputer.sample(holed, n_draws), imputer.convergence(holed, n_draws).terms
 
 
 def slope(tables, formula, term):
@@ -50,7 +50,7 @@ def test_no_row_need_be_complete():
 
 def test_found_terms_add_to_a_formula_and_do_not_repeat_it():
     frame, holed = study("a * b + 0.8 * c ** 2")
-    draws, terms = drawn(holed, formula="y ~ a * b")
+    draws, terms = drawn(holed, n_draws=10, formula="y ~ a * b")
     assert terms == {"y": ["I(c^2)"]}
     for term in ("a:b", "I(c ** 2)"):
         figures = [slope(tables, "y ~ a * b + I(c ** 2)", term) for tables in (draws, [frame])]
@@ -66,3 +66,12 @@ def test_a_level_may_have_its_own_slope():
 def test_a_curve_that_is_no_polynomial_is_left_to_the_forests():
     _, holed = study("a ** 2 + 3 * sin(4 * a)", columns="ab", noise=0.1)
     assert drawn(holed)[1] == {}
+
+
+def test_in_a_table_of_curves_an_outcome_that_its_terms_leave_curved_is_dropped():
+    rng = np.random.default_rng(0)
+    squares = np.square(rng.normal(size=(2000, 3)) @ rng.normal(size=(3, 10)) / 3**0.5)
+    squares = pd.DataFrame(squares + rng.normal(0, 0.5, squares.shape)).add_prefix("w")
+    _, holed = study("a + b + 0.8 * a * b", rows=2000, rate=0.1)
+    _, terms = drawn(holed.join(squares.mask(rng.random(squares.shape) < 0.1)))
+    assert terms["y"] == ["a:b"] and len(terms) < 3  # The search finds three.

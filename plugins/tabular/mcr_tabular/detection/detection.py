@@ -89,9 +89,26 @@ def detect(
         return of_columns
     table -= np.nanmedian(table, axis=0)  # Or the columns' levels would give every row a shape.
     row_evidence, of_rows = _limits_of_features(table.T, np.ones(len(table), bool))
-    if of_rows and of_rows.columns.sum() >= MANY_FEATURES and row_evidence > column_evidence:
-        return DetectedLimits(is_sample, powers, by_row=True, by_sample=False)
-    return of_columns
+    if not (of_rows and of_rows.columns.sum() >= MANY_FEATURES and row_evidence > column_evidence):
+        return of_columns
+    if not _rows_differ_in_gaps(np.isnan(table)) and _rests_on_one_column(table):
+        return of_columns
+    return DetectedLimits(is_sample, powers, by_row=True, by_sample=False)
+
+
+def _rows_differ_in_gaps(gaps: np.ndarray, *, min_z: float = 3) -> bool:
+    """Whether the rows' numbers of gaps vary more than those of gaps at random would."""
+    ratio = gaps.sum(axis=1).var() / (gaps.var(axis=0).sum() + 1e-12)
+    return bool(ratio > 1 + min_z * np.sqrt(2 / len(gaps)))
+
+
+def _rests_on_one_column(table: np.ndarray, *, few_columns: int = 12) -> bool:
+    """Among few columns, one of an unusual shape, such as two peaks, gives every row a cliff."""
+    if table.shape[1] > few_columns:
+        return False
+    every_row = np.ones(len(table), bool)
+    without_each = (np.delete(table, column, axis=1) for column in range(table.shape[1]))
+    return any(_limits_of_features(rest.T, every_row)[1] is None for rest in without_each)
 
 
 def _unless_rows_have_them(values: np.ndarray, of_columns: DetectedLimits) -> DetectedLimits:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
 #: Priors are calibrated on at most this many donors.
-MAX_ROWS = 4000
+CALIBRATION_ROWS = 4000
 #: With this many donors for each input, the chains' regressions hardly differ.
 MANY_ROWS = 20
 #: A forest on at most this many input cells is fitted in every sweep, and grows two trees a round.
@@ -142,7 +142,7 @@ class DonorModel:
 
     @property
     def _calibration_sample(self) -> slice:
-        return slice(None, None, 1 + len(self.donors) // MAX_ROWS)
+        return slice(None, None, 1 + len(self.donors) // CALIBRATION_ROWS)
 
     def _from_regression(
         self, predictions: np.ndarray, n_trials: int, rng: np.random.Generator

@@ -23,14 +23,14 @@ class Posterior:
     root: np.ndarray  #: (inputs, inputs), of their covariance for a noise of 1
     freedom: float  #: the effective number of slopes
     spreads: np.ndarray  #: of the inputs, up to a common factor
+    pull: np.ndarray  #: of the prior on the slopes: the gradient of its penalty
 
     def updated(self, x: np.ndarray, y: np.ndarray) -> "Posterior":
         """For other centred data, by one step of Newton's method with this curvature."""
-        errors = y - x @ self.slopes
-        step = self.root @ (self.root.T @ (x.T @ errors))
-        moves = x @ step
+        gradient = x.T @ (y - x @ self.slopes) - self.pull
+        step = self.root @ (self.root.T @ gradient)
         # Drawn values may break a relation among the inputs. The whole step would then overshoot.
-        lengths = (moves * errors).sum(axis=0) / ((moves**2).sum(axis=0) + 1e-300)
+        lengths = (step * gradient).sum(axis=0) / (np.square(x @ step).sum(axis=0) + 1e-300)
         return replace(self, slopes=self.slopes + lengths.clip(0, 1) * step)
 
 
@@ -143,7 +143,8 @@ def _fitted(x: np.ndarray, y: np.ndarray, shrinks: bool) -> Posterior:
         expected_squares = (slopes**2).sum(axis=1) + noise * (axes**2 @ variances) + 1e-300
         prior_scales = np.sqrt(expected_squares / expected_squares.max(initial=0)) + 1e-3
     freedom = eigenvalues.clip(0) @ variances
-    return Posterior(slopes, axes * np.sqrt(variances), freedom, np.sqrt(gram.diagonal()))
+    root = axes * np.sqrt(variances)
+    return Posterior(slopes, root, freedom, np.sqrt(gram.diagonal()), moments - gram @ slopes)
 
 
 def bootstrapped(

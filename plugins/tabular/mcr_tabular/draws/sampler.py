@@ -178,7 +178,8 @@ class ChainedSampler:
                 coding, inputs, values, donors, leaf_sizes, is_nonlinear, pilot.rng
             )
             step = replace(step, method=method)
-            if method.leaf_size and not plan.grouped:  # A group's effects are drawn afresh.
+            # A group's effects, and a covariate's targets, differ too much from chain to chain.
+            if method.leaf_size and not (plan.grouped or is_covariate):
                 pilot_fit = ridge(inputs[donors], coding.targets(values[donors]), shrinks=True)
                 step = replace(step, start=pilot_fit.posterior)
         if visit is None:

@@ -34,7 +34,8 @@ def with_found_terms(
     3. That is repeated for up to `max_outcomes`. Any curves that are then left, at a `significance`
        that all the tests share, are for the forests.
     4. If most columns are still curved, and more than `few_columns`, then polynomials are not the
-       shape of the table. The outcomes are dropped, as nearest donors draw it better and sooner.
+       shape of the table. Found outcomes that are among them are dropped, as nearest donors draw
+       those better and sooner.
     """
     plan = table.plan
     tested = _tested_columns(table)
@@ -46,7 +47,6 @@ def with_found_terms(
             relations[0] = extended
             screens = screen_columns(table, tested, relations, seed)
 
-    first_screens = screens
     for _ in range(max_outcomes):
         taken = set().union(*(relation.responses for relation in relations))
         offered = [
@@ -67,8 +67,11 @@ def with_found_terms(
     significance /= max(len(tested), 1)
     nonlinear = _curved_columns(plan, screens, significance)
     if len(nonlinear) > max(len(tested) / 2, few_columns):
-        nonlinear |= _curved_columns(plan, first_screens, significance)
-        relations = relations[: len(plan.relations)]
+        found_relations = relations[len(plan.relations) :]
+        for relation in found_relations:
+            if relation.outcome in nonlinear:
+                relations.remove(relation)
+                nonlinear |= relation.covariates
     return replace(plan, relations=tuple(relations), nonlinear=frozenset(nonlinear))
 
 

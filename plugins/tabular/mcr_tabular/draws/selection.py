@@ -130,7 +130,8 @@ def _cross_validate(
             for _ in range(2):
                 model = DonorModel(coding, leaf_size)
                 model.fit(inputs, values, training, rng, start=start)
-                start = model.regression.posterior
+                if leaf_size and start is None:
+                    start = model.regression.posterior
                 proposals.append(model.propose(inputs[tested], n_draws, rng))
             for adjustment in _adjustments(coding, leaf_size):
                 draws = np.array([proposal.adjusted(adjustment) for proposal in proposals])

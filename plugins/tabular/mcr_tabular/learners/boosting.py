@@ -21,7 +21,7 @@ Settings = dict[str, bool | float | str]
 #: With fewer observed rows, or time for fewer rounds, a column is not worth boosting.
 MIN_ROWS = 500
 MIN_ROUNDS = 40
-#: A model has at most this many rounds. It takes more rows only if there is time for them all.
+#: The default limit of a model's rounds. It takes more rows only if there is time for them all.
 MAX_ROUNDS = 300
 #: A trial has this many rounds, which its long steps make enough to find the main effects.
 TRIAL_ROUNDS = 16
@@ -130,7 +130,7 @@ class BoostingImputer(BlockImputer):
         data = task.data
         shares = _row_shares(task)
         if self.max_rounds < MAX_ROUNDS:
-            shares = [min(shares[0], ROWS_A_ROUND * self.max_rounds / len(data.values))]
+            shares = [min(shares[0], ROWS_A_ROUND * self.max_rounds / len(task.rows))]
         rows = rng.permutation(task.rows)[: math.ceil(shares[-1] * len(task.rows))]
         inputs, rows = _examples(task, rows, variable_of_input, rng)
         targets = data.scaled[np.ix_(rows, task.block)]

@@ -327,7 +327,7 @@ class Schema:
             for index, known in zip(floats, numbers.T, strict=True):
                 gaps = to_fill[:, index]
                 known[gaps] = cast(NumberColumn, self.columns[index]).valid(values[gaps, index])
-            filled.isetitem(positions[floats], numbers)
+            filled.iloc[:, positions[floats]] = numbers
         return filled
 
     @cached_property

@@ -80,6 +80,9 @@ class TableTask(TabularTask, MatrixTask):
         return [block for block in data.gaps.blocks if not differs[block].all()]
 
     def reason_for_no_network(self) -> str:
+        """Beside the default candidates it seldom earns weight, and torch is slow to load."""
+        if not (self.settings.is_default and self.settings.keep_rows):
+            return super().reason_for_no_network()
         if self.larger:
             return "it would learn from the sample alone"
         gaps = self.data.gaps
