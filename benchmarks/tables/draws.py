@@ -3,7 +3,7 @@
 python benchmarks/tables/draws.py DATA [--methods mcr miceforest mice-cart] [--tasks ...]
 
 Every method runs five sweeps, and our time includes the fit. MCR depends on neither peer: install
-miceforest from PyPI, and R with its package mice.
+R with its package mice, and miceforest 6 with lightgbm 4.6, the last that it works with.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How well a classifier does after each way of handling gaps, on five tables with natural gaps.
 
-python benchmarks/tables/pipelines.py FOLDER [--tables credit_data ...]
+python benchmarks/tables/pipelines.py FOLDER [--tables credit_data ...] [--hide 0.4]
 
 docs/pipelines.md says how to write the tables to FOLDER. Each score is the AUC of predictions from
 five stratified folds, as a mean over three repeats. The standard errors are of the difference from
@@ -129,6 +129,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--hide", type=float, default=0, help="a further share of the cells")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     for name in arguments.tables:
@@ -136,5 +137,6 @@ if __name__ == "__main__":
         frame = pd.read_csv(arguments.folder / f"{name}.csv")
         y = (frame[table.target] == table.positive).to_numpy()
         X = frame.drop(columns=[table.target, *table.dropped])
+        X = X.mask(np.random.default_rng(0).random(X.shape) < arguments.hide)
         print(f"{name}: {len(X):,} rows, {X.isna().any(axis=1).mean():.0%} with a gap")
         print(compare(X, y).round(4).to_string(), flush=True)

@@ -170,8 +170,8 @@ class Gaps:
         standard error of their difference.
         """
         lacks, counts = self._summary(block)
-        n_missing = max(np.count_nonzero(lacks), 1)
-        n_known = max(np.count_nonzero(~lacks), 1)
+        n_missing = max(lacks.sum(), 1)
+        n_known = max((~lacks).sum(), 1)
         error = np.sqrt(self.rates * (1 - self.rates) * (1 / n_missing + 1 / n_known))
         return (self.rates * len(lacks) - counts) / n_known, counts / n_missing, error
 

@@ -1,6 +1,6 @@
 """How a matrix's stack sees new rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,6 @@ from mcr_core.matrix.remoteness import Remoteness
 from mcr_core.matrix.rows import FilledRows, HeldOutRows
 from mcr_core.stacking.error_model import ErrorModel
 from mcr_core.stacking.residuals import GapDescription
-from mcr_core.stacking.stack import Stack
 from mcr_core.stacking.view import Filled
 from mcr_core.storage.state import stored
 
@@ -64,9 +63,9 @@ class MatrixView(ArrayView):
         table[:, self.validation.pattern_of[0] < 0] = np.nan
         return table[gaps]
 
-    def sampler(self, errors: ErrorModel, stack: Stack) -> "MatrixSampler":
+    def sampler(self, errors: ErrorModel, fill: Callable[..., Filled]) -> "MatrixSampler":
         assert self.incomplete is not None
-        incomplete = self.rows(stack.fill(self.validation.linear.scaler.restore(self.incomplete)))
+        incomplete = self.rows(fill(self.validation.linear.scaler.restore(self.incomplete)))
         balances = self.penalty_weight > 0
         return MatrixSampler(self, RowSampler(self.validation, errors, incomplete, balances))
 

@@ -109,7 +109,7 @@ class Stack(Generic[Data]):
             raise MCRError(NO_ERROR_MODEL)
         if not isinstance(self.errors, ErrorModel):
             raise MCRError(NO_ROWS.format(purpose="Draws"))
-        return self.view.sampler(self.errors, self)
+        return self.view.sampler(self.errors, self.fill)
 
 
 @dataclass(frozen=True)

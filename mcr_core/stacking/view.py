@@ -1,16 +1,13 @@
 """The part of a domain that is saved with a stack: how it sees data that have gaps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from mcr_core.stacking.error_model import ErrorModel
 from mcr_core.stacking.residuals import GapDescription
-
-if TYPE_CHECKING:
-    from mcr_core.stacking.stack import Stack
 
 #: A piece of a domain's data with its gaps, such as some rows, a stretch of time or some images.
 Data = TypeVar("Data")
@@ -92,8 +89,11 @@ class View(Generic[Data]):
         """As `corrected`, for the RMSE of each gap. NaN is for one that nothing could test."""
         return errors
 
-    def sampler(self, errors: ErrorModel, stack: "Stack") -> Sampler:
-        """It is made once, for the first draws. This one draws each gap's error on its own."""
+    def sampler(self, errors: ErrorModel, fill: Callable[[Data], Filled[Data]]) -> Sampler:
+        """It is made once, for the first draws. This one draws each gap's error on its own.
+
+        `fill` is the stack's, for a sampler that is tuned to the fills of some data.
+        """
         return IndependentSampler(self, errors)
 
     def direct_sampler(self) -> Sampler | None:

@@ -3,7 +3,7 @@
 Everything here is on the scored scale: log1p of counts, open and closed for peaks, or as it is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,7 +19,6 @@ from mcr_core import (
     HeldOut,
     Imputer,
     Residuals,
-    Stack,
     View,
     stored,
 )
@@ -227,7 +226,7 @@ class CellView(View[EncodedCells]):
             errors = np.sqrt(errors**2 + added_variances(fills, spreads))
         return np.where(filled.data.is_empty[:, None], np.nan, errors).ravel()
 
-    def sampler(self, errors: ErrorModel, stack: Stack) -> "NeighbourSampler":
+    def sampler(self, errors: ErrorModel, fill: Callable[..., Filled]) -> "NeighbourSampler":
         assert self.held_out is not None
         return NeighbourSampler(self.held_out, errors)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from mcr_core import MCRError, listed
 from mcr_tabular.frames import NativeFrame, selected
@@ -48,9 +48,9 @@ class Indicators:
     @property
     def _names(self) -> list[Hashable]:
         """Numbered columns are numbered on, since scikit-learn refuses a mix with words."""
-        numbers = [name for name in self.fitted_columns if isinstance(name, Real)]
-        if len(numbers) == len(self.fitted_columns):
-            return [int(max(numbers)) + 1 + place for place in range(len(self.indices))]
+        columns = pd.Index(self.fitted_columns)
+        if is_numeric_dtype(columns):
+            return [int(columns.max()) + 1 + place for place in range(len(self.indices))]
         return [_with_prefix(name) for name in self._indicated]
 
 

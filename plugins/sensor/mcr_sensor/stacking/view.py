@@ -1,13 +1,13 @@
 """How a recording's stack sees new data: in pieces, with some facts about each gap."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
-from mcr_core import ErrorModel, Filled, GapDescription, Imputer, Stack, View, stored
+from mcr_core import ErrorModel, Filled, GapDescription, Imputer, View, stored
 from mcr_sensor.candidates.base import RowImputer
 from mcr_sensor.candidates.gaps import MIN_DEVIATION, SeriesGaps, TimeModels
 from mcr_sensor.data.neighbours import (
@@ -239,7 +239,7 @@ class SeriesView(View[SeriesPiece]):
             values[..., gaps] = floor.quantiles(blended[gaps], levels[..., gaps], values[..., gaps])
         return values
 
-    def sampler(self, errors: ErrorModel, stack: Stack) -> "SeriesSampler":
+    def sampler(self, errors: ErrorModel, fill: Callable[..., Filled]) -> "SeriesSampler":
         return SeriesSampler(self, errors)
 
     def normal_scores(self, gaps: SeriesGaps, n_draws: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A table's view, in which the columns with a detection limit have a model of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -13,7 +13,6 @@ from mcr_core import (
     ErrorModel,
     Filled,
     GapDescription,
-    Stack,
     stored,
 )
 from mcr_tabular.detection.columns import LEFT_CENSORED, CensoredColumns
@@ -45,8 +44,8 @@ class CensoredView(ArrayView):
         is_censored = self.censored.columns[np.nonzero(np.isnan(filled.data))[1]]
         return np.where(is_censored, np.nan, self.inner.corrected_errors(filled, errors))
 
-    def sampler(self, errors: ErrorModel, stack: Stack) -> "CensoredSampler":
-        return CensoredSampler(self, cast(ArraySampler, self.inner.sampler(errors, stack)))
+    def sampler(self, errors: ErrorModel, fill: Callable[..., Filled]) -> "CensoredSampler":
+        return CensoredSampler(self, cast(ArraySampler, self.inner.sampler(errors, fill)))
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
         return self.inner.held_out()

@@ -160,8 +160,8 @@ class Schema:
         is_doubtful = (~np.isfinite(values) & ~self.gaps(frame)).any(axis=0)
         for index, column in self._categories.items():
             is_doubtful[index] |= column.has_other and not column.rare  # Any level has a number.
-        doubtful = np.flatnonzero(is_doubtful)
-        if len(doubtful):
+        doubtful = np.flatnonzero(is_doubtful).tolist()
+        if doubtful:
             check_finite(frame[[names[index] for index in doubtful]])
         for index in doubtful:
             message = warns and decisions.new_values(self.columns[index], frame[names[index]])

@@ -1,13 +1,13 @@
 """How a wide table's stack sees new rows: each gap's scale is the factor model's deviation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy.special import ndtr
 
-from mcr_core import ArrayView, ErrorModel, Filled, GapDescription, Stack, stored
+from mcr_core import ArrayView, ErrorModel, Filled, GapDescription, stored
 from mcr_tabular.factors.dataset import TableDataset
 from mcr_tabular.factors.model import FactorModel, FactorPosterior
 
@@ -84,7 +84,7 @@ class WideView(ArrayView):
             which=has_error,
         )
 
-    def sampler(self, errors: ErrorModel, stack: Stack) -> "WideSampler":
+    def sampler(self, errors: ErrorModel, fill: Callable[..., Filled]) -> "WideSampler":
         return WideSampler(self, errors)
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
