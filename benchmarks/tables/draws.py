@@ -3,7 +3,7 @@
 python benchmarks/tables/draws.py DATA [--methods mcr miceforest mice-cart] [--tasks ...]
 
 Every method runs five sweeps, and our time includes the fit. MCR depends on neither peer: install
-R with its package mice, and miceforest 6 with lightgbm 4.6, the last that it works with.
+R with mice and rpart, and miceforest 6 with lightgbm 4.6, the last that it works with.
 """
 
 import argparse
@@ -24,8 +24,9 @@ from tasks import TASKS, hide
 N_DRAWS = 10
 N_SWEEPS = 5
 MICE = f"""
+set.seed(0)
 holed <- read.csv("holed.csv")
-chains <- mice::mice(holed, m = {N_DRAWS}, maxit = {N_SWEEPS}, method = "cart", seed = 0)
+chains <- mice::mice(holed, m = {N_DRAWS}, maxit = {N_SWEEPS}, method = "cart", printFlag = FALSE)
 write.csv(mice::complete(chains, "stacked"), "draws.csv", row.names = FALSE)
 """
 
@@ -45,7 +46,7 @@ def with_miceforest(holed: pd.DataFrame) -> list[pd.DataFrame]:
 def with_mice(holed: pd.DataFrame) -> list[np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
         holed.to_csv(Path(folder, "holed.csv"), index=False)
-        subprocess.run(["Rscript", "-e", MICE], cwd=folder, check=True, capture_output=True)
+        subprocess.run(["Rscript", "-"], input=MICE.encode(), cwd=folder, check=True)
         return np.split(pd.read_csv(Path(folder, "draws.csv")).to_numpy(), N_DRAWS)
 
 
