@@ -33,7 +33,7 @@ def solve_with_determinants(
 
 
 def invert_each(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The inverses, by the sweep operator (Goodnight, 1979), and the log determinants.
+    """The inverses, by bordering (Faddeeva, 1959), and the log determinants.
 
     The matrices may be overwritten.
     """
@@ -42,13 +42,16 @@ def invert_each(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     pivots = np.empty(matrices.shape[1:])
     for step in range(len(matrices)):
-        pivots[step] = matrices[step, step]
-        factors = matrices[step] / pivots[step]
-        matrices -= factors[:, None] * matrices[step]
-        matrices[step] = factors
-        matrices[:, step] = factors
-        matrices[step, step] = -1 / pivots[step]
-    return np.negative(matrices, out=matrices), np.log(pivots).sum(axis=0)
+        # The leading block is already inverted, and gains one row and one column.
+        inverse = matrices[:step, :step]
+        border = matrices[step, :step]
+        slopes = np.einsum("ijc,jc->ic", inverse, border)
+        pivots[step] = matrices[step, step] - np.einsum("ic,ic->c", slopes, border)
+        border[:] = slopes / -pivots[step]
+        inverse -= slopes[:, None] * border
+        matrices[:step, step] = border
+        matrices[step, step] = 1 / pivots[step]
+    return matrices, np.log(pivots).sum(axis=0)
 
 
 def multiply_each(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

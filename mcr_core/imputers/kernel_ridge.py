@@ -17,7 +17,7 @@ from mcr_core.storage.state import stored
 from mcr_core.validation.design import MIN_UNITS, effective_number
 from mcr_core.validation.distance import compress_tails
 
-PENALTIES = np.logspace(-5, 1.5, 10)
+PENALTIES = np.logspace(-5, 1.5, 8)
 # This is added to every kernel, so that the mean is hardly penalised.
 INTERCEPT = 10.0
 # The most rows of a kernel matrix, whose memory is quadratic in them.
@@ -279,7 +279,7 @@ def _best_kernels(
     fits = [_fit_over_penalties(kernel(x, x), z, groups) for kernel in kernels]
     residuals = np.array([fit.residuals for fit in fits])
     weights = _kernel_weights(residuals)
-    matters = (weights.mean(axis=1) > 0.02) | (weights.max(axis=1) > 0.5)
+    matters = (weights.mean(axis=1) > 0.05) | (weights.max(axis=1) > 0.5)
     ranked = np.argsort(-weights.mean(axis=1), kind="stable")
     kept = ranked[matters[ranked]][:max_kernels]
     weights = weights[kept] if len(kept) == len(kernels) else _kernel_weights(residuals[kept])

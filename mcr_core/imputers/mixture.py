@@ -14,7 +14,7 @@ from mcr_core.runtime.randomness import Seed
 from mcr_core.storage.state import stored
 
 # The components of each mixture for 2,000 rows. They grow as this power of the rows,
-MIXTURE_SIZES = (32, 10, 48, 20)
+MIXTURE_SIZES = (32, 10, 48)
 GROWTH = 0.7
 # until the covariances of one mixture have this many cells.
 MAX_CELLS = 4_000_000

@@ -163,7 +163,7 @@ class RowSampler:
 
     def _fit_uncertainties(self) -> list[ModelUncertainty]:
         held_out = self.held_out
-        components = held_out.components(held_out.tested)
+        components = held_out.tested_components
         scores = self.scores.clip(-MAX_SCORE, MAX_SCORE)
         errors = np.where(held_out.is_number, scores, held_out.residuals)
         patterns = zip(held_out.members, held_out.columns, held_out.known_rows, strict=True)

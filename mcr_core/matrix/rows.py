@@ -146,6 +146,10 @@ class HeldOutRows:
     def tested_deviations(self) -> np.ndarray:
         return self.deviations(self.tested)
 
+    @cached_property
+    def tested_components(self) -> np.ndarray:
+        return self.components(self.tested)
+
     def deviations(self, rows: FilledRows) -> np.ndarray:
         """The linear model's standard deviation in each gap, which knows what else a row lacks."""
         return self.linear.gaussian.deviations(rows.unfilled)

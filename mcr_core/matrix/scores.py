@@ -74,11 +74,11 @@ class BorrowedScores(NormalScores):
         self, rows: FilledRows, normals: np.ndarray, rng: np.random.Generator, origins: np.ndarray
     ) -> np.ndarray:
         drawn = super().draw(rows, normals, rng, origins)
-        for pattern, recipients in self._recipients(rows):
+        for pattern, recipients, places in self._recipients(rows):
             columns = self.held_out.columns[pattern]
             donors = self.donors[pattern]
             pool = self.scores[np.ix_(donors, columns)]
-            odds = self._nearness(pattern, rows.take(recipients)) * self.scaling[pattern]
+            odds = self._nearness(pattern, places) * self.scaling[pattern]
             if (origins >= 0).any():
                 odds *= origins[recipients, None] != self.held_out.origins[donors]
 
@@ -90,36 +90,42 @@ class BorrowedScores(NormalScores):
             served = rows.pattern[cells] == pattern
             first_normals = normals[:, recipients, columns[served.argmax(axis=1)]]
             picks = _bisect(cumulative, ndtr(first_normals) * cumulative[:, -1])
-            for draw, places in zip(drawn, picks, strict=True):
-                borrowed = pool[order[places]]
+            for draw, ranks in zip(drawn, picks, strict=True):
+                borrowed = pool[order[ranks]]
                 draw[cells] = np.where(served & ~np.isnan(borrowed), borrowed, draw[cells])
         return drawn
 
     def _balance(self, incomplete: FilledRows, *, n_steps: int = 10) -> None:
         """Sinkhorn's iteration, for the patterns that have enough recipients."""
-        for pattern, rows in self._recipients(incomplete):
+        for pattern, rows, places in self._recipients(incomplete):
             if len(rows) >= len(self.donors[pattern]) / 2:
-                kernel = self._nearness(pattern, incomplete.take(rows)).astype(float) + 1e-4
+                kernel = self._nearness(pattern, places).astype(float) + 1e-4
                 for _ in range(n_steps):
                     self.scaling[pattern] = 1 / (kernel.T @ (1 / (kernel @ self.scaling[pattern])))
 
-    def _recipients(self, rows: FilledRows) -> Iterator[tuple[int, np.ndarray]]:
-        """Each pattern that has donors, with the rows in which it stands for some gap."""
+    def _recipients(self, rows: FilledRows) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each pattern that has donors, the rows where it stands for a gap, and their places."""
+        components = self.held_out.components(rows)
         for pattern in self.donors:
             columns = self.held_out.columns[pattern]
             recipients = np.flatnonzero((rows.pattern[:, columns] == pattern).any(axis=1))
             if len(recipients):
-                yield pattern, recipients
+                yield pattern, recipients, _places(rows, components, recipients, columns)
 
-    def _nearness(self, pattern: int, rows: FilledRows) -> np.ndarray:
+    def _nearness(self, pattern: int, places: np.ndarray) -> np.ndarray:
         """(rows, donors): about 1 within the radius that holds `share` of the donors, 0 beyond."""
         max_radii = 2.9  # Odds beyond that would underflow, which is slow.
-        first = self._places(pattern, rows)
-        second = self._places(pattern, self.held_out.tested.take(self.donors[pattern]))
+        held_out = self.held_out
+        of_donors = _places(
+            held_out.tested,
+            held_out.tested_components,
+            self.donors[pattern],
+            held_out.columns[pattern],
+        )
         # In place and in single precision: large tables spend most of their joint draws here.
-        squares = first @ (-2 * second.T)
-        squares += np.vecdot(first, first)[:, None]
-        squares += np.vecdot(second, second)
+        squares = places @ (-2 * of_donors.T)
+        squares += np.vecdot(places, places)[:, None]
+        squares += np.vecdot(of_donors, of_donors)
         distances = np.sqrt(squares.clip(0, 1e30, out=squares), dtype=np.float32)
         distances -= distances.min(axis=1, keepdims=True)
         n_near = int(np.clip(self.share * distances.shape[1], 8, 400 * self.share))
@@ -127,17 +133,19 @@ class BorrowedScores(NormalScores):
         distances.clip(None, max_radii, out=distances)
         nearness = np.exp(-np.square(np.square(distances)))
         # Under a shift, even the nearest donors are not like the gaps, so all of them serve.
-        far_share = float(self.held_out.far[self.donors[pattern]].mean())
+        far_share = float(held_out.far[self.donors[pattern]].mean())
         if far_share:
             nearness += far_share * (nearness.mean(axis=1, keepdims=True) - nearness)
         return nearness
 
-    def _places(self, pattern: int, rows: FilledRows) -> np.ndarray:
-        """Rows are near when their fills are, and to a lesser degree the rest of them."""
-        columns = self.held_out.columns[pattern]
-        fills = rows.filled[:, columns] / len(columns) ** 0.5
-        rest = self.held_out.components(rows) / (2 * np.sqrt(rows.filled.shape[1]))
-        return np.hstack([fills, rest])
+
+def _places(
+    rows: FilledRows, components: np.ndarray, chosen: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """Rows are near when their fills in these columns are, and less so when the rest of them is."""
+    fills = rows.filled[np.ix_(chosen, columns)] / len(columns) ** 0.5
+    rest = components[chosen] / (2 * np.sqrt(rows.filled.shape[1]))
+    return np.hstack([fills, rest])
 
 
 def _bisect(cumulative: np.ndarray, levels: np.ndarray) -> np.ndarray:

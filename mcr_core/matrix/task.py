@@ -34,7 +34,7 @@ MIN_NETWORK_ROWS = 200
 #: The default blend may leave a block that fewer rows lack to the models that serve all blocks.
 NEGLIGIBLE_RATE = 0.002
 #: The sampler is tuned to this many of the rows that have gaps.
-KEPT_INCOMPLETE_ROWS = 1000
+KEPT_INCOMPLETE_ROWS = 600
 
 
 class MatrixTask(ArrayTask):

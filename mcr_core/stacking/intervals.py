@@ -194,7 +194,7 @@ def _cross_fit_forests(
     *,
     n_folds: int = 3,
     n_trees: int = 10,
-    max_cells: int = 6000,
+    max_cells: int = 4000,
     max_trust: float = 1.2,
 ) -> _Forests:
     """Extra trees (Geurts et al., 2006) for each fold of the units, grown on the other folds."""

@@ -17,7 +17,7 @@ def compress_tails(inputs: np.ndarray) -> np.ndarray:
 
 def as_points(standardised: np.ndarray) -> np.ndarray:
     """Rows as the other functions here take them. Gaps stay NaN."""
-    return compress_tails(standardised.clip(-LARGEST_VALUE, LARGEST_VALUE)).astype(np.float32)
+    return compress_tails(standardised.clip(-LARGEST_VALUE, LARGEST_VALUE).astype(np.float32))
 
 
 def mean_squared_differences(queries: np.ndarray, points: np.ndarray) -> np.ndarray:

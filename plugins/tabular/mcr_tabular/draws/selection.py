@@ -126,13 +126,15 @@ def _cross_validate(
         start = None
         for leaf_size in leaf_sizes:
             # Two models, since the few trees of one would understate the spread of the draws.
-            proposals = []
-            for _ in range(2):
+            model = DonorModel(coding, leaf_size).fit(inputs, values, training, rng, start=start)
+            proposals = [model.propose(inputs[tested], n_draws, rng)]
+            if leaf_size:
+                start = start or model.regression.posterior
                 model = DonorModel(coding, leaf_size)
                 model.fit(inputs, values, training, rng, start=start)
-                if leaf_size and start is None:
-                    start = model.regression.posterior
-                proposals.append(model.propose(inputs[tested], n_draws, rng))
+            else:
+                model.draw_parameters(rng)
+            proposals.append(model.propose(inputs[tested], n_draws, rng))
             for adjustment in _adjustments(coding, leaf_size):
                 draws = np.array([proposal.adjusted(adjustment) for proposal in proposals])
                 fold_scores = _ranked_probability_scores(coding, draws, values[tested])

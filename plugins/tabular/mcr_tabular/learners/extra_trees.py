@@ -141,7 +141,7 @@ class ExtraTreesImputer(BlockImputer):
         A forest has fewer if the time is short, or the table small.
     """
 
-    def __init__(self, random_state: int | None = None, max_trees: int = 60) -> None:
+    def __init__(self, random_state: int | None = None, max_trees: int = 48) -> None:
         self.random_state = random_state
         self.max_trees = max_trees
 
