@@ -80,7 +80,8 @@ def test_columns_in_another_order_come_back_as_a_sound_frame():
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(filled)), filled)
 
 
-def test_apply_writes_no_indicators(mcr):
+def test_apply_writes_no_indicators(mcr, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     loans().to_csv("loans.csv", index=False)
     fast().fit(loans()).save("model.mcr")
     status, _ = mcr("apply", "model.mcr", "loans.csv", "-o", "filled.csv")
