@@ -94,7 +94,7 @@ class _DonorTree:
         self.squared_lengths = self.features**2 @ self.weights
         # With one input, every tree would find the same donor. So some are left out, as from a
         # bootstrap sample. With more, the weights vary it.
-        is_left_out = rng.random(len(order)) < 1 / (np.e * len(view.inputs) ** 2)
+        is_left_out = rng.random(len(order)) < 1 / (np.exp(1) * len(view.inputs) ** 2)
         self.squared_lengths[is_left_out] = np.inf
 
     def nearest(
