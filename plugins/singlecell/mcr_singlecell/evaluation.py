@@ -13,9 +13,9 @@ from mcr_core import MCRError, MCRWarning, generator, progress_bar, require
 from mcr_singlecell.auto.embedding import Embedding
 from mcr_singlecell.baselines import SimpleMethods, paired_with_first_source
 from mcr_singlecell.confounders import Confounders, abundant_features
-from mcr_singlecell.data.assays import columns_of
 from mcr_singlecell.data.cells import MIN_PAIRED, MatchedCells
 from mcr_singlecell.data.design import find_columns, labels
+from mcr_singlecell.data.features import columns_of
 from mcr_singlecell.data.sampling import sampled
 from mcr_singlecell.data.scales import CONTINUOUS, scored
 from mcr_singlecell.imputation import Imputation
@@ -62,7 +62,8 @@ def evaluate(
         for part in _score_features(imputation, hidden, cells.partners[hidden], rng):
             parts.append(part)
             show(sum(map(len, parts)), "Scoring features")
-    scores = pd.concat(parts).reindex(names).fillna({"p_value": 1, "detected": 0})
+    scores = pd.concat(parts).reindex(imputation.columns).set_axis(imputation.frame.var_names)
+    scores = scores.fillna({"p_value": 1, "detected": 0})
     scores["q_value"] = stats.false_discovery_control(scores.pop("p_value"))
     scores["reliable"] = scores["q_value"] <= FALSE_DISCOVERY_RATE
     scores.attrs = {"target": target.name, "n_hidden": len(hidden), "n_paired": len(shown.paired)}
@@ -172,7 +173,7 @@ def _score_features(
             truth = all_truth[:, columns].toarray()[rows]
             beyond_confounders = confounders.t_statistics(truth, guesses["mcr"], columns)
             scores = _scores(truth, guesses, beyond_confounders, peaks=target.scale == "atac")
-            yield scores.set_axis(target.var.index[columns])
+            yield scores.set_axis(columns)
 
 
 def _scores(

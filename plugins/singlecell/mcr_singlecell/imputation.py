@@ -12,6 +12,7 @@ from mcr_core import Filled, Stack, draw_seed, progress_bar
 from mcr_singlecell.data.assays import Assay
 from mcr_singlecell.data.blocks import BLOCK_CELLS
 from mcr_singlecell.data.cells import MatchedCells
+from mcr_singlecell.data.features import match_features
 from mcr_singlecell.data.modality import CHUNK_VALUES
 from mcr_singlecell.data.scales import CONTINUOUS, is_counted, unscored
 from mcr_singlecell.data.writing import Output, write
@@ -105,17 +106,18 @@ class Imputation:
     def filled_with_neighbours(self) -> Iterator[tuple[slice, Filled[EncodedCells]]]:
         """Each chunk's rows, and its fills with all that the model of errors needs."""
         held_out = cast(CellView, self.stack.view).held_out
-        assert held_out is not None
         for rows in self._slices(drawn_together(len(self.target.features))):
-            neighbours = held_out.neighbours(self.scored(rows, held_out.markers))
-            piece = replace(self._piece(rows, self.columns), neighbours=neighbours)
+            piece = self._piece(rows, self.columns)
+            if held_out is not None:
+                neighbours = held_out.neighbours(self.scored(rows, held_out.markers))
+                piece = replace(piece, neighbours=neighbours)
             yield rows, self.stack.fill(piece)
 
     def _piece(self, rows: slice | np.ndarray, columns: np.ndarray) -> EncodedCells:
         is_empty = ~self.cells.measured[rows]
-        _, codes, remoteness = self.encoding
+        remoteness = self.encoding.remoteness
         return EncodedCells(
-            codes[rows],
+            self.encoding.codes[rows],
             columns,
             is_empty,
             self._panel_guesses(rows, columns),
@@ -155,7 +157,7 @@ class Imputation:
     def _measured_columns(self) -> np.ndarray:
         """Each of the model's features among those of the measured target; -1 if it is absent."""
         assert self.cells.target
-        return self.cells.target.var.index.get_indexer(self.target.features)
+        return match_features(self.target.var, self.cells.target.var)
 
     def _blanks(self, count: int) -> list[AnnData]:
         blanks = [self.frame.copy() for _ in range(count)]

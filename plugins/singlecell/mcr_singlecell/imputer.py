@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from sklearn.utils.validation import check_is_fitted
 
@@ -35,33 +37,38 @@ from mcr_singlecell.data.sampling import sampled
 from mcr_singlecell.data.stores import with_tables
 from mcr_singlecell.data.writing import Output
 from mcr_singlecell.imputation import Imputation
-from mcr_singlecell.model import TargetModel, summarise
-from mcr_singlecell.mosaic import MosaicEmbedding, embed
+from mcr_singlecell.model import TargetModel, summarise, with_features
+from mcr_singlecell.mosaic import SharedEmbedding, embed, fit_embedding
 from mcr_singlecell.multivi.method import MULTIVI_WEIGHT
+from mcr_singlecell.reference.alignments import Transported
+from mcr_singlecell.reference.fitting import ReferenceFit
+from mcr_singlecell.reference.model import ReferenceModel
+from mcr_singlecell.reference.pair import QueryAndReference, Reference
+from mcr_singlecell.reference.task import AlignmentBlend
+from mcr_singlecell.settings import DISCREPANCY, STOPPER, check_settings
 
 if TYPE_CHECKING:
     from mcr_core import Discrepancy, Predictor, Stopper
 
 #: Each method's weight of the penalty, unless the user gives one.
 DEFAULT_WEIGHTS = {"auto": 0.03, "multivi": MULTIVI_WEIGHT}
-DISCREPANCY = "core:sinkhorn"
-STOPPER = "core:validation"
 
 
 class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """Learn missing modalities from the cells that have several, and from those that have one.
+    """Learn missing modalities from paired and unpaired cells, or from a reference of other cells.
 
     Parameters
     ----------
     source, target : str or list of str, optional
         Names of modalities. By default every one that some cells lack is a target, the scarcest
-        first, and is filled from all the others. "multivi" has one source and one target.
+        first, and is filled from all the others. "multivi" has one source and one target. With a
+        reference, the source is a modality of the query, and the targets are the reference's.
     method : {"auto", "multivi"}
         A blend of regressions between principal components, or MultiVI with measure consistency.
     layer : str or dict, optional
         The layer that holds counts, or a layer for each modality by name.
     batch_key : str, optional
-        A column of any `obs`.
+        A column of any `obs`. With a reference, it tells the query's sections apart.
     covariate_keys : list of str
         Columns of any `obs`. Numeric ones are taken as continuous.
     kinds : dict, optional
@@ -109,7 +116,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
     example_shape = None
     domains = ()  # It takes no array, so it is no candidate.
     models_: list[TargetModel]
-    embedding_: MosaicEmbedding | None
+    embedding_: SharedEmbedding | None
 
     def __init__(
         self,
@@ -152,7 +159,15 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         self.progress = progress
         self.random_state = random_state
 
-    def fit(self, X: Data, y: AnnData | None = None) -> Self:
+    def fit(
+        self,
+        X: Data,
+        y: AnnData | None = None,
+        *,
+        reference: Data | None = None,
+        annotation: str | os.PathLike[str] | None = None,
+        label_key: str | None = None,
+    ) -> Self:
         """Learn from raw counts, or from continuous values.
 
         Parameters
@@ -161,7 +176,16 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
             With Dask arrays, a sample of the cells is learned from, and results are lazy.
         y : AnnData, optional
             The other modality, if it is not in X.
+        reference : MuData or AnnData, optional
+            Other cells, which share some genes with X. What only they have is imputed in X.
+        annotation : path-like, optional
+            A GTF, GFF3 or BED file of genes, if X or the reference has peaks in place of genes.
+        label_key : str, optional
+            A column of the reference's `obs`, whose labels the results carry over.
         """
+        given = Reference.given(reference, annotation, label_key)
+        if given:
+            return self._learn_reference(self._find_pair(with_tables(X), y, given))
         by_target = self._find_training_cells(with_tables(X), with_tables(y))
         return self._learn(self._prepare(by_target))
 
@@ -198,9 +222,23 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         _, imputation = self._predict(X, other, target, layer, features, output=output)
         return imputation.result(output)
 
-    def fit_transform(self, X: Data, y: AnnData | None = None) -> AnnData:
-        """`fit`, and then `transform` the same cells."""
-        return self.fit(X, y).transform(X, y)
+    def fit_transform(self, X: Data, y: AnnData | None = None, **arguments: Any) -> AnnData:
+        """`fit` with these arguments, and then `transform` the same cells."""
+        return self.fit(X, y, **arguments).transform(X, y)
+
+    def embed_reference(self, reference: Data, *, layer: Layer = None) -> pd.DataFrame:
+        """The reference's cells by name, in the embedding that results have as `obsm["X_mcr"]`.
+
+        Parameters
+        ----------
+        reference : MuData or AnnData
+            That of `fit`, or more cells of its study.
+        layer : str or dict, optional
+            As for `transform`.
+        """
+        if not isinstance(self.fitted_, ReferenceModel):
+            raise MCRError("This model was fitted without a reference. Give one to `fit`.")
+        return self.fitted_.embed_reference(with_tables(reference), layer)
 
     def sample(
         self,
@@ -349,6 +387,30 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
             modality.suggest_counts()
         return by_target
 
+    def _find_pair(
+        self, data: Data, other: AnnData | None, reference: Reference
+    ) -> QueryAndReference:
+        self._check_settings(has_reference=True)
+        finder = Finder(self.source, self.target, self.layer, self.kinds)
+        return QueryAndReference.find(finder, data, other, reference, self.batch_key)
+
+    def _learn_reference(self, pair: QueryAndReference) -> Self:
+        rng = generator(self.random_state)
+        fit = ReferenceFit(pair, self._alignment_blend(), self.batch_key, rng)
+        self.models_ = list(fit.models(self.get_params(deep=False)))
+        self.embedding_ = None
+        return self
+
+    def _alignment_blend(self) -> AlignmentBlend:
+        return AlignmentBlend(
+            self.candidates,
+            None if self.weight == 0 else Transported(self.discrepancy),
+            screen_transport=not (self.weight or self._chosen_parts()),
+            time_budget=self.time_budget,
+            n_jobs=self.n_jobs,
+            progress=self.progress,
+        )
+
     def _prepare(self, by_target: Sequence[MatchedCells]) -> list[MatchedCells]:
         """Bring the cells into memory, by sampling if need be, and fill the gaps in panels."""
         samples = sampled(by_target, self.batch_key, self.random_state)
@@ -363,7 +425,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         self.models_ = [self._learn_target(cells, rng) for cells in by_target]
         self.embedding_ = None
         if self.method == "auto":
-            self.embedding_ = MosaicEmbedding.fit(by_target, self.models_, rng)
+            self.embedding_ = fit_embedding(by_target, self.models_, rng)
         return self
 
     def _learn_target(
@@ -436,7 +498,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         """`output` and `copies` say how much room the result will need."""
         data = with_tables(data)
         other = with_tables(other)
-        model = self._models_for(data, other, target)[0]
+        model = with_features(self._models_for(data, other, target), features)[0]
         cells = model.reader.read(data, other, layer)
         if lazy.suits(cells, output):
             columns = model.reader.columns(features)
@@ -445,36 +507,15 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         embed([imputation], self.embedding_)
         return model, imputation
 
-    def _check_settings(self) -> None:
+    def _check_settings(self, has_reference: bool = False) -> None:
         """Refuse a bad setting before any data are read. With the defaults, no torch is loaded."""
         require(self.method in DEFAULT_WEIGHTS, "method", self.method, "'auto' or 'multivi'")
-        require(0 <= (self.weight or 0) < math.inf, "weight", self.weight, "a number from 0 up")
-        blend = self._blend(0)
+        check_settings(self.get_params(deep=False), has_reference)
+        blend = self._alignment_blend() if has_reference else self._blend(0)
         _ = blend.seconds  # This checks the time budget,
         blend.named_candidates()  # and this the candidates and `n_jobs`.
-        if self.method == "auto":
-            require(self.max_epochs is None, "max_epochs", self.max_epochs, "None for 'auto'")
-        else:
-            require(self.predictor is None, "predictor", self.predictor, "None for 'multivi'")
-            valid = list(self.candidates) == ["default"]
-            require(valid, "candidates", self.candidates, "left out for 'multivi', which has none")
-            epochs = 1 if self.max_epochs is None else self.max_epochs
-            valid = isinstance(epochs, Integral) and epochs >= 1
-            require(valid, "max_epochs", epochs, "a whole number from 1 up")
         for kind in self._chosen_parts():
             create(kind, getattr(self, kind))
-        _check_device(self.device)
-
-
-def _check_device(device: str) -> None:
-    devices = ["auto", "cpu"]
-    if device in devices:
-        return
-    import torch
-
-    if torch.cuda.is_available():
-        devices += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    require(device in devices, "device", device, f"one of {', '.join(devices)}")
 
 
 def _seed(random_state: int) -> int:

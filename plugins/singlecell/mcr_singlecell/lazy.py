@@ -21,8 +21,9 @@ from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.modality import CHUNK_VALUES, Modality
 from mcr_singlecell.data.writing import Output
 from mcr_singlecell.imputation import EMBEDDING, Imputation, drawn_together
+from mcr_singlecell.method import Encoding
 from mcr_singlecell.model import TargetModel
-from mcr_singlecell.mosaic import MosaicEmbedding, embed
+from mcr_singlecell.mosaic import MosaicEmbedding, SharedEmbedding, embed
 
 if TYPE_CHECKING:
     from dask.array import Array
@@ -33,8 +34,11 @@ PROBED_CELLS = 16
 
 #: What is asked of each block's imputation: its best guesses, errors, limits or draws.
 Ask: TypeAlias = Callable[[Imputation], list[AnnData]]
-#: The position of its first cell, the cells' batches and covariates, and each modality's values.
-Block: TypeAlias = tuple[int, pd.DataFrame, Sequence[sparse.csr_array]]
+#: One modality's values for a block's cells, and whether each cell was measured.
+Values: TypeAlias = tuple[sparse.csr_array, np.ndarray]
+#: The position of its first cell, the cells' batches and covariates, each modality's values, and
+#: the cells' encoding if the block cannot work it out alone.
+Block: TypeAlias = tuple[int, pd.DataFrame, Sequence[Values], Encoding | None]
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class CellBlockImputer:
     """All that a worker needs, beside a block."""
 
     model: TargetModel
-    mosaic: MosaicEmbedding | None
+    embedding: SharedEmbedding | None
     columns: np.ndarray
     sources: list[Modality]  #: with no cells
     target: Modality | None
@@ -50,22 +54,23 @@ class CellBlockImputer:
 
     def __call__(self, ask: Ask, block: Block) -> list[np.ndarray]:
         """The embedding, and then each version of the values."""
-        first, obs, matrices = block
+        first, obs, matrices, encoding = block
         cells = self._cells(obs, matrices)
         with threads_for(cells=0):
-            imputation = self.model.impute(cells, self.columns, progress=False)
+            imputation = self.model.impute(cells, self.columns, False, encoding)
             imputation = replace(imputation, first=first)
-            embed([imputation], self.mosaic)
+            embed([imputation], self.embedding)
             return [imputation.frame.obsm[EMBEDDING], *(result.X for result in ask(imputation))]
 
-    def _cells(self, obs: pd.DataFrame, matrices: Sequence[sparse.csr_array]) -> MatchedCells:
+    def _cells(self, obs: pd.DataFrame, matrices: Sequence[Values]) -> MatchedCells:
         source, *others = (
-            modality.with_values(values, obs)
-            for modality, values in zip(self.sources, matrices, strict=False)
+            modality.with_values(values, obs, measured)
+            for modality, (values, measured) in zip(self.sources, matrices, strict=False)
         )
         if self.target is None:
             return MatchedCells(source, None, obs, np.zeros(0, bool), [obs], others)
-        target = self.target.with_values(matrices[-1], obs)
+        values, measured = matrices[-1]
+        target = self.target.with_values(values, obs, measured)
         if self.absent is not None:
             target = panels.with_gaps(target, self.absent, self.model.reader.design.batch_key)
         return MatchedCells(source, target, obs, target.measured, [obs], others)
@@ -78,6 +83,7 @@ class LazyImputation:
     cells: MatchedCells
     frame: AnnData
     imputer: CellBlockImputer
+    encoding: Encoding | None  #: as `TargetModel.encode_for_blocks`
     progress: bool
 
     def result(self, output: Output | None) -> AnnData:
@@ -148,14 +154,17 @@ class LazyImputation:
         from dask import delayed
 
         obs = self.cells.obs.iloc[:count]
-        matrices = [
-            modality.blocks(split(modality.cells.get_indexer(obs.index), size))
-            for modality in self.cells.modalities
-        ]
-        return [
-            delayed((first, obs.iloc[first : first + size], values))
-            for first, *values in zip(range(0, count, size), *matrices, strict=True)
-        ]
+        matrices = []
+        for modality in self.cells.modalities:
+            rows = modality.cells.get_indexer(obs.index)
+            measured = split(modality.measured_at(rows), size)
+            matrices.append(zip(modality.blocks(split(rows, size)), measured, strict=True))
+        blocks = []
+        for first, *values in zip(range(0, count, size), *matrices, strict=True):
+            rows = slice(first, min(first + size, count))
+            encoding = self.encoding and self.encoding.take(rows)
+            blocks.append(delayed((first, obs.iloc[rows], values, encoding)))
+        return blocks
 
     @cached_property
     def _probe(self) -> list[np.ndarray]:
@@ -179,7 +188,7 @@ def suits(cells: MatchedCells, output: Output | None) -> bool:
 
 def plan(
     model: TargetModel,
-    mosaic: MosaicEmbedding | None,
+    embedding: SharedEmbedding | None,
     cells: MatchedCells,
     columns: np.ndarray,
     progress: bool,
@@ -195,17 +204,24 @@ def plan(
                 "filled block by block. Keep the features that all have, or load the data."
             )
     absent = panels.absent_features(cells.target, cells, batch_key) if cells.target else None
-    mosaic = mosaic.with_new_batches(cells) if mosaic and absent is None else None
+    if isinstance(embedding, MosaicEmbedding) and absent is not None:
+        embedding = None  # It would need the target's panel whole.
+    embedding = embedding and embedding.with_new_batches(cells)
     sources = [_without_cells(modality) for modality in cells.sources]
     target = cells.target and _without_cells(cells.target)
     cells.warn_of_empty()
     model = model.applied_to(cells)
-    imputer = CellBlockImputer(model, mosaic, columns, sources, target, absent)
-    return LazyImputation(cells, model.frame(cells, columns), imputer, progress)
+    imputer = CellBlockImputer(model, embedding, columns, sources, target, absent)
+    frame = model.frame(cells, columns)
+    encoding = model.encode_for_blocks(cells, progress)
+    if encoding:
+        model.add_labels(frame, encoding)
+    return LazyImputation(cells, frame, imputer, encoding, progress)
 
 
 def _without_cells(modality: Modality) -> Modality:
-    return modality.with_values(None, pd.DataFrame(index=modality.cells[:0].copy(deep=True)))
+    obs = pd.DataFrame(index=modality.cells[:0].copy(deep=True))
+    return modality.with_values(None, obs, np.zeros(0, bool))
 
 
 def _best_guess(imputation: Imputation) -> list[AnnData]:

@@ -43,6 +43,10 @@ class Encoding(NamedTuple):
     codes: np.ndarray
     #: (cells, signs), as `GapDescription.remoteness`. None for a model that kept no such signs.
     remoteness: np.ndarray | None
+    probabilities: np.ndarray | None = None  #: of the labels that a reference gives
+
+    def take(self, rows: slice) -> "Encoding":
+        return Encoding._make(None if values is None else values[rows] for values in self)
 
 
 class HeldOutValues(NamedTuple):

@@ -11,6 +11,7 @@ from anndata import AnnData
 
 from mcr_core import (
     ErrorModel,
+    Imputer,
     MCRError,
     MCRWarning,
     Report,
@@ -21,14 +22,16 @@ from mcr_core import (
 )
 from mcr_singlecell import panels
 from mcr_singlecell.data.cells import MatchedCells
-from mcr_singlecell.data.design import Design
+from mcr_singlecell.data.design import Design, batches_of
+from mcr_singlecell.data.features import as_var, match_features
 from mcr_singlecell.data.modality import Modality
+from mcr_singlecell.data.naming import as_list
 from mcr_singlecell.data.scales import CONTINUOUS, bounds, is_counted, scored
 from mcr_singlecell.data.writing import Output, check_room
 from mcr_singlecell.imputation import EMBEDDING, Imputation
-from mcr_singlecell.method import CellMethod, EncodedCells, HeldOutValues
+from mcr_singlecell.method import CellMethod, EncodedCells, Encoding, HeldOutValues
 from mcr_singlecell.reader import CellReader, recorded
-from mcr_singlecell.shift import CellShift, batches_of, find_study_shares, root_mean_square
+from mcr_singlecell.shift import CellShift, find_study_shares, root_mean_square
 from mcr_singlecell.studies import SourceProfiles
 from mcr_singlecell.view import CellView, HeldOutCells
 
@@ -155,13 +158,15 @@ class TargetModel:
         rows = np.random.default_rng(0).permutation(cells.unpaired)
         if self.stack.errors is None or not self.profiles or len(rows) < MIN_COMPARED:
             return unshifted
-        batches = batches_of(cells, self.reader.design.batch_key)
+        batches = batches_of(cells.obs, self.reader.design.batch_key)
         untested = rows[~pd.Index(batches[rows]).isin(self.paired_batches)]
         sources = self.reader.aligned(cells)
         shares = find_study_shares(self.profiles, sources, cells, batches, untested)
         columns = self.reader.columns(None)
         rows = rows[: np.clip(SAMPLED_VALUES // len(columns), 5 * MIN_COMPARED, SAMPLED_CELLS)]
-        sample = unshifted._impute(cells.sources_of(rows), columns, shares, progress=False)
+        sample = unshifted.impute(cells.sources_of(rows), columns, progress=False)
+        study_shares = np.array([shares.get(batch, 0.0) for batch in batches[rows]])
+        sample = replace(sample, study_shares=study_shares)
         return replace(self, shift=CellShift.of(sample, shares, self.measured))
 
     def applied_to(self, cells: MatchedCells) -> "TargetModel":
@@ -192,28 +197,55 @@ class TargetModel:
         cells = panels.complete(cells, self.reader.design.batch_key)
         return self.applied_to(cells).impute(cells, columns, progress)
 
-    def impute(self, cells: MatchedCells, columns: np.ndarray, progress: bool) -> Imputation:
-        """Read and encode the cells. Their values are worked out when the result is asked for."""
-        return self._impute(cells, columns, self.shift.study_shares if self.shift else {}, progress)
+    def impute(
+        self,
+        cells: MatchedCells,
+        columns: np.ndarray,
+        progress: bool,
+        encoding: Encoding | None = None,
+    ) -> Imputation:
+        """Read and encode the cells, unless their `encoding` is given.
+
+        Their values are worked out when the result is asked for.
+        """
+        encoding = encoding or self.encode(cells, progress)
+        frame = self.frame(cells, columns)
+        frame.obsm[EMBEDDING] = encoding.embedding.astype(np.float32)
+        self.add_labels(frame, encoding)
+        shares = self.study_shares(cells)
+        target = self.reader.target
+        return Imputation(self.stack, target, cells, encoding, shares, columns, frame, progress)
+
+    def encode(self, cells: MatchedCells, progress: bool) -> Encoding:
+        sources = self.reader.aligned(cells)
+        with progress_bar(None, progress) as show:
+            show(0, f"Reading {len(cells.obs):,} cells")
+            return self.method.encode(sources, cells.obs)
+
+    def encode_for_blocks(self, cells: MatchedCells, progress: bool) -> Encoding | None:
+        """That of all the cells, if a cell's values depend on other cells. Here they do not."""
+        return None
+
+    def add_labels(self, frame: AnnData, encoding: Encoding) -> None:
+        """Give a result the labels that the model carries over. This one carries none."""
+
+    def study_shares(self, cells: MatchedCells) -> np.ndarray:
+        """As in `EncodedCells`."""
+        by_batch = self.shift.study_shares if self.shift else {}
+        batches = batches_of(cells.obs, self.reader.design.batch_key)
+        return np.array([by_batch.get(batch, 0.0) for batch in batches])
 
     @property
     def _unit(self) -> str:
         return SCORED_AS.get(self.reader.target.scale, "log1p counts")
 
-    def _impute(
-        self, cells: MatchedCells, columns: np.ndarray, by_batch: dict[str, float], progress: bool
-    ) -> Imputation:
-        """`by_batch` is as `CellShift.study_shares`."""
-        sources = self.reader.aligned(cells)
-        frame = self.frame(cells, columns)
-        with progress_bar(None, progress) as show:
-            show(0, f"Reading {frame.n_obs:,} cells")
-            encoding = self.method.encode(sources, cells.obs)
-        frame.obsm[EMBEDDING] = encoding.embedding.astype(np.float32)
-        batches = batches_of(cells, self.reader.design.batch_key)
-        shares = np.array([by_batch.get(batch, 0.0) for batch in batches])
-        target = self.reader.target
-        return Imputation(self.stack, target, cells, encoding, shares, columns, frame, progress)
+
+def with_features(models: list[TargetModel], features: Sequence[str] | None) -> list[TargetModel]:
+    """The same models, with those first whose targets have most of these features."""
+    if features is None:
+        return models
+    wanted = as_var(as_list(features))
+    return sorted(models, key=lambda one: np.sum(match_features(wanted, one.reader.target.var) < 0))
 
 
 def summarise(models: Sequence[TargetModel], of_fit: bool = True) -> str:
@@ -223,7 +255,7 @@ def summarise(models: Sequence[TargetModel], of_fit: bool = True) -> str:
     return "\n\n".join(f"== {model.target_name}\n{model.summary(of_fit)}" for model in models)
 
 
-def stack_of(method: CellMethod, view: CellView) -> Stack[EncodedCells]:
+def stack_of(method: Imputer, view: CellView) -> Stack[EncodedCells]:
     """A stack in which the method has all the weight."""
     errors = None if view.held_out is None else ErrorModel(view.held_out)
     return Stack(view, {"method": method}, np.ones((1, 1)), errors)
@@ -262,7 +294,7 @@ def _paired_batches(cells: MatchedCells, design: Design) -> list[str]:
     if design.batch_key is None:
         return []
     batches, sizes = np.unique(
-        batches_of(cells, design.batch_key)[cells.paired], return_counts=True
+        batches_of(cells.obs, design.batch_key)[cells.paired], return_counts=True
     )
     return batches[sizes >= MIN_COMPARED].tolist()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.modality import Modality, all_cells, count_measured
 from mcr_singlecell.imputation import EMBEDDING, Imputation
 from mcr_singlecell.model import TargetModel
+from mcr_singlecell.study_embedding import StudyEmbedding
 
 
 @stored("singlecell-mosaic")
@@ -74,14 +75,28 @@ class MosaicEmbedding:
         return [assay.aligned(assay.find_by_features(modalities)) for assay in self.assays]
 
 
-def embed(imputations: Sequence[Imputation], mosaic: MosaicEmbedding | None) -> pd.DataFrame:
+#: An embedding of a model's own, in place of its first source's components.
+SharedEmbedding: TypeAlias = MosaicEmbedding | StudyEmbedding
+
+
+def fit_embedding(
+    by_target: Sequence[MatchedCells], models: Sequence[TargetModel], rng: np.random.Generator
+) -> SharedEmbedding | None:
+    """That of a mosaic, or else that of RNA. None if the first source's components must do."""
+    mosaic = MosaicEmbedding.fit(by_target, models, rng)
+    if mosaic or by_target[0].source.scale != "rna":
+        return mosaic
+    return StudyEmbedding.fit(by_target[0], models[0].reader.design.batch_key)
+
+
+def embed(imputations: Sequence[Imputation], shared: SharedEmbedding | None) -> pd.DataFrame:
     """Give the results one embedding, and return it for every cell that has one.
 
-    Without a mosaic's embedding, it is that of the first result.
+    Without a shared embedding, it is that of the first result.
     """
     frames = [imputation.frame for imputation in imputations]
-    if mosaic:
-        embedding = mosaic.transform([imputation.cells for imputation in imputations])
+    if shared:
+        embedding = shared.transform([imputation.cells for imputation in imputations])
     else:
         embedding = pd.DataFrame(frames[0].obsm[EMBEDDING], frames[0].obs_names)
     for frame in frames:

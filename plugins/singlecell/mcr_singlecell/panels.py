@@ -13,6 +13,7 @@ from mcr_singlecell.auto.encoders import SourceEncoder, components_of
 from mcr_singlecell.data.blocks import split
 from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.design import labels
+from mcr_singlecell.data.features import match_features
 from mcr_singlecell.data.modality import MAX_PANEL, Modality, Panel
 from mcr_singlecell.data.scales import CONTINUOUS, bounds, is_counted, unscored
 
@@ -81,7 +82,7 @@ def with_fills(modality: Modality) -> np.ndarray:
     original, gaps, guesses = modality.panel
     assert guesses is not None
     values = original.take_all().toarray()
-    kept = original.var.index.get_indexer(modality.var.index)
+    kept = match_features(modality.var, original.var)
     values[:, kept] = np.where(gaps, unscored(guesses, modality.scale), values[:, kept])
     return values
 
@@ -146,5 +147,10 @@ def _fill_gaps(
         )
     panel = Panel(modality, gaps, np.nan_to_num(guesses))
     return replace(
-        modality, var=modality.var[kept], matrix=np.nan_to_num(values), columns=None, panel=panel
+        modality,
+        var=modality.var[kept],
+        matrix=np.nan_to_num(values),
+        columns=None,
+        panel=panel,
+        known_measured=modality.measured,
     )

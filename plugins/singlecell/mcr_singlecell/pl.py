@@ -1,5 +1,6 @@
 """Plots, in scanpy's manner. Each returns its figure."""
 
+import os
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -13,23 +14,21 @@ from matplotlib.figure import Figure
 from mudata import MuData
 
 from mcr_core import MCRError, require
-from mcr_singlecell.data.assays import columns_of
+from mcr_singlecell.data.features import as_var, columns_of, match_features, name_keys
 from mcr_singlecell.data.finding import Data, Finder
 from mcr_singlecell.data.naming import as_list, has, is_result, pick
 from mcr_singlecell.data.scales import IMPUTED_VALUES, is_counted, scored
-from mcr_singlecell.evaluation import METHODS, summary
 from mcr_singlecell.imputation import EMBEDDING
+from mcr_singlecell.imputer import CellImputer
+from mcr_singlecell.plan import open_model
+from mcr_singlecell.reference.scores import UNTESTED
+from mcr_singlecell.reference.tissue import SPATIAL, as_coordinates
+from mcr_singlecell.score_plots import hidden_cells, hidden_genes
 
-__all__ = ["evaluation", "umap"]
+__all__ = ["evaluation", "spatial", "umap"]
 
-LABELS = {"mcr": "MCR", "mean": "Mean", "depth": "Depth only", "knn": "kNN", "ridge": "Ridge"}
-BASELINES = METHODS[1:]
-BLUE = "#1f6fb2"
-GREY = "#777777"
 PALE = "#dddddd"
-#: Up to this many features get a row each, with their name. More are drawn as a scatter plot.
-MAX_NAMED_FEATURES = 40
-MAX_UMAP_FEATURES = 20
+MAX_DRAWN_FEATURES = 20
 
 #: The values at the two ends of a colour bar. None stands for the highest value.
 ColourRange: TypeAlias = tuple[float, float | None]
@@ -41,29 +40,18 @@ def evaluation(scores: pd.DataFrame) -> Figure:
     Parameters
     ----------
     scores : DataFrame
-        The result of `tl.evaluate`.
+        The result of `tl.evaluate`. With a reference, the plot sets each hidden gene's expected
+        correlation against its real one, beside those to expect of the imputed genes.
 
     Examples
     --------
     >>> evaluation(tl.evaluate(mdata)).savefig("scores.png")  # doctest: +SKIP
     """
+    if isinstance(scores, pd.DataFrame) and {"expected_r", "hidden"} <= set(scores):
+        return hidden_genes(scores)
     valid = isinstance(scores, pd.DataFrame) and {"mcr_r", "reliable"} <= set(scores)
     require(valid, "scores", type(scores).__name__, "the table that tl.evaluate returns")
-    are_named = len(scores) <= MAX_NAMED_FEATURES
-    height = max(3.6, 1.3 + 0.2 * len(scores)) if are_named else 3.6
-    figure, (by_method, by_feature) = plt.subplots(
-        1, 2, figsize=(9, height), width_ratios=(2, 3), layout="constrained"
-    )
-    _draw_methods(by_method, summary(scores))
-    if are_named:
-        _draw_named_features(by_feature, scores)
-    else:
-        _draw_many_features(by_feature, scores)
-    by_feature.set_title(f"{scores['reliable'].sum():,} of {len(scores):,} features are reliable")
-    by_feature.legend(frameon=False, fontsize="small")
-    for axes in (by_method, by_feature):
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure
+    return hidden_cells(scores)
 
 
 def umap(
@@ -95,12 +83,9 @@ def umap(
     >>> umap(mdata, ["CD4", "CD8"]).savefig("umap.png")  # doctest: +SKIP
     """
     result = _find_result(data, key, features)
-    columns = columns_of(features, result.var_names, "the imputation")
-    valid = len(columns) <= MAX_UMAP_FEATURES
-    require(valid, "The number of features", len(columns), f"at most {MAX_UMAP_FEATURES}")
+    columns = _drawn_columns(features, result)
     names = result.var_names[columns]
-    scale_of = {text: scale for scale, text in IMPUTED_VALUES.items()}
-    scale = scale_of.get(result.uns["mcr"]["values"], "rna")
+    scale = _scale_of(result)
     measured = _measured_values(data, other, result, names, scale)
     points = _coordinates(data, result, basis, random_state)
 
@@ -132,45 +117,98 @@ def umap(
     return figure
 
 
-def _draw_methods(axes: Axes, table: pd.DataFrame) -> None:
-    names = [f"{LABELS[method]}\nRMSE {table.rmse[method]:.4g}" for method in METHODS]
-    colours = [GREY if method in BASELINES else BLUE for method in METHODS]
-    bars = axes.barh(names, table["r"], color=colours, height=0.6)
-    axes.bar_label(bars, fmt="%.3f", padding=3)
-    axes.margins(x=0.25)
-    axes.invert_yaxis()
-    axes.set(title="Hidden cells", xlabel="Mean correlation with the truth")
+def spatial(
+    query: Data,
+    features: str | Sequence[str],
+    *,
+    model: CellImputer | str | os.PathLike[str] | None = None,
+    key: str | None = None,
+) -> Figure:
+    """Each imputed feature on the tissue, with its verdict. Given the model, also its error.
+
+    Parameters
+    ----------
+    query : MuData or AnnData
+        With coordinates in `obsm["spatial"]`.
+    features : str or list of str
+        At most 20 of the target's.
+    model : CellImputer or path-like, optional
+        It imputes them, and gives each cell's RMSE. Without it, they are read from where
+        `tl.impute` put them.
+    key : str, optional
+        The model's target, or the `key_added` of the imputation, if there are several.
+
+    Examples
+    --------
+    >>> spatial(query, ["Rorb", "Gad2"], model=imputer).savefig("map.png")  # doctest: +SKIP
+    """
+    errors = None
+    if model is None:
+        result = _find_result(query, key, features)
+    else:
+        fitted, imputation = open_model(model)._predict(query, None, key, None, as_list(features))
+        fitted.check_errors()
+        result = imputation.result(None)
+        errors = np.asarray(imputation.errors(log1p=True)[0].X)
+    columns = _drawn_columns(features, result)
+    points = _coordinates(query, result, SPATIAL, random_state=0)
+    is_log = is_counted(_scale_of(result))
+    unit = "log1p(count)" if is_log else result.uns["mcr"]["values"]
+
+    n_panels = 1 if errors is None else 2
+    size = 4.5 * n_panels, 4 * len(columns)
+    figure, grid = plt.subplots(
+        len(columns), n_panels, figsize=size, squeeze=False, layout="constrained"
+    )
+    for row, column in zip(grid, columns, strict=True):
+        values = np.asarray(result.X[:, column]).ravel()
+        values = np.log1p(values) if is_log else values
+        _draw_cells(row[0], points, values, _usual_range(values), unit)
+        row[0].set_title(_with_verdict(result.var.iloc[column]), parse_math=False)
+        if errors is not None:
+            colour_range = 0, _usual_range(errors[:, column])[1]
+            _draw_cells(row[1], points, errors[:, column], colour_range, unit, colours="magma")
+            row[1].set_title("Its expected error (RMSE)")
+        for axes in row:
+            axes.set_aspect("equal")
+    return figure
 
 
-def _draw_named_features(axes: Axes, scores: pd.DataFrame) -> None:
-    scores = scores.sort_values("mcr_r")
-    heights = np.arange(len(scores))
-    reliable = scores["reliable"].to_numpy()
-    for rows, face, label in ((reliable, BLUE, "reliable"), (~reliable, "white", "not reliable")):
-        correlations = scores["mcr_r"][rows]
-        axes.scatter(
-            correlations, heights[rows], facecolors=face, edgecolors=BLUE, label=f"MCR, {label}"
-        )
-    best_baseline = scores[[f"{method}_r" for method in BASELINES]].max(axis=1)
-    axes.scatter(best_baseline, heights, marker="|", color=GREY, label="Best baseline")
-    axes.set_yticks(heights, scores.index, parse_math=False, fontsize="small")
-    axes.set_xlabel("Correlation with the truth")
+def _drawn_columns(features: str | Sequence[str], result: AnnData) -> np.ndarray:
+    columns = columns_of(features, result.var_names, "the imputation")
+    valid = len(columns) <= MAX_DRAWN_FEATURES
+    require(valid, "The number of features", len(columns), f"at most {MAX_DRAWN_FEATURES}")
+    return columns
 
 
-def _draw_many_features(axes: Axes, scores: pd.DataFrame) -> None:
-    rival = max(BASELINES, key=lambda method: scores[f"{method}_r"].mean())
-    for reliable, colour, label in ((False, GREY, "Not reliable"), (True, BLUE, "Reliable")):
-        part = scores[scores["reliable"] == reliable]
-        x = part[f"{rival}_r"]
-        y = part["mcr_r"]
-        axes.scatter(x, y, s=8, color=colour, alpha=0.6, lw=0, label=label, rasterized=True)
-    axes.axline((0, 0), slope=1, color="black", lw=0.7)
-    axes.set_xlabel(f"Correlation of the best baseline ({LABELS[rival]})")
-    axes.set_ylabel("Correlation of MCR")
+def _scale_of(result: AnnData) -> str:
+    scales = {text: scale for scale, text in IMPUTED_VALUES.items()}
+    return scales.get(result.uns["mcr"]["values"], "rna")
+
+
+def _usual_range(values: np.ndarray) -> tuple[float, float]:
+    """A few extreme cells would leave all the others in one colour."""
+    lowest, highest = np.nanquantile(values, [0.005, 0.995])
+    return min(lowest, 0), highest
+
+
+def _with_verdict(feature: pd.Series) -> str:
+    """A title, from a row of a result's `var`."""
+    if "verdict" not in feature:
+        return str(feature.name)
+    title = f"{feature.name}: {feature['verdict']}"
+    if feature["verdict"] == UNTESTED:
+        return title
+    return f"{title}, expected r {feature['expected_r']:.2f}"
 
 
 def _draw_cells(
-    axes: Axes, points: np.ndarray, values: np.ndarray, colour_range: ColourRange, unit: str
+    axes: Axes,
+    points: np.ndarray,
+    values: np.ndarray,
+    colour_range: ColourRange,
+    unit: str,
+    colours: str | None = None,
 ) -> None:
     """A cell whose value is NaN stays pale."""
     size = float(np.clip(12_000 / len(points), 0.3, 20))
@@ -179,20 +217,22 @@ def _draw_cells(
     if known.any():
         x, y = points[known].T
         norm = Normalize(*colour_range)
-        drawn = axes.scatter(x, y, size, values[known], lw=0, norm=norm, rasterized=True)
+        drawn = axes.scatter(
+            x, y, size, values[known], lw=0, cmap=colours, norm=norm, rasterized=True
+        )
         axes.figure.colorbar(drawn, ax=axes, label=unit, shrink=0.8)
     axes.set_axis_off()
 
 
 def _find_result(data: Data, key: str | None, features: str | Sequence[str]) -> AnnData:
     """The imputation as an AnnData, wherever `tl.impute` put it."""
-    keys = [name for name, settings in data.uns.items() if is_result(settings)]
+    keys = [name for name, entry in data.uns.items() if is_result(entry) and "target" in entry]
     if not keys:
         raise MCRError("The data hold no imputation. Run tl.impute first.")
 
     def has_the_features(name: str) -> bool:
         held = data.mod[name].var_names if isinstance(data, MuData) else data.uns[name]["features"]
-        return set(as_list(features)) <= set(held)
+        return name_keys(pd.Index(as_list(features))).isin(name_keys(pd.Index(held))).all()
 
     options = [name for name in keys if has_the_features(name)] or keys
     if key is None and len(options) == 1:
@@ -204,7 +244,7 @@ def _find_result(data: Data, key: str | None, features: str | Sequence[str]) -> 
     if "output" in settings:
         return read_h5ad(settings["output"], backed="r")
     obs = data.obs[[key]].set_axis(["imputed"], axis=1)
-    var = pd.DataFrame(index=settings["features"])
+    var = settings.get("scores", pd.DataFrame(index=settings["features"]))
     obsm = {EMBEDDING: data.obsm[EMBEDDING]}
     return AnnData(np.asarray(data.obsm[key]), obs, var, {"mcr": settings}, obsm=obsm)
 
@@ -220,7 +260,7 @@ def _measured_values(
         return np.full((result.n_obs, len(names)), np.nan)
     [target] = finder.with_layers([pick(found, settings["target"])], strict=False)
     rows = target.cells.get_indexer(result.obs_names)
-    columns = target.var.index.get_indexer(names)
+    columns = match_features(as_var(names), target.var)
     values = np.vstack([scored(chunk[:, columns], scale).toarray() for _, chunk in target.chunks()])
     return np.where(np.outer(~result.obs["imputed"], columns >= 0), values[rows], np.nan)
 
@@ -231,7 +271,7 @@ def _coordinates(data: Data, result: AnnData, basis: str, random_state: int) -> 
     for holder in (result, source, data):
         if holder is not None and basis in holder.obsm:
             rows = holder.obs_names.get_indexer(result.obs_names)
-            return np.where(rows[:, None] < 0, np.nan, np.asarray(holder.obsm[basis])[rows, :2])
+            return np.where(rows[:, None] < 0, np.nan, as_coordinates(holder.obsm[basis])[rows, :2])
     require(basis == "X_umap", "basis", basis, "a key of obsm")
     import scanpy  # It is slow to import.
 

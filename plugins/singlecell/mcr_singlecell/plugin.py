@@ -6,6 +6,8 @@ from mcr_core import Record, hookimpl
 
 MCR_API_VERSION = 1
 MCR_STORED = {
+    "mcr_singlecell.alignment.counter": ["singlecell-gene-counter"],
+    "mcr_singlecell.alignment.placement": ["singlecell-shift-field", "singlecell-placement"],
     "mcr_singlecell.auto.batches": ["singlecell-shifts"],
     "mcr_singlecell.auto.embedding": ["singlecell-embedding"],
     "mcr_singlecell.auto.encoders": ["singlecell-source", "singlecell-effects"],
@@ -17,8 +19,20 @@ MCR_STORED = {
     "mcr_singlecell.multivi.calibration": ["singlecell-depth", "singlecell-calibration"],
     "mcr_singlecell.multivi.method": ["singlecell-trained-multivi"],
     "mcr_singlecell.reader": ["singlecell-reader"],
+    "mcr_singlecell.reference.activities": ["singlecell-activity-counter"],
+    "mcr_singlecell.reference.adjustment": ["singlecell-adjustment"],
+    "mcr_singlecell.reference.encoder": [
+        "singlecell-depth-scale",
+        "singlecell-query-encoder",
+        "singlecell-reference-embedding",
+    ],
+    "mcr_singlecell.reference.labels": ["singlecell-labels"],
+    "mcr_singlecell.reference.model": ["singlecell-query-reader", "singlecell-reference-model"],
+    "mcr_singlecell.reference.scores": ["singlecell-gene-signs", "singlecell-hidden-genes"],
+    "mcr_singlecell.reference.view": ["singlecell-gene-view"],
     "mcr_singlecell.shift": ["singlecell-shift"],
     "mcr_singlecell.studies": ["singlecell-profiles"],
+    "mcr_singlecell.study_embedding": ["singlecell-study-embedding"],
     "mcr_singlecell.view": ["singlecell-held-out", "singlecell-view"],
 }
 MCR_MIGRATIONS = {
@@ -43,6 +57,11 @@ COMPONENTS = {
         ("cells-multivi", "multivi.method:CalibratedMultiVI", "MultiVI inside `cells`"),
         ("multivi-decoder", "multivi.readouts:CalibratedDecoder", "Part of `cells-multivi`"),
         ("multivi-regression", "multivi.readouts:LayerRegression", "Part of `cells-multivi`"),
+        ("cells-reference", "reference.regression:DirectionRidge", "Learns from a reference"),
+        ("z-scores", "reference.alignments:ZScores", "Aligns a query by its own scale"),
+        ("matched-scale", "reference.alignments:MatchedScale", "Aligns it by like cells' scale"),
+        ("mutual-neighbours", "reference.alignments:MutualNeighbours", "Aligns it by like cells"),
+        ("transported", "reference.alignments:Transported", "Aligns it by a Discrepancy"),
     ],
     "predictor": [
         ("small-multivi", "multivi.small:SmallMultiVI", "The paper's MultiVI, for normalised data")

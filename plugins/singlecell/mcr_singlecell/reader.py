@@ -6,13 +6,13 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from mcr_core import MCRError, stored
-from mcr_singlecell.data.assays import AlignedCounts, Assay, columns_of
+from mcr_singlecell.data.assays import AlignedCounts, Assay
 from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.design import Design
+from mcr_singlecell.data.features import columns_of
 from mcr_singlecell.data.finding import Data, Finder, Layer
 from mcr_singlecell.data.modality import Modality
 from mcr_singlecell.data.naming import MARK, names_of
@@ -36,11 +36,9 @@ class CellReader:
         """From the training cells, whose modalities and numbers are added to the settings."""
         target = cells.checked_target()
         population = cells.population or cells
-        about_cells = {
-            MARK: f"mcr-singlecell {version('mcr-singlecell')}",
-            "source": cells.source.name,
-            "target": target.name,
-            "values": IMPUTED_VALUES.get(target.scale, "typical count"),
+        sources = [Assay.of(source) for source in cells.sources]
+        assay = Assay.of(target)
+        about_cells = about_result(sources[0], assay) | {
             "n_paired": len(population.paired),
             "n_unpaired": len(population.unpaired),
             "n_target_only": len(population.target_only),
@@ -48,8 +46,7 @@ class CellReader:
         }
         if cells.others:
             about_cells["sources"] = [source.name for source in cells.sources]
-        sources = [Assay.of(source) for source in cells.sources]
-        return cls(sources, Assay.of(target), design, {**settings, **about_cells})
+        return cls(sources, assay, design, {**settings, **about_cells})
 
     def can_read(self, data: Data, other: AnnData | None) -> bool:
         """Whether the data hold the features of a source."""
@@ -71,7 +68,7 @@ class CellReader:
                 f"The model imputes from {wanted}, but the data hold {names_of(found)}. Give cells "
                 "that have its source, or fit another model."
             )
-        target = self.target.find_by_name([part for part in found if part not in sources])
+        target = self._target_among([part for part in found if part not in sources])
         strict = layer is not None
         if target is None:
             sources = finder.with_layers(sources, strict)
@@ -79,31 +76,45 @@ class CellReader:
             *sources, target = finder.with_layers([*sources, target], strict)
         return MatchedCells.match(data, sources, target, self.design.keys)
 
-    def aligned(self, cells: MatchedCells) -> list[AlignedCounts | None]:
+    def aligned(self, cells: MatchedCells, warn: bool = True) -> list[AlignedCounts | None]:
         """The counts of each of the model's sources; None for one that the cells lack."""
         found = self._sources_among(cells.sources)
-        return [assay.aligned(source) for assay, source in zip(self.sources, found, strict=True)]
+        pairs = zip(self.sources, found, strict=True)
+        return [assay.aligned(source, warn=warn) for assay, source in pairs]
 
     def columns(self, features: Sequence[str] | None) -> np.ndarray:
         """The positions of these features of the target; with None, of all."""
-        return columns_of(features, pd.Index(self.target.features), self.target.name)
+        return columns_of(features, self.target.var.index, self.target.name)
 
     def frame(
         self, cells: MatchedCells, columns: np.ndarray, settings: Mapping[str, object]
     ) -> AnnData:
         """A result, without its values and its embedding."""
         obs = cells.source_obs().assign(imputed=cells.partners < 0, empty_source=~cells.measured)
-        var = pd.DataFrame(index=pd.Index(self.target.features[columns]))
+        var = self.target.var.iloc[columns].copy()
         return AnnData(obs=obs, var=var, uns={"mcr": dict(settings)})
 
     def _finder(self, layer: Layer = None) -> Finder:
         return Finder([assay.name for assay in self.sources], self.target.name, layer)
+
+    def _target_among(self, found: list[Modality]) -> Modality | None:
+        return self.target.find_by_name(found)
 
     def _sources_among(self, found: list[Modality]) -> list[Modality | None]:
         """Several sources are told apart by their features, since a name may be a guess."""
         if len(self.sources) > 1:
             return [assay.find_by_features(found) for assay in self.sources]
         return [found[0] if len(found) == 1 else self.sources[0].find_by_name(found)]
+
+
+def about_result(source: Assay, target: Assay) -> dict[str, object]:
+    """The entries of `uns` that every result has."""
+    return {
+        MARK: f"mcr-singlecell {version('mcr-singlecell')}",
+        "source": source.name,
+        "target": target.name,
+        "values": IMPUTED_VALUES.get(target.scale, "typical count"),
+    }
 
 
 def recorded(settings: Mapping[str, object]) -> dict[str, object]:

@@ -10,8 +10,6 @@ import pandas as pd
 from mcr_core import ErrorModel, Report, Shift, stored
 from mcr_singlecell.data.assays import AlignedCounts, Assay
 from mcr_singlecell.data.cells import MatchedCells
-from mcr_singlecell.data.design import labels
-from mcr_singlecell.data.pseudonyms import pseudonyms
 from mcr_singlecell.imputation import Imputation
 from mcr_singlecell.studies import BETWEEN_STUDIES, SourceProfiles
 from mcr_singlecell.view import CellView
@@ -117,13 +115,6 @@ class CellShift:
             relative_error=self.rmse / max(root_mean_square(baseline_errors), 1e-300),
             shift=shift,
         )
-
-
-def batches_of(cells: MatchedCells, batch_key: str | None) -> np.ndarray:
-    """The pseudonym of each cell's batch. With no key, all the cells are of one."""
-    if batch_key is None:
-        return np.full(len(cells.obs), "", object)
-    return pseudonyms(labels(cells.obs[batch_key]))
 
 
 def find_study_shares(

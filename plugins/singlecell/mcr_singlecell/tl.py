@@ -14,8 +14,11 @@ from mcr_singlecell.data.combining import add_modality
 from mcr_singlecell.data.finding import Data, Layer
 from mcr_singlecell.data.naming import Names, is_result
 from mcr_singlecell.data.writing import Output, quiet_mudata
+from mcr_singlecell.imputation import EMBEDDING
 from mcr_singlecell.imputer import CellImputer
 from mcr_singlecell.plan import ImputationPlan, TargetRequest
+from mcr_singlecell.reference.labels import check_label_keys, copy_labels
+from mcr_singlecell.reference.pair import Reference
 
 __all__ = ["evaluate", "impute"]
 
@@ -27,6 +30,9 @@ def impute(
     data: Data,
     other: AnnData | None = None,
     *,
+    reference: Data | None = None,
+    annotation: str | os.PathLike[str] | None = None,
+    label_key: str | None = None,
     source: Names = None,
     target: Names = None,
     method: str = "auto",
@@ -46,6 +52,8 @@ def impute(
     ----------
     data, other : MuData or AnnData
         A MuData; two AnnData objects; or one with feature types, or with proteins in `obsm`.
+    reference, annotation, label_key
+        As for `CellImputer.fit`. The reference gains `obsm["X_mcr"]`, unless `copy` is True.
     source, target, method, layer, batch_key, random_state, **settings
         As for `CellImputer`.
     features : list of str, optional
@@ -66,7 +74,8 @@ def impute(
         gains `obsm[key_added]`, and `obs[key_added]`, True where the target was not measured.
         The settings go to `uns[key_added]`, and the cells' embedding to `obsm["X_mcr"]`. A modality
         with gaps in its panel gains `layers["mcr_filled"]`. With `features`, `output` or
-        `key_added`, only the first target is filled.
+        `key_added`, only the first target is filled. With a reference, each gene's verdict is in
+        the new modality's `var`, or in `uns[key_added]["scores"]`, and the labels are in `obs`.
 
     Examples
     --------
@@ -81,7 +90,8 @@ def impute(
     # Each of these options allows only one result.
     options = {"output": output, "key_added": key_added, "copy": copy and other is not None}
     single = next((name for name, value in options.items() if value), None)
-    plan = ImputationPlan.of(imputer, data, other, model, features, single)
+    given = Reference.given(reference, annotation, label_key)
+    plan = ImputationPlan.of(imputer, data, other, model, features, single, given)
 
     def holder_of(request: TargetRequest) -> Data:
         return data if isinstance(data, MuData) else request.cells.source.owner
@@ -91,6 +101,9 @@ def impute(
 
     for request in plan.requests:
         check_holder(holder_of(request), key_of(request), copy)
+    label_key = plan.label_key
+    if label_key:
+        check_label_keys(holder_of(plan.requests[0]), label_key)
     plan.check_room(output, named=target is not None)
     plan.fit(features)
     imputations, embedding = plan.impute()
@@ -103,6 +116,10 @@ def impute(
         for holder in [copied] if copy else [data, other]:
             if holder is not None:
                 plan.annotate(holder, embedding)
+        if label_key:
+            copy_labels(results[0], copied if copy else holder_of(plan.requests[0]), label_key)
+        if reference is not None and not copy:
+            _embed_reference(plan.imputer, reference)
     return copied
 
 
@@ -110,6 +127,8 @@ def evaluate(
     data: Data,
     other: AnnData | None = None,
     *,
+    reference: Data | None = None,
+    annotation: str | os.PathLike[str] | None = None,
     source: Names = None,
     target: str | None = None,
     method: str = "auto",
@@ -127,6 +146,8 @@ def evaluate(
     ----------
     data, other, source, target, method, layer, batch_key, features, random_state, **settings
         As for `impute`. The data are not changed.
+    reference, annotation
+        As for `impute`. Then shared genes are hidden in place of cells.
     holdout : float
         The share of the paired cells to hide, or of the groups.
     group_key : str, optional
@@ -141,6 +162,9 @@ def evaluate(
         if its error is below those of `mean` and `depth`, and it tells more than the cell's level
         of staining, at a false discovery rate of 5% (`q_value`).
 
+        With a reference, a row for each imputed gene, and then one for each shared gene that was
+        `hidden`. All have an `expected_r` and a `verdict`, and the hidden ones their real `r`.
+
     Examples
     --------
     >>> from mcr_singlecell import simulate
@@ -150,6 +174,12 @@ def evaluate(
     """
     imputer = CellImputer(source, target, method, layer=layer, batch_key=batch_key, **settings)
     imputer.set_params(random_state=random_state)
+    given = Reference.given(reference, annotation, None)
+    if given:
+        require(group_key is None, "group_key", group_key, "left out with a reference")
+        plan = ImputationPlan.of(imputer, data, other, None, features, "An evaluation", given)
+        plan.fit(features)
+        return plan.reference_scores()
     cells = imputer._find_training_cells(data, other)[0]
     return evaluation.evaluate(imputer, cells, holdout, group_key, features)
 
@@ -170,6 +200,13 @@ def check_holder(holder: Data, key: str, copy: bool) -> None:
         raise MCRError("The data are a view of another object. Call .copy(), or use copy=True.")
 
 
+def _embed_reference(imputer: CellImputer, reference: Data) -> None:
+    """A view cannot take it without becoming a copy, which may be large."""
+    if not reference.is_view:
+        embedding = imputer.embed_reference(reference)
+        reference.obsm[EMBEDDING] = embedding.reindex(reference.obs_names, fill_value=0).to_numpy()
+
+
 def _store(holder: Data, key: str, result: AnnData) -> None:
     """Put a result where `impute` says that it goes."""
     settings = dict(result.uns["mcr"])
@@ -179,12 +216,15 @@ def _store(holder: Data, key: str, result: AnnData) -> None:
         add_modality(holder, key, result)
     else:
         settings["features"] = result.var_names.to_numpy(object)
+        if "verdict" in result.var:
+            settings["scores"] = result.var.copy()
         holder.obs[key] = result.obs["imputed"]
         if result.isbacked:
             holder.obsm.pop(key, None)
             result.file.close()
         else:
             has_slash = result.var_names.str.contains("/").any()  # HDF5 would read it as a path.
-            as_array = has_slash or result.n_vars > MAX_NAMED_COLUMNS
+            has_repeats = not result.var_names.is_unique
+            as_array = has_slash or has_repeats or result.n_vars > MAX_NAMED_COLUMNS
             holder.obsm[key] = result.X if as_array else result.to_df()
     holder.uns[key] = settings

@@ -19,6 +19,7 @@ from mcr_core import (
     HeldOut,
     Imputer,
     Residuals,
+    Sampler,
     View,
     stored,
 )
@@ -226,7 +227,7 @@ class CellView(View[EncodedCells]):
             errors = np.sqrt(errors**2 + added_variances(fills, spreads))
         return np.where(filled.data.is_empty[:, None], np.nan, errors).ravel()
 
-    def sampler(self, errors: ErrorModel, fill: Callable[..., Filled]) -> "NeighbourSampler":
+    def sampler(self, errors: ErrorModel, fill: Callable[..., Filled]) -> Sampler:
         assert self.held_out is not None
         return NeighbourSampler(self.held_out, errors)
 
@@ -276,7 +277,7 @@ class NeighbourSampler:
         if spreads is not None:
             scores = np.random.default_rng(seed).standard_normal(int(held_out.fills.shape[1]))
             draws = scaled(draws, spreads * scores[cells.columns])
-        return _round_to_counts(draws, uniform)
+        return round_to_counts(draws, uniform)
 
     def _growth(self, cells: EncodedCells) -> np.ndarray | float:
         """(cells, 1): each one's errors, as a multiple of those of its neighbours."""
@@ -304,7 +305,7 @@ def _study_spreads(cells: EncodedCells, scale: str) -> np.ndarray | None:
     return BETWEEN_STUDIES[scale] * cells.study_shares[:, None]
 
 
-def _round_to_counts(logs: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+def round_to_counts(logs: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     """Round each value up or down to the log1p of a whole count, so that its mean is kept."""
     count_below = np.floor(np.expm1(logs))
     low = np.log1p(count_below)

@@ -220,7 +220,6 @@ def clashing_samples(cells):
         (lambda c: spoiled(c, np.nan), {}, "NaN for cell 'cell_5' and feature 'gene_3'"),
         (lambda c: setattr(c["atac"], "obs_names", ["a", "b"] * 60), {}, "Add the sample"),
         (clashing_samples, {}, "'cell_119' is in sample 'a' for rna but in 'b'"),
-        (lambda c: setattr(c["rna"], "var_names", ["a"] * 200), {}, "var_names_make_unique"),
         (lambda c: setattr(c["atac"], "obs_names", c["atac"].obs_names + "-1"), {}, "'cell_0-1'"),
         (None, {"layer": "counts"}, "no layer 'counts'"),
         (None, {"batch_key": "donor"}, "No obs has a column 'donor'. There are: cell_type"),

@@ -53,7 +53,7 @@ class Embedding:
         qc = modality.qc
         scale = modality.scale
         shares = np.array([qc.sums / qc.sums.sum(), qc.detections / qc.detections.sum()], "f4")
-        selected = _select_features(counts, scale)
+        selected = select_features(counts, scale, MAX_FEATURES[scale])
         unfitted = cls(scale, shares, selected, centre=np.zeros(0), axes=np.zeros(0), units=1.0)
         values = unfitted._normalise_in_chunks(counts)
 
@@ -148,9 +148,8 @@ def pearson_residuals(
     return ((counts - expected) / np.sqrt(expected + expected**2 / theta)).clip(-CLIP, CLIP)
 
 
-def _select_features(counts: sparse.csr_array, scale: str) -> np.ndarray:
+def select_features(counts: sparse.csr_array, scale: str, limit: int) -> np.ndarray:
     """The most variable genes or continuous features; otherwise those detected most often."""
-    limit = MAX_FEATURES[scale]
     if scale == CONTINUOUS:
         variances = counts.power(2).mean(axis=0) - counts.mean(axis=0) ** 2
         return np.sort(np.argsort(-variances, kind="stable")[:limit])

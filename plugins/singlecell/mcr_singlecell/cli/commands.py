@@ -10,6 +10,7 @@ from mcr_core import location, options as shared
 
 _input = partial(Argument, parser=location)
 _model = partial(Option, rich_help_panel="The model")
+_reference = partial(Option, rich_help_panel="From a reference, with no paired cell")
 _test = partial(Option, rich_help_panel="Which features can be believed?")
 
 
@@ -46,8 +47,27 @@ def singlecell(
     features: Annotated[
         Path | None, Option(help="A text file of the target's features to impute, one a line.")
     ] = None,
+    reference: Annotated[
+        Path | None,
+        _reference(
+            parser=location,
+            metavar="PATH",
+            help="Other cells that share some genes with DATA. What only they have is imputed.",
+        ),
+    ] = None,
+    annotation: Annotated[
+        Path | None,
+        _reference(
+            parser=location,
+            metavar="PATH",
+            help="A GTF, GFF3 or BED file of genes, to compare peaks with genes.",
+        ),
+    ] = None,
+    label_key: Annotated[
+        str | None, _reference(help="The reference's obs column of labels to carry over.")
+    ] = None,
     evaluate: Annotated[
-        Path | None, _test(help="Hide paired cells, and write each feature's scores to this CSV.")
+        Path | None, _test(help="Hide known values, and write each feature's scores to this CSV.")
     ] = None,
     plot: Annotated[Path | None, _test(help="Plot those scores, as PNG, PDF or SVG.")] = None,
     holdout: Annotated[
@@ -71,8 +91,9 @@ def singlecell(
     max_epochs: Annotated[int | None, _model(help="The most epochs that multivi trains.")] = None,
     network: shared.NetworkFlags,
 ) -> None:
-    """Impute RNA, ATAC or protein for the cells that lack it, from the cells that have both."""
+    """Impute RNA, ATAC or protein, from cells that have both modalities or from a reference."""
     from mcr_singlecell.cli.job import CellJob, CellRequest
+    from mcr_singlecell.cli.query import QueryJob
     from mcr_singlecell.imputer import CellImputer
 
     kinds = {}
@@ -91,7 +112,10 @@ def singlecell(
         **network.settings(),
     )
     request = CellRequest(other, features, output, evaluate, plot, holdout, group_key)
-    CellJob(imputer, data, job, request).run()
+    if reference is None and annotation is None and label_key is None:
+        CellJob(imputer, data, job, request).run()
+    else:
+        QueryJob(imputer, data, job, request, reference, annotation, label_key).run()
 
 
 def _one_or_all(names: list[str] | None) -> str | list[str] | None:

@@ -20,6 +20,8 @@ from mcr_singlecell.data.writing import write
 from mcr_singlecell.imputer import CellImputer
 from mcr_singlecell.model import summarise
 from mcr_singlecell.plan import ImputationPlan, TargetRequest
+from mcr_singlecell.reference.model import ReferenceModel
+from mcr_singlecell.reference.pair import Reference
 from mcr_singlecell.tl import check_holder
 
 SUFFIXES = {
@@ -66,7 +68,7 @@ class CellJob(Job[CellImputer]):
         self.needs_model = bool(request.output or flags.save or flags.report)
 
     def inputs(self) -> tuple[Iterable[Path], Iterable[Path]]:
-        inputs = [path for path in (self.data, self.request.other, self.request.features) if path]
+        inputs = [path for path in self._input_paths() if path]
         # Cell Ranger's folder may also hold an earlier run's outputs, which are no inputs.
         folders = [path for path in inputs if path.is_dir() and not is_zarr(path)]
         files = [path for path in inputs if path not in folders]
@@ -102,14 +104,14 @@ class CellJob(Job[CellImputer]):
         saved = self.model if self.flags.model else None
         single = f"An output as {self.suffix}" if self.suffix in (".h5ad", ".zarr") else None
         self.plan = ImputationPlan.of(
-            self.asked, self.first, self.other, saved, self.features, single
+            self.asked, self.first, self.other, saved, self.features, single, self._reference()
         )
         if self.output and self.suffix != ".zarr":
             self.plan.check_room(self.output, named=self.asked.target is not None)
         for target in self.plan.requests:
             if self.suffix == ".h5mu" and isinstance(self.first, MuData):
                 check_holder(self.first, f"{target.name}_imputed", copy=False)
-            typer.echo(_pairing(target), err=True)
+        typer.echo("\n".join(self._about_cells()), err=True)
         if self.is_evaluated:
             self._evaluate()
 
@@ -132,11 +134,18 @@ class CellJob(Job[CellImputer]):
         # A model of an earlier format cannot compare cells with its paired ones.
         if self.output is None or not all(model.profiles for model in self.plan.models):
             return super().summary_of_saved_model()
+        if isinstance(self.plan.models[0], ReferenceModel):  # It was tested in one query only.
+            return super().summary_of_saved_model()
         return f"The errors to expect in these cells:\n{summarise(self.plan.models, of_fit=False)}"
 
     def describe(self, page: ReportPage) -> None:
+        if isinstance(self.plan.models[0], ReferenceModel):
+            from mcr_singlecell.cli.maps import describe_query  # matplotlib is slow to import.
+
+            describe_query(page, self.plan, self.first)
+            return
         page.add_section("The cells", "A paired cell has both the source and the target.")
-        page.add_list(_pairing(target) for target in self.plan.requests)
+        page.add_list(self._about_cells())
         page.add_section("Which features can be believed?")
         if not self.is_evaluated:
             page.add_text("To score each feature here, fit with --evaluate scores.csv.")
@@ -158,6 +167,15 @@ class CellJob(Job[CellImputer]):
         if not (self.is_evaluated or self.flags.model):
             typer.echo("To learn which features to believe, add --evaluate scores.csv.")
 
+    def _input_paths(self) -> list[Path | None]:
+        return [self.data, self.request.other, self.request.features]
+
+    def _reference(self) -> Reference | None:
+        return None
+
+    def _about_cells(self) -> list[str]:
+        return [_pairing(target) for target in self.plan.requests]
+
     def _open(self, path: Path) -> Data:
         """For a cluster or for a Zarr output, the data are read lazily."""
         if not (self.flags.on_cluster or self.suffix == ".zarr"):
@@ -178,6 +196,10 @@ class CellJob(Job[CellImputer]):
         typer.echo(f"Scores on {scores.attrs['n_hidden']:,} hidden cells:")
         typer.echo(evaluation.summary(scores).to_string(float_format="{:.4f}".format))
         typer.echo(f"{scores['reliable'].sum():,} of {len(scores):,} features are reliable.")
+        self._write_scores(scores)
+
+    def _write_scores(self, scores: pd.DataFrame) -> None:
+        request = self.request
         if request.evaluate:
             # A spreadsheet would run a name that starts like a formula.
             names = scores.index.str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)

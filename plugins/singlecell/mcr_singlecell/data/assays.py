@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from mcr_core import MCRError, MCRWarning, listed, stored
+from mcr_singlecell.data.features import as_var, ids_of, match_features
 from mcr_singlecell.data.modality import Modality
 from mcr_singlecell.data.naming import has, pick
 from mcr_singlecell.data.scales import CONTINUOUS
@@ -52,11 +53,17 @@ class Assay:
     kind: str
     features: np.ndarray  #: their names
     continuous: bool
+    ids: np.ndarray | None = None  #: the features' identifiers, if their names repeat
 
     @classmethod
     def of(cls, modality: Modality) -> "Assay":
         features = modality.var.index.to_numpy(object)
-        return cls(modality.name, modality.kind, features, modality.scale == CONTINUOUS)
+        ids = None if modality.var.index.is_unique else ids_of(modality.var)
+        return cls(modality.name, modality.kind, features, modality.scale == CONTINUOUS, ids)
+
+    @cached_property
+    def var(self) -> pd.DataFrame:
+        return as_var(self.features, self.ids)
 
     @property
     def scale(self) -> str:
@@ -64,8 +71,7 @@ class Assay:
 
     def find_by_features(self, modalities: Sequence[Modality]) -> Modality | None:
         """The modality with the most of these features, if it has enough."""
-        features = pd.Index(self.features)
-        shares = [features.isin(modality.var.index).mean() for modality in modalities]
+        shares = [np.mean(match_features(self.var, modality.var) >= 0) for modality in modalities]
         if max(shares, default=0) < MIN_PRESENT:
             return None
         return modalities[int(np.argmax(shares))]
@@ -77,13 +83,13 @@ class Assay:
                 return pick(modalities, name)
         return None
 
-    def aligned(self, modality: Modality | None) -> AlignedCounts | None:
-        """Match a source's features by name. Warn of absent ones, and refuse too many."""
+    def aligned(self, modality: Modality | None, *, warn: bool = True) -> AlignedCounts | None:
+        """Match a source's features by name. `warn` of absent ones, and refuse too many."""
         if modality is None:
             return None
         if not self.continuous:
             modality.check_counts()
-        columns = modality.var.index.get_indexer(self.features)
+        columns = match_features(self.var, modality.var)
         absent = self.features[columns < 0]
         if len(absent):
             text = (
@@ -95,20 +101,6 @@ class Assay:
                     f"{text}, whose names look like {modality.var.index[0]!r}. Use the same "
                     "names, or fit a model on the features that both have."
                 )
-            warnings.warn(f"{text}, so the result is less accurate.", MCRWarning, stacklevel=2)
+            if warn:
+                warnings.warn(f"{text}, so the result is less accurate.", MCRWarning, stacklevel=2)
         return AlignedCounts(modality, columns)
-
-
-def columns_of(features: Sequence[str] | None, known: pd.Index, modality_name: str) -> np.ndarray:
-    """The positions of the features that the user asked for; with None, of all."""
-    if features is None:
-        return np.arange(len(known))
-    wanted = pd.Index([features] if isinstance(features, str) else features).unique()
-    columns = known.get_indexer(wanted)
-    unknown = wanted[columns < 0]
-    if len(unknown) or not len(wanted):
-        raise MCRError(
-            f"features must be names from {modality_name}, such as {known[0]!r}. "
-            f"{len(unknown):,} of the {len(wanted):,} given are not: {unknown[:5].tolist()}."
-        )
-    return columns

@@ -11,9 +11,10 @@ from anndata import AnnData
 from mudata import MuData
 
 from mcr_core import MCRError, MCRWarning
-from mcr_singlecell.data.design import find_columns, labels
+from mcr_singlecell.data.design import find_columns
 from mcr_singlecell.data.finding import Data, Finder
-from mcr_singlecell.data.modality import UNIQUE_BARCODES, Modality, all_cells, count_shared
+from mcr_singlecell.data.modality import Modality, all_cells, count_shared
+from mcr_singlecell.data.pairing import check_numbered_cells, check_samples
 from mcr_singlecell.data.writing import Output
 
 #: The fewest paired cells that a model is fitted to, or scored on.
@@ -68,8 +69,9 @@ class MatchedCells:
         keys = list(dict.fromkeys(key for key in (batch_key, *covariates) if key is not None))
         cells = cls.match(data, sources, target, keys)
         for source in sources:
-            _check_samples(source, target, batch_key)
-            _check_samples(source, target, "sample")
+            check_samples(source, target, batch_key)
+            check_samples(source, target, "sample")
+            check_numbered_cells(source, target)
         for source in sources[1:]:
             rest = [modality for modality in (*sources, target) if modality is not source]
             if max(count_shared(source, modality) for modality in rest) < MIN_PAIRED:
@@ -196,8 +198,7 @@ class MatchedCells:
         """These rows of `obs` with their sources alone, in memory."""
         obs = self.obs.iloc[rows]
         source, *others = (
-            modality.with_values(modality.take(modality.cells.get_indexer(obs.index)), obs)
-            for modality in self.sources
+            modality.subset(modality.cells.get_indexer(obs.index), obs) for modality in self.sources
         )
         return MatchedCells(source, None, obs, np.zeros(0, bool), [obs], others)
 
@@ -209,7 +210,8 @@ class MatchedCells:
                 f"{len(self.paired)} cells have values in both {self.source.name} and "
                 f"{self.target.name}, and at least {MIN_PAIRED} are needed. Cells are matched by "
                 f"name: the one has names like {self.source.cells[0]!r}, and the other like "
-                f"{next(iter(self.target.cells), '')!r}."
+                f"{next(iter(self.target.cells), '')!r}. If they are different cells, give the "
+                "second data set as reference= (--reference)."
             )
         return self.target
 
@@ -217,27 +219,3 @@ class MatchedCells:
 def distinct_modalities(by_target: Sequence[MatchedCells]) -> list[Modality]:
     """Every modality that the cells of some target use, once each."""
     return list(dict.fromkeys(modality for cells in by_target for modality in cells.modalities))
-
-
-def _check_samples(source: Modality, target: Modality, key: str | None) -> None:
-    """Refuse a barcode that belongs to one sample in the source, and to another in the target."""
-    if key not in source.owner.obs or key not in target.owner.obs:
-        return
-
-    def samples(modality: Modality) -> pd.Series:
-        column = modality.owner.obs[key].dropna()
-        return pd.Series(labels(column), column.index)
-
-    in_source = samples(source)
-    in_target = samples(target)
-    both = in_source.index.intersection(in_target.index)
-    # Modalities may spell their samples differently; a clash is a swap within one spelling.
-    same_spelling = in_target[both].isin(in_source) | in_source[both].isin(in_target)
-    clashes = both[(in_source[both] != in_target[both]) & same_spelling]
-    if len(clashes):
-        barcode = clashes[0]
-        raise MCRError(
-            f"The barcode {barcode!r} is in {key} {in_source[barcode]!r} for {source.name} "
-            f"but in {in_target[barcode]!r} for {target.name}, so two different cells would "
-            f"be paired ({len(clashes):,} such barcodes). {UNIQUE_BARCODES}"
-        )

@@ -75,6 +75,13 @@ def find_columns(
     return found
 
 
+def batches_of(obs: pd.DataFrame, batch_key: str | None) -> np.ndarray:
+    """The pseudonym of each cell's batch. With no key, all the cells are of one."""
+    if batch_key is None:
+        return np.full(len(obs), "", object)
+    return pseudonyms(labels(obs[batch_key]))
+
+
 def labels(column: pd.Series) -> np.ndarray:
     """A column as text, so that batch 1 is the same as an integer, a float or a category."""
     return column.astype(str).str.removesuffix(".0").to_numpy(object)

@@ -82,7 +82,7 @@ class Finder:
         target_names = [pick(found, name).name for name in as_list(self.target)]
         if source_names and target_names:
             found = [modality for modality in found if modality.name in source_names + target_names]
-        used = self.with_layers(found)
+        used = [self._without_false_peaks(modality) for modality in self.with_layers(found)]
         sources = [pick(used, name) for name in dict.fromkeys(source_names)]
         targets = [pick(used, name) for name in dict.fromkeys(target_names)]
         return [
@@ -124,6 +124,15 @@ class Finder:
             _from_layer(modality, self.layer) if modality in having else modality
             for modality in chosen
         ]
+
+    def _without_false_peaks(self, modality: Modality, *, max_open: float = 0.75) -> Modality:
+        """Peaks are mostly closed. Values that are nearly never 0 are scores, such as of motifs."""
+        if modality.name in (self.kinds or ()) or modality.kind != "atac" or modality.qc.fault:
+            return modality
+        n_open = modality.qc.detections.sum()
+        is_dense = n_open > max_open * modality.measured.sum() * len(modality.var)
+        is_binary = modality.qc.sums.sum() == n_open
+        return replace(modality, continuous=True) if is_dense and not is_binary else modality
 
     def _with_kinds(self, found: list[Modality]) -> list[Modality]:
         kinds = self.kinds or {}

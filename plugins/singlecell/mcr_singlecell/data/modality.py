@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ from scipy import sparse
 
 from mcr_core import MCRError, MCRWarning, map_parts
 from mcr_singlecell.data.blocks import Chunk, gather, is_dask, split
+from mcr_singlecell.data.chunks import Matrix, as_csr, blank_rows, metrics, starts_with_counts
+from mcr_singlecell.data.features import as_var, ids_of
 from mcr_singlecell.data.scales import CONTINUOUS
 
 if TYPE_CHECKING:
@@ -37,8 +39,6 @@ UNIQUE_BARCODES = (
     "obs_names_make_unique(), which can pair the wrong cells."
 )
 
-#: Whatever anndata may hold as X: dense or sparse, and in memory, in HDF5, in Zarr or in Dask.
-Matrix: TypeAlias = Any
 Result = TypeVar("Result")
 
 
@@ -75,6 +75,8 @@ class Modality:
     alternatives: Mapping[str, Matrix] = field(default_factory=dict)
     continuous: bool = False  #: even if its values are whole numbers
     panel: Panel | None = None
+    #: For a part of a modality, which cells were measured. A part is too small to tell by itself.
+    known_measured: np.ndarray | None = None
 
     @property
     def cells(self) -> pd.Index:
@@ -84,10 +86,21 @@ class Modality:
     def is_lazy(self) -> bool:
         return is_dask(self.matrix)
 
-    @property
+    @cached_property
     def measured(self) -> np.ndarray:
-        """A cell with no count at all is taken as not measured, as scvi-tools takes it."""
-        return self.qc.totals > 0
+        """A row of NaN is not measured. Nor is a row of zeros, as scvi-tools takes it, unless a
+        measured cell could well give one.
+        """
+        if self.known_measured is not None:
+            return self.known_measured
+        has_values = self.qc.totals > 0
+        if has_values.all() or not self._gives_zero_rows():
+            return has_values
+        return ~np.concatenate([blank_rows(rows, self.columns) for _, rows in self._raw_chunks()])
+
+    def measured_at(self, rows: np.ndarray) -> np.ndarray:
+        """As `measured`, where a row of -1 is a cell that the modality does not list."""
+        return np.append(self.measured, False)[rows]
 
     @property
     def measured_cells(self) -> pd.Index:
@@ -126,12 +139,12 @@ class Modality:
 
     @cached_property
     def qc(self) -> QCMetrics:
-        """It refuses repeated names and infinite values."""
+        """It refuses repeated barcodes and infinite values."""
         self._check_names()
         if self.is_lazy:
-            parts = self.map(_metrics, np.arange(len(self.cells)), f"Checking {self.name}")
+            parts = self.map(metrics, np.arange(len(self.cells)), f"Checking {self.name}")
         else:
-            parts = (_metrics(chunk) for _, chunk in self.chunks())
+            parts = (metrics(chunk) for _, chunk in self.chunks())
         totals = [np.zeros(0)]
         by_feature = np.zeros((2, len(self.var)))
         n_faults = np.zeros(4, int)
@@ -153,14 +166,8 @@ class Modality:
 
     def chunks(self) -> Iterator[tuple[int, sparse.csr_array]]:
         """All the cells in order: each chunk's first row, and its values."""
-        if self.is_lazy:
-            parts = split(np.arange(len(self.cells)))
-            for rows, block in zip(parts, self.blocks(parts), strict=True):
-                yield rows[0], block.compute()
-            return
-        size = int(np.clip(CHUNK_VALUES // max(self._by_cell.shape[1], 1), 1, CHUNK_CELLS))
-        for start in range(0, len(self.cells), size):
-            yield start, _as_csr(self._by_cell[start : start + size], self.columns)
+        for start, rows in self._raw_chunks():
+            yield start, as_csr(rows, self.columns)
 
     def blocks(self, parts: Sequence[np.ndarray]) -> "Iterator[sparse.csr_array | Delayed]":
         """What `take` gives for each list of rows: delayed, if the matrix is Dask's."""
@@ -170,7 +177,7 @@ class Modality:
             return (values[start:end] for start, end in pairwise(ends))
         from dask import delayed
 
-        return (delayed(_as_csr)(block, self.columns) for block in gather(self.matrix, parts))
+        return (delayed(as_csr)(block, self.columns) for block in gather(self.matrix, parts))
 
     def map(
         self,
@@ -198,17 +205,24 @@ class Modality:
     def take_all(self) -> sparse.csr_array:
         return self.take(np.arange(len(self.cells)))
 
-    def with_values(self, values: sparse.csr_array | None, obs: pd.DataFrame) -> "Modality":
+    def subset(self, rows: np.ndarray, obs: pd.DataFrame) -> "Modality":
+        """These cells in memory, as in `take`, with a new `obs`."""
+        return self.with_values(self.take(rows), obs, self.measured_at(rows))
+
+    def with_values(
+        self, values: sparse.csr_array | None, obs: pd.DataFrame, measured: np.ndarray
+    ) -> "Modality":
         """The same modality for some cells, which holds nothing of the others."""
         continuous = self.continuous or (self.matrix is not None and self.scale == CONTINUOUS)
         return replace(
             self,
             owner=AnnData(obs=obs),
-            var=self.var[[]],
+            var=as_var(self.var.index, ids_of(self.var)),
             matrix=values,
             columns=None,
             alternatives={},
             continuous=continuous,
+            known_measured=measured,
         )
 
     def to_anndata(self) -> AnnData:
@@ -227,18 +241,37 @@ class Modality:
         matrix = self.matrix.to_memory() if isinstance(self.matrix, CSCDataset) else self.matrix
         return matrix.tocsr() if sparse.issparse(matrix) else matrix
 
+    def _raw_chunks(self) -> Iterator[tuple[int, Chunk]]:
+        if self.is_lazy:
+            parts = split(np.arange(len(self.cells)))
+            for rows, block in zip(parts, gather(self.matrix, parts), strict=True):
+                yield rows[0], block.compute()
+            return
+        size = int(np.clip(CHUNK_VALUES // max(self._by_cell.shape[1], 1), 1, CHUNK_CELLS))
+        for start in range(0, len(self.cells), size):
+            yield start, self._by_cell[start : start + size]
+
+    def _gives_zero_rows(
+        self, *, max_features: int = 32, min_share: float = 0.1, max_background: float = 10
+    ) -> bool:
+        """Whether `min_share` of the cells with a value are only one detection from having none.
+
+        A stained cell always shows some background, so for proteins that detection must be faint.
+        """
+        totals = self.qc.totals
+        if len(self.var) > max_features or not totals.any():
+            return False
+        is_nearly_zero = np.concatenate([np.diff(chunk.indptr) == 1 for _, chunk in self.chunks()])
+        if self.scale == "protein":
+            is_nearly_zero &= totals <= max_background
+        return bool(is_nearly_zero[totals > 0].mean() >= min_share)
+
     def _check_names(self) -> None:
         repeated = self.cells[self.cells.duplicated()]
         if len(repeated):
             raise MCRError(
                 f"Cells are matched by name, but {self.name} repeats {len(repeated):,} of its "
                 f"barcodes, such as {repeated[0]!r}. {UNIQUE_BARCODES}"
-            )
-        repeated = self.var.index[self.var.index.duplicated()]
-        if len(repeated):
-            raise MCRError(
-                f"Features are matched by name, but {self.name} repeats {len(repeated):,} of its "
-                f"names, such as {repeated[0]!r}. Call var_names_make_unique() on it."
             )
 
     def _first(self, test: Callable[[np.ndarray], np.ndarray]) -> str:
@@ -255,7 +288,7 @@ class Modality:
 
     def _advice(self, otherwise: str = LOAD_COUNTS) -> str:
         """How to select each alternative matrix that holds counts."""
-        found = [text for text, matrix in self.alternatives.items() if _starts_with_counts(matrix)]
+        found = [text for text, matrix in self.alternatives.items() if starts_with_counts(matrix)]
         return " ".join(found) or otherwise
 
 
@@ -273,57 +306,3 @@ def count_measured(modalities: Sequence[Modality]) -> int:
 def count_shared(first: Modality, second: Modality) -> int:
     """How many cells were measured in both."""
     return int(first.measured_cells.isin(second.measured_cells).sum())
-
-
-def _as_csr(rows: Chunk, columns: np.ndarray | None) -> sparse.csr_array:
-    """A copy in single precision, with no duplicate entry and no stored zero."""
-    if not sparse.issparse(rows):
-        rows = np.array(rows, dtype=np.float32)
-    chunk = sparse.csr_array(rows, dtype=np.float32, copy=True)
-    if columns is not None:
-        chunk = chunk[:, columns]
-    chunk.sum_duplicates()
-    is_nan = np.isnan(chunk.data)
-    if is_nan.any():
-        # An outer join leaves whole rows of NaN for the cells that were not measured.
-        row_of_entry = np.repeat(np.arange(chunk.shape[0]), np.diff(chunk.indptr))
-        is_blank_row = np.bincount(row_of_entry, is_nan, chunk.shape[0]) == chunk.shape[1]
-        chunk.data[is_blank_row[row_of_entry]] = 0
-    chunk.eliminate_zeros()
-    return chunk
-
-
-def _metrics(chunk: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One chunk's part of `QCMetrics`.
-
-    Returns
-    -------
-    totals : array of shape (cells,)
-    by_feature : array of shape (2, features)
-        The sums and the detections.
-    n_faults : array of shape (4,)
-        The numbers of infinite, NaN, negative and fractional values.
-    """
-    values = chunk.data
-    sizes = abs(chunk)
-    sizes.data[~np.isfinite(values)] = 0
-    sums = np.bincount(chunk.indices, sizes.data, chunk.shape[1])
-    detections = np.bincount(chunk.indices, minlength=chunk.shape[1])
-    faults = [np.isinf(values), np.isnan(values), values < 0, values > np.floor(values)]
-    n_faults = np.array([np.count_nonzero(fault) for fault in faults])
-    return sizes.sum(axis=1, dtype=float), np.array([sums, detections]), n_faults
-
-
-def _starts_with_counts(matrix: Matrix, *, n_rows: int = 200) -> bool:
-    """Whether the first rows hold whole numbers from 0 up, and not only zeros."""
-    if matrix is None:
-        return False
-    if is_dask(matrix):
-        [block] = gather(matrix, [np.arange(min(matrix.shape[0], n_rows))])
-        matrix = block.compute()
-    if sparse.issparse(matrix):
-        matrix = matrix.tocsr()
-    values = sparse.csr_array(matrix[:n_rows]).data
-    if not values.any() or not np.isfinite(values).all():
-        return False
-    return bool((values >= 0).all() and (values % 1 == 0).all())

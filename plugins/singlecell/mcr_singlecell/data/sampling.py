@@ -28,7 +28,7 @@ def sampled(
     loaded = {}
     for modality in distinct_modalities(by_target):
         rows = np.flatnonzero(modality.cells.isin(names))
-        loaded[modality] = modality.with_values(modality.take(rows), modality.owner.obs.iloc[rows])
+        loaded[modality] = modality.subset(rows, modality.owner.obs.iloc[rows])
     samples = []
     for cells in by_target:
         target = loaded[cells.checked_target()]

@@ -70,3 +70,39 @@ def simulate(n_cells: int = 600, n_paired: int = 200, *, random_state: int = 0) 
         modalities[name] = AnnData(counts[rows], obs.iloc[rows].copy(), var)
     with quiet_mudata():
         return MuData(modalities)
+
+
+def simulate_tissue(
+    n_cells: int = 1000, n_reference: int = 500, *, random_state: int = 0
+) -> tuple[AnnData, AnnData]:
+    """A tissue with 40 genes and `obsm["spatial"]`, and a reference of other cells with 200.
+
+    Each type of cell forms a band of the tissue. The two platforms differ by a factor for each
+    gene. The reference has `obs["cell_type"]`. So has the tissue, with the counts of all 200 genes
+    in `obsm["truth"]`, to compare results with.
+
+    Parameters
+    ----------
+    n_cells, n_reference, random_state : int
+
+    Examples
+    --------
+    >>> tissue, reference = simulate_tissue(100, 50)
+    >>> tissue.shape, reference.shape
+    ((100, 40), (50, 200))
+    """
+    rna = simulate(n_cells + n_reference, 1, random_state=random_state)["rna"]
+    del rna.obs["batch"]
+    rng = np.random.default_rng(random_state)
+    whole = rna[:n_cells].to_df()
+    truth = pd.DataFrame(
+        rng.binomial(whole.to_numpy(int), rng.uniform(0.3, 1, rna.n_vars)).astype(np.float32),
+        whole.index,
+        whole.columns,
+    )
+    obs = rna.obs.iloc[:n_cells].copy()
+    band = obs["cell_type"].cat.codes.to_numpy()
+    across = rng.uniform(0, len(CELL_TYPES), n_cells)
+    down = band + rng.uniform(-0.1, 1.1, n_cells) + np.sin(1.5 * across) / 3
+    tissue = AnnData(truth.iloc[:, :40], obs, obsm={"spatial": np.c_[across, down], "truth": truth})
+    return tissue, rna[n_cells:].copy()

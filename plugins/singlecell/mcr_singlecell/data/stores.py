@@ -80,6 +80,8 @@ def finish(store: Path, frame: AnnData, size: int, widths: Mapping[str, int]) ->
         _add_arrays(root, frame.n_obs, size, widths)
         write_elem(root, "obs", frame.obs)
         write_elem(root, "var", frame.var)
+        for name, values in frame.obsm.items():
+            write_elem(root["obsm"], name, values)
         write_elem(root, "uns", dict(frame.uns))
         zarr.consolidate_metadata(root.store)
 
