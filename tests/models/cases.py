@@ -193,6 +193,31 @@ def other_cells(complete=False):
     return MuData({"rna": AnnData(counts[:, :12]), "protein": protein})
 
 
+def three_kinds():
+    """The first 60 cells are a query, and the others its reference."""
+    state = np.random.RandomState(0)
+    kind = np.arange(120) // 20 % 3
+    counts = state.poisson(np.exp(state.normal(1.5, 0.8, (3, 15)))[kind]).astype(float)
+    cells = AnnData(counts, {"kind": kind}, obsm={"spatial": np.c_[np.arange(120), kind]})
+    cells.var_names = [f"gene{index}" for index in range(15)]
+    return cells
+
+
+def tissue(complete=False):
+    query = three_kinds()[:60, slice(12, 15) if complete else slice(12)].copy()
+    query.uns["n_imputed"] = 3
+    return query
+
+
+def peaks(complete=False):
+    query = three_kinds()[:60].copy()
+    if not complete:
+        query.var_names = [f"chr1:{10_000 * index}-{10_000 * index + 500}" for index in range(15)]
+        query.X = query.X // 6
+    query.uns["n_imputed"] = 15
+    return query
+
+
 def photo(complete=False):
     pixels = waves(48, 48)[None]
     if not complete:
@@ -309,9 +334,15 @@ CASES = {
     "cell-shifts": (batches, lambda: CellImputer(batch_key="batch", predictor=mlp())),
     "cell-mosaic": (mosaic_of_cells, lambda: CellImputer(candidates=["regression"])),
     "donors": (batches, lambda: CellImputer(batch_key="batch", candidates=["constant"])),
+    "tissue": (tissue, lambda: CellImputer(weight=0)),
+    "peaks": (peaks, lambda: CellImputer(candidates=["transported"])),
     "multivi": (cells, lambda: CellImputer(method="multivi", max_epochs=2)),
 }
-FIT_ARGUMENTS = {"study": {"sample_weight": "weight"}}
+FIT_ARGUMENTS = {
+    "study": {"sample_weight": "weight"},
+    "tissue": {"reference": three_kinds()[60:].copy(), "label_key": "kind"},
+    "peaks": {"reference": three_kinds()[60:].copy(), "annotation": FOLDER / "genes.bed"},
+}
 #: The cases that a format needs beyond those of earlier formats, to hold each of its classes.
 NEEDED = {
     4: ["image-patches", "image-imputer", "sensor-any-pattern"],
@@ -323,7 +354,7 @@ NEEDED = {
         *("darker-images", "other-cells"),
     ],
     7: ["correction", "multivi", "study", "outages", "table"],
-    8: ["shift"],
+    8: ["shift", "tissue", "peaks", "donors"],
 }
 #: Some classes come only from a migration. These cases are earlier files, saved again.
 SAVED_AGAIN = {(6, "table"): 1, (6, "sensors"): 1, (7, "table"): 1}
@@ -339,6 +370,8 @@ def numbers(result):
 
 
 def gaps_of(data):
+    if isinstance(data, AnnData):
+        return np.ones((data.n_obs, data.uns["n_imputed"]), bool)
     if isinstance(data, MuData):
         unmeasured = ~data["rna"].obs_names.isin(data["protein"].obs_names)
         return np.repeat(unmeasured[:, None], 3, axis=1)

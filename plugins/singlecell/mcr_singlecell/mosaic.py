@@ -9,20 +9,20 @@ import pandas as pd
 
 from mcr_core import stored
 from mcr_singlecell.auto.encoders import SourceEncoder
-from mcr_singlecell.auto.joint import JointEmbedding
+from mcr_singlecell.auto.joint import Encoder, JointEmbedding
 from mcr_singlecell.auto.method import ReducedBlend
+from mcr_singlecell.auto.study_encoder import StudyEncoder
 from mcr_singlecell.data.assays import AlignedCounts, Assay
 from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.modality import Modality, all_cells, count_measured
 from mcr_singlecell.imputation import EMBEDDING, Imputation
 from mcr_singlecell.model import TargetModel
-from mcr_singlecell.study_embedding import StudyEmbedding
 
 
 @stored("singlecell-mosaic")
 @dataclass(frozen=True)
 class MosaicEmbedding:
-    """For data in which some cells lack the first source, whose components would otherwise do."""
+    """For data in which some cells lack the first source."""
 
     assays: list[Assay]
     joint: JointEmbedding
@@ -39,7 +39,7 @@ class MosaicEmbedding:
         obs = by_target[0].obs_of(all_cells(modalities))
         if count_measured(modalities) == by_target[0].source.measured.sum():
             return None
-        fitted: dict[str, SourceEncoder] = {}
+        fitted: dict[str, Encoder] = {}
         for model in models:
             names = [assay.name for assay in model.reader.sources]
             fitted.update(zip(names, cast(ReducedBlend, model.method).encoders_, strict=True))
@@ -48,7 +48,9 @@ class MosaicEmbedding:
         encoders = []
         sources = []
         for modality in modalities:
-            if modality.name not in fitted:
+            if batch_key and modality.scale == "rna":
+                fitted[modality.name] = StudyEncoder.fit(modality, obs, batch_key)
+            elif modality.name not in fitted:
                 fitted[modality.name], _ = SourceEncoder.fit(modality, obs, batch_key, rng)
             assay = Assay.of(modality)
             assays.append(assay)
@@ -75,6 +77,28 @@ class MosaicEmbedding:
         return [assay.aligned(assay.find_by_features(modalities)) for assay in self.assays]
 
 
+@stored("singlecell-study-embedding")
+@dataclass(frozen=True)
+class StudyEmbedding:
+    """For cells that all have RNA. It has the methods of a `MosaicEmbedding`."""
+
+    assay: Assay
+    encoder: StudyEncoder
+
+    def with_new_batches(self, cells: MatchedCells) -> "StudyEmbedding":
+        return replace(self, encoder=self.encoder.with_new_batches(self._aligned(cells), cells))
+
+    def transform(self, by_target: Sequence[MatchedCells]) -> pd.DataFrame:
+        """A row for each of the first target's cells. It is 0 for one with no RNA."""
+        cells = by_target[0]
+        components = self.encoder.components(self._aligned(cells), cells.obs)
+        return pd.DataFrame(np.nan_to_num(components), cells.obs.index)
+
+    def _aligned(self, cells: MatchedCells) -> AlignedCounts | None:
+        """The model has warned of absent genes already."""
+        return self.assay.aligned(self.assay.find_by_features(cells.sources), warn=False)
+
+
 #: An embedding of a model's own, in place of its first source's components.
 SharedEmbedding: TypeAlias = MosaicEmbedding | StudyEmbedding
 
@@ -84,9 +108,11 @@ def fit_embedding(
 ) -> SharedEmbedding | None:
     """That of a mosaic, or else that of RNA. None if the first source's components must do."""
     mosaic = MosaicEmbedding.fit(by_target, models, rng)
-    if mosaic or by_target[0].source.scale != "rna":
+    cells = by_target[0]
+    if mosaic or cells.source.scale != "rna":
         return mosaic
-    return StudyEmbedding.fit(by_target[0], models[0].reader.design.batch_key)
+    encoder = StudyEncoder.fit(cells.source, cells.obs, models[0].reader.design.batch_key)
+    return StudyEmbedding(Assay.of(cells.source), encoder)
 
 
 def embed(imputations: Sequence[Imputation], shared: SharedEmbedding | None) -> pd.DataFrame:

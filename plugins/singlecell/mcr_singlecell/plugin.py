@@ -12,10 +12,11 @@ MCR_STORED = {
     "mcr_singlecell.auto.embedding": ["singlecell-embedding"],
     "mcr_singlecell.auto.encoders": ["singlecell-source", "singlecell-effects"],
     "mcr_singlecell.auto.joint": ["singlecell-joint"],
+    "mcr_singlecell.auto.study_encoder": ["singlecell-study-encoder"],
     "mcr_singlecell.data.assays": ["singlecell-assay"],
     "mcr_singlecell.data.design": ["singlecell-design"],
     "mcr_singlecell.model": ["singlecell-target-model"],
-    "mcr_singlecell.mosaic": ["singlecell-mosaic"],
+    "mcr_singlecell.mosaic": ["singlecell-mosaic", "singlecell-study-embedding"],
     "mcr_singlecell.multivi.calibration": ["singlecell-depth", "singlecell-calibration"],
     "mcr_singlecell.multivi.method": ["singlecell-trained-multivi"],
     "mcr_singlecell.reader": ["singlecell-reader"],
@@ -32,7 +33,6 @@ MCR_STORED = {
     "mcr_singlecell.reference.view": ["singlecell-gene-view"],
     "mcr_singlecell.shift": ["singlecell-shift"],
     "mcr_singlecell.studies": ["singlecell-profiles"],
-    "mcr_singlecell.study_embedding": ["singlecell-study-embedding"],
     "mcr_singlecell.view": ["singlecell-held-out", "singlecell-view"],
 }
 MCR_MIGRATIONS = {

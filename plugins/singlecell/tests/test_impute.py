@@ -141,7 +141,8 @@ def test_backed_counts_stream_to_disk(cells, fitted, form, tmp_path, monkeypatch
 def test_a_huge_result_is_refused_before_training():
     def thin(cells, features):
         at = np.arange(cells)
-        return AnnData(sparse.csr_matrix((np.ones(cells), (at, at % features)), (cells, features)))
+        counts = sparse.csr_matrix((np.ones(cells), (at, at % features)), (cells, features))
+        return AnnData(counts, obs={"obs_names": [f"cell_{row}" for row in at]})
 
     with pytest.raises(MCRError, match=r"80\.0 GB.*output=.*features="):
         tl.impute(thin(100_000, 10), thin(50, 200_000), source="rna", target="atac")
@@ -155,8 +156,8 @@ def test_a_saved_model_matches_new_genes_by_name(cells, fitted, agreement, tmp_p
     with pytest.warns(MCRWarning, match="50 of the model's 200 source features are absent"):
         fewer = model.transform(cells["rna"][:, 50:])
     assert agreement(fewer, "protein") > agreement(expected, "protein") - 0.03
-    cells["rna"].var_names = cells["rna"].var_names.str.upper()
-    with pytest.raises(MCRError, match=r"200 of .* look like 'GENE_1'"):
+    cells["rna"].var_names = cells["rna"].var_names.str.replace("gene", "ENSG")
+    with pytest.raises(MCRError, match=r"200 of .* look like 'ENSG_1'"):
         model.transform(cells["rna"])
 
 

@@ -60,6 +60,10 @@ class SourceEncoder:
         scores, depths = self.embedding.transform(chunks, counts.present)
         return self._reduced(counts.modality, obs, scores, depths)
 
+    def components(self, counts: AlignedCounts | None, obs: pd.DataFrame) -> np.ndarray:
+        """As `transform`, without the depths."""
+        return components_of(self.transform(counts, obs))
+
     def with_new_batches(
         self, counts: AlignedCounts | None, cells: MatchedCells, *, max_cells: int = 500_000
     ) -> "SourceEncoder":

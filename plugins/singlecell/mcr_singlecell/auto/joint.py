@@ -3,17 +3,20 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 
 from mcr_core import MCRWarning, create, stored
-from mcr_singlecell.auto.encoders import SourceEncoder, components_of
+from mcr_singlecell.auto.encoders import SourceEncoder
+from mcr_singlecell.auto.study_encoder import StudyEncoder
 from mcr_singlecell.data.assays import AlignedCounts
 
 COMPONENTS_PER_MODALITY = 15
+
+Encoder: TypeAlias = SourceEncoder | StudyEncoder
 
 
 class _Transport(Protocol):
@@ -31,7 +34,7 @@ class JointEmbedding:
     have less spread than measurements, and a graph of neighbours would tell cells apart by that.
     """
 
-    encoders: list[SourceEncoder]
+    encoders: list[Encoder]
     transport: _Transport
     centre: np.ndarray
     axes: np.ndarray
@@ -39,7 +42,7 @@ class JointEmbedding:
     @classmethod
     def fit(
         cls,
-        encoders: list[SourceEncoder],
+        encoders: list[Encoder],
         sources: Sequence[AlignedCounts | None],
         obs: pd.DataFrame,
         seed: int,
@@ -67,10 +70,10 @@ class JointEmbedding:
 
 
 def _blocks(
-    encoders: list[SourceEncoder], sources: Sequence[AlignedCounts | None], obs: pd.DataFrame
+    encoders: list[Encoder], sources: Sequence[AlignedCounts | None], obs: pd.DataFrame
 ) -> list[np.ndarray]:
     """Each modality's components, with NaN for the cells that lack it."""
     return [
-        components_of(encoder.transform(counts, obs), COMPONENTS_PER_MODALITY)
+        encoder.components(counts, obs)[:, :COMPONENTS_PER_MODALITY]
         for encoder, counts in zip(encoders, sources, strict=True)
     ]

@@ -9,16 +9,13 @@ import numpy as np
 from scipy.special import softmax
 
 from mcr_core import Imputer, MCRError, create
-from mcr_singlecell.alignment.placement import Placement, ShiftField, nearest, principal_axes
+from mcr_singlecell.alignment.matching import MATCHED_CELLS, matched_scale, moved_onto, size_of
+from mcr_singlecell.alignment.placement import Placement, ShiftField, principal_axes
 
 if TYPE_CHECKING:
     from mcr_core import Discrepancy
 
 DOMAIN = "reference"
-#: Added to each gene's standard deviation, so that a rare gene's noise does not count in full.
-ADDED_SCALE = 0.2
-#: So many cells of each data set give the axes, and are matched.
-MATCHED_CELLS = 2000
 
 
 @dataclass(frozen=True)
@@ -32,31 +29,46 @@ class Platforms:
     reference_logs: np.ndarray
     query: Placement
     reference: Placement
+    are_comparable: (
+        bool  #: whether a gene's level means the same on both sides, as no activity does
+    )
 
     @classmethod
     def of(
-        cls, query_logs: np.ndarray, reference_logs: np.ndarray, *, whitening: float = 0.15
+        cls,
+        query_logs: np.ndarray,
+        reference_logs: np.ndarray,
+        are_comparable: bool,
+        *,
+        whitening: float = 0.15,
     ) -> "Platforms":
         """Each axis is divided by its variance to the power `whitening`, so that all have a say."""
-        query = Placement.of(query_logs, np.zeros(0), ADDED_SCALE)
-        reference = Placement.of(reference_logs, np.zeros(0), ADDED_SCALE)
+        query = Placement.of(query_logs, np.zeros(0))
+        reference = Placement.of(reference_logs, np.zeros(0))
         query_logs = query_logs[:MATCHED_CELLS]
         reference_logs = reference_logs[:MATCHED_CELLS]
         both = np.vstack([query.z_scores(query_logs), reference.z_scores(reference_logs)])
         axes, variances = principal_axes(both)
         axes /= (variances + 1e-3) ** whitening
-        return cls(
-            query_logs, reference_logs, replace(query, axes=axes), replace(reference, axes=axes)
-        )
+        placements = replace(query, axes=axes), replace(reference, axes=axes)
+        return cls(query_logs, reference_logs, *placements, are_comparable)
 
     @cached_property
     def reference_directions(self) -> np.ndarray:
         return self.reference.directions(self.reference_logs)
 
-    def has_like_shares(self, query: Placement, *, max_offset: float = 0.25) -> bool:
-        """Whether the query, so placed, is centred near the reference. Then its types are alike."""
-        offset = np.linalg.norm(query.components(self.query_logs).mean(axis=0))
-        return bool(offset < max_offset * _size(self.reference.components(self.reference_logs)))
+    @cached_property
+    def matched(self) -> Placement:
+        """The query on a matched scale."""
+        sides = self.query_logs, self.reference_logs, self.reference
+        if self.are_comparable:
+            return matched_scale(*sides)
+        return matched_scale(*sides, start=self.query, n_steps=1)  # Further steps would drift.
+
+    def has_like_shares(self, *, max_offset: float = 0.25) -> bool:
+        """Whether the matched query is centred near the reference, as with like cell types."""
+        offset = np.linalg.norm(self.matched.components(self.query_logs).mean(axis=0))
+        return bool(offset < max_offset * size_of(self.reference.components(self.reference_logs)))
 
 
 class Alignment(Imputer):
@@ -96,45 +108,17 @@ class MatchedScale(Alignment):
     """The query's genes get the means and spreads of those reference cells that its cells resemble.
 
     That suits a query with other shares of the cell types, whose own means would mislead.
-
-    Parameters
-    ----------
-    n_steps : int
-        Matching and rescaling take turns.
-    n_neighbours : int
     """
 
-    def __init__(self, n_steps: int = 3, n_neighbours: int = 10) -> None:
-        self.n_steps = n_steps
-        self.n_neighbours = n_neighbours
-
     def place(self, platforms: Platforms) -> Placement:
-        own = platforms.query
-        reference = platforms.reference
-        logs = platforms.reference_logs
-        components = reference.components(logs)
-        placement = own
-        for _ in range(self.n_steps):
-            directions = placement.directions(platforms.query_logs)
-            matches = nearest(directions, platforms.reference_directions, self.n_neighbours)
-            shares = (np.bincount(matches.ravel(), minlength=len(logs)) / matches.size).astype("f4")
-            means = shares @ logs
-            spreads = np.sqrt(shares @ (logs - means) ** 2) + ADDED_SCALE
-            scales = own.scales * reference.scales / spreads
-            # Rare or smoothed counts have small z-scores, which the offsets would swamp.
-            size = _size(replace(own, scales=scales).components(platforms.query_logs))
-            scales *= min(size / _size(components[matches.ravel()]), 1)
-            offsets = (means - reference.means) / reference.scales
-            placement = replace(own, means=own.means - offsets * scales, scales=scales)
-        return placement
+        return platforms.matched
 
 
 class MutualNeighbours(Alignment):
-    """A matched scale, and then each cell moves as the mutual nearest neighbours near it suggest."""
+    """A matched scale, and then each cell moves as the mutual neighbours near it suggest."""
 
     def place(self, platforms: Platforms) -> Placement:
-        start = MatchedScale().place(platforms)
-        return start.moved_onto(platforms.query_logs, platforms.reference_directions)
+        return moved_onto(platforms.matched, platforms.query_logs, platforms.reference_directions)
 
 
 class Transported(Alignment):
@@ -173,15 +157,9 @@ class Transported(Alignment):
                 f"The discrepancy {self.discrepancy!r} cannot match cells with a reference. Use "
                 "one that offers a coupling, such as 'sinkhorn'."
             )
-        start = MatchedScale().place(platforms)
-        directions = start.directions(platforms.query_logs[: MATCHED_CELLS // 2])
+        directions = platforms.matched.directions(platforms.query_logs[: MATCHED_CELLS // 2])
         others = platforms.reference_directions[: MATCHED_CELLS // 2]
         cost = (2 - 2 * directions @ others.T).astype(float) / self.entropy
         potentials = discrepancy.potentials(torch.from_numpy(cost), self.balance).numpy()
         matches = softmax(potentials - cost, axis=1).astype(np.float32) @ others
-        return replace(start, fields=[ShiftField(directions, matches - directions)])
-
-
-def _size(components: np.ndarray) -> float:
-    """The root mean square distance of cells from their centre. It is never quite 0."""
-    return float(np.sqrt(components.var(axis=0).sum())) + 1e-6
+        return replace(platforms.matched, field=ShiftField(directions, matches - directions))

@@ -100,7 +100,8 @@ def _read_gtf(path: Path, *, chunk_rows: int = 200_000) -> pd.DataFrame:
 def _spans(parts: pd.DataFrame) -> pd.DataFrame:
     """Join the transcripts or the exons of each gene."""
     parts = parts.astype({"start": int, "end": int}).fillna({"strand": "."})
-    genes = parts.fillna({"id": parts["name"]}).groupby(["name", "id", "chrom", "strand"])
+    parts["id"] = np.where(parts["id"].isna(), parts["name"], parts["id"])
+    genes = parts.groupby(["name", "id", "chrom", "strand"])
     return genes.agg(start=("start", "min"), end=("end", "max")).reset_index()
 
 

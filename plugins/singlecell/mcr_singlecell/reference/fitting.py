@@ -19,7 +19,7 @@ from mcr_singlecell.method import EncodedCells, HeldOutValues, max_held_out
 from mcr_singlecell.model import SAMPLED_VALUES, stack_of, without_errors
 from mcr_singlecell.reader import about_result, recorded
 from mcr_singlecell.reference.adjustment import Adjustment
-from mcr_singlecell.reference.alignments import MatchedScale
+from mcr_singlecell.reference.alignments import MutualNeighbours
 from mcr_singlecell.reference.encoder import DepthScale, QueryEncoder, ReferenceEmbedding
 from mcr_singlecell.reference.labels import LabelModel
 from mcr_singlecell.reference.model import QueryReader, ReferenceModel
@@ -130,10 +130,7 @@ class ReferenceFit:
         shared = self.pair.shared
         samples = self.samples
         platforms = samples.platforms
-        # Activities are only roughly like the reference's genes, and further steps would drift.
-        alignment = MatchedScale(n_steps=1) if shared.are_activities else MatchedScale()
-        scaled_query = alignment.place(platforms)
-        embedding = scaled_query.moved_onto(platforms.query_logs, platforms.reference_directions)
+        embedding = MutualNeighbours().place(platforms)
         labels = None
         if self.pair.labels is not None:
             is_labelled = self.pair.labels.notna().to_numpy()
@@ -141,7 +138,7 @@ class ReferenceFit:
             table = samples.reference_counter.count(shared.reference.take(rows))
             directions = samples.reference_directions(table)
             # Mutual neighbours would pull a query of a few cell types towards those that it lacks.
-            placement = embedding if platforms.has_like_shares(scaled_query) else scaled_query
+            placement = embedding if platforms.has_like_shares() else platforms.matched
             known = self.pair.labels.iloc[rows]
             labels = LabelModel.fit(known, directions, cell_weights(table), placement)
         return QueryEncoder(

@@ -22,7 +22,7 @@ class DirectionRidge(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-
     Parameters
     ----------
     penalties : tuple of float
-        Of several, generalised cross-validation chooses one for all the features (Golub et al., 1979).
+        Generalised cross-validation (Golub et al., 1979) chooses one for all the features.
     n_anchors : int
         The first cells of the fit, to which the kernel compares the others.
     max_codes : int

@@ -35,6 +35,7 @@ class Samples:
     scored_counts: sparse.csr_array  #: all the features of the scored cells
     reference_counts: sparse.csr_array  #: all the features of the reference's cells
     averaging: sparse.csr_array | None  #: (scored cells, query rows), as `Tissue.averaging`
+    are_activities: bool
 
     @classmethod
     def draw(
@@ -69,6 +70,7 @@ class Samples:
             query[:n_scored],
             reference,
             averaging,
+            shared.are_activities,
         )
 
     @cached_property
@@ -82,7 +84,8 @@ class Samples:
 
     @cached_property
     def platforms(self) -> Platforms:
-        return Platforms.of(self.query_logs, log_normalised(self.reference, self.depth))
+        reference_logs = log_normalised(self.reference, self.depth)
+        return Platforms.of(self.query_logs, reference_logs, not self.are_activities)
 
     @property
     def n_scored(self) -> int:
