@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 from mcr_core.cli import main
-from mcr_singlecell import simulate
+from mcr_singlecell import simulate, simulate_tissue
 
 QUICK = "--imputer regression"
 FORMATS = ("parquet", "xlsx", "dta", "sav", "xpt")
@@ -32,6 +32,9 @@ COMMANDS = [
     "singlecell cells.h5mu -o memory://lab/cells.zarr --source rna --target protein"
     " --time-budget 1 --save cells.mcr",
     "singlecell cells.h5mu -o filled.h5mu --model cells.mcr",
+    "singlecell tissue.h5ad --reference atlas.h5ad -o tissue.zarr --label-key cell_type"
+    " --report tissue.html",
+    "singlecell peaks.h5ad --reference atlas.h5ad --annotation genes.bed -o activities.h5ad",
     "singlecell cells.h5mu -o filled.h5ad --source rna --target protein --method multivi"
     " --max-epochs 1",
 ]
@@ -49,6 +52,13 @@ def write_inputs() -> None:
     Image.fromarray(pixels[0]).save("photos/photo.png")
     tifffile.imwrite("photos/stack.tif", pixels, imagej=True, compression="zlib")
     simulate(200, 100).write("cells.h5mu")
+    tissue, atlas = simulate_tissue(200, 100)
+    tissue.write_h5ad("tissue.h5ad")
+    atlas.write_h5ad("atlas.h5ad")
+    genes = [f"chr1\t{row}0000\t{row}1000\t{name}" for row, name in enumerate(tissue.var_names, 1)]
+    Path("genes.bed").write_text("\n".join(genes))
+    tissue.var_names = [f"chr1:{row}0000-{row}0500" for row in range(1, tissue.n_vars + 1)]
+    tissue.write_h5ad("peaks.h5ad")
 
 
 if __name__ == "__main__":

@@ -167,7 +167,7 @@ def spatial(
         row[0].set_title(_with_verdict(result.var.iloc[column]), parse_math=False)
         if errors is not None:
             colour_range = 0, _usual_range(errors[:, column])[1]
-            _draw_cells(row[1], points, errors[:, column], colour_range, unit, colours="magma")
+            _draw_cells(row[1], points, errors[:, column], colour_range, unit, colours="magma_r")
             row[1].set_title("Its expected error (RMSE)")
         for axes in row:
             axes.set_aspect("equal")

@@ -81,7 +81,7 @@ def test_a_type_that_only_one_study_has_stays_apart(whole):
     cells = studies(whole, first_types="ABC")
     shares = from_other_study(fitted(cells, whole).transform(cells).obsm["X_mcr"], cells.obs)
     is_new = cells.obs["cell_type"] == "D"
-    assert 2 * shares[is_new].mean() < 0.4 < shares[~is_new].mean()
+    assert shares[is_new].mean() < 0.1 and shares[~is_new].mean() > 0.35
 
 
 def test_a_study_of_one_type_is_not_spread_over_the_others(whole, within_study):

@@ -17,6 +17,7 @@ def matched_scale(
     other: Placement,
     start: Placement | None = None,
     *,
+    added_scale: float = ADDED_SCALE,
     n_steps: int = 3,
     n_neighbours: int = 10,
 ) -> Placement:
@@ -26,7 +27,7 @@ def matched_scale(
     rescaling take turns, from the placement `start`. By default that is the other's own, since
     only the genes' levels can tell which types a sorted sample holds.
     """
-    own = Placement.of(logs, other.axes)
+    own = Placement.of(logs, other.axes, added_scale)
     components = other.components(other_logs)
     directions = normalize(components)
     placement = start or other
@@ -35,7 +36,7 @@ def matched_scale(
         shares = (np.bincount(matches, minlength=len(directions)) / len(matches)).astype(np.float32)
         means = shares @ other_logs
         spreads = np.sqrt(shares @ (other_logs - means) ** 2) + ADDED_SCALE
-        scales = own.scales * other.scales / spreads
+        scales = own.scales * (other_logs.std(axis=0) + ADDED_SCALE) / spreads
         # Rare or smoothed counts have small z-scores, which the offsets would swamp.
         size = size_of(replace(own, scales=scales).components(logs))
         scales *= min(size / size_of(components[matches]), 1)
@@ -45,7 +46,12 @@ def matched_scale(
 
 
 def moved_onto(
-    placement: Placement, logs: np.ndarray, others: np.ndarray, *, n_neighbours: int = 20
+    placement: Placement,
+    logs: np.ndarray,
+    others: np.ndarray,
+    *,
+    n_neighbours: int = 20,
+    sharpness: float = ShiftField.sharpness,
 ) -> Placement:
     """Move cells to their mutual nearest neighbours among the directions `others`.
 
@@ -61,7 +67,7 @@ def moved_onto(
     is_anchor = is_pair.any(axis=1)
     anchors = directions[is_anchor]
     partners = normalize(is_pair[is_anchor].astype(np.float32), "l1") @ others
-    return replace(placement, field=ShiftField(anchors, partners - anchors))
+    return replace(placement, field=ShiftField(anchors, partners - anchors, sharpness))
 
 
 def nearest(directions: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:

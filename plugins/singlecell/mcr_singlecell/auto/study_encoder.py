@@ -19,6 +19,10 @@ from mcr_singlecell.data.modality import Modality
 
 #: A smaller batch cannot show its own means and spreads, and is not corrected.
 MIN_CELLS = 30
+#: It only guards a constant gene. More would shrink a shallow batch, and keep it apart.
+ADDED_SCALE = 1e-3
+#: A smooth field moves a cell type that has no match along with the rest, and not onto another.
+SHARPNESS = 5
 
 
 @stored("singlecell-study-encoder")
@@ -51,14 +55,14 @@ class StudyEncoder:
         depth = float(np.median(depths_in(table)))
         logs = log_normalised(table, depth)
         if batch_key is None:
-            plain = Placement.of(logs, np.zeros(0), added_scale=1e-3)
+            plain = Placement.of(logs, np.zeros(0), ADDED_SCALE)
             plain = replace(plain, axes=principal_axes(plain.z_scores(logs))[0])
             return cls(None, counter, depth, plain, np.zeros(0), np.zeros(0), {"": plain})
 
         by_batch = _by_batch(logs, batches)
         base_name, axes = _base_and_axes(by_batch)
         logs = by_batch.pop(base_name)
-        base = Placement.of(logs, axes)
+        base = Placement.of(logs, axes, ADDED_SCALE)
         kept = logs[: MATCHED_CELLS // 2].astype(np.float16)
         placed = base.directions(logs[:MATCHED_CELLS])
         encoder = cls(batch_key, counter, depth, base, kept, placed, {base_name: base})
@@ -104,8 +108,10 @@ class StudyEncoder:
                 placements[name] = self.base
                 continue
             logs = logs[:MATCHED_CELLS]
-            placement = matched_scale(logs, self.base_logs.astype(np.float32), self.base)
-            placements[name] = moved_onto(placement, logs, placed)
+            placement = matched_scale(
+                logs, self.base_logs.astype(np.float32), self.base, added_scale=ADDED_SCALE
+            )
+            placements[name] = moved_onto(placement, logs, placed, sharpness=SHARPNESS)
             joined = np.vstack([placed, placements[name].directions(logs)])
             placed = rng.permutation(joined)[:MATCHED_CELLS]
         return replace(self, placed=placed, placements=placements)
@@ -142,7 +148,9 @@ def _base_and_axes(by_batch: dict[str, np.ndarray], *, n_axes: int = 5) -> tuple
     """
     large = {name: logs for name, logs in by_batch.items() if len(logs) >= MIN_CELLS}
     large = large or {next(iter(by_batch)): np.vstack(list(by_batch.values()))}
-    z_scores = [Placement.of(logs, np.zeros(0)).z_scores(logs) for logs in large.values()]
+    z_scores = [
+        Placement.of(logs, np.zeros(0), ADDED_SCALE).z_scores(logs) for logs in large.values()
+    ]
     axes, _ = principal_axes(np.vstack(z_scores))
     sizes = np.array([size_of(batch @ axes[:, :n_axes]) for batch in z_scores])
     return list(large)[np.argmax(sizes >= 0.7 * sizes.max())], axes
