@@ -15,15 +15,12 @@ from anndata import AnnData
 from sklearn.utils.validation import check_is_fitted
 
 from mcr_core import (
-    BlendImputer,
     Imputer,
     MCRError,
-    MCRImputer,
     MCRWarning,
     Report,
     Stack,
     StackingImputer,
-    create,
     generator,
     require,
 )
@@ -39,19 +36,20 @@ from mcr_singlecell.data.writing import Output
 from mcr_singlecell.imputation import Imputation
 from mcr_singlecell.model import TargetModel, summarise, with_features
 from mcr_singlecell.mosaic import SharedEmbedding, embed, fit_embedding
-from mcr_singlecell.multivi.method import MULTIVI_WEIGHT
-from mcr_singlecell.reference.alignments import Transported
 from mcr_singlecell.reference.fitting import ReferenceFit
 from mcr_singlecell.reference.model import ReferenceModel
 from mcr_singlecell.reference.pair import QueryAndReference, Reference
-from mcr_singlecell.reference.task import AlignmentBlend
-from mcr_singlecell.settings import DISCREPANCY, STOPPER, check_settings
+from mcr_singlecell.settings import (
+    DEFAULT_WEIGHTS,
+    DISCREPANCY,
+    STOPPER,
+    alignment_blend,
+    cell_blend,
+    check_settings,
+)
 
 if TYPE_CHECKING:
     from mcr_core import Discrepancy, Predictor, Stopper
-
-#: Each method's weight of the penalty, unless the user gives one.
-DEFAULT_WEIGHTS = {"auto": 0.03, "multivi": MULTIVI_WEIGHT}
 
 
 class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -366,7 +364,7 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
 
     def _find_training_cells(self, data: Data, other: AnnData | None) -> list[MatchedCells]:
         """The cells of each target. A further target that nobody named may be left out."""
-        self._check_settings()
+        check_settings(self.get_params(deep=False), has_reference=False)
         finder = Finder(self.source, self.target, self.layer, self.kinds)
         keys = self.batch_key, self.covariate_keys
         if self.method == "multivi":
@@ -390,26 +388,17 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
     def _find_pair(
         self, data: Data, other: AnnData | None, reference: Reference
     ) -> QueryAndReference:
-        self._check_settings(has_reference=True)
+        check_settings(self.get_params(deep=False), has_reference=True)
         finder = Finder(self.source, self.target, self.layer, self.kinds)
         return QueryAndReference.find(finder, data, other, reference, self.batch_key)
 
     def _learn_reference(self, pair: QueryAndReference) -> Self:
+        settings = self.get_params(deep=False)
         rng = generator(self.random_state)
-        fit = ReferenceFit(pair, self._alignment_blend(), self.batch_key, rng)
-        self.models_ = list(fit.models(self.get_params(deep=False)))
+        fit = ReferenceFit(pair, alignment_blend(settings), self.batch_key, rng)
+        self.models_ = list(fit.models(settings))
         self.embedding_ = None
         return self
-
-    def _alignment_blend(self) -> AlignmentBlend:
-        return AlignmentBlend(
-            self.candidates,
-            None if self.weight == 0 else Transported(self.discrepancy),
-            screen_transport=not (self.weight or self._chosen_parts()),
-            time_budget=self.time_budget,
-            n_jobs=self.n_jobs,
-            progress=self.progress,
-        )
 
     def _prepare(self, by_target: Sequence[MatchedCells]) -> list[MatchedCells]:
         """Bring the cells into memory, by sampling if need be, and fill the gaps in panels."""
@@ -448,27 +437,9 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
             from mcr_singlecell.multivi.training import fit_multivi  # scvi-tools is slow to import.
 
             return fit_multivi(cells, design, settings, rng, with_control=is_reported)
-        method = ReducedBlend(self._blend(weight), self.batch_key)
+        method = ReducedBlend(cell_blend(self.get_params(deep=False), weight), self.batch_key)
         held_out = method.fit_and_validate(cells, rng)
         return TargetModel.of(method, held_out, cells, design, settings, rng)
-
-    def _blend(self, weight: float) -> BlendImputer:
-        predictor = self.predictor or "core:mlp"
-        stopper = self.stopper if "stopper" in self._chosen_parts() else None
-        return BlendImputer(
-            self.candidates,
-            MCRImputer(predictor, self.discrepancy, stopper, weight, device=self.device),
-            screen_network=not (self.weight or self._chosen_parts()),
-            domain="cells",
-            time_budget=self.time_budget,
-            n_jobs=self.n_jobs,
-            progress=self.progress,
-        )
-
-    def _chosen_parts(self) -> list[str]:
-        """The parts of the network's training that the user has changed."""
-        defaults = {"predictor": None, "discrepancy": DISCREPANCY, "stopper": STOPPER}
-        return [kind for kind, default in defaults.items() if getattr(self, kind) != default]
 
     def _models_for(self, data: Data, other: AnnData | None, targets: Names) -> list[TargetModel]:
         """The models of these targets; with none named, those whose source is in the data."""
@@ -506,16 +477,6 @@ class CellImputer(Imputer, auto_wrap_output_keys=None):  # type: ignore[call-arg
         imputation = model.predict(cells, self.progress, features, output, copies)
         embed([imputation], self.embedding_)
         return model, imputation
-
-    def _check_settings(self, has_reference: bool = False) -> None:
-        """Refuse a bad setting before any data are read. With the defaults, no torch is loaded."""
-        require(self.method in DEFAULT_WEIGHTS, "method", self.method, "'auto' or 'multivi'")
-        check_settings(self.get_params(deep=False), has_reference)
-        blend = self._alignment_blend() if has_reference else self._blend(0)
-        _ = blend.seconds  # This checks the time budget,
-        blend.named_candidates()  # and this the candidates and `n_jobs`.
-        for kind in self._chosen_parts():
-            create(kind, getattr(self, kind))
 
 
 def _seed(random_state: int) -> int:

@@ -84,12 +84,9 @@ class ImputationPlan:
         requests = []
         if reference:
             if model is not None:
-                raise MCRError(
-                    "The model is already fitted, and needs no reference. Leave one out."
-                )
-            return cls._of_pair(
-                imputer, imputer._find_pair(data, other, reference), features, single
-            )
+                raise MCRError("A fitted model needs no reference. Leave one of them out.")
+            pair = imputer._find_pair(data, other, reference)
+            return cls._of_pair(imputer, pair, features, single)
         if model is None:
             for cells in imputer._find_training_cells(data, other)[:max_targets]:
                 target = cells.checked_target()

@@ -177,7 +177,7 @@ def evaluate(
     given = Reference.given(reference, annotation, None)
     if given:
         require(group_key is None, "group_key", group_key, "left out with a reference")
-        plan = ImputationPlan.of(imputer, data, other, None, features, "An evaluation", given)
+        plan = ImputationPlan.of(imputer, data, other, None, features, None, given)
         plan.fit(features)
         return plan.reference_scores()
     cells = imputer._find_training_cells(data, other)[0]

@@ -11,7 +11,7 @@ from mcr_singlecell.evaluation import correlation
 
 def twenty_steps():
     """The blend's network takes 20 steps: these tests are about all that surrounds it."""
-    return patch("mcr_singlecell.imputer.MCRImputer", partial(MCRImputer, max_steps=20))
+    return patch("mcr_singlecell.settings.MCRImputer", partial(MCRImputer, max_steps=20))
 
 
 @pytest.fixture(scope="module", autouse=True)
