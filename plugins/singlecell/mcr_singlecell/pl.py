@@ -1,5 +1,6 @@
 """Plots, in scanpy's manner. Each returns its figure."""
 
+import math
 import os
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -129,7 +130,8 @@ def spatial(
     Parameters
     ----------
     query : MuData or AnnData
-        With coordinates in `obsm["spatial"]`.
+        With coordinates in `obsm["spatial"]`; or a result, which has them too. The sections of a
+        `batch_key` are drawn side by side.
     features : str or list of str
         At most 20 of the target's.
     model : CellImputer or path-like, optional
@@ -151,7 +153,7 @@ def spatial(
         result = imputation.result(None)
         errors = np.asarray(imputation.errors(log1p=True)[0].X)
     columns = _drawn_columns(features, result)
-    points = _coordinates(query, result, SPATIAL, random_state=0)
+    points = _sections_side_by_side(query, result)
     is_log = is_counted(_scale_of(result))
     unit = "log1p(count)" if is_log else result.uns["mcr"]["values"]
 
@@ -226,6 +228,8 @@ def _draw_cells(
 
 def _find_result(data: Data, key: str | None, features: str | Sequence[str]) -> AnnData:
     """The imputation as an AnnData, wherever `tl.impute` put it."""
+    if isinstance(data, AnnData) and is_result(data.uns.get("mcr")):
+        return data  # It is what `transform` or the command gave.
     keys = [name for name, entry in data.uns.items() if is_result(entry) and "target" in entry]
     if not keys:
         raise MCRError("The data hold no imputation. Run tl.impute first.")
@@ -243,7 +247,7 @@ def _find_result(data: Data, key: str | None, features: str | Sequence[str]) -> 
     settings = data.uns[key]
     if "output" in settings:
         return read_h5ad(settings["output"], backed="r")
-    obs = data.obs[[key]].set_axis(["imputed"], axis=1)
+    obs = data.obs.assign(imputed=data.obs[key])
     var = settings.get("scores", pd.DataFrame(index=settings["features"]))
     obsm = {EMBEDDING: data.obsm[EMBEDDING]}
     return AnnData(np.asarray(data.obsm[key]), obs, var, {"mcr": settings}, obsm=obsm)
@@ -256,7 +260,7 @@ def _measured_values(
     settings = result.uns["mcr"]
     finder = Finder(settings["source"], settings["target"], settings.get("layer"))
     found = finder.modalities(data, other)
-    if not has(found, settings["target"]):
+    if data is result or not has(found, settings["target"]):
         return np.full((result.n_obs, len(names)), np.nan)
     [target] = finder.with_layers([pick(found, settings["target"])], strict=False)
     rows = target.cells.get_indexer(result.obs_names)
@@ -267,11 +271,9 @@ def _measured_values(
 
 def _coordinates(data: Data, result: AnnData, basis: str, random_state: int) -> np.ndarray:
     """(the result's cells, 2), from the first `obsm` that has the basis, or from a new UMAP."""
-    source = data.mod.get(result.uns["mcr"]["source"]) if isinstance(data, MuData) else None
-    for holder in (result, source, data):
-        if holder is not None and basis in holder.obsm:
-            rows = holder.obs_names.get_indexer(result.obs_names)
-            return np.where(rows[:, None] < 0, np.nan, as_coordinates(holder.obsm[basis])[rows, :2])
+    stored = _stored_coordinates(data, result, basis)
+    if stored is not None:
+        return stored
     require(basis == "X_umap", "basis", basis, "a key of obsm")
     import scanpy  # It is slow to import.
 
@@ -279,3 +281,26 @@ def _coordinates(data: Data, result: AnnData, basis: str, random_state: int) -> 
     scanpy.pp.neighbors(cells, use_rep=EMBEDDING, random_state=random_state)
     scanpy.tl.umap(cells, random_state=random_state)
     return cells.obsm["X_umap"]
+
+
+def _stored_coordinates(data: Data, result: AnnData, basis: str) -> np.ndarray | None:
+    source = data.mod.get(result.uns["mcr"]["source"]) if isinstance(data, MuData) else None
+    for holder in (result, source, data):
+        if holder is not None and basis in holder.obsm:
+            rows = holder.obs_names.get_indexer(result.obs_names)
+            points = as_coordinates(holder.obsm[basis])[rows, :2]
+            return np.where(rows[:, None] < 0, np.nan, points)
+    return None
+
+
+def _sections_side_by_side(query: Data, result: AnnData) -> np.ndarray:
+    points = _stored_coordinates(query, result, SPATIAL)
+    if points is None:
+        raise MCRError(f"A map needs each cell's coordinates. Put them in obsm[{SPATIAL!r}].")
+    batch_key = result.uns["mcr"].get("batch_key")
+    if batch_key not in result.obs:
+        return points
+    section, names = pd.factorize(result.obs[batch_key], sort=True)
+    points = points - pd.DataFrame(points).groupby(section).transform("min").to_numpy()
+    row, column = np.divmod(section, math.ceil(math.sqrt(len(names))))
+    return points + 1.1 * np.nanmax(points, axis=0) * np.c_[column, -row]

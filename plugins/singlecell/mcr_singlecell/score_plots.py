@@ -49,7 +49,9 @@ def hidden_genes(scores: pd.DataFrame) -> Figure:
     )
     rest = scores[~scores["hidden"]]
     is_untested = (rest["verdict"] == UNTESTED).all()
-    imputed.hist(rest["reference_r" if is_untested else "expected_r"], 20, (0, 1), color=BLUE)
+    imputed.hist(
+        rest["reference_r" if is_untested else "expected_r"], bins=20, range=(0, 1), color=BLUE
+    )
     imputed.set(
         title=f"{len(rest):,} imputed features",
         xlabel="Correlation in the reference" if is_untested else "Expected correlation",

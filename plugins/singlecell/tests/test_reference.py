@@ -180,8 +180,50 @@ def test_a_saved_model_gives_the_same_and_notices_another_platform(pair, model, 
     assert saved.summary() == model.summary()
     assert saved.embed_reference(reference).equals(model.embed_reference(reference))
     query.X[:, ::2] *= 5
-    with pytest.warns(MCRWarning, match="differ from the query that the model was fitted to"):
-        saved.transform(query)
+    with pytest.warns(MCRWarning, match="differ from the fit's query"):
+        assert set(saved.transform(query).var["verdict"]) == {"untested"}
+
+
+def test_cells_that_lack_genes_or_places_get_no_verdict(pair, model):
+    query, _ = pair
+    with pytest.warns(MCRWarning) as caught:
+        assert model.transform(query[:, :20]).var["expected_r"].isna().all()
+        del query.obsm["spatial"]
+        assert model.transform(query).var["expected_r"].isna().all()
+    assert "lack many" in str(caught[0].message) and "no obsm" in str(caught[-1].message)
+
+
+def test_denoised_genes_are_judged_as_when_they_were_hidden(pair):
+    query, reference = pair
+    with pytest.warns(MCRWarning, match="no feature that the query lacks"):
+        result = quick().fit_transform(query, reference=reference[:, :40])
+        scores = tl.evaluate(query, reference=reference[:, :40], candidates=["z-scores"])
+    assert scores["hidden"].all()
+    assert_allclose(result.var["expected_r"], scores["expected_r"][result.var_names])
+
+
+def test_each_side_may_have_its_own_layer_and_a_mudata_its_coordinates(pair):
+    query, reference = pair
+    expected = quick().fit_transform(query, reference=reference)
+    for cells, layer in (query, "counts"), (reference, "UMI"):
+        cells.layers[layer] = cells.X.copy()
+        cells.X = cells.X / 3
+    whole = MuData({"rna": query})
+    places = pd.DataFrame(query.obsm.pop("spatial"), query.obs_names, ["x", "y"])
+    whole.obsm["spatial"] = places.assign(area=np.arange(400.0))
+    with pytest.raises(MCRError, match="--reference-layer"):
+        tl.impute(whole, reference=reference, layer="counts")
+    layers = {"query": "counts", "reference": "UMI"}
+    tl.impute(whole, reference=reference, layer=layers, candidates=["z-scores"])
+    assert_array_equal(whole["rna_imputed"].X, expected.X)
+
+
+def test_a_result_is_mapped_with_its_sections_apart(pair):
+    query, reference = pair
+    query.obs["section"] = np.repeat(["a", "b"], 200)
+    result = quick(batch_key="section").fit_transform(query, reference=reference)
+    x = pl.spatial(result, "gene_50").axes[0].collections[1].get_offsets()[:, 0]
+    assert x[:200].max() < x[200:].min()
 
 
 def test_blocks_of_a_large_query_agree_with_the_whole(model, tmp_path):
@@ -221,6 +263,12 @@ def test_a_reference_with_identifiers_is_matched_by_its_symbols(pair):
     assert result.var_names.equals(expected.var_names)
     assert_array_equal(result.X, expected.X)
 
+    # An alias is matched by its identifier, and the result keeps to symbols.
+    query.var["gene_ids"] = reference.var_names[:40] + ".2"
+    query.var_names = ["alias", *query.var_names[1:]]
+    result = quick().fit_transform(query, reference=reference)
+    assert result.var_names.equals(expected.var_names)
+
 
 def renamed(query_pattern, reference_pattern):
     def spoil(query, reference):
@@ -237,7 +285,7 @@ def renamed(query_pattern, reference_pattern):
         (renamed("ENSMUSG{}", "ENSG{}"), {}, "share 0 features.*different species"),
         (renamed("Gene{}0000", "Gene{}"), {}, "share 0 features.*'Gene00000'"),
         (renamed("chr1:{0}-{0}9", "Gene{}"), {}, "--annotation"),
-        (lambda _, r: setattr(r, "X", r.X.log1p()), {}, "raw counts, but The reference's"),
+        (lambda _, r: setattr(r, "X", r.X.log1p()), {}, "raw counts, but adata.X of the reference"),
         (lambda q, _: q.obsm.update(spatial=np.full((400, 2), "a")), {}, "coordinates, as numbers"),
         (None, {"label_key": "kind"}, "column of the reference.*cell_type"),
         (None, {"features": ["gene_3", "gene_50"]}, "has measured gene_3"),
@@ -274,10 +322,10 @@ def test_the_command_goes_from_two_files_to_every_output(mcr, pair, tmp_path, mo
     fit = "singlecell", "query.h5ad", "--reference", "reference.h5ad", "--candidate", "z-scores"
     extras = "--save", "model.mcr", "--report", "report.html", "--evaluate", "scores.csv"
     status, text = mcr(*fit, "-o", "all.h5mu", "--label-key", "cell_type", *extras)
-    assert status == 0 and "share 40 features" in text and "Imputed genes: " in text
+    assert status == 0 and "share 40 features" in text and "genes to impute: " in text
     whole = read_h5mu("all.h5mu")
     assert list(whole.mod) == ["rna", "protein_imputed", "rna_imputed"]
-    assert "cell_type_imputed" in whole["rna_imputed"].obs
+    assert "cell_type_imputed" in whole["rna_imputed"].obs and "cell_type_imputed" in whole.obs
     assert len(pd.read_csv("scores.csv")) == 200
     report = (tmp_path / "report.html").read_text()
     assert "Its expected error" in report and "<b>CD8" not in report

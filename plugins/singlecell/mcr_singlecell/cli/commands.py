@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from mcr_core import location, options as shared
+from mcr_core import MCRError, location, options as shared
 
 _input = partial(Argument, parser=location)
 _model = partial(Option, rich_help_panel="The model")
@@ -63,6 +63,9 @@ def singlecell(
             help="A GTF, GFF3 or BED file of genes, to compare peaks with genes.",
         ),
     ] = None,
+    reference_layer: Annotated[
+        str | None, _reference(help="The reference's layer of counts, if it is not --layer.")
+    ] = None,
     label_key: Annotated[
         str | None, _reference(help="The reference's obs column of labels to carry over.")
     ] = None,
@@ -104,7 +107,7 @@ def singlecell(
         _one_or_all(source),
         _one_or_all(target),
         method,
-        layer=layer,
+        layer={"query": layer, "reference": reference_layer} if reference_layer else layer,
         batch_key=batch_key,
         covariate_keys=covariate or (),
         kinds=kinds or None,
@@ -112,10 +115,12 @@ def singlecell(
         **network.settings(),
     )
     request = CellRequest(other, features, output, evaluate, plot, holdout, group_key)
-    if reference is None and annotation is None and label_key is None:
-        CellJob(imputer, data, job, request).run()
-    else:
+    if reference:
         QueryJob(imputer, data, job, request, reference, annotation, label_key).run()
+    elif annotation or label_key or reference_layer:
+        raise MCRError("--annotation, --label-key and --reference-layer need a --reference.")
+    else:
+        CellJob(imputer, data, job, request).run()
 
 
 def _one_or_all(names: list[str] | None) -> str | list[str] | None:

@@ -20,6 +20,7 @@ from mcr_singlecell.data.writing import write
 from mcr_singlecell.imputer import CellImputer
 from mcr_singlecell.model import summarise
 from mcr_singlecell.plan import ImputationPlan, TargetRequest
+from mcr_singlecell.reference.labels import check_label_keys, copy_labels, keys_of
 from mcr_singlecell.reference.model import ReferenceModel
 from mcr_singlecell.reference.pair import Reference
 from mcr_singlecell.tl import check_holder
@@ -123,12 +124,16 @@ class CellJob(Job[CellImputer]):
         if self.output is None:
             return []
         write_to = self._write_zarr if self.suffix == ".zarr" else self._write_file
-        return [
+        lines = [
             f"Wrote {key}, {frame.n_vars:,} features ({frame.uns['mcr']['values']}) for "
             f"{frame.n_obs:,} cells, to {self.output}. obs['imputed'] marks the "
             f"{frame.obs['imputed'].sum():,} that were not measured."
             for key, frame in write_to(self.output).items()
         ]
+        if self.plan.label_key:
+            key, probability_key = keys_of(self.plan.label_key)
+            lines.append(f"The labels are in obs[{key!r}], beside obs[{probability_key!r}].")
+        return lines
 
     def summary_of_saved_model(self) -> str:
         # A model of an earlier format cannot compare cells with its paired ones.
@@ -174,6 +179,8 @@ class CellJob(Job[CellImputer]):
         return None
 
     def _about_cells(self) -> list[str]:
+        if any(isinstance(model, ReferenceModel) for model in self.plan.models):
+            return [f"The query has {len(self.plan.requests[0].cells.obs):,} cells."]
         return [_pairing(target) for target in self.plan.requests]
 
     def _open(self, path: Path) -> Data:
@@ -226,6 +233,9 @@ class CellJob(Job[CellImputer]):
                 add_modality(written, key, imputation.frame)
                 written.uns[key] = imputation.frame.uns["mcr"]
             self.plan.annotate(written, embedding)
+            if self.plan.label_key:
+                check_label_keys(written, self.plan.label_key)
+                copy_labels(imputations[0].frame, written, self.plan.label_key)
         write(output, written, {key: imputation.chunks() for key, imputation in named.items()})
         return {key: imputation.frame for key, imputation in named.items()}
 

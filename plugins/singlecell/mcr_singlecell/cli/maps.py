@@ -7,7 +7,7 @@ from mcr_singlecell import pl
 from mcr_singlecell.data.finding import Data
 from mcr_singlecell.plan import ImputationPlan
 from mcr_singlecell.reference.model import ReferenceModel
-from mcr_singlecell.reference.tissue import SPATIAL
+from mcr_singlecell.reference.tissue import coordinates_of
 
 
 def describe_query(
@@ -17,7 +17,8 @@ def describe_query(
     page.add_section(
         "Which features can be believed?",
         "Shared genes were hidden in the query, and imputed from the reference. The correlation to "
-        "expect of an imputed gene is that of the hidden genes that are like it.",
+        "expect of an imputed gene is that of the hidden genes that are like it. Nothing in the "
+        "query can test another modality, so that has none.",
     )
     scores = plan.reference_scores()
     page.add_figure("scores", "Expected and measured correlations", lambda: pl.evaluation(scores))
@@ -32,7 +33,7 @@ def describe_query(
                 for name, *correlations, verdict in best.head(n_listed).itertuples()
             ),
         )
-        if SPATIAL in request.cells.source.owner.obsm:
+        if coordinates_of(request.cells) is not None:
             _add_maps(page, plan, query, request.name, best.index[:n_maps].tolist())
 
 

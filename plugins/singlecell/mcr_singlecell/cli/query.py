@@ -8,7 +8,6 @@ from mcr_core import MCRError, OutputClaim, Runner
 from mcr_core.options import JobFlags
 from mcr_singlecell.cli.job import CellJob, CellRequest
 from mcr_singlecell.imputer import CellImputer
-from mcr_singlecell.reference.labels import keys_of
 from mcr_singlecell.reference.pair import Reference
 
 
@@ -21,7 +20,7 @@ class QueryJob(CellJob):
         data: Path,
         flags: JobFlags,
         request: CellRequest,
-        reference: Path | None,
+        reference: Path,
         annotation: Path | None,
         label_key: str | None,
     ) -> None:
@@ -40,9 +39,6 @@ class QueryJob(CellJob):
 
     def write(self, runner: Runner) -> list[str]:
         lines = super().write(runner)
-        if self.output and self.label_key:
-            key, probability_key = keys_of(self.label_key)
-            lines.append(f"The labels are in obs[{key!r}], beside obs[{probability_key!r}].")
         if self.is_evaluated:
             self._write_scores(self.plan.reference_scores())
         return lines
@@ -58,8 +54,7 @@ class QueryJob(CellJob):
         return [*super()._input_paths(), self.reference, self.annotation]
 
     def _reference(self) -> Reference | None:
-        data = self._open(self.reference) if self.reference else None
-        return Reference.given(data, self.annotation, self.label_key)
+        return Reference.given(self._open(self.reference), self.annotation, self.label_key)
 
     def _about_cells(self) -> list[str]:
         assert self.plan.pair

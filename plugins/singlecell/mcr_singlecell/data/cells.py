@@ -36,6 +36,7 @@ class MatchedCells:
     tables: list[pd.DataFrame]  #: where columns of `obs` are looked for
     others: Sequence[Modality] = ()  #: further sources
     population: "MatchedCells | None" = None  #: those that these are a sample of
+    holders: Sequence[Data] = ()  #: the user's objects, where their `obsm` is looked in
 
     @classmethod
     def match(
@@ -53,7 +54,7 @@ class MatchedCells:
             holders += data.mod.values()
         tables = [holder.obs for holder in holders if holder.obs_names.is_unique]
         obs = find_columns(tables, all_cells(sources), keys)
-        return cls(sources[0], target, obs, known, tables, sources[1:])
+        return cls(sources[0], target, obs, known, tables, sources[1:], holders=holders)
 
     @classmethod
     def for_training(

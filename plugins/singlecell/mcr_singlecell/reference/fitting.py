@@ -12,7 +12,7 @@ from mcr_singlecell import panels
 from mcr_singlecell.data.assays import Assay
 from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.design import Design
-from mcr_singlecell.data.features import ids_of, match_features
+from mcr_singlecell.data.features import as_var, ids_of, match_features
 from mcr_singlecell.data.naming import as_list
 from mcr_singlecell.data.scales import bounds, is_counted, scored
 from mcr_singlecell.method import EncodedCells, HeldOutValues, max_held_out
@@ -91,6 +91,7 @@ class ReferenceFit:
             "n_shared": len(shared.names),
             "n_hidden": len(self.hidden.names),
             "blend_weights": self.blend.report_.weights,
+            "has_coordinates": samples.averaging is not None,
             "spatial_share": self.adjustment.spatial_share,
         }
         models: list[ReferenceModel] = []
@@ -171,6 +172,11 @@ class ReferenceFit:
             shares.append(signal_shares(fills, samples.log_depths))
             means.append(fills.mean(axis=0))
         signs = GeneSigns(np.vstack(shares), regression.correlations_)
+        # A gene that is denoised is among its own inputs, which would flatter its signs.
+        as_hidden = match_features(target.var[[]], as_var(self.hidden.names))
+        is_hidden = as_hidden >= 0
+        signs.signal_shares[is_hidden] = self.hidden.signs.signal_shares[as_hidden[is_hidden]]
+        signs.in_reference[is_hidden] = self.hidden.signs.in_reference[as_hidden[is_hidden]]
 
         truth = np.hstack([fold.truth for fold in self.folds])
         hidden_fills = np.hstack(self.hidden_fills)

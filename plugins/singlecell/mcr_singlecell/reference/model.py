@@ -19,6 +19,7 @@ from mcr_singlecell.method import Encoding
 from mcr_singlecell.model import MIN_COMPARED, TargetModel
 from mcr_singlecell.reader import CellReader
 from mcr_singlecell.reference.encoder import QueryEncoder, ReferenceEmbedding
+from mcr_singlecell.reference.pair import layer_of
 from mcr_singlecell.reference.regression import DirectionRidge
 from mcr_singlecell.reference.scores import (
     UNTESTED,
@@ -27,7 +28,8 @@ from mcr_singlecell.reference.scores import (
     HiddenScores,
     score_table,
 )
-from mcr_singlecell.reference.tissue import N_NEIGHBOURS, SPATIAL, Tissue, as_coordinates
+from mcr_singlecell.reference.tissue import N_NEIGHBOURS, SPATIAL, Tissue, coordinates_of
+from mcr_singlecell.reference.view import GeneView
 from mcr_singlecell.shift import find_study_shares
 
 
@@ -40,14 +42,15 @@ class QueryReader(CellReader):
         return None
 
     def _finder(self, layer: Layer = None) -> Finder:
-        return replace(super()._finder(layer), target=None)
+        return replace(super()._finder(layer_of(layer, "query")), target=None)
 
     def frame(
         self, cells: MatchedCells, columns: np.ndarray, settings: Mapping[str, object]
     ) -> AnnData:
         frame = super().frame(cells, columns, settings)
-        if SPATIAL in cells.source.owner.obsm:
-            frame.obsm[SPATIAL] = as_coordinates(cells.source.owner.obsm[SPATIAL])
+        coordinates = coordinates_of(cells)
+        if coordinates is not None:
+            frame.obsm[SPATIAL] = coordinates
         return frame
 
 
@@ -73,11 +76,11 @@ class ReferenceModel(TargetModel):
 
     def evaluation(self, columns: np.ndarray) -> pd.DataFrame:
         """What `tl.evaluate` returns."""
-        parts = (
-            self.scores.iloc[columns].assign(hidden=False),
-            self.hidden.table().assign(hidden=True),
-        )
-        table = pd.concat(parts)
+        hidden = self.hidden.table().assign(hidden=True)
+        imputed = self.scores.iloc[columns].assign(hidden=False)
+        if self.signs is not None:  # Denoised genes would be listed twice.
+            imputed = imputed[~imputed.index.isin(hidden.index)]
+        table = pd.concat([imputed, hidden])
         table.attrs = {"target": self.target_name, "n_hidden": len(self.hidden.names)}
         return table
 
@@ -90,6 +93,8 @@ class ReferenceModel(TargetModel):
                 f"{share:.0%} of each cell's values come from its {N_NEIGHBOURS} nearest cells in "
                 "the tissue."
             )
+        elif not self.settings["has_coordinates"]:
+            lines.append(f"No coordinates were used: the query has none in obsm[{SPATIAL!r}].")
         return "\n".join(lines)
 
     def frame(self, cells: MatchedCells, columns: np.ndarray) -> AnnData:
@@ -103,7 +108,7 @@ class ReferenceModel(TargetModel):
         assert counts is not None
         is_smoothed = self.encoder.adjustment.spatial_share > 0
         tissue = Tissue.of(cells, self.reader.design.batch_key) if is_smoothed else None
-        uses_depth = self.signs is None
+        uses_depth = not isinstance(self.stack.view, GeneView)
         return self.encoder.encode(counts, tissue, self._regression, uses_depth, progress)
 
     def encode_for_blocks(self, cells: MatchedCells, progress: bool) -> Encoding:
@@ -119,28 +124,26 @@ class ReferenceModel(TargetModel):
     def with_new_batches(self, cells: MatchedCells) -> "ReferenceModel":
         return self
 
-    def applied_to(self, cells: MatchedCells, *, max_share: float = 0.25) -> "ReferenceModel":
-        """The alignment is that of the fit's query, so other cells get a warning."""
-        rows = np.random.default_rng(0).permutation(cells.unpaired)
-        if len(rows) < MIN_COMPARED:
+    def applied_to(self, cells: MatchedCells) -> "ReferenceModel":
+        """The verdicts were tested in the fit's query. Cells that are unlike it get none."""
+        difference = self._difference_from_fit(cells)
+        if not difference:
             return self
-        sources = self.reader.aligned(cells, warn=False)
-        shares = find_study_shares(self.profiles, sources, cells, batches_of(cells.obs, None), rows)
-        if max(shares.values(), default=0) > max_share:
-            warnings.warn(
-                "These cells differ from the query that the model was fitted to, as another "
-                "platform or tissue would, so its alignment and its stated accuracy may not hold. "
-                "Fit again, with these cells as the query.",
-                MCRWarning,
-                stacklevel=4,
-            )
-        return self
+        warnings.warn(
+            f"These cells {difference}, so the model's stated accuracy does not hold, and every "
+            "verdict is 'untested'. Fit again, with these cells as the query.",
+            MCRWarning,
+            stacklevel=4,
+        )
+        return replace(self, signs=None)
 
     def embed_reference(self, data: Data, layer: Layer) -> pd.DataFrame:
         """A row for each of the reference's cells, by name."""
         assay = self.reference.assay
         reader = replace(self.reader, sources=[assay], design=Design(None, {}, []))
-        [counts] = reader.aligned(reader.read(data, None, layer))
+        layer = layer_of(self.settings.get("layer") if layer is None else layer, "reference")
+        reader = replace(reader, settings={"layer": layer})
+        [counts] = reader.aligned(reader.read(data, None, None))
         assert counts is not None
         return pd.DataFrame(self.reference.transform(counts), counts.modality.cells)
 
@@ -148,18 +151,36 @@ class ReferenceModel(TargetModel):
     def _regression(self) -> DirectionRidge:
         return cast(DirectionRidge, self.stack.models["method"])
 
+    def _difference_from_fit(
+        self, cells: MatchedCells, *, max_absent: float = 0.1, max_study_share: float = 0.25
+    ) -> str:
+        """In words that follow "These cells"; empty if there is none that matters."""
+        [counts] = sources = self.reader.aligned(cells, warn=False)
+        assert counts is not None
+        if np.mean(~counts.present[self.encoder.counter.features]) > max_absent:
+            return "lack many of the features that the fit's query shared with the reference"
+        if self.encoder.adjustment.spatial_share and coordinates_of(cells) is None:
+            return f"have no obsm[{SPATIAL!r}], unlike the fit's query"
+        rows = np.random.default_rng(0).permutation(cells.unpaired)
+        if len(rows) < MIN_COMPARED:
+            return ""
+        shares = find_study_shares(self.profiles, sources, cells, batches_of(cells.obs, None), rows)
+        if max(shares.values(), default=0) > max_study_share:
+            return "differ from the fit's query, as another platform or tissue would"
+        return ""
+
     def _tested_lines(self) -> list[str]:
         scores = self.scores
         n_by_verdict = scores["verdict"].value_counts()
         verdicts = ", ".join(f"{n_by_verdict[verdict]:,} {verdict}" for verdict in VERDICTS)
         measured, beyond_depth = self.hidden.measured.mean(axis=0)
         return [
-            f"Imputed genes: {verdicts}. var['verdict'] says which are which.",
+            f"Of {len(scores):,} genes to impute: {verdicts}. var['verdict'] says which.",
             f"Expected correlation with their counts: {scores['expected_r'].mean():.2f} on "
-            f"average, and {scores['expected_r_beyond_depth'].mean():.2f} beyond the cells' depth. "
+            f"average, and {scores['expected_r_beyond_depth'].mean():.2f} beyond the cells' totals. "
             f"One gene's may be off by {self.hidden.typical_miss:.2f}.",
             f"This is judged from {len(self.hidden.names):,} shared genes that were hidden in the "
-            f"query. Their correlations were {measured:.2f} and {beyond_depth:.2f}.",
+            f"query. For those, the two averages were {measured:.2f} and {beyond_depth:.2f}.",
             f"RMSE, as log1p counts: {self.settings['rmse']:.3g}. Compare a gene between cells, "
             "and not with other genes: each has an unknown factor between the platforms.",
         ]

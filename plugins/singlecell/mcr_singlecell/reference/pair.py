@@ -1,20 +1,21 @@
 """A query and its reference, found and checked before anything is fitted."""
 
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
-from mcr_core import MCRError, listed
+from mcr_core import MCRError, MCRWarning, listed
 from mcr_singlecell.data.cells import MatchedCells
 from mcr_singlecell.data.design import MAX_LEVELS, find_columns, labels
 from mcr_singlecell.data.features import as_var, columns_of, ids_of, match_features
-from mcr_singlecell.data.finding import Data, Finder
+from mcr_singlecell.data.finding import Data, Finder, Layer
 from mcr_singlecell.data.modality import Modality, count_shared
 from mcr_singlecell.data.naming import as_list, has, names_of, pick
 from mcr_singlecell.data.stores import with_tables
@@ -22,6 +23,7 @@ from mcr_singlecell.reference.shared import SharedGenes
 
 #: The fewest cells of a query, and of a reference. Fewer cannot show their genes' spreads.
 MIN_CELLS = 30
+ROLES = ("query", "reference")
 
 
 class Reference(NamedTuple):
@@ -83,8 +85,11 @@ class QueryAndReference:
         in_layers = _with_layers(finder, in_query, in_reference)
         shared = SharedGenes.find(*in_layers, reference.annotation)
         for role, modality in ("query", shared.query), ("reference", shared.reference):
-            _check_counts(modality, role)
-        query = MatchedCells.match(data, [shared.query], None, as_list(batch_key))
+            _check_counts(modality, role, finder.layer)
+        try:
+            query = MatchedCells.match(data, [shared.query], None, as_list(batch_key))
+        except MCRError as error:
+            raise MCRError(f"The batch key is for the query alone. {error}") from error
         targets = _targets(shared, in_layers[1], as_list(finder.target))
         return cls(query, shared, targets, _labels(reference, shared.reference))
 
@@ -99,8 +104,7 @@ class QueryAndReference:
         if is_measured.any():
             raise MCRError(
                 f"The query has measured {listed(wanted.index[is_measured], 5)} itself, so leave "
-                "that out of the features. tl.evaluate (--evaluate) tells how well such genes are "
-                "imputed."
+                "that out of the features. An evaluation always lists the shared genes that it hid."
             )
         target = self.targets[best]
         columns_of(features, target.var.index, f"the reference's {target.modality.name}")
@@ -121,23 +125,45 @@ def _check_not_empty(found: list[Modality], role: str) -> None:
         raise MCRError(f"The {role} holds no measured feature. Check that it is the right file.")
 
 
+def layer_of(layer: Layer, role: str) -> Layer:
+    """The setting `layer` for one of the ROLES, which it may name in place of modalities."""
+    is_by_role = isinstance(layer, Mapping) and set(layer) <= set(ROLES)
+    return cast(Mapping, layer).get(role) if is_by_role else layer
+
+
 def _with_layers(
     finder: Finder, in_query: list[Modality], in_reference: list[Modality]
 ) -> tuple[list[Modality], list[Modality]]:
-    """A layer's name serves whichever side has it, and messages name the side."""
+    """One name serves whichever side has it. Messages then name the side."""
     if isinstance(finder.layer, str):
         finder.with_layers([*in_query, *in_reference])  # It refuses one that neither side has.
 
     def prepared(found: list[Modality], role: str) -> list[Modality]:
-        used = finder.with_layers([part for part in found if len(part.var)], strict=False)
-        return [replace(part, place=f"The {role}'s {part.place}") for part in used]
+        layer = layer_of(finder.layer, role)
+        parts = [part for part in found if len(part.var)]
+        used = replace(finder, layer=layer).with_layers(parts, strict=layer is not finder.layer)
+        return [replace(part, place=f"{part.place} of the {role}") for part in used]
 
     return prepared(in_query, "query"), prepared(in_reference, "reference")
 
 
-def _check_counts(modality: Modality, role: str) -> None:
+def _check_counts(modality: Modality, role: str, layer: Layer) -> None:
+    repeated = modality.cells[modality.cells.duplicated()]
+    if len(repeated):
+        raise MCRError(
+            f"The {role} repeats {len(repeated):,} of its cells' names, such as {repeated[0]!r}. "
+            "Make them unique, as obs_names_make_unique() does."
+        )
     modality.check()
-    modality.check_counts()
+    try:
+        modality.check_counts()
+    except MCRError as error:
+        if not isinstance(layer, str):
+            raise
+        raise MCRError(
+            f"{error} If the two sides' layers differ, pass layer={{'query': ..., 'reference': "
+            "...} (--layer and --reference-layer)."
+        ) from error
     if modality.measured.sum() < MIN_CELLS:
         raise MCRError(
             f"The {role} has {modality.measured.sum()} cells with counts, and at least {MIN_CELLS} "
@@ -147,12 +173,14 @@ def _check_counts(modality: Modality, role: str) -> None:
 
 def _targets(shared: SharedGenes, in_reference: list[Modality], names: list[str]) -> list[Target]:
     """The reference's other modalities, and then the rest of the one that the query shares."""
-    others = [
-        modality
-        for modality in in_reference
-        if modality is not shared.reference
-        and count_shared(modality, shared.reference) >= MIN_CELLS
-    ]
+    others = []
+    for modality in in_reference:
+        if modality is shared.reference:
+            continue
+        if count_shared(modality, shared.reference) >= MIN_CELLS:
+            others.append(modality)
+        elif not names:
+            _warn(f"{modality.name} is not imputed: under {MIN_CELLS} reference cells have it.")
     usable = [*others, shared.reference]
     for name in names:
         if not has(usable, name):
@@ -173,10 +201,19 @@ def _targets(shared: SharedGenes, in_reference: list[Modality], names: list[str]
             lacking = np.setdiff1d(columns, shared.reference_links.nonzero()[0])
             if not len(lacking) and others and not names:
                 continue
-            # With nothing else to give, a reference still denoises the genes and carries labels.
-            columns = lacking if len(lacking) else columns
+            if len(lacking):
+                columns = lacking
+            else:
+                _warn(
+                    "The reference has no feature that the query lacks, so the shared ones are "
+                    "denoised. If the two are swapped, swap them back."
+                )
         targets.append(Target(modality, columns, var.iloc[columns], is_tested))
     return targets
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, MCRWarning, stacklevel=6)
 
 
 def _labels(reference: Reference, modality: Modality) -> pd.Series | None:
@@ -192,10 +229,15 @@ def _labels(reference: Reference, modality: Modality) -> pd.Series | None:
     except MCRError as error:
         raise MCRError(f"The label key must be a column of the reference. {error}") from error
     is_labelled = column.notna() & modality.measured
-    if is_labelled.sum() < MIN_CELLS or column.nunique() > MAX_LEVELS:
+    n_labelled = is_labelled.sum()
+    if n_labelled < MIN_CELLS:
         raise MCRError(
-            f"The reference's obs[{key!r}] gives {is_labelled.sum():,} cells {column.nunique():,} "
-            f"different labels. At least {MIN_CELLS} cells need one, and there may be "
-            f"{MAX_LEVELS:,} labels. Is it the right column?"
+            f"The reference's obs[{key!r}] labels {n_labelled} cells, and at least {MIN_CELLS} are "
+            "needed. Is it the right column?"
+        )
+    if column.nunique() > min(MAX_LEVELS, n_labelled / 2):
+        raise MCRError(
+            f"The reference's obs[{key!r}] has {column.nunique():,} different values in "
+            f"{n_labelled:,} cells, which is too many for labels. Is it the right column?"
         )
     return pd.Series(labels(column), column.index, name=key).where(is_labelled)

@@ -45,7 +45,7 @@ class SharedGenes:
     query_links: sparse.csr_array
     reference_links: sparse.csr_array
     names: pd.Index
-    #: Of all the reference's features, in the kind of name by which they were matched.
+    #: Of all the reference's features, in the kind of name that the query has.
     reference_names: pd.Index
     with_activities: list[Modality]  #: the sides whose peaks are counted as genes
 
@@ -86,18 +86,24 @@ class SharedGenes:
     @classmethod
     def _between(cls, query: Genes, reference: Genes) -> "SharedGenes":
         matches = [
-            (match_features(query_var, reference_var), query_var, reference_var)
+            match_features(_unversioned(query_var), _unversioned(reference_var))
             for query_var, reference_var in product(_namings(query.var), _namings(reference.var))
         ]
-        rows, query_var, reference_var = max(matches, key=lambda match: np.sum(match[0] >= 0))
+        rows = max(matches, key=lambda found: np.sum(found >= 0))
         shared = np.flatnonzero(rows >= 0)
+        # The result is named as the query is, whichever names matched best.
+        named = query.var.iloc[shared] if not query.are_activities else reference.var
+        reference_var = max(
+            _namings(reference.modality.var),
+            key=lambda var: np.sum(match_features(_unversioned(named), _unversioned(var)) >= 0),
+        )
         return cls(
             query.modality,
             reference.modality,
             query.links[:, shared],
             reference.links[:, rows[shared]],
-            query_var.index[shared],
-            reference.modality.var.index if reference.are_activities else reference_var.index,
+            query.var.index[shared],
+            reference_var.index,
             [side.modality for side in (query, reference) if side.are_activities],
         )
 
@@ -113,6 +119,8 @@ class SharedGenes:
                 f"{finding} To compare peaks with genes, give a GTF or BED file of the genes as "
                 "annotation= (--annotation)."
             )
+        if len(names[0]) < MIN_SHARED:
+            return f"The query has {len(names[0])} features, and at least {MIN_SHARED} are needed."
         species = [index[:1].str.extract(ENSEMBL)[0].dropna().tolist() for index in names]
         if all(species) and species[0] != species[1]:
             return f"{finding} Those are of different species. Use a reference of the query's."
@@ -149,11 +157,12 @@ def _as_genes(modalities: list[Modality], annotation: str | os.PathLike[str] | N
 def _namings(var: pd.DataFrame) -> list[pd.DataFrame]:
     """The features under each kind of name that they have, their own first."""
     columns = [var[column] for column in (*SYMBOL_COLUMNS, *ID_COLUMNS) if column in var]
-    namings = []
-    for names in (var.index, *columns):
-        unversioned = pd.Index(names).astype(str).str.replace(ENSEMBL, r"\1\2", regex=True)
-        namings.append(as_var(unversioned.rename(None), ids_of(var)))
-    return namings
+    all_names = [pd.Index(names).astype(str).rename(None) for names in (var.index, *columns)]
+    return [as_var(names, ids_of(var)) for names in all_names]
+
+
+def _unversioned(var: pd.DataFrame) -> pd.DataFrame:
+    return var.set_axis(var.index.str.replace(ENSEMBL, r"\1\2", regex=True))
 
 
 def _style(names: pd.Index, *, min_share: float = 0.8) -> str:

@@ -17,13 +17,23 @@ N_NEIGHBOURS = 10
 
 
 def as_coordinates(values: object) -> np.ndarray:
-    """An entry of `obsm` as (cells, axes). Columns of a table that hold no numbers are left out."""
+    """An entry of `obsm` as (cells, axes). A table may hold more, such as each cell's area."""
     if isinstance(values, pd.DataFrame):
-        values = values.select_dtypes("number")
+        axes = values.filter(regex=r"(?i)(^|_)[xyz]($|_)")
+        values = (axes if axes.shape[1] > 1 else values).select_dtypes("number")
     coordinates = np.asarray(values)
     if coordinates.ndim != 2 or coordinates.dtype.kind not in "iuf" or not coordinates.size:
         raise MCRError(f"obsm[{SPATIAL!r}] must hold each cell's coordinates, as numbers.")
     return coordinates.astype(float)
+
+
+def coordinates_of(cells: MatchedCells) -> np.ndarray | None:
+    """Those of the cells' own AnnData, or else of their MuData. None if neither has any."""
+    for holder in cells.holders:
+        if SPATIAL in holder.obsm:
+            coordinates = pd.DataFrame(as_coordinates(holder.obsm[SPATIAL]), holder.obs_names)
+            return coordinates.reindex(cells.obs.index).to_numpy()
+    return None
 
 
 @dataclass(frozen=True)
@@ -38,9 +48,9 @@ class Tissue:
     @classmethod
     def of(cls, cells: MatchedCells, batch_key: str | None) -> "Tissue | None":
         """None if the cells have no coordinates, or if most repeat those of another cell."""
-        if SPATIAL not in cells.source.owner.obsm:
+        coordinates = coordinates_of(cells)
+        if coordinates is None:
             return None
-        coordinates = as_coordinates(cells.source.owner.obsm[SPATIAL])
         placed = np.flatnonzero(np.isfinite(coordinates).all(axis=1) & cells.measured)
         if len(placed) <= N_NEIGHBOURS:
             return None
