@@ -177,8 +177,8 @@ class ReferenceModel(TargetModel):
         return [
             f"Of {len(scores):,} genes to impute: {verdicts}. var['verdict'] says which.",
             f"Expected correlation with their counts: {scores['expected_r'].mean():.2f} on "
-            f"average, and {scores['expected_r_beyond_depth'].mean():.2f} beyond the cells' totals. "
-            f"One gene's may be off by {self.hidden.typical_miss:.2f}.",
+            f"average, and {scores['expected_r_beyond_depth'].mean():.2f} beyond the cells' "
+            f"totals. One gene's may be off by {self.hidden.typical_miss:.2f}.",
             f"This is judged from {len(self.hidden.names):,} shared genes that were hidden in the "
             f"query. For those, the two averages were {measured:.2f} and {beyond_depth:.2f}.",
             f"RMSE, as log1p counts: {self.settings['rmse']:.3g}. Compare a gene between cells, "
