@@ -84,7 +84,8 @@ def test_balancing_uses_the_donors_evenly(block):
     donors = stack.view.validation, stack.sampler.rows.scores
 
     def unevenness(sampler):
-        odds = sampler._nearness(0, recipients) * sampler.scaling[0]
+        _, _, places = next(sampler._recipients(recipients))
+        odds = sampler._nearness(0, places) * sampler.scaling[0]
         use = (odds / odds.sum(axis=1, keepdims=True)).sum(axis=0)
         return use.std() / use.mean()
 

@@ -167,6 +167,8 @@ def pack(value: object, arrays: dict[str, Any]) -> Any:
                 return encode(sorted(item, key=repr))
             case Collection() if hasattr(item, "tolist") and getattr(item, "ndim", 1) == 1:
                 return encode(item.tolist())
+            case _ if hasattr(item, "to_dict") and getattr(item, "ndim", 0) == 2:
+                return encode(item.to_dict("index"))  # a setting that was given as a data frame
         if type(item).__module__.startswith(("datetime", "decimal", "pandas._libs")):
             return str(item)  # a column's name, such as a date, which is then matched by its text
         if type(item) in _SPLITTERS.values():

@@ -1,6 +1,7 @@
 """The imputer for sensor recordings."""
 
 import math
+import os
 import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -29,14 +30,18 @@ from mcr_core import (
 )
 from mcr_sensor.candidates.network import DEFAULT_DISCREPANCY, DEFAULT_WEIGHT, SensorNetwork
 from mcr_sensor.data.absent import Absences
+from mcr_sensor.data.checks import Checks
 from mcr_sensor.data.encoding import ChannelEncoding, EncodedFrame, fit_encoding
 from mcr_sensor.data.holdout import Splitter
 from mcr_sensor.data.kinds import ChannelKinds
+from mcr_sensor.data.levels import GivenFrame
 from mcr_sensor.data.pivot import Pivot
 from mcr_sensor.data.recording import learned_rows
 from mcr_sensor.data.sensors import Sensors
+from mcr_sensor.data.stations import Coordinates, Stations
 from mcr_sensor.data.steps import Length
 from mcr_sensor.data.timeline import ColumnNames, Timeline
+from mcr_sensor.faults import all_faults, fault_frame, fault_line
 from mcr_sensor.parts import lazy
 from mcr_sensor.prediction import Prediction, embedding, statistics
 from mcr_sensor.stacking.candidates import BUILTIN, plan_candidates
@@ -44,8 +49,15 @@ from mcr_sensor.stacking.report import SensorReport, build_report
 from mcr_sensor.stacking.task import SeriesTask
 from mcr_sensor.stacking.view import SeriesView
 from mcr_sensor.stream import Stream
-from mcr_sensor.summary import baseline_in_words, error_table, time_lines, wild_line
-from mcr_tabular.frames import converted, with_fills
+from mcr_sensor.summary import (
+    baseline_in_words,
+    error_table,
+    kind_lines,
+    site_line,
+    time_lines,
+    wild_line,
+)
+from mcr_sensor.totals import Period, check_period, period_totals
 from mcr_tabular.partitions import is_dask
 from mcr_tabular.schema import Declared, as_frame, as_names, check_named
 
@@ -83,7 +95,14 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         For a long table or a fleet: their labels, such as a device and a variable, name the
         channels. The other columns of numbers hold the readings.
     angles, meters : list of columns or patterns
-        Directions in degrees, and running totals. A channel that never falls is a meter anyway.
+        Directions in degrees, and running totals. A channel that never falls is a meter anyway,
+        and one that wraps round at 360 is an angle, unless `kinds` calls it a "measurement".
+    bounds : dict, optional
+        For a column or a pattern, its lowest and highest possible value, either of which may be
+        None. Fills, limits and draws keep within them, and readings beyond are not learned from.
+    coordinates : DataFrame, optional
+        For a network that measures one thing: a row for each station's column, with its latitude
+        and longitude, or its x and y. A column that has no reading at all is then estimated too.
     max_gap : number or duration, optional
         Gaps of more steps than this, or longer than a duration such as "6h", stay empty.
     live : bool
@@ -126,6 +145,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
     report_: SensorReport
     random_state: int | None
     pivot_: Pivot | None = None
+    checks_: Checks | None = None
+    stations_: Stations | None = None
     kinds_ = ChannelKinds()
 
     def __init__(
@@ -142,6 +163,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         pivot: ColumnNames = None,
         angles: Collection[Hashable] = (),
         meters: Collection[Hashable] = (),
+        bounds: Mapping[Hashable, tuple[float | None, float | None]] | None = None,
+        coordinates: Coordinates | None = None,
         max_gap: Length | None = None,
         live: bool = False,
         candidates: Sequence[str | Imputer] = ("default",),
@@ -168,6 +191,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         self.pivot = pivot
         self.angles = angles
         self.meters = meters
+        self.bounds = bounds
+        self.coordinates = coordinates
         self.max_gap = max_gap
         self.live = live
         self.candidates = candidates
@@ -187,7 +212,7 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         """Learn from a recording, with gaps or without."""
         named = self.named_candidates(BUILTIN)
         network = self._network()
-        frame = lazy.learned_from(self, X) if is_dask(X) else as_frame(X)
+        frame = lazy.learned_from(self, X) if is_dask(X) else self._given(X).frame
         rng = generator(self.random_state)
         timeline = self._timeline(frame)
         seconds = self.seconds / FITS_PER_MODEL
@@ -202,6 +227,8 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
             leave=as_names(self.leave),
             angles=as_names(self.angles),
             meters=as_names(self.meters),
+            bounds=self.bounds or {},
+            coordinates=self.coordinates,
             declared=Declared.of(self.kinds, self.not_na),
             rng=rng,
         )
@@ -230,30 +257,34 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 
         wild_rows, wild_channels = np.nonzero(task.wild)
         wild = wild_line(encoded, rows[wild_rows], wild_channels)
-        self.report_ = replace(self.report_, wild=wild)
+        self.report_ = replace(self.report_, wild=wild, faults=fault_line(encoded))
         measures = [*names.tolist(), "the number of gaps in a row", "the length of gaps"]
         self.reference_ = ReferenceRange.fit(statistics(encoded.recording), measures)
         self.sensors_ = sensors
         self.pivot_ = encoding.pivot
         self.schema_ = encoding.schema
         self.timeline_ = encoding.timeline
+        self.checks_ = encoding.checks
+        self.stations_ = encoding.stations
         self.kinds_ = encoding.kinds
         self.centre_ = encoding.centre
         self.scale_ = encoding.scale
         self.gaps_ = encoded.gaps.sum(axis=0)
         self.seed_ = int(rng.integers(2**31))
-        self.n_features_in_ = frame.shape[1]
-        if all(isinstance(name, str) for name in frame.columns):
-            self.feature_names_in_ = frame.columns.to_numpy(object)
+        columns = frame.columns if is_dask(X) else as_frame(X).columns
+        self.n_features_in_ = len(columns)
+        if all(isinstance(name, str) for name in columns):
+            self.feature_names_in_ = columns.to_numpy(object)
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
         """A copy of the frame with a best guess in each gap. Columns are matched by name."""
         if is_dask(X):
             return lazy.transform(self, X)
-        prediction = self._predicted(X)
-        self._warn_of_absent_rows(prediction.encoded.frame)
-        return with_fills(X, prediction.encoded.filled_frame(prediction.best()))
+        given = self._given(X)
+        prediction = self._predicted(given.frame)
+        self._warn_of_absent_rows(given.frame)
+        return given.with_fills(prediction.encoded.filled_frame(prediction.best()))
 
     def predict_error(self, X: pd.DataFrame) -> pd.DataFrame:
         """The RMSE to expect in each gap, which grows with its distance from the known rows.
@@ -262,8 +293,9 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         """
         if is_dask(X):
             return lazy.errors(self, X)
-        prediction = self._predicted(X)
-        return converted(prediction.encoded.error_frame(prediction.errors(self.seed_)), X)
+        given = self._given(X)
+        prediction = self._predicted(given.frame)
+        return given.converted(prediction.encoded.error_frame(prediction.errors(self.seed_)))
 
     def predict_interval(
         self, X: pd.DataFrame, coverage: float = 0.9
@@ -275,10 +307,11 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         self.check_request(coverage=coverage)
         if is_dask(X):
             return lazy.limits(self, X, coverage)
-        prediction = self._predicted(X)
+        given = self._given(X)
+        prediction = self._predicted(given.frame)
         lower, upper = prediction.limits(coverage, self.seed_)
         as_filled = prediction.encoded.filled_frame
-        return with_fills(X, as_filled(lower)), with_fills(X, as_filled(upper))
+        return given.with_fills(as_filled(lower)), given.with_fills(as_filled(upper))
 
     def sample(
         self, X: pd.DataFrame, n_draws: int = 10, *, random_state: int | None = None
@@ -290,54 +323,103 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
         self.check_request(n_draws)
         if is_dask(X):
             return lazy.sample(self, X, n_draws, random_state)
-        prediction = self._predicted(X)
+        given = self._given(X)
+        prediction = self._predicted(given.frame)
         draws = prediction.draws(n_draws, self.seed_ if random_state is None else random_state)
-        return [with_fills(X, prediction.encoded.filled_frame(draw)) for draw in draws]
+        return [given.with_fills(prediction.encoded.filled_frame(draw)) for draw in draws]
+
+    def check(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Like X, with "stuck", "spike", "out of bounds" or "code" at each suspect reading.
+
+        Such readings are not learned from, and stay as they are. To have them filled, transform
+        `X.mask(fusion.check(X).notna())`.
+        """
+        _refuse_dask(X, "check")
+        given = self._given(X)
+        encoded = self._encoded(given.frame)
+        return given.converted(fault_frame(encoded, all_faults(encoded, self._view)))
 
     def restore_rows(self, X: pd.DataFrame) -> pd.DataFrame:
         """A copy of the frame with an empty row for each absent time. It needs no fit.
 
         Unless the index is the time, the rows are numbered anew. Absences beyond `max_gap` stay.
         """
-        if is_dask(X):
-            raise MCRError(
-                "restore_rows takes no Dask DataFrame. Apply it to each partition, with "
-                "frame.map_partitions(fusion.restore_rows)."
-            )
-        restored, _ = self._restored(as_frame(X))
-        return converted(restored, X)
+        _refuse_dask(X, "restore_rows")
+        given = self._given(X)
+        restored, sources = self._restored(given.frame)
+        return given.with_rows(restored, pd.Index(sources))
 
-    def stream(self) -> Stream:
-        """For a `live` model, an object whose `fill(rows)` takes new rows in pieces of any size.
+    def totals(
+        self, X: pd.DataFrame, by: Period = "D", coverage: float = 0.9, *, n_draws: int = 99
+    ) -> pd.DataFrame:
+        """Each channel's sum and mean in each period, with limits that allow for the fills' errors.
 
-        It remembers the rows that later fills need. To resume, give it the latest rows again.
+        Absent rows and suspect readings are filled for it too. A meter's sum is its rise.
+
+        Parameters
+        ----------
+        X : DataFrame
+        by : str or number
+            A pandas frequency, such as "D", "W", "MS", "YS" or "6h". If the times are no dates, the
+            length of a period in their units.
+        coverage : float
+        n_draws : int
+            The limits are quantiles of so many draws' totals.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group, period and channel, except angles. Its columns are `sum`, `mean`,
+            their limits such as `sum_lower`, the `share_filled`, and the number of `readings`.
         """
+        check_is_fitted(self)
+        self.check_request(n_draws, coverage)
+        if is_dask(X) or not self.timeline_.time:
+            raise MCRError("Totals need times (time, or --time), and a table that is in memory.")
+        check_period(by, self.timeline_.dated)
+        restored, _ = self._restored(self._given(X).frame)
+        prediction = self._predicted(restored)
+        return period_totals(prediction, by, coverage, prediction.draws(n_draws, self.seed_))
+
+    def stream(self, coverage: float = 0.9, state: str | os.PathLike[str] | None = None) -> Stream:
+        """For a `live` model, an object that takes new rows in pieces of any size.
+
+        Its `fill(rows)` gives them filled, and `update(rows)` with their limits too. Its
+        `save(path)` writes the `state` from which another stream goes on.
+        """
+        self.check_request(coverage=coverage)
         check_is_fitted(self)
         if not self.timeline_.past_only:
             raise MCRError(
                 "This model uses the readings after a gap, so it cannot fill rows as they arrive. "
                 "Fit one with live=True."
             )
-        return Stream(self._predicted, self._view.reach)
+        stream = Stream(self, coverage)
+        if state is not None:
+            stream.restore(state)
+        return stream
 
     def embed(self, X: pd.DataFrame) -> pd.DataFrame:
         """Each row's place in the network's latent space, from whichever sensors it has."""
         if is_dask(X):
             return lazy.embed(self, X)
-        return embedding(self._encoded(X), self._view.regression, self.network_)
+        given = self._given(X)
+        latent = embedding(self._encoded(given.frame), self._view.regression, self.network_)
+        return latent.set_axis(X.index) if given.levels else latent
 
     def summary(self) -> str:
         """The error to expect, overall and in each channel, and the blend's weights."""
         check_is_fitted(self)
         report = self.report_
         details = error_table(self.errors_, self.stand_ins_, report.baseline)
-        if report.wild:
-            details.append(report.wild)
+        details += filter(None, [report.wild, report.faults])
+        if self.stations_:
+            details.append(site_line(self.stations_))
         time_models = self._view.time_models
         if time_models:
             periods = time_models.autoregression.seasonality.strong_periods
-            meters = [self.schema_.columns[channel].name for channel in self.kinds_.meters]
-            details += time_lines(self._outer_timeline, periods, meters)
+            details += time_lines(self._outer_timeline, periods)
+            details += kind_lines(self.kinds_, self.schema_)
         text = report.summary(
             baseline_in_words(report.baseline),
             f"readings that were hidden in {report.held_out}",
@@ -345,6 +427,10 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
             interpolates=bool(time_models),
         )
         schema = self.pivot_.in_long_terms(self.schema_) if self.pivot_ else self.schema_
+        sites = self.stations_.sites if self.stations_ else []
+        schema = replace(
+            schema, passed={n: why for n, why in schema.passed.items() if n not in sites}
+        )
         return "\n".join([text, *schema.describe()])
 
     @property
@@ -390,6 +476,10 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
     def _outer_timeline(self) -> Timeline:
         """That of the user's table, long or wide."""
         return self.pivot_.timeline if self.pivot_ else self.timeline_
+
+    def _given(self, X: pd.DataFrame) -> GivenFrame:
+        names = Timeline.of(self.time, self.groups, None).columns
+        return GivenFrame.of(X, [*names, *as_names(self.pivot)])
 
     def _timeline(self, frame: pd.DataFrame) -> Timeline:
         """From the settings, once they are checked against the frame."""
@@ -461,16 +551,27 @@ class SensorFusion(StackingImputer, auto_wrap_output_keys=None):  # type: ignore
 
     def _encoded(self, X: pd.DataFrame) -> EncodedFrame:
         check_is_fitted(self)
-        encoding = ChannelEncoding(
-            self.pivot_, self.schema_, self.timeline_, self.kinds_, self.centre_, self.scale_
-        )
-        return encoding.encode(as_frame(X), self.max_gap)
+        steps = self.pivot_, self.schema_, self.timeline_, self.checks_, self.kinds_
+        encoding = ChannelEncoding(*steps, self.centre_, self.scale_, self.stations_)
+        return encoding.encode(self._given(X).frame, self.max_gap)
 
     def _predicted(self, X: pd.DataFrame) -> Prediction:
         encoded = self._encoded(X)
+        self._check_range(encoded)
+        return Prediction.of(encoded, self.stack_, self.progress)
+
+    def _check_range(self, encoded: EncodedFrame) -> None:
+        """Warn of codes, levels and ranges that the fit did not see."""
         self.schema_.check(encoded.table, self.schema_.compact(encoded.table))
         self.reference_.check(statistics(encoded.recording))
-        return Prediction.of(encoded, self.stack_, self.progress)
+
+
+def _refuse_dask(frame: pd.DataFrame, method: str) -> None:
+    if is_dask(frame):
+        raise MCRError(
+            f"{method} takes no Dask DataFrame. Apply it to each partition, with "
+            f"frame.map_partitions(fusion.{method})."
+        )
 
 
 def _check_rows(n_rows: int) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mcr_core import Filled, MCRError, Stack, generator, progress_bar, threads_for
+from mcr_sensor.adaptive import Tracker
 from mcr_sensor.candidates.network import SensorNetwork
 from mcr_sensor.data.encoding import EncodedFrame
 from mcr_sensor.data.neighbours import bands
@@ -20,11 +21,13 @@ DRAWS_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Prediction:
-    """Its methods give completed values (rows, channels), for `EncodedFrame.filled_frame`."""
+    """Its methods give completed values (rows, channels and sites), for `filled_frame`."""
 
     encoded: EncodedFrame
     stack: Stack[SeriesPiece]
     filled: Filled[SeriesPiece] | None  #: None if there are no gaps
+    #: (rows, channels): a stream's factors on the errors. Other live rows get theirs when needed.
+    factors: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -61,17 +64,20 @@ class Prediction:
         return cls(encoded, stack, Filled(whole, values, disagreement, blended))
 
     def best(self) -> np.ndarray:
-        if self.filled is None:
-            return self.encoded.original.values.copy()
-        return self._completed(self.filled.values)
+        return self._with_sites(self._completed(self.filled.values if self.filled else None))
+
+    def expected(self) -> np.ndarray:
+        """As `best`, with the mean in place of the likeliest value where a channel has a floor."""
+        return self._with_sites(self._completed(self.filled.blended if self.filled else None))
 
     def limits(
         self, coverage: float, seed: int, *, n_draws: int = 96
     ) -> tuple[np.ndarray, np.ndarray]:
         """An angle or a meter depends on several errors at once, so its limits come from draws."""
-        if self.filled is None:
-            return self.best(), self.best()
-        lower, upper = (self._completed(side) for side in self.stack.limits(self.filled, coverage))
+        sides: list[np.ndarray | None] = [None, None]
+        if self.filled:
+            sides = list(self._adapted(self.stack.limits(self.filled, coverage), coverage))
+        lower, upper = (self._completed(side) for side in sides)
         kinds = self.encoded.encoding.kinds
         gaps = self.encoded.gaps[:, kinds.transformed]
         if gaps.any():
@@ -83,6 +89,11 @@ class Prediction:
                 moved = best[:, kinds.transformed]
                 moved[gaps] += offsets
                 limits[:, kinds.transformed] = moved
+        stations = self.encoded.encoding.stations
+        if stations:
+            best = self.best()
+            lower = np.c_[lower, stations.quantiles(best, 0.5 - coverage / 2)]
+            upper = np.c_[upper, stations.quantiles(best, 0.5 + coverage / 2)]
         return lower, upper
 
     def errors(self, seed: int, *, n_draws: int = 48) -> np.ndarray:
@@ -91,7 +102,9 @@ class Prediction:
         errors = np.full(encoded.recording.values.shape, np.nan)
         if self.filled:
             gaps = self.filled.data.gaps
-            errors[gaps.rows, gaps.channels] = self.stack.root_mean_squares(self.filled)
+            errors[gaps.rows, gaps.channels] = (
+                self.stack.root_mean_squares(self.filled) * self._factors()
+            )
         errors = (errors * encoded.encoding.scale)[:, : encoded.original.width]
         transformed = encoded.encoding.kinds.transformed
         is_gap = encoded.gaps[:, transformed]
@@ -99,7 +112,8 @@ class Prediction:
             drawn = np.full(is_gap.shape, np.nan)
             drawn[is_gap] = np.sqrt(np.mean(self._drawn_errors(n_draws, seed) ** 2, axis=0))
             errors[:, transformed] = drawn
-        return errors
+        stations = encoded.encoding.stations
+        return np.c_[errors, stations.errors(self.best())] if stations else errors
 
     def tally(self, places: slice = slice(None)) -> np.ndarray:
         """Sums (3, encoded channels) over the fills in these rows of the frame: of 1, of their
@@ -118,13 +132,24 @@ class Prediction:
 
     def draws(self, n_draws: int, seed: int | np.random.Generator) -> Iterator[np.ndarray]:
         rng = generator(seed)
+        stations = self.encoded.encoding.stations
+        for completed in self._drawn_channels(n_draws, rng):
+            yield (
+                np.c_[completed, stations.draw(completed, rng.spawn(1)[0])]
+                if stations
+                else completed
+            )
+
+    def _drawn_channels(self, n_draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        factors = self._factors()
         for start in range(0, n_draws, DRAWS_AT_ONCE):
             numbers = range(start, min(start + DRAWS_AT_ONCE, n_draws))
             if self.filled is None:
-                yield from (self.best() for _ in numbers)
+                yield from (self._completed(None) for _ in numbers)
                 continue
             with threads_for(0):
                 draws = self.stack.draws(self.filled, numbers, rng)
+            draws += (factors - 1) * (draws - self.filled.values)
             yield from (self._completed(draw) for draw in draws)
 
     def _drawn_errors(self, n_draws: int, seed: int) -> np.ndarray:
@@ -134,8 +159,34 @@ class Prediction:
         best = self.best()
         return np.array([kinds.differences(draw, best)[gaps] for draw in self.draws(n_draws, seed)])
 
-    def _completed(self, values: np.ndarray) -> np.ndarray:
+    def _adapted(self, limits: np.ndarray, coverage: float) -> np.ndarray:
         assert self.filled
+        factors = self._factors(coverage)
+        with np.errstate(invalid="ignore"):  # Limits are infinite where nothing could be tested.
+            moved = self.filled.values + factors * (limits - self.filled.values)
+        return np.where(factors == 1, limits, moved)
+
+    def _factors(self, coverage: float = 0.9) -> np.ndarray | float:
+        """On each gap's error. Only a live model's differ from 1: see `Tracker`."""
+        recording = self.encoded.recording
+        if self.filled is None or not recording.past_only:
+            return 1.0
+        factors = self.factors
+        if factors is None:
+            _, factors = Tracker(np.zeros(recording.width)).advanced(
+                recording, self.stack, coverage
+            )
+        gaps = self.filled.data.gaps
+        return factors[gaps.rows, gaps.channels]
+
+    def _with_sites(self, completed: np.ndarray) -> np.ndarray:
+        stations = self.encoded.encoding.stations
+        return np.c_[completed, stations.estimates(completed)] if stations else completed
+
+    def _completed(self, values: np.ndarray | None) -> np.ndarray:
+        """The channels alone, with these values in the gaps."""
+        if self.filled is None or values is None:
+            return self.encoded.original.values.copy()
         gaps = self.filled.data.gaps
         return self.encoded.completed(gaps.rows, gaps.channels, values)
 

@@ -1,14 +1,15 @@
 """The lines that a summary has about a recording, beside those of every domain."""
 
-from collections.abc import Hashable
-
 import numpy as np
 import pandas as pd
 
 from mcr_core import counted, listed
 from mcr_sensor.data.encoding import EncodedFrame
+from mcr_sensor.data.kinds import ChannelKinds
+from mcr_sensor.data.stations import Stations
 from mcr_sensor.data.steps import in_words
 from mcr_sensor.data.timeline import Timeline
+from mcr_tabular.schema import Schema
 
 
 def baseline_in_words(name: str) -> str:
@@ -75,7 +76,7 @@ def wild_line(encoded: EncodedFrame, rows: np.ndarray, channels: np.ndarray) -> 
     )
 
 
-def time_lines(timeline: Timeline, periods: list[float], meters: list[Hashable]) -> list[str]:
+def time_lines(timeline: Timeline, periods: list[float]) -> list[str]:
     """What was found out about the times, or assumed. `periods` are in steps."""
     parts = [f"a step of {in_words(timeline.step, timeline.dated)}"]
     if periods:
@@ -85,10 +86,25 @@ def time_lines(timeline: Timeline, periods: list[float], meters: list[Hashable])
         parts.append(f"the clock changes of {timeline.zone}")
     if timeline.past_only:
         parts.append("each row filled from the past alone")
-    lines = [f"Time: {'; '.join(parts)}."]
-    if meters:
-        lines.append(f"Treated as meters, which never fall: {listed(meters)}.")
+    return [f"Time: {'; '.join(parts)}."]
+
+
+def kind_lines(kinds: ChannelKinds, schema: Schema) -> list[str]:
+    lines = []
+    by_kind = {"angles, in degrees": kinds.angles, "meters, which never fall": kinds.meters}
+    for kind, channels in by_kind.items():
+        if channels:
+            names = [schema.columns[channel].name for channel in channels]
+            lines.append(f"Treated as {kind}: {listed(names)}.")
     return lines
+
+
+def site_line(stations: Stations) -> str:
+    pairs = zip(stations.sites, stations.site_errors, strict=True)
+    errors = listed([f"{site} (RMSE {_rounded(error)})" for site, error in pairs], 6)
+    return (
+        f"Estimated from the other stations, with the error of leaving each of those out: {errors}."
+    )
 
 
 def _aligned(rows: list[list[str]], n_channels: int) -> list[str]:

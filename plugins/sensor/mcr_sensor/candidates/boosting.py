@@ -9,6 +9,7 @@ import numpy as np
 
 from mcr_sensor.candidates.base import SeriesImputer, SeriesTrainingSet
 from mcr_sensor.candidates.gaps import SeriesGaps
+from mcr_sensor.candidates.peers import peer_guesses
 from mcr_sensor.data.neighbours import neighbours
 from mcr_sensor.data.recording import Recording
 
@@ -63,7 +64,9 @@ class BoostedAutoregressionImputer(SeriesImputer):
         return self
 
     def transform(self, X: SeriesGaps) -> np.ndarray:
-        errors = self._booster.predict(_features(X), num_threads=1)
+        # Trees that were saved in earlier formats know only the first features.
+        features = _features(X)[:, : self._booster.num_feature()]
+        errors = self._booster.predict(features, num_threads=1)
         return X.means + X.deviations * np.asarray(errors)
 
     @cached_property
@@ -118,8 +121,16 @@ def _features(gaps: SeriesGaps, *, n_neighbours: int = 12) -> np.ndarray:
     mean_change = np.nansum(changes, axis=1) / np.where(n_changes > 0, n_changes, np.nan)
     sizes = [np.abs(before - after), mean_change, highest - lowest]
 
-    relative = np.array([guess - gaps.means for guess in guesses] + sizes) / gaps.deviations
-    return np.vstack([place, relative]).T.clip(-1e9, 1e9).astype(np.float32)
+    relative = [guess - gaps.means for guess in guesses] + sizes
+    # An autoregression in panels sees only a few of the other channels.
+    if len(gaps.autoregression.panels) > 1:
+        guesses, sizes = peer_guesses(gaps)
+        relative += [guess - gaps.means for guess in guesses] + sizes
+    return (
+        np.vstack([place, np.array(relative) / gaps.deviations])
+        .T.clip(-1e9, 1e9)
+        .astype(np.float32)
+    )
 
 
 def _mean_of_cycles(recording: Recording, period: float, n_cycles: int) -> np.ndarray:

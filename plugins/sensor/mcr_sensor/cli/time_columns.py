@@ -9,6 +9,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype, is_string_dtype
 
 from mcr_core import MCRError, listed
+from mcr_sensor.data.date_parts import are_parts, find_parts
 from mcr_sensor.data.steps import DAY, HOUR
 from mcr_sensor.data.timeline import MAX_REPEATED
 from mcr_sensor.data.times import EPOCHS, as_numbers
@@ -60,10 +61,28 @@ def find_time(fusion: SensorFusion, frame: pd.DataFrame) -> str | None:
                 raise _refusal(error, columns) from error
             note = note or f"The times were not used; --time insists on them. {error}"
         else:
-            source = f"{listed(columns)}{_span(times)}"
-            return f"The time is read from {source}. --time or --leave changes that."
+            return _found(columns, times)
     fusion.set_params(time=None, time_format=given_format)
-    return note
+    return note or _try_parts(fusion, frame)
+
+
+def _try_parts(fusion: SensorFusion, frame: pd.DataFrame) -> str | None:
+    """Take columns such as the year, the day and the hour as the time, if they order the rows."""
+    taken = [*as_names(fusion.leave), *as_names(fusion.groups), *as_names(fusion.pivot)]
+    columns = list(find_parts(name for name in frame if name not in taken).values())
+    if fusion.time_format or not are_parts(frame[columns]):
+        return None
+    fusion.set_params(time=columns)
+    try:
+        times, _ = fusion._timeline(frame).measured(frame, 1).times(frame)
+    except MCRError as error:
+        fusion.set_params(time=None)
+        return f"The times were not used; --time insists on them. {error}"
+    return _found(columns, times)
+
+
+def _found(columns: list[Hashable], times: pd.Series) -> str:
+    return f"The time is read from {listed(columns)}{_span(times)}. --time or --leave changes that."
 
 
 def _refusal(error: MCRError, columns: list[Hashable]) -> MCRError:

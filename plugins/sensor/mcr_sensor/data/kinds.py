@@ -36,11 +36,18 @@ class ChannelKinds:
         recording: Recording,
         angles: Sequence[int],
         meters: Sequence[int],
+        plain: Sequence[int] = (),
         *,
         min_rises: int = 4,
     ) -> "ChannelKinds":
-        """A channel that rises `min_rises` times and never falls is a meter, named so or not."""
+        """A channel that rises `min_rises` times and never falls is a meter, named so or not.
+
+        Angles are found too, except among the channels that are declared `plain`.
+        """
         kinds = cls()
+        if recording.has_times:
+            free = np.setdiff1d(np.arange(recording.width), [*angles, *meters, *plain]).tolist()
+            angles = sorted([*angles, *(one for one in free if _wraps_round(recording, one))])
         for channel in angles:
             is_signed = np.nanmin(recording.values[:, channel]) < 0
             kinds.angles[channel] = -FULL_TURN / 2 if is_signed else 0.0
@@ -104,6 +111,33 @@ class ChannelKinds:
         decoded, of_cosines = np.split(errors.copy(), [len(errors) - len(angles)])
         decoded[angles] = np.degrees(np.hypot(decoded[angles], of_cosines))
         return decoded
+
+
+def _wraps_round(
+    recording: Recording, channel: int, *, min_sectors: int = 9, max_ratio: float = 0.95
+) -> bool:
+    """Whether the readings go round a circle, and are better predicted as angles.
+
+    Each is held out in turn, and predicted by the mean of the readings before and after it.
+    """
+    readings = recording.values[~recording.missing[:, channel], channel]
+    lowest = -FULL_TURN / 2 if readings.min(initial=0) < 0 else 0
+    sectors = (readings - lowest) / FULL_TURN * 12
+    if len(readings) < 3 or sectors.min() < 0 or sectors.max() > 12:
+        return False
+    if len(np.unique(sectors // 1 % 12)) < min_sectors:
+        return False
+    radians = np.radians(readings)
+    as_line = (radians[:-2] + radians[2:]) / 2
+    as_angle = np.angle(np.exp(1j * radians[:-2]) + np.exp(1j * radians[2:]))
+    line_loss, angle_loss = (
+        np.mean(np.angle(np.exp(1j * (guess - radians[1:-1]))) ** 2)
+        for guess in (as_line, as_angle)
+    )
+    # A value that merely jumps far, as noise or a switch does, seldom lands just across the ends.
+    jumps = np.abs(np.diff(readings))
+    wraps = (jumps > 0.75 * FULL_TURN).sum() > 0.4 * (jumps > FULL_TURN / 2).sum()
+    return bool(wraps and angle_loss < max_ratio**2 * line_loss)
 
 
 def _changes(recording: Recording, channel: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -5,12 +5,13 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 
-from mcr_core import MCRError
+from mcr_core import MCRError, counted
 
 MINUTE = 60
 HOUR = 3600
 DAY = 86_400.0
 WEEK = 604_800.0
+MONTH = 365.2425 * DAY / 12
 SECONDS_IN = {"d": DAY, "h": HOUR, "min": MINUTE, "s": 1}
 #: Times keep to a step if this share of their intervals does.
 REGULAR_SHARE = 0.8
@@ -31,6 +32,9 @@ def usual_step(intervals: np.ndarray, dated: bool, *, rounding: float = 1e-3) ->
     short = np.quantile(intervals, 0.25, method="lower")
     single_steps = intervals[(intervals > 0.6 * short) & (intervals < 1.6 * short)]
     step = float(np.quantile(single_steps, 0.5, method="lower"))
+    months = months_in(step) if dated else 0
+    if months and (months == 12 or np.ptp(single_steps) >= DAY / 2):  # and not always 30 days
+        return months * MONTH
     if np.isclose(single_steps, step, rtol=1e-9, atol=0).mean() > REGULAR_SHARE:
         return step
 
@@ -44,6 +48,16 @@ def usual_step(intervals: np.ndarray, dated: bool, *, rounding: float = 1e-3) ->
     else:
         return step
     return rounded if abs(rounded / step - 1) < rounding else step
+
+
+def months_in(step: float) -> int:
+    """The months that a step of so many seconds may stand for; 0 if it is no usual number of them.
+
+    >>> [months_in(days * DAY) for days in (28, 92, 365, 7, 100)]
+    [1, 3, 12, 0, 0]
+    """
+    months = round(step / MONTH)
+    return months if months in (1, 2, 3, 4, 6, 12) and abs(step - months * MONTH) < 2.5 * DAY else 0
 
 
 def absent_counts(
@@ -76,6 +90,9 @@ def in_words(step: float, dated: bool) -> str:
     """Such as "15 min", or a bare number if the times are not dates."""
     if not dated:
         return f"{step:.4g}"
+    months = months_in(step)
+    if months and step == months * MONTH:
+        return "1 year" if months == 12 else counted(months, "month")
     unit = next((unit for unit, seconds in SECONDS_IN.items() if step >= seconds), "s")
     return f"{step / SECONDS_IN[unit]:.4g} {unit}"
 

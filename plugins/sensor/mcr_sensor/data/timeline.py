@@ -145,7 +145,10 @@ class Timeline:
         if not isinstance(self.time, bool):
             return frame[named(frame, self.time, "for the time")]
         if frame.index.nlevels > 1:
-            raise MCRError("The index has several levels. Reset it, and name the time column.")
+            raise MCRError(
+                "The index has several levels. Name the level of times as time, and the others as "
+                "groups or pivot."
+            )
         return frame.index.to_frame(name="the index")
 
     def times(self, frame: pd.DataFrame) -> tuple[pd.Series, str | None]:
@@ -156,6 +159,12 @@ class Timeline:
             _, series = self.series(frame)
             times = zones.to_utc(times, series, self.zone)
         return times, spelling
+
+    def clock(self, frame: pd.DataFrame, times: pd.Series) -> pd.DatetimeIndex:
+        """Dates in UTC as the frame's own clock shows them, with no zone."""
+        column = self.time_columns(frame).iloc[:, 0]
+        zone = (is_datetime64_any_dtype(column) and column.dt.tz) or self.zone or "UTC"
+        return pd.DatetimeIndex(times).tz_convert(zone).tz_localize(None)
 
     def seconds(self, frame: pd.DataFrame) -> np.ndarray:
         """The times as numbers. They must be of the same kind as in the fit."""

@@ -10,6 +10,7 @@ from pandas.api.types import (
 )
 
 from mcr_core import MCRError, listed
+from mcr_sensor.data.date_parts import are_parts, from_parts
 from mcr_tabular.schema import read_dates
 
 #: The end of a time that says how far it is from UTC.
@@ -43,6 +44,8 @@ def read_times(
     if spelling in EPOCHS:
         return _from_epoch(columns, spelling), spelling
 
+    if not strict and are_parts(columns):
+        return from_parts(columns), spelling
     if columns.shape[1] == 1:
         column = columns.iloc[:, 0]
         if is_datetime64_any_dtype(column):

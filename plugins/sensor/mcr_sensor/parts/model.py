@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable
 from typing import Protocol
 
+import numpy as np
 import pandas as pd
 
 from mcr_core import ReferenceRange, Stack
@@ -25,6 +26,7 @@ class FusionModel(Protocol):
     pivot_: Pivot | None
     kinds_: ChannelKinds
     reference_: ReferenceRange
+    scale_: np.ndarray
     seed_: int
 
     @property
@@ -41,5 +43,7 @@ class FusionModel(Protocol):
     def _timeline(self, frame: pd.DataFrame) -> Timeline: ...
 
     def _encoded(self, X: pd.DataFrame) -> EncodedFrame: ...
+
+    def _check_range(self, encoded: EncodedFrame) -> None: ...
 
     def _absences(self, frame: pd.DataFrame, timeline: Timeline) -> Absences: ...

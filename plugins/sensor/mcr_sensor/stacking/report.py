@@ -32,12 +32,15 @@ class SensorReport(Report):
         The best simple method, with which the errors are compared.
     wild : str
         A sentence on any readings that the errors leave out, since one would decide them.
+    faults : str
+        A sentence on any stuck, spiking or impossible readings.
     """
 
     stand_ins: np.ndarray
     held_out: str
     baseline: str
     wild: str = ""
+    faults: str = ""
 
 
 def build_report(task: SeriesTask, stack: ValidatedStack, skipped: dict[str, str]) -> SensorReport:

@@ -31,9 +31,12 @@ from mcr_sensor.data.recording import Recording, distinct_rows
 from mcr_sensor.stacking.examples import ErrorExamples
 from mcr_sensor.stacking.floors import Floor
 from mcr_sensor.stacking.folds import Abstainer, Fold, Staging, far_fold, lost_for_good
+from mcr_sensor.stacking.live_tests import LiveTests
 from mcr_sensor.stacking.outages import Outages, raked
 from mcr_sensor.stacking.remoteness import RemoteFacts, Remoteness
 from mcr_sensor.stacking.resemblance import Resemblance
+from mcr_sensor.stacking.slow_errors import SlowErrors, lasting_shares
+from mcr_sensor.stacking.sums import calibrated_drift
 from mcr_sensor.stacking.view import KINDS_SHAPE, GapFacts, SeriesPiece, SeriesView, gap_kinds
 from mcr_sensor.temporal.autoregression import AutoregressionFit
 from mcr_sensor.temporal.residual_kriging import ResidualKriging, is_scattered
@@ -47,6 +50,8 @@ N_UNITS = 20
 N_REGIONS = 9
 #: The importance of a cell that stands for no real gap. It keeps the candidates of its kind.
 NEGLIGIBLE = 1e-6
+#: The least and the most steps in a sum of hidden readings.
+WINDOW_STEPS = (24, 300)
 
 
 class SeriesTask(Task):
@@ -111,6 +116,8 @@ class SeriesTask(Task):
         self.recording = recording
         self.gaps = gaps
         self.seconds = seconds
+        # Totals are mostly of days.
+        self.window = float(np.clip(calendar.get("yesterday", 0), *WINDOW_STEPS))
         self.seed = int(rng.integers(2**31))
         self.scale = np.ones(recording.width)
         self.cases = GapCases.plan(recording.missing, sensor_of)
@@ -239,7 +246,16 @@ class SeriesTask(Task):
             floor = Floor.fit(readings, self.held_out.row[cells], fills[cells])
             if floor:
                 floors[channel] = floor
-        return replace(view, floors=floors)
+        rng = np.random.default_rng(self.seed)
+        drifting = calibrated_drift(view, self.recording, self.real_outages, self.window, rng)
+        near = (self.held_out.fold == 0) & ~self.held_out.outlier
+        errors = self.residuals(fills)[near]
+        lasting = lasting_shares(self.held_out.column[near], errors, self.recording.width)
+        slow_errors = SlowErrors(drifting, lasting, self.window)
+        tests = None
+        if self.recording.past_only:
+            tests = LiveTests.of(self.real_outages, self.assorted_outages, self.recording, rng)
+        return replace(view, floors=floors, slow_errors=slow_errors, live_tests=tests)
 
     def describe(self, fills: np.ndarray, disagreement: np.ndarray) -> GapDescription:
         """Outliers are left out, since one would set the size of its channel's errors."""

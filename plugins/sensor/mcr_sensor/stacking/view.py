@@ -21,7 +21,9 @@ from mcr_sensor.data.neighbours import (
 from mcr_sensor.data.recording import Recording, outage_so_far
 from mcr_sensor.data.regression import RowRegression
 from mcr_sensor.stacking.floors import Floor
+from mcr_sensor.stacking.live_tests import LiveTests
 from mcr_sensor.stacking.remoteness import RemoteFacts, Remoteness
+from mcr_sensor.stacking.slow_errors import SlowErrors
 
 #: A gap's kind is three classes: the share of its row's other channels that are lost too, the steps
 #: that its outage lasts, and the band of its depth. These are the edges of the first two.
@@ -102,6 +104,8 @@ class SeriesView(View[SeriesPiece]):
         Without it, errors do not grow with a gap's distance from the known rows.
     untested : tuple of int
         The channels of which no reading could be held out.
+    slow_errors : SlowErrors, optional
+    live_tests : LiveTests, optional
     """
 
     regression: RowRegression
@@ -111,6 +115,8 @@ class SeriesView(View[SeriesPiece]):
     floors: dict[int, Floor]
     remoteness: Remoteness | None = field(default=None, kw_only=True)
     untested: tuple[int, ...] = field(default=(), kw_only=True)
+    slow_errors: SlowErrors | None = field(default=None, kw_only=True)
+    live_tests: LiveTests | None = field(default=None, kw_only=True)
 
     @property
     def reach(self) -> int:
@@ -252,7 +258,11 @@ class SeriesView(View[SeriesPiece]):
         if self.time_models:
             cells = gaps.rows, gaps.channels
             _, variances, errors = gaps.autoregression.smooth(gaps.recording, seeds)
-            return errors[cells].T / np.sqrt(variances[cells]).clip(MIN_DEVIATION**2)
+            scores = errors[cells].T / np.sqrt(variances[cells]).clip(MIN_DEVIATION**2)
+            if self.slow_errors:
+                for draw, seed in zip(scores, seeds, strict=True):
+                    draw[:] = self.slow_errors.mixed(draw, gaps, np.random.default_rng([seed, 1]))
+            return scores
         streams = [np.random.default_rng(seed) for seed in seeds]
         parts = []
         for rows, channels in gaps.chunks():

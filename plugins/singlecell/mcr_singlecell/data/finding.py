@@ -92,7 +92,9 @@ class Finder:
 
     def pair(self, found: list[Modality]) -> tuple[Modality, Modality]:
         """The source and the target, for a model of exactly two modalities."""
-        sources, target = self.directions(found)[0]
+        # Such a model takes peaks as counts, however dense they are.
+        kinds = {modality.name: modality.kind for modality in found} | dict(self.kinds or {})
+        sources, target = replace(self, kinds=kinds).directions(found)[0]
         if len(sources) > 1 or (len(found) > 2 and not (self.source and self.target)):
             raise MCRError(
                 f"There are several modalities ({names_of(found)}): name source and target, one "

@@ -6,7 +6,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median_high
 
 import numpy as np
@@ -17,6 +17,7 @@ from mcr_tabular.files.columns import MARKERS
 from mcr_tabular.files.grid import CellGrid, is_quoted
 from mcr_tabular.files.numbers import NUMBER
 from mcr_tabular.files.remarks import without_remarks
+from mcr_tabular.files.units import holds_units, is_toa5
 
 #: The rows that are looked at to tell titles and the header from data.
 SAMPLE_ROWS = 100
@@ -32,12 +33,21 @@ class TableLayout:
     positions: dict[str, int]  # The grid's column for each column of the frame.
     has_row_names: bool  # R and pandas write them in a first column that has no name.
     width: int  # Of the first part, blank columns included.
+    units: dict[str, str] = field(default_factory=dict)  # From a row under the header.
 
 
 def find_layout(grid: CellGrid, is_last: bool, notes: list[str]) -> tuple[CellGrid, TableLayout]:
     """The layout of a file's first part, and its grid with each name above its column."""
     used = _used(grid)
     header, rows = _find_header(grid, used, is_last, notes)
+    unit_row = None
+    is_campbell = is_toa5(grid, int(used.any(axis=1).argmax()))
+    if is_campbell or holds_units(grid, rows):
+        unit_row = header + 1 if is_campbell else rows[0]
+        notes.append(f"The units on {grid.place(unit_row)} are not read as data.")
+        rows = rows[rows > unit_row + is_campbell]
+    if not len(rows):
+        raise MCRError(f"It has a header on {grid.place(header)} but no rows. Add the data.")
     if _lacks_a_name(grid, header, rows, used) and _are_row_names(grid, header, rows):
         notes.append(
             "The header is one field shorter than the rows, so the first field is read as a row's "
@@ -61,12 +71,16 @@ def find_layout(grid: CellGrid, is_last: bool, notes: list[str]) -> tuple[CellGr
         notes.append("The file is read as one column. If it has more, pass --separator.")
 
     rows = _without_headers(grid, rows, positions, notes)
-    rows = _with_blanks(grid, rows, header + 1, used, notes)
+    rows = _with_blanks(grid, rows, header + 1 if unit_row is None else rows[0], used, notes)
     has_row_names = not names[0] and used[rows, 0].any()
     # A title or a remark may have more separators than the table.
     has_cell = grid.cells.notna().to_numpy()[np.r_[header, rows]]
     width = int(np.flatnonzero(has_cell.any(axis=0))[-1]) + 1
-    return grid, TableLayout(header, rows, positions, has_row_names, width)
+    units = {}
+    if unit_row is not None:
+        texts = [text.item() for text in grid.texts(np.array([unit_row]))]
+        units = {name: texts[position] for name, position in positions.items()}
+    return grid, TableLayout(header, rows, positions, has_row_names, width, units)
 
 
 def continue_layout(
@@ -102,6 +116,8 @@ def _find_header(
     if not len(nonblank):
         raise MCRError("It is empty. Give a file with a header and rows of data.")
     n_titles = _count_titles(used[nonblank[:SAMPLE_ROWS]])
+    if len(nonblank) > 1 and is_toa5(grid, nonblank[0]):
+        n_titles = 1
     header = nonblank[n_titles]
     notes_on_remarks: list[str] = []
     rows = without_remarks(grid, nonblank[n_titles + 1 :], used, is_last, notes_on_remarks)
@@ -114,8 +130,6 @@ def _find_header(
             rows = below_title
     if header != nonblank[0]:
         notes.append(f"The header is {grid.place(header)}; what is above it is read as a title.")
-    if not len(rows):
-        raise MCRError(f"It has a header on {grid.place(header)} but no rows. Add the data.")
     notes += notes_on_remarks
     return header, rows
 

@@ -53,6 +53,11 @@ class Table:
     source: Source  # All that was read, from which the output is made.
     offset: int = 0  # The data rows in earlier parts.
 
+    @property
+    def units(self) -> dict[str, str]:
+        """Each column's unit, if the file has a row of them."""
+        return self.source.layout.units if isinstance(self.source, Sheet) else {}
+
     def locate(self, row: int) -> str:
         """Where a row of `frame` is in the file, such as "line 12"."""
         if isinstance(self.source, Sheet):
