@@ -19,8 +19,8 @@ from mcr_sensor.stacking.view import SeriesPiece, SeriesView
 LEARNING_RATE = 1.0
 #: This share of a step is the channels' mean, since one's tests are few and seasons affect all.
 POOLED = 0.5
-#: A factor stays within e to the power of plus or minus this.
-MAX_LOG_FACTOR = 1.5
+#: The lowest and the highest logarithm of a factor. Limits that are too narrow do more harm.
+LOG_FACTOR_RANGE = -1.5, 3.0
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Tracker:
             counts = np.bincount(channels, minlength=len(current)).clip(CYCLE // 4)
             step = LEARNING_RATE * np.bincount(channels, excess, len(current)) / counts
             step += POOLED * (step[np.unique(channels)].mean() - step)
-            current = (current + step).clip(-MAX_LOG_FACTOR, MAX_LOG_FACTOR)
+            current = (current + step).clip(*LOG_FACTOR_RANGE)
             history.append(current)
         by_row = np.array(history)[np.searchsorted(np.unique(tests["cycle"]), cycle)]
         return Tracker(current, max(cycle.max(), self.next_cycle)), np.exp(by_row)

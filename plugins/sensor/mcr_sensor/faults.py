@@ -8,12 +8,19 @@ from mcr_sensor.data.checks import FAULTS, SPIKE
 from mcr_sensor.data.encoding import EncodedFrame
 from mcr_sensor.stacking.view import SeriesView
 
+#: In a channel that rests for this share of the time, as rain does, a far outlier is no fault.
+MOSTLY = 0.75
+
 
 def all_faults(encoded: EncodedFrame, view: SeriesView) -> np.ndarray:
     """The recording's `faults`, with the far outliers that models do not see either, as spikes."""
     recording = encoded.recording
     is_glitch = (view.shown(recording).missing & ~recording.missing)[:, : encoded.original.width]
     is_glitch[:, encoded.encoding.kinds.transformed] = False  # Those are of a rate or of a sine.
+    for channel, floor in view.floors.items():
+        readings = recording.values[~recording.missing[:, channel], channel]
+        if np.isclose(readings, floor.low).sum() > MOSTLY * len(readings):
+            is_glitch[:, channel] = False
     return np.where(is_glitch, SPIKE, encoded.faults)
 
 

@@ -1,6 +1,6 @@
 """Figures of a fitted model. They are made without pyplot, so they need no display."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import zip_longest
 
 import numpy as np
@@ -15,7 +15,7 @@ from mcr_sensor.fusion import SensorFusion
 from mcr_tabular.schema import as_names
 from mcr_tabular.style import BLUE, ORANGE, PLAIN, SHADES
 
-__all__ = ["longest_gaps", "overview", "stand_ins", "traces"]
+__all__ = ["longest_gaps", "overview", "stand_ins", "totals", "traces"]
 
 WIDTH = 10  # inches
 PANEL_HEIGHT = 1.6
@@ -117,6 +117,34 @@ def longest_gaps(
     figure = Figure(layout="constrained")
     n_rows = _draw_longest(figure, _Traces(model, frame, coverage), columns)
     figure.set_size_inches(WIDTH, LEGEND_HEIGHT + PANEL_HEIGHT * n_rows)
+    return figure
+
+
+def totals(table: pd.DataFrame, units: Mapping[str, str] | None = None) -> Figure:
+    """Each period's mean with its limits, for the channels with the most fills.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `SensorFusion.totals`. Of several groups, the first is shown.
+    units : dict, optional
+        Of the channels.
+    """
+    for _ in range(table.index.nlevels - 2):
+        table = table.xs(table.index[0][0])
+    shares = table["share_filled"].groupby("channel", sort=False).mean()
+    names = shares.nlargest(MAX_CHANNELS).index
+    figure = Figure((WIDTH, PANEL_HEIGHT * len(names) + LEGEND_HEIGHT), layout="constrained")
+    panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
+    for name, axes in zip(names, panels, strict=True):
+        periods = table.xs(name, level="channel")
+        limits = periods["mean_lower"], periods["mean_upper"]
+        axes.fill_between(periods.index, *limits, color=ORANGE, alpha=0.4, lw=0, label="limits")
+        axes.plot(periods.index, periods["mean"], ".-", color=BLUE, lw=1, ms=2, label="mean")
+        unit = (units or {}).get(name, "").strip("-")
+        axes.set_ylabel("\n".join(filter(None, [_label(name), _label(unit)])), **PLAIN)
+        axes.spines[["top", "right"]].set_visible(False)
+    _add_legend(panels[0])
     return figure
 
 

@@ -53,7 +53,9 @@ COMPONENTS = {
         ("plain-vae", "network.vae:PlainVAE", "The paper's variational autoencoder"),
     ],
     "imputer": [("sensor-fusion", "fusion:SensorFusion", "Any sensors from the others and time")],
-    "command": [("sensor", "cli.command:sensor", "Restore dead sensors in a table or HDF5 file.")],
+    "command": [
+        ("sensor", "cli.command:sensor", "Restore dead sensors in a table, HDF5 or netCDF.")
+    ],
 }
 #: These imputers take a recording's own data, and so serve only within `SensorFusion`.
 CANDIDATES = [

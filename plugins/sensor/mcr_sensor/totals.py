@@ -1,6 +1,7 @@
 """Sums and means of a recording over periods, with their limits."""
 
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from mcr_sensor.prediction import Prediction
 from mcr_tabular.schema import named
 
 #: A pandas frequency such as "D", "MS" or "6h"; or, if the times are no dates, a length of time.
-Period = str | float | pd.DateOffset
+Period: TypeAlias = str | float | pd.DateOffset
 
 
 def period_totals(

@@ -111,7 +111,8 @@ def test_datasets_that_live_in_other_files_are_never_written(folder):
         layout[:] = h5py.VirtualSource("log.h5", "mic", (720,))
         file.create_virtual_dataset("virtual", layout)
         file.create_dataset("raw", (720,), "f4", external="raw.bin")
-        assert list(hdf5.datasets(file)) == ["own"]
+    with hdf5.open_file(folder / "links.h5", folder / "links.h5") as file:
+        assert list(file.arrays) == ["own"]
 
 
 @pytest.mark.parametrize(
@@ -138,6 +139,12 @@ def test_datasets_that_live_in_other_files_are_never_written(folder):
         ("log.h5 -o out.h5 --sensor mic --sensor calibration", "differ in length"),
         ("log.h5 -o out.h5 --time imu/acc", "one value a row"),
         ("log.h5 -o out.h5 --na ?", "takes numbers"),
+        ("log.h5 -o out.nc", "both or neither must end in .nc"),
+        ("log.csv -o out.csv --totals out.txt", "ends in .csv"),
+        ("log.csv -o out.csv --totals out-totals.csv --period daily", "such as 'D'"),
+        ("log.csv -o out.csv --totals out-totals.csv --leave time", "--totals needs times"),
+        ("log.csv -o out.csv --bounds mic=50:60", "Most readings of 'mic' lie outside"),
+        ("log.csv -o out.csv --bounds rain=0:", "No channel matches 'rain'"),
     ],
 )
 def test_mistakes_get_a_message_and_leave_no_file(mcr, folder, arguments, message):

@@ -8,7 +8,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from mcr_core import MCRError, load
+from mcr_sensor import adaptive
 from mcr_sensor.stacking import view
+from mcr_sensor.stacking.live_tests import CYCLE
 from mcr_sensor.temporal import state_space
 
 pytestmark = pytest.mark.filterwarnings("ignore:These data are unlike")
@@ -130,11 +132,44 @@ def test_a_stream_fills_pieces_as_the_whole_and_forgets_old_rows(live, model, tr
     cuts = [0, 500, 566, 567, 570, 570, 720]
     pieces = pd.concat(stream.fill(holed[a:b]) for a, b in pairwise(cuts))
     assert_frame_equal(pieces, whole, atol=1e-3)
-    assert len(stream.history) < 450
+    assert len(stream.history) < 450 + len(holed) % CYCLE  # The last cycle is yet to be tested.
     errors = [(each["gyro_x"] - truth["gyro_x"])[500:].std() for each in (whole, holed.ffill())]
     assert errors[0] < 0.3 * errors[1]
     with pytest.raises(MCRError, match="live=True"):
         model.stream()
+
+
+def test_a_stream_gives_the_limits_of_the_whole_and_goes_on_from_its_saved_state(
+    live, holed, tmp_path
+):
+    stream = live.stream(coverage=0.8)
+    updates = [stream.update(holed[:560]), stream.update(holed[560:600])]
+    stream.save(tmp_path / "state.parquet")
+    stream = live.stream(coverage=0.8, state=tmp_path / "state.parquet")
+    updates += [stream.update(holed[row : row + 6]) for row in range(600, 720, 6)]
+    wholes = live.transform(holed), *live.predict_interval(holed, coverage=0.8)
+    for pieces, whole in zip(zip(*updates, strict=True), wholes, strict=True):
+        assert_frame_equal(pd.concat(pieces), whole, atol=1e-2)
+    with pytest.raises(MCRError, match="state of a stream"):
+        live.stream(state=tmp_path / "absent.parquet")
+
+
+@pytest.mark.slow
+def test_live_limits_widen_when_the_sensors_stop_agreeing(live, recorder, monkeypatch):
+    truth = recorder(4000, seed=3)
+    truth["time"] += pd.Timedelta(days=60)
+    truth[["acc_x", "acc_y"]] *= 2
+    frame = truth.copy()
+    frame.loc[(frame.index + 20) % 45 < 10, ["gyro_x", "gyro_y"]] = np.nan
+
+    def coverage():
+        lower, upper = live.predict_interval(frame)
+        inside = truth["gyro_x"].between(lower["gyro_x"], upper["gyro_x"])
+        return inside[frame["gyro_x"].isna()].loc[2000:].mean()
+
+    assert 0.83 < coverage() < 0.96
+    monkeypatch.setattr(adaptive, "LEARNING_RATE", 0)
+    assert coverage() < 0.7
 
 
 def test_a_fleet_in_long_form_uses_its_neighbours(quick, recorder, tmp_path):

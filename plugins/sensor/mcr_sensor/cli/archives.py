@@ -1,21 +1,24 @@
-"""Fill an HDF5 file into a copy of it, a chunk of rows at a time."""
+"""Fill an HDF5 or netCDF file into a copy of it, a chunk of rows at a time."""
 
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pandas as pd
+import typer
 
 from mcr_core import MCRError, Runner, atomic_path, generator, listed, local_copy, progress_bar
 from mcr_sensor.cli import hdf5
+from mcr_sensor.cli.arrays import Array, ArrayFile
 from mcr_sensor.cli.job import SensorJob
+from mcr_sensor.data.date_parts import find_parts
 from mcr_sensor.fusion import SensorFusion
 from mcr_tabular.schema import as_names
 
-ADDED = "mcr"  # the group that an HDF5 file's extra datasets go in
+ADDED = "mcr"  # the group that a file's extra arrays go in
 
 
 class ArchiveJob(SensorJob):
@@ -24,13 +27,30 @@ class ArchiveJob(SensorJob):
     def read(self) -> None:
         super().read()
         self.source = self.resources.enter_context(local_copy(self.data))
-        file = self.resources.enter_context(hdf5.open_file(self.source))
+        file = self.resources.enter_context(hdf5.open_file(self.source, self.data))
+        found = file.arrays
+        taken = [name for name in found if name.startswith((f"{ADDED}/", f"{ADDED}_"))]
         added = self.request.added
-        if (added.mark or added.intervals or added.embedding) and ADDED in file:
-            raise MCRError(f"The file has /{ADDED}, which would be added again. Rename it.")
-        found = hdf5.datasets(file)
+        if (added.mark or added.intervals or added.embedding) and taken:
+            raise MCRError(f"The file has /{taken[0]}, which would be added again. Rename it.")
+        if file.time and not (self.flags.model or self.model.time):
+            self.model.set_params(time=[file.time])
+            self.labels.append(file.time)
+            typer.echo(f"Note: The time is read from {file.time}. --time changes that.", err=True)
         readings = self._known_datasets(found) if self.flags.model else self._choose_sensors(found)
         self.archive = hdf5.Archive.of(found, readings, self.labels, self.file.codes)
+        if self.flags.model:  # It may have been fitted to the times as they are stored.
+            self.archive = replace(self.archive, as_dates=self.model.timeline_.dated)
+        self.units = {
+            channel: found[name].unit
+            for name in readings
+            for channel in hdf5.channel_names(name, found[name])
+        }
+        if self.request.totals and len(self.archive) > self.archive.chunk_rows:
+            raise MCRError(
+                f"--totals takes up to {self.archive.chunk_rows:,} rows of this file. Export it to "
+                "Parquet, or cut it into periods."
+            )
 
     def fit(self) -> SensorFusion:
         return self.fit_to(self.archive.excerpt(generator(self.model.random_state)))
@@ -42,25 +62,25 @@ class ArchiveJob(SensorJob):
             seeds = np.random.default_rng([model.seed_, number])
             with self._copy(path) as copy:
                 for rows, frame in self._chunks(f"Draw {number + 1}"):
+                    frame, _ = self.without_suspects(frame)
                     [draw] = model.sample(frame, 1, random_state=int(seeds.integers(2**31)))
                     archive.fill(copy, rows, frame, draw)
         counts: list[int] = []
         shown = pd.DataFrame()
         with self._copy(self.output) as copy:
             for rows, frame in self._chunks("Filling"):
+                frame, suspects = self.without_suspects(frame)
                 start = rows.start - frame.index[0]  # after the margin
                 filled = self.fill(frame, slice(start, start + rows.stop - rows.start))
                 count = archive.fill(copy, rows, frame, filled)
                 if count > max(counts, default=-1):
                     shown = frame
                 counts.append(count)
-                for name, values in self._added(rows, frame, filled):
-                    shape = len(archive), *values.shape[1:]
-                    dataset = copy.require_dataset(name, shape, values.dtype, compression="gzip")
-                    dataset[rows] = values
+                for name, like, values in self._added(rows, frame, filled, suspects):
+                    copy.add(name, like, rows, values)
         return self.finish(sum(counts), shown)
 
-    def _known_datasets(self, found: dict[str, h5py.Dataset]) -> list[str]:
+    def _known_datasets(self, found: dict[str, Array]) -> list[str]:
         """The datasets that hold a saved model's channels."""
         known = self.model.errors_.index
         readings = [
@@ -73,10 +93,14 @@ class ArchiveJob(SensorJob):
             )
         return readings
 
-    def _choose_sensors(self, found: dict[str, h5py.Dataset]) -> list[str]:
+    def _choose_sensors(self, found: dict[str, Array]) -> list[str]:
         """Give a new model its sensors' channels, and return the datasets that hold them."""
         asked = {name: as_names(given) for name, given in (self.model.sensors or {}).items()}
-        sensors = hdf5.choose_sensors(found, asked, self.file.left_columns)
+        reserved = list(self.file.left_columns)
+        if self.model.time and not asked:  # The year, the day and the hour only repeat the time.
+            parts = find_parts(name for name in found if name not in self.labels)
+            reserved += map(str, parts.values())
+        sensors = hdf5.choose_sensors(found, asked, reserved)
         channels = {
             sensor: [channel for name in names for channel in hdf5.channel_names(name, found[name])]
             for sensor, names in sensors.items()
@@ -85,11 +109,11 @@ class ArchiveJob(SensorJob):
         return [name for names in sensors.values() for name in names]
 
     def _added(
-        self, rows: slice, frame: pd.DataFrame, filled: pd.DataFrame
-    ) -> Iterator[tuple[str, np.ndarray]]:
-        """The name of each extra dataset, with these rows of it."""
+        self, rows: slice, frame: pd.DataFrame, filled: pd.DataFrame, suspects: pd.DataFrame | None
+    ) -> Iterator[tuple[str, str, np.ndarray]]:
+        """The path of each extra array, the array that it is like, and these rows of it."""
         added = self.request.added
-        frames = {}
+        frames = {} if suspects is None else {"suspect": suspects.notna()}
         if added.mark:
             frames["filled"] = frame.isna() & filled.notna()
         if added.intervals:
@@ -98,16 +122,17 @@ class ArchiveJob(SensorJob):
             frames["upper"] = upper.where(frame.isna())
         for kind, extra in frames.items():
             for name, values in self.archive.arrays(extra, rows).items():
-                yield f"{ADDED}/{kind}/{name}", values
+                yield f"{ADDED}/{kind}/{name}", name, values
         if added.embedding:
             embedding = self.model.embed(frame).loc[rows.start : rows.stop - 1]
-            yield f"{ADDED}/embedding", embedding.to_numpy(np.float32)
+            like = next(iter(self.archive.readings))
+            yield f"{ADDED}/embedding", like, embedding.to_numpy(np.float32)
 
     @contextmanager
-    def _copy(self, path: Path) -> Iterator[h5py.File]:
+    def _copy(self, path: Path) -> Iterator[ArrayFile]:
         with atomic_path(path) as scratch:
             shutil.copyfile(self.source, scratch)
-            with h5py.File(scratch, "r+") as copy:
+            with hdf5.open_file(scratch, self.data, "r+") as copy:
                 yield copy
 
     def _chunks(self, description: str) -> Iterator[tuple[slice, pd.DataFrame]]:

@@ -8,6 +8,12 @@ import pandas as pd
 from mcr_core import MCRError, listed
 
 
+def check_not_taken(frame: pd.DataFrame, added: Iterable[Hashable]) -> None:
+    taken = frame.columns[frame.columns.isin(list(added))]
+    if len(taken):
+        raise MCRError(f"The table has {listed(taken)}, which would be added again. Rename them.")
+
+
 @dataclass(frozen=True)
 class AddedColumns:
     mark: bool
@@ -23,11 +29,7 @@ class AddedColumns:
         added = {f"{name}_{ending}" for name in with_gaps for ending in endings}
         if self.embedding:
             added |= {name for name in frame if name.startswith("embedding_")}
-        taken = [name for name in frame if name in added]
-        if taken:
-            raise MCRError(
-                f"The table has {listed(taken)}, which would be added again. Rename them."
-            )
+        check_not_taken(frame, added)
 
     def added_to(
         self,

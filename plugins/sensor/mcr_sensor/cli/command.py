@@ -58,6 +58,20 @@ class RecordingFlags:
         list[str] | None,
         _recording(help="A column of running totals that may be reset. Repeatable."),
     ] = None
+    bounds: Annotated[
+        list[str] | None,
+        _recording(
+            metavar="COLUMN=LOW:HIGH",
+            help="The possible values of a column or a pattern, such as 'RH*=0:100'. Repeatable.",
+        ),
+    ] = None
+    coordinates: Annotated[
+        Path | None,
+        _recording(
+            help="A table of each station's name, latitude and longitude. A station whose column "
+            "is empty is estimated from the others."
+        ),
+    ] = None
 
     def settings(self) -> dict[str, Any]:
         """The keyword arguments of `SensorFusion` that were given."""
@@ -72,6 +86,8 @@ class RecordingFlags:
             pivot=self.pivot or None,
             angles=self.angle or None,
             meters=self.meter or None,
+            bounds=options.parse_bounds(self.bounds or []) or None,
+            coordinates=_read_coordinates(self.coordinates) if self.coordinates else None,
         )
 
     def for_hdf5(self) -> "RecordingFlags":
@@ -89,7 +105,7 @@ def sensor(
     data: Annotated[
         Path,
         Argument(
-            parser=location, metavar="DATA", help="A table, as for `mcr impute`, or an HDF5 file."
+            parser=location, metavar="DATA", help="A table, as for `mcr impute`, or HDF5 or netCDF."
         ),
     ],
     output: options.Output,
@@ -106,6 +122,17 @@ def sensor(
         bool, Option("--live", help="Fill each row from itself and the past alone.")
     ] = False,
     mark: Annotated[bool, Option("--mark", help="Add columns that mark the fills.")] = False,
+    replace_suspects: Annotated[
+        bool,
+        Option(
+            "--replace-suspects",
+            help="Fill stuck, spiking and impossible readings too, and add columns that flag them.",
+        ),
+    ] = False,
+    totals: Annotated[
+        Path | None, Option(help="Write each period's sums and means, with limits, to this CSV.")
+    ] = None,
+    period: Annotated[str, Option(help="Of the totals, such as D, W, MS, YS or 6h.")] = "D",
     embedding: Annotated[
         bool, Option("--embedding", help="Add columns that sum up all of a row's sensors.")
     ] = False,
@@ -119,18 +146,20 @@ def sensor(
 ) -> None:
     """Restore dead sensors from the others and from time, and say what error to expect."""
     from mcr_sensor.cli.archives import ArchiveJob
+    from mcr_sensor.cli.arrays import SUFFIXES, holds_arrays
     from mcr_sensor.cli.columns import AddedColumns
     from mcr_sensor.cli.folders import FolderJob
-    from mcr_sensor.cli.hdf5 import SUFFIXES, is_hdf5
     from mcr_sensor.cli.job import SensorRequest
     from mcr_sensor.cli.tables import WholeTableJob
     from mcr_sensor.fusion import SensorFusion
     from mcr_tabular.files import is_folder
 
-    if is_hdf5(data) != is_hdf5(output):
+    if holds_arrays(data) != holds_arrays(output):
         suffixes = ", ".join(SUFFIXES)
         raise MCRError(f"Either both the input and the output end in {suffixes}, or neither.")
-    if is_hdf5(data):
+    if (data.suffix.lower() == ".nc") != (output.suffix.lower() == ".nc"):
+        raise MCRError("The output is a copy of the input, so both or neither must end in .nc.")
+    if holds_arrays(data):
         if recording.pivot or restore_rows:
             raise MCRError("--pivot and --restore-rows are for tables. Export the file to Parquet.")
         recording = recording.for_hdf5()
@@ -139,15 +168,28 @@ def sensor(
     job.refuse_with_model(settings, live)
     model = SensorFusion(**settings, leave=leave or (), live=live, max_gap=max_gap)
     added = AddedColumns(mark, job.intervals, job.coverage, embedding)
-    request = SensorRequest(output, reading, added, restore_rows, plot)
+    request = SensorRequest(
+        output, reading, added, restore_rows, plot, replace_suspects, totals, period
+    )
     if is_folder(output, job.on_cluster):
         FolderJob(model, data, job, request).run()
     elif job.on_cluster:
         raise MCRError("A cluster writes a folder of Parquet. Give the output no suffix.")
-    elif is_hdf5(data):
+    elif holds_arrays(data):
         ArchiveJob(model, data, job, request).run()
     else:
         WholeTableJob(model, data, job, request).run()
+
+
+def _read_coordinates(path: Path) -> dict[str, dict[str, float]]:
+    """The first column names the stations."""
+    from mcr_tabular.files import TableFile, whole_table
+
+    first = whole_table(TableFile(path)).frame.columns[0]
+    table = whole_table(TableFile(path, left_columns=[first])).frame.astype({first: str})
+    if table[first].duplicated().any():
+        raise MCRError(f"The first column of {path} must name each station once.")
+    return table.set_index(first).to_dict("index")
 
 
 def _dataset_names(paths: list[str] | None) -> list[str]:

@@ -30,6 +30,8 @@ class FolderJob(SensorJob):
                 "--restore-rows cannot write a folder. Name a file, or restore the rows first, "
                 "in Dask with map_partitions(fusion.restore_rows)."
             )
+        if self.request.totals or self.request.replace_suspects:
+            raise MCRError("--totals and --replace-suspects need a file as the output. Name one.")
         FolderWriter(self.output).claim(claim, self.data, self.flags.draws)
 
     def read(self) -> None:

@@ -1,74 +1,60 @@
-"""HDF5 files with a dataset for each sensor, read and written a chunk of rows at a time."""
+"""HDF5 and netCDF files with an array for each sensor, taken a chunk of rows at a time."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pandas as pd
 
 from mcr_core import MCRError, listed
+from mcr_sensor.cli.arrays import Array, ArrayFile, Hdf5File
 from mcr_sensor.data.recording import WINDOWS, choose_windows, windows
 from mcr_sensor.data.sensors import MAX_CHANNELS
 from mcr_tabular.files import GivenCodes
 
-SUFFIXES = (".h5", ".hdf5", ".hdf", ".nc")
 #: A chunk, which is in memory while it is filled, has at most so many cells and so many rows.
 CHUNK_CELLS = 4_000_000
 MAX_CHUNK_ROWS = 100_000
 MARGIN = 0.1  # of a chunk, read on each side so that its gaps have neighbours
 
 
-def is_hdf5(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
-
-
-def open_file(path: Path) -> h5py.File:
+def open_file(path: Path, name: Path, mode: str = "r") -> ArrayFile:
+    """The file at `path`, in the format that the suffix of its `name` stands for."""
     if not path.is_file():
         raise MCRError(f"Cannot read {path}. There is no such file. Check the path.")
+    is_netcdf = name.suffix.lower() == ".nc"
     try:
-        return h5py.File(path)
+        if not is_netcdf:
+            return Hdf5File(path, mode)
+        from mcr_sensor.cli.netcdf import NetcdfFile  # Its library is loaded only when needed.
+
+        return NetcdfFile(path, mode)
     except OSError as error:
         raise MCRError(
-            f"Cannot read {path}. It is no HDF5 file, is damaged or is being written ({error})."
+            f"Cannot read {name}. It is no {'netCDF' if is_netcdf else 'HDF5'} file, is damaged or "
+            f"is being written ({error})."
         ) from error
 
 
-def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
-    """The arrays that the file itself holds. Filling one that is stored in another file would
-    change that file.
-    """
-    found = {}
-
-    def note(name: str, item: h5py.HLObject) -> None:
-        if isinstance(item, h5py.Dataset) and item.shape and not (item.is_virtual or item.external):
-            found[name] = item
-
-    file.visititems(note)
-    return found
-
-
-def channel_names(name: str, dataset: h5py.Dataset) -> list[str]:
-    if dataset.ndim == 1:
+def channel_names(name: str, dataset: Array) -> list[str]:
+    if len(dataset.shape) == 1 or dataset.is_one_site:
         return [name]
-    width = min(math.prod(dataset.shape[1:]), MAX_CHANNELS + 1)  # enough to be refused
+    width = min(dataset.width, MAX_CHANNELS + 1)  # enough to be refused
     return [f"{name}[{index}]" for index in range(width)]
 
 
 def choose_sensors(
-    found: Mapping[str, h5py.Dataset], asked: Mapping[str, list[str]], reserved: Collection[str]
+    found: Mapping[str, Array], asked: Mapping[str, list[str]], reserved: Collection[str]
 ) -> dict[str, list[str]]:
     """Each sensor's datasets: those asked for, or else all numeric ones of the usual length."""
     free = [
         name
         for name, dataset in found.items()
-        if name not in reserved and dataset.dtype.kind in "fiu"
-        if not dataset.is_scale  # a coordinate, in netCDF
-        if not name.startswith("mcr/")  # the limits and draws of an earlier run
+        if name not in reserved and dataset.is_reading
+        if not name.startswith(("mcr/", "mcr_"))  # the limits and draws of an earlier run
     ]
     if not free:
         raise MCRError(
@@ -95,20 +81,21 @@ def choose_sensors(
 class Archive:
     """Some of a file's datasets, seen as one long table."""
 
-    readings: dict[str, h5py.Dataset]
-    labels: dict[str, h5py.Dataset]  #: times and groups
+    readings: dict[str, Array]
+    labels: dict[str, Array]  #: times and groups
     codes: GivenCodes
+    as_dates: bool = True  #: as in `Array.labels`
 
     @classmethod
     def of(
         cls,
-        found: Mapping[str, h5py.Dataset],
+        found: Mapping[str, Array],
         readings: Sequence[str],
         labels: Sequence[str],
         codes: GivenCodes,
     ) -> "Archive":
         for name in labels:
-            if name not in found or math.prod(found[name].shape[1:]) != 1:
+            if name not in found or found[name].width != 1:
                 raise MCRError(
                     f"No dataset {name!r} has one value a row. There are {listed(found)}."
                 )
@@ -139,17 +126,15 @@ class Archive:
 
     @property
     def width(self) -> int:
-        return sum(math.prod(dataset.shape[1:]) for dataset in self.readings.values())
+        return sum(dataset.width for dataset in self.readings.values())
+
+    @property
+    def chunk_rows(self) -> int:
+        return min(CHUNK_CELLS // self.width, MAX_CHUNK_ROWS)
 
     def frame(self, rows: slice) -> pd.DataFrame:
         """Indexed by the file's row numbers."""
-        columns = {}
-        for name, dataset in self.labels.items():
-            is_text = h5py.check_string_dtype(dataset.dtype)
-            source = dataset.asstr("utf-8", "replace") if is_text else dataset
-            columns[name] = source[rows].ravel()
-            if columns[name].dtype.kind in "fiu":  # pandas takes only this machine's byte order
-                columns[name] = columns[name].astype(columns[name].dtype.newbyteorder("="))
+        columns = {name: array.labels(rows, self.as_dates) for name, array in self.labels.items()}
         for name, dataset in self.readings.items():
             columns |= self._channels(name, dataset, rows)
         return pd.DataFrame(columns, pd.RangeIndex(len(self))[rows])
@@ -164,7 +149,7 @@ class Archive:
 
     def chunks(self) -> Iterator[tuple[slice, pd.DataFrame]]:
         """Each chunk's rows, and a frame that holds them and a margin."""
-        size = min(CHUNK_CELLS // self.width, MAX_CHUNK_ROWS)
+        size = self.chunk_rows
         margin = int(MARGIN * size)
         for start in range(0, len(self), size):
             stop = min(start + size, len(self))
@@ -178,37 +163,20 @@ class Archive:
             for name, dataset in self.readings.items()
         }
 
-    def fill(self, copy: h5py.File, rows: slice, frame: pd.DataFrame, filled: pd.DataFrame) -> int:
-        """Write the fills into a copy of the file, and count them. No other value is converted."""
+    def fill(self, copy: ArrayFile, rows: slice, frame: pd.DataFrame, filled: pd.DataFrame) -> int:
+        """Write the fills into a copy of the file, and count them."""
         changed = self.arrays(frame.isna() & filled.notna(), rows)
         for name, values in self.arrays(filled, rows).items():
             if changed[name].any():
-                stored = self.readings[name][rows]
-                fills = values[changed[name]]
-                whole = stored.dtype.kind != "f"
-                limits = np.iinfo(stored.dtype) if whole else np.finfo(stored.dtype)
-                rounded = fills.round() if whole else fills
-                stored[changed[name]] = rounded.clip(limits.min, limits.max)
-                copy[name][rows] = stored
+                copy.arrays[name].fill(rows, changed[name], values[changed[name]])
         return sum(int(mask.sum()) for mask in changed.values())
 
-    def _channels(self, name: str, dataset: h5py.Dataset, rows: slice) -> dict[str, np.ndarray]:
+    def _channels(self, name: str, dataset: Array, rows: slice) -> dict[str, np.ndarray]:
         names = channel_names(name, dataset)
-        stored = dataset[rows].reshape(-1, len(names))
-        # -999.9 in single precision is another number than in double.
-        values = stored if stored.dtype.kind == "f" else stored.astype(float)
-        with np.errstate(over="ignore"):
-            declared = np.array(_declared_gaps(dataset)).astype(values.dtype)
-        values = np.where(np.isin(values, declared), np.nan, values)
+        # They keep their precision, since -999.9 in single is another number than in double.
+        values = dataset.readings(rows).reshape(-1, len(names))
         channels = {}
         for channel, readings in zip(names, values.T, strict=True):
             codes = self.codes.numbers(channel, readings, part_of=name)
             channels[channel] = np.where(np.isin(readings, codes), np.nan, readings.astype(float))
         return channels
-
-
-def _declared_gaps(dataset: h5py.Dataset) -> list[float]:
-    """netCDF's attributes, and HDF5's own fill value unless that is 0, which it is by default."""
-    declared = [np.ravel(dataset.attrs.get(name, [])) for name in ("_FillValue", "missing_value")]
-    codes = [code for values in declared if values.dtype.kind in "fiu" for code in values]
-    return [*codes, dataset.fillvalue] if dataset.fillvalue else codes

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import typer
+from pandas.api.types import is_float_dtype
 
 from mcr_core import Job, MCRError, OutputClaim, ReportPage, Shift, atomic_path, draw_paths, listed
 from mcr_core.options import JobFlags
@@ -29,8 +30,13 @@ class SensorRequest:
     added: AddedColumns
     restore_rows: bool
     plot: Path | None
+    replace_suspects: bool = False
+    totals: Path | None = None
+    period: str = "D"
 
     def __post_init__(self) -> None:
+        if self.totals and self.totals.suffix.lower() != ".csv":
+            raise MCRError(f"--totals takes a name that ends in .csv, not {self.totals}.")
         if self.plot and self.plot.suffix.lower() not in PICTURES:
             raise MCRError(f"--plot takes a name that ends in {listed(PICTURES)}, not {self.plot}.")
 
@@ -53,12 +59,14 @@ class SensorJob(Job[SensorFusion]):
         self.max_gap = model.max_gap
         #: With a saved model, `write` adds the `Prediction.tally` of each part of the data.
         self.tallies: list[np.ndarray] = []
+        self.units: dict[str, str] = {}  #: of the channels, as far as the file gives them
+        self.totals: pd.DataFrame | None = None
 
     def claim(self, claim: OutputClaim) -> None:
         claim.add_result(self.output, self.flags.draws, self.data)
 
     def other_outputs(self) -> list[Path | None]:
-        return [*super().other_outputs(), self.request.plot]
+        return [*super().other_outputs(), self.request.plot, self.request.totals]
 
     def read(self) -> None:
         """Set `labels`, the columns of times and groups, and `file`, with the reading options."""
@@ -98,6 +106,17 @@ class SensorJob(Job[SensorFusion]):
             self.tallies.append(prediction.tally(places))
         return prediction.encoded.filled_frame(prediction.best())
 
+    def without_suspects(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+        """With --replace-suspects, the frame with gaps in their place, and what `check` found."""
+        if not self.request.replace_suspects:
+            return frame, None
+        suspects = self.model.check(frame)
+        frame = frame.copy()
+        for name in suspects.columns[suspects.notna().any()]:
+            column = frame[name] if is_float_dtype(frame[name]) else frame[name].convert_dtypes()
+            frame[name] = column.mask(suspects[name].notna())
+        return frame, suspects
+
     def summary_of_saved_model(self) -> str:
         errors = self._channel_errors()
         if not errors["gaps"].any():
@@ -118,6 +137,10 @@ class SensorJob(Job[SensorFusion]):
         lines = [f"Filled {n_filled:,} readings: {self.output}"]
         if self.draws:
             lines.append(f"Draws: {listed(self.draws, 2)}")
+        if self.request.totals:
+            self.totals = self.model.totals(shown, self.request.period, self.flags.coverage)
+            _write_totals(self.totals, self.request.totals)
+            lines.append(f"Totals: {self.request.totals}")
         if self.request.plot:
             from mcr_sensor.plots import overview  # matplotlib is slow to import.
 
@@ -129,37 +152,11 @@ class SensorJob(Job[SensorFusion]):
         return lines
 
     def describe(self, page: ReportPage) -> None:
-        from mcr_sensor import plots
+        from mcr_sensor.cli.page import describe_recording  # matplotlib is slow to import.
 
-        model = self.model
-        coverage = self.flags.coverage
-        if len(self.shown):
-            page.add_section(
-                "The longest gaps",
-                "Each row of panels is a channel, with its readings and its fills. The bands "
-                f"should hold {coverage:.0%} of the true values. For a large recording, these are "
-                "from the part with the most gaps.",
-            )
-            page.add_figure(
-                "longest_gaps",
-                "Readings and fills around the longest gaps",
-                lambda: plots.longest_gaps(model, self.shown, coverage=coverage),
-            )
-        page.add_section(
-            "Which sensor can stand in for which",
-            "The share of each row's squared error that the sensor in each column removes, on "
-            "readings that were held out.",
+        describe_recording(
+            page, self.model, self.shown, self.flags.coverage, self.units, self.totals
         )
-        page.add_figure("stand_ins", "Stand-ins for each sensor", lambda: plots.stand_ins(model))
-        page.add_section(
-            "Channels",
-            "The RMSE to expect, in the channel's own units, beside the best simple method's.",
-        )
-        rows = []
-        for name, channel in model.errors_.iterrows():
-            cells = [_figure(channel["error"]), _figure(channel["baseline"])]
-            rows.append([str(name), str(channel["sensor"]), f"{channel['gaps']:,}", *cells])
-        page.add_table(["Channel", "Sensor", "Gaps", "Error", "Simple method"], rows)
 
     def _channel_errors(self) -> pd.DataFrame:
         """From the tallies: each channel's `gaps` and `error`, beside the `fitted` error."""
@@ -170,5 +167,10 @@ class SensorJob(Job[SensorFusion]):
         return pd.DataFrame({"gaps": n_gaps[: len(fitted)], "error": errors, "fitted": fitted})
 
 
-def _figure(error: float) -> str:
-    return "unknown" if pd.isna(error) else f"{error:.4g}"
+def _write_totals(totals: pd.DataFrame, path: Path) -> None:
+    table = totals.reset_index()
+    for name in table.select_dtypes(["object", "string", "category"]):
+        # A spreadsheet would run a name that starts like a formula.
+        table[name] = table[name].astype(str).str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
+    with atomic_path(path) as scratch:
+        table.to_csv(scratch, index=False, float_format="%.10g")

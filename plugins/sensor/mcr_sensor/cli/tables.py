@@ -11,9 +11,11 @@ import pyarrow as pa
 import typer
 
 from mcr_core import MCRError, OutputClaim, Runner
+from mcr_sensor.cli.columns import check_not_taken
 from mcr_sensor.cli.job import SensorJob
 from mcr_sensor.cli.time_columns import check_named_time, find_time
 from mcr_sensor.fusion import SensorFusion
+from mcr_sensor.totals import check_period
 from mcr_tabular.files import Table, check_output, whole_table, write_table
 from mcr_tabular.schema import NumberColumn
 
@@ -32,6 +34,9 @@ class WholeTableJob(SensorJob):
         self.request.added.check(frame, frame.columns[frame.isna().any() | restore_rows])
         if not self.flags.model:
             choose_time(self.model, frame)
+        self.units = self.table.units
+        if self.request.totals:
+            _check_totals(self.model, frame, self.request.period)
         if restore_rows:
             self.table, self.frame = with_restored_rows(self.model, self.table)
             typer.echo(f"Restored {len(self.frame) - len(frame):,} absent rows.")
@@ -42,6 +47,14 @@ class WholeTableJob(SensorJob):
     def write(self, runner: Runner) -> list[str]:
         model = self.model
         frame = _with_floats(model, self.frame)
+        given = frame
+        frame, suspects = self.without_suspects(frame)
+        table = self.table
+        flags = pd.DataFrame(index=frame.index)
+        if suspects is not None:  # To the writer, they are gaps like any other.
+            table = replace(table, frame=frame.mask(table.frame.isna()))
+            flags = suspects.loc[:, suspects.notna().any()].astype(object).add_suffix("_suspect")
+            check_not_taken(frame, flags.columns)
         filled = self.fill(frame)
         changed = frame.isna() & filled.notna()
         extended = self.request.added.added_to(
@@ -50,11 +63,19 @@ class WholeTableJob(SensorJob):
             partial(model.predict_interval, frame),
             partial(model.embed, frame),
         )
-        write_table(self.table, extended, self.output)
+        write_table(table, pd.concat([extended, flags], axis=1), self.output)
         if self.draws:
             for path, draw in zip(self.draws, model.sample(frame, len(self.draws)), strict=True):
-                write_table(self.table, draw, path)
-        return self.finish(int(changed.sum().sum()), frame, filled.isna().sum())
+                write_table(table, draw, path)
+        return self.finish(int(changed.sum().sum()), given, filled.isna().sum())
+
+
+def _check_totals(fusion: SensorFusion, frame: pd.DataFrame, period: str) -> None:
+    """Before the fit, and before any output is written."""
+    timeline = fusion._timeline(frame)
+    if not timeline.time:
+        raise MCRError("--totals needs times. Give --time, or --in-order and a number as --period.")
+    check_period(period, timeline.measured(frame, 1).dated)
 
 
 def _with_floats(fusion: SensorFusion, frame: pd.DataFrame) -> pd.DataFrame:

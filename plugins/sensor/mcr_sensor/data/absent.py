@@ -110,8 +110,9 @@ class Absences:
 
     def _runs(self, kept: np.ndarray) -> "Absences":
         elapsed = None if self.elapsed is None else self.elapsed[kept.repeat(self.counts)]
-        parts = self.before, self.after, self.counts, self.steps
-        return Absences(*(part[kept] for part in parts), elapsed=elapsed)
+        return Absences(
+            self.before[kept], self.after[kept], self.counts[kept], self.steps[kept], elapsed
+        )
 
     def _rows(self) -> tuple[np.ndarray, np.ndarray]:
         """Each absent row's run, and its rank in that from 1 on."""

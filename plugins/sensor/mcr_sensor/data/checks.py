@@ -79,15 +79,16 @@ class Checks:
             length = rank + 1 if recording.past_only else np.bincount(run)[run]
             is_stuck = (length > self.max_repeats[channel]) & (rank > 0)
             faults[rows[is_stuck & ~np.isin(readings, self.resting[channel])], channel] = STUCK
-        if not recording.past_only:
+        if recording.has_times and not recording.past_only:
             faults[self._spikes(recording) & (faults == 0)] = SPIKE
         return faults
 
-    def _spikes(self, recording: Recording) -> np.ndarray:
-        """A jump that another channel shares is taken for a real event."""
+    def _spikes(self, recording: Recording, *, max_steps: float = 3) -> np.ndarray:
+        """A jump that another channel shares, or that took over `max_steps`, may well be real."""
         values = recording.values
         changes = np.diff(values, axis=0, prepend=np.nan, append=np.nan)
         changes[1:-1][np.diff(recording.series) != 0] = np.nan
+        changes[1:-1][np.diff(recording.times) > max_steps] = np.nan
         is_up = changes > self.max_jumps
         is_down = changes < -self.max_jumps
         spikes = (is_up[:-1] & is_down[1:]) | (is_down[:-1] & is_up[1:])
@@ -126,11 +127,14 @@ def _usual_repeats(
 
 
 def _usual_jump(readings: np.ndarray, *, min_changes: int = 100, factor: float = 15) -> float:
-    """`factor` times the size that 95% of the changes keep to.
+    """The size of one change in 100,000, if their tail follows a power law.
 
-    A channel that often does not change, as rain, may well give one high reading.
+    Spikes would make that tail look heavy, so it is at most `factor` times the size that 95% of
+    the changes keep to. A channel that often does not change, as rain, may well give one high
+    reading.
     """
     changes = np.abs(np.diff(readings))
     if len(changes) < min_changes or np.mean(changes == 0) > 0.25:
         return np.inf
-    return factor * float(np.quantile(changes, 0.95))
+    in_10, in_20, in_100 = np.quantile(changes, [0.9, 0.95, 0.99])
+    return float(min(in_100 * (in_100 / in_10) ** 3, factor * in_20))

@@ -74,7 +74,7 @@ def as_parts(clock: pd.Series, like: pd.DataFrame) -> pd.DataFrame:
     known = _numbers(like[list(names.values())]).set_axis(list(names), axis=1)
     # Many loggers end a day with hour 24, and do not start the next with hour 0.
     ends_at_24 = "hour" in known and known["hour"].isin([24, 2400]).any()
-    day = (clock - pd.Timedelta(ends_at_24, "us")).dt.normalize()
+    day = (clock - pd.Timedelta(int(ends_at_24), "us")).dt.normalize()
     seconds = (clock - day).dt.total_seconds()
     minutes = seconds // 60 if "second" in known else seconds / 60
     parts = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from mcr_core import MCRError, listed, stored
 
 #: A row for each station: a frame, or a dict of pairs.
-Coordinates = pd.DataFrame | Mapping[Hashable, Any]
+Coordinates: TypeAlias = pd.DataFrame | Mapping[Hashable, Any]
 #: With fewer, leaving one out says nothing of the error.
 MIN_STATIONS = 4
 EARTH_RADIUS = 6371  # km

@@ -35,6 +35,9 @@ PIECE_CELLS = 200_000
 #: The refitted autoregression's deviations are a little too small on its own rows, and a few
 #: held-out stretches show less variety than the rest. Without this, 90% intervals cover about 88%.
 MARGIN = 1.07
+#: A channel that another one copies has next to no deviation. Measured in that, any disagreement
+#: would be huge, and would spread to the other gaps of its row.
+MIN_SIGN_SCALE = 0.1
 
 
 def gap_kinds(
@@ -206,7 +209,8 @@ class SeriesView(View[SeriesPiece]):
         facts = facts._replace(deviations=deviations, noise=np.where(is_far, np.nan, facts.noise))
         description = self.describe_facts(facts, blended, disagreement, margin)
         kind = description.kind + len(self.labels) * remote.is_remote
-        return replace(description, kind=kind, remoteness=remote.signs(disagreement / deviations))
+        signs = remote.signs(disagreement / deviations.clip(MIN_SIGN_SCALE))
+        return replace(description, kind=kind, remoteness=signs)
 
     def describe_facts(
         self, facts: GapFacts, blended: np.ndarray, disagreement: np.ndarray, margin: float = 1.0

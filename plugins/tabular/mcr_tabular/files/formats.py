@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mcr_core import MCRError
 
-TEXT = (".csv", ".tsv", ".txt")
+TEXT = (".csv", ".tsv", ".txt", ".dat")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 LABELLED = (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt")
 READABLE = (*TEXT, ".parquet", *WORKBOOKS, *LABELLED)

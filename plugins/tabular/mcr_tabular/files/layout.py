@@ -78,7 +78,7 @@ def find_layout(grid: CellGrid, is_last: bool, notes: list[str]) -> tuple[CellGr
     width = int(np.flatnonzero(has_cell.any(axis=0))[-1]) + 1
     units = {}
     if unit_row is not None:
-        texts = [text.item() for text in grid.texts(np.array([unit_row]))]
+        texts = [text[0] for text in grid.texts(np.array([unit_row]))]
         units = {name: texts[position] for name, position in positions.items()}
     return grid, TableLayout(header, rows, positions, has_row_names, width, units)
 

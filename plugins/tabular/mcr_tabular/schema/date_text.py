@@ -131,6 +131,11 @@ def _choose(parsed: TimesByFormat, texts: pd.Series, names: str) -> str:
             forms.append(form)
     if len(forms) == 1:
         return forms[0]
+    # The first twelve days of January, year after year, are months.
+    for form in forms:
+        times = parsed[form].dropna().dt
+        if (times.day == 1).all() and times.month.nunique() == 12 and times.year.nunique() > 1:
+            return form
     # Times that run on through midnight show the order: any other makes the clock jump there.
     jumps = {form: _count_jumps(parsed[form]) for form in forms}
     best, rival, *_ = sorted(forms, key=jumps.__getitem__)
