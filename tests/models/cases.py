@@ -245,6 +245,13 @@ def fleet(complete=False):
     return series(complete).drop(columns="meter").melt("time", var_name="device")
 
 
+def stations(complete=False):
+    """Five skewed channels along a road, and a site that has no readings."""
+    noise = np.random.RandomState(0).normal(size=(400, 6)).cumsum(axis=1) / 10
+    frame = pd.DataFrame(np.exp(2 * waves(400, 1) + noise), columns=list("abcdef"))
+    return frame if complete else frame.mask(waves(400, 6) < -0.9).assign(c=np.nan)
+
+
 def network(predictor):
     return MCRImputer(create("predictor", predictor, hidden=(8,)), max_steps=20)
 
@@ -279,6 +286,7 @@ RULES = {
     "formula": "a_y ~ a_x * kind",
     "column_imputers": {"a_x": "constant"},
 }
+ROAD = pd.DataFrame({"km": range(6)}, list("abcdef"))
 SHARED = {"keep_rows": False, "cv": 2, "random_state": 0}
 #: Each model is made on demand, so that this file also runs with an earlier release installed.
 CASES = {
@@ -322,6 +330,12 @@ CASES = {
     ),
     "series": (series, lambda: SensorFusion(time="time", meters=["meter"], predictor=vae())),
     "fleet": (fleet, lambda: SensorFusion(time="time", pivot="device", live=True, predictor=vae())),
+    "stations": (
+        stations,
+        lambda: SensorFusion(
+            time=True, coordinates=ROAD, candidates=["root-autoregression"], predictor=vae()
+        ),
+    ),
     "images": (images, lambda: Inpainter(unet(), max_steps=20)),
     "image-network": (images, lambda: Inpainter(unet(), candidates=(), max_steps=20)),
     "image-mean": (images, lambda: Inpainter(None, candidates=["mean"])),
@@ -354,10 +368,10 @@ NEEDED = {
         *("darker-images", "other-cells"),
     ],
     7: ["correction", "multivi", "study", "outages", "table"],
-    8: ["shift", "tissue", "peaks", "donors"],
+    8: ["shift", "tissue", "peaks", "donors", "series", "fleet", "stations", "sensors"],
 }
 #: Some classes come only from a migration. These cases are earlier files, saved again.
-SAVED_AGAIN = {(6, "table"): 1, (6, "sensors"): 1, (7, "table"): 1}
+SAVED_AGAIN = {(6, "table"): 1, (6, "sensors"): 1, (7, "table"): 1, (8, "sensors"): 1}
 
 
 def numbers(result):

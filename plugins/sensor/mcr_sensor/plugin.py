@@ -60,6 +60,7 @@ COMPONENTS = {
 #: These imputers take a recording's own data, and so serve only within `SensorFusion`.
 CANDIDATES = [
     ("sensor-autoregression", "smoothers:AutoregressionImputer", "A Kalman smoother"),
+    ("sensor-roots", "roots:RootAutoregressionImputer", "The same, on square roots"),
     ("sensor-kriging", "smoothers:KrigingImputer", "A Gaussian process for each channel"),
     ("sensor-boosting", "boosting:BoostedAutoregressionImputer", "Trees on the smoother's errors"),
     ("sensor-regression", "rows:RowLinearImputer", "Linear, from the other sensors"),

@@ -172,6 +172,20 @@ def test_live_limits_widen_when_the_sensors_stop_agreeing(live, recorder, monkey
     assert coverage() < 0.7
 
 
+def test_skewed_channels_are_smoothed_as_roots(quick, truth, holed):
+    channels = list(truth.loc[:, "acc_x":"gyro_y"])
+    peaks, frame = (np.exp(each[channels] - truth[channels].mean()) for each in (truth, holed))
+    candidates = ["root-autoregression"]
+    model = quick(time=True, candidates=candidates).fit(frame)
+    errors = [
+        (filled - peaks).abs().sum().sum()
+        for filled in (model.transform(frame), quick(time=True).fit_transform(frame))
+    ]
+    assert errors[0] < errors[1]
+    symmetric = quick(time="time", candidates=candidates).fit(holed)
+    assert "root-autoregression" not in symmetric.report_.weights
+
+
 def test_a_fleet_in_long_form_uses_its_neighbours(quick, recorder, tmp_path):
     rng, weather = np.random.default_rng(0), recorder(300)
     parts = [

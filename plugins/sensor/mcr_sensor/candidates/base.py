@@ -1,7 +1,7 @@
 """The base classes of this domain's candidates, and what they learn from."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -35,6 +35,8 @@ class SeriesTrainingSet:
     error_examples : callable, optional
         If there are times, it gives the autoregression's errors on readings that were hidden from
         it: see `boosting.error_examples`. They take long to make, so that waits until it is called.
+    periods : sequence of float
+        The cycles that the recording has, in steps.
     """
 
     recording: Recording
@@ -43,6 +45,7 @@ class SeriesTrainingSet:
     seed: int
     wanted_sets: np.ndarray
     error_examples: Callable[[], np.ndarray] | None = None
+    periods: Sequence[float] = ()
 
     @classmethod
     def of(

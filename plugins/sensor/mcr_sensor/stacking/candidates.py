@@ -7,16 +7,19 @@ from mcr_core import Candidate, PenalisedNetwork, network_candidates
 from mcr_sensor.candidates.base import SeriesImputer
 from mcr_sensor.candidates.boosting import BoostedAutoregressionImputer
 from mcr_sensor.candidates.network import SensorNetwork
+from mcr_sensor.candidates.roots import RootAutoregressionImputer
 from mcr_sensor.candidates.rows import EachSetImputer, RowLinearImputer, as_series_imputer
 from mcr_sensor.candidates.simple import LineImputer
 from mcr_sensor.candidates.smoothers import AutoregressionImputer, KrigingImputer
 from mcr_sensor.stacking.task import SeriesTask
 
 BOOSTING = "boosted-autoregression"
+ROOTS = "root-autoregression"
 #: The names that `candidates` may hold, besides those of registered imputers. Naming one matters
-#: only for the trees: the others always take part, as far as the recording suits them.
+#: only for the roots and the trees: the others always take part, if the recording suits them.
 BUILTIN: dict[str, SeriesImputer] = {
     "autoregression": AutoregressionImputer(),
+    ROOTS: RootAutoregressionImputer(),
     BOOSTING: BoostedAutoregressionImputer(),
     "regression": RowLinearImputer(),
     "kriging": KrigingImputer(),
@@ -63,6 +66,8 @@ def plan_candidates(
     }
     if has_times and BOOSTING in named:
         candidates[BOOSTING] = named[BOOSTING]
+    if ROOTS in named and BUILTIN[ROOTS].suits(task.training):
+        candidates[ROOTS] = replace(named[ROOTS], costly=True)
     for name, candidate in named.items():
         if name not in BUILTIN and name not in skipped:
             candidates[name] = replace(candidate, estimator=as_series_imputer(candidate.estimator))

@@ -161,7 +161,11 @@ class SeriesTask(Task):
                 seconds=seconds,
                 seed=self.seed,
             )
-            self.training = replace(self.training, error_examples=self.examples.of_training_rows)
+            self.training = replace(
+                self.training,
+                error_examples=self.examples.of_training_rows,
+                periods=time_models.autoregression.seasonality.periods,
+            )
 
         stagings = [staging for staging in self._stage(rng) if staging]
         near_facts = GapFacts.joined([staging.piece.facts for staging in stagings])
@@ -300,7 +304,8 @@ class SeriesTask(Task):
         training = self._training_set(self.recording)
         if not self.recording.has_times:
             return training
-        return replace(training, error_examples=self.examples.of_all_rows)
+        periods = self.training.periods
+        return replace(training, error_examples=self.examples.of_all_rows, periods=periods)
 
     @cached_property
     def _final_view(self) -> SeriesView:
