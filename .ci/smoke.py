@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import pandas as pd
 import tifffile
@@ -28,6 +29,7 @@ COMMANDS = [
     f"certify table.csv --target z --plot terms.png {QUICK}",
     "sensor table.csv -o memory://lab/series.csv --in-order --leave kind --time-budget 1"
     " --plot series.png",
+    "sensor log.nc -o filled.nc --time-budget 1 --totals daily.csv --report log.html",
     "inpaint photos -o memory://lab/repaired --gap centre",
     "singlecell cells.h5mu -o memory://lab/cells.zarr --source rna --target protein"
     " --time-budget 1 --save cells.mcr",
@@ -47,6 +49,12 @@ def write_inputs() -> None:
     table["kind"] = np.where(x > 0, "up", "down")
     table.loc[::7, ["y", "kind"]] = None
     table.to_csv("table.csv", index=False)
+    with netCDF4.Dataset("log.nc", "w") as file:
+        file.createDimension("time")
+        file.createVariable("time", "i4", "time").units = "hours since 2024-01-01"
+        file["time"][:] = np.arange(200)
+        for name in "xy":
+            file.createVariable(name, "f4", "time")[:] = table[name].to_numpy()
     Path("photos").mkdir()
     pixels = rng.integers(256, size=(2, 24, 24), dtype=np.uint8)
     Image.fromarray(pixels[0]).save("photos/photo.png")

@@ -148,6 +148,7 @@ def measure(folder: Path, recording: str, case: str, seed: int, peer: bool) -> d
         inside = ((lower <= truth) & (truth <= upper)).to_numpy()[scored]
         runs = holed.isna().apply(lambda gaps: gaps.groupby((~gaps).cumsum()).transform("sum"))
         classes = np.digitize(runs.to_numpy()[scored], np.add(LENGTHS[:-1], 0.5))
+        result["cover"] = inside.mean()
         result |= {f"cover {LENGTHS[k]}": inside[classes == k].mean() for k in np.unique(classes)}
         if isinstance(holed.index, pd.DatetimeIndex):
             result["cover day"] = daily_coverage(model, truth, holed, scored)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mcr_core import Filled, MCRError, Stack, generator, progress_bar, threads_for
-from mcr_sensor.adaptive import Tracker
+from mcr_sensor.adaptive import Tracker, gap_factors
 from mcr_sensor.candidates.network import SensorNetwork
 from mcr_sensor.data.encoding import EncodedFrame
 from mcr_sensor.data.neighbours import bands
@@ -26,8 +26,8 @@ class Prediction:
     encoded: EncodedFrame
     stack: Stack[SeriesPiece]
     filled: Filled[SeriesPiece] | None  #: None if there are no gaps
-    #: (rows, channels): a stream's factors on the errors. Other live rows get theirs when needed.
-    factors: np.ndarray | None = None
+    #: A stream's `Tracker.log_factors`, for each row. Other live rows get theirs when needed.
+    log_factors: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -64,10 +64,13 @@ class Prediction:
         return cls(encoded, stack, Filled(whole, values, disagreement, blended))
 
     def best(self) -> np.ndarray:
-        return self._with_sites(self._completed(self.filled.values if self.filled else None))
+        """Stuck readings are kept, since they may be real. So a gap among them continues them."""
+        completed = self._completed(self.filled.values if self.filled else None)
+        continued = self.encoded.continued
+        return self._with_sites(np.where(np.isnan(continued), completed, continued))
 
     def expected(self) -> np.ndarray:
-        """As `best`, with the mean in place of the likeliest value where a channel has a floor."""
+        """The models' means, which `best` leaves in a stuck run and where a channel has a floor."""
         return self._with_sites(self._completed(self.filled.blended if self.filled else None))
 
     def limits(
@@ -78,6 +81,8 @@ class Prediction:
         if self.filled:
             sides = list(self._adapted(self.stack.limits(self.filled, coverage), coverage))
         lower, upper = (self._completed(side) for side in sides)
+        lower = np.where(self.encoded.continued < lower, self.encoded.continued, lower)
+        upper = np.where(self.encoded.continued > upper, self.encoded.continued, upper)
         kinds = self.encoded.encoding.kinds
         gaps = self.encoded.gaps[:, kinds.transformed]
         if gaps.any():
@@ -171,13 +176,11 @@ class Prediction:
         recording = self.encoded.recording
         if self.filled is None or not recording.past_only:
             return 1.0
-        factors = self.factors
-        if factors is None:
-            _, factors = Tracker(np.zeros(recording.width)).advanced(
-                recording, self.stack, coverage
-            )
-        gaps = self.filled.data.gaps
-        return factors[gaps.rows, gaps.channels]
+        log_factors = self.log_factors
+        if log_factors is None:
+            tracker = Tracker.start(recording.width)
+            _, log_factors = tracker.advanced(recording, self.stack, coverage)
+        return gap_factors(log_factors, self.filled.data)
 
     def _with_sites(self, completed: np.ndarray) -> np.ndarray:
         stations = self.encoded.encoding.stations

@@ -43,7 +43,7 @@ class Stream:
     def __init__(self, model: FusionModel, coverage: float) -> None:
         self._model = model
         self.coverage = coverage
-        self._tracker = Tracker(np.zeros(len(model.scale_)))
+        self._tracker = Tracker.start(len(model.scale_))
         self._history: pd.DataFrame | None = None
         self._waiting: list[pd.DataFrame] = []  # rows without gaps, which have needed no work yet
 
@@ -114,15 +114,15 @@ class Stream:
         frame = rows if self._history is None else _joined(self._history, rows)
         encoded = model._encoded(frame)
         recording = encoded.recording
-        factors = np.tile(np.exp(self._tracker.log_factors), (len(recording), 1))
+        by_row = np.tile(self._tracker.log_factors, (len(recording), 1))
         if self._tracker.is_due(recording):
             model._check_range(encoded)
-            self._tracker, factors = self._tracker.advanced(recording, model.stack_, self.coverage)
+            self._tracker, by_row = self._tracker.advanced(recording, model.stack_, self.coverage)
         # A meter's fill adds up the rates of its whole outage.
         asked = recording.missing[:, list(model.kinds_.meters)].any(axis=1)
         asked |= encoded.rows_of(slice(len(frame) - len(rows), None))
         self._history = frame[self._still_needed(encoded)]
-        return replace(Prediction.of(encoded, model.stack_, False, asked), factors=factors)
+        return replace(Prediction.of(encoded, model.stack_, False, asked), log_factors=by_row)
 
     def _still_needed(self, encoded: EncodedFrame) -> np.ndarray:
         """A mask of the rows within reach of a series' untested rows, or of its outage's start."""

@@ -29,6 +29,16 @@ def test_faults_are_named_and_kept(checker, faulty):
     assert checker.transform(faulty).mask(faulty.isna()).equals(faulty)
 
 
+def test_a_gap_within_a_stuck_run_continues_it_and_its_limits_doubt_that(checker, faulty, truth):
+    frame = faulty.copy()
+    frame.loc[[200, 201, 376], "acc_x"] = np.nan
+    stuck = faulty.loc[100, "acc_x"]
+    filled = checker.transform(frame)["acc_x"]
+    assert (filled[[200, 201]] == stuck).all() and filled[376] != stuck
+    lower, upper = (side.loc[200, "acc_x"] for side in checker.predict_interval(frame, 0.99))
+    assert all(lower <= value <= upper for value in (stuck, truth.loc[200, "acc_x"]))
+
+
 def test_faults_are_not_learned_from(quick, checker, faulty, truth):
     gaps = faulty["gyro_x"].isna()
     emptied = faulty.mask(checker.check(faulty).notna())

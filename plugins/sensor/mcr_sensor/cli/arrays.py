@@ -17,7 +17,6 @@ class Array(ABC):
     shape: tuple[int, ...]
     is_reading: bool  #: whether it holds numbers, and is no coordinate
     unit: str = ""
-    is_one_site: bool = False  #: whether its other axes are those of a grid with a single cell
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -40,7 +40,7 @@ def open_file(path: Path, name: Path, mode: str = "r") -> ArrayFile:
 
 
 def channel_names(name: str, dataset: Array) -> list[str]:
-    if len(dataset.shape) == 1 or dataset.is_one_site:
+    if len(dataset.shape) == 1:
         return [name]
     width = min(dataset.width, MAX_CHANNELS + 1)  # enough to be refused
     return [f"{name}[{index}]" for index in range(width)]

@@ -17,7 +17,6 @@ class NetcdfArray(Array):
         self.variable = variable
         self.shape = variable.shape
         self.unit = str(getattr(variable, "units", ""))
-        self.is_one_site = variable.shape[1:] == (1, 1)
         self.is_time = " since " in self.unit
         is_coordinate = variable.dimensions == (variable.name,) or self.is_time
         is_number = isinstance(variable.datatype, np.dtype) and variable.dtype.kind in "fiu"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mcr_core import Dataset, MCRError, listed
-from mcr_sensor.data.checks import CODE, Checks
+from mcr_sensor.data.checks import CODE, STUCK, Checks
 from mcr_sensor.data.kinds import ChannelKinds
 from mcr_sensor.data.neighbours import outage_steps
 from mcr_sensor.data.pivot import Pivot, Widened
@@ -216,6 +216,22 @@ class EncodedFrame:
         if np.isfinite(self.max_gap):
             gaps[gaps] = outage_steps(self.original, *np.nonzero(gaps)) < self.max_gap + 0.5
         return gaps
+
+    @cached_property
+    def continued(self) -> np.ndarray:
+        """Like `original`'s values: a stuck run's value in the gaps within it, and else NaN."""
+        values = self.original.values
+        continued = np.full(values.shape, np.nan)
+        if self.original.past_only:
+            return continued
+        for channel in np.flatnonzero((self.faults == STUCK).any(axis=0)):
+            faults = self.faults[:, channel]
+            is_gap = self.original.missing[:, channel] & (faults == 0)
+            next_fault = pd.Series(faults).mask(is_gap).bfill()
+            # A run's first reading is not suspect, so it is the last one that models see.
+            within = is_gap & (next_fault == STUCK).to_numpy()
+            continued[within, channel] = pd.Series(values[:, channel]).ffill()[within]
+        return continued
 
     @cached_property
     def has_row(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mcr_sensor.candidates.gaps import SeriesGaps
+from mcr_sensor.candidates.gaps import MIN_DEVIATION, SeriesGaps
 from mcr_sensor.data.holdout import excerpt
 from mcr_sensor.data.recording import Recording
 from mcr_sensor.stacking.outages import Outages
@@ -38,11 +38,16 @@ def calibrated_drift(
     for index in range(n_rounds):
         gaps = view.hide(recording, outages.staged(len(recording), share, rng))
         if len(gaps):
-            errors = recording.values[gaps.rows, gaps.channels] - gaps.means
-            scale = view.describe_facts(GapFacts.of(gaps), gaps.means, gaps.deviations).scale
+            places = gaps.rows, gaps.channels
+            seeds = rng.integers(2**31, size=n_draws).tolist()
+            smoothed = gaps.autoregression.smooth(gaps.recording, seeds)
+            means = smoothed.means[places]
+            deviations = np.sqrt(smoothed.variances[places]) + MIN_DEVIATION
+            errors = recording.values[places] - means
+            scale = view.describe_facts(GapFacts.of(gaps, deviations), means, deviations).scale
             cells = pd.DataFrame({"channel": gaps.channels, "error": errors, "scale": scale})
             parts.append(cells.assign(sum=_sums(gaps, window) * n_rounds + index))
-            simulated.append(view.normal_scores(gaps, n_draws, rng))
+            simulated.append(smoothed.errors[places].T / deviations)
     if not parts:
         return np.zeros(recording.width)
     cells = pd.concat(parts, ignore_index=True)

@@ -66,11 +66,13 @@ class GapFacts(NamedTuple):
     noise: np.ndarray  #: the mean change between the readings nearby; NaN if there are none
 
     @classmethod
-    def of(cls, gaps: SeriesGaps) -> "GapFacts":
+    def of(cls, gaps: SeriesGaps, deviations: np.ndarray | None = None) -> "GapFacts":
+        """Given the `deviations`, the smoother need not be run for them."""
+        deviations = gaps.deviations if deviations is None else deviations
         cells = gaps.recording, gaps.rows, gaps.channels
         # A few readings show a sudden change, and many give a steady estimate.
         noise = (local_noise(*cells) + 2 * local_noise(*cells, FARTHEST_READING)) / 3
-        return cls(gaps.channels, *gap_kinds(*cells), gaps.deviations, noise)
+        return cls(gaps.channels, *gap_kinds(*cells), deviations, noise)
 
     @classmethod
     def joined(cls, parts: Sequence["GapFacts"]) -> "GapFacts":
