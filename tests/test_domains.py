@@ -1,4 +1,4 @@
-"""One contract for the estimators of all four domains."""
+"""One contract for the estimators of all domains."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,12 +7,14 @@ import pandas as pd
 import pytest
 import torch
 import typer
+import xarray as xr
 from mudata import MuData
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from mcr_core import BlendImputer, MCRError, MCRImputer, Report, create, load
 from mcr_core.registry import discovery, lookup
+from mcr_grid import GridImputer
 from mcr_image import Inpainter
 from mcr_sensor import SensorFusion
 from mcr_singlecell import CellImputer, simulate
@@ -58,14 +60,23 @@ def images():
     return pixels
 
 
+def grid():
+    """Its dates are alike. No guess is made for its two levels, so a correction can gain."""
+    rng = np.random.default_rng(0)
+    values = np.sign(rng.normal(size=(8, 8))) + rng.normal(0, 0.02, (6, 8, 8))
+    values[rng.random(values.shape) < 0.2] = np.nan
+    return xr.DataArray(values, dims=("time", "y", "x"))
+
+
 def small(predictor, **settings):
     return create("predictor", predictor, **settings)
 
 
-# Each has a network, so that torch's randomness is tested too.
+# All but the grid have a network, so that torch's randomness is tested too.
 DOMAINS = {
     "table": (table, TableImputer(BlendImputer(network=MCRImputer(max_steps=10)))),
     "image": (images, Inpainter(small("unet", width=2), max_steps=10)),
+    "grid": (grid, GridImputer()),
     "series": (table, SensorFusion(time=True, max_steps=10)),
     "cells": (
         lambda: simulate(n_cells=120, n_paired=80),

@@ -1,0 +1,1 @@
+from .imputer import GridImputer as GridImputer

@@ -1,0 +1,99 @@
+"""One pass over a grid: where its gaps are to be filled, and the range of each layer."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from mcr_core import MCRError, counted, listed, progress_bar
+from mcr_grid.layout import Grid
+from mcr_grid.tiling import Tiling
+
+#: What files use for a gap without saying so, as "%.6g" writes it.
+CODE = re.compile(r"-?(99+(\.9+)?|3276[78]|65535|.*e\+[23]\d)")
+
+
+@dataclass(frozen=True)
+class Survey:
+    region: np.ndarray  #: (layers, y, x): the cells whose gaps are filled
+    n_values: np.ndarray  #: (layers, y, x): over all dates
+    bounds: np.ndarray  #: (2, layers): of the fills
+    centre: np.ndarray  #: (layers,)
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, grid: Grid, region: xr.DataArray | bool | None, progress: bool) -> "Survey":
+        n_layers, n_dates, height, width = grid.shape
+        if region is None and n_dates == 1:
+            raise MCRError(
+                "With one date, clouds cannot be told from land. Give the region to fill as a "
+                "mask, or fill every gap with region=True (--region all)."
+            )
+        mask = None if region is None else _mask(grid, region)
+        n_values = np.zeros((n_layers, height, width), np.int32)
+        moments = np.zeros((2, n_layers))
+        is_signed = np.zeros(n_layers, bool)
+        tiling = Tiling.of(grid.shape)
+        parts = tiling.parts(tiling.part_side(n_results=3))
+        with progress_bar(len(parts), progress) as show:
+            for number, part in enumerate(parts):
+                show(number, "Reading")
+                for layer, values in enumerate(np.asarray(grid.read(part))):
+                    is_known = ~np.isnan(values)
+                    n_values[layer, part.y, part.x] += is_known.sum(axis=0)
+                    known = values[is_known].astype(float)
+                    _refuse_codes(known)
+                    moments[:, layer] += known.sum(), known @ known
+                    is_signed[layer] |= (known < 0).any()
+        if not n_values.any():
+            raise MCRError(f"{listed(grid.variables)} has no valid value. Check the data.")
+        counts = n_values.sum(axis=(1, 2))
+        centre, mean_square = moments / counts.clip(1)
+        scale = np.sqrt((mean_square - centre**2).clip(0))
+        bounds = grid.bounds
+        bounds[0, ~is_signed] = bounds[0, ~is_signed].clip(0)
+        mask = n_values > 0 if mask is None else mask & (counts > 0)[:, None, None]
+        return cls(mask, n_values, bounds, centre, np.where(scale > 0, scale, 1))
+
+    def n_gaps(self, n_dates: int) -> np.ndarray:
+        """(layers,)"""
+        return (self.region * (n_dates - self.n_values)).sum(axis=(1, 2))
+
+    def lines(self) -> list[str]:
+        """On the cells that stay empty."""
+        n_empty = int((~self.region & (self.n_values == 0)).sum())
+        if not n_empty:
+            return []
+        return [
+            f"Left empty: {counted(n_empty, 'cell')} with no value on any date, such as land. To "
+            "fill such cells, put them in the region (region, or --region)."
+        ]
+
+
+def _mask(grid: Grid, region: xr.DataArray | bool) -> np.ndarray:
+    """(layers, y, x)"""
+    time, y, x = grid.dims
+    given = region.variable if isinstance(region, xr.DataArray) else xr.Variable((), region is True)
+    masks = []
+    for variable in grid.variables.values():
+        sizes = {dim: size for dim, size in variable.sizes.items() if dim != time}
+        if not given.sizes.items() <= sizes.items() or not (given.ndim or region is True):
+            raise MCRError(
+                f"The region must be True, or a DataArray with some of the dimensions {sizes}."
+            )
+        mask = (given.fillna(0) != 0).set_dims(sizes).transpose(..., y, x).to_numpy()
+        masks.append(mask.reshape(-1, *grid.shape[2:]))
+    return np.concatenate(masks)
+
+
+def _refuse_codes(known: np.ndarray) -> None:
+    """A code lies farther from the other values than those do from each other."""
+    for extreme in (known.min(initial=0), known.max(initial=0)):
+        if CODE.fullmatch(f"{extreme:.6g}"):
+            others = known[known != extreme]
+            if len(others) and np.abs(others - extreme).min() > np.ptp(others):
+                raise MCRError(
+                    f"{extreme:g} lies far from the other values, and looks like a code for a "
+                    f"gap. Pass --na {extreme:g}, or in Python make it NaN."
+                )
