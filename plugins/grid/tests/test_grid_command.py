@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -14,6 +16,7 @@ def folder(tmp_path, monkeypatch, truth, cloudy):
     dataset = xr.Dataset({"sst": cloudy, "sea": truth[0].notnull().drop_vars("time").astype("i1")})
     dataset = dataset.isel(time=slice(None, None, -1)).assign_attrs(title="<b>Sea</b>")
     dataset.to_netcdf("in.nc", encoding={"sst": PACKED | {"zlib": True}})
+    xr.Dataset({"version": 3}).to_netcdf("in.nc", mode="a", group="processing")
     return tmp_path
 
 
@@ -39,6 +42,7 @@ def test_netcdf_keeps_all_but_its_gaps_and_gets_limits_draws_and_maps(mcr, folde
     assert_only_gaps_changed("in.nc", "out.nc")
     assert_only_gaps_changed("in.nc", "out.draw-5.nc")
     assert not stored("out.draw-1.nc").equals(stored("out.draw-5.nc"))
+    assert xr.load_dataset("out.nc", group="processing")["version"] == 3
     out = xr.load_dataset("out.nc")
     assert out["sst"].encoding["zlib"] and (out["sst"] - truth).std() < 0.3
     assert (out["sst_lower"] < out["sst_upper"]).sum() == truth.count() - cloudy.count()
@@ -90,6 +94,7 @@ def test_a_code_is_refused_until_it_is_declared_and_a_region_may_be_a_file(mcr, 
     command = "grid", "coded.nc", "-o", "out.nc", "--region", "north.nc", *QUICK
     assert "Pass --na -999.9" in mcr(*command)[1]
     assert mcr(*command, "--na", -999.9)[0] == 0
+    assert Path("out.nc").read_bytes().startswith(b"CDF")
     is_filled = xr.load_dataarray("out.nc") > 0
     assert is_filled.equals(cloudy.notnull() | (truth.notnull() & (truth["lat"] > 36)))
 

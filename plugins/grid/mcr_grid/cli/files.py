@@ -5,6 +5,7 @@ other value and attribute is written as it was read.
 """
 
 import re
+import shutil
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import product
@@ -15,6 +16,7 @@ import dask.array
 import numpy as np
 import xarray as xr
 import zarr
+from dask.array.core import normalize_chunks
 from xarray.conventions import encode_cf_variable
 
 from mcr_core import MCRError, record_file
@@ -80,7 +82,7 @@ def start_store(
         empty = dask.array.empty(like.shape, dtype=like.dtype, chunks=sizes)
         dataset[name] = xr.Variable(like.dims, empty, like.attrs, like.encoding)
     dataset = _laid_out(dataset, ZARR_LAYOUT)
-    zarr_format = 2 if (Path(stored.encoding.get("source", "")) / ".zgroup").exists() else 3
+    zarr_format = 3 if any("serializer" in it.encoding for it in stored.variables.values()) else 2
     dataset.to_zarr(str(path), mode="w", compute=False, consolidated=False, zarr_format=zarr_format)
 
 
@@ -96,23 +98,30 @@ def write_cells(
 
 
 def write_netcdf(
-    path: Path, stored: xr.Dataset, store: Path, likes: Mapping[Hashable, xr.Variable]
+    path: Path, source: Path, store: Path, likes: Mapping[Hashable, xr.Variable]
 ) -> None:
-    """The stored data, with some variables taken from a store."""
-    dataset = stored.copy()
+    """A copy of the source, with some variables taken from a store."""
+    if source.is_dir():
+        with open_stored(source) as stored:
+            others = stored.drop_vars(list(likes), errors="ignore").chunk()
+            _laid_out(others, set()).to_netcdf(path, engine="netcdf4")
+    else:
+        shutil.copyfile(source, path)
     for name, like in likes.items():
+        # Whole chunks of the file are written at once, since each is compressed as one.
+        chunks = normalize_chunks(
+            "auto", like.shape, dtype=like.dtype, previous_chunks=like.encoding.get("chunksizes")
+        )
         # Zarr spells out the byte order of a type, at which netCDF's library warns.
-        numbers = dask.array.from_zarr(str(store / str(name))).view(like.dtype.str)
-        dataset[name] = xr.Variable(like.dims, numbers, like.attrs, like.encoding)
-    dataset = _laid_out(dataset, NETCDF_LAYOUT)
-    for variable in dataset.variables.values():
-        if "_FillValue" not in variable.attrs:  # Else xarray adds one.
-            variable.encoding["_FillValue"] = None
-    with dask.config.set(scheduler="synchronous"):
-        dataset.to_netcdf(path, engine="netcdf4")
+        numbers = dask.array.from_zarr(str(store / str(name)), chunks=chunks).view(like.dtype.str)
+        dataset = xr.Dataset({name: xr.Variable(like.dims, numbers, like.attrs, like.encoding)})
+        with dask.config.set(scheduler="synchronous"):
+            _laid_out(dataset, NETCDF_LAYOUT).to_netcdf(path, mode="a", engine="netcdf4")
 
 
 def _laid_out(dataset: xr.Dataset, layout: set[str]) -> xr.Dataset:
     for variable in dataset.variables.values():
         variable.encoding = {key: it for key, it in variable.encoding.items() if key in layout}
+        if "_FillValue" not in variable.attrs:  # Else xarray adds one.
+            variable.encoding["_FillValue"] = None
     return dataset

@@ -18,7 +18,6 @@ from mcr_core import (
     atomic_path,
     draw_paths,
     files_in,
-    is_url,
     listed,
     local_copy,
     scratch_folder,
@@ -67,10 +66,10 @@ class GridJob(Job[GridImputer]):
             raise MCRError(f"Cannot write {self.output}. The name must end in .nc or .zarr.")
 
     def read(self) -> None:
-        path = self.data
-        if is_url(path) and not path.is_dir():
-            path = self.resources.enter_context(local_copy(path))
-        self.stored = self.resources.enter_context(files.open_stored(path))
+        self.source = self.data
+        if not self.data.is_dir():
+            self.source = self.resources.enter_context(local_copy(self.data))
+        self.stored = self.resources.enter_context(files.open_stored(self.source))
         self.dataset = files.decoded(self.stored, self.codes)
         self.mask = self._mask()
         self.model.set_params(dims=self.dims or self.model.dims)
@@ -105,17 +104,18 @@ class GridJob(Job[GridImputer]):
             batch = slice(start, start + DRAWS_AT_ONCE)
             passes.append((draws[batch], [filling.draws(seeds[batch])], len(seeds[batch])))
 
+        stored = self.stored if self.is_zarr else self.stored[list(grid.variables)]
         for outputs, results, count in passes:
             work = filling.Filling.of(model.stack_, grid, survey, results, count)
             stores = [folder / output.name for output in outputs]
-            writer = PartWriter(self.stored, grid, stores, has_limits=count > len(outputs))
+            writer = PartWriter(stored, grid, stores, has_limits=count > len(outputs))
             writer.start(dict(zip(grid.dims, (1, *work.tiling.core[1:]), strict=True)))
             fill = partial(work.from_grid, grid)
             list(runner.run(work.parts, read=Box._make, fill=fill, write=writer.write))
             if not self.is_zarr:
                 for output, store in zip(outputs, stores, strict=True):
                     with atomic_path(output) as scratch:
-                        files.write_netcdf(scratch, self.stored, store, writer.variables)
+                        files.write_netcdf(scratch, self.source, store, writer.variables)
         lines = [f"Filled {survey.n_gaps(len(grid.times)).sum():,} values: {self.output}"]
         if draws:
             lines.append(f"Draws: {listed(draws, 2)}")
