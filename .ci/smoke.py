@@ -7,6 +7,7 @@ import netCDF4
 import numpy as np
 import pandas as pd
 import tifffile
+import xarray as xr
 from PIL import Image
 
 from mcr_core.cli import main
@@ -30,6 +31,8 @@ COMMANDS = [
     "sensor table.csv -o memory://lab/series.csv --in-order --leave kind --time-budget 1"
     " --plot series.png",
     "sensor log.nc -o filled.nc --time-budget 1 --totals daily.csv --report log.html",
+    "grid sea.nc -o sea.zarr --time-budget 1 --intervals --report sea.html",
+    "grid sea.zarr -o memory://lab/sea.nc --time-budget 1 --region all --draws 1",
     "inpaint photos -o memory://lab/repaired --gap centre",
     "singlecell cells.h5mu -o memory://lab/cells.zarr --source rna --target protein"
     " --time-budget 1 --save cells.mcr",
@@ -55,6 +58,8 @@ def write_inputs() -> None:
         file["time"][:] = np.arange(200)
         for name in "xy":
             file.createVariable(name, "f4", "time")[:] = table[name].to_numpy()
+    sea = xr.DataArray(rng.random((5, 12, 12)), dims=("time", "y", "x"), name="sst")
+    sea.where(sea < 0.8).to_netcdf("sea.nc")
     Path("photos").mkdir()
     pixels = rng.integers(256, size=(2, 24, 24), dtype=np.uint8)
     Image.fromarray(pixels[0]).save("photos/photo.png")

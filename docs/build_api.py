@@ -23,7 +23,16 @@ CORE_FOR_USERS = {
     "load",
     "pool",
 }
-FOR_USERS = ["tabular", "tabular.plots", "image", "sensor", "sensor.plots", "singlecell", "certify"]
+FOR_USERS = [
+    "tabular",
+    "tabular.plots",
+    "image",
+    "grid",
+    "sensor",
+    "sensor.plots",
+    "singlecell",
+    "certify",
+]
 FOR_AUTHORS = [
     "core.testing",
     "tabular.files",

@@ -13,12 +13,14 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from anndata import AnnData
 from mudata import MuData
 from scipy.special import ndtri
 
 from mcr_core import BlendImputer, HeldOut, Intervals, MCRError, MCRImputer, create, load
 from mcr_core.storage.saving import FORMAT_VERSION
+from mcr_grid import GridImputer
 from mcr_image import Inpainter
 from mcr_sensor import SensorFusion
 from mcr_singlecell import CellImputer
@@ -252,6 +254,13 @@ def stations(complete=False):
     return frame if complete else frame.mask(waves(400, 6) < -0.9).assign(c=np.nan)
 
 
+def clouds(complete=False):
+    values = waves(72, 12).reshape(6, 12, 12)
+    if not complete:
+        values[waves(12, 72).reshape(6, 12, 12) > 0.8] = np.nan
+    return xr.DataArray(values, dims=("time", "y", "x"))
+
+
 def network(predictor):
     return MCRImputer(create("predictor", predictor, hidden=(8,)), max_steps=20)
 
@@ -336,6 +345,7 @@ CASES = {
             time=True, coordinates=ROAD, candidates=["root-autoregression"], predictor=vae()
         ),
     ),
+    "clouds": (clouds, lambda: GridImputer(random_state=0)),
     "images": (images, lambda: Inpainter(unet(), max_steps=20)),
     "image-network": (images, lambda: Inpainter(unet(), candidates=(), max_steps=20)),
     "image-mean": (images, lambda: Inpainter(None, candidates=["mean"])),
@@ -368,7 +378,7 @@ NEEDED = {
         *("darker-images", "other-cells"),
     ],
     7: ["correction", "multivi", "study", "outages", "table"],
-    8: ["shift", "tissue", "peaks", "donors", "series", "fleet", "stations", "sensors"],
+    8: ["shift", "tissue", "peaks", "donors", "series", "fleet", "stations", "sensors", "clouds"],
 }
 #: Some classes come only from a migration. These cases are earlier files, saved again.
 SAVED_AGAIN = {(6, "table"): 1, (6, "sensors"): 1, (7, "table"): 1, (8, "sensors"): 1}

@@ -93,7 +93,8 @@ class Filling:
     def _of_window(self, cube: np.ndarray, box: Box, asked: np.ndarray) -> np.ndarray:
         assert isinstance(self.stack.view, GridView)
         with threads_for(0):
-            gaps = Gaps.of(self.stack.view.standardised(cube), self.times[box.dates], asked)
+            values = self.stack.view.standardised(cube)
+            gaps = Gaps.of(values, self.times[box.dates], self.region[:, box.y, box.x], asked)
             filled = self.stack.fill(Window(gaps, box.origin, self.bounds[:, gaps.cells[0]]))
             return np.vstack([result(self.stack, filled) for result in self.results])
 

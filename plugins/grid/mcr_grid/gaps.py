@@ -35,9 +35,11 @@ class Gaps:
     table: pd.DataFrame
 
     @classmethod
-    def of(cls, values: np.ndarray, times: np.ndarray, asked: np.ndarray) -> "Gaps":
-        """`asked` marks at least one gap."""
-        shared = _from_other_layers(values, times)
+    def of(
+        cls, values: np.ndarray, times: np.ndarray, region: np.ndarray, asked: np.ndarray
+    ) -> "Gaps":
+        """`asked` marks at least one gap, and `region` (layers, y, x) the cells that are no land."""
+        shared = _from_other_layers(values, times, region)
         tables = []
         for layer in np.flatnonzero(asked.any(axis=(1, 2, 3))):
             fields = _fields(values[layer] - shared[layer], times)
@@ -97,35 +99,48 @@ def _from_other_dates(
 
 
 def _from_other_layers(
-    values: np.ndarray, times: np.ndarray, *, n_others: int = 4, max_cells: int = 50_000
+    values: np.ndarray,
+    times: np.ndarray,
+    region: np.ndarray,
+    *,
+    n_others: int = 4,
+    min_share: float = 0.25,
 ) -> np.ndarray:
     """The part of each layer that a regression on the `n_others` most like it explains.
 
-    Those are filled first, each alone. Only changes from each cell's usual value are compared,
-    unless there is one date.
+    Those are filled first, each alone. One that has a value in under `min_share` of the layer's
+    gaps lies under the same clouds, and would only pass on the errors of that fill.
     """
     shared = np.zeros_like(values)
-    if len(values) == 1:
+    is_known = ~np.isnan(values)
+    is_gap = ~is_known & region[:, None]
+    gaps, known = (mask.reshape(len(values), -1).astype(np.float32) for mask in (is_gap, is_known))
+    sees = gaps @ known.T > min_share * gaps.sum(axis=1, keepdims=True)
+    if not sees.any():
         return shared
     filled = np.array([_filled_alone(layer, times) for layer in values])
-    axes = (-3,) if len(times) > 1 else (-2, -1)
-    for layer, own in enumerate(values):
-        is_known = ~np.isnan(own)
-        counts = is_known.sum(axis=axes, keepdims=True).clip(1)
-        cells = np.flatnonzero(is_known)
-        cells = cells[:: 1 + len(cells) // max_cells]
-        changes = np.array(
-            [
-                (it - (it * is_known).sum(axis=axes, keepdims=True) / counts).take(cells)
-                for it in filled
-            ]
-        )
-        gram = changes @ changes.T + (1e-4 * len(cells) + 1) * np.eye(len(values))
-        likeness = gram[layer] ** 2 / gram.diagonal()
-        others = [other for other in np.argsort(-likeness) if other != layer][:n_others]
+    for layer in np.flatnonzero(sees.any(axis=1)):
+        gram = _gram_of_changes(filled, is_known[layer])
+        by_likeness = np.argsort(-(gram[layer] ** 2) / gram.diagonal())
+        others = by_likeness[sees[layer, by_likeness]][:n_others]
         slopes = np.linalg.solve(gram[np.ix_(others, others)], gram[others, layer])
         shared[layer] = np.tensordot(slopes, filled[others], 1)
     return shared
+
+
+def _gram_of_changes(
+    filled: np.ndarray, is_used: np.ndarray, *, max_cells: int = 50_000
+) -> np.ndarray:
+    """(layers, layers), with a small ridge. A change is from a cell's mean, or one map's."""
+    axes = (0,) if len(is_used) > 1 else (1, 2)
+    counts = is_used.sum(axis=axes, keepdims=True).clip(1)
+    cells = np.flatnonzero(is_used)
+    cells = cells[:: 1 + len(cells) // max_cells]
+    changes = np.zeros((len(filled), len(cells)))
+    for row, layer in zip(changes, filled, strict=True):
+        means = layer.sum(axis=axes, keepdims=True, where=is_used) / counts
+        row[:] = (layer - means).take(cells)
+    return changes @ changes.T + (1e-4 * len(cells) + 1) * np.eye(len(filled))
 
 
 def _filled_alone(values: np.ndarray, times: np.ndarray) -> np.ndarray:

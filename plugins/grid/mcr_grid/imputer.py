@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Hashable, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -23,16 +23,23 @@ from mcr_core import (
 )
 from mcr_grid import filling
 from mcr_grid.candidates import CorrectionImputer, GuessImputer, builtin_candidates
-from mcr_grid.layout import Grid
+from mcr_grid.layout import Grid, GridData
 from mcr_grid.survey import Survey
 from mcr_grid.task import GridTask
 from mcr_grid.tiling import Tiling
+from mcr_grid.view import GridView
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 UNTESTED = (
     "{share:.0%} of the gaps lie farther from a value than hidden cells did, so their error is "
     "probably larger."
 )
+FEWER_DATES = (
+    "These data have far fewer dates than the fit, so the stated errors do not hold. Fit a model "
+    "to them."
+)
+#: New values may lie so many standard deviations from the fit's mean, as a root mean square.
+MAX_DISTANCE = 5
 
 
 class GridImputer(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -97,13 +104,12 @@ class GridImputer(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[
         """Learn how far to trust each guess, by hiding cells under the clouds of other dates."""
         candidates = self.named_candidates(builtin_candidates())
         for name, candidate in candidates.items():
-            if not isinstance(candidate.estimator, GuessImputer):
-                candidates[name] = replace(
-                    candidate, estimator=CorrectionImputer(candidate.estimator)
-                )
+            imputer = candidate.estimator
+            if not isinstance(imputer, GuessImputer):
+                candidates[name] = replace(candidate, estimator=CorrectionImputer(imputer))
         seconds = self.seconds
         grid = Grid.of(X, self.dims, self.variables)
-        survey = Survey.of(grid, self._region_in(X), self.progress)
+        survey = Survey.of(grid, self.region, self.progress)
         rng = generator(self.random_state)
         with threads_for(0):
             task = GridTask(grid, survey, seconds, rng, self.progress)
@@ -147,10 +153,8 @@ class GridImputer(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[
         names, counts = zip(*self.layers_, strict=True)
         variable = np.repeat(np.arange(len(names)), counts)
         columns = {"gaps": np.bincount(variable, self.gaps_).astype(int)}
-        for name, errors in (
-            ("error", self.report_.errors),
-            ("baseline", self.report_.baseline_errors),
-        ):
+        by_layer = {"error": self.report_.errors, "baseline": self.report_.baseline_errors}
+        for name, errors in by_layer.items():
             weights = ~np.isnan(errors) * (self.gaps_ + 1)
             squares = pd.Series(np.bincount(variable, weights * np.nan_to_num(errors) ** 2))
             columns[name] = np.sqrt(squares / np.bincount(variable, weights)).to_numpy()
@@ -182,22 +186,8 @@ class GridImputer(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[
         rng = generator(self.seed_ if random_state is None else random_state)
         return rng.integers(2**31, size=n_draws).tolist()
 
-    def _region_in(self, data: xr.DataArray | xr.Dataset) -> xr.DataArray | bool | None:
-        """In the data's order, since a mask's latitudes often run the other way."""
-        if not isinstance(self.region, xr.DataArray):
-            return self.region
-        try:
-            shared = {dim: data[dim] for dim in self.region.indexes if dim in data.indexes}
-            steps = [
-                np.abs(np.diff(coordinate)).min(initial=np.inf) for coordinate in shared.values()
-            ]
-            return self.region.sel(shared, method="nearest", tolerance=min(steps, default=0) / 2)
-        except (KeyError, ValueError) as error:
-            raise MCRError(
-                "The region's coordinates are not those of the grid. Put it on the same cells."
-            ) from error
-
-    def _surveyed(self, data: xr.DataArray | xr.Dataset) -> tuple[Grid, Survey]:
+    def _surveyed(self, data: GridData) -> tuple[Grid, Survey]:
+        """New data, once they are checked against the fit."""
         check_is_fitted(self)
         names, counts = zip(*self.layers_, strict=True)
         by_name = isinstance(data, xr.Dataset) and None not in names
@@ -208,41 +198,21 @@ class GridImputer(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[
                 f"{grid.n_layers}. Fit a model to these data."
             )
         if 2 * len(grid.times) < self.n_dates_:
-            message = (
-                "These data have far fewer dates than the fit, so the stated errors do not hold."
+            warnings.warn(FEWER_DATES, MCRWarning, stacklevel=4)
+        survey = Survey.of(grid, self.region, self.progress)
+        view = cast(GridView, self.stack_.view)
+        distances = np.hypot(survey.centre - view.centre, survey.spread) / view.scale
+        if (distances[survey.n_values.any(axis=(1, 2))] > MAX_DISTANCE).any():
+            raise MCRError(
+                "These values lie far from those of the fit. Check their units, or fit a model "
+                "to them."
             )
-            warnings.warn(f"{message} Fit a model to them.", MCRWarning, stacklevel=4)
-        return grid, Survey.of(grid, self._region_in(data), self.progress)
+        return grid, survey
 
     def _results(
         self, data: Data, result: filling.Result, count: int, are_errors: bool = False
     ) -> list[Data]:
         grid, survey = self._surveyed(data)
-        cubes = filling.Filling.of(self.stack_, grid, survey, [result], count).whole(
-            grid, self.progress
-        )
-        copies = []
-        for cube in cubes:
-            variables = {}
-            for name, fills in grid.split(cube[:, grid.ranks]).items():
-                given = grid.variables[name]
-                variables[name] = given.copy(
-                    data=(0 * given if are_errors else given).fillna(fills).data
-                )
-                if are_errors:  # They could not be packed as the values are.
-                    variables[name].encoding = {}
-                    variables[name].attrs = {
-                        key: given.attrs[key] for key in {"units"} & set(given.attrs)
-                    }
-            copies.append(_with_variables(data, variables))
-        return copies
-
-
-def _with_variables(data: Data, variables: dict[Hashable, xr.Variable]) -> Data:
-    if isinstance(data, xr.Dataset):
-        return data.assign(variables)
-    [variable] = variables.values()
-    array = data.copy(data=variable.data)
-    array.attrs = variable.attrs
-    array.encoding = variable.encoding
-    return array
+        work = filling.Filling.of(self.stack_, grid, survey, [result], count)
+        cubes = work.whole(grid, self.progress)
+        return [cast(Data, grid.with_gaps_from(cube, are_errors)) for cube in cubes]

@@ -57,8 +57,8 @@ class Grid:
 
     Attributes
     ----------
+    data : DataArray or Dataset
     variables : dict
-        As the user gave them.
     dims : tuple
         Of time, y and x. The variables may all lack the first.
     order : array of int
@@ -67,6 +67,7 @@ class Grid:
         Sorted, and counted in their usual step.
     """
 
+    data: GridData
     variables: dict[Hashable, xr.Variable]
     dims: tuple[Hashable, Hashable, Hashable]
     order: np.ndarray
@@ -95,7 +96,7 @@ class Grid:
         is_dated = time in next(iter(variables.values())).dims
         times = _steps(data[time]) if is_dated else np.zeros(1)
         order = np.argsort(times, kind="stable")
-        grid = cls(variables, (time, y, x), order, times[order])
+        grid = cls(data, variables, (time, y, x), order, times[order])
         if not 0 < grid.shape[0] <= MAX_LAYERS or 0 in grid.shape:
             raise MCRError(
                 f"The grid has {grid.shape[0]:,} layers (variables times depths) of the shape "
@@ -166,6 +167,24 @@ class Grid:
             parts[name] = part.transpose(*variable.dims).astype(variable.dtype)
             start = stop
         return parts
+
+    def with_gaps_from(self, cube: np.ndarray, are_errors: bool) -> GridData:
+        """A copy of the data, filled from a whole cube. A known value's error is 0."""
+        variables = {}
+        for name, fills in self.split(cube[:, self.ranks]).items():
+            given = self.variables[name]
+            if are_errors:  # They could not be packed as the values are.
+                units = {key: given.attrs[key] for key in given.attrs if key == "units"}
+                variables[name] = xr.Variable(given.dims, (0 * given).fillna(fills).data, units)
+            else:
+                variables[name] = given.copy(data=given.fillna(fills).data)
+        if isinstance(self.data, xr.Dataset):
+            return self.data.assign(variables)
+        [variable] = variables.values()
+        array = self.data.copy(data=variable.data)
+        array.attrs = variable.attrs
+        array.encoding = variable.encoding
+        return array
 
     def _depths(self, variable: xr.Variable) -> dict[Hashable, int]:
         return {dim: size for dim, size in variable.sizes.items() if dim not in self.dims}

@@ -12,11 +12,13 @@ SCALES = np.array([1, 2, 4, 8, 16, 32, 64, 256])
 
 
 def smooth_noise(cells: np.ndarray, shares: np.ndarray, seed: int) -> np.ndarray:
-    """Standard normal at the `cells` (4, cells), with these `shares` of variance in the SCALES."""
+    """Standard normal at the `cells` (4, cells), with `shares` (..., scales) of its variance."""
     layer, date, y, x = cells.astype(np.uint64)
     maps = _mixed(_mixed(_mixed(np.full(1, seed, np.uint64)) + layer) + date)
     noise = np.zeros(len(maps))
-    for scale, share in zip(SCALES[shares > 0].tolist(), shares[shares > 0], strict=True):
+    for scale, share in zip(SCALES.tolist(), shares.T, strict=True):
+        if not share.any():
+            continue
         keys = _mixed(maps + scale)
         for row, row_weights in _knots(y, scale):
             row_keys = _mixed(keys + row)
@@ -26,27 +28,18 @@ def smooth_noise(cells: np.ndarray, shares: np.ndarray, seed: int) -> np.ndarray
     return noise
 
 
-def variance_shares(
-    maps: np.ndarray, places: np.ndarray, errors: np.ndarray, sizes: np.ndarray
-) -> np.ndarray:
-    """The shares whose correlations are nearest to those of the errors, at every distance.
+def variance_shares(maps: np.ndarray, places: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The shares whose correlations are nearest to those of some normal scores, at every distance.
 
-    Parameters
-    ----------
-    maps : array of int
-        Each error's map. Those of one map are together, row by row.
-    places : array of shape (2, errors)
-    errors, sizes : array
-        A pair counts by the product of the sizes that were expected, as it does in a regional mean.
+    The scores of one of the `maps` are together, row by row. `places` (2, scores) has y and x.
     """
     sums = np.zeros((12, 2 + len(SCALES)))  # by the octave of the distance
-    for lag in np.unique(np.geomspace(1, max(len(errors) // 10, 1), 30).astype(int)):
+    for lag in np.unique(np.geomspace(1, max(len(scores) // 10, 1), 30).astype(int)):
         first = np.flatnonzero(maps[:-lag] == maps[lag:])
         second = first + lag
         offsets = np.abs(places[:, first] - places[:, second])
-        weights = sizes[first] * sizes[second]
         correlations = _correlation(offsets[:, :, None] / SCALES).prod(axis=0)
-        terms = np.c_[weights, errors[first] * errors[second], weights[:, None] * correlations]
+        terms = np.c_[np.ones(len(first)), scores[first] * scores[second], correlations]
         np.add.at(sums, np.log2(np.hypot(*offsets)).astype(int).clip(max=len(sums) - 1), terms)
     # The first row says that the shares sum to 1.
     sums = np.vstack([np.full(sums.shape[1], 100 * sums[:, 0].sum() + 1), sums[sums[:, 0] > 0]])

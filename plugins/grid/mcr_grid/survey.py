@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from mcr_core import MCRError, counted, listed, progress_bar
-from mcr_grid.layout import Grid
+from mcr_grid.layout import Grid, GridData
 from mcr_grid.tiling import Tiling
 
 #: What files use for a gap without saying so, as "%.6g" writes it.
@@ -20,7 +20,7 @@ class Survey:
     n_values: np.ndarray  #: (layers, y, x): over all dates
     bounds: np.ndarray  #: (2, layers): of the fills
     centre: np.ndarray  #: (layers,)
-    scale: np.ndarray
+    spread: np.ndarray  #: (layers,): the standard deviation
 
     @classmethod
     def of(cls, grid: Grid, region: xr.DataArray | bool | None, progress: bool) -> "Survey":
@@ -50,11 +50,11 @@ class Survey:
             raise MCRError(f"{listed(grid.variables)} has no valid value. Check the data.")
         counts = n_values.sum(axis=(1, 2))
         centre, mean_square = moments / counts.clip(1)
-        scale = np.sqrt((mean_square - centre**2).clip(0))
+        spread = np.sqrt((mean_square - centre**2).clip(0))
         bounds = grid.bounds
         bounds[0, ~is_signed] = bounds[0, ~is_signed].clip(0)
         mask = n_values > 0 if mask is None else mask & (counts > 0)[:, None, None]
-        return cls(mask, n_values, bounds, centre, np.where(scale > 0, scale, 1))
+        return cls(mask, n_values, bounds, centre, spread)
 
     def n_gaps(self, n_dates: int) -> np.ndarray:
         """(layers,)"""
@@ -74,7 +74,9 @@ class Survey:
 def _mask(grid: Grid, region: xr.DataArray | bool) -> np.ndarray:
     """(layers, y, x)"""
     time, y, x = grid.dims
-    given = region.variable if isinstance(region, xr.DataArray) else xr.Variable((), region is True)
+    given = xr.Variable((), region is True)
+    if isinstance(region, xr.DataArray):
+        given = _aligned(region, grid.data).variable
     masks = []
     for variable in grid.variables.values():
         sizes = {dim: size for dim, size in variable.sizes.items() if dim != time}
@@ -85,6 +87,20 @@ def _mask(grid: Grid, region: xr.DataArray | bool) -> np.ndarray:
         mask = (given.fillna(0) != 0).set_dims(sizes).transpose(..., y, x).to_numpy()
         masks.append(mask.reshape(-1, *grid.shape[2:]))
     return np.concatenate(masks)
+
+
+def _aligned(region: xr.DataArray, data: GridData) -> xr.DataArray:
+    """In the data's order, since a mask's latitudes often run the other way."""
+    shared = {dim: data[dim] for dim in region.indexes if dim in data.indexes}
+    try:
+        for dim, coordinate in shared.items():
+            step = np.abs(np.diff(coordinate.astype(float))).min(initial=np.inf)
+            region = region.sel({dim: coordinate}, method="nearest", tolerance=step / 2)
+    except (KeyError, ValueError) as error:
+        raise MCRError(
+            "The region's coordinates are not those of the grid. Put it on the same cells."
+        ) from error
+    return region
 
 
 def _refuse_codes(known: np.ndarray) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 from sklearn.base import clone
 
 from mcr_core import Candidate, GapDescription, HeldOut, Imputer, MCRError, Task, progress_bar
@@ -16,7 +17,7 @@ from mcr_grid.spatial import edge_distances
 from mcr_grid.survey import Survey
 from mcr_grid.temporal import interpolated
 from mcr_grid.tiling import Tiling
-from mcr_grid.view import N_BANDS, GridView, describe, group_of, groups_in
+from mcr_grid.view import DISTANCE_EDGES, N_BANDS, GridView, describe, group_of, groups_in
 
 #: Clouds are staged in windows of about this many cells in all, and in at most so many.
 STAGED_CELLS = 12_000_000
@@ -27,6 +28,8 @@ CELLS_A_SECOND = 500_000
 N_TURNS = 3
 MAX_HELD_OUT = 120_000
 MIN_HELD_OUT = 20
+#: So many cells show how the errors in a band of distance are correlated.
+MIN_IN_BAND = 500
 #: The errors in a square of this side count as one observation.
 PATCH = 4
 
@@ -43,8 +46,8 @@ class GridTask(Task):
     ) -> None:
         self.seconds = seconds
         self.seed = int(rng.integers(2**31))
-        self.scale = survey.scale
-        self._view = GridView(survey.centre, survey.scale, np.ones(0))
+        self.scale = np.where(survey.spread > 0, survey.spread, 1)
+        self._view = GridView(survey.centre, self.scale, np.ones(0))
         self.groups = np.argwhere(np.ones((len(self.scale), *N_BANDS)))
         self.real_gaps_by_group = np.zeros(len(self.groups))
         self.stagings: list[Gaps] = []
@@ -76,18 +79,14 @@ class GridTask(Task):
     def fit(self, candidate: Candidate, fold: int | None) -> Imputer:
         cells = self.held_out
         used = cells.fold != fold if (cells.fold != fold).any() else slice(None)
-        seconds = self.seconds / 10
-        examples = Examples(
-            self.table[used], cells.truth[used], cells.unit[used], seconds, self.seed
-        )
-        return clone(candidate.estimator).fit(examples)
+        examples = self.table[used], cells.truth[used], cells.unit[used]
+        return clone(candidate.estimator).fit(Examples(*examples, self.seconds / 10, self.seed))
 
     def predict(self, models: list[Imputer], fold: int) -> np.ndarray:
         ends = np.cumsum([len(gaps) for gaps in self.stagings])[:-1]
+        in_fold = np.split(self.held_out.fold == fold, ends)
         fills = []
-        for gaps, used in zip(
-            self.stagings, np.split(self.held_out.fold == fold, ends), strict=True
-        ):
+        for gaps, used in zip(self.stagings, in_fold, strict=True):
             if used.any():
                 part = replace(gaps, cells=gaps.cells[:, used], table=gaps.table[used])
                 fills.append(np.column_stack([model.transform(part) for model in models]))
@@ -97,12 +96,18 @@ class GridTask(Task):
         return describe(self.table, disagreement, 1.0)
 
     def view(self, fills: np.ndarray) -> GridView:
-        errors = self.residuals(fills)
-        squares = pd.Series(errors**2).groupby(self.held_out.group).transform("mean")
+        """Errors deep in a cloud are alike over longer distances than those at its edge."""
+        by_group = pd.Series(self.residuals(fills)).groupby(self.held_out.group)
+        scores = ndtri(by_group.rank() / (by_group.transform("size") + 1)).to_numpy()
         staging = np.repeat(np.arange(len(self.stagings)), list(map(len, self.stagings)))
         maps = _numbered(staging, *self.cells[:2])
-        shares = variance_shares(maps, self.cells[2:], errors, np.sqrt(squares.to_numpy()))
-        return replace(self._view, noise_shares=shares)
+        bands = np.digitize(self.table["distance"], DISTANCE_EDGES)
+        shares = []
+        for band in range(N_BANDS[0]):
+            # A band that was hardly tested is taken to be like the nearest that was.
+            used = np.abs(bands - band) <= np.sort(np.abs(bands - band))[:MIN_IN_BAND][-1]
+            shares.append(variance_shares(maps[used], self.cells[2:, used], scores[used]))
+        return replace(self._view, noise_shares=np.array(shares))
 
     def _stage(
         self, grid: Grid, survey: Survey, rng: np.random.Generator, progress: bool
@@ -119,14 +124,14 @@ class GridTask(Task):
                 show(turn, "Hiding cells under clouds")
                 values = self._view.standardised(np.asarray(grid.read(box)))
                 times = grid.times[box.dates]
-                real = np.isnan(values) & survey.region[:, None, box.y, box.x]
+                region = survey.region[:, box.y, box.x]
+                real = np.isnan(values) & region[:, None]
                 self._count(real, values, times)
                 hidden = staged_clouds(values, real, turn, rng)
-                asked = hidden & (
-                    rng.random(hidden.shape) * hidden.sum() < MAX_HELD_OUT / n_stagings
-                )
+                share = MAX_HELD_OUT / n_stagings / max(hidden.sum(), 1)
+                asked = hidden & (rng.random(hidden.shape) < share)
                 if asked.any():
-                    gaps = Gaps.of(np.where(hidden, np.nan, values), times, asked)
+                    gaps = Gaps.of(np.where(hidden, np.nan, values), times, region, asked)
                     self.stagings.append(gaps)
                     yield values[asked].astype(float), gaps.cells + box.origin
 

@@ -55,7 +55,7 @@ def describe(
 class GridView(View[Window]):
     centre: np.ndarray  #: (layers,)
     scale: np.ndarray
-    noise_shares: np.ndarray  #: see `smooth_noise`
+    noise_shares: np.ndarray  #: (bands of distance, scales): see `smooth_noise`
 
     def standardised(self, cube: np.ndarray) -> np.ndarray:
         return ((cube.T - self.centre) / self.scale).T.astype(np.float32, order="C")
@@ -94,6 +94,7 @@ class SmoothSampler:
     ) -> np.ndarray:
         window = filled.data
         cells = window.origin + window.gaps.cells
-        levels = ndtr([smooth_noise(cells, self.view.noise_shares, seed) for seed in seeds])
+        shares = self.view.noise_shares[np.digitize(window.gaps.table["distance"], DISTANCE_EDGES)]
+        levels = ndtr([smooth_noise(cells, shares, seed) for seed in seeds])
         errors = self.errors.at_levels(self.view.describe(filled), levels)
         return (filled.values + errors).clip(*window.bounds)

@@ -87,6 +87,12 @@ def test_variables_and_depths_inform_each_other(quick, model, truth, cloudy):
     assert filled.dtype == np.float32 and rmse(filled[0], truth, cloudy) < 0.3 * alone
 
 
+def test_a_variable_under_the_same_clouds_does_no_harm(quick, model, truth, cloudy):
+    dataset = xr.Dataset({"sst": cloudy, "skin": cloudy + 0.2})
+    filled = quick(dataset).transform(dataset)["sst"]
+    assert rmse(filled, truth, cloudy) < 1.03 * rmse(model.transform(cloudy), truth, cloudy)
+
+
 def test_a_date_that_is_all_cloud_and_a_grid_without_gaps(quick, model, truth, cloudy):
     lost = cloudy.where(cloudy["time"] != cloudy["time"][5])
     assert rmse(model.transform(lost)[5], truth[5], lost[5]) < 0.6 * truth[5].std()
@@ -142,6 +148,8 @@ def test_a_saved_model_leaves_its_mask_behind_and_checks_new_data(quick, truth, 
     xr.testing.assert_allclose(loaded.transform(cloudy), model.transform(cloudy))
     with pytest.warns(MCRWarning, match="far fewer dates"):
         loaded.transform(cloudy[:3])
+    with pytest.raises(MCRError, match="Check their units"):
+        loaded.transform(cloudy + 273.15)
     with pytest.raises(MCRError, match="has the layers"):
         loaded.transform(cloudy.expand_dims(depth=2))
 

@@ -45,7 +45,7 @@ def test_noise_is_standard_and_its_shares_are_found_again():
     cells = np.argwhere(np.ones((1, 40, 64, 64))).T
     noise = smooth_noise(cells, shares, seed=1)
     assert abs(noise.mean()) < 0.05 and noise.std() == pytest.approx(1, abs=0.03)
-    found = variance_shares(cells[1], cells[2:], noise, np.ones(len(noise)))
+    found = variance_shares(cells[1], cells[2:], noise)
     assert found == pytest.approx(shares, abs=0.08)
     assert np.array_equal(smooth_noise(cells[:, ::7], shares, seed=1), noise[::7])
 

@@ -124,7 +124,7 @@ class GridJob(Job[GridImputer]):
     def describe(self, page: ReportPage) -> None:
         from mcr_grid.cli.maps import add_maps  # matplotlib is slow to import.
 
-        add_maps(page, self.model.stack_, self.dataset, self.grid, self.survey)
+        add_maps(page, self.model.stack_, self.grid, self.survey)
 
     def _mask(self) -> xr.DataArray | bool | None:
         if self.region in self.dataset.variables:

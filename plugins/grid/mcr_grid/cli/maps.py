@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from mcr_core import ReportPage, Stack
 from mcr_grid import filling
-from mcr_grid.layout import Box, Grid
+from mcr_grid.layout import Box, Grid, GridData
 from mcr_grid.survey import Survey
 
 MAX_VARIABLES = 6
@@ -17,9 +17,7 @@ MAX_VARIABLES = 6
 QUANTILES = (0.2, 0.5, 0.85)
 
 
-def add_maps(
-    page: ReportPage, stack: Stack, dataset: xr.Dataset, grid: Grid, survey: Survey
-) -> None:
+def add_maps(page: ReportPage, stack: Stack, grid: Grid, survey: Survey) -> None:
     results: list[filling.Result] = [filling.best, Stack.root_mean_squares]
     work = filling.Filling.of(stack, grid, survey, results, len(results))
     n_gaps = (survey.region * (len(grid.times) - survey.n_values)).sum(axis=0)
@@ -34,14 +32,13 @@ def add_maps(
     first_layers = np.cumsum([0, *grid.n_layers.values()])
     for name, layer in zip(list(grid.variables)[:MAX_VARIABLES], first_layers, strict=False):
         maps = before[layer], np.fmax(before[layer], fills[layer]), errors[layer]
-        label = f"{name} ({dataset[name].attrs.get('units', 'no unit')})"
-        draw = partial(_figure, maps, label, dataset, grid, box)
+        label = f"{name} ({grid.variables[name].attrs.get('units', 'no unit')})"
+        draw = partial(_figure, maps, label, grid, box)
         page.add_figure(f"maps-{layer}", f"Maps of {label}, before and after", draw)
 
 
-def _figure(
-    maps: tuple[np.ndarray, ...], label: str, dataset: xr.Dataset, grid: Grid, box: Box
-) -> Figure:
+def _figure(maps: tuple[np.ndarray, ...], label: str, grid: Grid, box: Box) -> Figure:
+    dataset = grid.data
     time, y, x = grid.dims
     _, after, errors = maps
     by_cloudiness = np.argsort((~np.isnan(errors)).sum(axis=(1, 2)))
@@ -78,7 +75,7 @@ def _figure(
     return figure
 
 
-def _date(dataset: xr.Dataset, time: object, index: int) -> str:
+def _date(dataset: GridData, time: object, index: int) -> str:
     if time not in dataset.dims:
         return ""
     value = dataset[time][index]
