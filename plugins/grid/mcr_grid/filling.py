@@ -32,13 +32,12 @@ def draws(seeds: list[int]) -> Result:
 
 @dataclass(frozen=True)
 class Filling:
-    """It holds no values of the grid, and can be sent to workers."""
+    """It holds nothing as large as the grid, so it can be sent to workers."""
 
     stack: Stack[Window]
     tiling: Tiling
     times: np.ndarray
-    region: np.ndarray
-    bounds: np.ndarray
+    survey: Survey
     results: list[Result]
     n_results: int
 
@@ -47,7 +46,7 @@ class Filling:
         cls, stack: Stack, grid: Grid, survey: Survey, results: list[Result], n_results: int
     ) -> "Filling":
         tiling = Tiling.of(grid.shape)
-        return cls(stack, tiling, grid.times, survey.region, survey.bounds, results, n_results)
+        return cls(stack, tiling, grid.times, survey, results, n_results)
 
     @property
     def parts(self) -> list[Box]:
@@ -77,7 +76,9 @@ class Filling:
     def of_part(self, cube: np.ndarray, part: Box) -> np.ndarray:
         """As `whole`, from the values in the part's reach."""
         reach = self.tiling.reach(part)
-        is_gap = np.isnan(cube[:, *part.within(reach)]) & self.region[:, None, part.y, part.x]
+        is_gap = (
+            np.isnan(cube[:, *part.within(reach)]) & self.survey.region[:, None, part.y, part.x]
+        )
         totals = np.zeros((self.n_results, *is_gap.shape), cube.dtype)
         for box, (by_date, by_y, by_x) in self.tiling.windows(part):
             asked = np.zeros((len(cube), *box.shape), bool)
@@ -92,10 +93,11 @@ class Filling:
 
     def _of_window(self, cube: np.ndarray, box: Box, asked: np.ndarray) -> np.ndarray:
         assert isinstance(self.stack.view, GridView)
+        survey = self.survey
         with threads_for(0):
-            values = self.stack.view.standardised(cube)
-            gaps = Gaps.of(values, self.times[box.dates], self.region[:, box.y, box.x], asked)
-            filled = self.stack.fill(Window(gaps, box.origin, self.bounds[:, gaps.cells[0]]))
+            values = self.stack.view.standardised(cube, survey.fences)
+            gaps = Gaps.of(values, self.times[box.dates], survey.region[:, box.y, box.x], asked)
+            filled = self.stack.fill(Window(gaps, box.origin, survey.bounds[:, gaps.cells[0]]))
             return np.vstack([result(self.stack, filled) for result in self.results])
 
     def _lazy(self, grid: Grid) -> np.ndarray:

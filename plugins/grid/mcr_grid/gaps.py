@@ -38,13 +38,20 @@ class Gaps:
     def of(
         cls, values: np.ndarray, times: np.ndarray, region: np.ndarray, asked: np.ndarray
     ) -> "Gaps":
-        """`asked` marks at least one gap, and `region` (layers, y, x) the cells that are no land."""
-        shared = _from_other_layers(values, times, region)
+        """`asked` marks at least one gap. `region` (layers, y, x) is False on land."""
+        sees = _sees_under_clouds(values, region)
+        filled = np.array([_filled_alone(layer, times) for layer in values if sees.any()])
         tables = []
-        for layer in np.flatnonzero(asked.any(axis=(1, 2, 3))):
-            fields = _fields(values[layer] - shared[layer], times)
-            table = pd.DataFrame({name: field[asked[layer]] for name, field in fields.items()})
-            table[GUESSES] += shared[layer][asked[layer]][:, None]
+        for layer in np.flatnonzero(asked.any(axis=(1, 2, 3))).tolist():
+            gaps = asked[layer]
+            table = _table(values[layer], times, gaps)
+            if sees[layer].any():
+                shared, others = _regressed(filled, layer, ~np.isnan(values[layer]), sees[layer])
+                # Where the others have gaps too, they would only pass on the errors of their fills.
+                is_seen = gaps & ~np.isnan(values[others]).all(axis=0)
+                informed = _table(values[layer] - shared, times, is_seen)
+                informed[GUESSES] += shared[is_seen][:, None]
+                table.iloc[np.flatnonzero(is_seen[gaps])] = informed.to_numpy()
             tables.append(table.assign(layer=np.float32(layer)))
         return cls(values, times, np.array(np.nonzero(asked)), pd.concat(tables, ignore_index=True))
 
@@ -52,7 +59,7 @@ class Gaps:
         return len(self.table)
 
 
-def _fields(values: np.ndarray, times: np.ndarray) -> dict[str, np.ndarray]:
+def _table(values: np.ndarray, times: np.ndarray, asked: np.ndarray) -> pd.DataFrame:
     """Of one layer. To a guess "and edges", its errors around the cloud are added."""
     gaps = np.isnan(values)
     distances = edge_distances(gaps, FARTHEST)
@@ -85,7 +92,7 @@ def _fields(values: np.ndarray, times: np.ndarray) -> dict[str, np.ndarray]:
     for size in (3, 9, 27):
         fields[f"error within {size}"] = local_mean(errors, size)
         fields[f"low-rank error within {size}"] = local_mean(factor_errors, size)
-    return fields
+    return pd.DataFrame({name: field[asked] for name, field in fields.items()}, dtype=np.float32)
 
 
 def _from_other_dates(
@@ -98,49 +105,42 @@ def _from_other_dates(
     return totals / (np.tensordot(weights, trust, 1) + 1e-9)
 
 
-def _from_other_layers(
-    values: np.ndarray,
-    times: np.ndarray,
-    region: np.ndarray,
+def _sees_under_clouds(
+    values: np.ndarray, region: np.ndarray, *, min_share: float = 0.1
+) -> np.ndarray:
+    """(layers, layers): whether the second has a value in `min_share` of the first one's gaps."""
+    is_known = ~np.isnan(values)
+    known = is_known.reshape(len(values), -1).astype(np.float32)
+    gaps = (~is_known & region[:, None]).reshape(len(values), -1).astype(np.float32)
+    return gaps @ known.T > min_share * gaps.sum(axis=1, keepdims=True)
+
+
+def _regressed(
+    filled: np.ndarray,
+    layer: int,
+    is_known: np.ndarray,
+    is_usable: np.ndarray,
     *,
     n_others: int = 4,
-    min_share: float = 0.25,
-) -> np.ndarray:
-    """The part of each layer that a regression on the `n_others` most like it explains.
+    max_cells: int = 50_000,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The part of a layer that the usable others most like it explain, and which those are.
 
-    Those are filled first, each alone. One that has a value in under `min_share` of the layer's
-    gaps lies under the same clouds, and would only pass on the errors of that fill.
+    The ridge regression is of changes from each cell's mean, or with one date from the map's.
     """
-    shared = np.zeros_like(values)
-    is_known = ~np.isnan(values)
-    is_gap = ~is_known & region[:, None]
-    gaps, known = (mask.reshape(len(values), -1).astype(np.float32) for mask in (is_gap, is_known))
-    sees = gaps @ known.T > min_share * gaps.sum(axis=1, keepdims=True)
-    if not sees.any():
-        return shared
-    filled = np.array([_filled_alone(layer, times) for layer in values])
-    for layer in np.flatnonzero(sees.any(axis=1)):
-        gram = _gram_of_changes(filled, is_known[layer])
-        by_likeness = np.argsort(-(gram[layer] ** 2) / gram.diagonal())
-        others = by_likeness[sees[layer, by_likeness]][:n_others]
-        slopes = np.linalg.solve(gram[np.ix_(others, others)], gram[others, layer])
-        shared[layer] = np.tensordot(slopes, filled[others], 1)
-    return shared
-
-
-def _gram_of_changes(
-    filled: np.ndarray, is_used: np.ndarray, *, max_cells: int = 50_000
-) -> np.ndarray:
-    """(layers, layers), with a small ridge. A change is from a cell's mean, or one map's."""
-    axes = (0,) if len(is_used) > 1 else (1, 2)
-    counts = is_used.sum(axis=axes, keepdims=True).clip(1)
-    cells = np.flatnonzero(is_used)
+    axes = (0,) if len(is_known) > 1 else (1, 2)
+    counts = is_known.sum(axis=axes, keepdims=True).clip(1)
+    cells = np.flatnonzero(is_known)
     cells = cells[:: 1 + len(cells) // max_cells]
     changes = np.zeros((len(filled), len(cells)))
-    for row, layer in zip(changes, filled, strict=True):
-        means = layer.sum(axis=axes, keepdims=True, where=is_used) / counts
-        row[:] = (layer - means).take(cells)
-    return changes @ changes.T + (1e-4 * len(cells) + 1) * np.eye(len(filled))
+    for row, values in zip(changes, filled, strict=True):
+        means = values.sum(axis=axes, keepdims=True, where=is_known) / counts
+        row[:] = (values - means).take(cells)
+    gram = changes @ changes.T + (1e-4 * len(cells) + 1) * np.eye(len(filled))
+    by_likeness = np.argsort(-(gram[layer] ** 2) / gram.diagonal())
+    others = by_likeness[is_usable[by_likeness]][:n_others]
+    slopes = np.linalg.solve(gram[np.ix_(others, others)], gram[others, layer])
+    return np.tensordot(slopes.astype(np.float32), filled[others], 1), others
 
 
 def _filled_alone(values: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -84,6 +84,7 @@ class Grid:
                 "an array, as in xarray.DataArray(values, dims=('time', 'y', 'x'))."
             )
         time, y, x = _axes(data, dims)
+        names = [names] if isinstance(names, str) else names
         arrays = {data.name: data} if isinstance(data, xr.DataArray) else dict(data.data_vars)
         maps = {name: it.variable for name, it in arrays.items() if _is_measured(it, {y, x})}
         usable = {name: it for name, it in maps.items() if time in it.dims} or maps

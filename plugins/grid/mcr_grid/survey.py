@@ -12,6 +12,8 @@ from mcr_grid.tiling import Tiling
 
 #: What files use for a gap without saying so, as "%.6g" writes it.
 CODE = re.compile(r"-?(99+(\.9+)?|3276[78]|65535|.*e\+[23]\d)")
+#: A layer's usual range is taken from about so many of its values.
+SAMPLED = 100_000
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Survey:
     bounds: np.ndarray  #: (2, layers): of the fills
     centre: np.ndarray  #: (layers,)
     spread: np.ndarray  #: (layers,): the standard deviation
+    fences: np.ndarray  #: (2, layers): values beyond these are not learned from
+    outliers: np.ndarray  #: some of those
 
     @classmethod
     def of(cls, grid: Grid, region: xr.DataArray | bool | None, progress: bool) -> "Survey":
@@ -32,43 +36,57 @@ class Survey:
             )
         mask = None if region is None else _mask(grid, region)
         n_values = np.zeros((n_layers, height, width), np.int32)
-        moments = np.zeros((2, n_layers))
-        is_signed = np.zeros(n_layers, bool)
         tiling = Tiling.of(grid.shape)
         parts = tiling.parts(tiling.part_side(n_results=3))
+        samples: list[list[np.ndarray]] = [[] for _ in range(n_layers)]
+        extremes = np.full((2, n_layers), np.nan)
         with progress_bar(len(parts), progress) as show:
             for number, part in enumerate(parts):
                 show(number, "Reading")
                 for layer, values in enumerate(np.asarray(grid.read(part))):
                     is_known = ~np.isnan(values)
                     n_values[layer, part.y, part.x] += is_known.sum(axis=0)
-                    known = values[is_known].astype(float)
+                    known = values[is_known]
                     _refuse_codes(known)
-                    moments[:, layer] += known.sum(), known @ known
-                    is_signed[layer] |= (known < 0).any()
+                    samples[layer].append(known[:: 1 + len(known) * len(parts) // SAMPLED].copy())
+                    extremes[0, layer] = np.fmin.reduce(known, initial=extremes[0, layer])
+                    extremes[1, layer] = np.fmax.reduce(known, initial=extremes[1, layer])
         if not n_values.any():
             raise MCRError(f"{listed(grid.variables)} has no valid value. Check the data.")
-        counts = n_values.sum(axis=(1, 2))
-        centre, mean_square = moments / counts.clip(1)
-        spread = np.sqrt((mean_square - centre**2).clip(0))
+        low, high, centre, spread = np.transpose([_statistics(np.hstack(it)) for it in samples])
+        outliers = extremes[(extremes < low) | (extremes > high)]
         bounds = grid.bounds
-        bounds[0, ~is_signed] = bounds[0, ~is_signed].clip(0)
-        mask = n_values > 0 if mask is None else mask & (counts > 0)[:, None, None]
-        return cls(mask, n_values, bounds, centre, spread)
+        bounds[0] = np.where(extremes[0] < 0, bounds[0], bounds[0].clip(0))
+        mask = n_values > 0 if mask is None else mask & n_values.any(axis=(1, 2), keepdims=True)
+        return cls(mask, n_values, bounds, centre, spread, np.array([low, high]), outliers)
 
     def n_gaps(self, n_dates: int) -> np.ndarray:
         """(layers,)"""
         return (self.region * (n_dates - self.n_values)).sum(axis=(1, 2))
 
     def lines(self) -> list[str]:
-        """On the cells that stay empty."""
+        """For a summary."""
+        lines = []
         n_empty = int((~self.region & (self.n_values == 0)).sum())
-        if not n_empty:
-            return []
-        return [
-            f"Left empty: {counted(n_empty, 'cell')} with no value on any date, such as land. To "
-            "fill such cells, put them in the region (region, or --region)."
-        ]
+        if n_empty:
+            lines.append(
+                f"Left empty: {counted(n_empty, 'cell')} with no value on any date, such as land. "
+                "To fill such cells, put them in the region (region, or --region)."
+            )
+        if len(self.outliers):
+            example = f"{self.outliers[0]:g}"
+            lines.append(f"Far outliers, such as {example}, are kept but not learned from.")
+        return lines
+
+
+def _statistics(sample: np.ndarray, *, n_ranges: float = 10) -> tuple[float, ...]:
+    """The fences, `n_ranges` beyond the usual range; the mean and the deviation within them."""
+    if not len(sample):
+        return -np.inf, np.inf, 0, 0
+    low, high = np.quantile(sample.astype(float), [0.001, 0.999])
+    margin = n_ranges * (high - low) or np.inf
+    usual = sample[(sample >= low - margin) & (sample <= high + margin)].astype(float)
+    return low - margin, high + margin, usual.mean(), usual.std()
 
 
 def _mask(grid: Grid, region: xr.DataArray | bool) -> np.ndarray:

@@ -122,7 +122,7 @@ class GridTask(Task):
         with progress_bar(n_stagings, progress) as show:
             for turn, box in enumerate(windows[index] for index in chosen):
                 show(turn, "Hiding cells under clouds")
-                values = self._view.standardised(np.asarray(grid.read(box)))
+                values = self._view.standardised(np.asarray(grid.read(box)), survey.fences)
                 times = grid.times[box.dates]
                 region = survey.region[:, box.y, box.x]
                 real = np.isnan(values) & region[:, None]

@@ -57,8 +57,13 @@ class GridView(View[Window]):
     scale: np.ndarray
     noise_shares: np.ndarray  #: (bands of distance, scales): see `smooth_noise`
 
-    def standardised(self, cube: np.ndarray) -> np.ndarray:
-        return ((cube.T - self.centre) / self.scale).T.astype(np.float32, order="C")
+    def standardised(self, cube: np.ndarray, fences: np.ndarray) -> np.ndarray:
+        """A value beyond its layer's `fences` becomes a gap, or it would spoil all fills nearby."""
+        centre, scale, low, high = np.vstack([self.centre, self.scale, fences])[
+            ..., None, None, None
+        ]
+        values = np.where((low <= cube) & (cube <= high), cube, np.nan)
+        return ((values - centre) / scale).astype(np.float32)
 
     def groups(self, data: Window) -> np.ndarray:
         return groups_in(data.gaps.table)

@@ -110,6 +110,15 @@ def test_fills_keep_to_what_the_file_can_hold_and_rain_is_never_negative(quick, 
         assert result.min() >= 0 and result.max() <= 1.5
 
 
+def test_a_far_outlier_is_kept_and_spoils_nothing(quick, model, truth, cloudy):
+    spiked = cloudy.copy()
+    spiked[3, 10, 10] = 5000
+    fitted = quick(spiked)
+    filled = fitted.transform(spiked)
+    assert filled[3, 10, 10] == 5000 and "such as 5000" in fitted.summary()
+    assert rmse(filled, truth, spiked) < 1.1 * rmse(model.transform(cloudy), truth, cloudy)
+
+
 def test_a_constant_grid_is_filled_with_its_value(quick, cloudy):
     constant = 0 * cloudy + 3
     assert float(abs(quick(constant).transform(constant) - 3).max()) < 1e-4
