@@ -72,10 +72,11 @@ class WholeTableJob(SensorJob):
 
 def _check_totals(fusion: SensorFusion, frame: pd.DataFrame, period: str) -> None:
     """Before the fit, and before any output is written."""
-    timeline = fusion._timeline(frame)
+    is_fitted = hasattr(fusion, "timeline_")
+    timeline = fusion.timeline_ if is_fitted else fusion._timeline(frame)
     if not timeline.time:
         raise MCRError("--totals needs times. Give --time, or --in-order and a number as --period.")
-    check_period(period, timeline.measured(frame, 1).dated)
+    check_period(period, (timeline if is_fitted else timeline.measured(frame, 1)).dated)
 
 
 def _with_floats(fusion: SensorFusion, frame: pd.DataFrame) -> pd.DataFrame:
