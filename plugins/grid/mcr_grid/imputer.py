@@ -78,6 +78,7 @@ class GridImputer(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[
     """
 
     domain = "grid"
+    example_shape = None  # `mcr check` tries matrices, which have no dimensions in space.
 
     def __init__(
         self,
