@@ -1,4 +1,4 @@
-"""The choice of a device, on mocks: no test here uses a GPU."""
+"""The choice of a device, on mocks. The tests on a real GPU are in test_cuda.py."""
 
 import pytest
 import torch

@@ -50,7 +50,7 @@ def test_steps_are_those_of_a_plain_loop_on_eq_4(block, weight, every):
         optimiser.zero_grad()
         (loss + factor * MeanDistance()(rows[:50], imputed)).backward()
         optimiser.step()
-    torch.testing.assert_close(trained.predictor_.layer.weight, model.weight)
+    torch.testing.assert_close(trained.predictor_.layer.weight.cpu(), model.weight)
 
 
 def test_a_critic_is_trained_at_every_step(block):

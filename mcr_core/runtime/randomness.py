@@ -40,9 +40,27 @@ def torch_seed(seed: int, device: "torch.device | None" = None) -> Iterator[None
     import torch
 
     gpus = [device] if device is not None and device.type == "cuda" else []
-    with _TORCH_STREAM, torch.random.fork_rng(gpus):
+    with _TORCH_STREAM, torch.random.fork_rng(gpus), repeatable_convolutions(device):
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+@contextmanager
+def repeatable_convolutions(device: "torch.device | None") -> Iterator[None]:
+    """On a GPU, keep cuDNN inside the block to algorithms that add in a fixed order."""
+    if device is None or device.type != "cuda":
+        yield
+        return
+    from torch.backends import cudnn
+
+    with _TORCH_STREAM:  # these settings are global too
+        before = cudnn.deterministic, cudnn.benchmark
+        cudnn.deterministic = True
+        cudnn.benchmark = False
+        try:
+            yield
+        finally:
+            cudnn.deterministic, cudnn.benchmark = before

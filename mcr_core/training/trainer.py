@@ -24,7 +24,13 @@ from mcr_core.interfaces.stopper import Stopper, TrainingState
 from mcr_core.registry.lookup import create
 from mcr_core.runtime.distributed import ProcessGroup
 from mcr_core.runtime.progress import progress_bar
-from mcr_core.runtime.randomness import Seed, draw_seed, generator, torch_seed
+from mcr_core.runtime.randomness import (
+    Seed,
+    draw_seed,
+    generator,
+    repeatable_convolutions,
+    torch_seed,
+)
 from mcr_core.storage.state import State
 from mcr_core.training.checkpoints import ACTIVE, Checkpoint
 from mcr_core.training.devices import choose_device
@@ -229,7 +235,8 @@ class Trainer(BaseEstimator):
             terms["distance"] = distance.detach()
 
         self._optimiser.zero_grad()
-        total.backward(inputs=self._trained_weights)  # a critic's gradient would be wasted
+        with repeatable_convolutions(self._device):
+            total.backward(inputs=self._trained_weights)  # a critic's gradient would be wasted
         self._optimiser.step()
 
         # The average forgets quickly at first, so that it does not cling to the random start.

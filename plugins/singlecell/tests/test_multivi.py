@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from mcr_core import MCRError, MCRWarning, create, load, torch_seed
+from mcr_core.training.devices import choose_device
 from mcr_singlecell import CellImputer, MCRMultiVI, simulate, tl
 from mcr_singlecell.multivi.covariates import Covariates
 from mcr_singlecell.multivi.method import DECODER, CalibratedMultiVI
@@ -20,6 +21,7 @@ from mcr_singlecell.multivi.penalty import MultiVIPenalty
 
 pytestmark = pytest.mark.filterwarnings("ignore:::(mudata|scvi|lightning|torch)")
 PAIR = {"source": "rna", "target": "atac"}
+DEVICE = choose_device("auto")
 
 
 def prepared(**options):
@@ -33,7 +35,7 @@ def trained(cls=MCRMultiVI, epochs=2, **settings):
     mdata = prepared()
     if cls is not MCRMultiVI:
         cls.setup_mudata(mdata, **MCRMultiVI(mdata).registry_["setup_args"])
-    with torch_seed(0):
+    with torch_seed(0, DEVICE):
         model = cls(mdata, use_batch_norm="both", encode_covariates=True)
         split = {"shuffle_set_split": False}
         model.train(epochs, lr=0.01, enable_progress_bar=False, **split, **settings)
@@ -107,11 +109,11 @@ def test_the_short_path_is_the_whole_module_for_rna_only_cells(model):
         counts = torch.tensor(model.adata["rna"].X[rows].toarray())
         latent = path.latent(path.hidden(counts, Covariates.of(obs, design)))
         profile = path.profile(latent, Covariates.of(obs, design))
-    assert_allclose(latent, model.get_latent_representation(indices=rows), atol=1e-4)
+    assert_allclose(latent.cpu(), model.get_latent_representation(indices=rows), atol=1e-4)
     theirs = model.get_normalized_accessibility(
         indices=rows, normalize_regions=True, return_numpy=True
     )
-    assert_allclose(profile, theirs / theirs.sum(axis=1, keepdims=True), rtol=1e-3)
+    assert_allclose(profile.cpu(), theirs / theirs.sum(axis=1, keepdims=True), rtol=1e-3)
 
 
 def test_saving_and_export(model, tmp_path, monkeypatch):
@@ -123,6 +125,7 @@ def test_saving_and_export(model, tmp_path, monkeypatch):
     monkeypatch.delattr(torch, "load")
     model.save(tmp_path / "model.mcr")
     again = MCRMultiVI.load(tmp_path / "model.mcr", prepared())
+    again.to_device(DEVICE)
     assert_array_equal(again.get_latent_representation(), model.get_latent_representation())
     assert_array_equal(again.impute().X, model.impute().X)
     assert again.history.keys() == model.history.keys()
@@ -274,7 +277,7 @@ from mcr_singlecell import CellImputer, simulate
 rank = int(os.environ["RANK"])
 stopper = create("stopper", "budget", steps=None if rank else 24)
 imputer = CellImputer("rna", "protein", "multivi", stopper=stopper, discrepancy="wasserstein")
-imputer.fit(simulate(300, 120)).save(f"model{rank}.mcr")
+imputer.set_params(device="cpu").fit(simulate(300, 120)).save(f"model{rank}.mcr")
 """
 
 

@@ -13,6 +13,7 @@ from lightning import Callback
 from numpy.testing import assert_array_equal
 
 from mcr_core import checkpoints, create, torch_seed
+from mcr_core.training.devices import choose_device
 from mcr_singlecell import MCRMultiVI, read, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore:::(mudata|anndata|scvi|lightning|torch)")
@@ -50,7 +51,7 @@ def trained(callback, seed=0, **settings):
         "shuffle_set_split": False,
         "enable_progress_bar": False,
     }
-    with torch_seed(0):
+    with torch_seed(0, choose_device("auto")):
         model = MCRMultiVI(MCRMultiVI.prepare(*mosaic(seed), batch_key="batch"))
         model.train(9, callbacks=[callback], **usual | settings)
     return model
