@@ -62,6 +62,7 @@ from .runtime.randomness import (
     torch_seed as torch_seed,
 )
 from .runtime.runner import Runner as Runner
+from .runtime.sharing import shared_function as shared_function
 from .runtime.threads import threads_for as threads_for
 from .stacking.candidates import Candidate as Candidate
 from .stacking.error_model import (

@@ -1,8 +1,10 @@
 """Parts of a job, in this process and on a real cluster; URLs; folders that resume."""
 
 import os
+import pickle
 import signal
 import sys
+import threading
 import warnings
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from mcr_core import (
     local_copy,
     location,
     map_parts,
+    shared_function,
 )
 
 
@@ -47,6 +50,28 @@ def test_workers_that_it_starts_run_without_the_profiler():
 
 def test_delayed_parts_need_no_cluster():
     assert list(map_parts(len, [dask.delayed(list)(range(n)) for n in (3, 1)])) == [3, 1]
+
+
+def test_a_worker_can_hand_on_a_function_whose_state_it_has_changed():
+    locks = []
+
+    def count():
+        locks.append(threading.Lock())  # which cannot be pickled
+        return len(locks)
+
+    sent = shared_function(count).compute(scheduler="synchronous")
+    on_first_worker = pickle.loads(pickle.dumps(sent))
+    assert (on_first_worker(), on_first_worker()) == (1, 2)
+    on_second_worker = pickle.loads(pickle.dumps(on_first_worker))
+    assert on_second_worker() == 1
+
+
+def test_a_shared_function_is_in_the_graph_once():
+    ballast = os.urandom(100_000)
+    shared = shared_function(lambda index: ballast[index])
+    calls = [shared(index) for index in range(10)]
+    assert dask.compute(*calls) == tuple(ballast[:10])
+    assert len(pickle.dumps(dask.delayed(calls).dask)) < 2 * len(ballast)
 
 
 def test_a_part_whose_worker_dies_is_done_again(scheduler, tmp_path):

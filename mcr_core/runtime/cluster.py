@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcr_core.errors import MCRError, MCRWarning, optional
+from mcr_core.runtime.sharing import shared_function
 from mcr_core.storage.records import PartOutcome, read_record, recorded_files, write_record
 
 if TYPE_CHECKING:
@@ -167,7 +168,7 @@ def _finished(records: Path, n_parts: int) -> dict[int, PartOutcome]:
 
 
 class _PartCall:
-    """What each worker is sent once. Dask would take a dataclass apart."""
+    """What each worker is sent once."""
 
     def __init__(self, function: Callable[[Any, int], object], records: Path | None) -> None:
         self.function = function
@@ -202,9 +203,9 @@ def _outcomes(call: _PartCall, parts: dict[int, object]) -> Generator[PartOutcom
     import dask
 
     client = _client()
-    shared = dask.delayed(call, traverse=False)
+    run = shared_function(call.run)
     # Threads cannot catch their own warnings, and need not.
-    tasks = [shared.run(part, number, client is not None) for number, part in parts.items()]
+    tasks = [run(part, number, client is not None) for number, part in parts.items()]
     if client is None:
         yield from dask.compute(*tasks)
         return

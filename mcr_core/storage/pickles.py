@@ -23,7 +23,7 @@ def small_state(instance: object) -> dict[str, Any]:
     """Without what can be worked out again, and with masks, labels and levels compressed."""
     return {
         name: _compressed(value)
-        for name, value in vars(instance).items()
+        for name, value in vars(instance).copy().items()  # Another thread may fill a cache.
         if not isinstance(getattr(type(instance), name, None), cached_property)
     }
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mcr_core import Filled, Runner, Stack, generator, threads_for
+from mcr_core import Filled, Runner, Stack, generator, shared_function, threads_for
 from mcr_grid.gaps import Gaps
 from mcr_grid.layout import Box, Grid
 from mcr_grid.survey import Survey
@@ -103,10 +103,10 @@ class Filling:
     def _lazy(self, grid: Grid) -> np.ndarray:
         import dask.array
 
-        shared = dask.delayed(self, traverse=False)
+        of_part = shared_function(self.of_part)
         blocks = []
         for part in self.parts:
-            results = shared.of_part(grid.read(self.tiling.reach(part)), dask.delayed(part))
+            results = of_part(grid.read(self.tiling.reach(part)), dask.delayed(part))
             shape = self.n_results, grid.shape[0], *part.shape
             blocks.append(dask.array.from_delayed(results, shape, grid.dtype))
         nested = np.empty(

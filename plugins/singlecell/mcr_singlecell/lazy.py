@@ -13,7 +13,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from mcr_core import MCRError, Runner, location, optional, threads_for
+from mcr_core import MCRError, Runner, location, optional, shared_function, threads_for
 from mcr_singlecell import panels
 from mcr_singlecell.data import stores
 from mcr_singlecell.data.blocks import BLOCK_CELLS, split
@@ -122,11 +122,11 @@ class LazyImputation:
             stores.finish(store, self.frame, size, widths)
 
     def _versions(self, ask: Ask, count: int) -> list[AnnData]:
-        from dask import array, delayed
+        from dask import array
 
         size = self._size(count)
         n_cells = self.frame.n_obs
-        impute = delayed([partial(self.imputer, ask)], traverse=False)[0]
+        impute = shared_function(partial(self.imputer, ask))
         blocks = [impute(block) for block in self._blocks(size, n_cells)]
 
         def joined(index: int, width: int) -> "Array":

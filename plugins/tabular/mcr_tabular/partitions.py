@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeGuard, TypeVar
 import numpy as np
 import pandas as pd
 
-from mcr_core import map_parts, threads_for
+from mcr_core import map_parts, shared_function, threads_for
 from mcr_tabular.large.sample import RandomState, sampling_seed
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ def is_dask(data: object) -> "TypeGuard[DaskFrame]":
 def map_rows(frame: "DaskFrame", function: Callable[[pd.DataFrame], pd.DataFrame]) -> "DaskFrame":
     """Lazily apply a function that treats each row apart from the others. It needs no blocks."""
     meta = function(frame._meta)
-    return frame.map_partitions(_call, _shared(function), meta=meta, enforce_metadata=False)
+    shared = shared_function(function)
+    return frame.map_partitions(_call, shared, meta=meta, enforce_metadata=False)
 
 
 def whole_seed(random_state: RandomState) -> int | None:
@@ -91,7 +92,7 @@ class Blocks:
         is_shuffled = by is not None and len(blocks) > 1
         if is_shuffled:
             blocks = self._by_group(blocks, by)
-        shared = _shared(function)
+        shared = shared_function(function)
         results = [delayed(_call)(block, shared, number) for number, block in enumerate(blocks)]
         frames = []
         for index, meta in enumerate(metas or [self.frame._meta] * count):
@@ -138,7 +139,7 @@ def map_groups(
     from dask import delayed
 
     first = load(0)
-    loader = _shared(load)
+    loader = shared_function(load)
     frame = _collection([loader(number) for number in range(n_parts)], first.iloc[:0])
     metas = function(first.iloc[:0], 0)
     results = Blocks(frame, len(first)).apply(function, len(metas), by, metas)
@@ -167,13 +168,6 @@ def _collection(
 
     with dask.config.set({"dataframe.convert-string": False}):
         return dask.dataframe.from_delayed(parts, meta, divisions, verify_meta=False)
-
-
-def _shared(function: Callable[..., object]) -> "Delayed":
-    """The function as one task, so that each worker is sent it once, with the model it holds."""
-    from dask import delayed
-
-    return delayed(function, traverse=False)
 
 
 def _slice(frame: pd.DataFrame, start: int, stop: int) -> pd.DataFrame:

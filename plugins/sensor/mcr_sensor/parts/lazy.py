@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from mcr_core import map_parts
+from mcr_core import map_parts, shared_function
 from mcr_sensor.parts.blocks import Block, BlockPlan, batches
 from mcr_sensor.parts.model import FusionModel
 from mcr_sensor.parts.stretches import excerpt
@@ -87,11 +87,9 @@ class _DaskRows:
 
 class _Filling:
     def __init__(self, fusion: FusionModel, frame: "DaskFrame") -> None:
-        from dask import delayed
-
         self.source = _DaskRows(frame)
         self.plan = BlockPlan.of(fusion, self.source)
-        self.filler = delayed(self.plan.filler, traverse=False)
+        self.run = shared_function(self.plan.filler.run)
 
     def frames(
         self,
@@ -101,7 +99,7 @@ class _Filling:
     ) -> "list[DaskFrame]":
         """The `count` frames that `compute` gives for each block, in the user's partitions."""
         results = [
-            self.filler.run(compute, number, self.source.read(ranges))
+            self.run(compute, number, self.source.read(ranges))
             for number, ranges in enumerate(self.plan.contexts)
         ]
         meta = self.source.header if meta is None else meta
