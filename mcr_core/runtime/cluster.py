@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -167,12 +168,12 @@ def _finished(records: Path, n_parts: int) -> dict[int, PartOutcome]:
     return {number: outcome for number, outcome in zip(numbers, outcomes, strict=True) if outcome}
 
 
+@dataclass(frozen=True)
 class _PartCall:
     """What each worker is sent once."""
 
-    def __init__(self, function: Callable[[Any, int], object], records: Path | None) -> None:
-        self.function = function
-        self.records = records
+    function: Callable[[Any, int], object]
+    records: Path | None
 
     def run(self, part: object, number: int, catch_warnings: bool) -> PartOutcome:
         from mcr_core.runtime.threads import threads_for

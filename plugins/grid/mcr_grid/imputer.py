@@ -121,7 +121,7 @@ class GridImputer(StackingImputer, auto_wrap_output_keys=None):  # type: ignore[
             self.report_ = replace(stack.report, caveat=UNTESTED.format(share=task.untested_share))
         self.layers_ = list(grid.n_layers.items())
         self.n_dates_ = Tiling.of(grid.shape).core[0]
-        self.gaps_ = survey.n_gaps(len(grid.times))
+        self.gaps_ = survey.n_gaps.sum(axis=(1, 2))
         self.notes_ = survey.lines()
         self.seed_ = int(rng.integers(2**31))
         return self

@@ -20,6 +20,7 @@ SAMPLED = 100_000
 class Survey:
     region: np.ndarray  #: (layers, y, x): the cells whose gaps are filled
     n_values: np.ndarray  #: (layers, y, x): over all dates
+    n_dates: int
     bounds: np.ndarray  #: (2, layers): of the fills
     centre: np.ndarray  #: (layers,)
     spread: np.ndarray  #: (layers,): the standard deviation
@@ -58,11 +59,12 @@ class Survey:
         bounds = grid.bounds
         bounds[0] = np.where(extremes[0] < 0, bounds[0], bounds[0].clip(0))
         mask = n_values > 0 if mask is None else mask & n_values.any(axis=(1, 2), keepdims=True)
-        return cls(mask, n_values, bounds, centre, spread, np.array([low, high]), outliers)
+        return cls(mask, n_values, n_dates, bounds, centre, spread, np.array([low, high]), outliers)
 
-    def n_gaps(self, n_dates: int) -> np.ndarray:
-        """(layers,)"""
-        return (self.region * (n_dates - self.n_values)).sum(axis=(1, 2))
+    @property
+    def n_gaps(self) -> np.ndarray:
+        """(layers, y, x): the gaps to fill, over all dates."""
+        return self.region * (self.n_dates - self.n_values)
 
     def lines(self) -> list[str]:
         """For a summary."""

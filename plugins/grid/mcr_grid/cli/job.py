@@ -116,7 +116,7 @@ class GridJob(Job[GridImputer]):
                 for output, store in zip(outputs, stores, strict=True):
                     with atomic_path(output) as scratch:
                         files.write_netcdf(scratch, self.source, store, writer.variables)
-        lines = [f"Filled {survey.n_gaps(len(grid.times)).sum():,} values: {self.output}"]
+        lines = [f"Filled {survey.n_gaps.sum():,} values: {self.output}"]
         if draws:
             lines.append(f"Draws: {listed(draws, 2)}")
         return lines + (survey.lines() if survey.lines() != model.notes_ else [])

@@ -20,7 +20,7 @@ QUANTILES = (0.2, 0.5, 0.85)
 def add_maps(page: ReportPage, stack: Stack, grid: Grid, survey: Survey) -> None:
     results: list[filling.Result] = [filling.best, Stack.root_mean_squares]
     work = filling.Filling.of(stack, grid, survey, results, len(results))
-    n_gaps = (survey.region * (len(grid.times) - survey.n_values)).sum(axis=0)
+    n_gaps = survey.n_gaps.sum(axis=0)
     box = max(work.tiling.parts(side=2), key=lambda box: n_gaps[box.y, box.x].sum())
     fills, errors = work.from_grid(grid, box)
     before = grid.read(box)
